@@ -1,0 +1,35 @@
+cmake_minimum_required(VERSION 3.25)
+project(tutti VERSION 0.1.0 LANGUAGES CXX)
+
+option(TUTTI_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_WERROR "Treat warnings as errors" OFF)
+set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+  endif()
+endif()
+
+include(GNUInstallDirs)
+include(cmake/targets.cmake)
+if(TUTTI_BUILD_TESTS)
+  enable_testing()
+endif()
+
+# A folder may use only those before it.
+foreach(folder core io shmem compile device collectives worker master nn)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+tutti_link_layers()
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/apps/CMakeLists.txt)
+  add_subdirectory(apps)
+endif()
+if(TUTTI_BUILD_TESTS)
+  add_subdirectory(test)
+endif()
+include(cmake/install.cmake OPTIONAL)

@@ -1,0 +1,56 @@
+# How every target of the project is compiled.
+
+# Gives a target the project's warnings and sanitizers. Nothing here reaches a parent project.
+function(tutti_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES
+    CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  # -O3 doubles the build time and pays only in kernels, which ask for it themselves.
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra $<$<BOOL:${TUTTI_WERROR}>:-Werror> $<$<CONFIG:Release>:-O2>
+    -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+  if(TUTTI_SANITIZE)
+    target_compile_options(${target} PRIVATE
+      -fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    target_link_options(${target} PUBLIC -fsanitize=${TUTTI_SANITIZE})
+  endif()
+endfunction()
+
+# Most of a file's compile time would go to these headers.
+set(tutti_common_headers
+  <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
+  <optional> <span> <sstream> <string> <unordered_map> <variant> <vector>)
+
+# tutti_layer(name SOURCES ... USES ... [OWN_FLAGS]) adds the static library tutti_<name>, which
+# becomes part of libtutti. OWN_FLAGS is for one with flags that the shared header cannot serve.
+function(tutti_layer name)
+  cmake_parse_arguments(arg "OWN_FLAGS" "" "SOURCES;USES" ${ARGN})
+  add_library(tutti_${name} STATIC ${arg_SOURCES})
+  tutti_configure(tutti_${name})
+  target_include_directories(tutti_${name} PUBLIC
+    ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  list(TRANSFORM arg_USES PREPEND tutti_)
+  target_link_libraries(tutti_${name} PUBLIC ${arg_USES})
+  if(name STREQUAL core)
+    target_precompile_headers(tutti_core PRIVATE ${tutti_common_headers})
+  elseif(NOT arg_OWN_FLAGS)
+    target_precompile_headers(tutti_${name} REUSE_FROM tutti_core)
+  endif()
+  set_property(GLOBAL APPEND PROPERTY tutti_layers tutti_${name})
+endfunction()
+
+# Adds libtutti, the shared library that users link, from all the layers.
+function(tutti_link_layers)
+  get_property(layers GLOBAL PROPERTY tutti_layers)
+  list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+  add_library(tutti SHARED ${objects})
+  add_library(tutti::tutti ALIAS tutti)
+  tutti_configure(tutti)
+  set_target_properties(tutti PROPERTIES
+    LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  target_link_libraries(tutti PRIVATE ${layers})
+  target_include_directories(tutti PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+endfunction()

@@ -1,0 +1,139 @@
+// What the compiler asks of a device: ops as plain data, with every extent known.
+//
+// Buffers are dense and row-major, aligned at least to their element. A launch gets its inputs,
+// then its outputs, and writes every element of the outputs. Any extent may be zero, and the
+// address of an empty buffer may be null. No output overlaps an input, except where Elementwise
+// says so.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "compile/fn.hpp"
+#include "core/fold.hpp"
+#include "core/shape.hpp"
+
+namespace tutti::detail::work {
+
+// A small program, run for every element of `shape`. It also does all broadcasting, transposing and
+// slicing, through the strides of its loads.
+struct Elementwise {
+  static constexpr std::size_t most_values = 64;
+  static constexpr std::size_t most_buffers = 24;  // Inputs and outputs together.
+
+  struct Load {
+    int input;
+    std::int64_t offset;  // In elements, as are the strides, which may be zero or negative.
+    Shape strides;        // One for each axis of `shape`.
+  };
+  struct Apply {
+    Fn fn;
+    std::array<int, 3> arguments;  // Earlier values.
+  };
+  struct Value {
+    DType dtype;
+    std::variant<Load, Number, Apply> source;
+  };
+
+  Shape shape;
+  int inputs;
+  std::vector<Value> values;
+  // The value that each output gets; any value, and one may be named twice. A sole output may have
+  // the address of an input of its own dtype that is loaded only with dense strides.
+  std::vector<int> outputs;
+};
+
+// Which count of the rows before this piece an op adds to its positions. See Piece.
+enum class RowsBefore : std::uint8_t { none, in_worker, in_team };
+
+// out[i] = i + per_row * (the rows before), converted as by `cast` from i64.
+struct Iota {
+  DType dtype;
+  std::int64_t count;
+  std::int64_t per_row;
+  RowsBefore rows_before;
+};
+
+// Uniform floats in [0, 1), for an output of [outer, rows, inner]. device/philox.hpp defines the
+// number at a position, and element (o, r, i) has the position
+//   (o * team_rows + (per_row ? Piece::first_in_team : 0) + r) * inner + i.
+struct Uniform {
+  DType dtype;
+  AroundAxis extents;
+  std::int64_t team_rows;
+  bool per_row;
+  std::uint32_t ordinal;
+};
+
+// Input j is [outer, lengths[j]], and the output is [outer, sum of lengths].
+struct Concat {
+  DType dtype;
+  std::int64_t outer;
+  std::vector<std::int64_t> lengths;
+};
+
+// [outer, length, inner] -> [outer, inner], by the rules of core/fold.hpp. A length of zero gives
+// the identity. Sums and products come only in i32, i64, f32 and f64.
+struct Reduction {
+  DType dtype;
+  Fold fold;
+  AroundAxis extents;
+};
+
+// [outer, length, inner] -> i64 [outer, k, inner], where k <= length: the positions of the k
+// largest (or smallest) elements, best first. NaN is best of all, and of equals the earlier is
+// better.
+struct TopIndices {
+  DType dtype;
+  AroundAxis extents;
+  std::int64_t k;
+  bool largest;
+};
+
+// [batch, m, k] x [batch, k, n] -> [batch, m, n]. A transposed operand is stored as [batch, k, m]
+// or [batch, n, k]. The dtype is i32, i64, f32 or f64.
+struct Matmul {
+  DType dtype;
+  std::int64_t batch, m, k, n;
+  bool transpose_a, transpose_b;
+};
+
+// What Take and ScatterAdd share. The table is [outer, length, inner] and the picked values are
+// [outer, count, inner]. The indices, of u8, i32 or i64, are [count], or if `along` the same shape
+// as the values. Every index must be in [0, length), even where the values are empty.
+struct Indexing {
+  DType dtype;
+  DType index_dtype;
+  AroundAxis table;
+  std::int64_t count;
+  bool along;
+  std::string subject;  // For bad_index: the op, its line, and where the indices come from.
+
+  std::int64_t index_count() const { return along ? table.outer * count * table.inner : count; }
+  // The message for an index out of range. A device reports the first such index.
+  std::string bad_index(std::int64_t index) const {
+    return subject + " " + std::to_string(index) + ", which is outside [0, " +
+           std::to_string(table.length) + ")";
+  }
+};
+struct Take : Indexing {};        // (table, indices) -> values
+struct ScatterAdd : Indexing {};  // (values, indices) -> a table of zeros plus values; not bool
+
+// x - log(sum(exp(x))) along the middle axis, without overflow. f32 or f64.
+struct LogSoftmax {
+  DType dtype;
+  AroundAxis extents;
+};
+
+}  // namespace tutti::detail::work
+
+namespace tutti::detail {
+
+using Work =
+    std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat, work::Reduction,
+                 work::TopIndices, work::Matmul, work::Take, work::ScatterAdd, work::LogSoftmax>;
+
+}  // namespace tutti::detail

@@ -1,0 +1,100 @@
+#include "core/machine.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/message.hpp"
+
+namespace tutti::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Nothing if the file is missing or says "max".
+std::optional<std::int64_t> first_number(const fs::path& file) {
+  std::int64_t value = 0;
+  return std::ifstream(file) >> value ? std::optional(value) : std::nullopt;
+}
+
+// The number after `key`, in a file of "key number" lines.
+std::optional<std::int64_t> field(const fs::path& file, const std::string& key) {
+  std::ifstream in(file);
+  std::int64_t value = 0;
+  for (std::string word; in >> word;) {
+    if (word == key && in >> value) return value;
+  }
+  return std::nullopt;
+}
+
+// The folders of this process's control groups and all their ancestors, in either version.
+std::vector<fs::path> control_groups(const fs::path& root, const std::string& controller) {
+  std::vector<fs::path> folders;
+  std::ifstream in(root / "proc/self/cgroup");
+  for (std::string id, controllers, path;
+       std::getline(in, id, ':') && std::getline(in, controllers, ':') && std::getline(in, path);) {
+    const bool unified = controllers.empty();
+    if (!unified && (',' + controllers + ',').find(',' + controller + ',') == std::string::npos) {
+      continue;
+    }
+    fs::path folder = root / "sys/fs/cgroup" / (unified ? "" : controller);
+    folders.push_back(folder);
+    for (const fs::path& part : fs::path(path).relative_path()) folders.push_back(folder /= part);
+  }
+  return folders;
+}
+
+int cores_in_affinity_mask() {
+  std::vector<cpu_set_t> mask(16);  // One cpu_set_t holds only 1024 cores.
+  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
+  return sched_getaffinity(0, bytes, mask.data()) == 0 ? CPU_COUNT_S(bytes, mask.data()) : 1;
+}
+
+}  // namespace
+
+int usable_cores(const fs::path& root) {
+  std::int64_t cores = cores_in_affinity_mask();
+  for (const fs::path& group : control_groups(root, "cpu")) {
+    std::int64_t quota = 0;
+    std::int64_t period = 0;
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+      quota = first_number(group / "cpu.cfs_quota_us").value_or(0);
+      period = first_number(group / "cpu.cfs_period_us").value_or(0);
+    }
+    // Rounded down: workers run in step, so one that is throttled holds up all.
+    if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
+  }
+  return static_cast<int>(std::max<std::int64_t>(cores, 1));
+}
+
+std::size_t available_memory(const fs::path& root) {
+  std::int64_t available = std::numeric_limits<std::int64_t>::max();
+  if (const auto kib = field(root / "proc/meminfo", "MemAvailable:")) available = *kib * 1024;
+  for (const fs::path& group : control_groups(root, "memory")) {
+    const bool unified = fs::exists(group / "memory.max");
+    const auto limit = first_number(group / (unified ? "memory.max" : "memory.limit_in_bytes"));
+    if (!limit) continue;
+    const auto used = first_number(group / (unified ? "memory.current" : "memory.usage_in_bytes"));
+    std::int64_t cache = 0;  // The kernel drops cached files before it kills.
+    for (const char* key : {"inactive_file", "active_file"}) {
+      cache += field(group / "memory.stat", unified ? key : cat("total_", key)).value_or(0);
+    }
+    available = std::min(available, *limit - std::max<std::int64_t>(used.value_or(0) - cache, 0));
+  }
+  return static_cast<std::size_t>(std::max<std::int64_t>(available, 0));
+}
+
+void require_memory(std::size_t bytes, std::size_t promised) {
+  const std::size_t available = available_memory();
+  const std::size_t left = available - std::min(available, promised);
+  if (bytes <= left) return;
+  fail("out of memory: ", byte_size(static_cast<double>(bytes)), " is needed, but this machine or ",
+       "its control group has only ", byte_size(static_cast<double>(left)), " left");
+}
+
+}  // namespace tutti::detail

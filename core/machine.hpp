@@ -1,0 +1,20 @@
+// What this process may use of the machine, once affinity and control groups are counted.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+
+namespace tutti::detail {
+
+// `root` stands for "/", so that tests can supply their own /proc and /sys.
+int usable_cores(const std::filesystem::path& root = "/");
+std::size_t available_memory(const std::filesystem::path& root = "/");
+
+// Asking the kernel takes tens of microseconds, so smaller allocations are not checked one by one.
+inline constexpr std::size_t large_allocation = std::size_t{16} << 20;
+
+// Throws Error unless `bytes` more fit, beside `promised` bytes that are allocated but untouched.
+// Linux would grant the memory, and kill a process when it is used.
+void require_memory(std::size_t bytes, std::size_t promised = 0);
+
+}  // namespace tutti::detail

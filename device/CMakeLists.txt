@@ -1,0 +1,6 @@
+tutti_layer(device SOURCES device.cpp USES core)
+foreach(folder reference cpu cuda)
+  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()

@@ -1,0 +1,81 @@
+// The narrow interface behind which every back end sits. Ops arrive as data, so a new op adds no
+// method. A device belongs to one rank, which uses it from one thread at a time.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "compile/work.hpp"
+
+namespace tutti::detail {
+
+// What changes from piece to piece and from call to call, without changing any shape.
+struct Piece {
+  std::uint64_t random_key = 0;
+  std::int64_t first_in_team = 0;    // The rows of the whole batch that come before this piece.
+  std::int64_t first_in_worker = 0;  // The same within this worker's share.
+};
+
+// Work that is ready to run.
+class Launch {
+ public:
+  virtual ~Launch() = default;
+  // Queued on the compute lane; never allocates. `buffers` holds the inputs, then the outputs.
+  virtual void run(std::span<void* const> buffers) = 0;
+};
+
+// Work on one lane runs in order. Lanes run side by side, unless Device::order ties them.
+enum class Lane : std::uint8_t { compute, copy, collective };
+enum class Direction : std::uint8_t { to_device, on_device, to_host };
+
+// The defaults describe a device that computes in host memory, and at once.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual std::string describe() const = 0;  // "cpu (AVX2)", "cuda:0 (NVIDIA H100)"
+  // If so, it reads and writes the arena in place.
+  virtual bool is_host() const { return true; }
+
+  // Every use of the device lies between these two, on one thread. That may be a thread of the
+  // user's program, so `leave` puts back whatever thread settings `enter` changed.
+  virtual void enter() {}
+  virtual void leave() noexcept {}
+
+  // Uninitialised, and aligned to `alignment`. Throws Error when memory runs out.
+  virtual std::shared_ptr<void> allocate(std::size_t bytes);
+  // Queued. Host memory must stay as it is until the next `wait`.
+  virtual void copy(void* to, const void* from, std::size_t bytes, Direction direction, Lane lane);
+  // Page-locks a range of the arena for faster copies, while the handle lives. Null if it cannot.
+  virtual std::shared_ptr<void> pin(void* /*host*/, std::size_t /*bytes*/) { return nullptr; }
+
+  virtual std::unique_ptr<Launch> prepare(const Work& work) = 0;  // Slow; once for each shape.
+  // Queued on the compute lane: the launches after it see these values, recorded ones too.
+  virtual void set_piece(const Piece& piece) { piece_ = piece; }
+
+  // What is queued on `later` from now on waits for what is on `earlier` so far.
+  virtual void order(Lane /*later*/, Lane /*earlier*/) {}
+  // Records what `body` queues, without running it, as one launch that takes no buffers. `body` may
+  // run launches, copy on the device, order lanes and queue collectives, and must end with every
+  // lane that it used ordered before the compute lane. Null if the device has no use for that.
+  virtual std::unique_ptr<Launch> record(const std::function<void()>& /*body*/) { return nullptr; }
+
+  // Waits for all lanes, calling `poll` now and then; if that throws, the wait ends. Throws Error
+  // for a queued op that failed, such as on a bad index, and the device stays usable.
+  virtual void wait(const std::function<void()>& /*poll*/) {}
+
+ protected:
+  const Piece& piece() const { return piece_; }
+
+ private:
+  Piece piece_;
+};
+
+std::unique_ptr<Device> open_reference_device();
+std::unique_ptr<Device> open_cpu_device();
+
+}  // namespace tutti::detail

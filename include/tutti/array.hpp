@@ -1,0 +1,133 @@
+// Arrays: values on the host.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <span>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tutti/detail.hpp"
+#include "tutti/error.hpp"
+
+#pragma GCC visibility push(default)
+namespace tutti {
+
+enum class DType { boolean, u8, i32, i64, f32, f64 };
+using Shape = std::vector<std::int64_t>;
+
+// The dtype whose elements are of type T.
+template <class T>
+constexpr DType dtype_of() {
+  using U = std::remove_cv_t<T>;
+  constexpr bool is_signed_integer = std::is_integral_v<U> && std::is_signed_v<U>;
+  if constexpr (std::is_same_v<U, bool>) {
+    return DType::boolean;
+  } else if constexpr (std::is_same_v<U, std::uint8_t>) {
+    return DType::u8;
+  } else if constexpr (is_signed_integer && sizeof(U) == 4) {
+    return DType::i32;
+  } else if constexpr (is_signed_integer && sizeof(U) == 8) {
+    return DType::i64;
+  } else if constexpr (std::is_same_v<U, float>) {
+    return DType::f32;
+  } else {
+    static_assert(std::is_same_v<U, double>,
+                  "elements are bool, uint8_t, int32_t, int64_t, float or double");
+    return DType::f64;
+  }
+}
+
+// A span that keeps its array alive, so that `for (float v : f({x})[0].values<float>())` is safe.
+template <class T>
+class Values : public std::span<T> {
+ private:
+  friend class Array;
+  Values(T* data, std::size_t size, std::shared_ptr<const void> owner)
+      : std::span<T>(data, size), owner_(std::move(owner)) {}
+
+  std::shared_ptr<const void> owner_;
+};
+
+// A dense row-major array. Copies are cheap and refer to the same elements.
+class Array {
+ public:
+  Array() = default;  // f32, of shape [0]
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  std::int64_t size() const { return size_; }
+
+  // The elements. Throws Error if T is not the dtype.
+  template <class T>
+  Values<T> values() {
+    return {static_cast<T*>(data(dtype_of<T>())), static_cast<std::size_t>(size_), data_};
+  }
+  template <class T>
+  Values<const T> values() const {
+    return {static_cast<const T*>(data(dtype_of<T>())), static_cast<std::size_t>(size_), data_};
+  }
+
+  // The only element, converted to T.
+  template <class T>
+  T item() const {
+    const detail::Number number = only_element();
+    return number.is_integer ? static_cast<T>(number.integer) : static_cast<T>(number.real);
+  }
+
+  Array slice(std::int64_t begin, std::int64_t end) const;  // a view of these rows
+  Array reshape(Shape shape) const;                         // a view; one extent may be -1
+  Array copy() const;                                       // in ordinary memory
+  Array astype(DType dtype) const;                          // a copy, converted as by `cast`
+
+  // In shared memory, so workers read it in place. See Team::data.
+  bool is_shared() const { return shared_; }
+
+ private:
+  friend struct detail::Access;
+  void* data(DType expected) const;
+  detail::Number only_element() const;
+
+  DType dtype_ = DType::f32;
+  bool shared_ = false;
+  std::int64_t size_ = 0;
+  Shape shape_{0};
+  std::shared_ptr<void> data_;
+};
+
+Array zeros(DType dtype, Shape shape);
+
+template <class T>
+Array zeros(Shape shape) {
+  return zeros(dtype_of<T>(), std::move(shape));
+}
+
+template <class T>
+Array ones(Shape shape) {
+  Array result = zeros<T>(std::move(shape));
+  for (T& element : result.values<T>()) element = T{1};
+  return result;
+}
+
+// An array of this shape that holds `values` in row-major order. One extent may be -1.
+template <class T>
+Array array(Shape shape, std::vector<T> values) {
+  Array flat = zeros<T>({static_cast<std::int64_t>(values.size())});
+  auto next = values.cbegin();
+  for (T& element : flat.values<T>()) element = *next++;
+  return flat.reshape(std::move(shape));
+}
+
+template <class T>
+Array scalar(T value) {
+  return array<T>({}, {value});
+}
+
+std::ostream& operator<<(std::ostream& out, DType dtype);
+std::ostream& operator<<(std::ostream& out, const Array& array);  // large arrays are abridged
+
+}  // namespace tutti
+#pragma GCC visibility pop

@@ -1,0 +1,112 @@
+// Functions: compiled graphs that a team runs. docs/calls.md says what a call means.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "tutti/expr.hpp"
+
+namespace tutti::detail {
+class Callable;
+}
+
+#pragma GCC visibility push(default)
+namespace tutti {
+
+// Name no reduction, and an output or update is what one device would compute from the whole batch.
+struct Output {
+  Output(Expr expr) : value(std::move(expr)) {}  // gathered if it still has `rows`
+  Output(Expr expr, Reduce op) : value(std::move(expr)), reduce(op) {}  // piece by piece
+
+  Expr value;
+  std::optional<Reduce> reduce;
+};
+
+struct Update {
+  Shared variable;
+  Expr value;
+  Scope scope = Scope::team;  // `worker`: as if each worker were one device with only its own rows
+};
+
+// Puts `replacement` wherever the graph has `placeholder`. Their types must be equal.
+struct Given {
+  Expr placeholder;
+  Expr replacement;
+};
+
+struct FunctionSpec {
+  std::string name{};
+  std::vector<Expr> inputs{};
+  std::vector<Output> outputs{};
+  std::vector<Update> updates{};
+  std::vector<Given> givens{};
+};
+
+struct Range {
+  std::int64_t begin, end;
+};
+
+// Some rows, in order. Indices may repeat; none may be negative.
+class Selection {
+ public:
+  Selection() = default;  // every row
+  Selection(Range range) : rows_(range) {}
+  Selection(std::vector<std::int64_t> indices) : rows_(std::move(indices)) {}
+  Selection(const Array& indices);  // one axis, of any integer dtype
+
+ private:
+  friend struct detail::Access;
+  std::variant<std::monostate, Range, std::vector<std::int64_t>> rows_;
+};
+
+struct CallOptions {
+  Selection batch{};                     // rows of the inputs, chosen before they are split
+  std::vector<Selection> local_batch{};  // rows of sliced variables: one for all, or one each
+  int slices = 1;                        // run each worker's share in this many pieces
+  std::vector<int> outputs{};            // only these, in order (empty: all); updates still run
+};
+
+// An array, or a number for a scalar input, converted to that input's dtype: `f({xs, 0.1})`.
+class Argument {
+ public:
+  Argument(Array value) : value_(std::move(value)) {}
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Argument(T number) : value_(detail::Number(number)) {}
+
+ private:
+  friend struct detail::Access;
+  std::variant<detail::Number, Array> value_;
+};
+
+// One argument for each input, in the order of FunctionSpec::inputs.
+class Arguments {
+ public:
+  Arguments(std::initializer_list<Argument> arguments = {}) : list_(arguments) {}
+  Arguments(const std::vector<Array>& arrays) : list_(arrays.begin(), arrays.end()) {}
+
+ private:
+  friend struct detail::Access;
+  std::vector<Argument> list_;
+};
+
+// Made by Team::function. Stays valid when its team is moved; throws once the team is gone.
+class Function {
+ public:
+  std::vector<Array> operator()(const Arguments& inputs = {},
+                                const CallOptions& options = {}) const;
+  // The same call on the master alone, with the master's copies of the variables.
+  std::vector<Array> solo(const Arguments& inputs = {}, const CallOptions& options = {}) const;
+
+ private:
+  friend struct detail::Access;
+  std::shared_ptr<detail::Callable> callable_;
+};
+
+}  // namespace tutti
+#pragma GCC visibility pop

@@ -1,0 +1,148 @@
+// The ops. Names and broadcasting are NumPy's, but dtypes mix only through `cast`.
+// docs/ops.md has the rules for each.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <source_location>
+#include <utility>
+#include <vector>
+
+#include "tutti/expr.hpp"
+
+#pragma GCC visibility push(default)
+namespace tutti {
+
+// ---- Element by element ------------------------------------------------------------------------
+
+Expr operator+(Operand a, Operand b);
+Expr operator-(Operand a, Operand b);
+Expr operator*(Operand a, Operand b);
+Expr operator/(Operand a, Operand b);  // floating point only
+Expr operator-(Arg x);
+Expr floor_divide(Operand a, Operand b);  // integers only; a zero divisor gives 0
+Expr remainder(Operand a, Operand b);     // the same; the result has the divisor's sign
+Expr pow(Operand base, Operand exponent);
+Expr maximum(Operand a, Operand b);  // NaN if either is
+Expr minimum(Operand a, Operand b);
+Expr clip(Arg x, Operand low, Operand high);
+Expr where(Arg test, Operand yes, Operand no);
+
+// Comparisons and logic give `bool`.
+Expr operator<(Operand a, Operand b);
+Expr operator>(Operand a, Operand b);
+Expr operator<=(Operand a, Operand b);
+Expr operator>=(Operand a, Operand b);
+Expr equal(Operand a, Operand b);
+Expr not_equal(Operand a, Operand b);
+Expr logical_and(Operand a, Operand b);
+Expr logical_or(Operand a, Operand b);
+Expr logical_xor(Operand a, Operand b);
+Expr logical_not(Arg x);
+Expr isnan(Arg x);
+Expr isfinite(Arg x);
+
+Expr abs(Arg x);
+Expr sign(Arg x);
+Expr square(Arg x);
+Expr relu(Arg x);
+Expr floor(Arg x);
+Expr ceil(Arg x);
+Expr sqrt(Arg x);
+Expr exp(Arg x);
+Expr log(Arg x);
+Expr log1p(Arg x);
+Expr sin(Arg x);
+Expr cos(Arg x);
+Expr tanh(Arg x);
+Expr erf(Arg x);
+Expr sigmoid(Arg x);
+Expr softplus(Arg x);
+Expr gelu(Arg x);  // the exact form, with erf
+
+// To an integer, a float is truncated and saturates, and NaN gives 0. Integers wrap.
+Expr cast(Arg x, DType dtype);
+Expr stop_gradient(Arg x);
+
+// ---- Reductions: over every axis, or over those given ------------------------------------------
+
+Expr sum(Arg x);
+Expr sum(Arg x, Axes axes, bool keepdims = false);
+Expr prod(Arg x);
+Expr prod(Arg x, Axes axes, bool keepdims = false);
+Expr max(Arg x);
+Expr max(Arg x, Axes axes, bool keepdims = false);
+Expr min(Arg x);
+Expr min(Arg x, Axes axes, bool keepdims = false);
+Expr mean(Arg x);
+Expr mean(Arg x, Axes axes, bool keepdims = false);
+Expr var(Arg x);  // divides by the count, as NumPy does
+Expr var(Arg x, Axes axes, bool keepdims = false);
+Expr logsumexp(Arg x);
+Expr logsumexp(Arg x, Axes axes, bool keepdims = false);
+
+// The position of the first extreme, as i64. NaN counts as the extreme.
+Expr argmax(Arg x, Axis axis, bool keepdims = false);
+Expr argmin(Arg x, Axis axis, bool keepdims = false);
+
+// The k largest along an axis, largest first; of equals, the earlier.
+struct TopK {
+  Expr values;
+  Expr indices;
+};
+TopK top_k(Arg x, std::int64_t k, Axis axis = -1);
+
+// ---- Products and losses -----------------------------------------------------------------------
+
+Expr matmul(Arg a, Arg b);  // vectors, matrices, or broadcast stacks of matrices
+Expr softmax(Arg x, Axis axis);
+Expr log_softmax(Arg x, Axis axis);
+Expr cross_entropy(Arg logits, Arg labels);  // one loss for each label; classes on the last axis
+
+// ---- Movement ----------------------------------------------------------------------------------
+
+Expr reshape(Arg x, std::vector<Dim> dims);  // one extent may be -1
+Expr flatten(Arg x, Axis from = 0);          // joins this axis and all after it
+Expr expand_dims(Arg x, Axis axis);
+Expr squeeze(Arg x, Axis axis);
+Expr transpose(Arg x);  // reverses the axes
+Expr transpose(Arg x, Axes permutation);
+Expr broadcast_to(Arg x, std::vector<Dim> dims);
+Expr concatenate(const std::vector<Expr>& parts, Axis axis = 0,
+                 std::source_location where = std::source_location::current());
+Expr stack(const std::vector<Expr>& parts, Axis axis = 0,
+           std::source_location where = std::source_location::current());
+// Python's `begin:end:step` along one axis; `std::nullopt` leaves a bound open.
+Expr slice(Arg x, Axis axis, std::optional<std::int64_t> begin,
+           std::optional<std::int64_t> end = std::nullopt, std::int64_t step = 1);
+// `widths` holds {before, after} for every axis.
+Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths,
+         Operand value = 0);
+
+// ---- Indexing: an index outside [0, n) is an error ---------------------------------------------
+
+Expr take(Arg table, Arg indices, Axis axis = 0);
+Expr take_along_axis(Arg table, Arg indices, Axis axis);
+Expr one_hot(Arg indices, Dim classes, DType dtype = DType::f32);  // adds a last axis
+
+// ---- Values from nothing -----------------------------------------------------------------------
+
+Expr full(std::vector<Dim> dims, Operand value, DType dtype = DType::f32);
+Expr zeros_like(Arg x);
+Expr ones_like(Arg x);
+Expr arange(Dim count, DType dtype = DType::i64,
+            std::source_location where = std::source_location::current());
+// An extent as a scalar. `extent(rows)` counts the rows that a sum in its place would run over.
+Expr extent(Dim dim, DType dtype = DType::i64,
+            std::source_location where = std::source_location::current());
+
+// Random numbers are new at each call, and the same for any number of workers and slices.
+Expr uniform(std::vector<Dim> dims, DType dtype = DType::f32,  // in [0, 1)
+             std::source_location where = std::source_location::current());
+Expr normal(std::vector<Dim> dims, DType dtype = DType::f32,  // mean 0, variance 1
+            std::source_location where = std::source_location::current());
+// Zeroes each element with this probability, and scales the rest to keep the mean.
+Expr dropout(Arg x, double probability);
+
+}  // namespace tutti
+#pragma GCC visibility pop

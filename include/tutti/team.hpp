@@ -1,0 +1,107 @@
+// The team: the master, which is this program and rank 0, and its workers.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tutti/function.hpp"
+#include "tutti/kernel.hpp"
+
+namespace tutti::detail {
+class TeamState;
+}
+
+#pragma GCC visibility push(default)
+namespace tutti {
+
+// `reference` runs unoptimised graphs in plain loops: slow, and meant for checking results.
+enum class DeviceKind { automatic, cpu, cuda, reference };
+// `stack` adds a first axis, with one entry a worker. `concat` joins along the first axis.
+enum class Join { stack, concat };
+
+struct ForkOptions {
+  int workers = 0;  // on this host, the master included; 0: one per GPU, else one per usable core
+  DeviceKind device = DeviceKind::automatic;
+  std::uint64_t seed = 0;
+  std::optional<std::chrono::milliseconds> timeout{};  // longest wait for another worker
+};
+
+// Move-only. Its destructor stops the workers. Calls from several threads take turns.
+// An overload for a list of variables makes one round trip, and changes all of them or none.
+class Team {
+ public:
+  Team(Team&& other) noexcept;
+  Team& operator=(Team&& other) noexcept;
+  ~Team();
+
+  int size() const;
+  std::vector<int> pids() const;  // by rank
+
+  Function function(FunctionSpec spec);
+  void distribute();  // may be called again; a first call of a function does it if need be
+
+  // Arrays in shared memory, which calls read in place. They may be filled and reused.
+  Array data(const Array& value);        // a copy
+  Array data(DType dtype, Shape shape);  // zeros
+  template <class T>
+  Array data(Shape shape) {
+    return data(dtype_of<T>(), std::move(shape));
+  }
+
+  // The whole value: the master's copy or, for a sliced variable, the parts joined.
+  Array get(Shared variable);
+  std::vector<Array> get(const std::vector<Shared>& variables);
+  // One worker's value.
+  Array get(Shared variable, int rank);
+  std::vector<Array> get(const std::vector<Shared>& variables, int rank);
+  void set(Shared variable, const Array& value, int rank);
+  void set(const std::vector<Shared>& variables, const std::vector<Array>& values, int rank);
+  // The shape that each worker holds.
+  std::vector<Shape> shapes(Shared variable);
+  std::vector<std::vector<Shape>> shapes(const std::vector<Shared>& variables);
+
+  // Gives every worker the master's copy, or `value`.
+  void broadcast(Shared variable);
+  void broadcast(const std::vector<Shared>& variables);
+  void broadcast(Shared variable, const Array& value);
+  void broadcast(const std::vector<Shared>& variables, const std::vector<Array>& values);
+  // Splits the chosen rows over the workers, in order; the first workers take the spare ones.
+  void scatter(Shared variable, const Array& value, Selection batch = {});
+  void scatter(const std::vector<Shared>& variables, const std::vector<Array>& values,
+               Selection batch = {});
+  // All the workers' values, in one array.
+  Array gather(Shared variable, Join join = Join::stack);
+  std::vector<Array> gather(const std::vector<Shared>& variables, Join join = Join::stack);
+  // Gives every worker all the values, joined along the first axis.
+  void all_gather(Shared variable);
+  void all_gather(const std::vector<Shared>& variables);
+  // Reduces the workers' values, with equal weights, into the master's copy or into every copy.
+  Array reduce(Shared variable, Reduce op = Reduce::avg);
+  std::vector<Array> reduce(const std::vector<Shared>& variables, Reduce op = Reduce::avg);
+  void all_reduce(Shared variable, Reduce op = Reduce::avg);
+  void all_reduce(const std::vector<Shared>& variables, Reduce op = Reduce::avg);
+
+  std::vector<std::string> run(Task task, std::string_view argument = {});  // results by rank
+
+  // After WorkerLost: replaces the lost workers, and keeps functions, data and variables.
+  void restart();
+
+ private:
+  friend struct detail::Access;
+  Team() = default;
+  detail::TeamState& state() const;
+
+  std::shared_ptr<detail::TeamState> state_;
+};
+
+Team fork(ForkOptions options = {});  // always write it qualified: POSIX has a `fork` too
+void repl(Team& team);  // a prompt on the live team; returns at `continue` or end of input
+
+}  // namespace tutti
+#pragma GCC visibility pop

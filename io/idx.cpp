@@ -1,0 +1,45 @@
+// IDX: two zero bytes, a type, a rank, big-endian extents, then big-endian data.
+#include <array>
+#include <optional>
+
+#include "io/input.hpp"
+#include "tutti/io.hpp"
+
+namespace tutti {
+namespace {
+
+using namespace detail;
+
+std::optional<Encoding> encoding_of(unsigned char type) {
+  switch (type) {
+    case 0x08: return Encoding{'u', 1, true};
+    case 0x09: return Encoding{'i', 1, true};
+    case 0x0B: return Encoding{'i', 2, true};
+    case 0x0C: return Encoding{'i', 4, true};
+    case 0x0D: return Encoding{'f', 4, true};
+    case 0x0E: return Encoding{'f', 8, true};
+    default: return std::nullopt;
+  }
+}
+
+}  // namespace
+
+Array load_idx(const std::filesystem::path& path) {
+  const auto input = open_input(path);
+  std::array<unsigned char, 4> word{};
+  input->read(word.data(), word.size());
+  const auto encoding = encoding_of(word[2]);
+  if (word[0] != 0 || word[1] != 0 || !encoding) {
+    input->refuse("this is not an IDX file: it does not start with 00 00 and a type");
+  }
+  Shape shape(word[3]);
+  for (std::int64_t& extent : shape) {
+    input->read(word.data(), word.size());
+    for (const unsigned char byte : word) extent = extent * 256 + byte;
+  }
+  Array array = read_array(*input, *encoding, shape);
+  input->expect_end();
+  return array;
+}
+
+}  // namespace tutti

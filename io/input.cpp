@@ -1,0 +1,149 @@
+#include "io/input.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <zlib.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "core/descriptor.hpp"
+#include "core/shape.hpp"
+#include "core/storage.hpp"
+
+namespace tutti::detail {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr const char* truncated = "the file is truncated; copy or download it again";
+
+class FileInput final : public Input {
+ public:
+  FileInput(const std::filesystem::path& path, std::uint64_t most_bytes, gzFile file)
+      : Input(path.string(), most_bytes), file_(file, gzclose) {
+    gzbuffer(file, 1U << 17);
+  }
+
+ private:
+  std::size_t read_some(void* to, std::size_t bytes) override {
+    const int got = gzread(file_.get(), to, std::min<std::size_t>(bytes, 1U << 30));
+    int status = Z_OK;
+    gzerror(file_.get(), &status);
+    if (status == Z_BUF_ERROR) refuse(truncated);
+    if (status == Z_ERRNO) refuse("cannot read it: ", system_message(errno));
+    if (got < 0) refuse("the compressed data is damaged; copy or download the file again");
+    return static_cast<std::size_t>(got);
+  }
+
+  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+};
+
+float from_half(std::uint16_t bits) {
+  const int exponent = (bits >> 10) & 31;
+  const auto fraction = static_cast<float>(bits & 1023);
+  float size =
+      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
+  if (exponent == 31) size = fraction == 0 ? std::numeric_limits<float>::infinity() : NAN;
+  return (bits & 0x8000) != 0 ? -size : size;
+}
+
+// The elements of `raw`, read as From, each passed through `decode`.
+template <class From, class Decode>
+Array widen(const Array& raw, const Shape& shape, Decode decode) {
+  using To = decltype(decode(From{}));
+  Array result = uninitialized(dtype_of<To>(), shape);
+  const auto* from = reinterpret_cast<const From*>(data_of(raw));
+  std::transform(from, from + result.size(), result.values<To>().data(), decode);
+  return result;
+}
+
+Array decode(const Input& input, const Array& raw, Encoding encoding, const Shape& shape) {
+  const auto is = [&](char kind, std::size_t size) {
+    return encoding.kind == kind && encoding.size == size;
+  };
+  const auto as = [&](DType dtype) { return wrap(dtype, shape, Access::data(raw)); };
+  const auto to_i32 = [](auto value) { return static_cast<std::int32_t>(value); };
+  if (is('u', 1)) return as(DType::u8);
+  if (is('i', 4)) return as(DType::i32);
+  if (is('i', 8)) return as(DType::i64);
+  if (is('f', 4)) return as(DType::f32);
+  if (is('f', 8)) return as(DType::f64);
+  if (is('b', 1)) return widen<std::uint8_t>(raw, shape, [](auto byte) { return byte != 0; });
+  if (is('i', 1)) return widen<std::int8_t>(raw, shape, to_i32);
+  if (is('i', 2)) return widen<std::int16_t>(raw, shape, to_i32);
+  if (is('u', 2)) return widen<std::uint16_t>(raw, shape, to_i32);
+  if (is('u', 4)) return widen<std::uint32_t>(raw, shape, [](auto v) { return std::int64_t{v}; });
+  if (is('f', 2)) return widen<std::uint16_t>(raw, shape, from_half);
+  if (is('u', 8)) {
+    Array result = as(DType::i64);
+    if (std::ranges::any_of(result.values<std::int64_t>(), [](auto v) { return v < 0; })) {
+      input.refuse("it holds uint64 values of 2^63 or more, which no dtype here can hold");
+    }
+    return result;
+  }
+  input.refuse("its elements are of type ", encoding.kind, encoding.size,
+               ", which tutti cannot hold; save them as float32, float64 or integers");
+}
+
+}  // namespace
+
+void Input::expect(std::uint64_t bytes) const {
+  if (bytes > left_) refuse(truncated, " (its header asks for ", bytes, " more bytes)");
+}
+
+void Input::read(void* to, std::size_t bytes) {
+  expect(bytes);
+  left_ -= bytes;
+  for (std::size_t done = 0; done < bytes;) {
+    const std::size_t got = read_some(static_cast<std::byte*>(to) + done, bytes - done);
+    if (got == 0) refuse(truncated);
+    done += got;
+  }
+}
+
+void Input::expect_end() {
+  if (char extra = 0; read_some(&extra, 1) != 0) {
+    refuse("it holds more data than its header describes, so one of the two is damaged");
+  }
+}
+
+std::unique_ptr<Input> open_input(const std::filesystem::path& path) {
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  struct stat status{};
+  if (!file || fstat(file.get(), &status) != 0) {
+    fail("cannot open ", path.string(), ": ", system_message(errno));
+  }
+  if (!S_ISREG(status.st_mode)) fail(path.string(), " is not a regular file");
+  unsigned char magic[2]{};
+  const bool gzipped = pread(file.get(), magic, 2, 0) == 2 && magic[0] == 0x1F && magic[1] == 0x8B;
+  gzFile stream = gzdopen(fcntl(file.get(), F_DUPFD_CLOEXEC, 0), "rb");
+  if (stream == nullptr) fail("cannot open ", path.string(), ": ", system_message(errno));
+  const auto size = static_cast<std::uint64_t>(status.st_size);
+  return std::make_unique<FileInput>(path, gzipped ? size * max_deflate_ratio : size, stream);
+}
+
+Array read_array(Input& input, Encoding encoding, const Shape& shape) {
+  if (shape.size() > max_axes) input.refuse("it has more than ", max_axes, " axes");
+  std::size_t bytes = 0;
+  try {
+    bytes = static_cast<std::size_t>(element_count(shape)) * encoding.size;
+  } catch (const Error& error) {
+    input.refuse("its header is damaged: ", error.what());
+  }
+  input.expect(bytes);
+  const Array raw = uninitialized(DType::u8, {static_cast<std::int64_t>(bytes)});
+  std::byte* data = data_of(raw);
+  input.read(data, bytes);
+  if (encoding.big_endian && encoding.size > 1) {
+    for (std::size_t at = 0; at < bytes; at += encoding.size) {
+      std::reverse(data + at, data + at + encoding.size);
+    }
+  }
+  return decode(input, raw, encoding, shape);
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,56 @@
+// Reading array data from a stream of bytes whose header cannot be trusted.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "core/message.hpp"
+#include "tutti/array.hpp"
+
+namespace tutti::detail {
+
+class Input {
+ public:
+  // `most_bytes` is the most that the stream can hold, judged by the size of its file.
+  Input(std::string name, std::uint64_t most_bytes) : name_(std::move(name)), left_(most_bytes) {}
+  virtual ~Input() = default;
+
+  // Throws unless `bytes` more can be there. Call it before allocating room for them.
+  void expect(std::uint64_t bytes) const;
+  void read(void* to, std::size_t bytes);
+  // Checks that nothing is left, which also makes compressed streams verify their checksum.
+  void expect_end();
+
+  template <class... Parts>
+  [[noreturn]] void refuse(const Parts&... parts) const {
+    fail(name_, ": ", parts...);
+  }
+
+ protected:
+  virtual std::size_t read_some(void* to, std::size_t bytes) = 0;  // 0 at the end
+
+ private:
+  std::string name_;
+  std::uint64_t left_;
+};
+
+// Deflate cannot shrink data by more than this.
+inline constexpr std::uint64_t max_deflate_ratio = 1032;
+
+// Opens a file, and inflates it if it is gzipped.
+std::unique_ptr<Input> open_input(const std::filesystem::path& path);
+
+// How elements are stored: NumPy's kind ('b', 'u', 'i' or 'f'), their size and their byte order.
+struct Encoding {
+  char kind;
+  std::size_t size;
+  bool big_endian;
+};
+
+// Reads a dense array. Elements that have no dtype of their own are widened to the nearest.
+Array read_array(Input& input, Encoding encoding, const Shape& shape);
+
+}  // namespace tutti::detail

@@ -1,0 +1,65 @@
+#include "shmem/board.hpp"
+
+#include <cstring>
+#include <memory>
+#include <tuple>
+
+namespace tutti::detail {
+
+Activity::Text Activity::pack(std::string_view text) {
+  Text words{};
+  text.copy(reinterpret_cast<char*>(words.data()), sizeof words - 1);
+  return words;
+}
+
+std::string Activity::get() const {
+  Text words{};
+  for (std::size_t i = 0; i < words.size(); ++i)
+    words[i] = words_[i].load(std::memory_order_relaxed);
+  const auto* text = reinterpret_cast<const char*>(words.data());
+  return {text, strnlen(text, sizeof words)};
+}
+
+Board& Board::create(void* memory, int size, Patience patience) {
+  auto* board = new (memory) Board(size, patience);
+  std::uninitialized_value_construct_n(board->seats().data(), size);
+  return *board;
+}
+
+void Board::abort(std::uint64_t command) {
+  std::uint64_t seen = aborted_.load();
+  while (seen < command && !aborted_.compare_exchange_weak(seen, command)) {
+  }
+  wake_everyone();
+}
+
+void Board::report_loss(int rank) {
+  int nobody = -1;
+  lost_.compare_exchange_strong(nobody, rank);
+  wake_everyone();
+}
+
+void Board::wake_everyone() {
+  for (Seat& seat : seats()) seat.bell.ring_regardless();
+}
+
+int Board::rank_behind() {
+  const auto standing = [&](int rank) {
+    const Seat& seat = (*this)[rank];
+    return std::tuple(seat.done.load() == seat.posted.load(), seat.waiting.load(),
+                      seat.arrived.load());
+  };
+  int last = 0;
+  for (int rank = 1; rank < size_; ++rank) {
+    if (standing(rank) < standing(last)) last = rank;
+  }
+  return last;
+}
+
+std::uint64_t Board::progress() {
+  std::uint64_t total = 0;
+  for (const Seat& seat : seats()) total += seat.arrived.load() + seat.done.load();
+  return total;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,103 @@
+// A team's notice board in shared memory: who was told what, who has got how far, and who is gone.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "shmem/doorbell.hpp"
+
+namespace tutti::detail {
+
+// What a rank is doing, cheap enough to publish before every step. A reader may catch a mix of two
+// texts, but it only reads those of ranks that are stuck or dead.
+class Activity {
+ public:
+  using Text = std::array<std::uint64_t, 16>;
+  static Text pack(std::string_view text);  // Cuts it to fit.
+
+  void set(const Text& text) {
+    for (std::size_t i = 0; i < text.size(); ++i)
+      words_[i].store(text[i], std::memory_order_relaxed);
+  }
+  std::string get() const;
+
+ private:
+  std::array<std::atomic<std::uint64_t>, Text().size()> words_{};
+};
+
+// Where a rank's buffers are, for the others to use between two barriers.
+struct Posting {
+  const void* send;
+  void* receive;
+};
+
+// One rank's part of the board. Groups with different writers lie on different cache lines.
+struct Seat {
+  static constexpr std::size_t most_postings = 64;
+
+  Doorbell bell;
+
+  // Written by the master, and only while `done` equals `posted`.
+  alignas(alignment) std::atomic<std::uint64_t> posted = 0;  // The number of the latest command.
+  std::string_view command;
+  std::uint64_t first_barrier = 0;  // Above any count that an aborted command left behind.
+
+  // Written by the rank. `done` publishes `failed`, `reply_bytes` and `error`.
+  alignas(alignment) std::atomic<std::uint64_t> done = 0;
+  bool failed = false;
+  std::size_t reply_bytes = 0;
+  alignas(alignment) std::atomic<std::uint64_t> arrived = 0;  // The latest barrier reached.
+  std::array<Posting, most_postings> postings{};
+  alignas(alignment) std::atomic<bool> waiting = false;  // Asleep until another rank catches up.
+  Activity activity;
+  std::array<char, 2048> error{};
+  std::atomic<int> frame_count = 0;  // Of the backtrace that a crash left.
+  std::array<void*, 32> frames{};
+
+  // Written by the supervisor. `ended` publishes `wait_status`.
+  alignas(alignment) std::atomic<int> pid = 0;
+  std::atomic<bool> ended = false;
+  int wait_status = 0;
+};
+
+class alignas(alignment) Board {
+ public:
+  static std::size_t bytes_for(int size) { return sizeof(Board) + sizeof(Seat) * size; }
+  static Board& create(void* memory, int size, Patience patience);
+
+  int size() const { return size_; }
+  Patience patience() const { return patience_; }
+  std::span<Seat> seats() {
+    return {reinterpret_cast<Seat*>(this + 1), static_cast<std::size_t>(size_)};
+  }
+  Seat& operator[](int rank) { return seats()[rank]; }
+
+  // Makes every wait of this command, and of those before it, give up.
+  void abort(std::uint64_t command);
+  bool aborted(std::uint64_t command) const { return aborted_.load() >= command || lost() >= 0; }
+
+  // Makes every wait give up until `forget_loss`. The first loss is the one remembered.
+  void report_loss(int rank);
+  int lost() const { return lost_.load(); }  // A rank, or -1.
+  void forget_loss() { lost_.store(-1); }
+
+  // The rank that holds up the others: unfinished, not waiting, and at the earliest barrier.
+  int rank_behind();
+  // Changes whenever any rank passes a barrier or finishes a command.
+  std::uint64_t progress();
+
+ private:
+  Board(int size, Patience patience) : size_(size), patience_(patience) {}
+  void wake_everyone();
+
+  int size_;
+  Patience patience_;
+  std::atomic<int> lost_ = -1;
+  std::atomic<std::uint64_t> aborted_ = 0;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,98 @@
+#include "shmem/mailbox.hpp"
+
+#include <algorithm>
+
+namespace tutti::detail {
+
+Mailbox::Mailbox(Board& board, int rank, Watch watch)
+    : board_(board), rank_(rank), watch_(std::move(watch)), command_(seat().done.load()) {}
+
+template <class Ready>
+void Mailbox::wait(Ready ready) {
+  if (Doorbell::spin(board_.patience(), ready)) return;
+  seat().waiting.store(true);
+  Clock::duration waited{};
+  auto before = Clock::now();
+  while (!seat().bell.sleep(ready, watch_ ? std::optional(tick) : std::nullopt)) {
+    if (!watch_) continue;
+    // A sleep far longer than was asked for means Ctrl-Z or a debugger, not a slow worker.
+    const auto now = Clock::now();
+    waited += std::min<Clock::duration>(now - std::exchange(before, now), 2 * tick);
+    watch_(waited);
+  }
+  seat().waiting.store(false);
+}
+
+void Mailbox::begin(std::uint64_t command) {
+  command_ = command;
+  barriers_ = seat().first_barrier;
+}
+
+void Mailbox::post(std::span<const std::string_view> commands) {
+  // No rank gets more than one barrier ahead of the master, even in a command that was aborted.
+  const std::uint64_t first_barrier = barriers_ + 1;
+  for (int rank = board_.size() - 1; rank >= 0; --rank) {
+    Seat& other = board_[rank];
+    other.command = commands[rank];  // No reader is left: collect() saw every `done`.
+    other.first_barrier = first_barrier;
+    other.posted.store(command_ + 1);  // Pairs with the load in receive().
+    other.bell.ring();
+  }
+  begin(command_ + 1);
+}
+
+bool Mailbox::all_done() const {
+  return std::ranges::all_of(board_.seats().subspan(1),
+                             [&](const Seat& other) { return other.done.load() == command_; });
+}
+
+bool Mailbox::collect() {
+  wait([&] { return all_done() || board_.lost() >= 0; });
+  return board_.lost() < 0;
+}
+
+std::string_view Mailbox::receive() {
+  const auto posted = [&] { return seat().posted.load() != command_; };
+  if (!Doorbell::spin(board_.patience(), posted)) {
+    while (!seat().bell.sleep(posted)) {
+    }
+  }
+  begin(seat().posted.load());
+  return seat().command;
+}
+
+void Mailbox::barrier() {
+  seat().arrived.store(++barriers_);
+  std::size_t seen = 0;  // Counts only grow, so a rank that has arrived needs no second look.
+  const auto all_arrived = [&, seats = board_.seats()] {
+    while (seen < seats.size() && seats[seen].arrived.load() >= barriers_) ++seen;
+    return seen == seats.size();
+  };
+  if (all_arrived()) {  // The last to arrive is sure to see all the others.
+    for (Seat& other : board_.seats()) other.bell.ring();
+    return;
+  }
+  wait([&] { return all_arrived() || board_.aborted(command_); });
+  if (!all_arrived()) throw Aborted{};
+}
+
+void Mailbox::finish(std::size_t reply_bytes) {
+  seat().failed = false;
+  seat().reply_bytes = reply_bytes;
+  publish_done();
+}
+
+void Mailbox::finish_with_error(std::string_view message) {
+  auto& error = seat().error;
+  error[message.copy(error.data(), error.size() - 1)] = '\0';
+  seat().failed = true;
+  board_.abort(command_);
+  publish_done();
+}
+
+void Mailbox::publish_done() {
+  seat().done.store(command_);  // Pairs with the loads in all_done().
+  if (rank_ != 0 && all_done()) board_[0].bell.ring();
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,63 @@
+// One rank's end of the protocol on a Board: commands, barriers, and giving up.
+//
+// The master posts a command to every seat and carries it out itself. Each rank then finishes, with
+// or without an error, and the master collects. A rank that fails aborts the command, so the others
+// leave their barriers. Nothing here takes a lock, so any rank may die at any instruction.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string_view>
+
+#include "shmem/board.hpp"
+
+namespace tutti::detail {
+
+// Unwinds a rank out of a command that has failed elsewhere. It never reaches the user.
+struct Aborted {};
+
+class Mailbox {
+ public:
+  // Called about every `tick` of a long wait, with the time waited so far. It ends the wait by
+  // reporting a loss. Time during which this process was stopped does not count.
+  using Watch = std::function<void(Clock::duration waited)>;
+  static constexpr auto tick = std::chrono::milliseconds(50);
+
+  Mailbox(Board& board, int rank, Watch watch = {});
+
+  int rank() const { return rank_; }
+  Board& board() const { return board_; }
+  Seat& seat() const { return board_[rank_]; }
+
+  // For the master. `commands` is by rank, and its bytes must lie in shared memory.
+  void post(std::span<const std::string_view> commands);
+  // True once every rank has finished; false if one was lost first.
+  bool collect();
+
+  // For a worker: sleeps until there is a new command.
+  std::string_view receive();
+
+  // For every rank, within a command.
+  void barrier();  // Throws Aborted.
+  void check() const {
+    if (board_.aborted(command_)) throw Aborted{};
+  }
+  void finish(std::size_t reply_bytes = 0);
+  void finish_with_error(std::string_view message);
+
+ private:
+  template <class Ready>
+  void wait(Ready ready);
+  void begin(std::uint64_t command);
+  void publish_done();
+  bool all_done() const;
+
+  Board& board_;
+  int rank_;
+  Watch watch_;
+  std::uint64_t command_;
+  std::uint64_t barriers_ = 0;
+};
+
+}  // namespace tutti::detail
