@@ -1,0 +1,1 @@
+tutti_layer(device_reference SOURCES device.cpp elementwise.cpp USES device)

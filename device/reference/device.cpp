@@ -1,0 +1,193 @@
+// The oracle for every other device: plain loops that accumulate in double. It is written to be
+// plainly right, so unlike the others it allocates while it runs.
+#include "device/device.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "core/message.hpp"
+#include "device/philox.hpp"
+#include "device/reference/elementwise.hpp"
+
+namespace tutti::detail {
+namespace {
+
+using Buffers = std::span<void* const>;
+using std::int64_t;
+
+Number folded(Fold op, Number a, Number b) {
+  return with_fold(op, [&](auto which) {
+    return a.is_integer ? Number(fold<which()>(a.integer, b.integer))
+                        : Number(fold<which()>(a.real, b.real));
+  });
+}
+
+// Calls `body(o, i)` for every line along the middle axis.
+template <class Body>
+void for_each_line(const AroundAxis& extents, const Body& body) {
+  for (int64_t o = 0; o < extents.outer; ++o) {
+    for (int64_t i = 0; i < extents.inner; ++i) body(o, i);
+  }
+}
+
+int64_t at(const AroundAxis& extents, int64_t o, int64_t j, int64_t i) {
+  return (o * extents.length + j) * extents.inner + i;
+}
+
+// Calls `body(place in the table, place in the values)` for every value.
+template <class Body>
+void for_each_pick(const work::Indexing& w, const void* indices, const Body& body) {
+  for (int64_t j = 0; j < w.index_count(); ++j) {
+    const int64_t index = load(w.index_dtype, indices, j).integer;
+    if (index < 0 || index >= w.table.length) throw Error(w.bad_index(index));
+  }
+  for_each_line(w.table, [&](int64_t o, int64_t i) {
+    for (int64_t j = 0; j < w.count; ++j) {
+      const int64_t value = (o * w.count + j) * w.table.inner + i;
+      body(at(w.table, o, load(w.index_dtype, indices, w.along ? value : j).integer, i), value);
+    }
+  });
+}
+
+bool is_better(Number a, Number b, bool largest) {
+  if (a.is_integer) return largest ? a.integer > b.integer : a.integer < b.integer;
+  if (std::isnan(a.real) || std::isnan(b.real)) return !std::isnan(b.real);
+  return largest ? a.real > b.real : a.real < b.real;
+}
+
+struct Interpreter {
+  Buffers io;
+  const Piece& piece;
+
+  void operator()(const work::Elementwise& w) const { reference::interpret(w, io); }
+
+  void operator()(const work::Iota& w) const {
+    int64_t before = 0;
+    if (w.rows_before == work::RowsBefore::in_worker) before = piece.first_in_worker;
+    if (w.rows_before == work::RowsBefore::in_team) before = piece.first_in_team;
+    for (int64_t i = 0; i < w.count; ++i) store(w.dtype, io[0], i, Number(i + w.per_row * before));
+  }
+
+  void operator()(const work::Uniform& w) const {
+    const int64_t first = w.per_row ? piece.first_in_team : 0;
+    for_each_line(w.extents, [&](int64_t o, int64_t i) {
+      for (int64_t r = 0; r < w.extents.length; ++r) {
+        const int64_t position = (o * w.team_rows + first + r) * w.extents.inner + i;
+        store(w.dtype, io[0], at(w.extents, o, r, i),
+              Number(w.dtype == DType::f32
+                         ? uniform_at<float>(piece.random_key, w.ordinal, position)
+                         : uniform_at<double>(piece.random_key, w.ordinal, position)));
+      }
+    });
+  }
+
+  void operator()(const work::Concat& w) const {
+    int64_t next = 0;
+    for (int64_t o = 0; o < w.outer; ++o) {
+      for (std::size_t part = 0; part < w.lengths.size(); ++part) {
+        for (int64_t i = 0; i < w.lengths[part]; ++i) {
+          store(w.dtype, io.back(), next++, load(w.dtype, io[part], o * w.lengths[part] + i));
+        }
+      }
+    }
+  }
+
+  void operator()(const work::Reduction& w) const {
+    for_each_line(w.extents, [&](int64_t o, int64_t i) {
+      Number total = identity(w.fold, w.dtype);
+      for (int64_t j = 0; j < w.extents.length; ++j) {
+        total = folded(w.fold, total, load(w.dtype, io[0], at(w.extents, o, j, i)));
+      }
+      store(w.dtype, io[1], o * w.extents.inner + i, total);
+    });
+  }
+
+  void operator()(const work::TopIndices& w) const {
+    for_each_line(w.extents, [&](int64_t o, int64_t i) {
+      std::vector<int64_t> order(w.extents.length);
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
+        return is_better(load(w.dtype, io[0], at(w.extents, o, a, i)),
+                         load(w.dtype, io[0], at(w.extents, o, b, i)), w.largest);
+      });
+      for (int64_t j = 0; j < w.k; ++j) {
+        store(DType::i64, io[1], (o * w.k + j) * w.extents.inner + i, Number(order[j]));
+      }
+    });
+  }
+
+  void operator()(const work::Matmul& w) const {
+    with_type(w.dtype, [&]<class T>(T) {
+      using Sum = std::conditional_t<std::is_floating_point_v<T>, double, std::uint64_t>;
+      const auto* a = static_cast<const T*>(io[0]);
+      const auto* b = static_cast<const T*>(io[1]);
+      auto* out = static_cast<T*>(io[2]);
+      for (int64_t s = 0; s < w.batch; ++s, a += w.m * w.k, b += w.k * w.n) {
+        for (int64_t i = 0; i < w.m; ++i) {
+          for (int64_t j = 0; j < w.n; ++j) {
+            Sum total = 0;
+            for (int64_t p = 0; p < w.k; ++p) {
+              total += static_cast<Sum>(a[w.transpose_a ? p * w.m + i : i * w.k + p]) *
+                       static_cast<Sum>(b[w.transpose_b ? j * w.k + p : p * w.n + j]);
+            }
+            *out++ = static_cast<T>(total);
+          }
+        }
+      }
+    });
+  }
+
+  void operator()(const work::Take& w) const {
+    for_each_pick(w, io[1], [&](int64_t entry, int64_t value) {
+      store(w.dtype, io[2], value, load(w.dtype, io[0], entry));
+    });
+  }
+
+  void operator()(const work::ScatterAdd& w) const {
+    std::vector<Number> table(w.table.outer * w.table.length * w.table.inner,
+                              identity(Fold::sum, w.dtype));
+    for_each_pick(w, io[1], [&](int64_t entry, int64_t value) {
+      table[entry] = folded(Fold::sum, table[entry], load(w.dtype, io[0], value));
+    });
+    for (int64_t i = 0; i < std::ssize(table); ++i) store(w.dtype, io[2], i, table[i]);
+  }
+
+  void operator()(const work::LogSoftmax& w) const {
+    for_each_line(w.extents, [&](int64_t o, int64_t i) {
+      const auto x = [&](int64_t j) { return load(w.dtype, io[0], at(w.extents, o, j, i)).real; };
+      auto top = identity<double>(Fold::max);
+      for (int64_t j = 0; j < w.extents.length; ++j) top = fold<Fold::max>(top, x(j));
+      double total = 0;
+      for (int64_t j = 0; j < w.extents.length; ++j) total += std::exp(x(j) - top);
+      for (int64_t j = 0; j < w.extents.length; ++j) {
+        store(w.dtype, io[1], at(w.extents, o, j, i), Number(x(j) - top - std::log(total)));
+      }
+    });
+  }
+};
+
+class ReferenceLaunch final : public Launch {
+ public:
+  ReferenceLaunch(Work work, const Piece& piece) : work_(std::move(work)), piece_(piece) {}
+  void run(Buffers buffers) override { std::visit(Interpreter{buffers, piece_}, work_); }
+
+ private:
+  Work work_;
+  const Piece& piece_;
+};
+
+class ReferenceDevice final : public Device {
+ public:
+  std::string describe() const override { return "reference"; }
+  std::unique_ptr<Launch> prepare(const Work& work) override {
+    return std::make_unique<ReferenceLaunch>(work, piece());
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_reference_device() { return std::make_unique<ReferenceDevice>(); }
+
+}  // namespace tutti::detail
