@@ -1,0 +1,35 @@
+#include "collectives/gpu.hpp"
+
+#include <algorithm>
+#include <vector>
+
+#include "collectives/nccl/group.hpp"
+#include "collectives/staged.hpp"
+#include "core/message.hpp"
+#include "device/cuda_plugin.hpp"
+
+namespace tutti::detail {
+
+std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mailbox,
+                                                    Communicator& host,
+                                                    std::span<std::byte> staging, bool own_gpus) {
+  if (own_gpus) {
+    const int size = mailbox.board().size();
+    const auto broadcast = [&host, staging, size](std::span<std::byte> message) {
+      ensure(message.size() <= staging.size());
+      std::vector<std::size_t> bytes{message.size()};
+      bytes.resize(size);
+      std::ranges::copy(message, staging.begin());
+      const Gathering item{staging.data(), staging.data(), bytes};
+      host.gather({&item, 1});
+      std::ranges::copy(staging.first(message.size()), message.begin());
+    };
+    const auto check = [&mailbox] { mailbox.check(); };
+    if (auto nccl = cuda_plugin().open_nccl(device, {mailbox.rank(), size, broadcast, check})) {
+      return nccl;
+    }
+  }
+  return open_staged_communicator(device, mailbox, host, staging);
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,28 @@
+// Collectives on buffers in GPU memory.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+
+#include "collectives/communicator.hpp"
+#include "device/device.hpp"
+#include "shmem/mailbox.hpp"
+
+namespace tutti::detail {
+
+// NCCL if `own_gpus` (no two ranks share a GPU) and NCCL loads. Otherwise the data is staged
+// through `staging`, this rank's block of the arena, and `host`, the shared-memory communicator,
+// which also carries NCCL's unique id. `staging` is equally large on all ranks (a few MiB; larger
+// messages go in chunks), and this pins it. All four must outlive the result.
+//
+// Makes no collective call itself: NCCL is set up at the first collective, and again at the first
+// one after `abandon`, which every rank must then have called.
+//
+// Neither kind can be recorded. NCCL wants all ranks to replay a call or none, but ranks with
+// unequal shares repeat different plans. So record the stretches between collectives.
+std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mailbox,
+                                                    Communicator& host,
+                                                    std::span<std::byte> staging, bool own_gpus);
+
+}  // namespace tutti::detail

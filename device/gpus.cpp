@@ -1,0 +1,159 @@
+#include "device/gpus.hpp"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <chrono>
+#include <csignal>
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+
+#include "core/descriptor.hpp"
+#include "core/message.hpp"
+#include "device/cuda_plugin.hpp"
+
+namespace tutti::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Without the persistence daemon, a driver takes a few seconds to wake each GPU.
+constexpr std::chrono::seconds survey_limit(60);
+
+std::vector<fs::path> plugin_folders() {
+  if (const char* chosen = std::getenv("TUTTI_PLUGIN_PATH"); chosen && *chosen) return {chosen};
+  std::vector<fs::path> folders;
+  Dl_info library{};
+  dladdr(&survey_limit, &library);
+  for (const char* file : {library.dli_fname, "/proc/self/exe"}) {
+    std::error_code error;
+    const fs::path path = fs::canonical(file ? file : "", error);
+    if (!error) folders.push_back(path.parent_path());
+  }
+  return folders;
+}
+
+const CudaPlugin& load_plugin() {
+  std::vector<std::string> tried;
+  for (const fs::path& folder : plugin_folders()) {
+    const fs::path path = folder / "libtutti_cuda.so";
+    tried.push_back(folder);
+    if (std::error_code error; !fs::exists(path, error)) continue;
+    void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (!library) fail("tutti's CUDA plugin does not load: ", dlerror());
+    const auto* plugin = static_cast<const CudaPlugin*>(dlsym(library, "tutti_cuda_plugin"));
+    if (!plugin || std::string_view(plugin->version) != TUTTI_PLUGIN_VERSION) {
+      fail(path.string(), " is not the CUDA plugin of tutti " TUTTI_PLUGIN_VERSION,
+           "; install both from one build");
+    }
+    return *plugin;
+  }
+  fail("tutti's CUDA plugin, libtutti_cuda.so, is not in ", tried,
+       "; build tutti where CMake finds the CUDA Toolkit, or set TUTTI_PLUGIN_PATH to its folder");
+}
+
+bool has_nvidia_hardware() {
+  const auto starts = [](const fs::path& file, std::string_view prefix) {
+    std::string word;
+    std::ifstream(file) >> word;
+    return word.starts_with(prefix);
+  };
+  std::error_code error;
+  if (fs::exists("/dev/nvidiactl", error)) return true;
+  for (const auto& card : fs::directory_iterator("/sys/bus/pci/devices", error)) {
+    const fs::path& path = card.path();
+    if (starts(path / "vendor", "0x10de") && starts(path / "class", "0x03")) return true;
+  }
+  return false;
+}
+
+// Small enough to cross a pipe in one piece.
+struct Answer {
+  int count = 0;
+  std::array<char, 2048> problem{};
+};
+
+[[noreturn]] void answer_and_exit(const CudaPlugin& plugin, int pipe) {
+  Answer answer;
+  try {
+    answer.count = plugin.count_gpus();
+  } catch (const std::exception& error) {
+    std::string_view(error.what()).copy(answer.problem.data(), answer.problem.size() - 1);
+  }
+  _exit(write(pipe, &answer, sizeof answer) < 0 ? 1 : 0);
+}
+
+bool becomes_readable(int pipe) {
+  using namespace std::chrono;
+  const auto deadline = steady_clock::now() + survey_limit;
+  while (true) {
+    const auto left = duration_cast<milliseconds>(deadline - steady_clock::now()).count();
+    pollfd event{pipe, POLLIN, 0};
+    const int ready = left > 0 ? poll(&event, 1, static_cast<int>(left)) : 0;
+    if (ready >= 0 || errno != EINTR) return ready > 0;
+  }
+}
+
+int count_in_child(const CudaPlugin& plugin) {
+  std::array<int, 2> ends{};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot count the GPUs: ", system_message(errno));
+  const Descriptor in(ends[0]);
+  Descriptor out(ends[1]);
+  const pid_t child = fork();
+  if (child < 0) fail("cannot count the GPUs: ", system_message(errno));
+  if (child == 0) answer_and_exit(plugin, out.get());
+  out = Descriptor();
+
+  if (!becomes_readable(in.get())) {
+    kill(child, SIGKILL);  // Not awaited: a process stuck inside the driver may never end.
+    fail("the NVIDIA driver gave no answer in ", survey_limit.count(), " s; check nvidia-smi");
+  }
+  Answer answer;
+  const bool answered = read(in.get(), &answer, sizeof answer) == sizeof answer;
+  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  if (!answered) fail("the NVIDIA driver crashed while counting the GPUs; check nvidia-smi");
+  if (answer.problem[0] != '\0') fail(answer.problem.data());
+  return answer.count;
+}
+
+}  // namespace
+
+const CudaPlugin& cuda_plugin() {
+  static const CudaPlugin& plugin = load_plugin();
+  return plugin;
+}
+
+GpuSurvey survey_gpus() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  const std::string hidden =
+      cat("CUDA_VISIBLE_DEVICES=", visible ? visible : "", " leaves no GPU; change or unset it");
+  if (visible && (*visible == '\0' || *visible == '-')) return {0, false, hidden};
+
+  // Loading the driver's library does not start CUDA.
+  if (!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL)) {
+    const std::string reason = dlerror();
+    return {0, has_nvidia_hardware(),
+            cat("there is no NVIDIA driver (", reason,
+                "); install one, or start the container with its GPUs")};
+  }
+  try {
+    if (const int count = count_in_child(cuda_plugin()); count > 0) return {count, false, ""};
+  } catch (const Error& error) {
+    return {0, has_nvidia_hardware(), error.what()};
+  }
+  if (visible) return {0, false, hidden};
+  return {0, has_nvidia_hardware(), "the NVIDIA driver finds no GPU; check nvidia-smi"};
+}
+
+std::unique_ptr<Device> open_cuda_device(int index, GpuOptions options) {
+  return cuda_plugin().open_device(index, options);
+}
+
+}  // namespace tutti::detail
