@@ -34,6 +34,7 @@ Array Array::slice(std::int64_t begin, std::int64_t end) const {
 }
 
 Array Array::reshape(Shape shape) const {
+  if (std::ranges::count(shape, -1) > 1) fail("reshape: only one extent of ", shape, " may be -1");
   Shape resolved = shape;
   if (const auto open = std::ranges::find(resolved, -1); open != resolved.end()) {
     *open = 1;

@@ -106,7 +106,7 @@ void Input::read(void* to, std::size_t bytes) {
 
 void Input::expect_end() {
   if (char extra = 0; read_some(&extra, 1) != 0) {
-    refuse("it holds more data than its header describes, so one of the two is damaged");
+    refuse("it holds more data than its header describes: it is damaged, or holds several arrays");
   }
 }
 

@@ -14,8 +14,7 @@ namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
 
-// The Python dict of an npy header, such as {'descr': '<f4', 'fortran_order': False, 'shape':
-// (3,)}.
+// An npy header is a Python dict: {'descr': '<f4', 'fortran_order': False, 'shape': (3,)}.
 class Header {
  public:
   Header(const Input& input, std::string_view text) : input_(input), text_(text) {}
@@ -120,6 +119,7 @@ Array read_npy(Input& input) {
   const bool fortran_order = header.fortran_order();
   const Encoding encoding = header.encoding();
   const Array array = read_array(input, encoding, header.shape());
+  input.expect_end();
   return fortran_order ? from_fortran_order(array) : array;
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <deque>
+#include <fstream>
 #include <string_view>
 
 #include "core/storage.hpp"
@@ -18,6 +19,8 @@ using namespace detail;
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
 constexpr std::string_view suffix = ".npy";
+// The date of every member, as in NumPy, so that equal arrays give equal files.
+constexpr zip_uint16_t first_of_1980 = 0x21;
 
 class MemberInput final : public Input {
  public:
@@ -44,6 +47,7 @@ Archive open_archive(const std::filesystem::path& path) {
   if (start[0] != 'P' || start[1] != 'K') {
     input->refuse("this is not an npz archive; write it with np.savez");
   }
+  if (std::ifstream(path).get() != 'P') input->refuse("the archive is gzipped; gunzip it first");
   Archive archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
   if (!archive) input->refuse("the archive is truncated or damaged; copy or download it again");
   return archive;
@@ -71,7 +75,6 @@ std::map<std::string, Array> load_npz(const std::filesystem::path& path) {
                       archive.get(), index);
     if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
     if (!arrays.emplace(name, read_npy(input)).second) input.refuse("the name occurs twice");
-    input.expect_end();
   }
   return arrays;
 }
@@ -95,7 +98,8 @@ void save_npz(const std::filesystem::path& path, const std::map<std::string, Arr
     const zip_int64_t index =
         zip_file_add(archive.get(), cat(name, suffix).c_str(), source, ZIP_FL_ENC_GUESS);
     if (index < 0) zip_source_free(source);
-    if (index < 0 || zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) != 0) {
+    if (index < 0 || zip_set_file_compression(archive.get(), index, ZIP_CM_STORE, 0) != 0 ||
+        zip_file_set_dostime(archive.get(), index, 0, first_of_1980, 0) != 0) {
       file.refuse(zip_strerror(archive.get()));
     }
   }

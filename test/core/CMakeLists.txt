@@ -1,0 +1,1 @@
+tutti_test(core SOURCES archive.cpp array.cpp machine.cpp LINK tutti_core)

@@ -1,0 +1,70 @@
+// Limits, read from stand-ins for /proc and /sys.
+#include "core/machine.hpp"
+
+#include <sched.h>
+
+#include "test/support/checks.hpp"
+#include "test/support/scratch.hpp"
+
+using tutti::detail::available_memory;
+using tutti::detail::usable_cores;
+using tutti::test::Scratch;
+
+TEST_CASE("cores follow the affinity mask") {
+  const Scratch root;
+  cpu_set_t all;
+  REQUIRE(sched_getaffinity(0, sizeof all, &all) == 0);
+  CHECK(usable_cores(root.path()) == CPU_COUNT(&all));
+  cpu_set_t one{};
+  CPU_SET(sched_getcpu(), &one);
+  REQUIRE(sched_setaffinity(0, sizeof one, &one) == 0);
+  CHECK(usable_cores(root.path()) == 1);
+  REQUIRE(sched_setaffinity(0, sizeof all, &all) == 0);
+}
+
+TEST_CASE("cores follow the tightest quota, rounded down but never to none") {
+  const Scratch root;
+  const int unlimited = usable_cores(root.path());
+  SUBCASE("cgroup v2") {
+    root.write("proc/self/cgroup", "0::/outer/inner\n");
+    root.write("sys/fs/cgroup/outer/inner/cpu.max", "max 100000\n");
+    CHECK(usable_cores(root.path()) == unlimited);
+    root.write("sys/fs/cgroup/outer/cpu.max", "190000 100000\n");
+    CHECK(usable_cores(root.path()) == 1);
+    root.write("sys/fs/cgroup/outer/cpu.max", "1000 100000\n");
+    CHECK(usable_cores(root.path()) == 1);
+  }
+  SUBCASE("cgroup v1, in a container that sees only its own group") {
+    root.write("proc/self/cgroup", "5:cpuset:/other\n4:cpu,cpuacct:/docker/abc\n");
+    root.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+    root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "-1\n");
+    CHECK(usable_cores(root.path()) == unlimited);
+    root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000\n");
+    CHECK(usable_cores(root.path()) == 1);
+  }
+}
+
+TEST_CASE("memory is the least that the machine and any control group have left") {
+  const Scratch root;
+  root.write("proc/meminfo", "MemTotal: 9000 kB\nMemFree: 1 kB\nMemAvailable:   1000 kB\n");
+  CHECK(available_memory(root.path()) == 1024000);
+  SUBCASE("cgroup v2") {
+    root.write("proc/self/cgroup", "0::/job/step\n");
+    root.write("sys/fs/cgroup/job/step/memory.max", "max\n");
+    CHECK(available_memory(root.path()) == 1024000);
+    root.write("sys/fs/cgroup/job/memory.max", "5000\n");
+    root.write("sys/fs/cgroup/job/memory.current", "6000\n");
+    CHECK(available_memory(root.path()) == 0);
+    root.write("sys/fs/cgroup/job/memory.stat", "anon 9\ninactive_file 2000\nactive_file 500\n");
+    CHECK(available_memory(root.path()) == 1500);
+  }
+  SUBCASE("cgroup v1") {
+    root.write("proc/self/cgroup", "7:memory:/job\n");
+    root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
+    CHECK(available_memory(root.path()) == 1024000);
+    root.write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "5000\n");
+    root.write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "3000\n");
+    root.write("sys/fs/cgroup/memory/job/memory.stat", "inactive_file 1\ntotal_inactive_file 40\n");
+    CHECK(available_memory(root.path()) == 2040);
+  }
+}
