@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# What the scripts beside this file share: Debian's packages, and the build. Source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+build=${TUTTI_BUILD_DIR:-$root/build}
+
+build_packages=(
+  cmake g++ ninja-build pkg-config
+  doctest-dev libboost-dev libcli11-dev libdnnl-dev libeigen3-dev libhwy-dev libzip-dev
+  nlohmann-json3-dev zlib1g-dev
+  dataset-fashion-mnist
+)
+# shellcheck disable=SC2034  # scripts/lint reads it.
+lint_packages=(clang-format-19 clang-tidy-19 shellcheck)
+
+# Installs those of the given packages that are missing, or prints the command and exits.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This system has no dpkg. Going on as if it had the equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package; do
+    dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    [[ -t 0 ]] || as_root+=(--non-interactive)
+  fi
+  local install=(apt-get install -y --no-install-recommends "${missing[@]}")
+  echo "Installing ${missing[*]}" >&2
+  if "${as_root[@]}" true 2>/dev/null; then
+    # One unreachable source fails the update, though the others may have all that is needed.
+    "${as_root[@]}" apt-get update -qq >&2 || true
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive "${install[@]}" </dev/null >&2 && return
+  fi
+  printf 'Could not install them. Run this as root, then try again:\n  apt-get update && %s\n' \
+    "${install[*]}" >&2
+  exit 1
+}
+
+# Installs what the build needs and prepares the folder $build. Arguments go to CMake.
+configure() {
+  install_packages "${build_packages[@]}"
+  if [[ ! -f $build/CMakeCache.txt ]]; then
+    cmake -S "$root" -B "$build" -G Ninja "$@" >&2
+  elif (($#)) || [[ ! -f $build/cmake_install.cmake ]]; then # The last attempt may have failed.
+    cmake -S "$root" -B "$build" "$@" >&2
+  fi
+}
+
+# Builds the given target.
+compile() {
+  cmake --build "$build" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" --target "$1" >&2
+}
