@@ -1,0 +1,27 @@
+option(TUTTI_WITH_ONEDNN "Use oneDNN for large f32 products, if it is installed" ON)
+
+find_package(hwy 1.0 REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+
+# One copy of the inner loops for each vector width. These flags cannot use the shared header.
+tutti_layer(device_cpu_kernels SOURCES kernels.cpp USES core OWN_FLAGS)
+target_link_libraries(tutti_device_cpu_kernels PRIVATE hwy::hwy)
+# Nothing here relaxes IEEE results: it lets loops with sqrt, floor or a choice be vectorised.
+target_compile_options(tutti_device_cpu_kernels PRIVATE
+  $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=off -fno-math-errno -fno-trapping-math)
+
+tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
+  along_axis.cpp device.cpp elementwise.cpp libraries.cpp matmul.cpp movement.cpp sources.cpp)
+target_link_libraries(tutti_device_cpu PRIVATE Eigen3::Eigen)
+
+# oneDNN's own CMake package would also demand the OpenCL headers.
+find_library(TUTTI_ONEDNN_LIBRARY dnnl)
+find_path(TUTTI_ONEDNN_INCLUDE oneapi/dnnl/dnnl.h)
+find_package(OpenMP QUIET COMPONENTS CXX)
+if(TUTTI_WITH_ONEDNN AND TUTTI_ONEDNN_LIBRARY AND TUTTI_ONEDNN_INCLUDE AND OpenMP_CXX_FOUND)
+  target_compile_definitions(tutti_device_cpu PRIVATE HAS_ONEDNN)
+  target_include_directories(tutti_device_cpu SYSTEM PRIVATE ${TUTTI_ONEDNN_INCLUDE})
+  target_link_libraries(tutti_device_cpu PRIVATE ${TUTTI_ONEDNN_LIBRARY} ${OpenMP_CXX_LIBRARIES})
+else()
+  message(STATUS "tutti: building without oneDNN")
+endif()

@@ -1,0 +1,152 @@
+// Work along the middle axis of [outer, length, inner].
+#include <algorithm>
+#include <numeric>
+
+#include "device/cpu/launch.hpp"
+
+namespace tutti::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+template <class T>
+bool is_better(T a, T b, bool largest) {
+  return ((largest ? a > b : a < b) | (a != a)) & (b == b);
+}
+
+// Writes the `k` best positions of one line; `order` is room for as many.
+template <class T>
+void top_of_line(const work::TopIndices& w, const T* line, int64_t* out, int64_t* order) {
+  const int64_t stride = w.extents.inner;
+  const auto precedes = [&](int64_t i, int64_t j) {
+    const T a = line[i * stride];
+    const T b = line[j * stride];
+    return is_better(a, b, w.largest) || (i < j && !is_better(b, a, w.largest));
+  };
+  // A heap of the best so far, with the worst of them on top.
+  const std::span heap(order, w.k);
+  std::iota(heap.begin(), heap.end(), 0);
+  std::ranges::make_heap(heap, precedes);
+  for (int64_t j = w.k; j < w.extents.length; ++j) {
+    if (!is_better(line[j * stride], line[heap[0] * stride], w.largest)) continue;
+    std::ranges::pop_heap(heap, precedes);
+    heap.back() = j;
+    std::ranges::push_heap(heap, precedes);
+  }
+  std::ranges::sort_heap(heap, precedes);
+  for (int64_t j = 0; j < w.k; ++j) out[j * stride] = heap[j];
+}
+
+template <class T>
+int64_t best_of_line(const work::TopIndices& w, const T* line) {
+  int64_t place = 0;
+  T best = line[0];
+  for (int64_t j = 1; j < w.extents.length; ++j) {
+    const T next = line[j * w.extents.inner];
+    const bool wins = is_better(next, best, w.largest);
+    place = wins ? j : place;
+    best = wins ? next : best;
+  }
+  return place;
+}
+
+// Takes a few outer entries at a time, so that short lines still fill the vectors of exp and log.
+class LogSoftmaxLaunch final : public Launch {
+ public:
+  LogSoftmaxLaunch(const work::LogSoftmax& w, Context& context)
+      : scratch_(context.scratch),
+        extents_(w.extents),
+        size_(static_cast<int64_t>(size_of(w.dtype))),
+        group_(
+            std::clamp<int64_t>(2048 / (w.extents.length * w.extents.inner), 1, w.extents.outer)),
+        max_(context.kernels.reduce(Fold::max, w.dtype)),
+        sum_(context.kernels.reduce(Fold::sum, w.dtype)),
+        sub_(context.kernels.map(Fn::sub, w.dtype, w.dtype)),
+        exp_(context.kernels.map(Fn::exp, w.dtype, w.dtype)),
+        log_(context.kernels.map(Fn::log, w.dtype, w.dtype)),
+        gather_(context.kernels.gather(w.dtype)) {
+    context.scratch.reserve(group_ * (extents_.length + 1) * extents_.inner * size_);
+  }
+
+  void run(Buffers io) override {
+    const int64_t entry = extents_.length * extents_.inner;
+    auto* whole = scratch_.data();
+    auto* per_line = whole + group_ * entry * size_;
+    for (int64_t o = 0; o < extents_.outer; o += group_) {
+      const AroundAxis part{std::min(group_, extents_.outer - o), extents_.length, extents_.inner};
+      const auto* in = static_cast<const std::byte*>(io[0]) + o * entry * size_;
+      auto* out = static_cast<std::byte*>(io[1]) + o * entry * size_;
+      const int64_t count = part.outer * entry;
+      max_(per_line, in, part);
+      spread(whole, per_line, part);
+      sub_(out, in, whole, nullptr, count);
+      exp_(whole, out, nullptr, nullptr, count);
+      sum_(per_line, whole, part);
+      log_(per_line, per_line, nullptr, nullptr, part.outer * part.inner);
+      spread(whole, per_line, part);
+      sub_(out, out, whole, nullptr, count);
+    }
+  }
+
+ private:
+  // [outer, inner] -> [outer, length, inner]
+  void spread(std::byte* to, const std::byte* from, const AroundAxis& part) const {
+    if (part.inner == 1) return gather_(to, part.length, {from, 1, 0}, part.outer, part.length);
+    const int64_t row = part.inner * size_;
+    for (int64_t o = 0; o < part.outer; ++o) {
+      gather_(to + o * part.length * row, part.inner, {from + o * row, 0, 1}, part.length,
+              part.inner);
+    }
+  }
+
+  const Scratch& scratch_;
+  AroundAxis extents_;
+  int64_t size_, group_;
+  Reduce max_, sum_;
+  Map sub_, exp_, log_;
+  Gather gather_;
+};
+
+}  // namespace
+
+std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context) {
+  const int64_t count = work.extents.outer * work.extents.inner;
+  if (count == 0) return nothing_to_do();
+  if (work.extents.length == 0) {
+    return launch_of([w = work, count](Buffers io) {
+      with_type(w.dtype, [&]<class T>(T) {
+        std::fill_n(static_cast<T*>(io[1]), count, identity<T>(w.fold));
+      });
+    });
+  }
+  return launch_of([extents = work.extents, reduce = context.kernels.reduce(work.fold, work.dtype)](
+                       Buffers io) { reduce(io[1], io[0], extents); });
+}
+
+std::unique_ptr<Launch> prepare(const work::TopIndices& work, Context& context) {
+  if (work.k == 0 || work.extents.inner == 0) return nothing_to_do();
+  context.scratch.reserve(work.k * sizeof(int64_t));
+  return launch_of([w = work, &scratch = context.scratch](Buffers io) {
+    with_type(w.dtype, [&]<class T>(T) {
+      const auto [outer, length, inner] = w.extents;
+      for (int64_t o = 0; o < outer; ++o) {
+        for (int64_t i = 0; i < inner; ++i) {
+          const T* line = static_cast<const T*>(io[0]) + o * length * inner + i;
+          int64_t* out = static_cast<int64_t*>(io[1]) + o * w.k * inner + i;
+          if (w.k == 1) {
+            *out = best_of_line(w, line);
+          } else {
+            top_of_line(w, line, out, scratch.data<int64_t>());
+          }
+        }
+      }
+    });
+  });
+}
+
+std::unique_ptr<Launch> prepare(const work::LogSoftmax& work, Context& context) {
+  if (work.extents.outer * work.extents.length * work.extents.inner == 0) return nothing_to_do();
+  return std::make_unique<LogSoftmaxLaunch>(work, context);
+}
+
+}  // namespace tutti::detail::cpu

@@ -1,0 +1,70 @@
+// Highway compiles this file once for each vector width. The files in simd/ are its parts, so they
+// have no include guards and include nothing.
+#include "device/cpu/kernels.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <type_traits>
+#include <utility>
+
+#include "core/message.hpp"
+#include "device/philox.hpp"
+
+// Each target costs build time, and the kernels need vectors whose width is a constant.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "device/cpu/kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using std::int64_t;
+
+template <class T>
+constexpr int64_t lanes = hn::MaxLanes(hn::ScalableTag<T>());
+
+// Compilers vectorise loops over bytes far better than loops over bool.
+template <class T>
+using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+
+// Each part may use those before it.
+#include "device/cpu/simd/math.hpp"
+
+#include "device/cpu/simd/gather.hpp"
+#include "device/cpu/simd/map.hpp"
+#include "device/cpu/simd/multiply.hpp"
+#include "device/cpu/simd/random.hpp"
+#include "device/cpu/simd/reduce.hpp"
+
+const Kernels* kernels() {
+  static const Kernels table{.name = HWY_TARGET == HWY_AVX3     ? "AVX-512"
+                                     : HWY_TARGET >= HWY_EMU128 ? "baseline"
+                                                                : hwy::TargetName(HWY_TARGET),
+                             .vector_bytes = lanes<float> * sizeof(float),
+                             .map = find_map,
+                             .reduce = find_reduce,
+                             .gather = find_gather,
+                             .random = find_random,
+                             .multiply = find_multiply};
+  return &table;
+}
+
+}  // namespace
+}  // namespace tutti::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tutti::detail::cpu {
+
+HWY_EXPORT(kernels);
+const Kernels& best_kernels() { return *HWY_DYNAMIC_DISPATCH(kernels)(); }
+
+}  // namespace tutti::detail::cpu
+#endif

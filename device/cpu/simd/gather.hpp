@@ -1,0 +1,94 @@
+// Part of kernels.cpp: copying a strided matrix into dense rows.
+
+#if HWY_TARGET != HWY_SCALAR
+// Joins four elements from every fourth line into one vector.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_quads(D d, const T* from, int64_t stride) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(d, from);
+  } else {
+    constexpr hn::Half<D> half;
+    const T* upper = from + static_cast<int64_t>(hn::MaxLanes(half)) * stride;
+    return hn::Combine(d, load_quads(half, upper, stride), load_quads(half, from, stride));
+  }
+}
+
+// Turns a vector's worth of lines, of four 32-bit elements each, into four rows.
+template <class T>
+HWY_INLINE void transpose_quads(T* to, int64_t to_stride, const T* from, int64_t stride) {
+  constexpr hn::ScalableTag<T> d;
+  constexpr hn::Repartition<double, decltype(d)> pairs;
+  const auto v0 = load_quads(d, from, stride);
+  const auto v1 = load_quads(d, from + stride, stride);
+  const auto v2 = load_quads(d, from + 2 * stride, stride);
+  const auto v3 = load_quads(d, from + 3 * stride, stride);
+  const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(d, v0, v1));
+  const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(d, v2, v3));
+  const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(d, v0, v1));
+  const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(d, v2, v3));
+  hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, low01, low23)), d, to);
+  hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, low01, low23)), d, to + to_stride);
+  hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, high01, high23)), d, to + 2 * to_stride);
+  hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, high01, high23)), d, to + 3 * to_stride);
+}
+#endif
+
+template <class T>
+Strided offset(const Strided& matrix, int64_t row, int64_t column) {
+  const int64_t at = row * matrix.row_stride + column * matrix.column_stride;
+  return {static_cast<const T*>(matrix.data) + at, matrix.row_stride, matrix.column_stride};
+}
+
+// For a tile that is small enough to stay in the cache whichever way it is walked.
+template <class T>
+void gather_tile(T* to, int64_t to_stride, Strided from, int64_t rows, int64_t columns) {
+  const auto* in = static_cast<const T*>(from.data);
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (sizeof(T) == 4) {
+    if (from.row_stride == 1 && rows >= 4 && columns >= lanes<T>) {
+      // The last steps overlap the ones before, in place of a scalar edge.
+      for (int64_t next_column = 0; next_column < columns; next_column += lanes<T>) {
+        const int64_t c = std::min(next_column, columns - lanes<T>);
+        for (int64_t next_row = 0; next_row < rows; next_row += 4) {
+          const int64_t r = std::min(next_row, rows - 4);
+          transpose_quads(to + r * to_stride + c, to_stride, in + c * from.column_stride + r,
+                          from.column_stride);
+        }
+      }
+      return;
+    }
+  }
+#endif
+  for (int64_t r = 0; r < rows; ++r, to += to_stride, in += from.row_stride) {
+    for (int64_t c = 0; c < columns; ++c) to[c] = in[c * from.column_stride];
+  }
+}
+
+template <class T>
+void gather(void* destination, int64_t to_stride, const Strided& from, int64_t rows,
+            int64_t columns) {
+  auto* to = static_cast<T*>(destination);
+  const auto* in = static_cast<const T*>(from.data);
+  if (from.column_stride == 1) {
+    for (int64_t r = 0; r < rows; ++r) {
+      std::memmove(to + r * to_stride, in + r * from.row_stride, columns * sizeof(T));
+    }
+  } else if (from.column_stride == 0) {
+    for (int64_t r = 0; r < rows; ++r) {
+      const T value = in[r * from.row_stride];
+      for (int64_t c = 0; c < columns; ++c) to[r * to_stride + c] = value;
+    }
+  } else {
+    constexpr int64_t side = 64;
+    for (int64_t r = 0; r < rows; r += side) {
+      for (int64_t c = 0; c < columns; c += side) {
+        gather_tile(to + r * to_stride + c, to_stride, offset<T>(from, r, c),
+                    std::min(side, rows - r), std::min(side, columns - c));
+      }
+    }
+  }
+}
+
+Gather find_gather(DType dtype) {
+  return with_type(dtype, []<class T>(T) -> Gather { return gather<Stored<T>>; });
+}

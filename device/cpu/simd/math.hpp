@@ -1,0 +1,88 @@
+// Part of kernels.cpp: f32 functions on whole vectors, good to a few units in the last place for
+// every argument. The polynomials are those of Cephes (S. L. Moshier).
+
+using Floats = hn::Vec<hn::ScalableTag<float>>;
+constexpr hn::ScalableTag<float> f32;
+constexpr hn::ScalableTag<std::int32_t> i32;
+
+constexpr float infinity = std::numeric_limits<float>::infinity();
+constexpr float ln2_high = 0.693359375F;  // Short, so that its product with an exponent is exact.
+constexpr float ln2_low = -2.12194440e-4F;
+
+HWY_INLINE Floats splat(float value) { return hn::Set(f32, value); }
+
+// The coefficients start with the highest power.
+template <class... Rest>
+HWY_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
+  Floats sum = splat(first);
+  ((sum = hn::MulAdd(sum, x, splat(rest))), ...);
+  return sum;
+}
+
+HWY_INLINE Floats power_of_two(hn::Vec<decltype(i32)> exponent) {
+  return hn::BitCast(f32, hn::ShiftLeft<23>(exponent + hn::Set(i32, 127)));
+}
+
+HWY_INLINE Floats vector_exp(Floats argument) {
+  // Masked logits land here, and a product that underflows is slow on some processors.
+  const auto vanishes = argument < splat(-104);
+  const Floats x =
+      hn::IfThenZeroElse(vanishes, hn::IfThenElse(argument > splat(89), splat(89), argument));
+  const Floats rounder = splat(0x1.8p23F);  // Adding it leaves an integer in the low bits.
+  const Floats shifted = hn::MulAdd(x, splat(1.44269504F), rounder);
+  const Floats n = shifted - rounder;
+  const Floats r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
+  const Floats near_one = polynomial(r, 1.9875691500e-4F, 1.3981999507e-3F, 8.3334519073e-3F,
+                                     4.1665795894e-2F, 1.6666665459e-1F, 0.5F, 1.0F, 1.0F);
+  // 2^n goes in as two factors, because it may be out of range where the result is not.
+  const auto whole = hn::BitCast(i32, shifted) - hn::BitCast(i32, rounder);
+  const auto half = hn::ShiftRight<1>(whole);
+  return hn::IfThenZeroElse(vanishes, near_one * power_of_two(half) * power_of_two(whole - half));
+}
+
+HWY_INLINE Floats vector_log(Floats x) {
+  const auto subnormal = x < splat(std::numeric_limits<float>::min());
+  const auto bits = hn::BitCast(i32, hn::IfThenElse(subnormal, x * splat(0x1p23F), x));
+  // x = 2^n (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
+  const auto exponent = hn::ShiftRight<23>(bits - hn::BitCast(i32, splat(0.70710678F)));
+  const Floats f = hn::BitCast(f32, bits - hn::ShiftLeft<23>(exponent)) - splat(1);
+  const Floats n = hn::ConvertTo(f32, exponent) - hn::IfThenElseZero(subnormal, splat(23));
+  const Floats series = polynomial(f, 7.0376836292e-2F, -1.1514610310e-1F, 1.1676998740e-1F,
+                                   -1.2420140846e-1F, 1.4249322787e-1F, -1.6668057665e-1F,
+                                   2.0000714765e-1F, -2.4999993993e-1F, 3.3333331174e-1F, -0.5F);
+  Floats y = hn::MulAdd(n, splat(ln2_high), f + hn::MulAdd(series, f * f, n * splat(ln2_low)));
+  y = hn::IfThenElse(x < splat(infinity), y, x);
+  y = hn::IfThenElse(x == splat(0), splat(-infinity), y);
+  return hn::IfThenElse(x < splat(0), splat(std::numeric_limits<float>::quiet_NaN()), y);
+}
+
+HWY_INLINE Floats vector_tanh(Floats x) {
+  const Floats size = hn::Abs(x);
+  const Floats square = x * x;
+  const Floats series = polynomial(square, -5.70498872745e-3F, 2.06390887954e-2F,
+                                   -5.37397155531e-2F, 1.33314422036e-1F, -3.33332819422e-1F);
+  const Floats near = hn::MulAdd(series * square, size, size);
+  const Floats far = splat(1) - splat(2) / (vector_exp(size + size) + splat(1));
+  return hn::CopySignToAbs(hn::IfThenElse(size < splat(0.625F), near, far), x);
+}
+
+HWY_INLINE Floats vector_sigmoid(Floats x) {
+  const Floats small = vector_exp(hn::Neg(hn::Abs(x)));
+  return hn::IfThenElse(x < splat(0), small, splat(1)) / (splat(1) + small);
+}
+
+// A Map. The last elements go through a whole vector too, so their place does not change them.
+template <Floats (*function)(Floats)>
+void map_vectors(void* to, const void* from, const void* /*b*/, const void* /*c*/, int64_t count) {
+  const auto* in = static_cast<const float*>(from);
+  auto* out = static_cast<float*>(to);
+  int64_t i = 0;
+  for (; i + lanes<float> <= count; i += lanes<float>) {
+    hn::StoreU(function(hn::LoadU(f32, in + i)), f32, out + i);
+  }
+  if (i == count) return;
+  float rest[lanes<float>] = {};
+  std::memcpy(rest, in + i, (count - i) * sizeof(float));
+  hn::StoreU(function(hn::LoadU(f32, rest)), f32, rest);
+  std::memcpy(out + i, rest, (count - i) * sizeof(float));
+}

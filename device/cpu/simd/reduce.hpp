@@ -1,0 +1,77 @@
+// Part of kernels.cpp: reductions. Elements are folded in short runs, and the runs into a wider
+// total, so the error of a long f32 sum does not grow with its length. The order is the same at
+// every vector width.
+
+constexpr int64_t run_length = 32;
+
+template <Fold op, class T>
+using Total = std::conditional_t<std::is_same_v<T, float> && (op == Fold::sum || op == Fold::prod),
+                                 double, T>;
+
+// A run of factors may overflow f32 where their whole product does not.
+template <Fold op, class T>
+using Partial = std::conditional_t<op == Fold::prod, Total<op, T>, T>;
+
+// Folds `rows` rows, which lie `stride` apart, into `totals`.
+template <Fold op, int64_t most_columns, class T>
+HWY_INLINE void fold_rows(Total<op, T>* totals, const T* in, int64_t rows, int64_t stride,
+                          int64_t columns) {
+  for (int64_t c = 0; c < columns; ++c) totals[c] = identity<Total<op, T>>(op);
+  for (int64_t first = 0; first < rows; first += run_length) {
+    Partial<op, T> run[most_columns];
+    for (int64_t c = 0; c < columns; ++c) run[c] = in[first * stride + c];
+    for (int64_t r = first + 1; r < std::min(rows, first + run_length); ++r) {
+      for (int64_t c = 0; c < columns; ++c) {
+        run[c] = fold<op, Partial<op, T>>(run[c], in[r * stride + c]);
+      }
+    }
+    for (int64_t c = 0; c < columns; ++c) totals[c] = fold<op, Total<op, T>>(totals[c], run[c]);
+  }
+}
+
+template <Fold op, class T>
+HWY_INLINE T fold_line(const T* in, int64_t length) {
+  constexpr int64_t columns = 32;
+  auto total = identity<Total<op, T>>(op);
+  int64_t done = 0;
+  if (length >= 2 * columns) {
+    Total<op, T> totals[columns];
+    fold_rows<op, columns>(totals, in, length / columns, columns, columns);
+    for (const auto part : totals) total = fold<op>(total, part);
+    done = length / columns * columns;
+  }
+  for (; done < length; ++done) total = fold<op, Total<op, T>>(total, in[done]);
+  return static_cast<T>(total);
+}
+
+template <Fold op, class T>
+void reduce(void* to, const void* from, const AroundAxis& extents) {
+  const auto [outer, length, inner] = extents;
+  auto* out = static_cast<T*>(to);
+  const auto* in = static_cast<const T*>(from);
+  if (inner == 1) {
+    for (int64_t o = 0; o < outer; ++o) out[o] = fold_line<op>(in + o * length, length);
+    return;
+  }
+  constexpr int64_t strip = 1024;
+  Total<op, T> totals[strip];
+  for (int64_t o = 0; o < outer; ++o, in += length * inner, out += inner) {
+    for (int64_t first = 0; first < inner; first += strip) {
+      const int64_t columns = std::min(strip, inner - first);
+      fold_rows<op, strip>(totals, in + first, length, inner, columns);
+      for (int64_t c = 0; c < columns; ++c) out[first + c] = static_cast<T>(totals[c]);
+    }
+  }
+}
+
+Reduce find_reduce(Fold which, DType dtype) {
+  return with_type(dtype, [&]<class T>(T) {
+    return with_fold(which, []<Fold op>(std::integral_constant<Fold, op>) -> Reduce {
+      if constexpr (sizeof(T) == 1 && (op == Fold::sum || op == Fold::prod)) {
+        broken_invariant();
+      } else {
+        return reduce<op, Stored<T>>;
+      }
+    });
+  });
+}
