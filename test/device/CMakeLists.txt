@@ -1,0 +1,11 @@
+# The table of work, and the check of a device against the reference. The GPU tests use it too.
+add_library(tutti_work_cases STATIC
+  ../support/work_cases.cpp ../support/work_check.cpp ../support/work_elementwise.cpp)
+tutti_configure(tutti_work_cases)
+target_precompile_headers(tutti_work_cases REUSE_FROM tutti_core)
+target_compile_options(tutti_work_cases PRIVATE -Og)
+target_link_libraries(tutti_work_cases PUBLIC tutti_device_reference)
+
+find_package(hwy REQUIRED)
+tutti_test(device SOURCES cpu_test.cpp philox_test.cpp
+  LINK tutti_device_cpu tutti_work_cases hwy::hwy ${CMAKE_DL_LIBS})

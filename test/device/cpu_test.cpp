@@ -1,0 +1,80 @@
+#include <dlfcn.h>
+#include <doctest/doctest.h>
+#include <hwy/targets.h>
+
+#include <bit>
+#include <set>
+#include <string>
+
+#include "test/support/work_cases.hpp"
+
+using namespace tutti;
+using namespace tutti::detail;
+
+namespace {
+
+// Calls `body` with a CPU device of each vector width that this machine has.
+template <class Body>
+void at_every_width(const Body& body) {
+  std::set<std::string> seen;
+  // From the whole set of targets, the best is taken away each time.
+  for (std::int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
+    hwy::SetSupportedTargetsForTest(targets);
+    hwy::GetChosenTarget().Update(targets);
+    const auto device = open_cpu_device();
+    if (!seen.insert(device->describe()).second) continue;
+    INFO(device->describe());
+    body(*device);
+  }
+  hwy::SetSupportedTargetsForTest(0);
+  CHECK(seen.contains("cpu (baseline)"));
+}
+
+}  // namespace
+
+TEST_CASE("the CPU device matches the reference at every vector width") {
+  at_every_width([](Device& device) {
+    MESSAGE(test::work_cases().size(), " cases on ", device.describe());
+    for (const std::string& failure : test::check_device(device)) FAIL_CHECK(failure);
+  });
+}
+
+TEST_CASE("the table has every kind of work") {
+  std::set<std::size_t> kinds;
+  for (const test::WorkCase& c : test::work_cases()) kinds.insert(c.work.index());
+  CHECK(kinds.size() == std::variant_size_v<Work>);
+}
+
+TEST_CASE("vectorised functions are accurate across all of f32") {
+  constexpr std::int64_t count = 200'000;
+  Array sweep = zeros<float>({count});
+  std::uint32_t bits = 0;
+  for (float& value : sweep.values<float>()) value = std::bit_cast<float>(bits += 21'473);
+  at_every_width([&](Device& device) {
+    for (const Fn fn : {Fn::exp, Fn::log, Fn::tanh, Fn::sigmoid, Fn::erf}) {
+      using Program = work::Elementwise;
+      const Program program{
+          {count},
+          1,
+          {{DType::f32, Program::Load{0, 0, {1}}}, {DType::f32, Program::Apply{fn, {0, 0, 0}}}},
+          {1}};
+      INFO(std::string(info(fn).name));
+      CHECK(test::check_case(device, {"", program, {sweep}, {{DType::f32, count}}, {3, 0}}) == "");
+    }
+  });
+}
+
+TEST_CASE("the user's OpenMP setting is one inside the device, and comes back") {
+  const auto get = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_max_threads"));
+  const auto set = reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "omp_set_num_threads"));
+  if (get == nullptr) {
+    MESSAGE("skipped: this build has no OpenMP");
+    return;
+  }
+  set(5);
+  const auto device = open_cpu_device();
+  device->enter();
+  CHECK(get() == 1);
+  device->leave();
+  CHECK(get() == 5);
+}

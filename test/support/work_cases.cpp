@@ -1,0 +1,272 @@
+#include "test/support/work_cases.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "core/message.hpp"
+#include "core/storage.hpp"
+#include "test/support/work_table.hpp"
+
+namespace tutti::test {
+
+using namespace detail;
+using std::int64_t;
+
+int64_t WorkTable::pick(int64_t low, int64_t high) {
+  return std::uniform_int_distribution<int64_t>(low, high)(random);
+}
+
+Array WorkTable::integers(DType dtype, int64_t count, int64_t low, int64_t high) {
+  Array array = zeros<int64_t>({count});
+  for (int64_t& value : array.values<int64_t>()) value = pick(low, high);
+  return array.astype(dtype);
+}
+
+Array WorkTable::reals(DType dtype, int64_t count, double low, double high) {
+  Array array = zeros<double>({count});
+  std::uniform_real_distribution<double> draw(low, high);
+  for (double& value : array.values<double>()) value = draw(random);
+  return array.astype(dtype);
+}
+
+Array WorkTable::ordinary(DType dtype, int64_t count) {
+  if (is_float(dtype)) return reals(dtype, count, -1, 1);
+  if (dtype == DType::boolean) return integers(dtype, count, 0, 1);
+  return integers(dtype, count, -(int64_t{1} << 62), int64_t{1} << 62);
+}
+
+namespace {
+
+constexpr std::array floats{DType::f32, DType::f64};
+constexpr std::array wide_numbers{DType::i32, DType::i64, DType::f32, DType::f64};
+constexpr AroundAxis awkward_extents[] = {{0, 3, 2},  {3, 0, 2},    {2, 3, 0},    {1, 1, 1},
+                                          {7, 10, 1}, {300, 9, 1},  {3, 2111, 1}, {2, 67, 3},
+                                          {2, 1, 19}, {2, 35, 1031}};
+
+int64_t count_of(const AroundAxis& e) { return e.outer * e.length * e.inner; }
+Shape listed(const AroundAxis& e) { return {e.outer, e.length, e.inner}; }
+
+// Puts NaN and both infinities at a few places.
+Array spoiled(WorkTable& t, Array array) {
+  for (int i = 0; i < 6 && array.size() > 0; ++i) {
+    const double value = std::array{NAN, INFINITY, -INFINITY}[i % 3];
+    store(array.dtype(), data_of(array), t.pick(0, array.size() - 1), Number(value));
+  }
+  return array;
+}
+
+void add_sources(WorkTable& t) {
+  const Piece piece{.random_key = 0xFEDCBA9876543210, .first_in_team = 13, .first_in_worker = 5};
+  using enum work::RowsBefore;
+  for (const DType dtype : all_dtypes) {
+    for (const auto& w : {work::Iota{dtype, 0, 1, none}, work::Iota{dtype, 1031, 3, none},
+                          work::Iota{dtype, 7, 1, in_worker}, work::Iota{dtype, 300, 3, in_team}}) {
+      t.cases.push_back({cat("iota ", dtype, " ", w.count), w, {}, {{dtype, w.count}}, {}, piece});
+    }
+  }
+  for (const DType dtype : floats) {
+    const auto add = [&](AroundAxis e, int64_t team_rows, bool per_row, Piece where) {
+      t.cases.push_back(
+          {cat("uniform ", dtype, " ", listed(e), " of ", team_rows, " from ", where.first_in_team),
+           work::Uniform{dtype, e, team_rows, per_row, 7},
+           {},
+           {{dtype, count_of(e)}},
+           {},
+           where});
+    };
+    for (const AroundAxis& e : awkward_extents) {
+      add(e, e.length, false, piece);
+      add(e, e.length + 20, true, piece);
+    }
+    // The counter carries into its second word.
+    const int64_t carry = (int64_t{16} << 32) / static_cast<int64_t>(size_of(dtype));
+    add({1, 100, 1}, 2 * carry, true,
+        {.random_key = ~std::uint64_t{0}, .first_in_team = carry - 43});
+  }
+}
+
+void add_concats(WorkTable& t) {
+  for (const DType dtype : all_dtypes) {
+    for (const auto& w : {work::Concat{dtype, 0, {2, 3}}, work::Concat{dtype, 3, {0, 0}},
+                          work::Concat{dtype, 1, {5}}, work::Concat{dtype, 7, {1, 0, 1031, 3}},
+                          work::Concat{dtype, 3, Shape(40, 2)}}) {
+      std::vector<Array> parts;
+      parts.reserve(w.lengths.size());
+      for (const int64_t length : w.lengths) parts.push_back(t.ordinary(dtype, w.outer * length));
+      const int64_t count = w.outer * std::reduce(w.lengths.begin(), w.lengths.end());
+      t.cases.push_back(
+          {cat("concat ", dtype, " ", w.outer, " x ", w.lengths), w, parts, {{dtype, count}}});
+    }
+  }
+}
+
+void add_reduction(WorkTable& t, Fold fold, AroundAxis e, const Array& in, Tolerance tolerance,
+                   const char* note) {
+  t.cases.push_back({cat("reduction ", name_of(fold), " ", in.dtype(), " ", listed(e), note),
+                     work::Reduction{in.dtype(), fold, e},
+                     {in},
+                     {{in.dtype(), e.outer * e.inner}},
+                     tolerance});
+}
+
+void add_reductions(WorkTable& t) {
+  for (const AroundAxis& e : awkward_extents) {
+    const int64_t count = count_of(e);
+    const auto length = static_cast<double>(e.length);
+    for (const DType dtype : all_dtypes) {
+      const Array in = t.ordinary(dtype, count);
+      for (const Fold fold : {Fold::max, Fold::min}) {
+        add_reduction(t, fold, e, in, {}, "");
+        if (is_float(dtype)) add_reduction(t, fold, e, spoiled(t, in.copy()), {}, ", special");
+      }
+      if (size_of(dtype) == 1) continue;
+      const Tolerance of_sum{4, 2 * length};
+      add_reduction(t, Fold::sum, e, in, of_sum, "");
+      if (is_float(dtype))
+        add_reduction(t, Fold::sum, e, spoiled(t, in.copy()), of_sum, ", special");
+      // Odd factors, so that a wrapped product does not settle at zero.
+      Array factors = is_float(dtype) ? t.reals(dtype, count, 0.9, 1.1) : in.copy();
+      for (int64_t i = 0; i < count && !is_float(dtype); ++i) {
+        store(dtype, data_of(factors), i, Number(load(dtype, data_of(in), i).integer | 1));
+      }
+      add_reduction(t, Fold::prod, e, factors, {length, 0}, "");
+    }
+  }
+  // One running f32 total would be off by thousands of times as much.
+  const Array many = t.reals(DType::f32, 3'000'000, 0.1, 0.1001);
+  add_reduction(t, Fold::sum, {1, 3'000'000, 1}, many, {16, 0}, ", long");
+  add_reduction(t, Fold::sum, {1, 1'000'000, 3}, many, {16, 0}, ", long");
+}
+
+void add_top_indices(WorkTable& t) {
+  for (const DType dtype : all_dtypes) {
+    for (const AroundAxis& e : awkward_extents) {
+      if (e.inner > 100 && dtype != DType::f32) continue;
+      Array in = t.integers(dtype, count_of(e), -20, 20);  // With many ties.
+      if (is_float(dtype)) in = spoiled(t, in);
+      for (const int64_t k :
+           {int64_t{0}, int64_t{1}, int64_t{5}, std::min<int64_t>(e.length, 70)}) {
+        if (k > e.length) continue;
+        for (const bool largest : {true, false}) {
+          t.cases.push_back(
+              {cat("top_indices ", dtype, " ", listed(e), largest ? " largest " : " least ", k),
+               work::TopIndices{dtype, e, k, largest},
+               {in},
+               {{DType::i64, e.outer * k * e.inner}}});
+        }
+      }
+    }
+  }
+}
+
+void add_matmuls(WorkTable& t) {
+  const auto add = [&](DType dtype, const Shape& s, bool special) {
+    const int64_t batch = s[0], m = s[1], k = s[2], n = s[3];
+    const Array a = t.ordinary(dtype, batch * m * k);
+    const Array b = t.ordinary(dtype, batch * k * n);
+    for (const int flips : {0, 1, 2, 3}) {
+      t.cases.push_back(
+          {cat("matmul ", dtype, " ", s, flips & 1 ? " a'" : "", flips & 2 ? " b'" : ""),
+           work::Matmul{dtype, batch, m, k, n, (flips & 1) != 0, (flips & 2) != 0},
+           {special ? spoiled(t, a.copy()) : a, b},
+           {{dtype, batch * m * n}},
+           {4, static_cast<double>(k)}});
+    }
+  };
+  const Shape small[] = {{0, 2, 3, 4},   {1, 0, 3, 4},   {1, 2, 0, 4},   {1, 2, 3, 0},
+                         {1, 1, 1, 1},   {1, 1, 301, 1}, {1, 37, 1, 5},  {1, 1, 67, 35},
+                         {2, 35, 67, 1}, {3, 7, 5, 9},   {2, 13, 33, 48}};
+  const Shape large[] = {{1, 64, 256, 10}, {1, 10, 64, 256}, {1, 64, 10, 256}, {1, 32, 531, 70},
+                         {1, 271, 9, 300}, {1, 530, 3, 288}, {1, 1, 600, 300}, {1, 300, 600, 1}};
+  for (const DType dtype : wide_numbers) {
+    for (const Shape& s : small) add(dtype, s, false);
+  }
+  for (const DType dtype : floats) {
+    for (const Shape& s : large) add(dtype, s, false);
+    add(dtype, {1, 21, 11, 19}, true);
+    for (int i = 0; i < 16; ++i) add(dtype, {1, i + 1, t.pick(1, 20), t.pick(1, 70)}, false);
+  }
+  add(DType::f32, {1, 290, 300, 310}, false);
+}
+
+void add_indexing(WorkTable& t, work::Indexing w, const Array& indices, const char* note) {
+  const std::string name = cat(w.dtype, " ", listed(w.table), " by ", w.count, " ", w.index_dtype,
+                               w.along ? " along" : "", note);
+  const int64_t picked = w.table.outer * w.count * w.table.inner;
+  t.cases.push_back({"take " + name,
+                     work::Take{w},
+                     {t.ordinary(w.dtype, count_of(w.table)), indices},
+                     {{w.dtype, picked}}});
+  if (w.dtype == DType::boolean) return;
+  t.cases.push_back({"scatter_add " + name,
+                     work::ScatterAdd{w},
+                     {t.ordinary(w.dtype, picked), indices},
+                     {{w.dtype, count_of(w.table)}},
+                     {4, 2.0 * static_cast<double>(w.count)}});
+}
+
+void add_indexings(WorkTable& t) {
+  constexpr std::pair<AroundAxis, int64_t> sizes[] = {
+      {{0, 3, 2}, 4}, {{2, 0, 3}, 0},   {{2, 3, 0}, 4},    {{2, 3, 2}, 0},
+      {{1, 1, 1}, 1}, {{64, 10, 1}, 1}, {{1, 5, 1}, 1031}, {{3, 200, 37}, 9}};
+  for (const DType index_dtype : {DType::u8, DType::i32, DType::i64}) {
+    for (const bool along : {false, true}) {
+      for (const auto& [table, count] : sizes) {
+        work::Indexing w{DType::f32, index_dtype, table, count, along, "take: the index"};
+        const Array good =
+            t.integers(index_dtype, w.index_count(), 0, std::max<int64_t>(table.length - 1, 0));
+        if (good.size() > 0) {
+          Array bad = good.copy();  // The first of two is reported.
+          store(index_dtype, data_of(bad), bad.size() - 1, Number(table.length));
+          add_indexing(t, w, bad.copy(), ", index too large");
+          store(index_dtype, data_of(bad), bad.size() / 2, Number(-1));
+          add_indexing(t, w, bad.copy(), ", negative index");
+          if (index_dtype == DType::i64) {
+            store(index_dtype, data_of(bad), 0, Number(int64_t{1} << 32));
+            add_indexing(t, w, bad, ", index beyond 32 bits");
+          }
+        }
+        for (const DType dtype : all_dtypes) {
+          w.dtype = dtype;
+          add_indexing(t, w, good, "");
+        }
+      }
+    }
+  }
+  add_indexing(t, {DType::f32, DType::i64, {2, 0, 3}, 1, false, "take: the index"},
+               zeros<int64_t>({1}), ", empty table");
+}
+
+void add_log_softmaxes(WorkTable& t) {
+  for (const DType dtype : floats) {
+    for (const AroundAxis& e : awkward_extents) {
+      const auto add = [&](const Array& in, const char* note) {
+        t.cases.push_back({cat("log_softmax ", dtype, " ", listed(e), note),
+                           work::LogSoftmax{dtype, e},
+                           {in},
+                           {{dtype, in.size()}},
+                           {8, 16}});
+      };
+      add(t.reals(dtype, count_of(e), -5, 5), "");
+      add(t.reals(dtype, count_of(e), -1e4, 1e4), ", far apart");
+      add(t.reals(dtype, count_of(e), 1e5, 1e5 + 4), ", far from zero");
+      add(spoiled(t, t.reals(dtype, count_of(e), -5, 5)), ", special");
+    }
+  }
+}
+
+}  // namespace
+
+const std::vector<WorkCase>& work_cases() {
+  static const std::vector<WorkCase> cases = [] {
+    WorkTable table;
+    for (auto* add : {add_elementwise_cases, add_sources, add_concats, add_reductions,
+                      add_top_indices, add_matmuls, add_indexings, add_log_softmaxes}) {
+      add(table);
+    }
+    return std::move(table.cases);
+  }();
+  return cases;
+}
+
+}  // namespace tutti::test
