@@ -16,7 +16,7 @@ struct CudaPlugin {
   int (*count_gpus)();
   std::unique_ptr<Device> (*open_device)(int index, GpuOptions options);
   // Null if NCCL cannot be loaded, or if the device is not the plugin's.
-  std::unique_ptr<Communicator> (*open_nccl)(Device& device, NcclGroup group);
+  std::unique_ptr<Communicator> (*open_nccl)(Device& device, const NcclGroup& group);
 };
 
 // Loads the plugin for good. Throws Error if it is missing or of another version.

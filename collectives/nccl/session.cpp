@@ -1,0 +1,92 @@
+#include "collectives/nccl/session.hpp"
+
+#include <chrono>
+#include <future>
+#include <thread>
+#include <utility>
+
+#include "core/message.hpp"
+#include "device/cuda/lanes.hpp"
+
+namespace tutti::detail::cuda {
+namespace {
+
+constexpr const char* soname = "libnccl.so.2";
+
+bool failed(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
+
+}  // namespace
+
+bool nccl_is_installed() { return try_to_load(soname) != nullptr; }
+
+const Nccl& nccl() {
+  static const Nccl table{{soname, "install NCCL 2.14 or later"}};
+  return table;
+}
+
+NcclSession::NcclSession(Context& context, NcclGroup group)
+    : context_(context.shared_from_this()), group_(std::move(group)) {}
+
+void NcclSession::check(ncclResult_t result) const {
+  if (!failed(result)) return;
+  fail("NCCL failed: ", nccl().ncclGetErrorString(result), " (", nccl().ncclGetLastError(comm_),
+       "); NCCL_DEBUG=WARN tells more, and in a container NCCL needs --shm-size=1g");
+}
+
+bool NcclSession::ready() const {
+  ncclResult_t state = ncclSuccess;
+  if (comm_) check(nccl().ncclCommGetAsyncError(comm_, &state));
+  check(state);
+  return state == ncclSuccess;
+}
+
+void NcclSession::await() const {
+  poll_until([this] { return ready(); }, group_.check);
+}
+
+void NcclSession::connect() {
+  if (comm_) return;
+  ncclUniqueId id{};
+  if (group_.rank == 0) check(nccl().ncclGetUniqueId(&id));
+  group_.broadcast(std::as_writable_bytes(std::span(id.internal)));
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  check(nccl().ncclCommInitRankConfig(&comm_, group_.size, id, group_.rank, &config));
+  await();
+}
+
+void NcclSession::issue(std::span<const Call> calls) {
+  check(nccl().ncclGroupStart());
+  ncclResult_t result = ncclSuccess;
+  for (const Call& call : calls) {
+    if (!failed(result)) result = call(comm_);
+  }
+  const ncclResult_t ended = nccl().ncclGroupEnd();  // Even after a failure: groups nest.
+  check(result);
+  check(ended);
+  await();
+}
+
+// An abort stops this rank's kernels at once, but may then wait until every peer has aborted or
+// died. A stuck peer must not hold this rank, which may be the one to report it, so a thread waits.
+void NcclSession::abort() noexcept {
+  ncclComm_t comm = std::exchange(comm_, nullptr);
+  if (!comm || !context_->is_ours()) return;
+  const auto aborted = std::make_shared<std::promise<void>>();
+  const auto work = [comm, aborted, context = context_] {
+    context->while_current([&] { nccl().ncclCommAbort(comm); });
+    aborted->set_value();
+  };
+  try {
+    std::thread thread(work);
+    if (aborted->get_future().wait_for(std::chrono::seconds(2)) == std::future_status::ready) {
+      thread.join();
+    } else {
+      thread.detach();
+    }
+  } catch (const std::system_error&) {  // No thread is to be had.
+    work();
+  }
+}
+
+}  // namespace tutti::detail::cuda

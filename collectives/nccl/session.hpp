@@ -1,0 +1,58 @@
+// One ncclComm_t, from set-up to abort. NCCL has no timeout and does not notice a dead peer, so the
+// communicator is non-blocking, and every wait here watches the other ranks.
+#pragma once
+
+#include <nccl.h>
+
+#include <functional>
+#include <memory>
+
+#include "collectives/nccl/group.hpp"
+#include "device/cuda/context.hpp"
+
+namespace tutti::detail::cuda {
+
+struct Nccl {
+  Library library;
+  TUTTI_ENTRY(ncclGetErrorString);
+  TUTTI_ENTRY(ncclGetLastError);
+  TUTTI_ENTRY(ncclGetUniqueId);
+  TUTTI_ENTRY(ncclCommInitRankConfig);
+  TUTTI_ENTRY(ncclCommGetAsyncError);
+  TUTTI_ENTRY(ncclCommAbort);
+  TUTTI_ENTRY(ncclGroupStart);
+  TUTTI_ENTRY(ncclGroupEnd);
+  TUTTI_ENTRY(ncclAllReduce);
+  TUTTI_ENTRY(ncclAllGather);
+  TUTTI_ENTRY(ncclBroadcast);
+};
+
+bool nccl_is_installed();
+const Nccl& nccl();
+
+class NcclSession {
+ public:
+  NcclSession(Context& context, NcclGroup group);
+  NcclSession(const NcclSession&) = delete;
+  ~NcclSession() { abort(); }
+
+  // Meets the other ranks, unless that was done since the last `abort`.
+  void connect();
+  // Makes the calls as one group, and returns once they are on their stream.
+  using Call = std::function<ncclResult_t(ncclComm_t)>;
+  void issue(std::span<const Call> calls);
+  // Whether NCCL has caught up with the calls made. Throws Error if it has failed.
+  bool ready() const;
+  // Ends whatever is queued, and disconnects.
+  void abort() noexcept;
+
+ private:
+  void check(ncclResult_t result) const;
+  void await() const;
+
+  std::shared_ptr<Context> context_;
+  NcclGroup group_;
+  ncclComm_t comm_ = nullptr;
+};
+
+}  // namespace tutti::detail::cuda

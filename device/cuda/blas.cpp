@@ -1,0 +1,70 @@
+#include "device/cuda/blas.hpp"
+
+namespace tutti::detail::cuda {
+namespace {
+
+// What NVIDIA advises for its largest GPUs. With its own workspace, cuBLAS allocates nothing in a
+// recording, and repeats its bits.
+constexpr std::size_t workspace_bytes = 32 << 20;
+
+class Product final : public Launch {
+ public:
+  Product(CudaDevice& device, cublasHandle_t handle, const work::Matmul& work)
+      : device_(device), handle_(handle), work_(work) {}
+
+  void run(std::span<void* const> buffers) override {
+    if (!loaded_) device_.await_collectives();
+    loaded_ = true;
+    if (work_.dtype == DType::f32) {
+      multiply<float>(cublas().cublasSgemmStridedBatched_64, buffers);
+    } else {
+      multiply<double>(cublas().cublasDgemmStridedBatched_64, buffers);
+    }
+  }
+
+ private:
+  // cuBLAS is column-major, so it sees each matrix transposed, and is asked for C' = B' A'.
+  template <class T>
+  void multiply(auto gemm, std::span<void* const> buffers) const {
+    const auto& [dtype, batch, m, k, n, transpose_a, transpose_b] = work_;
+    const auto flag = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+    const T one = 1;
+    const T zero = 0;
+    check(gemm(handle_, flag(transpose_b), flag(transpose_a), n, m, k, &one,   //
+               static_cast<const T*>(buffers[1]), transpose_b ? k : n, k * n,  //
+               static_cast<const T*>(buffers[0]), transpose_a ? m : k, m * k,  //
+               &zero, static_cast<T*>(buffers[2]), n, m * n, batch),
+          "multiply matrices");
+  }
+
+  CudaDevice& device_;
+  cublasHandle_t handle_;
+  work::Matmul work_;
+  bool loaded_ = false;  // cuBLAS loads a kernel when a shape first needs it.
+};
+
+}  // namespace
+
+Blas::Blas(CudaDevice& device) : device_(device), workspace_(device.allocate(workspace_bytes)) {
+  const Cublas& api = cublas();
+  const char* const action = "start cuBLAS";
+  cublasHandle_t handle = nullptr;
+  check(api.cublasCreate(&handle), action);
+  handle_ = device.context().own(handle, api.cublasDestroy);
+  check(api.cublasSetStream(handle, device.lanes()[Lane::compute]), action);
+  // Second, because setting the stream drops the workspace.
+  check(api.cublasSetWorkspace(handle, workspace_.get(), workspace_bytes), action);
+  const bool tf32 = device.options().allow_tf32;
+  check(api.cublasSetMathMode(handle, tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
+        action);
+}
+
+bool Blas::serves(const work::Matmul& work) {
+  return is_float(work.dtype) && work.batch > 0 && work.m > 0 && work.k > 0 && work.n > 0;
+}
+
+std::unique_ptr<Launch> Blas::prepare(const work::Matmul& work) {
+  return std::make_unique<Product>(device_, handle_.get(), work);
+}
+
+}  // namespace tutti::detail::cuda

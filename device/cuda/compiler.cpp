@@ -1,0 +1,125 @@
+#include "device/cuda/compiler.hpp"
+
+#include <array>
+#include <cstdlib>
+#include <fstream>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/message.hpp"
+#include "device/cuda/api.hpp"
+#include "io/atomic_file.hpp"
+
+namespace tutti::detail::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Without FMA, fusing ops does not change their result.
+std::vector<std::string> options_for(int arch) {
+  return {cat("--gpu-architecture=sm_", arch), "--std=c++17", "--fmad=false"};
+}
+
+std::string nvrtc_version() {
+  int major = 0;
+  int minor = 0;
+  check(nvrtc().nvrtcVersion(&major, &minor), "ask for NVRTC's version");
+  return cat(major, '.', minor);
+}
+
+std::string digest(std::string_view bytes) {
+  return cat(std::hex, std::hash<std::string_view>{}(bytes));
+}
+
+// An entry is its whole key, the cubin's digest on a line of its own, and the cubin. So neither a
+// collision of names nor a damaged file can give a wrong kernel.
+std::optional<std::string> read_entry(const fs::path& path, const std::string& key) {
+  std::ostringstream contents;
+  contents << std::ifstream(path, std::ios::binary).rdbuf();
+  const std::string entry = std::move(contents).str();
+  const std::size_t end = entry.find('\n', key.size());
+  if (!entry.starts_with(key) || end == std::string::npos) return std::nullopt;
+  std::string cubin = entry.substr(end + 1);
+  if (entry.substr(key.size(), end - key.size()) != digest(cubin)) return std::nullopt;
+  return cubin;
+}
+
+bool write_entry(const fs::path& path, const std::string& key, const std::string& cubin) try {
+  fs::create_directories(path.parent_path());
+  const std::string entry = cat(key, digest(cubin), '\n', cubin);
+  AtomicFile file(path);
+  file.write(entry.data(), entry.size());
+  file.commit();
+  return true;
+} catch (const std::runtime_error&) {
+  return false;
+}
+
+}  // namespace
+
+std::string compile_cubin(const std::string& source, int arch) {
+  const Nvrtc& api = nvrtc();
+  nvrtcProgram program = nullptr;
+  check(api.nvrtcCreateProgram(&program, source.c_str(), "tutti.cu", 0, nullptr, nullptr),
+        "start NVRTC");
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
+      &program, api.nvrtcDestroyProgram);
+
+  const std::vector<std::string> options = options_for(arch);
+  std::vector<const char*> words;
+  words.reserve(options.size());
+  for (const std::string& option : options) words.push_back(option.c_str());
+  const nvrtcResult result =
+      api.nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
+  std::size_t size = 0;
+  if (result != NVRTC_SUCCESS) {
+    check(api.nvrtcGetProgramLogSize(program, &size), "read NVRTC's log");
+    std::string log(size, '\0');
+    check(api.nvrtcGetProgramLog(program, log.data()), "read NVRTC's log");
+    fail("cannot compile a kernel for sm_", arch, ": ", api.nvrtcGetErrorString(result), '\n',
+         log.c_str());
+  }
+  check(api.nvrtcGetCUBINSize(program, &size), "read a cubin");
+  std::string cubin(size, '\0');
+  check(api.nvrtcGetCUBIN(program, cubin.data()), "read a cubin");
+  return cubin;
+}
+
+std::string cached_cubin(const std::string& source, int arch, const fs::path& folder) {
+  if (folder.empty()) return compile_cubin(source, arch);
+  const std::string key = cat("NVRTC ", nvrtc_version(), ' ', options_for(arch), '\n', source);
+  const fs::path path = folder / (digest(key) + ".kernel");
+  if (auto cubin = read_entry(path, key)) return std::move(*cubin);
+  std::string cubin = compile_cubin(source, arch);
+  write_entry(path, key, cubin);
+  return cubin;
+}
+
+fs::path default_cache_folder() {
+  constexpr std::array<std::array<const char*, 2>, 3> choices{
+      {{"TUTTI_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "tutti"}, {"HOME", ".cache/tutti"}}};
+  for (const auto& [variable, below] : choices) {
+    if (const char* root = std::getenv(variable); root && *root) return fs::path(root) / below;
+  }
+  return {};
+}
+
+int target_for(int arch) {
+  int count = 0;
+  check(nvrtc().nvrtcGetNumSupportedArchs(&count), "list NVRTC's architectures");
+  std::vector<int> known(count);
+  check(nvrtc().nvrtcGetSupportedArchs(known.data()), "list NVRTC's architectures");
+  int best = 0;
+  for (const int each : known) {
+    // A cubin runs on later minor versions of its own major version.
+    if (each / 10 == arch / 10 && each <= arch) best = std::max(best, each);
+  }
+  if (best == 0) {
+    fail("NVRTC ", nvrtc_version(), " cannot compile for a GPU of sm_", arch, ", only for ", known,
+         "; hide that GPU with CUDA_VISIBLE_DEVICES, or build tutti with another CUDA Toolkit");
+  }
+  return best;
+}
+
+}  // namespace tutti::detail::cuda

@@ -1,0 +1,110 @@
+#include "device/cuda/context.hpp"
+
+#include <array>
+#include <utility>
+
+#include "core/message.hpp"
+#include "core/process.hpp"
+#include "device/cuda/compiler.hpp"
+
+namespace tutti::detail::cuda {
+namespace {
+
+int start_and_count() {
+  const CUresult started = driver().cuInit(0);
+  if (started == CUDA_ERROR_NO_DEVICE) return 0;
+  check(started, "start CUDA");
+  int version = 0;
+  check(driver().cuDriverGetVersion(&version), "ask for the driver's version");
+  if (version / 1000 < CUDA_VERSION / 1000) {
+    fail("the NVIDIA driver is for CUDA ", version / 1000, ", but tutti was built with CUDA ",
+         CUDA_VERSION / 1000, "; update the driver, or build tutti with an older toolkit");
+  }
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
+
+CUdevice device_at(int index) {
+  CUdevice device{};
+  check(driver().cuDeviceGet(&device, index), "find a GPU");
+  return device;
+}
+
+int arch_of(CUdevice device) {
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device), "ask for a GPU's architecture");
+    return value;
+  };
+  return target_for(10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+}
+
+}  // namespace
+
+int count_gpus() {
+  const int count = start_and_count();
+  for (int index = 0; index < count; ++index) arch_of(device_at(index));
+  if (count > 0) cublas();
+  return count;
+}
+
+Context::Context(int index) : process_(process_id()) {
+  if (const int count = start_and_count(); index < 0 || index >= count) {
+    fail("there is no GPU ", index, ": CUDA sees ", counted(count, "GPU"),
+         "; check CUDA_VISIBLE_DEVICES");
+  }
+  device_ = device_at(index);
+  arch_ = arch_of(device_);
+  std::array<char, 256> name{};
+  check(driver().cuDeviceGetName(name.data(), name.size() - 1, device_), "ask for a GPU's name");
+  name_ = cat("cuda:", index, " (", name.data(), ')');
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device_), cat("open ", name_).c_str());
+}
+
+Context::~Context() {
+  if (!is_ours()) return;
+  close();
+  driver().cuDevicePrimaryCtxRelease(device_);
+}
+
+void Context::push() const { check(driver().cuCtxPushCurrent(context_), "use the GPU"); }
+
+void Context::pop() const noexcept {
+  CUcontext popped = nullptr;
+  driver().cuCtxPopCurrent(&popped);
+}
+
+void Context::while_current(const std::function<void()>& action) const noexcept {
+  if (driver().cuCtxPushCurrent(context_) != CUDA_SUCCESS) return;
+  action();
+  pop();
+}
+
+bool Context::is_ours() const { return process_ == process_id(); }
+
+void Context::retire(std::function<void()> release) {
+  if (!is_ours()) return;
+  std::unique_lock lock(mutex_);
+  retired_.push_back(std::move(release));
+  if (!closed_) return;
+  lock.unlock();
+  close();
+}
+
+void Context::collect() noexcept {
+  std::unique_lock lock(mutex_);
+  const auto releases = std::exchange(retired_, {});
+  lock.unlock();
+  for (const auto& release : releases) release();
+}
+
+void Context::close() noexcept {
+  std::unique_lock lock(mutex_);
+  closed_ = true;
+  lock.unlock();
+  while_current([this] { collect(); });
+}
+
+}  // namespace tutti::detail::cuda

@@ -1,0 +1,71 @@
+// A GPU's primary context, and the ownership of what is made in it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "device/cuda/api.hpp"
+
+namespace tutti::detail::cuda {
+
+// Starts CUDA, and checks that each GPU can be used. Throws Error if one cannot.
+int count_gpus();
+
+class Context : public std::enable_shared_from_this<Context> {
+ public:
+  explicit Context(int index);
+  ~Context();
+
+  const std::string& name() const { return name_; }
+  int arch() const { return arch_; }  // What to compile for.
+
+  void push() const;
+  void pop() const noexcept;
+  // For destructors. Does nothing once the driver has shut down, as it may before a static object.
+  void while_current(const std::function<void()>& action) const noexcept;
+  // False in a forked child, which must leave its copies of all handles alone.
+  bool is_ours() const;
+
+  // A handle that may be dropped on any thread and at any time. Releasing can wait for the whole
+  // GPU, and so for a collective whose peer is dead; and queued work may still use the object. So
+  // `release` is put off until the next `collect`.
+  template <class T, class Release>
+  std::shared_ptr<T> own(T* object, Release release) {
+    return {object, [self = shared_from_this(), release](T* dropped) {
+              self->retire([release, dropped] { release(dropped); });
+            }};
+  }
+  // Call it with the context current and all lanes idle.
+  void collect() noexcept;
+  // From now on, handles are released as they are dropped.
+  void close() noexcept;
+
+ private:
+  void retire(std::function<void()> release);
+
+  int process_;
+  CUdevice device_{};
+  CUcontext context_ = nullptr;
+  std::string name_;
+  int arch_;
+
+  std::mutex mutex_;  // Guards the two below.
+  std::vector<std::function<void()>> retired_;
+  bool closed_ = false;
+};
+
+// Makes a context current for a scope, for code that may run outside Device::enter.
+class Current {
+ public:
+  explicit Current(const Context& context) : context_(context) { context_.push(); }
+  Current(const Current&) = delete;
+  ~Current() { context_.pop(); }
+
+ private:
+  const Context& context_;
+};
+
+}  // namespace tutti::detail::cuda

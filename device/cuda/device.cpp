@@ -1,0 +1,268 @@
+#include "device/cuda/device.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/message.hpp"
+#include "device/cuda/blas.hpp"
+#include "device/cuda/compiler.hpp"
+#include "device/cuda/kernels/kernels.hpp"
+#include "device/cuda/pinning.hpp"
+
+namespace tutti::detail::cuda {
+namespace {
+
+class KernelLaunch final : public Launch {
+ public:
+  KernelLaunch(CudaDevice& device, KernelCalls calls) : device_(device) {
+    for (KernelCall& call : calls) kernels_.push_back(device.load(std::move(call)));
+  }
+
+  void run(std::span<void* const> buffers) override {
+    for (const auto& kernel : kernels_) device_.launch(kernel, buffers, Lane::compute);
+  }
+
+ private:
+  CudaDevice& device_;
+  std::vector<CudaDevice::Kernel> kernels_;
+};
+
+bool uses(const std::vector<Argument>& arguments, Place place) {
+  return std::ranges::find(arguments, place, &Argument::place) != arguments.end();
+}
+
+}  // namespace
+
+class CudaDevice::Recording final : public Launch {
+ public:
+  Recording(CudaDevice& device, std::shared_ptr<CUgraphExec_st> graph, Uses uses)
+      : device_(device), graph_(std::move(graph)), uses_(uses) {}
+
+  void run(std::span<void* const> /*buffers*/) override {
+    device_.note(uses_);
+    if (!std::exchange(uploaded_, true)) device_.await_collectives();
+    check(driver().cuGraphLaunch(graph_.get(), device_.lanes()[Lane::compute]), "replay a plan");
+  }
+
+ private:
+  CudaDevice& device_;
+  std::shared_ptr<CUgraphExec_st> graph_;
+  Uses uses_;
+  bool uploaded_ = false;  // The first launch takes memory on the GPU.
+};
+
+CudaDevice::CudaDevice(int index, GpuOptions options)
+    : options_(options),
+      context_(std::make_shared<Context>(index)),
+      cache_folder_(default_cache_folder()) {
+  const Current current(*context_);
+  lanes_.emplace(*context_);
+  scratch_ = allocate(scratch_bytes);
+  piece_on_device_ = allocate(sizeof(Piece));
+  fault_on_device_ = allocate(sizeof(Fault));
+  void* host = nullptr;
+  check(driver().cuMemAllocHost(&host, sizeof(Fault)), "allocate page-locked memory");
+  fault_on_host_ = context_->own(static_cast<Fault*>(host), driver().cuMemFreeHost);
+  clear_fault();
+}
+
+CudaDevice::~CudaDevice() {
+  if (!context_->is_ours()) return;
+  context_->while_current([this] {
+    try {
+      lanes_->wait(watch_);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): the GPU is lost, and nobody is left to tell.
+    }
+  });
+  context_->close();
+}
+
+std::shared_ptr<void> CudaDevice::allocate(std::size_t bytes) {
+  await_collectives();
+  CUdeviceptr address = 0;
+  const auto attempt = [&] {
+    return driver().cuMemAlloc(&address, std::max<std::size_t>(bytes, 1));
+  };
+  CUresult result = attempt();
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    lanes_->wait({});
+    context_->collect();
+    result = attempt();
+  }
+  if (std::size_t free = 0, total = 0; result == CUDA_ERROR_OUT_OF_MEMORY) {
+    driver().cuMemGetInfo(&free, &total);
+    fail(describe(), " is out of memory: ", byte_size(bytes), " more is needed, and ",
+         byte_size(free), " of ", byte_size(total),
+         " is free; use more `slices`, so that each is smaller");
+  }
+  check(result, "allocate GPU memory");
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the driver's addresses are integers.
+  return context_->own(reinterpret_cast<void*>(address),
+                       [](void* block) { driver().cuMemFree(address_of(block)); });
+}
+
+void CudaDevice::copy(void* to, const void* from, std::size_t bytes, Direction direction,
+                      Lane lane) {
+  const Driver& api = driver();
+  if (direction == Direction::on_device) {
+    if (bytes == 0 || to == from) return;
+    return check(api.cuMemcpyDtoDAsync(address_of(to), address_of(from), bytes, lanes()[lane]),
+                 "copy on the GPU");
+  }
+  for (std::size_t done = 0; done < bytes;) {
+    void* target = static_cast<std::byte*>(to) + done;
+    const void* source = static_cast<const std::byte*>(from) + done;
+    HostRun run = first_run(direction == Direction::to_host ? target : source, bytes - done);
+    if (run.pin) {
+      busy_pins_.push_back(std::move(run.pin));
+    } else {
+      await_collectives();
+    }
+    if (direction == Direction::to_host) {
+      check(api.cuMemcpyDtoHAsync(target, address_of(source), run.bytes, lanes()[lane]),
+            "copy from the GPU");
+    } else {
+      check(api.cuMemcpyHtoDAsync(address_of(target), source, run.bytes, lanes()[lane]),
+            "copy to the GPU");
+    }
+    done += run.bytes;
+  }
+}
+
+std::shared_ptr<void> CudaDevice::pin(void* host, std::size_t bytes) {
+  await_collectives();
+  return pin_pages(context_, host, bytes);
+}
+
+std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
+  if (const auto* product = std::get_if<work::Matmul>(&work); product && Blas::serves(*product)) {
+    if (!blas_) blas_ = std::make_unique<Blas>(*this);
+    return blas_->prepare(*product);
+  }
+  const auto generate = [this]<class Kind>(const Kind& kind) {
+    if constexpr (std::is_same_v<Kind, work::Take>) {
+      return kernels_for(kind, subject_number(kind.subject));
+    } else if constexpr (std::is_same_v<Kind, work::ScatterAdd>) {
+      return kernels_for(kind, subject_number(kind.subject), options_.deterministic);
+    } else {
+      return kernels_for(kind);
+    }
+  };
+  KernelCalls calls = std::visit(generate, work);
+  for (const KernelCall& call : calls) {
+    if (!piece_setter_ && uses(call.arguments, piece_place)) piece_setter_ = load(piece_setter());
+  }
+  return std::make_unique<KernelLaunch>(*this, std::move(calls));
+}
+
+std::int64_t CudaDevice::subject_number(const std::string& subject) {
+  const std::int64_t number = std::ranges::find(subjects_, subject) - subjects_.begin();
+  if (number == std::ssize(subjects_)) subjects_.push_back(subject);
+  return number;
+}
+
+CudaDevice::Kernel CudaDevice::load(KernelCall call) {
+  auto found = modules_.find(call.source);
+  if (found == modules_.end()) {
+    const std::string cubin = cached_cubin(prelude + call.source, context_->arch(), cache_folder_);
+    await_collectives();
+    CUmodule handle = nullptr;
+    check(driver().cuModuleLoadData(&handle, cubin.data()), "load a kernel");
+    Module module{context_->own(handle, driver().cuModuleUnload), nullptr};
+    check(driver().cuModuleGetFunction(&module.function, handle, call.name.c_str()),
+          "load a kernel");
+    found = modules_.emplace(std::move(call.source), std::move(module)).first;
+  }
+  words_.resize(std::max(words_.size(), call.arguments.size()));
+  parameters_.resize(words_.size());
+  const Uses used{uses(call.arguments, piece_place), uses(call.arguments, fault_place)};
+  return {found->second.function, static_cast<unsigned>(call.blocks), std::move(call.arguments),
+          used};
+}
+
+void CudaDevice::launch(const Kernel& kernel, std::span<void* const> buffers, Lane lane) {
+  note(kernel.uses);
+  enqueue(kernel, buffers, lane);
+}
+
+void CudaDevice::enqueue(const Kernel& kernel, std::span<void* const> buffers, Lane lane) {
+  const auto base = [&](int place) -> const void* {
+    switch (place) {
+      case immediate: return nullptr;
+      case scratch_place: return scratch_.get();
+      case piece_place: return piece_on_device_.get();
+      case fault_place: return fault_on_device_.get();
+      default: return buffers[place];
+    }
+  };
+  for (std::size_t i = 0; i < kernel.arguments.size(); ++i) {
+    words_[i] = address_of(base(kernel.arguments[i].place)) + kernel.arguments[i].bits;
+    parameters_[i] = &words_[i];
+  }
+  check(driver().cuLaunchKernel(kernel.function, kernel.blocks, 1, 1, block_threads, 1, 1, 0,
+                                lanes()[lane], parameters_.data(), nullptr),
+        "launch a kernel");
+}
+
+void CudaDevice::set_piece(const Piece& piece) {
+  Device::set_piece(piece);
+  piece_is_stale_ = true;
+}
+
+// A recording freezes its arguments, so the piece lives in device memory. It gets there only when a
+// launch needs it, as the arguments of a kernel, which leaves no host buffer to keep alive.
+void CudaDevice::note(Uses uses) {
+  if (lanes_->capturing()) {
+    recorded_uses_ = {recorded_uses_.piece || uses.piece, recorded_uses_.fault || uses.fault};
+    return;
+  }
+  may_have_fault_ |= uses.fault;
+  if (!uses.piece || !piece_is_stale_) return;
+  const auto words = std::span(piece_setter_->arguments).last<3>();
+  words[0].bits = piece().random_key;
+  words[1].bits = piece().first_in_team;
+  words[2].bits = piece().first_in_worker;
+  enqueue(*piece_setter_, {}, Lane::compute);
+  piece_is_stale_ = false;
+}
+
+std::unique_ptr<Launch> CudaDevice::record(const std::function<void()>& body) {
+  await_collectives();
+  recorded_uses_ = {};
+  auto graph = lanes_->capture(body);
+  if (!graph) return nullptr;
+  return std::make_unique<Recording>(*this, std::move(graph), recorded_uses_);
+}
+
+void CudaDevice::await_collectives() {
+  if (!watch_) return;
+  lanes_->wait(Lane::collective, watch_);
+  watch_ = {};
+}
+
+void CudaDevice::clear_fault() {
+  check(driver().cuMemsetD8Async(address_of(fault_on_device_.get()), 0, sizeof(Fault),
+                                 lanes()[Lane::compute]),
+        "clear GPU memory");
+}
+
+void CudaDevice::wait(const std::function<void()>& poll) {
+  if (may_have_fault_) {
+    check(driver().cuMemcpyDtoHAsync(fault_on_host_.get(), address_of(fault_on_device_.get()),
+                                     sizeof(Fault), lanes()[Lane::compute]),
+          "copy from the GPU");
+  }
+  lanes_->wait(poll);
+  watch_ = {};
+  busy_pins_.clear();
+  context_->collect();
+  if (!std::exchange(may_have_fault_, false) || fault_on_host_->raised == 0) return;
+
+  clear_fault();
+  work::Indexing failed{};
+  failed.subject = subjects_.at(fault_on_host_->subject);
+  failed.table.length = fault_on_host_->length;
+  throw Error(failed.bad_index(fault_on_host_->index));
+}
+
+}  // namespace tutti::detail::cuda

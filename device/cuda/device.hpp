@@ -1,0 +1,106 @@
+// One GPU, as a Device.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "device/cuda/context.hpp"
+#include "device/cuda/kernels/call.hpp"
+#include "device/cuda/lanes.hpp"
+#include "device/gpus.hpp"
+
+namespace tutti::detail::cuda {
+
+class Blas;
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(int index, GpuOptions options);
+  ~CudaDevice() override;
+
+  std::string describe() const override { return context_->name(); }
+  bool is_host() const override { return false; }
+  void enter() override { context_->push(); }
+  void leave() noexcept override { context_->pop(); }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) override;
+  void copy(void* to, const void* from, std::size_t bytes, Direction direction, Lane lane) override;
+  std::shared_ptr<void> pin(void* host, std::size_t bytes) override;
+
+  std::unique_ptr<Launch> prepare(const Work& work) override;
+  void set_piece(const Piece& piece) override;
+  void order(Lane later, Lane earlier) override { lanes_->order(later, earlier); }
+  std::unique_ptr<Launch> record(const std::function<void()>& body) override;
+  void wait(const std::function<void()>& poll) override;
+
+  // The rest is for launches, and for the NCCL communicator.
+
+  const GpuOptions& options() const { return options_; }
+  Context& context() const { return *context_; }
+  const Lanes& lanes() const { return *lanes_; }
+
+  // Whether some launches read the Piece, and whether some may raise the Fault.
+  struct Uses {
+    bool piece = false;
+    bool fault = false;
+  };
+  // A kernel that is loaded, and so can be launched without waiting for anything.
+  struct Kernel {
+    CUfunction function;
+    unsigned blocks;
+    std::vector<Argument> arguments;
+    Uses uses;
+  };
+  Kernel load(KernelCall call);
+  void launch(const Kernel& kernel, std::span<void* const> buffers, Lane lane);
+
+  // Many calls of the driver may wait for the whole GPU, with no way to give up: allocating,
+  // loading a kernel, copying pageable memory. If a collective is queued and its peer is dead, that
+  // is for ever. So whoever queues one leaves a `watch` that throws in that case, and those calls
+  // come after `await_collectives`.
+  void watch_collectives(std::function<void()> watch) { watch_ = std::move(watch); }
+  void await_collectives();
+
+ private:
+  class Recording;
+
+  void enqueue(const Kernel& kernel, std::span<void* const> buffers, Lane lane);
+  std::int64_t subject_number(const std::string& subject);
+  void note(Uses uses);
+  void clear_fault();
+
+  GpuOptions options_;
+  std::shared_ptr<Context> context_;
+  std::optional<Lanes> lanes_;
+  std::filesystem::path cache_folder_;
+  std::function<void()> watch_;
+  std::vector<std::shared_ptr<void>> busy_pins_;  // Those that queued copies go through.
+
+  struct Module {
+    std::shared_ptr<CUmod_st> owner;
+    CUfunction function;
+  };
+  std::unordered_map<std::string, Module> modules_;  // By source.
+  std::unique_ptr<Blas> blas_;                       // Made for the first product.
+  std::shared_ptr<void> scratch_;
+  std::vector<std::uint64_t> words_;  // The arguments of the launch at hand,
+  std::vector<void*> parameters_;     // and their addresses.
+
+  std::shared_ptr<void> piece_on_device_;
+  std::optional<Kernel> piece_setter_;
+  bool piece_is_stale_ = true;
+
+  std::shared_ptr<void> fault_on_device_;
+  std::shared_ptr<Fault> fault_on_host_;
+  bool may_have_fault_ = false;
+  std::vector<std::string> subjects_;
+
+  Uses recorded_uses_;
+};
+
+}  // namespace tutti::detail::cuda

@@ -1,0 +1,104 @@
+#include "device/cuda/kernels/call.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "core/message.hpp"
+
+namespace tutti::detail::cuda {
+
+// NVRTC has no standard headers. Its math functions are built in, with overloads for float.
+const char* const prelude = R"(
+typedef unsigned char u8;
+typedef int i32;
+typedef unsigned u32;
+typedef long long i64;
+typedef unsigned long long u64;
+typedef float f32;
+typedef double f64;
+struct Piece { u64 random_key; i64 first_in_team, first_in_worker; };
+struct Fault { u32 raised; i64 subject, index, length; };
+#define THREADS 256
+#define EACH(Index, e, count) \
+  for (Index e = Index(blockIdx.x) * THREADS + threadIdx.x; e < Index(count); \
+       e += Index(gridDim.x) * THREADS)
+
+template <class T> __device__ T plus(T a, T b) { return T(u64(a) + u64(b)); }
+template <class T> __device__ T minus(T a, T b) { return T(u64(a) - u64(b)); }
+template <class T> __device__ T times(T a, T b) { return T(u64(a) * u64(b)); }
+#define ON_FLOATS(name, op) \
+  inline __device__ f32 name(f32 a, f32 b) { return a op b; } \
+  inline __device__ f64 name(f64 a, f64 b) { return a op b; }
+ON_FLOATS(plus, +)
+ON_FLOATS(minus, -)
+ON_FLOATS(times, *)
+template <class T> __device__ T larger(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> __device__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
+
+template <class To, class From> __device__ To saturated(From a) {
+  const To high = To(-1) > To(0) ? To(-1) : To((1ull << (8 * sizeof(To) - 1)) - 1), low = To(~high);
+  return a != a ? To(0) : a <= From(low) ? low : a >= From(high) ? high : To(a);
+}
+inline __device__ i64 floor_quotient(i64 a, i64 b) {
+  if (b == 0 || b == -1) return times(a, b);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+inline __device__ i64 integer_power(i64 base, i64 exponent) {
+  if (exponent < 0) return base == 1 || base == -1 ? (exponent & 1 ? base : 1) : 0;
+  i64 power = 1;
+  for (; exponent != 0; exponent >>= 1, base = times(base, base)) {
+    if (exponent & 1) power = times(power, base);
+  }
+  return power;
+}
+)";
+static_assert(block_threads == 256, "as THREADS in the prelude");
+static_assert(std::endian::native == std::endian::little, "a narrow argument starts its word");
+
+const char* type_name(DType dtype) {
+  constexpr const char* names[] = {"bool", "u8", "i32", "i64", "f32", "f64"};
+  return names[static_cast<int>(dtype)];
+}
+
+KernelBuilder& KernelBuilder::declare(std::string_view text) {
+  call_.source.append(text) += '\n';
+  return *this;
+}
+
+KernelBuilder& KernelBuilder::type(std::string_view alias, DType dtype) {
+  return declare(cat("typedef ", type_name(dtype), ' ', alias, ';'));
+}
+
+KernelBuilder& KernelBuilder::parameter(std::string_view declaration, Argument argument) {
+  parameters_.append(parameters_.empty() ? "" : ", ").append(declaration);
+  call_.arguments.push_back(argument);
+  return *this;
+}
+
+KernelBuilder& KernelBuilder::pointer(std::string_view declaration, int place,
+                                      std::int64_t offset) {
+  return parameter(declaration, {place, static_cast<std::uint64_t>(offset)});
+}
+
+KernelBuilder& KernelBuilder::integer(std::string_view name, std::int64_t value) {
+  return number(name, DType::i64, Number(value));
+}
+
+KernelBuilder& KernelBuilder::number(std::string_view name, DType dtype, Number value) {
+  std::uint64_t bits = 0;
+  with_type(dtype, [&]<class T>(T) {
+    const auto bytes = std::bit_cast<std::array<std::byte, sizeof(T)>>(convert<T>(value));
+    std::ranges::copy(bytes, reinterpret_cast<std::byte*>(&bits));
+  });
+  return parameter(cat(type_name(dtype), ' ', name), {immediate, bits});
+}
+
+KernelCall KernelBuilder::finish(std::string_view body, std::int64_t blocks) {
+  ensure(blocks > 0);
+  call_.source += cat("extern \"C\" __global__ void __launch_bounds__(THREADS) ", call_.name, '(',
+                      parameters_, ") {", body, "\n}\n");
+  call_.blocks = std::min(blocks, most_blocks);
+  return std::move(call_);
+}
+
+}  // namespace tutti::detail::cuda

@@ -1,0 +1,176 @@
+// Kernels that fold the lines of [outer, length, inner] along its middle axis.
+//
+// A block takes several lines at once and gives each `depth` threads, which are `step` apart, so
+// that neighbouring threads read neighbouring elements. Each thread folds its own elements, and a
+// tree in shared memory folds the threads. When lines are few and long, `parts` blocks share each
+// one, and a second launch folds their results. The order is fixed, and so are the bits.
+#include <algorithm>
+#include <bit>
+
+#include "core/message.hpp"
+#include "device/cuda/kernels/kernels.hpp"
+
+namespace tutti::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+// Leaves the fold of a line's `value`s in each of its threads. All threads of the block take part.
+constexpr const char* across_threads = R"(
+#define FOLD_THREADS(shared, value, fold) \
+  shared[thread] = value; \
+  __syncthreads(); \
+  for (int half = depth / 2; half > 0; half /= 2) { \
+    if (lane < half) shared[thread] = fold(shared[thread], shared[thread + half * step]); \
+    __syncthreads(); \
+  } \
+  value = shared[thread - lane * step]; \
+  __syncthreads();
+#define OWN(j) for (i64 j = part * depth + lane; live && j < length; j += parts * depth))";
+
+constexpr const char* open_loop = R"(
+  const int thread = threadIdx.x, lane = thread / step % depth, width = THREADS / depth;
+  for (i64 job = blockIdx.x; job < jobs; job += gridDim.x) {
+    const i64 part = job % parts;
+    const i64 line = job / parts * width + thread / (step * depth) * step + thread % step;
+    const bool live = line < outer * inner;
+    const i64 o = live ? line / inner : 0, i = line % inner;)";
+
+int power_of_two_over(int64_t value, int limit) {
+  return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(value, 1, limit)));
+}
+
+struct Tiling {
+  Tiling(AroundAxis lines, int64_t most_parts)
+      : extents(lines),
+        step(power_of_two_over(lines.inner, 32)),
+        depth(power_of_two_over(divide_up(lines.length, 4), block_threads / step)),
+        tiles(divide_up(lines.outer * lines.inner, block_threads / depth)) {
+    constexpr int64_t enough_blocks = 1024;
+    static_assert(enough_blocks * block_threads * sizeof(double) <= scratch_bytes);
+    const int64_t worthwhile = lines.length / (int64_t{depth} * 16);
+    parts = std::max<int64_t>(1, std::min({worthwhile, enough_blocks / tiles, most_parts}));
+  }
+
+  KernelCall finish(KernelBuilder& kernel, std::string_view body) const {
+    return kernel.declare(across_threads)
+        .integer("outer", extents.outer)
+        .integer("length", extents.length)
+        .integer("inner", extents.inner)
+        .integer("parts", parts)
+        .integer("jobs", tiles * parts)
+        .number("step", DType::i32, Number(step))
+        .number("depth", DType::i32, Number(depth))
+        .finish(cat(open_loop, body, "\n  }"), tiles * parts);
+  }
+
+  AroundAxis extents;
+  int step, depth;
+  int64_t tiles, parts;
+};
+
+// The output is [outer, parts, inner].
+KernelCall reduction(const work::Reduction& work, const Tiling& tiling, int from, int to) {
+  constexpr const char* folds[] = {"plus", "times", "larger", "smaller"};
+  // One thread may add a million numbers, which f32 cannot do well. Memory is still the limit.
+  const bool widen =
+      work.dtype == DType::f32 && (work.fold == Fold::sum || work.fold == Fold::prod);
+  return tiling.finish(KernelBuilder("reduce")
+                           .type("T", work.dtype)
+                           .type("Total", widen ? DType::f64 : work.dtype)
+                           .declare(cat("#define FOLD ", folds[static_cast<int>(work.fold)]))
+                           .pointer("const T* __restrict__ in", from)
+                           .pointer("T* __restrict__ out", to)
+                           .number("identity", work.dtype, identity(work.fold, work.dtype)),
+                       R"(
+    __shared__ Total totals[THREADS];
+    Total total = identity;
+    OWN(j) total = FOLD(total, Total(in[(o * length + j) * inner + i]));
+    FOLD_THREADS(totals, total, FOLD)
+    if (live && lane == 0) out[(o * parts + part) * inner + i] = T(total);)");
+}
+
+// Each of k passes finds the best entry after the last. The output is [outer, parts * k, inner],
+// with -1 where a part ran out. With `among_parts`, it chooses among such an output.
+KernelCall top_indices(const work::TopIndices& work, const Tiling& tiling, bool among_parts,
+                       int to) {
+  return tiling.finish(KernelBuilder("top_indices")
+                           .type("T", work.dtype)
+                           .declare(R"(
+struct Entry { T value; i64 at; };
+inline __device__ bool before(Entry a, Entry b, bool largest) {
+  if (a.at < 0 || b.at < 0) return a.at >= 0;
+  const bool a_nan = a.value != a.value, b_nan = b.value != b.value;
+  if (a_nan != b_nan) return a_nan;
+  if (a_nan || a.value == b.value) return a.at < b.at;
+  return (a.value > b.value) == largest;
+}
+#define BETTER(a, b) (before(a, b, largest) ? a : b))")
+                           .pointer("const T* in", 0)
+                           .pointer("const i64* chosen", among_parts ? scratch_place : immediate)
+                           .pointer("i64* out", to)
+                           .integer("whole_length", work.extents.length)
+                           .integer("k", work.k)
+                           .number("largest", DType::boolean, Number(work.largest)),
+                       R"(
+    __shared__ Entry entries[THREADS];
+    Entry last = {T(0), -1};
+    for (i64 pass = 0; pass < k; ++pass) {
+      Entry best = {T(0), -1};
+      OWN(j) {
+        const i64 at = chosen ? chosen[(o * length + j) * inner + i] : j;
+        if (at < 0) continue;
+        const Entry entry = {in[(o * whole_length + at) * inner + i], at};
+        if (pass == 0 || before(last, entry, largest)) best = BETTER(entry, best);
+      }
+      FOLD_THREADS(entries, best, BETTER)
+      if (live && lane == 0) out[((o * parts + part) * k + pass) * inner + i] = best.at;
+      last = best;
+    })");
+}
+
+}  // namespace
+
+KernelCalls kernels_for(const work::Reduction& work) {
+  const auto [outer, length, inner] = work.extents;
+  if (outer * inner == 0) return {};
+  const Tiling tiling(work.extents, length);
+  if (tiling.parts == 1) return {reduction(work, tiling, 0, 1)};
+  return {reduction(work, tiling, 0, scratch_place),
+          reduction(work, Tiling({outer, tiling.parts, inner}, 1), scratch_place, 1)};
+}
+
+KernelCalls kernels_for(const work::TopIndices& work) {
+  const auto [outer, length, inner] = work.extents;
+  const int64_t results = outer * work.k * inner;
+  if (results == 0) return {};
+  const Tiling tiling(work.extents, std::min(scratch_bytes / 8 / results, length / work.k / 8));
+  if (tiling.parts == 1) return {top_indices(work, tiling, false, 1)};
+  return {top_indices(work, tiling, false, scratch_place),
+          top_indices(work, Tiling({outer, tiling.parts * work.k, inner}, 1), true, 1)};
+}
+
+KernelCalls kernels_for(const work::LogSoftmax& work) {
+  const auto [outer, length, inner] = work.extents;
+  if (outer * length * inner == 0) return {};
+  return {Tiling(work.extents, 1)
+              .finish(KernelBuilder("log_softmax")
+                          .type("T", work.dtype)
+                          .pointer("const T* __restrict__ in", 0)
+                          .pointer("T* __restrict__ out", 1)
+                          .number("lowest", work.dtype, identity(Fold::max, work.dtype)),
+                      R"(
+    __shared__ T tops[THREADS];
+    __shared__ f64 totals[THREADS];
+    const i64 first = o * length * inner + i;
+    T top = lowest;
+    OWN(j) top = larger(top, in[first + j * inner]);
+    FOLD_THREADS(tops, top, larger)
+    f64 total = 0;
+    OWN(j) total += exp(in[first + j * inner] - top);
+    FOLD_THREADS(totals, total, plus)
+    const T shift = log(T(total));
+    OWN(j) out[first + j * inner] = in[first + j * inner] - top - shift;)")};
+}
+
+}  // namespace tutti::detail::cuda

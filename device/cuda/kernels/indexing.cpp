@@ -1,0 +1,105 @@
+// Take and scatter-add. A bad index is skipped and noted in the Fault, because a device assert
+// would ruin the process's context.
+#include <algorithm>
+#include <bit>
+
+#include "core/message.hpp"
+#include "device/cuda/kernels/kernels.hpp"
+
+namespace tutti::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+// Whichever thread raises the fault looks for the first bad index by itself: good indices cost
+// nothing more, and the report does not depend on which thread it was.
+constexpr const char* check_indices = R"(
+  EACH(i64, e, index_count) {
+    if (GOOD(indices[e])) continue;
+    if (atomicCAS(&fault->raised, 0u, 1u) != 0u) break;
+    i64 first = 0;
+    while (GOOD(indices[first])) ++first;
+    fault->subject = subject;
+    fault->index = indices[first];
+    fault->length = length;
+  })";
+
+// Buffer 0 is `in` and buffer 2 is `out`. The body uses `threads` threads.
+KernelCall indexing(KernelBuilder kernel, const work::Indexing& work, int64_t subject,
+                    std::string_view body, int64_t threads) {
+  return kernel.type("T", work.dtype)
+      .type("Index", work.index_dtype)
+      .declare("#define GOOD(index) (u64(i64(index)) < u64(length))")
+      .pointer("const T* __restrict__ in", 0)
+      .pointer("const Index* __restrict__ indices", 1)
+      .pointer("T* out", 2)
+      .pointer("Fault* fault", fault_place)
+      .integer("subject", subject)
+      .integer("length", work.table.length)
+      .integer("inner", work.table.inner)
+      .integer("count", work.count)
+      .integer("index_count", work.index_count())
+      .integer("threads", threads)
+      .number("along", DType::boolean, Number(work.along))
+      .finish(cat(check_indices, body), blocks_for(std::max(threads, work.index_count())));
+}
+
+// Runs `action` for each value `e`, whose place in the table is `entry` if `good`.
+KernelCall for_each_value(const char* name, const work::Indexing& work, int64_t subject,
+                          std::string_view action) {
+  const std::string body = cat(R"(
+  EACH(i64, e, threads) {
+    const i64 row = e / inner, index = indices[along ? e : row % count];
+    const i64 entry = plus(row / count * length * inner + e % inner, times(index, inner));
+    const bool good = GOOD(index);
+    )",
+                               action, "\n  }");
+  return indexing(KernelBuilder(name), work, subject, body,
+                  work.table.outer * work.count * work.table.inner);
+}
+
+// Each entry of the table has one thread, which adds its values in order. To find work for more
+// threads, a line's entries are dealt out to `groups` of them.
+KernelCall add_in_order(const work::ScatterAdd& work, int64_t subject) {
+  const int64_t lines = work.table.outer * work.table.inner;
+  const int64_t wanted =
+      std::min({65536 / std::max<int64_t>(lines, 1), work.table.length, work.count});
+  const auto groups = static_cast<int64_t>(std::bit_floor<std::uint64_t>(wanted | 1));
+  return indexing(KernelBuilder("scatter_add_in_order").integer("groups", groups), work, subject,
+                  R"(
+  EACH(i64, e, threads) {
+    const i64 i = e % inner, group = e / inner % groups, o = e / inner / groups;
+    for (i64 j = 0; j < count; ++j) {
+      const i64 value = (o * count + j) * inner + i, index = indices[along ? value : j];
+      if (!GOOD(index) || (index & (groups - 1)) != group) continue;
+      T& entry = out[(o * length + index) * inner + i];
+      entry = plus(entry, in[value]);
+    }
+  })",
+                  lines * groups);
+}
+
+}  // namespace
+
+KernelCalls kernels_for(const work::Take& work, int64_t subject) {
+  if (work.index_count() == 0) return {};
+  return {for_each_value("take", work, subject, "out[e] = good ? in[entry] : T(0);")};
+}
+
+KernelCalls kernels_for(const work::ScatterAdd& work, int64_t subject, bool deterministic) {
+  const auto [outer, length, inner] = work.table;
+  KernelCalls calls = zero_fill(work.dtype, 2, outer * length * inner);
+  if (work.index_count() == 0) return calls;
+  // There is no atomic add for bytes, and only floats feel the order.
+  if (work.dtype == DType::u8 || (deterministic && is_float(work.dtype))) {
+    calls.push_back(add_in_order(work, subject));
+  } else {
+    calls.push_back(for_each_value("scatter_add", work, subject,
+                                   work.dtype == DType::i64
+                                       ? "if (good) atomicAdd((u64*)out + entry, u64(in[e]));"
+                                       : "if (good) atomicAdd(out + entry, in[e]);"));
+  }
+  return calls;
+}
+
+}  // namespace tutti::detail::cuda

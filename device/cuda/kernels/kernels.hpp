@@ -1,0 +1,31 @@
+// The kernels that carry out each kind of work, in order. Empty work needs none.
+#pragma once
+
+#include "compile/work.hpp"
+#include "device/cuda/kernels/call.hpp"
+#include "device/device.hpp"
+
+namespace tutti::detail::cuda {
+
+// elementwise.cpp
+KernelCalls kernels_for(const work::Elementwise& work);
+
+// folds.cpp
+KernelCalls kernels_for(const work::Reduction& work);
+KernelCalls kernels_for(const work::TopIndices& work);
+KernelCalls kernels_for(const work::LogSoftmax& work);
+
+// indexing.cpp. A Fault names the work by `subject`.
+KernelCalls kernels_for(const work::Take& work, std::int64_t subject);
+KernelCalls kernels_for(const work::ScatterAdd& work, std::int64_t subject, bool deterministic);
+
+// simple.cpp
+KernelCalls kernels_for(const work::Iota& work);
+KernelCalls kernels_for(const work::Uniform& work);
+KernelCalls kernels_for(const work::Concat& work);
+KernelCalls kernels_for(const work::Matmul& work);  // For integers, and for k = 0.
+KernelCalls zero_fill(DType dtype, int buffer, std::int64_t count);
+// Copies the three words of a Piece from its last three arguments to the piece's place.
+KernelCall piece_setter();
+
+}  // namespace tutti::detail::cuda

@@ -1,0 +1,93 @@
+#include "device/cuda/lanes.hpp"
+
+#include <chrono>
+#include <exception>
+#include <thread>
+
+namespace tutti::detail::cuda {
+
+void poll_until(const std::function<bool()>& done, const std::function<void()>& poll) {
+  using namespace std::chrono;
+  for (const auto start = steady_clock::now(); !done();) {
+    if (poll) poll();
+    // A nap oversleeps by some 60 microseconds, so even the first costs the wait about 1%.
+    const auto waited = steady_clock::now() - start;
+    if (waited < 5ms) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(std::min<nanoseconds>(waited / 500, 1ms));
+    }
+  }
+}
+
+Lanes::Lanes(Context& context) : context_(context) {
+  int normal = 0;
+  int urgent = 0;
+  check(driver().cuCtxGetStreamPriorityRange(&normal, &urgent), "make a stream");
+  for (const Lane lane : all) {
+    // Other GPUs wait for a collective, so its kernels go ahead of those that it overlaps.
+    const int priority = lane == Lane::collective ? urgent : normal;
+    CUstream stream = nullptr;
+    check(driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, priority),
+          "make a stream");
+    streams_[static_cast<int>(lane)] = context.own(stream, driver().cuStreamDestroy);
+  }
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "make an event");
+  event_ = context.own(event, driver().cuEventDestroy);
+}
+
+void Lanes::order(Lane later, Lane earlier) {
+  if (later == earlier) return;
+  check(driver().cuEventRecord(event_.get(), (*this)[earlier]), "order two streams");
+  check(driver().cuStreamWaitEvent((*this)[later], event_.get(), 0), "order two streams");
+}
+
+void Lanes::wait(Lane lane, const std::function<void()>& poll) const {
+  const auto idle = [stream = (*this)[lane]] {
+    const CUresult state = driver().cuStreamQuery(stream);
+    if (state == CUDA_ERROR_NOT_READY) return false;
+    check(state, "finish the GPU's work");
+    return true;
+  };
+  poll_until(idle, poll);
+}
+
+void Lanes::wait(const std::function<void()>& poll) const {
+  for (const Lane lane : all) wait(lane, poll);
+}
+
+std::shared_ptr<CUgraphExec_st> Lanes::capture(const std::function<void()>& body) {
+  const Driver& api = driver();
+  // Thread-local, so that the program's other threads may go on using CUDA.
+  check(api.cuStreamBeginCapture((*this)[Lane::compute], CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+        "start recording");
+  capturing_ = true;
+  std::exception_ptr failure;
+  const auto attempt = [&](const auto& step) {
+    try {
+      step();
+    } catch (...) {
+      if (!failure) failure = std::current_exception();
+    }
+  };
+  // A captured stream may wait only for captured ones, so all lanes join in, used or not.
+  attempt([&] {
+    for (const Lane lane : all) order(lane, Lane::compute);
+    body();
+  });
+  attempt([&] {
+    for (const Lane lane : all) order(Lane::compute, lane);
+  });
+  capturing_ = false;
+
+  CUgraph graph = nullptr;
+  if (api.cuStreamEndCapture((*this)[Lane::compute], &graph) != CUDA_SUCCESS) return nullptr;
+  const std::unique_ptr<CUgraph_st, decltype(api.cuGraphDestroy)> owner(graph, api.cuGraphDestroy);
+  if (failure) std::rethrow_exception(failure);
+  CUgraphExec ready = nullptr;
+  if (api.cuGraphInstantiate(&ready, graph, 0) != CUDA_SUCCESS) return nullptr;
+  return context_.own(ready, api.cuGraphExecDestroy);
+}
+
+}  // namespace tutti::detail::cuda

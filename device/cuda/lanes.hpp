@@ -1,0 +1,40 @@
+// A stream for each lane, the events between them, and waiting that can be given up.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+
+#include "device/cuda/context.hpp"
+#include "device/device.hpp"
+
+namespace tutti::detail::cuda {
+
+// Calls `poll` until `done()`. It spins at first, since most waits are short, and then naps.
+void poll_until(const std::function<bool()>& done, const std::function<void()>& poll);
+
+class Lanes {
+ public:
+  explicit Lanes(Context& context);
+
+  CUstream operator[](Lane lane) const { return streams_[static_cast<int>(lane)].get(); }
+  void order(Lane later, Lane earlier);
+
+  // Neither blocks in the driver: a collective whose peer is dead would never return from there.
+  void wait(Lane lane, const std::function<void()>& poll) const;
+  void wait(const std::function<void()>& poll) const;
+
+  // What `body` queues on any lane, as a graph. Null if CUDA does not allow some of it.
+  std::shared_ptr<CUgraphExec_st> capture(const std::function<void()>& body);
+  bool capturing() const { return capturing_; }
+
+ private:
+  static constexpr std::array all{Lane::compute, Lane::copy, Lane::collective};
+
+  Context& context_;
+  std::array<std::shared_ptr<CUstream_st>, all.size()> streams_;
+  std::shared_ptr<CUevent_st> event_;  // One will do: a wait takes what the event holds just then.
+  bool capturing_ = false;
+};
+
+}  // namespace tutti::detail::cuda

@@ -1,0 +1,84 @@
+#include "device/cuda/pinning.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <vector>
+
+#include "core/process.hpp"
+#include "core/shape.hpp"
+
+namespace tutti::detail::cuda {
+namespace {
+
+struct Range {
+  const std::byte* begin;
+  std::weak_ptr<void> pin;
+};
+
+// By their ends. Guarded by tables_mutex(), and never destroyed, since pins may outlive statics.
+std::map<const std::byte*, Range>& ranges() {
+  static auto* const table = new std::map<const std::byte*, Range>;
+  return *table;
+}
+
+std::shared_ptr<void> lock_range(const std::shared_ptr<Context>& context, std::byte* begin,
+                                 std::size_t bytes) {
+  if (driver().cuMemHostRegister(begin, bytes, CU_MEMHOSTREGISTER_PORTABLE) != CUDA_SUCCESS) {
+    return nullptr;
+  }
+  // Not put off as other releases are: the owner may give the pages back to the system next.
+  std::shared_ptr<void> pin(begin, [context, end = begin + bytes](void* base) {
+    if (!context->is_ours()) return;
+    const std::lock_guard lock(tables_mutex());
+    ranges().erase(end);
+    context->while_current([&] { driver().cuMemHostUnregister(base); });
+  });
+  ranges()[begin + bytes] = {begin, pin};
+  return pin;
+}
+
+}  // namespace
+
+HostRun first_run(const void* host, std::size_t bytes) {
+  const auto* begin = static_cast<const std::byte*>(host);
+  const std::lock_guard lock(tables_mutex());
+  const auto next = ranges().upper_bound(begin);
+  if (next == ranges().end()) return {bytes, nullptr};
+  const auto& [end, range] = *next;
+  const bool inside = !std::less{}(begin, range.begin);
+  const auto run = static_cast<std::size_t>((inside ? end : range.begin) - begin);
+  return {std::min(bytes, run), inside ? range.pin.lock() : nullptr};
+}
+
+std::shared_ptr<void> pin_pages(const std::shared_ptr<Context>& context, void* host,
+                                std::size_t bytes) {
+  if (bytes == 0) return nullptr;
+  static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t lead = reinterpret_cast<std::uintptr_t>(host) % page;
+  std::byte* const base = static_cast<std::byte*>(host) - lead;
+  // A page that a neighbour may share is locked by itself. Otherwise the neighbour would keep the
+  // rest locked too, and the GPU would go on seeing pages that the arena had given back.
+  const std::array ends{round_up(lead, page), (lead + bytes) / page * page,
+                        round_up(lead + bytes, page)};
+
+  auto pins = std::make_shared<std::vector<std::shared_ptr<void>>>();
+  const std::lock_guard lock(tables_mutex());
+  std::size_t done = 0;
+  for (const std::size_t end : ends) {
+    while (done < end) {
+      HostRun run = first_run(base + done, end - done);
+      if (!run.pin) run.pin = lock_range(context, base + done, run.bytes);
+      if (!run.pin) return nullptr;
+      pins->push_back(std::move(run.pin));
+      done += run.bytes;
+    }
+  }
+  return pins;
+}
+
+}  // namespace tutti::detail::cuda
