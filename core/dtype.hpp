@@ -36,7 +36,7 @@ template <class To, class From>
 constexpr To convert(From value) {
   using Limits = std::numeric_limits<To>;
   if constexpr (std::is_floating_point_v<From> && Limits::is_integer && Limits::digits > 1) {
-    if (value != value) return 0;
+    if (__builtin_isnan(value)) return 0;
     if (value <= static_cast<From>(Limits::min())) return Limits::min();
     if (value >= static_cast<From>(Limits::max())) return Limits::max();
   }

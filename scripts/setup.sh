@@ -31,7 +31,7 @@ install_packages() {
     [[ -t 0 ]] || as_root+=(--non-interactive)
   fi
   local install=(apt-get install -y --no-install-recommends "${missing[@]}")
-  echo "Installing ${missing[*]}" >&2
+  echo "Missing packages: ${missing[*]}" >&2
   if "${as_root[@]}" true 2>/dev/null; then
     # One unreachable source fails the update, though the others may have all that is needed.
     "${as_root[@]}" apt-get update -qq >&2 || true

@@ -114,7 +114,7 @@ Array ones(Shape shape) {
 
 // An array of this shape that holds `values` in row-major order. One extent may be -1.
 template <class T>
-Array array(Shape shape, std::vector<T> values) {
+Array array(Shape shape, const std::vector<T>& values) {
   Array flat = zeros<T>({static_cast<std::int64_t>(values.size())});
   auto next = values.cbegin();
   for (T& element : flat.values<T>()) element = *next++;
