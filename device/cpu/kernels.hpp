@@ -39,7 +39,7 @@ struct Product {
   void* out;
 };
 using Multiply = void (*)(const Product& product, std::byte* scratch);
-inline constexpr std::size_t multiply_scratch_bytes = 320 << 10;
+inline constexpr std::size_t multiply_scratch_bytes = 544 << 10;
 
 struct Kernels {
   const char* name;

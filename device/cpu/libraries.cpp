@@ -60,6 +60,14 @@ Multiply library_multiply(DType dtype) {
 #endif
 }
 
+bool library_is_tuned([[maybe_unused]] DType dtype) {
+#ifdef HAS_ONEDNN
+  return dtype == DType::f32;
+#else
+  return false;
+#endif
+}
+
 int exchange_library_threads([[maybe_unused]] int count) noexcept {
 #ifdef HAS_ONEDNN
   const int old = omp_get_max_threads();

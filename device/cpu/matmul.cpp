@@ -26,8 +26,17 @@ void integer_multiply(const Product& p, std::byte* /*scratch*/) {
   }
 }
 
+// As measured with AVX2. The libraries are better at a matrix by a vector, and oneDNN at large
+// products. Below that size it at best ties, allocates at every call, and takes 16 ms to start.
+// Eigen is compiled for the baseline only, and reaches a third of our speed in f64.
 bool own_kernel_wins(const work::Matmul& w, const Kernels& kernels) {
-  return kernels.vector_bytes >= 32 && w.m > 1 && w.n > 1;
+  const double products = static_cast<double>(w.m * w.k) * static_cast<double>(w.n);
+  if (kernels.vector_bytes < 32) return products <= 256;
+  if (products <= 4096) return true;
+  if (w.m == 1 || w.n == 1) return false;
+  if (!library_is_tuned(w.dtype)) return true;
+  const int64_t least = std::min({w.m, w.k, w.n});
+  return least > 2 && (least <= 16 || products <= 0x1p25);
 }
 
 Multiply choose_routine(const work::Matmul& w, Context& context) {

@@ -20,7 +20,6 @@ void at_every_width(const Body& body) {
   // From the whole set of targets, the best is taken away each time.
   for (std::int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
     hwy::SetSupportedTargetsForTest(targets);
-    hwy::GetChosenTarget().Update(targets);
     const auto device = open_cpu_device();
     if (!seen.insert(device->describe()).second) continue;
     INFO(device->describe());
@@ -51,7 +50,7 @@ TEST_CASE("vectorised functions are accurate across all of f32") {
   std::uint32_t bits = 0;
   for (float& value : sweep.values<float>()) value = std::bit_cast<float>(bits += 21'473);
   at_every_width([&](Device& device) {
-    for (const Fn fn : {Fn::exp, Fn::log, Fn::tanh, Fn::sigmoid, Fn::erf}) {
+    for (const Fn fn : {Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::sigmoid, Fn::erf}) {
       using Program = work::Elementwise;
       const Program program{
           {count},

@@ -186,7 +186,8 @@ void add_matmuls(WorkTable& t) {
     add(dtype, {1, 21, 11, 19}, true);
     for (int i = 0; i < 16; ++i) add(dtype, {1, i + 1, t.pick(1, 20), t.pick(1, 70)}, false);
   }
-  add(DType::f32, {1, 290, 300, 310}, false);
+  add(DType::f32, {1, 330, 310, 340}, false);
+  for (const DType dtype : floats) add(dtype, {1, 512, 21, 256}, false);
 }
 
 void add_indexing(WorkTable& t, work::Indexing w, const Array& indices, const char* note) {

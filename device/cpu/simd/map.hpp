@@ -121,6 +121,10 @@ constexpr Map map_for() {
     return map_vectors<vector_exp>;
   } else if constexpr (is_f32 && fn == Fn::log) {
     return map_vectors<vector_log>;
+  } else if constexpr (is_f32 && fn == Fn::log1p) {
+    return map_vectors<vector_log1p>;
+  } else if constexpr (is_f32 && fn == Fn::erf) {
+    return map_vectors<vector_erf>;
   } else if constexpr (is_f32 && fn == Fn::tanh) {
     return map_vectors<vector_tanh>;
   } else if constexpr (is_f32 && fn == Fn::sigmoid) {

@@ -1,5 +1,5 @@
 // Part of kernels.cpp: f32 functions on whole vectors, good to a few units in the last place for
-// every argument. The polynomials are those of Cephes (S. L. Moshier).
+// every argument. The coefficients are S. L. Moshier's (Cephes), and for erf N. Juffa's.
 
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 constexpr hn::ScalableTag<float> f32;
@@ -54,6 +54,23 @@ HWY_INLINE Floats vector_log(Floats x) {
   y = hn::IfThenElse(x < splat(infinity), y, x);
   y = hn::IfThenElse(x == splat(0), splat(-infinity), y);
   return hn::IfThenElse(x < splat(0), splat(std::numeric_limits<float>::quiet_NaN()), y);
+}
+
+HWY_INLINE Floats vector_log1p(Floats x) {
+  const Floats sum = splat(1) + x;
+  const Floats lost = (x - (sum - splat(1))) / sum;  // What rounding the sum took from its log.
+  return vector_log(sum) + hn::IfThenElseZero(hn::IsFinite(lost), lost);
+}
+
+HWY_INLINE Floats vector_erf(Floats x) {
+  const Floats size = hn::Abs(x);
+  const Floats near = polynomial(x * x, -5.96761703e-4F, 4.99119423e-3F, -2.67681349e-2F,
+                                 1.12819925e-1F, -3.76125336e-1F, 1.28379166e-1F);
+  const Floats far = polynomial(size, -1.72853470e-5F, 3.83197126e-4F, -3.88396438e-3F,
+                                2.42546219e-2F, -1.06777877e-1F, -6.34846687e-1F, -1.128717512F);
+  return hn::CopySignToAbs(hn::IfThenElse(size < splat(0.927734375F), hn::MulAdd(near, size, size),
+                                          splat(1) - vector_exp(far * size)),
+                           x);
 }
 
 HWY_INLINE Floats vector_tanh(Floats x) {

@@ -5,7 +5,10 @@ constexpr int tile_rows = 6;
 constexpr int64_t panel_bytes = 16 << 10;
 constexpr int64_t block_rows = 44 * tile_rows;  // So many rows of a, a panel deep, stay in L2.
 constexpr int64_t block_row_bytes = 1024;
-static_assert(panel_bytes + block_rows * block_row_bytes <= multiply_scratch_bytes);
+constexpr int64_t block_bytes = block_rows * block_row_bytes;
+
+// The scratch holds a panel, a block of the result, and a block of a.
+static_assert(panel_bytes + 2 * block_bytes <= multiply_scratch_bytes);
 
 template <class T>
 struct Tile {
@@ -30,8 +33,11 @@ HWY_NOINLINE void multiply_tile(const Tile<T>& tile, [[maybe_unused]] T* panel) 
   const auto [depth, matrix, first_b, b_stride, out, out_stride, adds] = tile;
   const auto* a = static_cast<const T*>(matrix.data);
   const T* b = first_b;
+  // The rows of `out` and of b lie far apart, so the hardware does not fetch them ahead by itself.
+  for (int r = 0; r < rows; ++r) __builtin_prefetch(out + r * out_stride, 1);
   HWY_UNROLL(4)
   for (int64_t p = 0; p < depth; ++p, a += matrix.column_stride, b += b_stride) {
+    if constexpr (packs) __builtin_prefetch(b + vectors * lanes<T>, 0, 2);
     hn::Vec<decltype(d)> right[vectors];
     for (int v = 0; v < vectors; ++v) {
       right[v] = hn::LoadU(d, b + v * lanes<T>);
@@ -83,15 +89,22 @@ void multiply_panel(Tile<T> tile, const Strided& b, int64_t rows, int64_t column
 
 // Writes whole vectors, so each row of `out` needs room for n rounded up.
 template <class T>
-void multiply_block(const Product& block, int64_t out_stride, T* panel) {
+void multiply_block(const Product& block, int64_t out_stride, T* panel, T* copy_of_a) {
   constexpr int64_t width = 2 * lanes<T>;
-  constexpr int64_t deepest = std::min<int64_t>(256, panel_bytes / sizeof(T) / width);
+  constexpr int64_t deepest = std::min(block_row_bytes, panel_bytes / width) / sizeof(T);
   const int64_t passes = (block.k + deepest - 1) / deepest;
   const auto depth = static_cast<int64_t>(round_up((block.k + passes - 1) / passes, 4));
   for (int64_t p = 0; p < block.k; p += depth) {
+    const int64_t taken = std::min(depth, block.k - p);
+    Strided a = offset<T>(block.a, 0, p);
+    // At such a stride, all that a tile reads of a would compete for two sets of the cache.
+    if (a.column_stride * sizeof(T) % 2048 == 0 && block.n >= 8 * width) {
+      gather<T>(copy_of_a, depth, a, block.m, taken);
+      a = {copy_of_a, depth, 1};
+    }
     for (int64_t j = 0; j < block.n; j += width) {
-      const Tile<T> tile{.depth = std::min(depth, block.k - p),
-                         .a = offset<T>(block.a, 0, p),
+      const Tile<T> tile{.depth = taken,
+                         .a = a,
                          .b = nullptr,
                          .b_stride = 0,
                          .out = static_cast<T*>(block.out) + j,
@@ -123,6 +136,7 @@ void multiply(const Product& product, std::byte* scratch) {
 
   auto* panel = reinterpret_cast<T*>(scratch);
   auto* staging = reinterpret_cast<T*>(scratch + panel_bytes);
+  auto* copy_of_a = reinterpret_cast<T*>(scratch + panel_bytes + block_bytes);
   auto* out = static_cast<T*>(p.out);
   const bool staged = flipped || p.n % lanes<T> != 0;
   const int64_t block_columns = staged ? int64_t{block_row_bytes / sizeof(T)} : p.n;
@@ -133,7 +147,7 @@ void multiply(const Product& product, std::byte* scratch) {
       const auto stride = static_cast<int64_t>(round_up(columns, lanes<T>));
       multiply_block({rows, p.k, columns, offset<T>(p.a, i, 0), offset<T>(p.b, 0, j),
                       staged ? staging : out + i * p.n},
-                     stride, panel);
+                     stride, panel, copy_of_a);
       if (flipped) {
         gather<T>(out + j * p.m + i, p.m, {staging, 1, stride}, columns, rows);
       } else if (staged) {

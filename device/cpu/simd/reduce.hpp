@@ -37,7 +37,10 @@ HWY_INLINE T fold_line(const T* in, int64_t length) {
   if (length >= 2 * columns) {
     Total<op, T> totals[columns];
     fold_rows<op, columns>(totals, in, length / columns, columns, columns);
-    for (const auto part : totals) total = fold<op>(total, part);
+    for (int64_t half = columns / 2; half > 0; half /= 2) {
+      for (int64_t c = 0; c < half; ++c) totals[c] = fold<op>(totals[c], totals[c + half]);
+    }
+    total = totals[0];
     done = length / columns * columns;
   }
   for (; done < length; ++done) total = fold<op, Total<op, T>>(total, in[done]);
