@@ -1,0 +1,252 @@
+// The CUDA device, on whichever driver is loaded: the stand-in, or a real one.
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <thread>
+
+#include "core/message.hpp"
+#include "device/philox.hpp"
+#include "test/cuda/gpu.hpp"
+#include "test/support/checks.hpp"
+#include "test/support/work_cases.hpp"
+
+namespace tutti::test {
+namespace {
+
+using namespace detail;
+using std::int64_t;
+using Floats = std::vector<float>;
+using Integers = std::vector<int64_t>;
+
+work::Elementwise sum_of_two(int64_t count) {
+  using Program = work::Elementwise;
+  return {{count},
+          2,
+          {{DType::f32, Program::Load{0, 0, {1}}},
+           {DType::f32, Program::Load{1, 0, {1}}},
+           {DType::f32, Program::Apply{Fn::add, {0, 1}}}},
+          {2}};
+}
+
+Floats noise(std::size_t count) {
+  std::mt19937 random(1);
+  Floats values(count);
+  for (float& value : values) value = std::uniform_real_distribution<float>(-1, 1)(random);
+  return values;
+}
+
+TEST_CASE("all work matches the reference") {
+  const auto device = open_cuda_device(0, {});
+  for (const std::string& failure : check_device(*device, {.same_bits = false}))
+    FAIL_CHECK(failure);
+}
+
+TEST_CASE("the deterministic scatter-add matches the reference, and repeats its bits") {
+  Gpu gpu(0, {.deterministic = true});
+  for (const WorkCase& c : work_cases()) {
+    if (std::holds_alternative<work::ScatterAdd>(c.work))
+      CHECK_MESSAGE(check_case(*gpu, c) == "", c.name);
+  }
+  const Floats values = noise(3000);
+  Integers indices(values.size());
+  Floats expected(7);
+  for (std::size_t i = 0; i < values.size(); ++i) expected[indices[i] = i * i % 7] += values[i];
+  auto* table = gpu.upload(expected);
+  for (int turn = 0; turn < 3; ++turn) {
+    gpu.run(work::ScatterAdd{{DType::f32, DType::i64, {1, 7, 1}, 3000, false, ""}},
+            {gpu.upload(values), gpu.upload(indices), table});
+    CHECK(gpu.download(table, 7) == expected);
+  }
+}
+
+TEST_CASE("long lines are shared between blocks, and many lines between the turns of a block") {
+  Gpu gpu;
+  for (const AroundAxis extents :
+       {AroundAxis{1, 300'007, 1}, {2, 20'011, 3}, {1, 3001, 70}, {1'100'000, 1, 1}}) {
+    const auto [outer, length, inner] = extents;
+    CAPTURE(length);
+    const int64_t k = std::min<int64_t>(length, 3);
+    Integers values(outer * length * inner);
+    for (std::size_t i = 0; i < values.size(); ++i) values[i] = i * 7919 % 10'007;
+    Integers sums(outer * inner);
+    Integers tops(outer * k * inner, -1);
+    for (int64_t line = 0; line < outer * inner; ++line) {
+      const int64_t o = line / inner;
+      const int64_t i = line % inner;
+      const auto value = [&, at = &values[o * length * inner + i], step = inner](int64_t j) {
+        return at[j * step];
+      };
+      for (int64_t j = 0; j < length; ++j) {
+        sums[line] += value(j);
+        for (int64_t place = 0, next = j; place < k && next >= 0; ++place) {
+          int64_t& top = tops[(o * k + place) * inner + i];
+          if (top < 0 || std::pair(value(next), top) > std::pair(value(top), next))
+            std::swap(top, next);
+        }
+      }
+    }
+    auto* in = gpu.upload(values);
+    auto* out = static_cast<int64_t*>(gpu.allocate(tops.size() * 8));
+    gpu.run(work::Reduction{DType::i64, Fold::sum, extents}, {in, out});
+    CHECK((gpu.download(out, sums.size()) == sums));
+    gpu.run(work::TopIndices{DType::i64, extents, k, true}, {in, out});
+    CHECK((gpu.download(out, tops.size()) == tops));
+  }
+}
+
+TEST_CASE("products are true f32 unless TF32 is allowed") {
+  constexpr int n = 128;
+  const Floats a = noise(n * n);
+  Floats identity(n * n);
+  for (int i = 0; i < n; ++i) identity[i * n + i] = 1;
+  const auto worst_error = [&](bool allow_tf32) {
+    Gpu gpu(0, {.allow_tf32 = allow_tf32});
+    auto* out = gpu.upload(identity);
+    gpu.run(work::Matmul{DType::f32, 1, n, n, n, false, false},
+            {gpu.upload(a), gpu.upload(identity), out});
+    const Floats got = gpu.download(out, a.size());
+    float worst = 0;
+    for (std::size_t i = 0; i < a.size(); ++i) worst = std::max(worst, std::abs(got[i] - a[i]));
+    return worst;
+  };
+  CHECK(worst_error(false) == 0);
+  CHECK(worst_error(true) < 1e-3);
+}
+
+TEST_CASE("slices are copied on one lane while another computes") {
+  constexpr int64_t count = 5000;
+  constexpr int slices = 6;
+  Gpu gpu;
+  Floats host(slices * count);
+  for (std::size_t i = 0; i < host.size(); ++i) host[i] = 1 << i / count;
+  const auto pin = gpu->pin(host.data(), host.size() * 4);
+  REQUIRE(pin);
+  const auto add = gpu->prepare(sum_of_two(count));
+  const std::array halves{gpu.allocate(count * 4), gpu.allocate(count * 4)};
+  for (int turn = 0; turn < 8; ++turn) {
+    auto* total = gpu.upload(Floats(count));
+    const auto fetch = [&](int slice) {
+      gpu->copy(halves[slice % 2], &host[slice * count], count * 4, Direction::to_device,
+                Lane::copy);
+    };
+    fetch(0);
+    for (int slice = 0; slice < slices; ++slice) {
+      gpu->order(Lane::compute, Lane::copy);
+      gpu->order(Lane::copy, Lane::compute);
+      if (slice + 1 < slices) fetch(slice + 1);
+      add->run(std::array<void*, 3>{total, halves[slice % 2], total});
+    }
+    CHECK((gpu.download(total, count) == Floats(count, (1 << slices) - 1)));
+  }
+}
+
+TEST_CASE("pinned blocks may share pages and overlap, and a copy may span them") {
+  Gpu gpu;
+  const Floats values = noise(20'000);
+  Floats host = values;
+  auto* block = static_cast<float*>(gpu.allocate(host.size() * 4));
+  std::vector<std::shared_ptr<void>> pins;
+  for (const auto& [first, count] :
+       {std::pair(1500, 5000), {6500, 16}, {6516, 7000}, {1500, 5000}, {3000, 12'000}}) {
+    pins.push_back(gpu->pin(&host[first], count * 4));
+    CHECK(pins.back());
+  }
+  for (; !pins.empty(); pins.erase(pins.begin())) {
+    gpu->copy(block, host.data(), host.size() * 4, Direction::to_device, Lane::copy);
+    gpu->wait({});
+    std::ranges::fill(host, 0);
+    gpu->copy(host.data(), block, host.size() * 4, Direction::to_host, Lane::copy);
+    gpu->wait({});
+    CHECK((host == values));
+  }
+  CHECK_FALSE(gpu->pin(host.data(), 0));
+}
+
+TEST_CASE("a recording runs only when replayed, and sees each new piece and bad index") {
+  Gpu gpu;
+  auto* random = gpu.upload(Floats(4));
+  auto* picked = gpu.upload(Floats(2));
+  auto* product = gpu.upload(Floats(1));
+  auto* copied = gpu.upload(Floats(1, -1));
+  auto* indices = gpu.upload(Integers(2));
+  const auto uniform = gpu->prepare(work::Uniform{DType::f32, {1, 4, 1}, 100, true, 3});
+  const auto iota = gpu->prepare(work::Iota{DType::i64, 2, 1, work::RowsBefore::in_worker});
+  const auto take = gpu->prepare(work::Take{{DType::f32, DType::i64, {1, 4, 1}, 2, false, "row"}});
+  const auto dot = gpu->prepare(work::Matmul{DType::f32, 1, 1, 2, 1, false, false});
+  const auto plan = gpu->record([&] {
+    uniform->run(std::array<void*, 1>{random});
+    iota->run(std::array<void*, 1>{indices});
+    take->run(std::array<void*, 3>{random, indices, picked});
+    dot->run(std::array<void*, 3>{picked, picked, product});
+    gpu->order(Lane::copy, Lane::compute);
+    gpu->copy(copied, product, 4, Direction::on_device, Lane::copy);
+    gpu->order(Lane::compute, Lane::copy);
+  });
+  REQUIRE(plan);
+  CHECK(gpu.download(copied, 1)[0] == -1);
+  for (const int first : {0, 3, 2, 1}) {
+    gpu->set_piece({77U + first, 10, first});
+    plan->run({});
+    if (first == 3) {
+      CHECK_REFUSED(gpu->wait({}), "row 4, which is outside [0, 4)");
+      continue;
+    }
+    const float a = uniform_at<float>(77 + first, 3, 10 + first);
+    const float b = uniform_at<float>(77 + first, 3, 11 + first);
+    CHECK(gpu.download(copied, 1)[0] == doctest::Approx(a * a + b * b));
+  }
+}
+
+TEST_CASE("a recording that throws leaves the device usable") {
+  Gpu gpu;
+  CHECK_REFUSED(gpu->record([] { fail("stop here"); }), "stop here");
+  CHECK(gpu.download(gpu.upload(Floats{1, 2}), 2) == Floats{1, 2});
+}
+
+TEST_CASE("of several bad indices, the first is reported, once") {
+  Gpu gpu;
+  Integers indices(2000);
+  indices[700] = -5;
+  indices[701] = indices[1999] = 9;
+  auto* out = gpu.allocate(8000);
+  auto* table = gpu.upload(Floats(3));
+  auto* picks = gpu.upload(indices);
+  for (const char* subject : {"first", "second"}) {
+    gpu.run(work::Take{{DType::f32, DType::i64, {1, 3, 1}, 2000, false, subject}},
+            {table, picks, out});
+  }
+  CHECK_REFUSED(gpu->wait({}), "first -5, which is outside [0, 3)");
+  CHECK_NOTHROW(gpu->wait({}));
+}
+
+TEST_CASE("running out of memory suggests slices, and a dropped block lasts while work uses it") {
+  Gpu gpu;
+  CHECK_REFUSED(gpu->allocate(std::size_t{1} << 45), "`slices`");
+  CHECK(gpu->allocate(0));
+  auto* out = gpu.upload(Floats(4));
+  {
+    const auto block = gpu->allocate(16);
+    gpu.run(work::Iota{DType::f32, 4, 0, work::RowsBefore::none}, {block.get()});
+    gpu.run(sum_of_two(4), {block.get(), block.get(), out});
+  }
+  CHECK(gpu.download(out, 4) == Floats{0, 2, 4, 6});
+}
+
+TEST_CASE("devices work side by side and on any thread, and handles outlive them") {
+  CHECK_REFUSED(open_cuda_device(1000, {}), "there is no GPU 1000");
+  Floats host(100);
+  std::shared_ptr<void> block;
+  std::shared_ptr<void> pin;
+  const auto first = open_cuda_device(0, {});
+  std::thread([&] {
+    const Gpu second;
+    block = second->allocate(100);
+    pin = second->pin(host.data(), 400);
+  }).join();
+  first->enter();
+  CHECK(check_case(*first, work_cases().back(), {.same_bits = false}) == "");
+  first->leave();
+}
+
+}  // namespace
+}  // namespace tutti::test

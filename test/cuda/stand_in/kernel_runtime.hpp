@@ -1,0 +1,142 @@
+// What CUDA gives a kernel, for compiling its source on the host. The threads of a block run one
+// after another; in a kernel with barriers they are coroutines, so a barrier must be in the
+// kernel's own body. It includes next to nothing, because it is compiled once for every kernel.
+#pragma once
+
+#define __global__
+#define __device__
+#define __launch_bounds__(threads)
+#define __shared__ static __attribute__((section("shared_memory")))
+
+#define MATH(name)                                              \
+  inline float name(float x) { return __builtin_##name##f(x); } \
+  inline double name(double x) { return __builtin_##name(x); }
+namespace device_math {
+MATH(fabs)
+MATH(floor) MATH(sqrt) MATH(exp) MATH(log) MATH(log1p) MATH(sin) MATH(cos) MATH(tanh)
+    MATH(erf) inline float pow(float x, float y) {
+  return __builtin_powf(x, y);
+}
+inline double pow(double x, double y) { return __builtin_pow(x, y); }
+}  // namespace device_math
+using namespace device_math;
+
+static struct {
+  unsigned x;
+} threadIdx, blockIdx, gridDim;
+
+template <class T>
+T atomicAdd(T* at, T value) {
+  const T old = *at;
+  *at = old + value;
+  return old;
+}
+inline unsigned atomicCAS(unsigned* at, unsigned expected, unsigned value) {
+  const unsigned old = *at;
+  if (old == expected) *at = value;
+  return old;
+}
+
+namespace runtime {
+
+// Where each thread of the block waits: a barrier's number from 1, or 0 if it has ended.
+static int barriers[1024];
+
+}  // namespace runtime
+
+#ifdef HAS_BARRIERS
+#include <coroutine>
+
+template <class... Arguments>
+struct std::coroutine_traits<void, Arguments...> {
+  struct promise_type {
+    void get_return_object() {}
+    std::suspend_never initial_suspend() { return {}; }
+    std::suspend_never final_suspend() noexcept { return {}; }
+    void return_void() {}
+    void unhandled_exception() {}
+  };
+};
+
+extern "C" __attribute__((weak)) char __start_shared_memory[], __stop_shared_memory[];
+
+namespace runtime {
+
+static std::coroutine_handle<> threads[1024];
+
+struct Barrier : std::suspend_always {
+  int number;
+  void await_suspend(std::coroutine_handle<> thread) const {
+    threads[threadIdx.x] = thread;
+    barriers[threadIdx.x] = number;
+  }
+};
+inline void resume() { threads[threadIdx.x].resume(); }
+inline void poison_shared_memory() {
+  for (char* at = __start_shared_memory; at != __stop_shared_memory; ++at) *at = '\xFE';
+}
+
+}  // namespace runtime
+#define __syncthreads() co_await runtime::Barrier{{}, __COUNTER__ + 1}
+#else
+namespace runtime {
+inline void resume() {}
+inline void poison_shared_memory() {}
+}  // namespace runtime
+#endif
+
+namespace runtime {
+
+// A parameter's size, or for a pointer its target's alignment, negated.
+template <class T>
+constexpr signed char kind = sizeof(T);
+template <class T>
+constexpr signed char kind<T*> = -static_cast<signed char>(alignof(T));
+
+template <class... Arguments>
+const signed char* kinds_of(void (*)(Arguments...)) {
+  static const signed char kinds[] = {kind<Arguments>..., 0};
+  return kinds;
+}
+
+template <class... Arguments>
+void start(void (*kernel)(Arguments...), const unsigned long* words) {
+  struct InOrder {  // Only braces fix the order in which arguments are read.
+    InOrder(void (*function)(Arguments...), Arguments... values) { function(values...); }
+  };
+  InOrder{kernel, *reinterpret_cast<const Arguments*>(words++)...};
+}
+
+// False if the threads of a block do not all reach the same barriers. A GPU promises no order, so
+// blocks and threads go forwards or backwards by turns.
+template <class Kernel>
+bool run(Kernel kernel, const unsigned long* words, unsigned blocks, unsigned size,
+         bool backwards) {
+  gridDim.x = blocks;
+  for (unsigned block = 0; block < blocks; ++block) {
+    blockIdx.x = backwards ? blocks - 1 - block : block;
+    poison_shared_memory();
+    bool started = false;
+    do {
+      for (unsigned turn = 0; turn < size; ++turn) {
+        threadIdx.x = backwards != (block % 2 == 1) ? size - 1 - turn : turn;
+        barriers[threadIdx.x] = 0;
+        started ? resume() : start(kernel, words);
+      }
+      started = true;
+      for (unsigned thread = 1; thread < size; ++thread) {
+        if (barriers[thread] != barriers[0]) return false;
+      }
+    } while (barriers[0] != 0);
+  }
+  return true;
+}
+
+}  // namespace runtime
+
+#define EXPORT_KERNEL(kernel)                                                              \
+  extern "C" const signed char* stand_in_kinds() { return runtime::kinds_of(kernel); }     \
+  extern "C" bool stand_in_run(const unsigned long* words, unsigned blocks, unsigned size, \
+                               bool backwards) {                                           \
+    return runtime::run(kernel, words, blocks, size, backwards);                           \
+  }

@@ -1,0 +1,54 @@
+// Counting the stand-in's GPUs.
+#include <doctest/doctest.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "core/message.hpp"
+#include "test/cuda/child.hpp"
+#include "test/cuda/gpu.hpp"
+
+namespace tutti::test {
+namespace {
+
+using namespace detail;
+using doctest::Contains;
+
+doctest::String survey_after(const std::function<void()>& setting_up) {
+  const auto body = [&] {
+    setting_up();
+    const GpuSurvey survey = survey_gpus();
+    return cat(survey.count, ' ', survey.problem);
+  };
+  return in_child(body).c_str();
+}
+
+doctest::String survey_with(const char* variable, const char* value) {
+  return survey_after([&] { setenv(variable, value, 1); });
+}
+
+TEST_CASE("the survey counts the GPUs that are visible") {
+  CHECK(survey_with("TUTTI_STAND_IN_GPUS", "3") == "3 ");
+  CHECK(survey_with("CUDA_VISIBLE_DEVICES", "0,2,-1,1") == "2 ");
+  CHECK(survey_after([] { std::signal(SIGCHLD, SIG_IGN); }) == "4 ");
+}
+
+TEST_CASE("the survey says why there is no GPU") {
+  CHECK(survey_with("CUDA_VISIBLE_DEVICES", "") == Contains("0 CUDA_VISIBLE_DEVICES= leaves no"));
+  CHECK(survey_with("CUDA_VISIBLE_DEVICES", "9") == Contains("0 CUDA_VISIBLE_DEVICES=9 leaves no"));
+  CHECK(survey_with("TUTTI_STAND_IN_GPUS", "0") == Contains("0 the NVIDIA driver finds no GPU"));
+  CHECK(survey_with("TUTTI_PLUGIN_PATH", "/nowhere") == Contains("is not in [/nowhere]"));
+  CHECK(survey_after([] { const Gpu started; }) == Contains("call tutti::fork before"));
+}
+
+TEST_CASE("after the survey, a process can still fork users of CUDA") {
+  const auto body = [] {
+    setenv("CUDA_VISIBLE_DEVICES", "3,1", 1);
+    survey_gpus();
+    return in_child([] { return Gpu(1)->describe(); });
+  };
+  CHECK(in_child(body) == "cuda:1 (stand-in 1)");
+}
+
+}  // namespace
+}  // namespace tutti::test

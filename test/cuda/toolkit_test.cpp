@@ -1,0 +1,121 @@
+// What the real libraries can check with no GPU.
+#include <cstdlib>
+#include <future>
+
+#include "core/message.hpp"
+#include "device/cuda/api.hpp"
+#include "device/cuda/compiler.hpp"
+#include "device/cuda/kernels/kernels.hpp"
+#include "test/support/checks.hpp"
+#include "test/support/scratch.hpp"
+
+#ifdef TUTTI_HAVE_NCCL
+#include "collectives/nccl/session.hpp"
+#endif
+
+namespace tutti::test {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace detail;
+using namespace detail::cuda;
+
+bool is_cubin(const std::string& bytes) { return bytes.starts_with("\177ELF"); }
+
+TEST_CASE("every entry of the table is in the real libraries") {
+  CHECK_NOTHROW(Driver{{DRIVER_STUB, ""}});
+  CHECK_NOTHROW(nvrtc());
+  CHECK_NOTHROW(cublas());
+#ifdef TUTTI_HAVE_NCCL
+  CHECK_NOTHROW(nccl());
+#endif
+  CHECK_REFUSED(Driver({{"libm.so.6", "get a driver"}}), "cuInit); get a driver");
+  CHECK_REFUSED(Library("libnone.so", "get it"), "cannot load libnone.so");
+}
+
+TEST_CASE("a GPU gets the nearest architecture that it can run") {
+  CHECK(target_for(90) == 90);
+  CHECK(target_for(95) == 90);
+  CHECK_REFUSED(target_for(20), "sm_20");
+}
+
+TEST_CASE("NVRTC's errors come with its log") {
+  CHECK_REFUSED(compile_cubin("no_such_type x;", 80), "no_such_type");
+}
+
+TEST_CASE("the kernels' math on floats stays in float") {
+  std::string source = "__device__ void check(float x) { static_assert(sizeof pow(x, x) == 4);";
+  for (const char* name :
+       {"fabs", "floor", "sqrt", "exp", "log", "log1p", "sin", "cos", "tanh", "erf"}) {
+    source += cat("static_assert(sizeof ", name, "(x) == 4);");
+  }
+  CHECK(is_cubin(compile_cubin(source + "}", 80)));
+}
+
+TEST_CASE("an elementwise kernel for more than 2^32 elements compiles") {
+  using Program = work::Elementwise;
+  const Program huge{{1 << 20, 1 << 20}, 1, {{DType::u8, Program::Load{0, 0, {0, 1}}}}, {0}};
+  const std::string source = kernels_for(huge).at(0).source;
+  CHECK(source.find("u64 Index") != std::string::npos);
+  CHECK(is_cubin(compile_cubin(prelude + source, 90)));
+}
+
+TEST_CASE("the disk cache is used, and survives damage") {
+  const Scratch folder;
+  const std::string source = prelude + piece_setter().source;
+  const std::string cubin = cached_cubin(source, 80, folder.path());
+  REQUIRE(is_cubin(cubin));
+  const fs::path entry = fs::directory_iterator(folder.path())->path();
+  const std::string whole = contents_of(entry);
+
+  const auto long_ago = fs::last_write_time(entry) - std::chrono::hours(1);
+  fs::last_write_time(entry, long_ago);
+  CHECK(cached_cubin(source, 80, folder.path()) == cubin);
+  CHECK(fs::last_write_time(entry) == long_ago);
+  CHECK(cached_cubin(source, 90, folder.path()) != cubin);
+
+  std::string flipped = whole;
+  flipped[whole.size() - 100] ^= 1;
+  for (const std::string& damaged :
+       {std::string(), whole.substr(0, 50), whole.substr(0, whole.size() - 1), flipped}) {
+    folder.write(entry.filename(), damaged);
+    CHECK(cached_cubin(source, 80, folder.path()) == cubin);
+    CHECK(contents_of(entry) == whole);
+  }
+  CHECK(cached_cubin(source, 80, entry / "not a folder") == cubin);
+}
+
+// NVRTC takes long to start, so it gets many kernels at once, each in its own namespace.
+std::vector<std::string> in_batches(const fs::path& folder) {
+  std::vector<std::string> batches;
+  int count = 0;
+  for (const auto& file : fs::directory_iterator(folder)) {
+    if (file.path().extension() != ".cu") continue;
+    std::string source = contents_of(file.path());
+    if (!source.starts_with(prelude)) continue;  // Left by an earlier build.
+    source.erase(0, std::string_view(prelude).size());
+    source.insert(source.find('(', source.find(" tutti_")), std::to_string(count));
+    if (count % 32 == 0) batches.emplace_back(prelude);
+    batches.back() += cat("namespace k", count++, " {\n", source, "}\n#undef FOLD\n");
+  }
+  MESSAGE(count, " kernels");
+  return batches;
+}
+
+TEST_CASE("every kernel that the stand-in ran compiles for sm_80 and sm_90") {
+  const char* folder = std::getenv("TUTTI_STAND_IN_CACHE");
+  REQUIRE(folder);
+  const std::vector<std::string> batches = in_batches(folder);
+  REQUIRE(batches.size() > 3);
+  const auto compile_all = [&](int arch) {
+    return std::ranges::all_of(batches, [&](const std::string& batch) {
+      return is_cubin(cached_cubin(batch, arch, fs::path(folder) / "real"));
+    });
+  };
+  auto other = std::async(std::launch::async, compile_all, 90);
+  CHECK(compile_all(80));
+  CHECK(other.get());
+}
+
+}  // namespace
+}  // namespace tutti::test
