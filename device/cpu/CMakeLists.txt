@@ -9,6 +9,9 @@ target_link_libraries(tutti_device_cpu_kernels PRIVATE hwy::hwy)
 # Nothing here relaxes IEEE results: it lets loops with sqrt, floor or a choice be vectorised.
 target_compile_options(tutti_device_cpu_kernels PRIVATE
   $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=off -fno-math-errno -fno-trapping-math)
+if(TUTTI_SANITIZE)  # Optimising these two with a sanitizer's checks takes minutes.
+  set_source_files_properties(kernels.cpp libraries.cpp PROPERTIES COMPILE_OPTIONS -Og)
+endif()
 
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
   along_axis.cpp device.cpp elementwise.cpp libraries.cpp matmul.cpp movement.cpp sources.cpp)

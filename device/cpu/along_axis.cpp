@@ -1,5 +1,6 @@
 // Work along the middle axis of [outer, length, inner].
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "device/cpu/launch.hpp"
@@ -11,7 +12,9 @@ using std::int64_t;
 
 template <class T>
 bool is_better(T a, T b, bool largest) {
-  return ((largest ? a > b : a < b) | (a != a)) & (b == b);
+  const bool beyond = largest ? a > b : a < b;
+  if constexpr (std::is_floating_point_v<T>) return beyond || (std::isnan(a) && !std::isnan(b));
+  return beyond;
 }
 
 // Writes the `k` best positions of one line; `order` is room for as many.

@@ -108,9 +108,9 @@ struct Interpreter {
     for_each_line(w.extents, [&](int64_t o, int64_t i) {
       std::vector<int64_t> order(w.extents.length);
       std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(order, [&](int64_t a, int64_t b) {
-        return is_better(load(w.dtype, io[0], at(w.extents, o, a, i)),
-                         load(w.dtype, io[0], at(w.extents, o, b, i)), w.largest);
+      const auto x = [&](int64_t j) { return load(w.dtype, io[0], at(w.extents, o, j, i)); };
+      std::ranges::sort(order, [&](int64_t a, int64_t b) {
+        return is_better(x(a), x(b), w.largest) || (a < b && !is_better(x(b), x(a), w.largest));
       });
       for (int64_t j = 0; j < w.k; ++j) {
         store(DType::i64, io[1], (o * w.k + j) * w.extents.inner + i, Number(order[j]));
