@@ -1,0 +1,211 @@
+#include "compile/definition.hpp"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include "compile/ops/build.hpp"
+#include "compile/passes/passes.hpp"
+
+namespace tutti::detail {
+namespace {
+
+Origin origin_as(const Expr& value, const char* call) {
+  return {node_of(value).origin.location, call};
+}
+
+// The dims that a node's results and settings mention.
+Dims mentioned_dims(const Node& node) {
+  Dims dims;
+  for (const ValueType& result : node.results)
+    dims.insert(dims.end(), result.dims.begin(), result.dims.end());
+  if (const auto* extent = node.as<op::Extent>()) dims.push_back(extent->dim);
+  return dims;
+}
+
+// The update's value, with the dims that the variable allows.
+Expr conform(const Update& update) {
+  const Building building(origin_as(update.value, "update"));
+  const Dims& declared = update.variable.dims();
+  Dims dims = update.value.dims();
+  bool fits = update.value.dtype() == update.variable.dtype() && dims.size() == declared.size();
+  for (std::size_t axis = 0; fits && axis < dims.size(); ++axis) {
+    fits = declared[axis] == rows ? dims[axis] == rows : rows_in(dims[axis]) == 0;
+    if (!declared[axis].fixed()) continue;
+    fits = fits && (dims[axis] == declared[axis] || !dims[axis].fixed());
+    dims[axis] = declared[axis];
+  }
+  if (!fits) {
+    refuse(describe(update.value), " does not fit the variable ", cite(update.variable),
+           "; the dtypes must be equal, and only a named axis may change its length");
+  }
+  return broadcast(update.value, std::move(dims));
+}
+
+void note_requirements(const Node& node, Requirements& needs, std::set<std::string>& seen) {
+  for (const Assumption& assumption : node.assumptions) {
+    if (!seen.insert(cat(assumption.have, '|', assumption.need, '|', assumption.at_least)).second)
+      continue;
+    std::string operands;
+    for (const Expr& input : node.inputs)
+      operands += (operands.empty() ? "" : " and ") + describe(input);
+    needs.checks.push_back({assumption, node.origin, std::move(operands)});
+  }
+  const auto* extent = node.as<op::Extent>();
+  const auto* collect = node.as<op::Collect>();
+  const bool over_team = collect != nullptr && collect->scope == Level::team;
+  const bool divides = extent != nullptr && extent->is_divisor &&
+                       std::ranges::count(names_in(extent->dim), Name::team_rows) > 0;
+  const bool picks =
+      over_team && (collect->reduce == Reduce::max || collect->reduce == Reduce::min);
+  if ((divides || picks) && !needs.some_rows) needs.some_rows = node.origin;
+  if (collect != nullptr && collect->reduce == Reduce::none) needs.one_slice = node.origin;
+  if (!over_team) return;
+  for (const Dim dim : node.results[0].dims) {
+    for (const Name name : names_in(dim)) {
+      const bool is_new =
+          std::ranges::count(needs.combined, name, &Requirements::Combined::name) == 0;
+      if (is_new) needs.combined.push_back({name, node.origin});
+    }
+  }
+}
+
+}  // namespace
+
+std::string cite(const Expr& source) {
+  const Node& node = node_of(source);
+  return cat('\'', title_of(source), "' (", Type{source.dtype(), source.dims()}, ", made at ",
+             place_of(node.origin), ')');
+}
+
+void require_variable(const Shared& variable) { std::ignore = variable.name(); }
+
+Definition::Definition(const FunctionSpec& spec) : inputs_(spec.inputs) {
+  std::unordered_set<const Node*> listed;
+  for (const Expr& input : inputs_) {
+    if (!node_of(input).as<op::Input>()) {
+      fail(describe(input), " is listed as an input, but was not made by tutti::input");
+    }
+    if (!listed.insert(&node_of(input)).second) fail("the input ", cite(input), " is listed twice");
+  }
+
+  std::vector<Level> scopes(spec.outputs.size(), Level::team);
+  for (const Output& output : spec.outputs) {
+    const Building building(origin_as(output.value, "output"));
+    graph_.push_back(output.reduce ? combine(output.value, *output.reduce) : output.value);
+  }
+  std::unordered_map<const Node*, const Update*> updated;
+  for (const Update& update : spec.updates) {
+    require_variable(update.variable);
+    if (const auto [other, is_new] = updated.emplace(&node_of(update.variable), &update); !is_new) {
+      fail("the variable ", cite(update.variable), " is updated twice, with ",
+           describe(other->second->value), " and with ", describe(update.value), "; merge the two");
+    }
+    graph_.push_back(conform(update));
+    scopes.push_back(update.scope == Scope::team ? Level::team : Level::worker);
+  }
+
+  const Graph written = apply_givens(graph_, spec.givens);
+  graph_ = lower(written, scopes);
+  const Exprs written_order = in_order(written);
+  const Exprs order = in_order(graph_);
+  for (const Expr& value : order) {
+    if (node_of(value).as<op::Input>() && !listed.contains(&node_of(value))) {
+      fail("the function needs the input ", cite(value),
+           " but does not list it; add it to `inputs`");
+    }
+  }
+  Exprs all = written_order;
+  all.insert(all.end(), order.begin(), order.end());
+  find_sources(all);
+  check_names(written_order, true);
+  check_names(order, false);
+
+  for (std::size_t i = 0; i < graph_.size(); ++i) {
+    Expr& value = graph_[i];
+    const bool is_output = i < spec.outputs.size();
+    const Building building(origin_as(value, is_output ? "output" : "update"));
+    if (has_rows(value)) {
+      value = collect(value, Reduce::gather, is_output ? Level::team : Level::worker);
+    } else if (node_of(value).level == Level::piece) {
+      refuse(describe(value), " differs from piece to piece; combine it");
+    }
+  }
+  // A kernel that takes no rows may still answer differently on each rank.
+  const bool ranks_may_differ = std::ranges::any_of(order, [](const Expr& value) {
+    return node_of(value).as<op::UserKernel>() && node_of(value).level != Level::piece;
+  });
+  std::unordered_map<const Node*, int> places;
+  for (int i = 0; i < std::ssize(variables_); ++i) places[&node_of(variables_[i])] = i;
+  for (std::size_t i = 0; i < spec.updates.size(); ++i) {
+    const Shared& variable = spec.updates[i].variable;
+    const Expr& value = graph_[spec.outputs.size() + i];
+    const auto [place, unread] =
+        places.emplace(&node_of(variable), static_cast<int>(variables_.size()));
+    if (unread) variables_.push_back(variable);
+    updates_.push_back(
+        {place->second, value.dims(), node_of(value).level == Level::team && !ranks_may_differ});
+  }
+}
+
+void Definition::find_sources(const Exprs& order) {
+  std::unordered_set<const Node*> seen;
+  for (const Expr& value : order) {
+    if (node_of(value).as<op::Variable>() && seen.insert(&node_of(value)).second)
+      variables_.push_back({value});
+  }
+  read_ = variables_.size();
+}
+
+// Every name must get its value from somewhere. Lowering uses `rows` even if nothing is sliced.
+void Definition::check_names(const Exprs& order, bool written_by_user) const {
+  std::set<Name> bound;
+  const auto note = [&](const Expr& source) {
+    for (const Dim dim : source.dims()) {
+      for (const Name name : names_in(dim)) bound.insert(name);
+    }
+  };
+  std::ranges::for_each(inputs_, note);
+  std::ranges::for_each(variables_, note);
+  for (const Expr& value : order) {
+    for (const Dim dim : mentioned_dims(node_of(value))) {
+      for (const Name name : names_in(dim)) {
+        const bool needs_source =
+            name >= Name::first_of_user || (name == Name::rows && written_by_user);
+        if (!needs_source || bound.contains(name)) continue;
+        fail(node_of(value).origin, ": the extent `", named(name),
+             "` has no value in this function; ", "list an input, or use a variable, that has it");
+      }
+    }
+  }
+}
+
+Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions options,
+                             bool optimize) const {
+  Graph graph;
+  for (const int output : outputs) graph.push_back(graph_[output]);
+  if (outputs.empty()) graph.assign(graph_.begin(), graph_.begin() + output_count());
+  const std::size_t results = graph.size();
+  graph.insert(graph.end(), graph_.begin() + output_count(), graph_.end());
+
+  Compiled compiled;
+  graph = split_reductions(graph);
+  std::set<std::string> seen;
+  for (const Expr& value : in_order(graph))
+    note_requirements(node_of(value), compiled.requirements, seen);
+  for (std::size_t i = 0; i < results; ++i)
+    compiled.results.push_back({{graph[i].dtype(), graph[i].dims()}, false});
+
+  graph = fuse(optimize ? simplify(graph) : graph, optimize);
+  Exprs sources = inputs_;
+  sources.insert(sources.end(), variables_.begin(), variables_.end());
+  const Schedule& schedule = compiled.schedule = make_schedule(graph, results, sources, options);
+  for (const Step& step : schedule.steps) {
+    if (step.kind != Step::Kind::place) continue;
+    const Buffer& buffer = schedule.buffers[schedule.slots[step.outputs[0]].buffer];
+    if (buffer.home == Home::result) compiled.results[buffer.index].from_all_ranks = true;
+  }
+  return compiled;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,79 @@
+// A function as the compiler holds it: checked and lowered once, then scheduled for each way in
+// which it is called.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "compile/scheduler.hpp"
+#include "tutti/function.hpp"
+
+namespace tutti::detail {
+
+// What a call must satisfy, for one choice of outputs. The origins are for the messages.
+struct Requirements {
+  struct Check {
+    Assumption assumption;
+    Origin origin;
+    std::string operands;
+  };
+  struct Combined {
+    Name name;
+    Origin origin;
+  };
+
+  std::vector<Check> checks;
+  std::vector<Combined> combined;   // Names that must have one value on all workers.
+  std::optional<Origin> some_rows;  // The batch may not be empty.
+  std::optional<Origin> one_slice;
+};
+
+struct Compiled {
+  struct Result {
+    Type type;
+    bool from_all_ranks;  // Else the master alone writes it.
+  };
+
+  Requirements requirements;
+  Schedule schedule;
+  std::vector<Result> results;
+};
+
+class Definition {
+ public:
+  struct Updated {
+    int variable;  // Its place in `variables`.
+    Dims dims;
+    bool same_on_all;  // Provided that the copies of the variables that it reads are.
+  };
+
+  explicit Definition(const FunctionSpec& spec);
+
+  // Without `optimize`, ops stay as they were written.
+  Compiled compile(std::span<const int> outputs, ScheduleOptions options, bool optimize) const;
+
+  const Exprs& inputs() const { return inputs_; }
+  // Those that it reads come first.
+  const std::vector<Shared>& variables() const { return variables_; }
+  std::span<const Shared> variables_read() const { return std::span(variables_).first(read_); }
+  const std::vector<Updated>& updates() const { return updates_; }
+  int output_count() const { return static_cast<int>(graph_.size() - updates_.size()); }
+
+ private:
+  void find_sources(const Exprs& order);
+  void check_names(const Exprs& order, bool written_by_user) const;
+
+  Exprs inputs_;
+  std::vector<Shared> variables_;
+  std::size_t read_ = 0;
+  std::vector<Updated> updates_;
+  Graph graph_;
+};
+
+inline bool is_sliced(const Expr& source) { return has_rows(source); }
+// "'x' (f32[rows, 3], made at mlp.cpp:12)", for an input or a variable.
+std::string cite(const Expr& source);
+// Throws Error unless `variable` is one.
+void require_variable(const Shared& variable);
+
+}  // namespace tutti::detail

@@ -1,0 +1,180 @@
+#include "compile/dim.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <numeric>
+#include <ostream>
+
+#include "core/access.hpp"
+#include "core/message.hpp"
+#include "core/process.hpp"
+
+namespace tutti {
+
+using namespace detail;
+
+namespace {
+
+// A Dim keeps its names in falling order, then zeros, so equal products are equal objects.
+constexpr Dim of_name(Name name) {
+  Dim dim = 1;
+  Access::names(dim)[0] = static_cast<std::uint32_t>(name);
+  return dim;
+}
+
+Dim from_parts(std::int64_t factor, std::vector<Name> names) {
+  Dim dim = factor;
+  auto& slots = Access::names(dim);
+  if (factor == 0) return dim;
+  if (names.size() > slots.size()) fail("an extent may multiply at most ", slots.size(), " names");
+  std::ranges::sort(names, std::greater());
+  std::ranges::transform(names, slots.begin(),
+                         [](Name n) { return static_cast<std::uint32_t>(n); });
+  return dim;
+}
+
+std::vector<std::string>& spellings() {
+  static auto* const table = new std::vector<std::string>{
+      "", "rows", "worker rows", "team rows", "master rows", "worker pieces", "team pieces"};
+  return *table;
+}
+
+}  // namespace
+
+constinit const Dim rows = of_name(Name::rows);
+
+Dim::Dim(std::string_view name) : factor_(1) {
+  if (name.empty()) fail("a Dim's name may not be empty");
+  const std::scoped_lock lock(tables_mutex());
+  auto& table = spellings();
+  const auto found = std::ranges::find(table, name);
+  names_[0] = static_cast<std::uint32_t>(found - table.begin());
+  if (found == table.end()) table.emplace_back(name);
+}
+
+std::optional<std::int64_t> Dim::fixed() const {
+  return names_[0] == 0 ? std::optional(factor_) : std::nullopt;
+}
+
+Dim operator*(Dim a, Dim b) {
+  std::int64_t factor = 0;
+  if (__builtin_mul_overflow(a.factor_, b.factor_, &factor)) {
+    fail("the extent ", a, " * ", b, " is too large: it overflows");
+  }
+  std::vector<Name> names = names_in(a);
+  for (const Name name : names_in(b)) names.push_back(name);
+  return from_parts(factor, std::move(names));
+}
+
+std::ostream& operator<<(std::ostream& out, const Dim& dim) {
+  if (dim.fixed()) return out << *dim.fixed();
+  std::string text;
+  const std::vector<Name> names = names_in(dim);
+  for (auto name = names.rbegin(); name != names.rend(); ++name) {
+    const std::scoped_lock lock(tables_mutex());
+    const auto index = static_cast<std::size_t>(*name);
+    // A worker does not know the names that the master made after the fork.
+    text += (text.empty() ? "" : " * ") + (index < spellings().size() ? spellings()[index] : "?");
+  }
+  return out << text << (factor_of(dim) == 1 ? "" : cat(" * ", factor_of(dim)));
+}
+
+namespace detail {
+
+Dim named(Name name) { return of_name(name); }
+
+std::vector<Name> names_in(Dim dim) {
+  std::vector<Name> names;
+  for (const std::uint32_t name : Access::names(dim)) {
+    if (name != 0) names.push_back(static_cast<Name>(name));
+  }
+  return names;
+}
+
+std::int64_t factor_of(Dim dim) { return Access::factor(dim); }
+
+int rows_in(Dim dim) {
+  return static_cast<int>(
+      std::ranges::count(Access::names(dim), static_cast<std::uint32_t>(Name::rows)));
+}
+
+int rows_in(const Dims& dims) {
+  return std::accumulate(dims.begin(), dims.end(), 0, [](int n, Dim d) { return n + rows_in(d); });
+}
+
+int rows_axis(const Dims& dims) {
+  const auto found = std::ranges::find_if(dims, [](Dim dim) { return rows_in(dim) > 0; });
+  return found == dims.end() ? -1 : static_cast<int>(found - dims.begin());
+}
+
+Dim replace_rows(Dim dim, Dim replacement) {
+  for (int left = rows_in(dim); left > 0; --left) dim = *divide(dim, rows) * replacement;
+  return dim;
+}
+
+Dims replace_rows(Dims dims, Dim replacement) {
+  for (Dim& dim : dims) dim = replace_rows(dim, replacement);
+  return dims;
+}
+
+Dim product(std::span<const Dim> dims) {
+  return std::accumulate(dims.begin(), dims.end(), Dim(1), std::multiplies());
+}
+
+std::optional<Dim> divide(Dim a, Dim b) {
+  if (factor_of(b) == 0 || factor_of(a) % factor_of(b) != 0) return std::nullopt;
+  if (factor_of(a) == 0) return a;
+  std::vector<Name> names = names_in(a);
+  for (const Name name : names_in(b)) {
+    const auto found = std::ranges::find(names, name);
+    if (found == names.end()) return std::nullopt;
+    names.erase(found);
+  }
+  return from_parts(factor_of(a) / factor_of(b), std::move(names));
+}
+
+Dim gcd(Dim a, Dim b) {
+  std::vector<Name> common;
+  std::ranges::set_intersection(names_in(a), names_in(b), std::back_inserter(common),
+                                std::greater());
+  return from_parts(std::gcd(factor_of(a), factor_of(b)), std::move(common));
+}
+
+Dim lcm(Dim a, Dim b) { return a * divide(b, gcd(a, b)).value_or(0); }
+
+void Extents::set(Name name, std::int64_t value) {
+  const auto key = static_cast<std::int64_t>(name);
+  const auto found = std::ranges::find(bindings_, key, &Binding::name);
+  (found != bindings_.end() ? *found : bindings_.emplace_back()) = {key, value};
+}
+
+std::optional<std::int64_t> Extents::find(Name name) const {
+  const auto found = std::ranges::find(bindings_, static_cast<std::int64_t>(name), &Binding::name);
+  return found != bindings_.end() ? std::optional(found->value) : std::nullopt;
+}
+
+std::int64_t Extents::operator[](Name name) const {
+  const auto value = find(name);
+  ensure(value.has_value());
+  return *value;
+}
+
+std::int64_t Extents::operator[](Dim dim) const {
+  std::int64_t value = factor_of(dim);
+  for (const std::uint32_t name : Access::names(dim)) {
+    if (name == 0) break;
+    if (__builtin_mul_overflow(value, (*this)[static_cast<Name>(name)], &value)) {
+      fail("the extent ", dim, " is too large: it overflows");
+    }
+  }
+  return value;
+}
+
+Shape Extents::operator[](const Dims& dims) const {
+  Shape shape(dims.size());
+  std::ranges::transform(dims, shape.begin(), [&](Dim dim) { return (*this)[dim]; });
+  return shape;
+}
+
+}  // namespace detail
+}  // namespace tutti

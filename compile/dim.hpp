@@ -1,0 +1,64 @@
+// Algebra on symbolic extents, and their values at a call.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "tutti/expr.hpp"
+
+namespace tutti::detail {
+
+using Dims = std::vector<Dim>;
+
+// Names are numbered as they are first seen. The call itself binds these first few.
+enum class Name : std::uint32_t {
+  rows = 1,  // of one piece
+  worker_rows,
+  team_rows,
+  master_rows,
+  worker_pieces,  // that have rows
+  team_pieces,
+  first_of_user,
+};
+
+Dim named(Name name);
+std::vector<Name> names_in(Dim dim);  // A name that is squared comes twice.
+std::int64_t factor_of(Dim dim);
+
+int rows_in(Dim dim);  // How often `rows` is a factor.
+int rows_in(const Dims& dims);
+int rows_axis(const Dims& dims);  // The first that has `rows`, or -1.
+Dim replace_rows(Dim dim, Dim replacement);
+Dims replace_rows(Dims dims, Dim replacement);
+
+Dim product(std::span<const Dim> dims);
+std::optional<Dim> divide(Dim a, Dim b);  // Nothing unless b divides a, whatever the names are.
+Dim gcd(Dim a, Dim b);
+Dim lcm(Dim a, Dim b);
+
+// The value of each name, for one rank in one call.
+class Extents {
+ public:
+  void clear() { bindings_.clear(); }
+  void set(Name name, std::int64_t value);
+  std::optional<std::int64_t> find(Name name) const;
+
+  std::int64_t operator[](Name name) const;
+  std::int64_t operator[](Dim dim) const;  // Throws Error on overflow.
+  Shape operator[](const Dims& dims) const;
+
+  auto operator<=>(const Extents&) const = default;
+  static auto fields(auto& s) { return std::tie(s.bindings_); }
+
+ private:
+  struct Binding {
+    std::int64_t name, value;
+    auto operator<=>(const Binding&) const = default;
+  };
+  std::vector<Binding> bindings_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,269 @@
+// The ops of the graph, as plain data. Each has up to three rules, which sit together in ops/:
+//   infer     its result's type, and what it does along `rows`;
+//   gradient  more graph, so every device inherits it;
+//   work      what a device must do, once the extents are known.
+// An op without `work` is replaced by a pass, or is a step of the schedule in its own right.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "compile/dim.hpp"
+#include "compile/work.hpp"
+
+namespace tutti::detail {
+
+class Inference;
+struct Backward;
+struct Sizes;
+using Exprs = std::vector<Expr>;
+
+// Among whom a value is the same. Values per row count as per piece.
+enum class Level : std::uint8_t { team, worker, piece };
+
+constexpr bool folds(Reduce reduce) { return reduce != Reduce::gather && reduce != Reduce::none; }
+
+// For a Reduce that folds. An average is a sum.
+constexpr Fold fold_of(Reduce reduce) {
+  switch (reduce) {
+    case Reduce::prod: return Fold::prod;
+    case Reduce::max: return Fold::max;
+    case Reduce::min: return Fold::min;
+    default: return Fold::sum;
+  }
+}
+
+#define TUTTI_OP(label, ...)                   \
+  static constexpr const char* name = (label); \
+  void infer(Inference& node) const;           \
+  static auto fields([[maybe_unused]] auto& s) { return std::tie(__VA_ARGS__); }
+#define TUTTI_GRADIENT Exprs gradient(const Backward& node) const;
+#define TUTTI_WORK Work work(const Sizes& node) const;
+
+namespace op {
+
+// ---- Leaves ------------------------------------------------------------------------------------
+
+struct Input {
+  std::string title;
+  DType dtype{};
+  Dims dims;
+  TUTTI_OP("input", s.title, s.dtype, s.dims)
+};
+
+struct Variable {
+  std::string title;
+  DType dtype{};
+  Dims dims;
+  TUTTI_OP("variable", s.title, s.dtype, s.dims)
+};
+
+struct Constant {
+  Array value;
+  TUTTI_OP("constant", s.value)
+};
+
+struct Fill {
+  Number value;
+  DType dtype{};
+  Dims dims;
+  TUTTI_OP("full", s.value, s.dtype, s.dims)
+};
+
+struct Extent {
+  Dim dim = 0;
+  DType dtype{};
+  bool is_divisor = false;  // Of a mean, which over the team needs a batch that is not empty.
+  TUTTI_OP("extent", s.dim, s.dtype, s.is_divisor) TUTTI_WORK
+};
+
+struct Iota {
+  Dim count = 0;
+  DType dtype{};
+  work::RowsBefore rows_before = work::RowsBefore::none;
+  TUTTI_OP("arange", s.count, s.dtype, s.rows_before) TUTTI_WORK
+};
+
+struct Uniform {
+  DType dtype{};
+  Dims dims;
+  Dim row_inner = 1;  // See RowLayout.
+  std::uint32_t ordinal = 0;
+  TUTTI_OP("uniform", s.dtype, s.dims, s.row_inner, s.ordinal) TUTTI_WORK
+};
+
+// ---- Element by element, and movement ----------------------------------------------------------
+
+// All operands have the same dims: broadcasting is an op of its own.
+struct Map {
+  Fn fn{};
+  DType cast_to{};
+  TUTTI_OP("map", s.fn, s.cast_to) TUTTI_GRADIENT
+};
+
+struct Identity {
+  bool stops_gradient = false;
+  TUTTI_OP("identity", s.stops_gradient) TUTTI_GRADIENT
+};
+
+struct Reshape {
+  Dims dims;
+  TUTTI_OP("reshape", s.dims) TUTTI_GRADIENT
+};
+
+struct Broadcast {
+  Dims dims;
+  TUTTI_OP("broadcast", s.dims) TUTTI_GRADIENT
+};
+
+struct Transpose {
+  std::vector<int> permutation;
+  TUTTI_OP("transpose", s.permutation) TUTTI_GRADIENT
+};
+
+struct Slice {
+  int axis = 0;
+  std::int64_t begin = 0;  // From the end, if negative.
+  std::int64_t step = 1;
+  Dim length = 0;
+  TUTTI_OP("slice", s.axis, s.begin, s.step, s.length) TUTTI_GRADIENT
+};
+
+struct Concat {
+  int axis = 0;
+  TUTTI_OP("concatenate", s.axis) TUTTI_GRADIENT TUTTI_WORK
+};
+
+// What fusion makes of Map, Fill, Broadcast, Transpose and Slice.
+struct Fused {
+  using View = std::variant<std::monostate, Broadcast, Transpose, Slice>;
+  struct Load {
+    int input;
+    View view;
+    static auto fields(auto& s) { return std::tie(s.input, s.view); }
+  };
+  struct Apply {
+    Fn fn;
+    std::array<int, 3> arguments;
+    static auto fields(auto& s) { return std::tie(s.fn, s.arguments); }
+  };
+  struct Value {
+    DType dtype{};
+    std::variant<Load, Number, Apply> source;
+    static auto fields(auto& s) { return std::tie(s.dtype, s.source); }
+  };
+
+  Dims dims;
+  Level level{};
+  std::vector<Value> values;
+  std::vector<int> outputs;
+  TUTTI_OP("elementwise", s.dims, s.level, s.values, s.outputs) TUTTI_WORK
+};
+
+// ---- Along axes --------------------------------------------------------------------------------
+
+struct Reduction {
+  Fold fold{};
+  std::vector<int> axes;  // Sorted; they are dropped. Adjacent, by the time of `work`.
+  // Whose rows it runs over. It stays one op until gradients are made, so that a tie for the
+  // maximum is shared out as on one device.
+  Level scope = Level::piece;
+  TUTTI_OP("reduce", s.fold, s.axes, s.scope) TUTTI_GRADIENT TUTTI_WORK
+};
+
+struct TopIndices {
+  int axis = 0;
+  std::int64_t k = 1;
+  bool largest = true;
+  TUTTI_OP("top_indices", s.axis, s.k, s.largest) TUTTI_WORK
+};
+
+struct LogSoftmax {
+  int axis = 0;
+  TUTTI_OP("log_softmax", s.axis) TUTTI_GRADIENT TUTTI_WORK
+};
+
+// Both operands have at least two axes, and the same leading ones.
+struct Matmul {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  TUTTI_OP("matmul", s.transpose_a, s.transpose_b) TUTTI_GRADIENT TUTTI_WORK
+};
+
+// (table, indices). `subject` starts the message for a bad index: "'y' holds the label".
+struct Take {
+  int axis = 0;
+  bool along = false;
+  std::string subject;
+  TUTTI_OP("take", s.axis, s.along, s.subject) TUTTI_GRADIENT TUTTI_WORK
+};
+
+// (values, indices): the transpose of `take`, into a table of `dims`.
+struct ScatterAdd {
+  Take take;
+  Dims dims;
+  TUTTI_OP("scatter_add", s.take, s.dims) TUTTI_GRADIENT TUTTI_WORK
+};
+
+struct UserKernel {
+  int id = 0;
+  std::vector<DType> dtypes;
+  std::vector<Dims> dims;
+  TUTTI_OP("kernel", s.id, s.dtypes, s.dims) TUTTI_GRADIENT
+};
+
+// ---- What the user says about pieces. Lowering replaces all three. -----------------------------
+
+struct Global {
+  TUTTI_OP("global")
+};
+
+struct Combine {
+  Reduce reduce{};
+  Scope scope{};
+  TUTTI_OP("combine", s.reduce, s.scope)
+};
+
+// (scalar, values...), with one result for each value.
+struct Grad {
+  TUTTI_OP("grad")
+};
+
+// A lowered combine: never `avg`, and gathering only along the first axis.
+struct Collect {
+  Reduce reduce{};
+  Level scope{};
+  Level per = Level::piece;  // Who gives one term: each piece that has rows, or each such worker.
+  bool by_rows = false;      // What it gathers has rows, so the parts differ in length.
+  TUTTI_OP("collect", s.reduce, s.scope, s.per, s.by_rows) TUTTI_GRADIENT
+};
+
+}  // namespace op
+
+#undef TUTTI_OP
+#undef TUTTI_GRADIENT
+#undef TUTTI_WORK
+
+using Op = std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota,
+                        op::Uniform, op::Map, op::Identity, op::Reshape, op::Broadcast,
+                        op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction,
+                        op::TopIndices, op::LogSoftmax, op::Matmul, op::Take, op::ScatterAdd,
+                        op::UserKernel, op::Global, op::Combine, op::Grad, op::Collect>;
+
+// What `work` sees of an op.
+struct Sizes {
+  struct Value {
+    DType dtype;
+    Shape shape;
+  };
+  std::vector<Value> in, out;
+  const Extents& extents;
+  const std::string& label;  // The op and the line that built it.
+};
+
+Work work_of(const Op& op, const Sizes& sizes);
+
+}  // namespace tutti::detail

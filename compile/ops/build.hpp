@@ -1,0 +1,32 @@
+// What the op families lend each other, and the passes. All of it uses the current origin.
+#pragma once
+
+#include "compile/inference.hpp"
+#include "tutti/ops.hpp"
+
+namespace tutti::detail {
+
+Expr fill(Number value, DType dtype, Dims dims);  // Refuses a number that the dtype cannot hold.
+Expr reshaped(const Expr& x, Dims dims);
+Expr broadcast(const Expr& x, Dims dims);
+// NumPy's rule. A named extent is never taken for 1; the broadcast to the result checks the rest.
+Dims broadcast_dims(const Dims& a, const Dims& b);
+Expr reduce(const Expr& x, op::Reduction reduction);
+
+void require_float(const Expr& x);
+void require_indices(const Expr& x);
+void require_gradient(const Node& node);
+
+// Which lowered extent counts the rows of a piece, a worker or the team.
+Dim rows_at(Level level);
+// Lowers `combine(value, reduce, scope)`, where `value` is lowered already.
+Expr collect(const Expr& value, Reduce reduce, Level scope);
+Reduce reduce_of(Fold fold);
+// Sums and products of bool and u8 are i64.
+Expr widened_for_sums(const Expr& x);
+
+// Where a view finds the elements of a value of shape `result` in one of shape `source`.
+work::Elementwise::Load strides_of(const op::Fused::View& view, const Shape& source,
+                                   const Shape& result);
+
+}  // namespace tutti::detail

@@ -1,0 +1,237 @@
+// Ops that work element by element.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "compile/ops/build.hpp"
+
+namespace tutti::detail {
+namespace {
+
+// Numbers take the dtype of the other operands, and all are broadcast to one shape.
+Expr map(const char* call, Fn fn, const std::vector<Operand>& operands) {
+  const Building building(call, operands[0]);
+  const std::size_t first_value = fn == Fn::where ? 1 : 0;
+  const Expr* typed = nullptr;
+  Dims dims;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (Access::number(operands[i])) continue;
+    const Expr& value = Access::value(operands[i]);
+    dims = broadcast_dims(dims, value.dims());
+    if (i < first_value) continue;
+    if (typed != nullptr && typed->dtype() != value.dtype()) {
+      refuse("the dtypes of ", describe(*typed), " and ", describe(value), " differ; cast one");
+    }
+    typed = &value;
+  }
+  const DType dtype = typed != nullptr ? typed->dtype() : DType::f32;
+  if (const Accepts accepts = info(fn).accepts; !allows(accepts, dtype)) {
+    constexpr std::array kinds{"", "numbers", "f32 or f64", "integers", "bool"};
+    refuse("it needs ", kinds[static_cast<std::size_t>(accepts)], ", not ",
+           typed != nullptr ? describe(*typed) : "f32", "; use cast",
+           fn == Fn::div ? " or floor_divide" : "");
+  }
+  Exprs inputs;
+  for (const Operand& operand : operands) {
+    const auto& number = Access::number(operand);
+    inputs.push_back(number ? fill(*number, dtype, dims) : broadcast(Access::value(operand), dims));
+  }
+  return make(op::Map{fn}, std::move(inputs));
+}
+
+Expr map(Fn fn, const std::vector<Operand>& operands) { return map(info(fn).name, fn, operands); }
+
+Expr logic(const char* call, Fn fn, const Operand& a, const Operand& b) {
+  const Building building(call, a);
+  Expr result = map(fn, {a, b});
+  const Expr& operand = node_of(result).inputs[0];
+  if (operand.dtype() != DType::boolean) {
+    refuse("it needs bool, not ", describe(operand), "; compare it with something");
+  }
+  return result;
+}
+
+// The gradient of maximum(a, b) for a, given `wins`. A tie is shared evenly.
+Expr share_of_gradient(const Expr& wins, const Backward& node) {
+  return where(wins, node.dy(), where(equal(node.in[0], node.in[1]), node.dy() * 0.5, 0));
+}
+
+}  // namespace
+
+void require_float(const Expr& x) {
+  if (!is_float(x.dtype())) refuse("it needs f32 or f64, not ", describe(x), "; use cast");
+}
+
+void op::Map::infer(Inference& node) const {
+  const Expr& last = node.inputs().back();
+  node.result(fn == Fn::cast        ? cast_to
+              : info(fn).gives_bool ? DType::boolean
+                                    : last.dtype(),
+              last.dims());
+}
+
+Exprs op::Map::gradient(const Backward& node) const {
+  const Expr& x = node.x();
+  const Expr& other = node.in.back();
+  const Expr& y = node.y();
+  const Expr& dy = node.dy();
+  switch (fn) {
+    case Fn::cast: return {cast(dy, x.dtype())};
+    case Fn::neg: return {-dy};
+    case Fn::abs: return {dy * sign(x)};
+    case Fn::relu: return {where(y > 0, dy, 0)};  // By y, so that x need not be kept.
+    case Fn::sqrt: return {dy / (2 * y)};
+    case Fn::exp: return {dy * y};
+    case Fn::log: return {dy / x};
+    case Fn::log1p: return {dy / (1 + x)};
+    case Fn::sin: return {dy * cos(x)};
+    case Fn::cos: return {-(dy * sin(x))};
+    case Fn::tanh: return {dy * (1 - y * y)};
+    case Fn::erf: return {dy * (2 * std::numbers::inv_sqrtpi * exp(-(x * x)))};
+    case Fn::sigmoid: return {dy * (y * (1 - y))};
+    case Fn::add: return {dy, dy};
+    case Fn::sub: return {dy, -dy};
+    case Fn::mul: return {dy * other, dy * x};
+    case Fn::div: return {dy / other, -(dy * y) / other};
+    case Fn::pow:  // x^0 and 0^y are constant, where the plain formulas would give NaN.
+      return {dy * where(equal(other, 0), 0, other * pow(x, other - 1)),
+              dy * y * log(where(equal(x, 0), 1, x))};
+    case Fn::maximum:
+      return {share_of_gradient(x > other, node), share_of_gradient(x < other, node)};
+    case Fn::minimum:
+      return {share_of_gradient(x < other, node), share_of_gradient(x > other, node)};
+    case Fn::where: return {Expr(), where(x, dy, 0), where(x, 0, dy)};
+    default: return Exprs(node.in.size());  // Flat almost everywhere.
+  }
+}
+
+void op::Identity::infer(Inference& node) const {
+  node.result(node.in(0).dtype(), node.in(0).dims());
+}
+
+Exprs op::Identity::gradient(const Backward& node) const {
+  return {stops_gradient ? Expr() : node.dy()};
+}
+
+void op::Fused::infer(Inference& node) const {
+  for (const int output : outputs) node.result(values[output].dtype, dims);
+  node.has_level(level);
+}
+
+Work op::Fused::work(const Sizes& node) const {
+  work::Elementwise program{node.out[0].shape, static_cast<int>(node.in.size()), {}, outputs};
+  for (const auto& [dtype, source] : values) {
+    if (const auto* load = std::get_if<Load>(&source)) {
+      auto strided = strides_of(load->view, node.in[load->input].shape, program.shape);
+      strided.input = load->input;
+      program.values.push_back({dtype, std::move(strided)});
+    } else if (const auto* apply = std::get_if<Apply>(&source)) {
+      program.values.push_back({dtype, work::Elementwise::Apply{apply->fn, apply->arguments}});
+    } else {
+      program.values.push_back({dtype, std::get<Number>(source)});
+    }
+  }
+  return program;
+}
+
+}  // namespace tutti::detail
+
+namespace tutti {
+
+using namespace detail;
+
+Expr operator+(Operand a, Operand b) { return map("operator+", Fn::add, {a, b}); }
+Expr operator-(Operand a, Operand b) { return map("operator-", Fn::sub, {a, b}); }
+Expr operator*(Operand a, Operand b) { return map("operator*", Fn::mul, {a, b}); }
+Expr operator/(Operand a, Operand b) { return map("operator/", Fn::div, {a, b}); }
+Expr operator-(Arg x) { return map("operator-", Fn::neg, {x}); }
+Expr operator<(Operand a, Operand b) { return map("operator<", Fn::less, {a, b}); }
+Expr operator>(Operand a, Operand b) { return map("operator>", Fn::less, {b, a}); }
+Expr operator<=(Operand a, Operand b) { return map("operator<=", Fn::less_equal, {a, b}); }
+Expr operator>=(Operand a, Operand b) { return map("operator>=", Fn::less_equal, {b, a}); }
+
+Expr floor_divide(Operand a, Operand b) { return map(Fn::floor_divide, {a, b}); }
+Expr remainder(Operand a, Operand b) { return map(Fn::remainder, {a, b}); }
+Expr maximum(Operand a, Operand b) { return map(Fn::maximum, {a, b}); }
+Expr minimum(Operand a, Operand b) { return map(Fn::minimum, {a, b}); }
+Expr equal(Operand a, Operand b) { return map(Fn::equal, {a, b}); }
+Expr not_equal(Operand a, Operand b) { return map(Fn::not_equal, {a, b}); }
+Expr logical_and(Operand a, Operand b) { return logic("logical_and", Fn::minimum, a, b); }
+Expr logical_or(Operand a, Operand b) { return logic("logical_or", Fn::maximum, a, b); }
+Expr logical_xor(Operand a, Operand b) { return logic("logical_xor", Fn::not_equal, a, b); }
+Expr logical_not(Arg x) { return map(Fn::logical_not, {x}); }
+Expr isnan(Arg x) { return map("isnan", Fn::not_equal, {x, x}); }
+Expr square(Arg x) { return map("square", Fn::mul, {x, x}); }
+
+Expr abs(Arg x) { return map(Fn::abs, {x}); }
+Expr sign(Arg x) { return map(Fn::sign, {x}); }
+Expr relu(Arg x) { return map(Fn::relu, {x}); }
+Expr floor(Arg x) { return map(Fn::floor, {x}); }
+Expr sqrt(Arg x) { return map(Fn::sqrt, {x}); }
+Expr exp(Arg x) { return map(Fn::exp, {x}); }
+Expr log(Arg x) { return map(Fn::log, {x}); }
+Expr log1p(Arg x) { return map(Fn::log1p, {x}); }
+Expr sin(Arg x) { return map(Fn::sin, {x}); }
+Expr cos(Arg x) { return map(Fn::cos, {x}); }
+Expr tanh(Arg x) { return map(Fn::tanh, {x}); }
+Expr erf(Arg x) { return map(Fn::erf, {x}); }
+Expr sigmoid(Arg x) { return map(Fn::sigmoid, {x}); }
+
+Expr pow(Operand base, Operand exponent) {
+  const auto& number = Access::number(exponent);
+  if (number && number->real == 2) return map("pow", Fn::mul, {base, base});
+  return map(Fn::pow, {base, exponent});
+}
+
+Expr where(Arg test, Operand yes, Operand no) {
+  const Building building("where", test);
+  if (test.value.dtype() != DType::boolean) {
+    refuse("the test must be bool, not ", describe(test.value), "; compare it with something");
+  }
+  return map(Fn::where, {test, yes, no});
+}
+
+Expr clip(Arg x, Operand low, Operand high) {
+  const Building building("clip", x);
+  // Not maximum and minimum: a value that sits on a bound keeps its whole gradient.
+  const Expr raised = where(x < low, low, x);
+  return where(raised > high, high, raised);
+}
+
+Expr isfinite(Arg x) {
+  const Building building("isfinite", x);
+  if (!is_float(x.value.dtype())) return full(x.value.dims(), true, DType::boolean);
+  return abs(x) < std::numeric_limits<double>::infinity();
+}
+
+Expr ceil(Arg x) {
+  const Building building("ceil", x);
+  require_float(x.value);
+  return -floor(-x);
+}
+
+Expr softplus(Arg x) {
+  const Building building("softplus", x);
+  require_float(x.value);
+  const Expr linear = x > 40;  // There log1p(exp(x)) rounds to x, even in f64.
+  return where(linear, x, log1p(exp(where(linear, 0, x))));
+}
+
+Expr gelu(Arg x) {
+  const Building building("gelu", x);
+  require_float(x.value);
+  return x * (0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2)));
+}
+
+Expr cast(Arg x, DType dtype) {
+  const Building building("cast", x);
+  return x.value.dtype() == dtype ? x.value : make(op::Map{Fn::cast, dtype}, {x.value});
+}
+
+Expr stop_gradient(Arg x) {
+  const Building building("stop_gradient", x);
+  return make(op::Identity{true}, {x.value});
+}
+
+}  // namespace tutti

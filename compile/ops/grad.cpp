@@ -1,0 +1,93 @@
+// `grad` as the user sees it. What a gradient means depends on whose rows its scalar covers, which
+// only the function knows, so it stays one node until the graph is lowered.
+#include <unordered_set>
+
+#include "compile/ops/build.hpp"
+#include "compile/registry.hpp"
+
+namespace tutti::detail {
+namespace {
+
+// Refuses now, at the user's line, what lowering would refuse later.
+void check_differentiable(const Expr& scalar, const Exprs& values) {
+  std::unordered_set<const Node*> varying;
+  for (const Expr& value : values) varying.insert(&node_of(value));
+  const auto varies = [&](const Expr& x) {
+    return is_float(x.dtype()) && varying.contains(&node_of(x));
+  };
+  const auto passes_gradient = [&](const Node& node) {
+    const auto* identity = node.as<op::Identity>();
+    return !(identity != nullptr && identity->stops_gradient) &&
+           std::ranges::any_of(node.inputs, varies);
+  };
+  const Exprs order = in_order({&scalar, 1});
+  for (const Expr& value : order) {
+    if (passes_gradient(node_of(value))) varying.insert(&node_of(value));
+  }
+  std::unordered_set<const Node*> reached{&node_of(scalar)};
+  for (auto value = order.rbegin(); value != order.rend(); ++value) {
+    const Node& node = node_of(*value);
+    if (!reached.contains(&node) || !passes_gradient(node)) continue;
+    require_gradient(node);
+    for (const Expr& input : node.inputs) {
+      if (varies(input)) reached.insert(&node_of(input));
+    }
+  }
+}
+
+}  // namespace
+
+void require_gradient(const Node& node) {
+  const auto* kernel = node.as<op::UserKernel>();
+  if (kernel != nullptr && !kernel_info(kernel->id).gradient) {
+    refuse("the kernel (", node.origin,
+           ") has no gradient; give tutti::kernel one, or use stop_gradient");
+  }
+  const auto* combine = node.as<op::Combine>();
+  const auto* collect = node.as<op::Collect>();
+  const Reduce reduce = combine != nullptr   ? combine->reduce
+                        : collect != nullptr ? collect->reduce
+                                             : Reduce::sum;
+  if (reduce != Reduce::sum && reduce != Reduce::avg) {
+    refuse("gradients pass through a combine only for sum and avg, not ", reduce, " (", node.origin,
+           "); use global or stop_gradient");
+  }
+}
+
+void op::Grad::infer(Inference& node) const {
+  const Expr& scalar = node.in(0);
+  if (rank_of(scalar) != 0) refuse(describe(scalar), " is not a scalar; take its sum or mean");
+  for (const Expr& value : node.inputs()) require_float(value);
+  for (const Expr& value : std::span(node.inputs()).subspan(1))
+    node.result(value.dtype(), value.dims());
+  node.lays_rows_first();
+}
+
+}  // namespace tutti::detail
+
+namespace tutti {
+
+using namespace detail;
+
+std::vector<Expr> grad(Arg scalar, const std::vector<Expr>& with_respect_to) {
+  const Building building("grad", scalar);
+  Exprs inputs{scalar.value};
+  inputs.insert(inputs.end(), with_respect_to.begin(), with_respect_to.end());
+  Exprs gradients = make_all(op::Grad{}, std::move(inputs));
+  check_differentiable(scalar.value, with_respect_to);
+  return gradients;
+}
+
+Expr grad(Arg scalar, const Expr& with_respect_to) {
+  return grad(std::move(scalar), Exprs{with_respect_to})[0];
+}
+
+std::vector<Expr> grad(Arg scalar, std::initializer_list<Expr> with_respect_to) {
+  return grad(std::move(scalar), Exprs(with_respect_to));
+}
+
+std::vector<Expr> grad(Arg scalar, const std::vector<Shared>& with_respect_to) {
+  return grad(std::move(scalar), Exprs(with_respect_to.begin(), with_respect_to.end()));
+}
+
+}  // namespace tutti

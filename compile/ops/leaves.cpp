@@ -1,0 +1,184 @@
+// Ops without operands: inputs, variables, constants, extents and random numbers.
+#include <algorithm>
+#include <numbers>
+
+#include "compile/ops/build.hpp"
+#include "compile/registry.hpp"
+
+namespace tutti::detail {
+namespace {
+
+void check_declared(const std::string& title, const Dims& dims) {
+  for (std::size_t axis = 0; axis < dims.size(); ++axis) {
+    const bool reserved = std::ranges::any_of(names_in(dims[axis]),
+                                              [](Name name) { return name < Name::first_of_user; });
+    if (reserved && (axis != 0 || dims[axis] != rows)) {
+      refuse('\'', title, "' is declared as ", dims, ", but only `rows` comes from the batch, ",
+             "alone and as the first axis; give the other axes numbers or names of their own");
+    }
+  }
+}
+
+}  // namespace
+
+Expr fill(Number value, DType dtype, Dims dims) {
+  const auto held = represent(value, dtype);
+  if (!held) refuse("the number ", value, " does not fit ", dtype, "; cast the other operand");
+  return make(op::Fill{*held, dtype, std::move(dims)});
+}
+
+void op::Input::infer(Inference& node) const {
+  check_declared(title, dims);
+  node.result(dtype, dims);
+}
+
+void op::Variable::infer(Inference& node) const {
+  check_declared(title, dims);
+  node.result(dtype, dims);
+}
+
+void op::Constant::infer(Inference& node) const {
+  node.result(value.dtype(), {value.shape().begin(), value.shape().end()});
+}
+
+void op::Fill::infer(Inference& node) const { node.result(dtype, dims); }
+
+void op::Extent::infer(Inference& node) const {
+  if (dtype == DType::boolean || dtype == DType::u8) refuse("an extent does not fit ", dtype);
+  node.result(dtype, {});
+  node.has_level(level_of(dim));
+}
+
+Work op::Extent::work(const Sizes& node) const {
+  const auto value = represent(Number(node.extents[dim]), dtype);
+  if (!value) fail("the extent ", node.extents[dim], " does not fit ", dtype);
+  return work::Elementwise{{}, 0, {{dtype, *value}}, {0}};
+}
+
+void op::Iota::infer(Inference& node) const {
+  if (dtype == DType::boolean) refuse("it cannot count in bool");
+  node.result(dtype, {count});
+  node.lays_rows_first();
+}
+
+Work op::Iota::work(const Sizes& node) const {
+  const std::int64_t per_row = rows_in(count) > 0 ? node.extents[replace_rows(count, 1)] : 0;
+  return work::Iota{dtype, node.extents[count], per_row, rows_before};
+}
+
+void op::Uniform::infer(Inference& node) const {
+  if (!is_float(dtype)) refuse("random numbers are f32 or f64, not ", dtype);
+  node.result(dtype, dims);
+  node.lays_rows(row_inner, row_inner);
+}
+
+Work op::Uniform::work(const Sizes& node) const {
+  const std::int64_t count = element_count(node.out[0].shape);
+  const int axis = rows_axis(dims);
+  if (axis < 0 || count == 0) return work::Uniform{dtype, {1, 1, count}, 1, false, ordinal};
+  const std::int64_t piece_rows = node.extents[Name::rows];
+  const std::int64_t inner = node.extents[row_inner] *
+                             element_count(node.extents[Dims(dims.begin() + axis + 1, dims.end())]);
+  return work::Uniform{dtype,
+                       {count / piece_rows / inner, piece_rows, inner},
+                       node.extents[Name::team_rows],
+                       true,
+                       ordinal};
+}
+
+}  // namespace tutti::detail
+
+namespace tutti {
+
+using namespace detail;
+
+Expr input(std::string name, Type type, std::source_location where) {
+  const Building building("input", where);
+  return make(op::Input{std::move(name), type.dtype, std::move(type.dims)});
+}
+
+Shared shared(std::string name, const Array& initial, std::source_location where) {
+  return shared(std::move(name), initial, {initial.shape().begin(), initial.shape().end()}, where);
+}
+
+Shared shared(std::string name, const Array& initial, std::vector<Dim> dims,
+              std::source_location where) {
+  const Building building("shared", where);
+  const auto fits = [](Dim dim, std::int64_t extent) {
+    return dim.fixed().value_or(extent) == extent;
+  };
+  if (!std::ranges::equal(dims, initial.shape(), fits)) {
+    refuse('\'', name, "' is declared as ", dims, ", but its initial value has the shape ",
+           initial.shape());
+  }
+  auto info = std::make_shared<VariableInfo>();
+  info->initial = initial.copy();
+  const op::Variable op{std::move(name), initial.dtype(), std::move(dims)};
+  Shared variable{make_all(op, {}, std::move(info))[0]};
+  register_variable(variable);
+  return variable;
+}
+
+const std::string& Shared::name() const {
+  const auto* variable = node_of(*this).as<op::Variable>();
+  if (variable == nullptr) fail(describe(*this), " is not a variable; make one with tutti::shared");
+  return variable->title;
+}
+
+Expr constant(const Array& value, std::source_location where) {
+  const Building building("constant", where);
+  return make(op::Constant{value.copy()});
+}
+
+Expr full(std::vector<Dim> dims, Operand value, DType dtype) {
+  const Building building("full", value);
+  if (const auto& number = Access::number(value)) return fill(*number, dtype, std::move(dims));
+  return broadcast(cast(Access::value(value), dtype), std::move(dims));
+}
+
+Expr zeros_like(Arg x) {
+  const Building building("zeros_like", x);
+  return full(x.value.dims(), 0, x.value.dtype());
+}
+
+Expr ones_like(Arg x) {
+  const Building building("ones_like", x);
+  return full(x.value.dims(), 1, x.value.dtype());
+}
+
+Expr arange(Dim count, DType dtype, std::source_location where) {
+  const Building building("arange", where);
+  return make(op::Iota{count, dtype});
+}
+
+Expr extent(Dim dim, DType dtype, std::source_location where) {
+  const Building building("extent", where);
+  return make(op::Extent{dim, dtype});
+}
+
+Expr uniform(std::vector<Dim> dims, DType dtype, std::source_location where) {
+  const Building building("uniform", where);
+  const int axis = rows_axis(dims);
+  const Dim inner = axis < 0 ? Dim(1) : replace_rows(dims[axis], 1);
+  return make(op::Uniform{dtype, std::move(dims), inner});
+}
+
+Expr normal(std::vector<Dim> dims, DType dtype, std::source_location where) {
+  const Building building("normal", where);
+  // Box and Muller's transform. Two statements, since the order of the draws numbers them.
+  const Expr radius = sqrt(-2 * log(1 - uniform(dims, dtype)));
+  return radius * cos(2 * std::numbers::pi * uniform(std::move(dims), dtype));
+}
+
+Expr dropout(Arg x, double probability) {
+  const Building building("dropout", x);
+  require_float(x.value);
+  if (!(probability >= 0 && probability <= 1)) {
+    refuse("the probability must be between 0 and 1, not ", probability);
+  }
+  if (probability == 0) return x.value;
+  const Expr draw = make(op::Uniform{DType::f32, x.value.dims(), type_of(x.value).rows.most_inner});
+  return where(draw >= probability, x * (probability < 1 ? 1 / (1 - probability) : 0), 0);
+}
+
+}  // namespace tutti

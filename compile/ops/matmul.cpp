@@ -1,0 +1,100 @@
+// Matrix products.
+#include "compile/ops/build.hpp"
+
+namespace tutti::detail {
+namespace {
+
+Dims stack_dims(const Expr& x) { return {x.dims().begin(), x.dims().end() - 2}; }
+
+Expr product_of(const Expr& a, bool transpose_a, const Expr& b, bool transpose_b) {
+  return make(op::Matmul{transpose_a, transpose_b}, {a, b});
+}
+
+// Both have at least two axes.
+Expr product_of_stacks(const Expr& a, const Expr& b) {
+  if (rank_of(a) > 2 &&
+      rank_of(b) == 2) {  // One tall product is faster than many, and copies no b.
+    Dims dims = a.dims();
+    const Dim tall = product(std::span(dims).first(dims.size() - 1));
+    const Expr flat = product_of(reshaped(a, {tall, dims.back()}), false, b, false);
+    dims.back() = b.dims()[1];
+    return reshaped(flat, std::move(dims));
+  }
+  const Dims stack = broadcast_dims(stack_dims(a), stack_dims(b));
+  const auto stacked = [&](const Expr& x) {
+    Dims dims = stack;
+    dims.insert(dims.end(), x.dims().end() - 2, x.dims().end());
+    return broadcast(x, std::move(dims));
+  };
+  return product_of(stacked(a), false, stacked(b), false);
+}
+
+}  // namespace
+
+void op::Matmul::infer(Inference& node) const {
+  const Expr& a = node.in(0);
+  const Expr& b = node.in(1);
+  const Dim columns = a.dims().end()[transpose_a ? -2 : -1];
+  const Dim b_rows = b.dims().end()[transpose_b ? -1 : -2];
+  if (!node.unify(columns, b_rows)) {
+    refuse(describe(a), " has ", columns, " columns but ", describe(b), " has ", b_rows,
+           " rows; transpose or reshape one operand");
+  }
+  if (rows_in(columns) > 0) node.contracts_rows();
+  Dims dims = stack_dims(a);
+  dims.push_back(a.dims().end()[transpose_a ? -1 : -2]);
+  dims.push_back(b.dims().end()[transpose_b ? -2 : -1]);
+  node.result(a.dtype(), std::move(dims));
+}
+
+Exprs op::Matmul::gradient(const Backward& node) const {
+  const Expr& a = node.in[0];
+  const Expr& b = node.in[1];
+  const Expr& dy = node.dy();
+  Exprs gradients(2);
+  // For b first: it is usually the weights, whose gradient can travel while the rest is computed.
+  if (node.wanted[1]) {
+    gradients[1] =
+        transpose_b ? product_of(dy, true, a, transpose_a) : product_of(a, !transpose_a, dy, false);
+  }
+  if (node.wanted[0]) {
+    gradients[0] =
+        transpose_a ? product_of(b, transpose_b, dy, true) : product_of(dy, false, b, !transpose_b);
+  }
+  return gradients;
+}
+
+Work op::Matmul::work(const Sizes& node) const {
+  const Shape& result = node.out[0].shape;
+  return work::Matmul{.dtype = node.out[0].dtype,
+                      .batch = element_count(std::span(result).first(result.size() - 2)),
+                      .m = result.end()[-2],
+                      .k = node.in[0].shape.end()[transpose_a ? -2 : -1],
+                      .n = result.back(),
+                      .transpose_a = transpose_a,
+                      .transpose_b = transpose_b};
+}
+
+}  // namespace tutti::detail
+
+namespace tutti {
+
+using namespace detail;
+
+Expr matmul(Arg a, Arg b) {
+  const Building building("matmul", a);
+  if (a.value.dtype() != b.value.dtype()) {
+    refuse("the dtypes of ", describe(a.value), " and ", describe(b.value), " differ; cast one");
+  }
+  for (const Expr& operand : {a.value, b.value}) {
+    if (rank_of(operand) == 0) refuse(describe(operand), " is a scalar; multiply it with *");
+  }
+  const bool a_is_vector = rank_of(a.value) == 1;
+  const bool b_is_vector = rank_of(b.value) == 1;
+  Expr result = product_of_stacks(widened_for_sums(a_is_vector ? expand_dims(a, 0) : a.value),
+                                  widened_for_sums(b_is_vector ? expand_dims(b, 1) : b.value));
+  if (a_is_vector) result = squeeze(result, -2);
+  return b_is_vector ? squeeze(result, -1) : result;
+}
+
+}  // namespace tutti

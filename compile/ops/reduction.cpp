@@ -1,0 +1,200 @@
+// Ops that fold or rank the elements along axes.
+#include <algorithm>
+#include <numeric>
+
+#include "compile/ops/build.hpp"
+
+namespace tutti::detail {
+namespace {
+
+std::vector<int> resolve_all(const Axes& axes, const Expr& x) {
+  std::vector<int> list;
+  for (const Axis axis : axes.list) list.push_back(resolve(axis, x));
+  std::ranges::sort(list);
+  if (std::ranges::adjacent_find(list) != list.end()) refuse("an axis is named twice in ", list);
+  return list;
+}
+
+Axes every_axis(const Arg& x) {
+  std::vector<int> axes(is_empty(x.value) ? 0 : x.value.dims().size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+// Gives `reduced` back the axes of `x` that it lost, with length 1.
+Expr with_kept_axes(const Expr& reduced, const Expr& x, const std::vector<int>& axes) {
+  Dims dims = x.dims();
+  for (const int axis : axes) dims[axis] = 1;
+  return reshaped(reduced, std::move(dims));
+}
+
+Expr fold_axes(Fold fold, const Arg& arg, const Axes& axes, bool keepdims) {
+  const Building building(name_of(fold), arg);
+  const Expr x = fold == Fold::sum || fold == Fold::prod ? widened_for_sums(arg.value) : arg.value;
+  const std::vector<int> list = resolve_all(axes, x);
+  const Expr reduced = reduce(x, {fold, list});
+  return keepdims ? with_kept_axes(reduced, x, list) : reduced;
+}
+
+Expr position_of_extreme(const char* call, const Arg& x, Axis axis, bool keepdims, bool largest) {
+  const Building building(call, x);
+  const Expr kept = make(op::TopIndices{resolve(axis, x.value), 1, largest}, {x.value});
+  return keepdims ? kept : squeeze(kept, axis);
+}
+
+}  // namespace
+
+Expr widened_for_sums(const Expr& x) {
+  return x.dtype() == DType::boolean || x.dtype() == DType::u8 ? cast(x, DType::i64) : x;
+}
+
+Expr reduce(const Expr& x, op::Reduction reduction) {
+  return reduction.axes.empty() ? x : make(std::move(reduction), {x});
+}
+
+void op::Reduction::infer(Inference& node) const {
+  const Expr& x = node.in(0);
+  Dims dims;
+  for (int axis = 0; axis < rank_of(x); ++axis) {
+    const Dim extent = x.dims()[axis];
+    if (!std::ranges::binary_search(axes, axis)) {
+      dims.push_back(extent);
+    } else if (rows_in(extent) > 0) {
+      node.contracts_rows();
+    } else if ((fold == Fold::max || fold == Fold::min) && !node.at_least(extent, 1)) {
+      refuse("axis ", axis, " of ", describe(x), " is empty, so it has no ", name_of(fold));
+    }
+  }
+  node.result(x.dtype(), std::move(dims));
+  if (scope != Level::piece) {
+    node.has_level(scope);
+    node.combines();
+  }
+}
+
+Exprs op::Reduction::gradient(const Backward& node) const {
+  const Expr& x = node.x();
+  const auto spread = [&](const Expr& reduced) {
+    return broadcast(with_kept_axes(reduced, x, axes), x.dims());
+  };
+  const auto count = [&](const Expr& mask) {
+    return reduce(cast(mask, x.dtype()), {Fold::sum, axes, scope});
+  };
+  if (fold == Fold::sum) return {spread(node.dy())};
+  if (fold == Fold::prod) {  // The product of the others, without dividing by zero.
+    const Expr is_zero = equal(x, 0);
+    const Expr nonzero = where(is_zero, 1, x);
+    const Expr other_zeros = spread(count(is_zero)) - cast(is_zero, x.dtype());
+    return {where(other_zeros > 0, 0, spread(node.dy() * reduce(nonzero, *this)) / nonzero)};
+  }
+  const Expr is_extreme = equal(x, spread(node.y()));  // Ties share evenly.
+  return {cast(is_extreme, x.dtype()) * spread(node.dy() / count(is_extreme))};
+}
+
+Work op::Reduction::work(const Sizes& node) const {
+  return work::Reduction{node.in[0].dtype, fold,
+                         around(node.in[0].shape, axes.front(), axes.back())};
+}
+
+void op::TopIndices::infer(Inference& node) const {
+  Dims dims = node.in(0).dims();
+  if (k < 0 || !node.at_least(dims[axis], k)) {
+    refuse("axis ", axis, " of ", describe(node.in(0)), " does not have ", k, " to choose from");
+  }
+  node.works_along(dims[axis]);
+  dims[axis] = k;
+  node.result(DType::i64, std::move(dims));
+}
+
+Work op::TopIndices::work(const Sizes& node) const {
+  return work::TopIndices{node.in[0].dtype, around(node.in[0].shape, axis), k, largest};
+}
+
+void op::LogSoftmax::infer(Inference& node) const {
+  node.works_along(node.in(0).dims()[axis]);
+  node.result(node.in(0).dtype(), node.in(0).dims());
+}
+
+Exprs op::LogSoftmax::gradient(const Backward& node) const {
+  return {node.dy() - exp(node.y()) * sum(node.dy(), axis, true)};
+}
+
+Work op::LogSoftmax::work(const Sizes& node) const {
+  return work::LogSoftmax{node.in[0].dtype, around(node.in[0].shape, axis)};
+}
+
+}  // namespace tutti::detail
+
+namespace tutti {
+
+using namespace detail;
+
+Expr sum(Arg x) { return sum(x, every_axis(x)); }
+Expr prod(Arg x) { return prod(x, every_axis(x)); }
+Expr max(Arg x) { return max(x, every_axis(x)); }
+Expr min(Arg x) { return min(x, every_axis(x)); }
+Expr mean(Arg x) { return mean(x, every_axis(x)); }
+Expr var(Arg x) { return var(x, every_axis(x)); }
+Expr logsumexp(Arg x) { return logsumexp(x, every_axis(x)); }
+
+Expr sum(Arg x, Axes axes, bool keepdims) { return fold_axes(Fold::sum, x, axes, keepdims); }
+Expr prod(Arg x, Axes axes, bool keepdims) { return fold_axes(Fold::prod, x, axes, keepdims); }
+Expr max(Arg x, Axes axes, bool keepdims) { return fold_axes(Fold::max, x, axes, keepdims); }
+Expr min(Arg x, Axes axes, bool keepdims) { return fold_axes(Fold::min, x, axes, keepdims); }
+
+Expr mean(Arg x, Axes axes, bool keepdims) {
+  const Building building("mean", x);
+  require_float(x.value);
+  Dim count = 1;
+  for (const int axis : resolve_all(axes, x.value)) count = count * x.value.dims()[axis];
+  const Expr total = sum(x, axes, keepdims);
+  if (count.fixed()) return total / *count.fixed();
+  return total / make(op::Extent{count, total.dtype(), true});
+}
+
+Expr var(Arg x, Axes axes, bool keepdims) {
+  const Building building("var", x);
+  // Two passes, since the mean of squares less the squared mean cancels badly.
+  return mean(square(x - mean(x, axes, true)), axes, keepdims);
+}
+
+Expr logsumexp(Arg x, Axes axes, bool keepdims) {
+  const Building building("logsumexp", x);
+  require_float(x.value);
+  const Expr top = stop_gradient(max(x, axes));
+  const Expr shift = where(isfinite(top), top, 0);
+  const std::vector<int> list = resolve_all(axes, x.value);
+  const Expr result = shift + log(sum(exp(x - with_kept_axes(shift, x.value, list)), axes));
+  return keepdims ? with_kept_axes(result, x.value, list) : result;
+}
+
+Expr argmax(Arg x, Axis axis, bool keepdims) {
+  return position_of_extreme("argmax", x, axis, keepdims, true);
+}
+
+Expr argmin(Arg x, Axis axis, bool keepdims) {
+  return position_of_extreme("argmin", x, axis, keepdims, false);
+}
+
+TopK top_k(Arg x, std::int64_t k, Axis axis) {
+  const Building building("top_k", x);
+  const Expr indices = make(op::TopIndices{resolve(axis, x.value), k, true}, {x.value});
+  return {take_along_axis(x, indices, axis), indices};
+}
+
+Expr log_softmax(Arg x, Axis axis) {
+  const Building building("log_softmax", x);
+  require_float(x.value);
+  const int along = resolve(axis, x.value);
+  if (rows_in(x.value.dims()[along]) == 0) return make(op::LogSoftmax{along}, {x.value});
+  // From reductions, which `global` can combine.
+  const Expr shifted = x - stop_gradient(max(x, axis, true));
+  return shifted - log(sum(exp(shifted), axis, true));
+}
+
+Expr softmax(Arg x, Axis axis) {
+  const Building building("softmax", x);
+  return exp(log_softmax(x, axis));
+}
+
+}  // namespace tutti

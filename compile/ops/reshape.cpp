@@ -1,0 +1,194 @@
+// Ops that change a value's shape: reshape, broadcast and transpose.
+#include <algorithm>
+#include <numeric>
+
+#include "compile/ops/build.hpp"
+
+namespace tutti::detail {
+namespace {
+
+Dim product_after(const Dims& dims, std::size_t axis) {
+  return product(std::span(dims).subspan(axis + 1));
+}
+
+// A reshape leaves each row's stride in memory as it is. That must fall within one new axis.
+void follow_rows(Inference& node, const ValueType& from, const Dims& to) {
+  const auto axis = static_cast<std::size_t>(rows_axis(to));
+  const Dim before = product_after(from.dims, from.rows.axis);
+  const Dim after = product_after(to, axis);
+  const Dim per_row = replace_rows(to[axis], 1);
+  if (before == 0 || after == 0) return node.lays_rows(1, per_row);
+  const Dim least = lcm(from.rows.least_inner * before, after);
+  const Dim most = gcd(from.rows.most_inner * before, per_row * after);
+  if (divide(most, least)) return node.lays_rows(*divide(least, after), *divide(most, after));
+  // Strides that differ only by names still agree if the rows come first on both sides.
+  const auto rows_first = [](const Dims& dims, std::size_t at) {
+    return product(std::span(dims).first(at)) == 1;
+  };
+  if (rows_first(from.dims, from.rows.axis) && rows_first(to, axis) &&
+      from.rows.most_inner == replace_rows(from.dims[from.rows.axis], 1)) {
+    return node.lays_rows(per_row, per_row);
+  }
+  node.mixes_rows();
+}
+
+}  // namespace
+
+Expr reshaped(const Expr& x, Dims dims) {
+  return x.dims() == dims ? x : make(op::Reshape{std::move(dims)}, {x});
+}
+
+void op::Reshape::infer(Inference& node) const {
+  const Expr& x = node.in(0);
+  node.result(x.dtype(), dims);
+  if (rows_in(x.dims()) != rows_in(dims) || !node.unify(product(x.dims()), product(dims))) {
+    refuse(describe(x), " does not have as many elements as ", dims);
+  }
+  if (has_rows(x)) follow_rows(node, type_of(x), dims);
+}
+
+Exprs op::Reshape::gradient(const Backward& node) const {
+  return {reshaped(node.dy(), node.x().dims())};
+}
+
+Dims broadcast_dims(const Dims& a, const Dims& b) {
+  Dims dims = a.size() >= b.size() ? a : b;
+  const Dims& shorter = a.size() >= b.size() ? b : a;
+  auto dim = dims.end() - std::ssize(shorter);
+  for (const Dim other : shorter) {
+    if (*dim == 1 || (other != 1 && other.fixed() && !dim->fixed())) *dim = other;
+    ++dim;
+  }
+  return dims;
+}
+
+Expr broadcast(const Expr& x, Dims dims) {
+  return x.dims() == dims ? x : make(op::Broadcast{std::move(dims)}, {x});
+}
+
+void op::Broadcast::infer(Inference& node) const {
+  const Dims& from = node.in(0).dims();
+  bool fits = from.size() <= dims.size();
+  for (std::size_t back = 1; fits && back <= from.size(); ++back) {
+    const Dim extent = from[from.size() - back];
+    fits = extent == 1 || node.unify(extent, dims[dims.size() - back]);
+  }
+  if (!fits) {
+    refuse(describe(node.in(0)), " does not broadcast to ", dims,
+           "; counted from the last, each axis must be equal or 1");
+  }
+  node.result(node.in(0).dtype(), dims);
+}
+
+Exprs op::Broadcast::gradient(const Backward& node) const {
+  const Dims& from = node.x().dims();
+  const int added = static_cast<int>(dims.size() - from.size());
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(dims); ++axis) {
+    if (dims[axis] != 1 && (axis < added || from[axis - added] == 1)) axes.push_back(axis);
+  }
+  return {reshaped(sum(node.dy(), axes), from)};
+}
+
+void op::Transpose::infer(Inference& node) const {
+  Dims dims;
+  for (const int axis : permutation) dims.push_back(node.in(0).dims()[axis]);
+  node.result(node.in(0).dtype(), std::move(dims));
+}
+
+Exprs op::Transpose::gradient(const Backward& node) const {
+  std::vector<int> inverse(permutation.size());
+  for (int axis = 0; axis < std::ssize(permutation); ++axis) inverse[permutation[axis]] = axis;
+  return {transpose(node.dy(), inverse)};
+}
+
+work::Elementwise::Load strides_of(const op::Fused::View& view, const Shape& source,
+                                   const Shape& result) {
+  const Shape dense = dense_strides(source);
+  work::Elementwise::Load load{0, 0, dense};
+  if (std::holds_alternative<op::Broadcast>(view)) {
+    for (std::size_t axis = 0; axis < source.size(); ++axis) {
+      if (source[axis] == 1) load.strides[axis] = 0;
+    }
+    load.strides.insert(load.strides.begin(), result.size() - source.size(), 0);
+  } else if (const auto* transpose = std::get_if<op::Transpose>(&view)) {
+    std::ranges::transform(transpose->permutation, load.strides.begin(),
+                           [&](int axis) { return dense[axis]; });
+  } else if (const auto* slice = std::get_if<op::Slice>(&view)) {
+    load.offset =
+        (slice->begin + (slice->begin < 0 ? source[slice->axis] : 0)) * dense[slice->axis];
+    load.strides[slice->axis] *= slice->step;
+  }
+  return load;
+}
+
+}  // namespace tutti::detail
+
+namespace tutti {
+
+using namespace detail;
+
+Expr reshape(Arg x, std::vector<Dim> dims) {
+  const Building building("reshape", x);
+  if (std::ranges::count(dims, Dim(-1)) > 1) refuse("only one extent of ", dims, " may be -1");
+  if (const auto open = std::ranges::find(dims, Dim(-1)); open != dims.end()) {
+    const Dims asked = dims;
+    *open = 1;
+    const auto rest = divide(product(x.value.dims()), product(dims));
+    if (!rest) refuse("no extent in place of -1 turns ", describe(x.value), " into ", asked);
+    *open = *rest;
+  }
+  return reshaped(x.value, std::move(dims));
+}
+
+Expr flatten(Arg x, Axis from) {
+  const Building building("flatten", x);
+  Dims dims = x.value.dims();
+  const int first = resolve(from, std::max(rank_of(x.value), 1), x.value);
+  const Dim joined = product(std::span(dims).subspan(first));
+  dims.resize(first + 1, 0);
+  dims.back() = joined;
+  return reshaped(x.value, std::move(dims));
+}
+
+Expr expand_dims(Arg x, Axis axis) {
+  const Building building("expand_dims", x);
+  Dims dims = x.value.dims();
+  dims.insert(dims.begin() + resolve(axis, rank_of(x.value) + 1, x.value), 1);
+  return reshaped(x.value, std::move(dims));
+}
+
+Expr squeeze(Arg x, Axis axis) {
+  const Building building("squeeze", x);
+  Dims dims = x.value.dims();
+  const auto dropped = dims.begin() + resolve(axis, x.value);
+  if (*dropped != 1) refuse("axis ", axis.index, " of ", describe(x.value), " is not of length 1");
+  dims.erase(dropped);
+  return reshaped(x.value, std::move(dims));
+}
+
+Expr broadcast_to(Arg x, std::vector<Dim> dims) {
+  const Building building("broadcast_to", x);
+  return broadcast(x.value, std::move(dims));
+}
+
+Expr transpose(Arg x) {
+  const Building building("transpose", x);
+  std::vector<int> reversed(x.value.dims().size());
+  std::iota(reversed.rbegin(), reversed.rend(), 0);
+  return transpose(x, reversed);
+}
+
+Expr transpose(Arg x, Axes permutation) {
+  const Building building("transpose", x);
+  std::vector<int> axes;
+  for (const Axis axis : permutation.list) axes.push_back(resolve(axis, x.value));
+  std::vector<int> unmoved(x.value.dims().size());
+  std::iota(unmoved.begin(), unmoved.end(), 0);
+  if (!std::ranges::is_permutation(axes, unmoved)) {
+    refuse(axes, " does not name each axis of ", describe(x.value), " once");
+  }
+  return axes == unmoved ? x.value : make(op::Transpose{std::move(axes)}, {x.value});
+}
+
+}  // namespace tutti

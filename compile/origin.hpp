@@ -1,0 +1,46 @@
+// The user's line behind each node, for error messages.
+#pragma once
+
+#include <iosfwd>
+#include <optional>
+#include <source_location>
+
+#include "core/access.hpp"
+#include "core/message.hpp"
+#include "tutti/expr.hpp"
+
+namespace tutti::detail {
+
+struct Origin {
+  std::source_location location;
+  const char* call = "";  // The public function that was called there.
+  bool in_gradient = false;
+};
+std::string place_of(const Origin& origin);                         // "mlp.cpp:41"
+std::ostream& operator<<(std::ostream& out, const Origin& origin);  // "mlp.cpp:41: matmul"
+
+// While it lives, the nodes that this thread makes get its origin. The outermost one counts, so an
+// op that is composed of other public ops still cites its own caller.
+class Building {
+ public:
+  Building(const char* call, std::source_location where) : Building(Origin{where, call}) {}
+  Building(const char* call, const Arg& arg) : Building(call, arg.location) {}
+  Building(const char* call, const Operand& arg) : Building(call, Access::location(arg)) {}
+  explicit Building(const Origin& origin);
+  Building(const Building&) = delete;
+  ~Building();
+
+  static Origin origin();
+
+ private:
+  bool outermost_;
+};
+
+// Throws an Error that starts with the current origin.
+template <class... Parts>
+[[noreturn]] void refuse(const Parts&... parts) {
+  const Origin origin = Building::origin();
+  fail(origin.location.line() == 0 ? std::string() : cat(origin, ": "), parts...);
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,191 @@
+// From the serial graph that the user wrote to the one that every rank runs on its own rows.
+#include <bitset>
+
+#include "compile/ops/build.hpp"
+#include "compile/passes/differentiate.hpp"
+#include "compile/passes/passes.hpp"
+
+namespace tutti::detail {
+namespace {
+
+// What a node is computed for. A node that is needed in several modes is lowered once for each.
+enum class Mode : std::uint8_t { team, worker, piece, piece_to_average, piece_to_sum };
+constexpr std::size_t modes = 5;
+
+Level level_of(Mode mode) { return static_cast<Level>(std::min(mode, Mode::piece)); }
+
+Mode mode_of_inputs(const Node& node, Mode mode) {
+  if (node.as<op::Global>()) return Mode::team;
+  const auto* combine = node.as<op::Combine>();
+  if (combine == nullptr) return mode;
+  if (combine->scope == Scope::team && combine->reduce == Reduce::avg)
+    return Mode::piece_to_average;
+  if (combine->scope == Scope::team && combine->reduce == Reduce::sum) return Mode::piece_to_sum;
+  return Mode::piece;
+}
+
+// A Grad's other inputs say what to differentiate for; it does not need their values.
+std::span<const Expr> operands(const Node& node) {
+  return std::span(node.inputs).first(node.as<op::Grad>() ? 1 : node.inputs.size());
+}
+
+class Lowering {
+ public:
+  Graph run(const Graph& graph, std::span<const Level> scopes) {
+    const Exprs order = in_order(graph);
+    for (std::size_t i = 0; i < graph.size(); ++i) need(graph[i], static_cast<Mode>(scopes[i]));
+    for (auto value = order.rbegin(); value != order.rend(); ++value) {
+      const Node& node = node_of(*value);
+      for_each_mode(node, [&](Mode mode) {
+        for (const Expr& input : operands(node)) need(input, mode_of_inputs(node, mode));
+      });
+    }
+    for (const Expr& value : order) {
+      const Node& node = node_of(value);
+      for_each_mode(node, [&](Mode mode) {
+        entries_[&node].lowered[static_cast<std::size_t>(mode)] =
+            node.as<op::Grad>() ? lower_grad(node, mode) : lower_node(value, mode);
+      });
+      if (node.as<op::Uniform>()) ++random_ops_;
+    }
+    Graph result;
+    for (std::size_t i = 0; i < graph.size(); ++i) {
+      result.push_back(lowered(graph[i], static_cast<Mode>(scopes[i])));
+    }
+    return result;
+  }
+
+ private:
+  struct Entry {
+    std::bitset<modes> needed;
+    std::array<Exprs, modes> lowered;
+  };
+
+  void need(const Expr& value, Mode mode) {
+    entries_[&node_of(value)].needed.set(static_cast<std::size_t>(mode));
+  }
+
+  template <class Body>
+  void for_each_mode(const Node& node, Body body) {
+    const auto needed = entries_[&node].needed;
+    for (std::size_t mode = 0; mode < modes; ++mode) {
+      if (needed[mode]) body(static_cast<Mode>(mode));
+    }
+  }
+
+  const Expr& lowered(const Expr& value, Mode mode) {
+    return entries_[&node_of(value)].lowered[static_cast<std::size_t>(mode)][index_of(value)];
+  }
+
+  Exprs lower_node(const Expr& value, Mode mode) {
+    const Node& node = node_of(value);
+    const Building building(node.origin);
+    if (is_source(node)) return {value};
+    const Level level = level_of(mode);
+    Exprs inputs;
+    for (const Expr& input : node.inputs)
+      inputs.push_back(lowered(input, mode_of_inputs(node, mode)));
+
+    if (node.as<op::Global>()) return {make(op::Identity{}, inputs)};
+    if (const auto* combine = node.as<op::Combine>()) {
+      return {collect(inputs[0], combine->reduce,
+                      combine->scope == Scope::team ? Level::team : Level::worker)};
+    }
+    Op op = node.op;
+    if (auto* extent = std::get_if<op::Extent>(&op)) {
+      extent->dim = replace_rows(extent->dim, rows_at(level));
+    } else if (auto* iota = std::get_if<op::Iota>(&op)) {
+      using enum work::RowsBefore;
+      iota->rows_before = std::array{in_team, in_worker, none}[static_cast<std::size_t>(level)];
+    } else if (auto* uniform = std::get_if<op::Uniform>(&op)) {
+      uniform->ordinal = random_ops_;
+    }
+    Exprs results = make_all(op, inputs);
+    const RowUse use = level == Level::piece ? RowUse::keeps : node_of(results[0]).row_use;
+    if (use == RowUse::mixes) refuse_mixing(node);
+    if (use == RowUse::keeps) return results;
+    if (auto* reduction = std::get_if<op::Reduction>(&op)) {
+      reduction->scope = level;
+      return make_all(op, inputs);
+    }
+    for (Expr& result : results) result = make(op::Collect{Reduce::sum, level}, {result});
+    return results;
+  }
+
+  [[noreturn]] static void refuse_mixing(const Node& node) {
+    const auto found = std::ranges::find_if(node.inputs, has_rows);
+    const std::string operand = found == node.inputs.end() ? "its result" : describe(*found);
+    refuse(node.as<op::UserKernel>() ? "this kernel does not keep" : "it mixes", " the rows of ",
+           operand,
+           ", which are split over the workers, so it cannot give the one-device answer; name a ",
+           "Reduce to compute it piece by piece, or combine(..., Reduce::gather) the rows first");
+  }
+
+  Exprs lower_grad(const Node& node, Mode mode) {
+    // A value that the scalar uses in several modes gets the sum over its copies.
+    const auto values = std::span(node.inputs).subspan(1);
+    Exprs copies;
+    std::vector<std::size_t> owners;
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      for_each_mode(node_of(values[i]), [&](Mode used) {
+        const Expr& copy = lowered(values[i], used);
+        if (!owners.empty() && owners.back() == i && same_value(copies.back(), copy)) return;
+        copies.push_back(copy);
+        owners.push_back(i);
+      });
+    }
+    std::optional<Reduce> reduced_by;
+    if (mode > Mode::piece) reduced_by = mode == Mode::piece_to_sum ? Reduce::sum : Reduce::avg;
+    const Exprs parts = differentiate(lowered(node.inputs[0], mode), copies, reduced_by);
+
+    const Building building(node.origin);
+    Exprs gradients(values.size());
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      Expr& total = gradients[owners[i]];
+      if (!is_empty(parts[i])) total = is_empty(total) ? parts[i] : total + parts[i];
+    }
+    // Each gets a node of its own, as a later Grad may ask for the gradient for just this one.
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      gradients[i] =
+          is_empty(gradients[i]) ? zeros_like(values[i]) : make(op::Identity{}, {gradients[i]});
+    }
+    return gradients;
+  }
+
+  std::unordered_map<const Node*, Entry> entries_;
+  std::uint32_t random_ops_ = 0;
+};
+
+}  // namespace
+
+Graph lower(const Graph& graph, std::span<const Level> scopes) {
+  Graph lowered = Lowering().run(graph, scopes);
+  // Only a kernel's gradient can bring in these, since it runs the user's code during lowering.
+  for (const Expr& value : in_order(lowered)) {
+    const Node& node = node_of(value);
+    if (node.as<op::Global>() || node.as<op::Combine>() || node.as<op::Grad>() ||
+        (node.as<op::Uniform>() && node.origin.in_gradient)) {
+      fail(node.origin, ": a kernel's gradient may not use grad, global, combine or random ops; ",
+           "pass such a value to the kernel as an input");
+    }
+  }
+  return lowered;
+}
+
+Graph split_reductions(const Graph& graph) {
+  return rewrite(graph, [](const Expr& old, Exprs inputs) -> Exprs {
+    const auto* reduction = node_of(old).as<op::Reduction>();
+    if (reduction == nullptr) return rebuild(old, std::move(inputs));
+    Expr value = inputs[0];
+    for (std::vector<int> left = reduction->axes; !left.empty();) {  // The last run of axes first.
+      auto first = left.end() - 1;
+      while (first != left.begin() && first[-1] == *first - 1) --first;
+      value = reduce(value, {reduction->fold, {first, left.end()}});
+      left.erase(first, left.end());
+    }
+    if (reduction->scope == Level::piece) return {value};
+    return {make(op::Collect{reduce_of(reduction->fold), reduction->scope}, {value})};
+  });
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,27 @@
+// The passes, in the order in which they run. Each is a pure function of a graph.
+#pragma once
+
+#include <span>
+
+#include "compile/passes/graph.hpp"
+#include "tutti/function.hpp"
+
+namespace tutti::detail {
+
+Graph apply_givens(const Graph& graph, std::span<const Given> givens);
+
+// Makes explicit whose rows each step covers. Root i is computed as if `scopes[i]`, the team or one
+// worker, were one device. The result has no Global, Combine or Grad, and its random ops are
+// numbered in the order in which they were made.
+Graph lower(const Graph& graph, std::span<const Level> scopes);
+
+// Leaves only reductions that a device can do: over adjacent axes, and within one piece.
+Graph split_reductions(const Graph& graph);
+
+// Folds constants and transposes, drops ops that do nothing, and merges common subexpressions.
+Graph simplify(const Graph& graph);
+
+// Turns every elementwise op, view and fill into op::Fused; if `merge`, into as few as it can.
+Graph fuse(const Graph& graph, bool merge);
+
+}  // namespace tutti::detail

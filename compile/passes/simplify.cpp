@@ -1,0 +1,121 @@
+// Local rewrites that leave every value as it is, and common subexpressions.
+#include <algorithm>
+#include <numeric>
+
+#include "compile/ops/build.hpp"
+#include "compile/passes/passes.hpp"
+#include "core/archive.hpp"
+
+namespace tutti::detail {
+namespace {
+
+const Expr& operand(const Expr& value, int index = 0) { return node_of(value).inputs[index]; }
+
+bool swaps_last_two(const op::Transpose* transpose) {
+  if (transpose == nullptr) return false;
+  std::vector<int> swapped(transpose->permutation.size());
+  std::iota(swapped.begin(), swapped.end(), 0);
+  std::swap(swapped.end()[-1], swapped.end()[-2]);
+  return transpose->permutation == swapped;
+}
+
+bool is_one(const Expr& value) {
+  const auto* fill = node_of(value).as<op::Fill>();
+  return fill != nullptr && fill->value.real == 1;
+}
+
+class Simplifier {
+ public:
+  explicit Simplifier(const Graph& graph) : uses_(count_uses(graph, in_order(graph))) {}
+
+  Exprs operator()(const Expr& old, Exprs inputs) {
+    const Node& node = node_of(old);
+    if (is_source(node)) return {old};
+    if (const Expr simpler = simplified(old, inputs); !is_empty(simpler)) return {simpler};
+    return unique(node.op, std::move(inputs));
+  }
+
+ private:
+  // The node for this op on these inputs, made only if there is none yet.
+  const Exprs& unique(const Op& op, Exprs inputs) {
+    Writer key;
+    const auto* constant = std::get_if<op::Constant>(&op);
+    if (constant != nullptr && constant->value.size() > 64) {  // Large ones count by identity.
+      key(op.index(), data_of(constant->value), constant->value.shape());
+    } else {
+      key(op);
+    }
+    for (const Expr& input : inputs) key(&node_of(input), index_of(input));
+    Exprs& results = made_[key.take()];
+    if (results.empty()) results = make_all(op, std::move(inputs));
+    return results;
+  }
+
+  Expr simplified(const Expr& old, const Exprs& in) {
+    const Node& node = node_of(old);
+    if (in.empty()) return {};
+    const Node& source = node_of(in[0]);
+    if (node.as<op::Identity>()) return in[0];
+
+    const bool moves = node.as<op::Reshape>() || node.as<op::Broadcast>() ||
+                       node.as<op::Transpose>() || node.as<op::Slice>();
+    if (const auto* fill = source.as<op::Fill>(); fill != nullptr && moves) {
+      return unique(op::Fill{fill->value, fill->dtype, old.dims()}, {})[0];
+    }
+    if ((node.as<op::Reshape>() && source.as<op::Reshape>()) ||
+        (node.as<op::Broadcast>() && source.as<op::Broadcast>())) {
+      return operand(in[0]).dims() == old.dims() ? operand(in[0])
+                                                 : unique(node.op, source.inputs)[0];
+    }
+    if (const auto* map = node.as<op::Map>()) return simplified(*map, in);
+    if (const auto* matmul = node.as<op::Matmul>()) return without_transposes(*matmul, in);
+    if (swaps_last_two(node.as<op::Transpose>())) return transposed(operand(old), in[0]);
+    return {};
+  }
+
+  Expr simplified(const op::Map& map, const Exprs& in) {
+    if ((map.fn == Fn::mul || map.fn == Fn::div) && is_one(in[1])) return in[0];
+    if (map.fn == Fn::mul && is_one(in[0])) return in[1];
+    const auto* fill = node_of(in[0]).as<op::Fill>();
+    if (map.fn == Fn::neg && fill != nullptr && is_float(fill->dtype)) {
+      return unique(op::Fill{Number(-fill->value.real), fill->dtype, fill->dims}, {})[0];
+    }
+    return {};
+  }
+
+  Expr without_transposes(op::Matmul matmul, Exprs in) {
+    for (const auto& [x, flag] :
+         {std::tie(in[0], matmul.transpose_a), std::tie(in[1], matmul.transpose_b)}) {
+      if (!swaps_last_two(node_of(x).as<op::Transpose>())) continue;
+      x = Expr(operand(x));
+      flag = !flag;
+    }
+    return unique(matmul, std::move(in))[0];
+  }
+
+  // The transpose of `value`, if that costs no op. A weight's gradient is such a product, summed
+  // over the team; it is redone only where nothing else needs it as it is.
+  Expr transposed(const Expr& old, const Expr& value) {
+    const Node& node = node_of(value);
+    if (swaps_last_two(node.as<op::Transpose>())) return operand(value);
+    if (uses_.at(&node_of(old)) != 1 || node_of(old).op.index() != node.op.index()) return {};
+    const Building building(node.origin);
+    if (const auto* matmul = node.as<op::Matmul>()) {
+      return unique(op::Matmul{!matmul->transpose_b, !matmul->transpose_a},
+                    {operand(value, 1), operand(value, 0)})[0];
+    }
+    const auto* collect = node.as<op::Collect>();
+    if (collect == nullptr || collect->reduce != Reduce::sum) return {};
+    const Expr inner = transposed(operand(old), operand(value));
+    return is_empty(inner) ? inner : unique(*collect, {inner})[0];
+  }
+
+  std::unordered_map<const Node*, int> uses_;
+  std::unordered_map<std::string, Exprs> made_;
+};
+
+}  // namespace
+
+Graph simplify(const Graph& graph) { return rewrite(graph, Simplifier(graph)); }
+
+}  // namespace tutti::detail

@@ -1,0 +1,95 @@
+// What every rank does for one function, as plain data. Extents stay symbolic: a worker binds a
+// schedule to concrete ones as a Plan.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "compile/op.hpp"
+
+namespace tutti::detail {
+
+// A value as one step sees it. A reshape is a second slot on the same buffer.
+struct Slot {
+  DType dtype{};
+  Dims dims;
+  int buffer = 0;
+  static auto fields(auto& s) { return std::tie(s.dtype, s.dims, s.buffer); }
+};
+
+// A function's sources are its inputs, then its variables.
+enum class Home : int {
+  workspace,
+  loaded,    // From source `index`: read where it lies if it can be, else copied to the workspace.
+  variable,  // Source `index`, a variable that is not sliced.
+  constant,
+  update,  // Where update `index` goes. It becomes the variable only when the call has succeeded.
+  result,  // In host memory.
+};
+
+struct Buffer {
+  Home home = Home::workspace;
+  int index = 0;
+  int slot = 0;  // Gives its size.
+  int first_step = 0;
+  int last_step = 0;
+  int overwrites = -1;  // A buffer that ends at `first_step`, whose memory it may take.
+  int copies = 1;       // Two, if one piece is loaded while the other is used.
+};
+
+struct Step {
+  enum class Kind : std::uint8_t {
+    load,      // A source, or this piece's rows of it.
+    compute,   // `op`, on the device.
+    kernel,    // The user's C++, on the host.
+    fold,      // This piece's value into the worker's total.
+    place,     // This piece's value into its part of a gathered one.
+    exchange,  // Starts the collective `collects[i]` on each output, in place.
+    join,      // Waits for all exchanges.
+    store,     // A copy into an update or, on the master, a result.
+  };
+
+  Kind kind{};
+  bool per_piece = false;  // Skipped where there are no rows.
+  Op op{};
+  std::vector<int> inputs{}, outputs{};  // Slots.
+  std::vector<op::Collect> collects{};
+  std::string label{};  // The op, and the line that built it.
+  static auto fields(auto& s) {
+    return std::tie(s.kind, s.per_piece, s.op, s.inputs, s.outputs, s.collects, s.label);
+  }
+};
+
+// Consecutive steps. A pass runs for each piece in turn.
+struct Section {
+  int begin = 0;
+  int end = 0;
+  bool is_pass = false;
+  static auto fields(auto& s) { return std::tie(s.begin, s.end, s.is_pass); }
+};
+
+struct Schedule {
+  std::vector<Slot> slots;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;
+  std::vector<Section> sections;
+  std::vector<Array> constants;
+  bool runs_without_rows = false;  // Reduce::none needs a value even from an empty piece.
+  static auto fields(auto& s) {
+    return std::tie(s.slots, s.buffers, s.steps, s.sections, s.constants, s.runs_without_rows);
+  }
+};
+
+// Where the buffers lie in one rank's workspace.
+struct Layout {
+  std::vector<std::size_t> offsets;  // By buffer; of the first of its copies.
+  std::vector<std::size_t> sizes;    // Of one copy, aligned. Zero if it needs no workspace.
+  std::size_t bytes = 0;
+};
+
+// `extents` must be those of the largest piece. `copied[i]` says that source i needs room.
+Layout lay_out(const Schedule& schedule, const Extents& extents, const std::vector<bool>& copied);
+
+}  // namespace tutti::detail
