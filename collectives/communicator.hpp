@@ -36,8 +36,6 @@ class Communicator {
   virtual void reduce(std::span<const Reducing> items) = 0;
   virtual void gather(std::span<const Gathering> items) = 0;
 
-  // Whether the calls only queue work, so that Device::record can take them in.
-  virtual bool can_be_recorded() const { return false; }
   // Called now and then while the rank waits for its device. Throws Error if the transport failed.
   virtual void poll() {}
   // Called on every surviving rank after a command failed: drops whatever is still queued, so that

@@ -21,7 +21,7 @@ namespace tutti::detail {
 namespace {
 
 constexpr std::size_t mebibyte = std::size_t{1} << 20;
-// From this size on, the pages of a freed block go back to the system.
+// From this size on, a block has pages of its own, which go back to the system when it is freed.
 constexpr std::size_t returned_from = mebibyte / 16;
 // Touching a fresh page costs microseconds, so the latest freed blocks are kept for reuse.
 constexpr std::size_t most_kept_bytes = 32 * mebibyte;
@@ -116,6 +116,13 @@ struct Arena::Heap {
   std::size_t approved = 0;   // `allocated` may grow to this before the system is asked again.
 };
 
+struct Arena::Releaser {
+  void operator()(void* /*address*/) const { arena->release(block.data(), block.size()); }
+
+  Arena* arena;
+  std::span<std::byte> block;
+};
+
 Arena::Arena() : heap_(new Heap) {}
 
 Arena& Arena::instance() {
@@ -128,6 +135,8 @@ Arena& Arena::instance() {
 
 Block Arena::allocate(std::size_t bytes) {
   bytes = round_up(std::max<std::size_t>(bytes, 1), alignment);
+  const std::size_t boundary = bytes >= returned_from ? page_size() : alignment;
+  bytes = round_up(bytes, boundary);
   const std::scoped_lock lock(tables_mutex());
   Heap& heap = *heap_;
   void* address = heap.reuse(bytes);
@@ -136,10 +145,10 @@ Block Arena::allocate(std::size_t bytes) {
       require_memory(bytes, heap.allocated - std::min(heap.allocated, resident_bytes()));
       heap.approved = heap.allocated + bytes + large_allocation;
     }
-    address = heap.blocks.allocate_aligned(bytes, alignment, std::nothrow);
+    address = heap.blocks.allocate_aligned(bytes, boundary, std::nothrow);
     if (address == nullptr) {
       heap.keep_at_most(0);
-      address = heap.blocks.allocate_aligned(bytes, alignment, std::nothrow);
+      address = heap.blocks.allocate_aligned(bytes, boundary, std::nothrow);
     }
     if (address == nullptr) {
       fail("out of memory: ", byte_size(static_cast<double>(bytes)), " does not fit in the ",
@@ -148,7 +157,7 @@ Block Arena::allocate(std::size_t bytes) {
     }
     heap.allocated += bytes;
   }
-  return {address, [this, bytes](void* block) { release(block, bytes); }};
+  return {address, Releaser{this, {static_cast<std::byte*>(address), bytes}}};
 }
 
 Block Arena::allocate_zeroed(std::size_t bytes) {
@@ -173,6 +182,12 @@ void Arena::release(void* address, std::size_t bytes) {
     heap.keep_at_most(most_kept_blocks);
   }
   heap.approved = std::min(heap.approved, heap.allocated + large_allocation);
+}
+
+std::span<std::byte> Arena::pages_of(const Block& block) {
+  const auto* releaser = std::get_deleter<Releaser>(block);
+  const bool own_pages = releaser != nullptr && releaser->block.size() >= returned_from;
+  return own_pages ? releaser->block : std::span<std::byte>();
 }
 
 bool Arena::contains(const void* address) const {

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 
 namespace tutti::detail {
 
@@ -19,6 +20,10 @@ class Arena {
   Block allocate(std::size_t bytes);
   Block allocate_zeroed(std::size_t bytes);
 
+  // The whole pages of the block that a handle keeps alive. Empty for a small block, which shares
+  // its pages with others.
+  static std::span<std::byte> pages_of(const Block& block);
+
   bool contains(const void* address) const;
   std::size_t allocated_bytes() const;
   std::size_t resident_bytes() const;  // What the kernel holds for it.
@@ -27,6 +32,7 @@ class Arena {
   Arena();
   void release(void* address, std::size_t bytes);
 
+  struct Releaser;
   struct Heap;
   Heap* heap_;
 };

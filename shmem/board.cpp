@@ -1,5 +1,6 @@
 #include "shmem/board.hpp"
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <tuple>
@@ -18,6 +19,14 @@ std::string Activity::get() const {
     words[i] = words_[i].load(std::memory_order_relaxed);
   const auto* text = reinterpret_cast<const char*>(words.data());
   return {text, strnlen(text, sizeof words)};
+}
+
+void Seat::vacate() {
+  done.store(posted.load());
+  failed = false;
+  waiting.store(false);
+  frame_count.store(0);
+  ended.store(false);
 }
 
 Board& Board::create(void* memory, int size, Patience patience) {
@@ -54,6 +63,13 @@ int Board::rank_behind() {
     if (standing(rank) < standing(last)) last = rank;
   }
   return last;
+}
+
+bool Board::someone_is_held_up() {
+  const auto finished = [](const Seat& seat) { return seat.done.load() == seat.posted.load(); };
+  const auto held_up = [&](const Seat& seat) { return finished(seat) || seat.waiting.load(); };
+  return lost() < 0 && !std::ranges::all_of(seats(), finished) &&
+         std::ranges::any_of(seats(), held_up);
 }
 
 std::uint64_t Board::progress() {

@@ -33,11 +33,15 @@ class Activity {
 struct Posting {
   const void* send;
   void* receive;
+  bool operator==(const Posting&) const = default;
 };
 
 // One rank's part of the board. Groups with different writers lie on different cache lines.
 struct Seat {
   static constexpr std::size_t most_postings = 64;
+
+  // Makes the seat of a process that has ended ready for a new one.
+  void vacate();
 
   Doorbell bell;
 
@@ -53,6 +57,7 @@ struct Seat {
   alignas(alignment) std::atomic<std::uint64_t> arrived = 0;  // The latest barrier reached.
   std::array<Posting, most_postings> postings{};
   alignas(alignment) std::atomic<bool> waiting = false;  // Asleep until another rank catches up.
+  std::atomic<std::uint64_t> started = 0;                // The latest command that it has taken up.
   Activity activity;
   std::array<char, 2048> error{};
   std::atomic<int> frame_count = 0;  // Of the backtrace that a crash left.
@@ -87,6 +92,8 @@ class alignas(alignment) Board {
 
   // The rank that holds up the others: unfinished, not waiting, and at the earliest barrier.
   int rank_behind();
+  // Whether a command is under way, and some rank can do nothing more without another.
+  bool someone_is_held_up();
   // Changes whenever any rank passes a barrier or finishes a command.
   std::uint64_t progress();
 

@@ -1,8 +1,36 @@
 #include "shmem/mailbox.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace tutti::detail {
+namespace {
+
+// Shows a rank as waiting, and times the wait for its watch.
+class Waiting {
+ public:
+  Waiting(Seat& seat, const Mailbox::Watch& watch) : seat_(seat), watch_(watch) {
+    seat.waiting.store(true);
+  }
+  Waiting(const Waiting&) = delete;
+  ~Waiting() { seat_.waiting.store(false); }
+
+  void look() {
+    const auto now = Clock::now();
+    if (!watch_ || now - last_ < Mailbox::tick / 2) return;
+    // A gap far longer than a tick means Ctrl-Z or a debugger, not a slow worker.
+    waited_ += std::min<Clock::duration>(now - std::exchange(last_, now), 2 * Mailbox::tick);
+    watch_(waited_);
+  }
+
+ private:
+  Seat& seat_;
+  const Mailbox::Watch& watch_;
+  Clock::time_point last_ = Clock::now();
+  Clock::duration waited_{};
+};
+
+}  // namespace
 
 Mailbox::Mailbox(Board& board, int rank, Watch watch)
     : board_(board), rank_(rank), watch_(std::move(watch)), command_(seat().done.load()) {}
@@ -10,21 +38,22 @@ Mailbox::Mailbox(Board& board, int rank, Watch watch)
 template <class Ready>
 void Mailbox::wait(Ready ready) {
   if (Doorbell::spin(board_.patience(), ready)) return;
-  seat().waiting.store(true);
-  Clock::duration waited{};
-  auto before = Clock::now();
-  while (!seat().bell.sleep(ready, watch_ ? std::optional(tick) : std::nullopt)) {
-    if (!watch_) continue;
-    // A sleep far longer than was asked for means Ctrl-Z or a debugger, not a slow worker.
-    const auto now = Clock::now();
-    waited += std::min<Clock::duration>(now - std::exchange(before, now), 2 * tick);
-    watch_(waited);
-  }
-  seat().waiting.store(false);
+  Waiting waiting(seat(), watch_);
+  while (!seat().bell.sleep(ready, watch_ ? std::optional(tick) : std::nullopt)) waiting.look();
+}
+
+void Mailbox::wait_outside(const std::function<void(const Poll&)>& wait) {
+  Waiting waiting(seat(), watch_);
+  wait([&] {
+    waiting.look();
+    check();
+  });
 }
 
 void Mailbox::begin(std::uint64_t command) {
   command_ = command;
+  alone_ = false;
+  seat().started.store(command, std::memory_order_relaxed);
   barriers_ = seat().first_barrier;
 }
 
@@ -86,7 +115,7 @@ void Mailbox::finish_with_error(std::string_view message) {
   auto& error = seat().error;
   error[message.copy(error.data(), error.size() - 1)] = '\0';
   seat().failed = true;
-  board_.abort(command_);
+  abort();
   publish_done();
 }
 

@@ -35,14 +35,21 @@ class Mailbox {
   // True once every rank has finished; false if one was lost first.
   bool collect();
 
+  // For the master, to work without the others: no earlier abort then stops `check`.
+  void begin_alone() { alone_ = true; }
+
   // For a worker: sleeps until there is a new command.
   std::string_view receive();
 
   // For every rank, within a command.
   void barrier();  // Throws Aborted.
   void check() const {
-    if (board_.aborted(command_)) throw Aborted{};
+    if (!alone_ && board_.aborted(command_)) throw Aborted{};
   }
+  // Runs `wait`, which waits for something else, such as a GPU, and calls `poll` now and then.
+  using Poll = std::function<void()>;
+  void wait_outside(const std::function<void(const Poll& poll)>& wait);
+  void abort() { board_.abort(command_); }
   void finish(std::size_t reply_bytes = 0);
   void finish_with_error(std::string_view message);
 
@@ -58,6 +65,7 @@ class Mailbox {
   Watch watch_;
   std::uint64_t command_;
   std::uint64_t barriers_ = 0;
+  bool alone_ = false;
 };
 
 }  // namespace tutti::detail

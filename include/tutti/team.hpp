@@ -30,6 +30,8 @@ struct ForkOptions {
   DeviceKind device = DeviceKind::automatic;
   std::uint64_t seed = 0;
   std::optional<std::chrono::milliseconds> timeout{};  // longest wait for another worker
+  bool deterministic = false;  // on GPUs, the same bits on every run; the CPU always gives them
+  bool allow_tf32 = false;     // on GPUs, faster f32 products, with errors near 1e-3
 };
 
 // Move-only. Its destructor stops the workers. Calls from several threads take turns.
@@ -42,6 +44,7 @@ class Team {
 
   int size() const;
   std::vector<int> pids() const;  // by rank
+  DeviceKind device() const;      // what `automatic` chose
 
   Function function(FunctionSpec spec);
   void distribute();  // may be called again; a first call of a function does it if need be

@@ -1,0 +1,42 @@
+#include "collectives/fold_blocks.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace tutti::detail {
+namespace {
+
+// A block at a time, so that each buffer crosses between the cores' caches once.
+template <Fold op, class T>
+void fold_as(std::span<const void* const> terms, std::span<void* const> totals, std::int64_t count,
+             bool average) {
+  alignas(64) std::array<T, 4096 / sizeof(T)> block;
+  for (std::int64_t begin = 0; begin < count; begin += std::ssize(block)) {
+    const std::int64_t length = std::min(std::ssize(block), count - begin);
+    const T* so_far = static_cast<const T*>(terms[0]) + begin;
+    for (const void* term : terms.subspan(1)) {
+      const T* next = static_cast<const T*>(term) + begin;
+      for (std::int64_t i = 0; i < length; ++i) block[i] = fold<op>(so_far[i], next[i]);
+      so_far = block.data();
+    }
+    if constexpr (op == Fold::sum && std::is_floating_point_v<T>) {
+      if (average && terms.size() > 1) {
+        for (std::int64_t i = 0; i < length; ++i) block[i] /= static_cast<T>(terms.size());
+      }
+    }
+    for (void* total : totals)
+      std::memmove(static_cast<T*>(total) + begin, so_far, length * sizeof(T));
+  }
+}
+
+}  // namespace
+
+void fold_blocks(std::span<const void* const> terms, std::span<void* const> totals,
+                 std::int64_t count, DType dtype, Fold op, bool average) {
+  with_type(dtype, [&]<class T>(T) {
+    with_fold(op, [&](auto fold) { fold_as<fold(), T>(terms, totals, count, average); });
+  });
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,14 @@
+// The arithmetic of a reduction across ranks.
+#pragma once
+
+#include <span>
+
+#include "core/fold.hpp"
+
+namespace tutti::detail {
+
+// Folds `terms` in order, element by element, into each of `totals`, which may be among the terms.
+void fold_blocks(std::span<const void* const> terms, std::span<void* const> totals,
+                 std::int64_t count, DType dtype, Fold op, bool average);
+
+}  // namespace tutti::detail

@@ -1,0 +1,13 @@
+// Collectives on buffers that lie in the arena. Ranks read and write each other's buffers in place.
+#pragma once
+
+#include <memory>
+
+#include "collectives/communicator.hpp"
+#include "shmem/mailbox.hpp"
+
+namespace tutti::detail {
+
+std::unique_ptr<Communicator> open_shared_memory_communicator(Mailbox& mailbox);
+
+}  // namespace tutti::detail

@@ -1,0 +1,214 @@
+#include "master/binding.hpp"
+
+#include <algorithm>
+
+#include "master/transfer.hpp"
+
+namespace tutti::detail {
+namespace {
+
+const char* kind_of(const Expr& source) {
+  return node_of(source).as<op::Input>() ? "input" : "variable";
+}
+
+// Gives the names in a source's dims their values. An axis with several unknown names has to wait
+// for other sources: then this returns false, or throws if it is the `last_try`.
+bool bind_names(Extents& extents, const Expr& source, const Shape& shape, bool last_try) {
+  bool complete = true;
+  for (std::size_t axis = is_sliced(source) ? 1 : 0; axis < shape.size(); ++axis) {
+    const Dim dim = source.dims()[axis];
+    Dim known = factor_of(dim);
+    std::vector<Name> unknown;
+    for (const Name name : names_in(dim)) {
+      extents.find(name) ? void(known = known * named(name)) : unknown.push_back(name);
+    }
+    const std::int64_t factor = extents[known];
+    if (unknown.size() > 1 || (!unknown.empty() && factor == 0)) {
+      if (last_try)
+        fail("the ", kind_of(source), ' ', cite(source), " does not settle each name in ", dim,
+             "; give one an axis of its own");
+      complete = false;
+    } else if (!unknown.empty() && shape[axis] % factor == 0) {
+      extents.set(unknown[0], shape[axis] / factor);
+    } else if (!unknown.empty() || shape[axis] != factor) {
+      fail("the ", kind_of(source), ' ', cite(source), " got the shape ", shape, ", but axis ",
+           axis, " must be ", unknown.empty() ? "" : "a multiple of ", factor,
+           known.fixed() ? "" : cat(", the value that `", known, "` has elsewhere in this call"));
+    }
+  }
+  return complete;
+}
+
+void check_options(const Definition& function, const CallOptions& options, const Expr* sliced_input,
+                   int team_size) {
+  if (options.slices < 1) fail("`slices` must be at least 1, not ", options.slices);
+  if (sliced_input == nullptr && !selects_all(options.batch)) {
+    fail(
+        "`batch` picks rows of sliced inputs, but the function has none; `local_batch` picks from "
+        "variables");
+  }
+  if (options.local_batch.empty()) return;
+  if (std::ranges::none_of(function.variables_read(), is_sliced)) {
+    fail(
+        "`local_batch` picks rows of sliced variables, but the function reads none; `batch` picks "
+        "from inputs");
+  }
+  if (options.local_batch.size() != 1 && std::ssize(options.local_batch) != team_size) {
+    fail("`local_batch` takes one selection for all workers or one for each of the ", team_size,
+         ", not ", options.local_batch.size());
+  }
+  for (const auto& update : function.updates()) {
+    const Shared& variable = function.variables()[update.variable];
+    if (is_sliced(variable))
+      fail("the function updates all rows of ", cite(variable),
+           ", so it cannot take a `local_batch`");
+  }
+}
+
+}  // namespace
+
+// Returns the first sliced input, if any.
+const Expr* Binding::bind_inputs(const Definition& function, const Arguments& arguments,
+                                 const CallOptions& options) {
+  const Exprs& declared = function.inputs();
+  const auto& given = Access::list(arguments);
+  if (given.size() != declared.size()) {
+    std::vector<std::string> names;
+    for (const Expr& input : declared) names.push_back(title_of(input));
+    fail("got ", counted(given.size(), "argument"), " for the inputs ", names,
+         given.size() < declared.size() ? cat("; ", cite(declared[given.size()]), " is missing")
+                                        : "");
+  }
+  inputs.resize(declared.size());
+  numbers_.resize(declared.size());
+  const Expr* sliced = nullptr;
+  std::int64_t length = 0;
+  for (std::size_t i = 0; i < declared.size(); ++i) {
+    const Expr& input = declared[i];
+    if (const auto* number = std::get_if<Number>(&Access::value(given[i]))) {
+      const auto held = represent(*number, input.dtype());
+      if (!held || !input.dims().empty())
+        fail("the input ", cite(input), " cannot take the number ", *number);
+      if (numbers_[i].size() == 0) numbers_[i] = uninitialized(input.dtype(), {});
+      store(input.dtype(), data_of(numbers_[i]), 0, *held);
+      inputs[i] = numbers_[i];
+      continue;
+    }
+    const Array& array = inputs[i] = std::get<Array>(Access::value(given[i]));
+    if (array.dtype() != input.dtype() || array.shape().size() != input.dims().size()) {
+      fail("the input ", cite(input), " got ", array.dtype(), array.shape(), "; ",
+           array.dtype() != input.dtype() ? "convert it with astype"
+                                          : "it needs as many axes as were declared");
+    }
+    if (!is_sliced(input)) continue;
+    if (sliced != nullptr && array.shape()[0] != length) {
+      fail("sliced inputs must have equally many rows, but ", cite(*sliced), " has ", length,
+           " and ", cite(input), " has ", array.shape()[0]);
+    }
+    if (sliced == nullptr) sliced = &input;
+    length = array.shape()[0];
+  }
+  if (sliced != nullptr)
+    batch = pick(options.batch, length, [sliced] { return "of the input " + cite(*sliced); });
+  return sliced;
+}
+
+void Binding::bind_rank(const Definition& function, std::span<Stored* const> stored,
+                        const CallOptions& options, const Expr* sliced, int rank) {
+  Part& part = parts[rank];
+  const auto variables = function.variables_read();
+  part.extents.clear();
+  for (const bool last_try : {false, true}) {
+    bool complete = true;
+    for (std::size_t i = 0; i < inputs.size(); ++i)
+      complete &= bind_names(part.extents, function.inputs()[i], inputs[i].shape(), last_try);
+    for (std::size_t i = 0; i < variables.size(); ++i) {
+      complete &= bind_names(part.extents, variables[i],
+                             present(*stored[i], variables[i], rank).shape, last_try);
+    }
+    if (complete) break;
+  }
+
+  // With nothing sliced, each worker is one piece of weight 1.
+  rows[rank] = sliced != nullptr ? share_of(batch.count, std::ssize(parts), rank).count : 1;
+  static const Selection all;
+  const auto& local = options.local_batch;
+  const Selection& selection = local.empty() ? all : local[local.size() == 1 ? 0 : rank];
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    const Shared& variable = variables[i];
+    if (!is_sliced(variable)) continue;
+    part.variable_rows = pick(selection, stored[i]->copies[rank].shape[0], [&variable, rank] {
+      return cat("of ", cite(variable), " on rank ", rank);
+    });
+    if (sliced != nullptr && part.variable_rows.count != rows[rank]) {
+      fail("everything sliced must give a worker equally many rows, but rank ", rank, " gets ",
+           rows[rank], " of ", cite(*sliced), " and ", part.variable_rows.count, " of ",
+           cite(variable));
+    }
+    sliced = &variable;
+    rows[rank] = part.variable_rows.count;
+  }
+  slices = sliced != nullptr ? options.slices : 1;
+}
+
+void Binding::bind(const Definition& function, std::span<Stored* const> stored,
+                   const Arguments& arguments, const CallOptions& options, int ranks) {
+  const Expr* sliced_input = bind_inputs(function, arguments, options);
+  check_options(function, options, sliced_input,
+                stored.empty() ? ranks : static_cast<int>(stored[0]->copies.size()));
+  rows.resize(ranks);
+  parts.resize(ranks);
+  std::int64_t team_rows = 0;
+  std::int64_t team_pieces = 0;
+  for (int rank = 0; rank < ranks; ++rank) {
+    bind_rank(function, stored, options, sliced_input, rank);
+    team_rows += rows[rank];
+    team_pieces += std::min(rows[rank], slices);
+  }
+  for (int rank = 0; rank < ranks; ++rank) {
+    Extents& extents = parts[rank].extents;
+    extents.set(Name::rows, share_of(rows[rank], slices, 0).count);
+    extents.set(Name::worker_rows, rows[rank]);
+    extents.set(Name::team_rows, team_rows);
+    extents.set(Name::master_rows, rows[0]);
+    extents.set(Name::worker_pieces, std::min(rows[rank], slices));
+    extents.set(Name::team_pieces, team_pieces);
+  }
+}
+
+void Binding::check(const Requirements& requirements, const CallOptions& options) const {
+  if (requirements.some_rows && parts[0].extents[Name::team_rows] == 0) {
+    fail(*requirements.some_rows, ": the batch is empty, so it has no average, maximum or minimum");
+  }
+  if (requirements.one_slice && options.slices > 1) {
+    fail(*requirements.one_slice,
+         ": Reduce::none keeps one piece's value, so `slices` must be 1, not ", options.slices);
+  }
+  for (const auto& [name, origin] : requirements.combined) {
+    for (std::size_t rank = 1; rank < parts.size(); ++rank) {
+      if (parts[rank].extents[name] == parts[0].extents[name]) continue;
+      fail(origin, ": the workers cannot combine values of different shapes: `", named(name),
+           "` is ", parts[0].extents[name], " on rank 0 and ", parts[rank].extents[name],
+           " on rank ", rank);
+    }
+  }
+}
+
+void check_assumptions(const Requirements& requirements, Extents extents) {
+  const std::int64_t pieces = extents[Name::worker_pieces];
+  extents.set(Name::rows, pieces == 0 ? 0 : extents[Name::worker_rows] / pieces);  // The smallest.
+  for (const auto& [assumption, origin, operands] : requirements.checks) {
+    if (pieces == 0 && rows_in(assumption.have) > 0 && !requirements.one_slice)
+      continue;  // It will not run.
+    const std::int64_t have = extents[assumption.have];
+    const std::int64_t need = extents[assumption.need];
+    if (assumption.at_least ? have >= need : have == need) continue;
+    const auto valued = [](Dim dim, std::int64_t value) {
+      return dim.fixed() ? cat(value) : cat('`', dim, "` (", value, " in this call)");
+    };
+    fail(origin, ": for ", operands, ", ", valued(assumption.have, have), " must be ",
+         assumption.at_least ? "at least " : "equal to ", valued(assumption.need, need));
+  }
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,269 @@
+#include "master/crew.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <iostream>
+#include <numeric>
+#include <thread>
+
+#include "core/machine.hpp"
+#include "core/process.hpp"
+#include "device/gpus.hpp"
+#include "master/loss.hpp"
+
+namespace tutti::detail {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int most_workers = 1024;
+constexpr std::size_t gpu_staging_bytes = std::size_t{4} << 20;
+
+std::chrono::milliseconds stall_warning_delay() {
+  const char* text = std::getenv("TUTTI_STALL_WARNING");
+  if (text == nullptr) return 60s;
+  char* end = nullptr;
+  const double seconds = std::strtod(text, &end);
+  if (*end != '\0' || !(seconds > 0 && seconds < 1e9)) {
+    fail("TUTTI_STALL_WARNING must be a positive number of seconds, not '", text, "'");
+  }
+  return std::chrono::milliseconds(static_cast<std::int64_t>(seconds * 1000));
+}
+
+// Asked once for each process: after that it may have started CUDA, and no child of it could tell.
+const GpuSurvey& gpus() {
+  static auto* const survey = new std::pair<int, GpuSurvey>;
+  const std::scoped_lock lock(tables_mutex());
+  if (survey->first != process_id()) *survey = {process_id(), survey_gpus()};
+  return survey->second;
+}
+
+// Polls, since the supervisor may not touch the board after it has marked the last seat as ended.
+template <class Done>
+bool wait_until(Clock::duration limit, Done done) {
+  Clock::duration waited{};
+  for (Clock::duration pause = 20us; !done(); pause = std::min<Clock::duration>(2 * pause, 5ms)) {
+    if (waited >= limit) return false;
+    std::this_thread::sleep_for(pause);
+    waited += pause;  // Not the clock, which runs on while the job is suspended.
+  }
+  return true;
+}
+
+}  // namespace
+
+Crew::Devices Crew::choose_devices(const ForkOptions& options) {
+  if (options.workers < 0 || options.workers > most_workers) {
+    fail("a team has from 1 to ", most_workers, " workers (or 0 for one on each device), not ",
+         options.workers);
+  }
+  if (options.timeout && *options.timeout <= 0ms)
+    fail("the timeout must be positive; leave it out for none");
+  Devices devices{options.device, 0, options.workers};
+  if (options.device == DeviceKind::automatic || options.device == DeviceKind::cuda) {
+    const GpuSurvey& survey = gpus();
+    if (survey.count == 0 && options.device == DeviceKind::cuda)
+      fail("cannot use CUDA: ", survey.problem);
+    if (survey.count == 0 && survey.hardware_present) {
+      std::cerr << "tutti: warning: using the CPU, although this machine has a GPU: "
+                << survey.problem << '\n';
+    }
+    devices.gpus = survey.count;
+    devices.kind = survey.count > 0 ? DeviceKind::cuda : DeviceKind::cpu;
+  }
+  if (devices.workers == 0)
+    devices.workers = devices.gpus > 0 ? devices.gpus : std::min(usable_cores(), most_workers);
+  return devices;
+}
+
+Crew::Crew(const ForkOptions& options)
+    : options_(options),
+      device_(choose_devices(options)),
+      supervisor_(Supervisor::current()),
+      board_memory_(Arena::instance().allocate(Board::bytes_for(device_.workers))),
+      board_(Board::create(board_memory_.get(), device_.workers,
+                           Patience::for_team(device_.workers, usable_cores()))),
+      mailbox_(board_, 0, [this](Clock::duration waited) { watch(waited); }),
+      master_(std::in_place, mailbox_),
+      messages_(size()),
+      posted_(size()) {
+  board_[0].pid.store(process_id());
+  for (int rank = 0; rank < size() && !on_host(); ++rank)
+    gpu_staging_.push_back(Arena::instance().allocate(gpu_staging_bytes));
+  std::vector<int> ranks(size() - 1);
+  std::iota(ranks.begin(), ranks.end(), 1);
+  for (const int rank : ranks) board_[rank].ended.store(true);  // Until it has a process.
+  try {
+    start(ranks);
+  } catch (...) {
+    stop_workers(0s, true);
+    throw;
+  }
+}
+
+Crew::~Crew() {
+  const bool whole = board_.lost() < 0 && supervisor_->alive();
+  if (whole) {
+    writer_.clear();
+    writer_(Command{});
+    for (int rank = 1; rank < size(); ++rank) {  // Each block has held a longer message.
+      auto* message = static_cast<char*>(messages_[rank].block().get());
+      posted_[rank] = {message, writer_.bytes().copy(message, writer_.bytes().size())};
+    }
+    mailbox_.post(posted_);
+  }
+  master_.reset();
+  stop_workers(whole ? 1s : 0s, true);
+}
+
+void Crew::start(std::span<const int> ranks) {
+  const auto warn_after = stall_warning_delay();
+  for (const int rank : ranks) {
+    board_[rank].vacate();
+    supervisor_->send({Request::Kind::spawn, rank, &board_, warn_after});
+  }
+  std::vector<Command> commands(size());
+  for (int rank = 0; rank < size(); ++rank) {
+    auto& open = commands[rank].as<command::Open>();
+    open = {device_.kind,        0, size() <= device_.gpus, options_.deterministic,
+            options_.allow_tf32, {}};
+    if (on_host()) continue;
+    open.gpu = rank % device_.gpus;
+    open.staging = {static_cast<std::byte*>(gpu_staging_[rank].get()), gpu_staging_bytes};
+  }
+  starting_ = true;
+  run(commands);
+}
+
+std::vector<int> Crew::pids() const {
+  std::vector<int> pids;
+  for (const Seat& seat : board_.seats()) pids.push_back(seat.pid.load());
+  return pids;
+}
+
+void Crew::require_whole() {
+  if (loss_) throw WorkerLost(*loss_);
+  if (board_.lost() >= 0) handle_loss();
+}
+
+void Crew::run(std::span<Command> commands) {
+  require_whole();
+  for (int rank = 1; rank < size(); ++rank) {
+    writer_.clear();
+    writer_(commands[rank]);
+    const std::string& bytes = writer_.bytes();
+    auto* message = reinterpret_cast<char*>(messages_[rank].reserve(round_up(bytes.size(), 1024)));
+    posted_[rank] = {message, bytes.copy(message, bytes.size())};
+  }
+  mailbox_.post(posted_);
+  master_->carry_out(commands[0]);
+  const bool whole = mailbox_.collect();
+  starting_ = false;
+  if (!whole) handle_loss();
+  for (int rank = 0; rank < size(); ++rank) {
+    if (board_[rank].failed)
+      throw WorkerError(rank, cat("rank ", rank, ": ", board_[rank].error.data()));
+  }
+}
+
+void Crew::run_on_master(const Command& command) {
+  try {
+    master_->carry_out_alone(command);
+  } catch (...) {
+    throw WorkerError(0, "rank 0: " + current_exception_message());
+  }
+}
+
+void Crew::watch(Clock::duration waited) {
+  for (int rank = 1; rank < size(); ++rank) {
+    if (board_[rank].ended.load()) return board_.report_loss(rank);
+  }
+  if (size() > 1 && !supervisor_->alive()) return board_.report_loss(1);
+  // Starting many processes, or a GPU, takes longer than a step.
+  const auto limit = starting_
+                         ? std::max<std::chrono::milliseconds>(options_.timeout.value_or(0s), 120s)
+                         : options_.timeout;
+  if (!limit || std::chrono::duration_cast<std::chrono::milliseconds>(waited) < *limit ||
+      board_.lost() >= 0)
+    return;
+  const int rank = board_.rank_behind();
+  if (rank == 0 || board_[rank].done.load() == board_[rank].posted.load())
+    return;  // All wait for GPUs.
+  const Seat& seat = board_[rank];
+  stall_ =
+      cat("timed out: the team waited ", std::chrono::duration<double>(*limit).count(), " s for it",
+          seat.started.load() == seat.posted.load() ? ", in " + seat.activity.get() : " to begin");
+  board_.report_loss(rank);
+}
+
+void Crew::handle_loss() {
+  const int rank = board_.lost();
+  const Seat& seat = board_[rank];
+  if (!stall_.empty()) supervisor_->send({Request::Kind::kill, rank, &board_, {}});
+  // The others leave the command at their next step. On GPUs that takes aborting NCCL.
+  const bool supervised = supervisor_->alive();
+  stop_workers(on_host() ? 300ms : 5s, false);
+  std::string what = std::exchange(stall_, "");
+  const bool stalled = !what.empty();
+  if (!stalled)
+    what = supervised ? describe_end(seat) : "died with the supervisor process, as did all workers";
+  loss_.emplace(rank, cat("rank ", rank, " (pid ", seat.pid.load(), ") ", what,
+                          "; call Team::restart to go on", stalled ? "" : describe_frames(seat)));
+  throw WorkerLost(*loss_);
+}
+
+// Returns once every worker is gone or, unless `idle_ones_too`, has left its command.
+void Crew::stop_workers(Clock::duration grace, bool idle_ones_too) {
+  const auto workers = board_.seats().subspan(1);
+  const auto harmless = [&](const Seat& seat) {
+    const bool lost = &seat - board_.seats().data() == board_.lost();
+    return seat.ended.load() || (!idle_ones_too && !lost && seat.done.load() == seat.posted.load());
+  };
+  const auto settled = [&] {
+    return std::ranges::all_of(workers, harmless) || !supervisor_->alive();
+  };
+  std::vector<int> killed;
+  if (!wait_until(grace, settled)) {
+    for (int rank = 1; rank < size(); ++rank) {
+      if (harmless(board_[rank])) continue;
+      supervisor_->send({Request::Kind::kill, rank, &board_, {}});
+      killed.push_back(rank);
+    }
+  }
+  const auto gone = [&](int rank) { return board_[rank].ended.load(); };
+  if (wait_until(10s, [&] { return std::ranges::all_of(killed, gone) || !supervisor_->alive(); }) &&
+      supervisor_->alive())
+    return;
+  supervisor_->kill();
+  for (Seat& seat : workers) seat.ended.store(true);
+}
+
+void Crew::restart(const std::function<void(std::span<const int>)>& replacing) {
+  // A worker that was killed just now may show as lost only while the others are being replaced.
+  for (int attempts_left = 3; true; --attempts_left) {
+    if (size() > 1 && !supervisor_->alive()) board_.report_loss(1);
+    if (board_.lost() >= 0) stop_workers(on_host() ? 300ms : 5s, false);
+    loss_.reset();
+    board_.forget_loss();
+    std::vector<int> ranks;
+    for (int rank = 1; rank < size(); ++rank) {
+      if (board_[rank].ended.load()) ranks.push_back(rank);
+    }
+    replacing(ranks);
+    try {
+      if (!supervisor_->alive()) supervisor_ = Supervisor::current();
+      return start(ranks);
+    } catch (const WorkerLost&) {
+      if (attempts_left == 1) throw;
+    } catch (const Error& error) {  // A rank without a device, or without a process, is no use.
+      const int rank = ranks.empty() ? 0 : ranks[0];
+      for (const int useless : ranks)
+        supervisor_->send({Request::Kind::kill, useless, &board_, {}});
+      board_.report_loss(rank);
+      loss_.emplace(rank, cat("the restart failed: ", error.what()));
+      throw WorkerLost(*loss_);
+    }
+  }
+}
+
+}  // namespace tutti::detail

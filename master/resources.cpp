@@ -1,0 +1,110 @@
+#include "master/resources.hpp"
+
+#include <algorithm>
+
+#include "core/process.hpp"
+#include "core/storage.hpp"
+
+namespace tutti::detail {
+namespace {
+
+constexpr std::size_t most_idle_pins = 32;
+constexpr std::size_t most_kept_staging = std::size_t{256} << 20;
+
+}  // namespace
+
+Ledger::Ticket Ledger::issue() {
+  const auto end = [weak = weak_from_this()](const std::uint64_t* id) {
+    const std::unique_ptr<const std::uint64_t> owned(id);
+    const std::scoped_lock lock(tables_mutex());
+    if (const auto ledger = weak.lock()) {
+      ledger->ended_.push_back(*id);
+      ledger->any_ended_.store(true);
+    }
+  };
+  return {new std::uint64_t(++issued_), end};
+}
+
+std::vector<std::uint64_t> Ledger::ended() {
+  if (!any_ended_.load()) return {};
+  const std::scoped_lock lock(tables_mutex());
+  return ended_;
+}
+
+void Ledger::told(std::size_t count) {
+  if (count == 0) return;
+  const std::scoped_lock lock(tables_mutex());
+  ended_.erase(ended_.begin(), ended_.begin() + static_cast<std::ptrdiff_t>(count));
+  any_ended_.store(!ended_.empty());
+}
+
+OwnedSlab Resources::allocate(std::size_t bytes) {
+  if (on_host_) {
+    Block block = Arena::instance().allocate(bytes);
+    return {{1, {static_cast<std::byte*>(block.get()), bytes}}, block, nullptr};  // Any id will do.
+  }
+  Ledger::Ticket ticket = ledger_->issue();
+  return {{*ticket, {nullptr, bytes}}, nullptr, ticket};
+}
+
+std::byte* Resources::stage(std::size_t bytes) {
+  if (staged_ == staging_.size()) staging_.emplace_back();
+  Scratch& scratch = staging_[staged_++];
+  std::byte* data = scratch.reserve(bytes);
+  pin(scratch.block());
+  return data;
+}
+
+std::byte* Resources::stage(const void* data, std::size_t bytes) {
+  std::byte* copy = stage(bytes);
+  copy_bytes(copy, data, bytes);
+  return copy;
+}
+
+void Resources::pin(const Block& block) {
+  if (on_host_) return;
+  const std::span pages = Arena::pages_of(block);
+  if (pages.empty()) return;
+  const auto same = [&](const Pinned& entry) {
+    return Arena::pages_of(entry.block).data() == pages.data();
+  };
+  const auto found = std::ranges::find_if(pinned_, same);
+  (found != pinned_.end() ? *found : pinned_.emplace_back(Pinned{block, ledger_->issue()})).wanted =
+      true;
+}
+
+void Resources::annotate(std::span<Command> commands) {
+  // Ranks forget before they pin, so a block may be let go and taken up again in one command.
+  std::size_t idle = std::ranges::count(pinned_, false, &Pinned::wanted);
+  std::erase_if(pinned_, [&](const Pinned& entry) {
+    if (entry.wanted || (entry.block.use_count() > 1 && idle <= most_idle_pins)) return false;
+    --idle;
+    unpinning_.push_back(entry.block);
+    return true;
+  });
+  const std::vector<std::uint64_t> ended = ledger_->ended();
+  announced_ = ended.size();
+  for (Command& command : commands) {
+    command.forget = ended;
+    command.pin.clear();
+    for (const Pinned& entry : pinned_) {
+      const std::span pages = Arena::pages_of(entry.block);
+      if (entry.wanted) command.pin.push_back({*entry.ticket, {pages.data(), pages.size()}});
+    }
+  }
+}
+
+void Resources::all_have_read() {
+  ledger_->told(announced_);
+  unpinning_.clear();
+}
+
+void Resources::end_turn() noexcept {
+  for (Pinned& entry : pinned_) entry.wanted = false;
+  std::size_t kept = 0;
+  for (Scratch& scratch : std::span(staging_).first(std::exchange(staged_, 0))) {
+    if ((kept += scratch.size()) > most_kept_staging) scratch = Scratch();
+  }
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,87 @@
+// What a Team and its functions share.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "master/crew.hpp"
+#include "master/resources.hpp"
+
+namespace tutti::detail {
+
+class Callable;
+
+// One team's storage for one variable.
+struct Stored {
+  struct Copy {
+    Shape shape;
+    OwnedSlab value;  // None if it was lost with a worker.
+    // The next value is written here, and the master swaps the two once every rank has succeeded.
+    // So no failure, not even a worker's death, can leave a value half written.
+    OwnedSlab spare;
+  };
+  std::vector<Copy> copies;  // By rank.
+  bool identical = false;    // The copies are known to be, so any can replace a lost one.
+};
+
+class TeamState {
+ public:
+  explicit TeamState(const ForkOptions& options);
+  ~TeamState();
+
+  // Access to the team for one operation. Throws Error where using the team is not allowed.
+  class Turn {
+   public:
+    explicit Turn(TeamState& team, bool needs_workers = true);
+    Turn(const Turn&) = delete;
+    ~Turn();
+
+   private:
+    TeamState& team_;
+    std::unique_lock<std::mutex> lock_;
+  };
+
+  // Stops the workers, and frees the variables. Functions that are left then throw.
+  void close() noexcept;
+  // Throws Error in a kernel or task, and in a forked child.
+  void require_usable_here() const;
+  // Needs no Turn, so that one thread may ask while another's call is stuck.
+  std::vector<int> pids() const;
+
+  // All of these need a Turn.
+  Crew& crew() { return *crew_; }
+  Resources& resources() { return *resources_; }
+  // The commands for the next `run`, by rank.
+  template <class Action>
+  Action& action(int rank) {
+    return commands_[rank].as<Action>();
+  }
+  void run();
+  void run_on_master();
+  // At least `bytes` of workspace on this rank's device.
+  Slab workspace(int rank, std::size_t bytes);
+  void drop_workspaces();
+
+  Stored& stored(const Shared& variable);  // Made on first use.
+  std::vector<Shared> variables();         // Those that have storage, oldest first.
+
+  const int size;
+  const DeviceKind device;
+  const std::uint64_t seed;
+  std::uint32_t functions_made = 0;
+  std::vector<std::weak_ptr<Callable>> functions;
+
+ private:
+  TeamState(const ForkOptions& options, std::unique_ptr<Crew> crew);
+
+  const int owner_;
+  std::mutex mutex_;
+  std::atomic<std::thread::id> holder_;  // Of the mutex.
+  std::unique_ptr<Resources> resources_;
+  std::vector<OwnedSlab> workspaces_;
+  std::vector<Command> commands_;
+  std::unique_ptr<Crew> crew_;  // Null once closed.
+};
+
+}  // namespace tutti::detail

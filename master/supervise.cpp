@@ -1,0 +1,211 @@
+// The supervisor process. It has one thread, and runs none of the program's code.
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <map>
+
+#include "core/message.hpp"
+#include "master/supervisor.hpp"
+#include "worker/serve.hpp"
+
+namespace tutti::detail {
+namespace {
+
+using std::chrono::milliseconds;
+
+// The terminal sends these to the whole job. What they mean is the master's to decide.
+constexpr std::array ignored_signals{SIGINT, SIGQUIT, SIGPIPE};
+
+void set_signal_mask(std::initializer_list<int> blocked) {
+  sigset_t mask;
+  sigemptyset(&mask);
+  for (const int signal : blocked) sigaddset(&mask, signal);
+  sigprocmask(SIG_SETMASK, &mask, nullptr);
+}
+
+void reset_signals() {
+  for (int signal = 1; signal < NSIG; ++signal) {
+    // What `nohup` asked for still holds.
+    if (std::signal(signal, SIG_DFL) == SIG_IGN && signal == SIGHUP) std::signal(signal, SIG_IGN);
+  }
+  for (const int signal : ignored_signals) std::signal(signal, SIG_IGN);
+  std::signal(SIGTSTP, SIG_IGN);  // It must stay awake to clean up after a suspended job.
+  set_signal_mask({SIGCHLD});
+}
+
+// A pipe or socket that stayed open here would never show its other end that the master closed it.
+// The numbers stay taken, so that a stale use fails and reaches no other file.
+void let_go_of_pipes(int keep) {
+  std::vector<int> found;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", error)) {
+    const int fd = std::atoi(entry.path().filename().c_str());
+    struct stat status{};
+    if (fd > STDERR_FILENO && fd != keep && fstat(fd, &status) == 0 &&
+        (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))) {
+      found.push_back(fd);
+    }
+  }
+  const Descriptor nothing(open("/", O_PATH | O_CLOEXEC));
+  for (const int fd : found) dup3(nothing.get(), fd, O_CLOEXEC);
+}
+
+bool is_stopped(int pid) {
+  std::string line;
+  std::getline(std::ifstream(cat("/proc/", pid, "/stat")), line);
+  const std::size_t state = line.rfind(')') + 2;
+  return state < line.size() && (line[state] == 'T' || line[state] == 't');
+}
+
+class Supervision {
+ public:
+  Supervision(Descriptor socket, int master) : socket_(std::move(socket)), master_(master) {
+    sigset_t children;
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    child_signals_ = Descriptor(signalfd(-1, &children, SFD_NONBLOCK | SFD_CLOEXEC));
+    // The socket alone would not do: a child of the master may hold its other end open.
+    master_exit_ = Descriptor(static_cast<int>(syscall(SYS_pidfd_open, master, 0)));
+  }
+
+  void run() {
+    for (auto before = Clock::now(); getppid() == master_;) {
+      std::array<pollfd, 3> events{{{socket_.get(), POLLIN, 0},
+                                    {child_signals_.get(), POLLIN, 0},
+                                    {master_exit_.get(), POLLIN, 0}}};
+      const milliseconds limit = longest_sleep();
+      poll(events.data(), events.size(), static_cast<int>(limit.count()));
+      if (events[2].revents != 0 || (events[0].revents != 0 && !take_request())) break;
+      reap();
+      const auto now = Clock::now();
+      warn_of_stalls(std::min<Clock::duration>(now - std::exchange(before, now), limit));
+    }
+    for (const auto& [pid, worker] : workers_) kill(pid, SIGKILL);
+    for (const auto& [pid, worker] : workers_) waitpid(pid, nullptr, 0);
+  }
+
+ private:
+  struct Child {
+    Board* board;
+    int rank;
+  };
+  struct Watched {
+    milliseconds warn_after{};
+    int workers = 0;
+    std::uint64_t progress = 0;
+    Clock::duration stalled{};
+    bool warned = false;
+  };
+
+  milliseconds longest_sleep() const {
+    milliseconds limit(master_exit_ && child_signals_ ? 3'600'000 : 200);
+    for (const auto& [board, team] : teams_)
+      limit = std::min(limit, std::max(team.warn_after / 12, milliseconds(10)));
+    return limit;
+  }
+
+  bool take_request() {
+    Request request{};
+    const ssize_t got = recv(socket_.get(), &request, sizeof request, 0);
+    if (got != sizeof request) return got < 0 && errno == EINTR;
+    if (request.kind == Request::Kind::spawn) {
+      spawn(request);
+    } else {
+      for (const auto& [pid, worker] : workers_) {
+        if (worker.board == request.board && worker.rank == request.rank) kill(pid, SIGKILL);
+      }
+    }
+    return true;
+  }
+
+  void spawn(const Request& request) {
+    const int supervisor = getpid();
+    const int pid = ::fork();
+    if (pid == 0) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      if (getppid() != supervisor) _exit(1);  // It died before that call.
+      prctl(PR_SET_NAME, cat("tutti-rank-", request.rank).c_str());
+      for (Descriptor* own : {&socket_, &child_signals_, &master_exit_}) *own = Descriptor();
+      std::signal(SIGTSTP, SIG_DFL);
+      set_signal_mask({});
+      (*request.board)[request.rank].pid.store(getpid());
+      serve(*request.board, request.rank);
+    }
+    if (pid < 0) return announce_end({request.board, request.rank}, -errno);
+    workers_[pid] = {request.board, request.rank};
+    Watched& team = teams_[request.board];
+    team.warn_after = request.warn_after;
+    ++team.workers;
+  }
+
+  void reap() {
+    for (signalfd_siginfo info{}; read(child_signals_.get(), &info, sizeof info) > 0;) {
+    }
+    int status = 0;
+    for (int pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+      const auto worker = workers_.extract(pid);
+      if (!worker) continue;
+      if (--teams_[worker.mapped().board].workers == 0) teams_.erase(worker.mapped().board);
+      announce_end(worker.mapped(), status);
+    }
+  }
+
+  static void announce_end(Child worker, int status) {
+    Seat& seat = (*worker.board)[worker.rank];
+    seat.wait_status = status;
+    worker.board->report_loss(worker.rank);
+    seat.ended.store(true);  // The last access: the master may free the board once it sees this.
+  }
+
+  void warn_of_stalls(Clock::duration elapsed) {
+    for (auto& [board, team] : teams_) {
+      const std::uint64_t progress = board->progress();
+      if (std::exchange(team.progress, progress) != progress || !board->someone_is_held_up()) {
+        team.stalled = {};
+        team.warned = false;
+      } else if (!team.warned && !is_stopped(master_) &&
+                 (team.stalled += elapsed) >= team.warn_after) {
+        const int rank = board->rank_behind();
+        const std::string line = cat(
+            "tutti: warning: the team has waited ",
+            std::chrono::duration<double>(team.warn_after).count(), " s for rank ", rank, " (pid ",
+            (*board)[rank].pid.load(), "), which is in ", (*board)[rank].activity.get(),
+            rank == 0 ? "\n" : "; ForkOptions::timeout makes this an error\n");
+        team.warned = write(STDERR_FILENO, line.data(), line.size()) != 0;
+      }
+    }
+  }
+
+  Descriptor socket_;
+  int master_;
+  Descriptor child_signals_;
+  Descriptor master_exit_;
+  std::map<int, Child> workers_;  // By pid.
+  std::map<Board*, Watched> teams_;
+};
+
+}  // namespace
+
+void supervise(Descriptor socket, int master) {
+  try {
+    prctl(PR_SET_NAME, "tutti-supervise");
+    reset_signals();
+    let_go_of_pipes(socket.get());
+    Supervision(std::move(socket), master).run();
+  } catch (...) {  // It must not unwind into its copy of the program.
+    _exit(1);
+  }
+  _exit(0);
+}
+
+}  // namespace tutti::detail

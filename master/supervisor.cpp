@@ -1,0 +1,82 @@
+#include "master/supervisor.hpp"
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <csignal>
+#include <cstdio>
+#include <iostream>
+#include <thread>
+
+#include "compile/registry.hpp"
+#include "core/message.hpp"
+#include "core/process.hpp"
+#include "shmem/arena.hpp"
+
+namespace tutti::detail {
+
+std::shared_ptr<Supervisor> Supervisor::current() {
+  static auto* const instance = new std::shared_ptr<Supervisor>;
+  const std::scoped_lock lock(tables_mutex());
+  const bool ours = *instance && (*instance)->owner_ == process_id();
+  if (ours && (*instance)->alive()) return *instance;
+  if (ours) (*instance)->kill();
+  instance->reset(new Supervisor);
+  return *instance;
+}
+
+Supervisor::Supervisor() : owner_(process_id()) {
+  Arena::instance();
+  close_registry();
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    fail("cannot start the workers: socketpair: ", system_message(errno));
+  }
+  socket_ = Descriptor(ends[0]);
+  Descriptor far_end(ends[1]);
+  // Or each worker would print it again.
+  std::cout.flush();
+  std::clog.flush();
+  std::fflush(nullptr);
+  // The child must not run one of the program's handlers before it has reset them.
+  sigset_t all;
+  sigset_t before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  pid_ = ::fork();
+  const int error = errno;
+  if (pid_ == 0) {
+    socket_ = Descriptor();
+    supervise(std::move(far_end), owner_);
+  }
+  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  if (pid_ < 0) fail("cannot start the workers: fork: ", system_message(error));
+}
+
+void Supervisor::send(const Request& request) const {
+  // A supervisor that is dead, or too stuck to read, shows by not acting. The caller waits for
+  // that.
+  pollfd room{socket_.get(), POLLOUT, 0};
+  while (poll(&room, 1, 1000) < 0 && errno == EINTR) {
+  }
+  ::send(socket_.get(), &request, sizeof request, MSG_NOSIGNAL | MSG_DONTWAIT);
+}
+
+bool Supervisor::alive() const {
+  pollfd hangup{socket_.get(), 0, 0};
+  return poll(&hangup, 1, 0) <= 0;
+}
+
+void Supervisor::kill() {
+  const std::scoped_lock lock(tables_mutex());
+  if (pid_ == 0) return;
+  if (alive()) ::kill(pid_, SIGKILL);  // Else its pid may be another process's by now.
+  while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  pid_ = 0;
+  // Its end has sent the workers SIGKILL. One that is running on another core needs a moment.
+  std::this_thread::sleep_for(std::chrono::milliseconds(20));
+}
+
+}  // namespace tutti::detail

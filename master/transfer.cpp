@@ -1,0 +1,96 @@
+#include "master/transfer.hpp"
+
+#include "compile/definition.hpp"
+
+namespace tutti::detail {
+namespace {
+
+// The master reads and writes a host device's slabs itself, so then there is nothing to send.
+void run_transfers(TeamState& team, std::vector<command::Transfer>& by_rank) {
+  if (team.crew().on_host()) return;
+  for (int rank = 0; rank < team.size; ++rank)
+    team.action<command::Transfer>(rank) = std::move(by_rank[rank]);
+  team.run();
+}
+
+}  // namespace
+
+std::byte* Writes::add(Stored& variable, int rank, DType dtype, Shape shape, bool identical,
+                       std::byte* staged) {
+  OwnedSlab value = team_.resources().allocate(byte_count(dtype, shape));
+  const Slab slab = value.slab;
+  changes_.push_back({&variable, rank, std::move(shape), std::move(value), identical});
+  if (team_.crew().on_host()) return slab.host.data;
+  if (staged == nullptr) staged = team_.resources().stage(slab.host.size);
+  by_rank_[rank].writes.push_back({slab, staged});
+  return staged;
+}
+
+void Writes::set(Stored& variable, int rank, const Array& value) {
+  copy_bytes(add(variable, rank, value.dtype(), value.shape(), false), data_of(value),
+             bytes_of(value));
+}
+
+void Writes::broadcast(Stored& variable, const Array& value) {
+  std::byte* filled = nullptr;
+  for (int rank = 0; rank < team_.size; ++rank) {
+    std::byte* to = add(variable, rank, value.dtype(), value.shape(), true, filled);
+    if (std::exchange(filled, to) != to) copy_bytes(to, data_of(value), bytes_of(value));
+  }
+}
+
+void Writes::scatter(Stored& variable, const Array& value, std::optional<Picked> rows) {
+  const Picked all = rows.value_or(Picked{0, value.shape()[0]});
+  for (int rank = 0; rank < team_.size; ++rank) {
+    const Picked part = all.part(share_of(all.count, team_.size, rank));
+    Shape shape = value.shape();
+    shape[0] = part.count;
+    part.copy_rows(add(variable, rank, value.dtype(), std::move(shape), false), value);
+  }
+}
+
+void Writes::commit() {
+  if (changes_.empty()) return;
+  run_transfers(team_, by_rank_);
+  for (Change& change : changes_) {
+    Stored::Copy& copy = change.variable->copies[change.rank];
+    if (copy.spare.size() != change.value.size()) copy.spare = {};
+    copy.shape = std::move(change.shape);
+    copy.value = std::move(change.value);
+    change.variable->identical = change.identical;
+  }
+}
+
+void Reads::add(const Shared& variable, int rank, std::byte* to) {
+  const Slab& slab = present(team_.stored(variable), variable, rank).value.slab;
+  if (team_.crew().on_host()) return copy_bytes(to, slab.host.data, slab.host.size);
+  if (rank != 0) {
+    staged_.push_back({to, {team_.resources().stage(slab.host.size), slab.host.size}});
+    to = staged_.back().from.data;
+  }
+  by_rank_[rank].reads.push_back({slab, to});
+}
+
+void Reads::finish() {
+  run_transfers(team_, by_rank_);
+  for (const auto& [to, from] : staged_) copy_bytes(to, from.data, from.size);
+}
+
+Stored::Copy& present(Stored& stored, const Shared& variable, int rank) {
+  Stored::Copy& copy = stored.copies[rank];
+  if (!copy.value) {
+    fail("the value of ", cite(variable), " on rank ", rank, " was lost with that worker; ",
+         "set, broadcast or scatter it again");
+  }
+  return copy;
+}
+
+Slab spare_of(TeamState& team, Stored::Copy& copy, std::size_t bytes) {
+  if (!copy.spare || copy.spare.size() != bytes) {
+    copy.spare = {};
+    copy.spare = team.resources().allocate(bytes);
+  }
+  return copy.spare.slab;
+}
+
+}  // namespace tutti::detail

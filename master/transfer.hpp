@@ -1,0 +1,61 @@
+// Moving variables' values between the master and the ranks' devices, many in one round trip.
+#pragma once
+
+#include <optional>
+
+#include "master/selection.hpp"
+#include "master/state.hpp"
+
+namespace tutti::detail {
+
+// New values for variables. Nothing changes until `commit`, and then all or nothing does.
+class Writes {
+ public:
+  explicit Writes(TeamState& team) : team_(team), by_rank_(team.size) {}
+
+  void set(Stored& variable, int rank, const Array& value);
+  void broadcast(Stored& variable, const Array& value);
+  void scatter(Stored& variable, const Array& value, std::optional<Picked> rows);
+  void commit();
+
+ private:
+  struct Change {
+    Stored* variable;
+    int rank;
+    Shape shape;
+    OwnedSlab value;
+    bool identical;
+  };
+  // Returns where the bytes must be put: in the slab itself, or in `staged` or new staging memory.
+  std::byte* add(Stored& variable, int rank, DType dtype, Shape shape, bool identical,
+                 std::byte* staged = nullptr);
+
+  TeamState& team_;
+  std::vector<Change> changes_;
+  std::vector<command::Transfer> by_rank_;
+};
+
+class Reads {
+ public:
+  explicit Reads(TeamState& team) : team_(team), by_rank_(team.size) {}
+
+  // `to` is filled by the time that `finish` returns.
+  void add(const Shared& variable, int rank, std::byte* to);
+  void finish();
+
+ private:
+  struct Staged {
+    std::byte* to;
+    Bytes from;
+  };
+  TeamState& team_;
+  std::vector<command::Transfer> by_rank_;
+  std::vector<Staged> staged_;
+};
+
+// A rank's copy. Throws Error if its value was lost.
+Stored::Copy& present(Stored& stored, const Shared& variable, int rank);
+// Gives a copy a spare slab of this size.
+Slab spare_of(TeamState& team, Stored::Copy& copy, std::size_t bytes);
+
+}  // namespace tutti::detail

@@ -1,0 +1,318 @@
+// Team's operations on shared variables.
+#include "master/variables.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "compile/definition.hpp"
+
+namespace tutti {
+
+using namespace detail;
+
+namespace {
+
+using Variables = std::vector<Shared>;
+
+void check_rank(const TeamState& team, int rank) {
+  if (rank < 0 || rank >= team.size) fail("there is no rank ", rank, " in a team of ", team.size);
+}
+
+void check_distinct(const Variables& variables) {
+  std::unordered_set<const Node*> seen;
+  for (const Shared& variable : variables) {
+    require_variable(variable);
+    if (!seen.insert(&node_of(variable)).second)
+      fail("the variable ", cite(variable), " is listed twice");
+  }
+}
+
+void check_values(const Variables& variables, const std::vector<Array>& values) {
+  check_distinct(variables);
+  if (values.size() != variables.size()) {
+    fail("got ", counted(values.size(), "value"), " for ", counted(variables.size(), "variable"));
+  }
+}
+
+void check_fits(const Shared& variable, DType dtype, const Shape& shape) {
+  const auto fits = [](Dim dim, std::int64_t extent) {
+    return dim.fixed().value_or(extent) == extent;
+  };
+  if (dtype != variable.dtype() || !std::ranges::equal(variable.dims(), shape, fits)) {
+    fail("the variable ", cite(variable), " cannot hold ", dtype, shape,
+         "; the dtype must be the same, ",
+         "and only an axis that is declared with a name may change its length");
+  }
+}
+
+std::vector<Shape> shapes_of(TeamState& team, const Shared& variable) {
+  Stored& stored = team.stored(variable);
+  std::vector<Shape> shapes;
+  shapes.reserve(team.size);
+  for (int rank = 0; rank < team.size; ++rank)
+    shapes.push_back(present(stored, variable, rank).shape);
+  return shapes;
+}
+
+Shape joined_shape(TeamState& team, const Shared& variable, Join join) {
+  const std::vector<Shape> shapes = shapes_of(team, variable);
+  Shape joined = shapes[0];
+  const int uneven_axes = join == Join::concat ? 1 : 0;
+  if (std::ssize(joined) < uneven_axes)
+    fail("the variable ", cite(variable), " has no axis to join along; stack it");
+  for (const Shape& shape : std::span(shapes).subspan(1)) {
+    if (!std::equal(shape.begin() + uneven_axes, shape.end(), joined.begin() + uneven_axes)) {
+      fail(
+          "the workers' values of ", cite(variable), " have the shapes ", shapes,
+          ", which must be equal",
+          join == Join::concat ? " but for the first axis" : "; Join::concat takes uneven lengths");
+    }
+    if (join == Join::concat) joined[0] += shape[0];
+  }
+  if (join == Join::stack) joined.insert(joined.begin(), team.size);
+  return joined;
+}
+
+Array read_one(TeamState& team, Reads& reads, const Shared& variable, int rank) {
+  Array value =
+      uninitialized(variable.dtype(), present(team.stored(variable), variable, rank).shape);
+  reads.add(variable, rank, data_of(value));
+  return value;
+}
+
+Array read_joined(TeamState& team, Reads& reads, const Shared& variable, Join join) {
+  Array value = uninitialized(variable.dtype(), joined_shape(team, variable, join));
+  std::byte* to = data_of(value);
+  for (int rank = 0; rank < team.size; ++rank) {
+    reads.add(variable, rank, to);
+    to += team.stored(variable).copies[rank].value.size();
+  }
+  return value;
+}
+
+template <class Read>
+std::vector<Array> read_each(TeamState& team, const Variables& variables, Read read) {
+  Reads reads(team);
+  std::vector<Array> values;
+  values.reserve(variables.size());
+  for (const Shared& variable : variables) values.push_back(read(reads, variable));
+  reads.finish();
+  return values;
+}
+
+// One variable's part in a collective. Its new value goes to the ranks in [first, last).
+struct Exchanged {
+  Stored* stored;
+  DType dtype;
+  Shape shape;
+  std::vector<std::size_t> bytes;  // What each rank gives, if it gathers.
+  int first, last;
+};
+
+void exchange(TeamState& team, const std::vector<Exchanged>& variables, Reduce op) {
+  for (int rank = 0; rank < team.size; ++rank) {
+    auto& order = team.action<command::Exchange>(rank);
+    order.op = op;
+    order.items.clear();
+    for (const auto& [stored, dtype, shape, bytes, first, last] : variables) {
+      Stored::Copy& copy = stored->copies[rank];
+      const bool receives = rank >= first && rank < last;
+      order.items.push_back({copy.value.slab,
+                             receives ? spare_of(team, copy, byte_count(dtype, shape)) : Slab(),
+                             dtype, bytes});
+    }
+  }
+  team.run();
+  for (const Exchanged& variable : variables) {
+    for (int rank = variable.first; rank < variable.last; ++rank) {
+      Stored::Copy& copy = variable.stored->copies[rank];
+      std::swap(copy.value, copy.spare);
+      copy.shape = variable.shape;
+    }
+    variable.stored->identical = variable.last == team.size;
+  }
+}
+
+void reduce_into(TeamState& team, const Variables& variables, Reduce op, int receivers) {
+  check_distinct(variables);
+  if (!folds(op))
+    fail("variables reduce by avg, sum, prod, max or min, not ", op, "; see gather and broadcast");
+  std::vector<Exchanged> list;
+  for (const Shared& variable : variables) {
+    const DType dtype = variable.dtype();
+    if (op == Reduce::avg && !is_float(dtype))
+      fail("cannot take the avg of ", cite(variable),
+           ", which holds integers; name another Reduce");
+    if ((op == Reduce::sum || op == Reduce::prod) && size_of(dtype) == 1) {
+      fail("the ", op, " of ", cite(variable),
+           " would be i64, which it cannot hold; use max or min, or an i64 variable");
+    }
+    Stored& stored = team.stored(variable);
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (present(stored, variable, rank).shape == stored.copies[0].shape) continue;
+      fail("cannot reduce ", cite(variable), ": the workers' shapes ", shapes_of(team, variable),
+           " are not equal");
+    }
+    list.push_back({&stored, dtype, stored.copies[0].shape, {}, 0, receivers});
+  }
+  exchange(team, list, op);
+}
+
+}  // namespace
+
+void detail::broadcast_from_master(TeamState& team, const Variables& variables) {
+  std::vector<Exchanged> list;
+  for (const Shared& variable : variables) {
+    Stored& stored = team.stored(variable);
+    std::vector<std::size_t> bytes(team.size);
+    bytes[0] = present(stored, variable, 0).value.size();
+    list.push_back(
+        {&stored, variable.dtype(), stored.copies[0].shape, std::move(bytes), 1, team.size});
+  }
+  exchange(team, list, Reduce::gather);
+}
+
+Array Team::get(Shared variable) { return get(Variables{std::move(variable)})[0]; }
+Array Team::get(Shared variable, int rank) { return get(Variables{std::move(variable)}, rank)[0]; }
+void Team::set(Shared variable, const Array& value, int rank) {
+  set(Variables{std::move(variable)}, {value}, rank);
+}
+std::vector<Shape> Team::shapes(Shared variable) {
+  return shapes(Variables{std::move(variable)})[0];
+}
+void Team::broadcast(Shared variable) { broadcast(Variables{std::move(variable)}); }
+void Team::broadcast(Shared variable, const Array& value) {
+  broadcast(Variables{std::move(variable)}, {value});
+}
+void Team::scatter(Shared variable, const Array& value, Selection batch) {
+  scatter(Variables{std::move(variable)}, {value}, std::move(batch));
+}
+Array Team::gather(Shared variable, Join join) {
+  return gather(Variables{std::move(variable)}, join)[0];
+}
+void Team::all_gather(Shared variable) { all_gather(Variables{std::move(variable)}); }
+Array Team::reduce(Shared variable, Reduce op) {
+  return reduce(Variables{std::move(variable)}, op)[0];
+}
+void Team::all_reduce(Shared variable, Reduce op) {
+  all_reduce(Variables{std::move(variable)}, op);
+}
+
+std::vector<Array> Team::get(const Variables& variables) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  return read_each(team, variables, [&](Reads& reads, const Shared& variable) {
+    return is_sliced(variable) ? read_joined(team, reads, variable, Join::concat)
+                               : read_one(team, reads, variable, 0);
+  });
+}
+
+std::vector<Array> Team::get(const Variables& variables, int rank) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  check_rank(team, rank);
+  return read_each(team, variables, [&](Reads& reads, const Shared& variable) {
+    return read_one(team, reads, variable, rank);
+  });
+}
+
+std::vector<Array> Team::gather(const Variables& variables, Join join) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  return read_each(team, variables, [&](Reads& reads, const Shared& variable) {
+    return read_joined(team, reads, variable, join);
+  });
+}
+
+std::vector<std::vector<Shape>> Team::shapes(const Variables& variables) {
+  const TeamState::Turn turn(state());
+  std::vector<std::vector<Shape>> shapes;
+  shapes.reserve(variables.size());
+  for (const Shared& variable : variables) shapes.push_back(shapes_of(state(), variable));
+  return shapes;
+}
+
+void Team::set(const Variables& variables, const std::vector<Array>& values, int rank) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  check_rank(team, rank);
+  check_values(variables, values);
+  Writes writes(team);
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    check_fits(variables[i], values[i].dtype(), values[i].shape());
+    writes.set(team.stored(variables[i]), rank, values[i]);
+  }
+  writes.commit();
+}
+
+void Team::broadcast(const Variables& variables) {
+  const TeamState::Turn turn(state());
+  check_distinct(variables);
+  broadcast_from_master(state(), variables);
+}
+
+void Team::broadcast(const Variables& variables, const std::vector<Array>& values) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  check_values(variables, values);
+  Writes writes(team);
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    check_fits(variables[i], values[i].dtype(), values[i].shape());
+    writes.broadcast(team.stored(variables[i]), values[i]);
+  }
+  writes.commit();
+}
+
+void Team::scatter(const Variables& variables, const std::vector<Array>& values, Selection batch) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  check_values(variables, values);
+  Writes writes(team);
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    Shape part = values[i].shape();
+    if (part.empty())
+      fail("cannot scatter a scalar to ", cite(variables[i]), ": it has no rows; broadcast it");
+    const Picked rows =
+        pick(batch, part[0], [&] { return cat("scattered to ", cite(variables[i])); });
+    for (const int rank : {0, team.size - 1}) {  // These two have the most rows and the fewest.
+      part[0] = share_of(rows.count, team.size, rank).count;
+      check_fits(variables[i], values[i].dtype(), part);
+    }
+    writes.scatter(team.stored(variables[i]), values[i], rows);
+  }
+  writes.commit();
+}
+
+void Team::all_gather(const Variables& variables) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  check_distinct(variables);
+  std::vector<Exchanged> list;
+  for (const Shared& variable : variables) {
+    Exchanged& entry = list.emplace_back(Exchanged{&team.stored(variable),
+                                                   variable.dtype(),
+                                                   joined_shape(team, variable, Join::concat),
+                                                   {},
+                                                   0,
+                                                   team.size});
+    check_fits(variable, entry.dtype, entry.shape);
+    for (const Stored::Copy& copy : entry.stored->copies) entry.bytes.push_back(copy.value.size());
+  }
+  exchange(team, list, Reduce::gather);
+}
+
+std::vector<Array> Team::reduce(const Variables& variables, Reduce op) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  reduce_into(team, variables, op, 1);
+  return read_each(team, variables, [&](Reads& reads, const Shared& variable) {
+    return read_one(team, reads, variable, 0);
+  });
+}
+
+void Team::all_reduce(const Variables& variables, Reduce op) {
+  const TeamState::Turn turn(state());
+  reduce_into(state(), variables, op, state().size);
+}
+
+}  // namespace tutti

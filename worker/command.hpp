@@ -1,0 +1,161 @@
+// What the master can tell a rank to do. Every address is in the arena, except that rank 0, which
+// is the master, may also be given the master's own memory.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "compile/dim.hpp"
+#include "core/fold.hpp"
+#include "tutti/team.hpp"
+
+namespace tutti::detail {
+
+struct Bytes {
+  std::byte* data = nullptr;
+  std::size_t size = 0;
+};
+
+// One rank's memory for one value of a variable. The master owns it. On a host device it lies in
+// the arena; any other device allocates it when it first sees the id, and frees it when told to
+// forget.
+struct Slab {
+  std::uint64_t id = 0;
+  Bytes host;  // Only the size, if the device is not the host.
+};
+
+namespace command {
+
+// Opens the device, if that is still to do, and leaves the rank ready for collectives.
+struct Open {
+  DeviceKind device{};
+  int gpu = 0;
+  bool own_gpus = false;  // No two ranks share one.
+  bool deterministic = false;
+  bool allow_tf32 = false;
+  Bytes staging;
+  static auto fields(auto& s) {
+    return std::tie(s.device, s.gpu, s.own_gpus, s.deterministic, s.allow_tf32, s.staging);
+  }
+};
+
+// A serialised Schedule. A rank reads the bytes only if it does not know the id.
+struct ScheduleRef {
+  std::uint64_t id = 0;
+  Bytes bytes;
+};
+
+struct Load {
+  std::vector<ScheduleRef> schedules;
+  static auto fields(auto& s) { return std::tie(s.schedules); }
+};
+
+// An input or a variable, as one rank reads it in one call.
+struct Source {
+  Slab slab;                              // An input has no id, and lies in host memory.
+  std::size_t offset = 0;                 // Of this rank's first row.
+  const std::int64_t* indices = nullptr;  // If set, this rank's rows, counted from `offset`.
+  std::byte* staging = nullptr;           // Room to pick an input's rows on their way to a GPU.
+
+  // Whether the rank's device cannot read it where it lies.
+  bool needs_copy(bool host_device) const {
+    return indices != nullptr || (!host_device && slab.id == 0);
+  }
+};
+
+struct Call {
+  ScheduleRef schedule;
+  std::uint64_t random_key = 0;
+  std::int64_t slices = 1;
+  std::vector<std::int64_t> rows;  // By rank; only the master's, in a solo call.
+  Extents extents;                 // `rows` is that of this rank's largest piece.
+  std::vector<Source> sources;
+  std::vector<Slab> updates;
+  std::vector<std::byte*> results;
+  Slab workspace;
+  static auto fields(auto& s) {
+    return std::tie(s.schedule, s.random_key, s.slices, s.rows, s.extents, s.sources, s.updates,
+                    s.results, s.workspace);
+  }
+};
+
+// Copies between slabs and host memory.
+struct Transfer {
+  struct Item {
+    Slab slab;
+    std::byte* host = nullptr;
+  };
+  std::vector<Item> reads, writes;
+  static auto fields(auto& s) { return std::tie(s.reads, s.writes); }
+};
+
+// Collectives on variables. `to` has no id on a rank that does not receive.
+struct Exchange {
+  struct Item {
+    Slab from, to;
+    DType dtype{};
+    std::vector<std::size_t> bytes;  // By rank, to gather; else it reduces.
+    static auto fields(auto& s) { return std::tie(s.from, s.to, s.dtype, s.bytes); }
+  };
+  std::vector<Item> items;
+  Reduce op{};
+  static auto fields(auto& s) { return std::tie(s.items, s.op); }
+};
+
+// The rank keeps a serialised TaskReply until Fetch.
+struct RunTask {
+  struct Variable {
+    std::string name;
+    DType dtype{};
+    std::vector<std::int64_t> declared;  // -1 for a named axis.
+    Shape shape;
+    Slab slab;  // No id if the value was lost.
+    static auto fields(auto& s) { return std::tie(s.name, s.dtype, s.declared, s.shape, s.slab); }
+  };
+  int task = 0;
+  Bytes argument;
+  std::vector<Variable> variables;
+  static auto fields(auto& s) { return std::tie(s.task, s.argument, s.variables); }
+};
+
+struct Fetch {
+  std::byte* to = nullptr;
+};
+
+struct Stop {};
+
+}  // namespace command
+
+struct TaskReply {
+  struct Change {
+    std::size_t variable = 0;
+    Array value;
+    static auto fields(auto& s) { return std::tie(s.variable, s.value); }
+  };
+  std::string result;
+  std::vector<Change> changes;
+  static auto fields(auto& s) { return std::tie(s.result, s.changes); }
+};
+
+struct Command {
+  // Pages of the arena to page-lock until their id is forgotten.
+  std::vector<Slab> pin;
+  // Schedules, slabs and pinned pages that no later command names.
+  std::vector<std::uint64_t> forget;
+  std::variant<command::Stop, command::Open, command::Load, command::Call, command::Transfer,
+               command::Exchange, command::RunTask, command::Fetch>
+      action;
+  static auto fields(auto& s) { return std::tie(s.pin, s.forget, s.action); }
+
+  // The action as a T, keeping its buffers if it is one already.
+  template <class T>
+  T& as() {
+    return std::holds_alternative<T>(action) ? std::get<T>(action) : action.emplace<T>();
+  }
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,69 @@
+// A Schedule, bound to one rank's device and to one set of extents.
+#pragma once
+
+#include <array>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "compile/schedule.hpp"
+#include "device/device.hpp"
+#include "shmem/board.hpp"
+#include "worker/command.hpp"
+#include "worker/user_code.hpp"
+
+namespace tutti::detail {
+
+// What a step needs in order to run, beyond addresses.
+struct BoundStep {
+  // Of a compute step; of a fold, to take in a piece after the first; of a load, to pick rows on a
+  // GPU.
+  std::unique_ptr<Launch> launch;
+  std::unique_ptr<Launch> identity;  // Of a fold, for a worker without rows.
+  std::unique_ptr<BoundKernel> kernel;
+  std::size_t bytes = 0;       // Of the value that it moves.
+  std::size_t unit_bytes = 0;  // Of one row of that value, or of all of it if it has no rows.
+
+  // Of the first in a run of compute steps: the run as the device recorded it, by its addresses.
+  // The first time with any addresses only notes them, and lets the device warm up.
+  std::map<std::vector<void*>, std::unique_ptr<Launch>> recordings;
+};
+
+struct Plan {
+  Layout layout;
+  // For the larger pieces, and for those with one row less; the latter only for steps per piece.
+  std::array<std::vector<BoundStep>, 2> steps;
+  std::vector<std::int64_t> counts;  // By slot, for those that are exchanged: elements, or bytes
+                                     // for each row or piece if they are gathered.
+  std::uint64_t last_used = 0;
+};
+
+// A schedule as one rank holds it, with its plans.
+class LoadedSchedule {
+ public:
+  LoadedSchedule(Bytes bytes, Device& device);
+
+  // Made on first use. A repeated call allocates nothing.
+  Plan& plan_for(const command::Call& call);
+
+  Schedule schedule;
+  std::vector<Activity::Text> activities;  // By step.
+  std::vector<int> run_ends;  // By step: where a run of compute steps that it starts ends.
+  std::vector<void*> constants;
+
+ private:
+  using Key = std::pair<Extents, std::vector<bool>>;
+  Plan make_plan(const command::Call& call) const;
+  BoundStep bind(const Step& step, const Extents& extents, const command::Call& call) const;
+
+  Device& device_;
+  std::vector<std::shared_ptr<void>> constant_memory_;
+  std::map<Key, Plan> plans_;
+  Key key_;  // Of the latest call.
+  std::uint64_t calls_ = 0;
+};
+
+// Rethrows the exception that is being handled as an Error that starts with the step's label.
+[[noreturn]] void rethrow_for(const Step& step);
+
+}  // namespace tutti::detail

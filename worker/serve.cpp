@@ -1,0 +1,53 @@
+#include "worker/serve.hpp"
+
+#include <execinfo.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "core/archive.hpp"
+#include "worker/rank.hpp"
+
+namespace tutti::detail {
+namespace {
+
+Seat* own_seat = nullptr;
+
+// Leaves only addresses. The master is the same image, and turns them into names at its leisure.
+void note_crash(int signal) {
+  own_seat->frame_count.store(backtrace(own_seat->frames.data(), std::ssize(own_seat->frames)));
+  raise(signal);  // The handler is reset by now, so this ends the process when it returns.
+}
+
+void catch_crashes(Seat& seat) {
+  own_seat = &seat;
+  void* frame = nullptr;
+  backtrace(&frame, 1);  // The first call loads a library, which a handler must not do.
+  static std::array<std::byte, 1 << 16> spare_stack;  // The crash may be a stack overflow.
+  const stack_t stack{spare_stack.data(), 0, spare_stack.size()};
+  sigaltstack(&stack, nullptr);
+  struct sigaction action{};
+  action.sa_handler = note_crash;
+  action.sa_flags = static_cast<int>(SA_ONSTACK | SA_RESETHAND);
+  for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT})
+    sigaction(signal, &action, nullptr);
+}
+
+}  // namespace
+
+void serve(Board& board, int rank) {
+  mark_worker_process();
+  catch_crashes(board[rank]);
+  {
+    Mailbox mailbox(board, rank);
+    Rank self(mailbox);
+    Command command;
+    do {
+      Reader(mailbox.receive())(command);
+      self.carry_out(command);
+    } while (!std::holds_alternative<command::Stop>(command.action));
+  }
+  _exit(0);  // The program's own exit handlers belong to the master.
+}
+
+}  // namespace tutti::detail
