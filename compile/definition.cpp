@@ -189,7 +189,7 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   graph.insert(graph.end(), graph_.begin() + output_count(), graph_.end());
 
   Compiled compiled;
-  graph = split_reductions(graph);
+  graph = split_reductions(optimize ? keep_channels_last(graph) : graph);
   std::set<std::string> seen;
   for (const Expr& value : in_order(graph))
     note_requirements(node_of(value), compiled.requirements, seen);

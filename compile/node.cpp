@@ -83,9 +83,9 @@ Exprs in_order(std::span<const Expr> roots) {
   return found;
 }
 
-Work work_of(const Op& op, const Sizes& sizes) {
+std::variant<Work, Composite> work_of(const Op& op, const Sizes& sizes) {
   return std::visit(
-      [&](const auto& which) -> Work {
+      [&](const auto& which) -> std::variant<Work, Composite> {
         if constexpr (requires { which.work(sizes); }) return which.work(sizes);
         broken_invariant();
       },

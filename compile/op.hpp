@@ -13,6 +13,7 @@
 
 #include "compile/dim.hpp"
 #include "compile/work.hpp"
+#include "tutti/ops.hpp"
 
 namespace tutti::detail {
 
@@ -208,6 +209,34 @@ struct ScatterAdd {
   TUTTI_OP("scatter_add", s.take, s.dims) TUTTI_GRADIENT TUTTI_WORK
 };
 
+// ---- Images, channels-last, and sequences ------------------------------------------------------
+
+struct Convolution {
+  work::Convolution::Pass pass{};
+  std::int64_t channels = 0, filters = 0, groups = 1;
+  work::Sliding height{}, width{};
+  TUTTI_OP("convolution", s.pass, s.channels, s.filters, s.groups, s.height, s.width)
+  TUTTI_GRADIENT TUTTI_WORK
+};
+
+struct Pooling {
+  work::Pooling::Pass pass{};
+  work::Sliding height{}, width{};
+  TUTTI_OP("pooling", s.pass, s.height, s.width) TUTTI_GRADIENT TUTTI_WORK
+};
+
+// (inputs, weights) -> (states, what the gradient needs, scratch).
+struct Recurrence {
+  Cell cell{};
+  TUTTI_OP("recurrence", s.cell) TUTTI_GRADIENT Composite work(const Sizes& node) const;
+};
+
+// (the states' gradient, weights, states, what was kept) -> (two gradients, scratch).
+struct RecurrenceGradient {
+  Cell cell{};
+  TUTTI_OP("recurrence_gradient", s.cell) Composite work(const Sizes& node) const;
+};
+
 struct UserKernel {
   int id = 0;
   std::vector<DType> dtypes;
@@ -251,6 +280,7 @@ using Op = std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Ext
                         op::Uniform, op::Map, op::Identity, op::Reshape, op::Broadcast,
                         op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction,
                         op::TopIndices, op::LogSoftmax, op::Matmul, op::Take, op::ScatterAdd,
+                        op::Convolution, op::Pooling, op::Recurrence, op::RecurrenceGradient,
                         op::UserKernel, op::Global, op::Combine, op::Grad, op::Collect>;
 
 // What `work` sees of an op.
@@ -264,6 +294,6 @@ struct Sizes {
   const std::string& label;  // The op and the line that built it.
 };
 
-Work work_of(const Op& op, const Sizes& sizes);
+std::variant<Work, Composite> work_of(const Op& op, const Sizes& sizes);
 
 }  // namespace tutti::detail

@@ -128,12 +128,65 @@ struct LogSoftmax {
   AroundAxis extents;
 };
 
+// How a window slides along the height or the width of an image. Tap j of output position p reads
+// input position p * stride - padding + j * dilation. `in`, `out` and `taps` are at least 1, and
+// the last few input positions may be read by no window.
+struct Sliding {
+  std::int64_t in, out, taps, stride, padding, dilation;
+};
+
+// Images are channels-last: x is [batch, height.in, width.in, channels], and y is
+// [batch, height.out, width.out, filters]. The weights w are as the user keeps them,
+// [filters, channels / groups, height.taps, width.taps]. Only `batch` may be zero. f32 or f64.
+struct Convolution {
+  enum class Pass : std::uint8_t {
+    forward,          // (x, w) -> y
+    image_gradient,   // (dy, w) -> dx
+    weight_gradient,  // (x, dy) -> dw
+  };
+  Pass pass;
+  DType dtype;
+  std::int64_t batch, channels, filters, groups;
+  Sliding height, width;
+};
+
+// Channels-last too, with a dilation of 1, and every window holds at least one real element. For
+// the maximum, padding is never chosen, and a tie goes to the first in row-major order, NaN being
+// the largest. For the average, padding counts as zeros. Only `batch` may be zero. f32 or f64.
+struct Pooling {
+  enum class Pass : std::uint8_t {
+    max,               // (x) -> y
+    max_gradient,      // (x, dy) -> dx
+    average,           // (x) -> y
+    average_gradient,  // (dy) -> dx
+  };
+  Pass pass;
+  DType dtype;
+  std::int64_t batch, channels;
+  Sliding height, width;
+};
+
 }  // namespace tutti::detail::work
 
 namespace tutti::detail {
 
-using Work =
-    std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat, work::Reduction,
-                 work::TopIndices, work::Matmul, work::Take, work::ScatterAdd, work::LogSoftmax>;
+using Work = std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat,
+                          work::Reduction, work::TopIndices, work::Matmul, work::Take,
+                          work::ScatterAdd, work::LogSoftmax, work::Convolution, work::Pooling>;
+
+// An op that is several launches over parts of its buffers, such as a loop over time. No device has
+// to know of it.
+struct Composite {
+  struct Part {
+    int buffer;          // Among the op's inputs, then its outputs.
+    std::size_t offset;  // In bytes.
+  };
+  struct Call {
+    int work;
+    std::vector<Part> buffers;
+  };
+  std::vector<Work> works;
+  std::vector<Call> calls;
+};
 
 }  // namespace tutti::detail

@@ -40,6 +40,11 @@ void Callable::enroll(const std::shared_ptr<Callable>& self) {
   ordinal_ = team_->functions_made++;
 }
 
+std::uint64_t Callable::exchange_finished_calls(std::optional<std::uint64_t> count) {
+  const TeamState::Turn turn(*team_, false);
+  return std::exchange(finished_calls_, count.value_or(finished_calls_));
+}
+
 void Callable::find_storage() {
   const auto& variables = definition_.variables();
   while (stored_.size() < variables.size())
@@ -248,20 +253,27 @@ void Callable::commit(int ranks) {
 namespace tutti {
 namespace {
 
-std::vector<Array> call(const std::shared_ptr<detail::Callable>& callable, const Arguments& inputs,
-                        const CallOptions& options, bool solo) {
+detail::Callable& checked(const std::shared_ptr<detail::Callable>& callable) {
   if (!callable) detail::fail("this Function is empty; make one with Team::function");
-  return callable->call(inputs, options, solo);
+  return *callable;
 }
 
 }  // namespace
 
 std::vector<Array> Function::operator()(const Arguments& inputs, const CallOptions& options) const {
-  return call(callable_, inputs, options, false);
+  return checked(callable_).call(inputs, options, false);
 }
 
 std::vector<Array> Function::solo(const Arguments& inputs, const CallOptions& options) const {
-  return call(callable_, inputs, options, true);
+  return checked(callable_).call(inputs, options, true);
+}
+
+std::uint64_t Function::finished_calls() const {
+  return checked(callable_).exchange_finished_calls({});
+}
+
+void Function::set_finished_calls(std::uint64_t count) const {
+  checked(callable_).exchange_finished_calls(count);
 }
 
 }  // namespace tutti

@@ -15,6 +15,9 @@ class Callable {
 
   std::vector<Array> call(const Arguments& arguments, const CallOptions& options, bool solo);
 
+  // Returns the count of finished calls, and replaces it if one is given. Takes the Turn.
+  std::uint64_t exchange_finished_calls(std::optional<std::uint64_t> count);
+
   // Makes it one of its team's functions.
   void enroll(const std::shared_ptr<Callable>& self);
   // Makes its variables' storage, and returns the schedule of a call with no options.

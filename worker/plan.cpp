@@ -25,6 +25,33 @@ Work fold_work(Fold fold, DType dtype, std::int64_t count) {
                      {2}};
 }
 
+class CompositeLaunch final : public Launch {
+ public:
+  CompositeLaunch(Device& device, const Composite& composite) : calls_(composite.calls) {
+    for (const Work& work : composite.works) launches_.push_back(device.prepare(work));
+  }
+
+  void run(std::span<void* const> buffers) override {
+    std::array<void*, Elementwise::most_buffers> parts{};
+    for (const auto& call : calls_) {
+      std::ranges::transform(call.buffers, parts.begin(), [&](Composite::Part part) {
+        return static_cast<std::byte*>(buffers[part.buffer]) + part.offset;
+      });
+      launches_[call.work]->run(std::span(parts).first(call.buffers.size()));
+    }
+  }
+
+ private:
+  std::vector<Composite::Call> calls_;
+  std::vector<std::unique_ptr<Launch>> launches_;
+};
+
+std::unique_ptr<Launch> prepare(Device& device, const Work& work) { return device.prepare(work); }
+
+std::unique_ptr<Launch> prepare(Device& device, const Composite& composite) {
+  return std::make_unique<CompositeLaunch>(device, composite);
+}
+
 std::int64_t elements_per_row(const Slot& slot, const Extents& extents) {
   return element_count(extents[replace_rows(slot.dims, 1)]);
 }
@@ -108,7 +135,8 @@ BoundStep LoadedSchedule::bind(const Step& step, const Extents& extents,
   for (const int slot : step.outputs)
     sizes.out.push_back({schedule.slots[slot].dtype, extents[schedule.slots[slot].dims]});
   if (step.kind == Kind::compute) {
-    bound.launch = device_.prepare(work_of(step.op, sizes));
+    bound.launch = std::visit([&](const auto& work) { return prepare(device_, work); },
+                              work_of(step.op, sizes));
     return bound;
   }
   if (step.kind == Kind::kernel) {

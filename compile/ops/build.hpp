@@ -14,8 +14,14 @@ Dims broadcast_dims(const Dims& a, const Dims& b);
 Expr reduce(const Expr& x, op::Reduction reduction);
 
 void require_float(const Expr& x);
+void require_same_dtype(const Expr& a, const Expr& b);
 void require_indices(const Expr& x);
 void require_gradient(const Node& node);
+
+// The permutations from [N, C, H, W] to [N, H, W, C], and back.
+inline constexpr std::array<int, 4> to_channels_last{0, 2, 3, 1};
+inline constexpr std::array<int, 4> to_channels_first{0, 3, 1, 2};
+Expr permuted(const Expr& x, std::span<const int> permutation);
 
 // Which lowered extent counts the rows of a piece, a worker or the team.
 Dim rows_at(Level level);

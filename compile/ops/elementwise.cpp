@@ -20,9 +20,7 @@ Expr map(const char* call, Fn fn, const std::vector<Operand>& operands) {
     const Expr& value = Access::value(operands[i]);
     dims = broadcast_dims(dims, value.dims());
     if (i < first_value) continue;
-    if (typed != nullptr && typed->dtype() != value.dtype()) {
-      refuse("the dtypes of ", describe(*typed), " and ", describe(value), " differ; cast one");
-    }
+    if (typed != nullptr) require_same_dtype(*typed, value);
     typed = &value;
   }
   const DType dtype = typed != nullptr ? typed->dtype() : DType::f32;
@@ -61,6 +59,11 @@ Expr share_of_gradient(const Expr& wins, const Backward& node) {
 
 void require_float(const Expr& x) {
   if (!is_float(x.dtype())) refuse("it needs f32 or f64, not ", describe(x), "; use cast");
+}
+
+void require_same_dtype(const Expr& a, const Expr& b) {
+  if (a.dtype() != b.dtype())
+    refuse("the dtypes of ", describe(a), " and ", describe(b), " differ; cast one");
 }
 
 void op::Map::infer(Inference& node) const {

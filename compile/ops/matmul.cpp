@@ -83,9 +83,7 @@ using namespace detail;
 
 Expr matmul(Arg a, Arg b) {
   const Building building("matmul", a);
-  if (a.value.dtype() != b.value.dtype()) {
-    refuse("the dtypes of ", describe(a.value), " and ", describe(b.value), " differ; cast one");
-  }
+  require_same_dtype(a.value, b.value);
   for (const Expr& operand : {a.value, b.value}) {
     if (rank_of(operand) == 0) refuse(describe(operand), " is a scalar; multiply it with *");
   }

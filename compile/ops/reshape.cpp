@@ -90,6 +90,10 @@ Exprs op::Broadcast::gradient(const Backward& node) const {
   return {reshaped(sum(node.dy(), axes), from)};
 }
 
+Expr permuted(const Expr& x, std::span<const int> permutation) {
+  return make(op::Transpose{{permutation.begin(), permutation.end()}}, {x});
+}
+
 void op::Transpose::infer(Inference& node) const {
   Dims dims;
   for (const int axis : permutation) dims.push_back(node.in(0).dims()[axis]);

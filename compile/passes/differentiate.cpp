@@ -93,7 +93,7 @@ class Sweep {
     const Exprs terms = std::visit(
         [&](const auto& op) -> Exprs {
           if constexpr (requires { op.gradient(backward); }) return op.gradient(backward);
-          broken_invariant();
+          refuse("it has no gradient of its own, so there is no second derivative through it");
         },
         node.op);
     for (std::size_t i = 0; i < terms.size(); ++i) {

@@ -15,6 +15,10 @@ Graph apply_givens(const Graph& graph, std::span<const Given> givens);
 // numbered in the order in which they were made.
 Graph lower(const Graph& graph, std::span<const Level> scopes);
 
+// Users' images are [N, C, H, W], and convolutions work channels-last. This moves the transposes
+// between the two past the ops in between, until they meet and cancel.
+Graph keep_channels_last(const Graph& graph);
+
 // Leaves only reductions that a device can do: over adjacent axes, and within one piece.
 Graph split_reductions(const Graph& graph);
 

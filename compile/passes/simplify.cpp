@@ -19,6 +19,15 @@ bool swaps_last_two(const op::Transpose* transpose) {
   return transpose->permutation == swapped;
 }
 
+// A transpose that reorders only axes of length 1.
+bool moves_nothing(const Node& node) {
+  const auto* transpose = node.as<op::Transpose>();
+  if (transpose == nullptr) return false;
+  std::vector<int> order = transpose->permutation;
+  std::erase_if(order, [&](int axis) { return node.inputs[0].dims()[axis] == 1; });
+  return std::ranges::is_sorted(order);
+}
+
 bool is_one(const Expr& value) {
   const auto* fill = node_of(value).as<op::Fill>();
   return fill != nullptr && fill->value.real == 1;
@@ -69,7 +78,10 @@ class Simplifier {
     }
     if (const auto* map = node.as<op::Map>()) return simplified(*map, in);
     if (const auto* matmul = node.as<op::Matmul>()) return without_transposes(*matmul, in);
-    if (swaps_last_two(node.as<op::Transpose>())) return transposed(operand(old), in[0]);
+    if (swaps_last_two(node.as<op::Transpose>())) {
+      if (Expr folded = transposed(operand(old), in[0]); !is_empty(folded)) return folded;
+    }
+    if (moves_nothing(node)) return unique(op::Reshape{old.dims()}, in)[0];
     return {};
   }
 

@@ -103,6 +103,10 @@ class Function {
   // The same call on the master alone, with the master's copies of the variables.
   std::vector<Array> solo(const Arguments& inputs = {}, const CallOptions& options = {}) const;
 
+  // How many calls have succeeded. Random ops draw by it, so a checkpoint saves and restores it.
+  std::uint64_t finished_calls() const;
+  void set_finished_calls(std::uint64_t count) const;
+
  private:
   friend struct detail::Access;
   std::shared_ptr<detail::Callable> callable_;

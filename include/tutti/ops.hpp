@@ -99,6 +99,39 @@ Expr softmax(Arg x, Axis axis);
 Expr log_softmax(Arg x, Axis axis);
 Expr cross_entropy(Arg logits, Arg labels);  // one loss for each label; classes on the last axis
 
+// ---- Images, [N, C, H, W], and sequences -------------------------------------------------------
+
+// A height and a width, or one number for both.
+struct Size2 {
+  Size2(std::integral auto both) : Size2(both, both) {}
+  Size2(std::int64_t down, std::int64_t across) : height(down), width(across) {}
+
+  std::int64_t height, width;
+};
+
+struct ConvOptions {
+  Size2 stride = 1;
+  Size2 padding = 0;  // zeros, on each side
+  Size2 dilation = 1;
+  std::int64_t groups = 1;
+};
+// Cross-correlation, as in PyTorch. `weights` is [filters, C / groups, height, width].
+Expr conv2d(Arg images, Arg weights, ConvOptions options = {});
+
+struct PoolOptions {
+  std::optional<Size2> stride{};  // the window, if not given
+  Size2 padding = 0;              // at most half the window
+};
+// A window that would reach past the padded edge is dropped.
+Expr max_pool2d(Arg images, Size2 window, PoolOptions options = {});  // a tie goes to the first
+Expr avg_pool2d(Arg images, Size2 window, PoolOptions options = {});  // padding counts as zeros
+
+// What a recurrence makes of z. For `lstm`, z holds the gates i, f, g and o, as in PyTorch.
+enum class Cell { tanh, relu, lstm };
+// The states h[t] = cell(inputs[t] + h[t - 1] Wᵀ), from a state of zeros. `inputs` is
+// [steps, N, Z] and `weights` [Z, H], where Z is H, or 4 H for `lstm`. Returns [steps, N, H].
+Expr recurrence(Arg inputs, Arg weights, Cell cell);
+
 // ---- Movement ----------------------------------------------------------------------------------
 
 Expr reshape(Arg x, std::vector<Dim> dims);  // one extent may be -1
