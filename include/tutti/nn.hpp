@@ -5,18 +5,23 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <source_location>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "tutti/team.hpp"
 
+namespace tutti::detail {
+class OptimizerState;
+}
+
 #pragma GCC visibility push(default)
 namespace tutti::nn {
 
 // Makes a parameter's first value from its shape and a seed.
 using Initializer = std::function<Array(const Shape& shape, std::uint64_t seed)>;
-Initializer uniform_init(double bound);  // in [-bound, bound)
+Initializer uniform_init(double bound);  // between -bound and bound
 Initializer normal_init(double deviation);
 Initializer constant_init(double value);
 
@@ -30,10 +35,11 @@ class Module {
   Module operator[](std::string_view name) const;  // a branch: `net["fc1"]`
 
   // The variable "<branch>.<name>". Its first value depends on the seed and that name alone.
-  Shared parameter(std::string_view name, const Shape& shape, const Initializer& initial) const;
+  Shared parameter(std::string_view name, const Shape& shape, const Initializer& initial,
+                   std::source_location where = std::source_location::current()) const;
   std::vector<Shared> parameters() const;  // of this branch, in the order they were made
 
-  // The variables by name, in the form that save_npz takes.
+  // The variables by their names within this branch, in the form that save_npz takes.
   std::map<std::string, Array> weights(Team& team) const;
   // Sets them on every worker. A missing, extra or misshapen array is an Error and changes nothing.
   void set_weights(Team& team, const std::map<std::string, Array>& weights) const;
@@ -45,7 +51,7 @@ class Module {
 };
 
 // x Wᵀ + b over the last axis. `weight` is [features, inputs], and both start as in PyTorch.
-Expr linear(const Module& module, Arg x, std::int64_t features, bool bias = true);
+Expr linear(const Module& module, const Arg& x, std::int64_t features, bool bias = true);
 
 // How the workers agree on a step.
 enum class Sync {
@@ -58,18 +64,18 @@ enum class Sync {
 class Optimizer {
  public:
   // The updates for one step down the gradient of `loss`. `rate` may be an input of the function.
-  std::vector<Update> minimize(Arg loss, const std::vector<Shared>& parameters, Operand rate,
-                               Sync sync = Sync::global) const;
+  std::vector<Update> minimize(const Arg& loss, const std::vector<Shared>& parameters,
+                               const Operand& rate, Sync sync = Sync::global) const;
   // The same from gradients that you made, one for each parameter.
   std::vector<Update> apply(const std::vector<Shared>& parameters,
-                            const std::vector<Expr>& gradients, Operand rate,
-                            Scope scope = Scope::team) const;
-
-  struct Rule;  // internal
-  explicit Optimizer(std::shared_ptr<Rule> rule) : rule_(std::move(rule)) {}
+                            const std::vector<Expr>& gradients, const Operand& rate,
+                            Scope scope = Scope::team,
+                            std::source_location where = std::source_location::current()) const;
 
  private:
-  std::shared_ptr<Rule> rule_;
+  friend class detail::OptimizerState;
+  Optimizer() = default;
+  std::shared_ptr<detail::OptimizerState> state_;
 };
 
 // PyTorch's rules.

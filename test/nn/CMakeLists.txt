@@ -1,0 +1,1 @@
+tutti_test(nn SOURCES module.cpp optimizer.cpp LINK tutti::tutti)
