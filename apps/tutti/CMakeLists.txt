@@ -1,0 +1,13 @@
+find_package(CLI11 2.1 REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
+
+add_executable(tutti_command
+  batches.cpp datasets.cpp main.cpp models.cpp options.cpp progress.cpp report.cpp train.cpp
+  usage.cpp weights.cpp)
+tutti_configure(tutti_command)
+set_target_properties(tutti_command PROPERTIES
+  OUTPUT_NAME tutti RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+target_compile_definitions(tutti_command PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tutti_command PRIVATE tutti::tutti CLI11::CLI11 nlohmann_json::nlohmann_json)
+# These run once, and their libraries are slow to optimise.
+set_source_files_properties(options.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,0 +1,44 @@
+// The command line.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <variant>
+
+#include "tutti/nn.hpp"
+
+namespace tutti::app {
+
+struct TrainOptions {
+  std::string model;
+  std::string dataset = "fashion-mnist";
+  std::optional<std::filesystem::path> data_dir;
+
+  ForkOptions team;  // Its seed also gives the first weights and the order of the rows.
+  nn::Sync sync = nn::Sync::global;
+  int slices = 1;
+
+  nn::Optimizer optimizer = nn::sgd();
+  double learning_rate = 0.1;
+  int batch_size = 128;
+  int epochs = 1;
+  std::optional<int> steps;  // in place of `epochs`
+  int warmup = 0;
+  bool shuffle = true;
+
+  std::optional<std::filesystem::path> init;
+  std::optional<std::filesystem::path> save;
+  bool validate = false;
+  bool json = false;
+};
+
+// Nothing is left to do: the help, the version or an error has been printed.
+struct Exit {
+  int status;
+};
+
+std::variant<Exit, TrainOptions> parse_command_line(int argc, const char* const* argv);
+
+}  // namespace tutti::app

@@ -1,0 +1,96 @@
+#include "progress.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <iomanip>
+
+#include "text.hpp"
+
+namespace tutti::app {
+namespace {
+
+using namespace std::chrono_literals;
+using Seconds = std::chrono::duration<double>;
+
+bool is_terminal(std::FILE* out) {
+  const char* kind = std::getenv("TERM");
+  return isatty(fileno(out)) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+int columns(std::FILE* out) {
+  winsize size{};
+  return ioctl(fileno(out), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+// "4:07" or "1:04:07"
+std::string clock_time(Seconds time) {
+  const auto seconds = std::llround(time.count());
+  const auto two = [](long long number) { return text(number < 10 ? "0" : "", number); };
+  if (seconds < 3600) return text(seconds / 60, ':', two(seconds % 60));
+  return text(seconds / 3600, ':', two(seconds / 60 % 60), ':', two(seconds % 60));
+}
+
+std::string bar(double fraction, int width) {
+  if (width < 5) return "";
+  const auto filled = static_cast<std::size_t>(fraction * width);
+  return text('[', std::string(filled, '#'), std::string(width - filled, '.'), "] ");
+}
+
+}  // namespace
+
+Progress::Progress(std::FILE* out, Plan plan)
+    : out_(out), plan_(plan), terminal_(is_terminal(out)) {}
+
+Progress::~Progress() { write(""); }
+
+void Progress::step_done(double loss) {
+  const Clock::time_point now = Clock::now();
+  ++done_;
+  ++epoch_.steps;
+  epoch_.total_loss += loss;
+  if (epoch_.steps == plan_.steps_per_epoch || done_ == plan_.steps) {
+    write(text(epoch_label(), figures(now), std::fixed, std::setprecision(1),
+               Seconds(now - epoch_.start).count(), " s\n"));
+    epoch_ = {now};
+    shown_ = now;
+  } else if (terminal_ ? epoch_.steps == 1 || now - shown_ >= 100ms : now - shown_ >= 10s) {
+    show_running(now);
+    shown_ = now;
+  }
+}
+
+std::string Progress::epoch_label() const {
+  const auto epoch_of = [&](std::int64_t step) { return (step - 1) / plan_.steps_per_epoch + 1; };
+  return text("epoch ", epoch_of(done_), '/', epoch_of(plan_.steps), "  ");
+}
+
+std::string Progress::figures(Clock::time_point now) const {
+  const auto steps = static_cast<double>(epoch_.steps);
+  const double speed = steps * plan_.batch_size / Seconds(now - epoch_.start).count();
+  return text(std::fixed, std::setprecision(4), "loss ", epoch_.total_loss / steps, "  ",
+              std::setprecision(0), speed, " samples/s  ");
+}
+
+void Progress::show_running(Clock::time_point now) {
+  const double fraction = static_cast<double>(done_) / static_cast<double>(plan_.steps);
+  const std::string head = epoch_label();
+  const std::string tail = text(std::setw(2), static_cast<int>(100 * fraction), "%  ", figures(now),
+                                clock_time(Seconds(now - start_) * (1 / fraction - 1)), " left");
+  if (!terminal_) return write(head + tail + '\n');
+  // A line that reached the last column would wrap, and could not be erased.
+  const int room = columns(out_) - 1;
+  const int width = std::min(room - static_cast<int>(head.size() + tail.size()) - 3, 20);
+  write((head + bar(fraction, width) + tail).substr(0, room));
+}
+
+void Progress::write(const std::string& characters) {
+  constexpr const char* erase_line = "\r\033[K";
+  std::fprintf(out_, "%s%s", terminal_ ? erase_line : "", characters.c_str());
+  std::fflush(out_);
+}
+
+}  // namespace tutti::app

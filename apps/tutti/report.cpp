@@ -1,0 +1,46 @@
+#include "report.hpp"
+
+#include <iomanip>
+#include <nlohmann/json.hpp>
+
+#include "text.hpp"
+
+namespace tutti::app {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json fields_of(const Report& report) {
+  Json fields{{"model", report.model},
+              {"workers", report.workers},
+              {"batch_size", report.batch_size},
+              {"steps", report.losses.size()},
+              {"losses", report.losses},
+              {"samples_per_s", report.samples_per_s ? Json(*report.samples_per_s) : Json()},
+              {"startup_s", report.startup_s},
+              {"peak_pss_mb", report.peak_pss_mb}};
+  if (report.accuracy) fields["accuracy"] = *report.accuracy;
+  return fields;
+}
+
+std::string brief(const Json& value) {
+  if (value.empty()) return "none";
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_array()) return brief(value.front()) + " ... " + brief(value.back());
+  if (!value.is_number_float()) return value.dump();
+  const auto number = value.get<double>();
+  return text(std::fixed, std::setprecision(number < 10 ? 4 : 0), number);
+}
+
+}  // namespace
+
+std::string as_json(const Report& report) { return fields_of(report).dump() + '\n'; }
+
+std::string as_table(const Report& report) {
+  const Json fields = fields_of(report);
+  std::string table;
+  for (const auto& [name, value] : fields.items()) table += text(name, ": ", brief(value), '\n');
+  return table;
+}
+
+}  // namespace tutti::app

@@ -1,0 +1,24 @@
+// What a run of `tutti train` prints at its end.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tutti::app {
+
+struct Report {
+  std::string model;
+  int workers = 0;
+  int batch_size = 0;
+  std::vector<double> losses{};           // one a step, before its update
+  std::optional<double> samples_per_s{};  // none unless a step came after the warm-up
+  double startup_s = 0;
+  double peak_pss_mb = 0;
+  std::optional<double> accuracy{};
+};
+
+std::string as_json(const Report& report);  // one line
+std::string as_table(const Report& report);
+
+}  // namespace tutti::app

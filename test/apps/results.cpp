@@ -1,0 +1,110 @@
+// What the command computes.
+#include <algorithm>
+#include <cmath>
+
+#include "test/apps/command.hpp"
+#include "tutti/io.hpp"
+
+using namespace tutti;
+using namespace tutti::test;
+
+namespace {
+
+/* Printed by this program, on PyTorch 2.13:
+
+import torch
+from torch.nn import Linear, ReLU, Sequential, functional
+def pattern(salt, *shape):
+    i = torch.arange(torch.Size(shape).numel())
+    return ((7 * i * i + salt * i) % 251).reshape(shape).double()
+x, y = pattern(3, 40, 16) / 255, torch.arange(40) % 3
+for momentum, nesterov in (0, False), (0.9, False), (0.9, True):
+    net = Sequential(Linear(16, 256), ReLU(), Linear(256, 256), ReLU(), Linear(256, 3))
+    for salt, p in enumerate(net.parameters()):
+        p.data = (pattern(salt, *p.shape) - 125) / 1024
+    sgd = torch.optim.SGD(net.parameters(), 0.1, momentum, nesterov=nesterov)
+    for first in 0, 11, 22, 0, 11:
+        loss = functional.cross_entropy(net(x[first:first + 11]), y[first:first + 11])
+        print(f"{loss.item():.8f}"); sgd.zero_grad(); loss.backward(); sgd.step()
+*/
+const std::map<std::string, std::vector<double>> pytorch_losses{
+    {"sgd", {1.09039667, 1.10834334, 1.11162782, 1.07670320, 1.09732103}},
+    {"momentum", {1.09039667, 1.10834334, 1.11399912, 1.04984270, 1.08450432}},
+    {"nesterov", {1.09039667, 1.11254238, 1.11358885, 1.04530003, 1.07756023}}};
+
+std::map<std::string, Array> patterned_mlp() {
+  const std::pair<std::string, Shape> tensors[] = {{"fc1.weight", {256, 16}},  {"fc1.bias", {256}},
+                                                   {"fc2.weight", {256, 256}}, {"fc2.bias", {256}},
+                                                   {"fc3.weight", {3, 256}},   {"fc3.bias", {3}}};
+  std::map<std::string, Array> weights;
+  for (int salt = 0; const auto& [name, shape] : tensors) {
+    weights[name] = pattern(shape, salt++).astype(DType::f32);
+    for (float& value : weights[name].values<float>()) value = (value - 125) / 1024;
+  }
+  return weights;
+}
+
+constexpr double rounding = 2e-6;
+
+}  // namespace
+
+TEST_CASE_FIXTURE(Command, "losses are PyTorch's, for any workers and slices") {
+  save_npz(folder / "init.npz", patterned_mlp());
+  for (const auto& [optimizer, losses] : pytorch_losses) {
+    // Averaged parameters give the same steps only from even shares: here, of one row each.
+    for (const char* team :
+         {"--workers 1", "--workers 2", "--workers 3 --slices 2",
+          "--workers 3 --slices 5 --sync average", "--workers 11 --sync local"}) {
+      const std::string flags = "--opt " + optimizer + ' ' + team;
+      CAPTURE(flags);
+      const Report report = train("--model mlp --init init.npz --no-shuffle --steps 5 " + flags);
+      check_close(report.losses, losses, rounding);
+    }
+  }
+}
+
+TEST_CASE_FIXTURE(Command, "--init goes on from where --save left off") {
+  const std::string common = "--model mlp --no-shuffle --workers 2 ";
+  const auto whole = train(common + "--num-epochs 2").losses;
+  train(common + "--save half.npz");
+  CHECK(train(common + "--init half.npz").losses == std::vector(whole.begin() + 3, whole.end()));
+}
+
+TEST_CASE_FIXTURE(Command, "each epoch visits every row once, in an order that the seed fixes") {
+  // With a rate of 0 and one row a step, a loss identifies its row.
+  train("--model logreg --steps 0 --save w.npz");
+  const std::string frozen = "--model logreg --init w.npz --learning-rate 0 --batch-size 1 ";
+  const auto in_order = train(frozen + "--no-shuffle").losses;
+  const auto both = train(frozen + "--num-epochs 2").losses;
+  REQUIRE(both.size() == 80);
+  const std::vector first(both.begin(), both.begin() + 40);
+  const std::vector second(both.begin() + 40, both.end());
+  CHECK(std::ranges::is_permutation(first, in_order));
+  CHECK(std::ranges::is_permutation(second, in_order));
+  CHECK(first != in_order);
+  CHECK(first != second);
+  check_close(train(frozen + "--workers 3").losses, first, rounding);
+  CHECK(train(frozen + "--seed 1").losses != first);
+}
+
+TEST_CASE_FIXTURE(Command, "validation counts every test row once") {
+  // These weights always answer 1, which is right for 5 of the last 17 rows, and 13 of all 40.
+  save_npz(folder / "w.npz",
+           {{"fc1.weight", zeros<float>({3, 16})}, {"fc1.bias", array<float>({3}, {0, 1, 1})}});
+  const Array floats = x.astype(DType::f64);
+  save_npz(folder / "test.npz", {{"x", floats},
+                                 {"y", y.astype(DType::f32).reshape({40, 1})},
+                                 {"x_test", floats.slice(23, 40)},
+                                 {"y_test", y.slice(23, 40).astype(DType::u8)}});
+  const std::string evaluate = "--model logreg --init w.npz --num-epochs 0 --validate --workers 3";
+  CHECK(train(evaluate + " --dataset test.npz --slices 4").numbers.at("accuracy") == 5.0 / 17);
+  CHECK(train(evaluate).numbers.at("accuracy") == 13.0 / 40);
+}
+
+TEST_CASE_FIXTURE(
+    Command, "logreg learns Fashion-MNIST" *
+                 doctest::skip(!std::filesystem::exists("/usr/share/datasets/fashion-mnist"))) {
+  const Report report = train("--model logreg --dataset fashion-mnist --batch-size 128 --validate");
+  CHECK(report.losses.size() == 468);
+  CHECK(report.numbers.at("accuracy") > 0.75);
+}
