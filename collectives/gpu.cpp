@@ -24,8 +24,8 @@ std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mai
       host.gather({&item, 1});
       std::ranges::copy(staging.first(message.size()), message.begin());
     };
-    const auto check = [&mailbox] { mailbox.check(); };
-    if (auto nccl = cuda_plugin().open_nccl(device, {mailbox.rank(), size, broadcast, check})) {
+    const auto watched = [&mailbox](const auto& wait) { mailbox.wait_outside(wait); };
+    if (auto nccl = cuda_plugin().open_nccl(device, {mailbox.rank(), size, broadcast, watched})) {
       return nccl;
     }
   }

@@ -107,7 +107,7 @@ class Staged final : public Communicator {
 
   void finish_round() {
     if (used_ == 0) return;
-    device_.wait([this] { mailbox_.check(); });
+    mailbox_.wait_outside([this](const Mailbox::Poll& poll) { device_.wait(poll); });
     if (!reductions_.empty()) host_.reduce(reductions_);
     if (!gathers_.empty()) host_.gather(gathers_);
     for (const auto& [to, from] : deliveries_) {

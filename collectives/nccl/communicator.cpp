@@ -109,7 +109,7 @@ class NcclCommunicator final : public Communicator {
 
   void abandon() noexcept override {
     session_.abort();
-    device_.watch_collectives({});
+    device_.await_collectives_by({});
     round_ = {};
   }
 
@@ -182,14 +182,20 @@ class NcclCommunicator final : public Communicator {
     for (const auto& [kernel, buffers] : round.before) {
       device_.launch(kernel, buffers, Lane::collective);
     }
-    device_.watch_collectives([this] {
-      group_.check();
-      poll();
-    });
+    device_.await_collectives_by([this] { await_lane(); });
     session_.issue(round.calls);
     for (const auto& [kernel, buffers] : round.after) {
       device_.launch(kernel, buffers, Lane::collective);
     }
+  }
+
+  void await_lane() {
+    group_.watched([this](const NcclGroup::Poll& poll_ranks) {
+      device_.lanes().wait(Lane::collective, [&] {
+        poll_ranks();
+        poll();
+      });
+    });
   }
 
   CUstream stream() const { return device_.lanes()[Lane::collective]; }

@@ -8,10 +8,13 @@
 namespace tutti::detail {
 
 struct NcclGroup {
+  using Poll = std::function<void()>;
+
   int rank;
   int size;
   std::function<void(std::span<std::byte>)> broadcast;  // A few host bytes, from rank 0.
-  std::function<void()> check;                          // Throws if a rank failed or was lost.
+  // Runs a wait for the other ranks, whose `poll` throws if one fails, is lost or times out.
+  std::function<void(const std::function<void(const Poll& poll)>&)> watched;
 };
 
 }  // namespace tutti::detail

@@ -41,7 +41,7 @@ bool NcclSession::ready() const {
 }
 
 void NcclSession::await() const {
-  poll_until([this] { return ready(); }, group_.check);
+  group_.watched([this](const auto& poll) { poll_until([this] { return ready(); }, poll); });
 }
 
 void NcclSession::connect() {

@@ -30,8 +30,10 @@ class Library {
 void* try_to_load(const std::string& soname);
 
 #define TUTTI_QUOTE(name) #name
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define TUTTI_ENTRY(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.find(TUTTI_QUOTE(name)))
+// NOLINTEND(bugprone-macro-parentheses)
 
 struct Driver {
   Library library;

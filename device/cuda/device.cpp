@@ -70,7 +70,7 @@ CudaDevice::~CudaDevice() {
   if (!context_->is_ours()) return;
   context_->while_current([this] {
     try {
-      lanes_->wait(watch_);
+      lanes_->wait({});
     } catch (...) {  // NOLINT(bugprone-empty-catch): the GPU is lost, and nobody is left to tell.
     }
   });
@@ -235,9 +235,8 @@ std::unique_ptr<Launch> CudaDevice::record(const std::function<void()>& body) {
 }
 
 void CudaDevice::await_collectives() {
-  if (!watch_) return;
-  lanes_->wait(Lane::collective, watch_);
-  watch_ = {};
+  if (collective_wait_) collective_wait_();
+  collective_wait_ = {};
 }
 
 void CudaDevice::clear_fault() {
@@ -253,7 +252,7 @@ void CudaDevice::wait(const std::function<void()>& poll) {
           "copy from the GPU");
   }
   lanes_->wait(poll);
-  watch_ = {};
+  collective_wait_ = {};
   busy_pins_.clear();
   context_->collect();
   if (!std::exchange(may_have_fault_, false) || fault_on_host_->raised == 0) return;

@@ -61,9 +61,9 @@ class CudaDevice final : public Device {
 
   // Many calls of the driver may wait for the whole GPU, with no way to give up: allocating,
   // loading a kernel, copying pageable memory. If a collective is queued and its peer is dead, that
-  // is for ever. So whoever queues one leaves a `watch` that throws in that case, and those calls
+  // is for ever. So whoever queues one leaves a `wait` that throws in that case, and those calls
   // come after `await_collectives`.
-  void watch_collectives(std::function<void()> watch) { watch_ = std::move(watch); }
+  void await_collectives_by(std::function<void()> wait) { collective_wait_ = std::move(wait); }
   void await_collectives();
 
  private:
@@ -78,7 +78,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<Context> context_;
   std::optional<Lanes> lanes_;
   std::filesystem::path cache_folder_;
-  std::function<void()> watch_;
+  std::function<void()> collective_wait_;         // Empty if no collective is queued.
   std::vector<std::shared_ptr<void>> busy_pins_;  // Those that queued copies go through.
 
   struct Module {

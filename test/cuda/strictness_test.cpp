@@ -70,23 +70,32 @@ TEST_CASE("device memory is poisoned, bounded and out of the host's reach") {
   CHECK_CAUGHT("not inside one live block", read_back(gpu, gpu.allocate(3).get()));
   int host = 0;
   CHECK_CAUGHT("device memory", launch(gpu, write_one, &host));
-  CHECK_CAUGHT("another GPU", CudaDevice other(1, {}); other.enter();
-               const auto block = other.allocate(4); other.leave(); read_back(gpu, block.get()));
+  const auto use_another = [](CudaDevice& gpu) {
+    const auto block = gpu.allocate(4);
+    CudaDevice other(1, {});
+    const Current current(other.context());
+    read_back(other, block.get());
+  };
+  CHECK_CAUGHT("another GPU", use_another(gpu));
   CUdeviceptr address = 0;
   CHECK_CAUGHT("no bytes", driver().cuMemAlloc(&address, 0));
 }
 
 TEST_CASE("work is put off, and lanes without an event between them fall out of order") {
-  int value = 0;
-  CHECK_CAUGHT("still 0", const auto block = gpu.allocate(4);
-               gpu.copy(&value, block.get(), 4, Direction::to_host, Lane::copy);
-               fail("still ", value));
-  CHECK_CAUGHT(
-      "out of order", for (int turn = 0; turn < 8; ++turn) {
-        const auto block = gpu.allocate(4);
-        gpu.copy(block.get(), &turn, 4, Direction::to_device, Lane::copy);
-        if (read_back(gpu, block.get()) != turn) fail("out of order");
-      });
+  const auto read_too_early = [](CudaDevice& gpu) {
+    static int value = 0;
+    gpu.copy(&value, gpu.allocate(4).get(), 4, Direction::to_host, Lane::copy);
+    fail("still ", value);
+  };
+  CHECK_CAUGHT("still 0", read_too_early(gpu));
+  const auto forget_to_order = [](CudaDevice& gpu) {
+    for (int turn = 0; turn < 8; ++turn) {
+      const auto block = gpu.allocate(4);
+      gpu.copy(block.get(), &turn, 4, Direction::to_device, Lane::copy);
+      if (read_back(gpu, block.get()) != turn) fail("out of order");
+    }
+  };
+  CHECK_CAUGHT("out of order", forget_to_order(gpu));
 }
 
 TEST_CASE("launches are checked") {
@@ -130,7 +139,7 @@ doctest::String sum_on_two(int second_gpu, std::array<int, 2> counts,
                           : read(in.get(), id.data(), id.size())) > 0);
       };
       const auto block = gpu.allocate(64);
-      NcclSession session(gpu.context(), {rank, 2, share, {}});
+      NcclSession session(gpu.context(), {rank, 2, share, [](const auto& wait) { wait({}); }});
       session.connect();
       const NcclSession::Call call = [&](ncclComm_t comm) {
         return nccl().ncclAllReduce(block.get(), block.get(), counts[rank], ncclInt32, ncclSum,

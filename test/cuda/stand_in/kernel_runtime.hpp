@@ -12,11 +12,17 @@
   inline float name(float x) { return __builtin_##name##f(x); } \
   inline double name(double x) { return __builtin_##name(x); }
 namespace device_math {
-MATH(fabs)
-MATH(floor) MATH(sqrt) MATH(exp) MATH(log) MATH(log1p) MATH(sin) MATH(cos) MATH(tanh)
-    MATH(erf) inline float pow(float x, float y) {
-  return __builtin_powf(x, y);
-}
+MATH(fabs);
+MATH(floor);
+MATH(sqrt);
+MATH(exp);
+MATH(log);
+MATH(log1p);
+MATH(sin);
+MATH(cos);
+MATH(tanh);
+MATH(erf);
+inline float pow(float x, float y) { return __builtin_powf(x, y); }
 inline double pow(double x, double y) { return __builtin_pow(x, y); }
 }  // namespace device_math
 using namespace device_math;

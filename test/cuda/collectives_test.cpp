@@ -1,0 +1,240 @@
+// The NCCL and the staged communicator against plain loops, on whichever driver is loaded.
+#include <doctest/doctest.h>
+
+#include <cstring>
+#include <deque>
+#include <numeric>
+
+#include "collectives/gpu.hpp"
+#include "collectives/shared_memory.hpp"
+#include "core/message.hpp"
+#include "shmem/arena.hpp"
+#include "test/cuda/child.hpp"
+#include "test/cuda/gpu.hpp"
+
+namespace tutti::test {
+namespace {
+
+using namespace detail;
+using Bytes = std::vector<std::uint8_t>;
+
+// One process of a team. What goes wrong in it is thrown, and comes back as text.
+struct Rank {
+  Rank(Board& board, int own, std::span<std::byte> staging, bool own_gpus)
+      : rank(own),
+        size(board.size()),
+        mailbox(board, own),
+        gpu(own_gpus ? own : 0),
+        host(open_shared_memory_communicator(mailbox)),
+        comm(open_gpu_communicator(*gpu, mailbox, *host, staging, own_gpus)) {}
+
+  void begin_command() {
+    if (rank == 0) {
+      mailbox.post(std::vector<std::string_view>(size));
+    } else {
+      mailbox.receive();
+    }
+  }
+  void wait() {
+    gpu->wait([&] {
+      mailbox.check();
+      comm->poll();
+    });
+  }
+
+  int rank, size;
+  Mailbox mailbox;
+  Gpu gpu;
+  std::unique_ptr<Communicator> host, comm;
+};
+
+void on_every_kind_of_team(int least, std::size_t staging_bytes,
+                           const std::function<void(Rank&)>& body) {
+  static const int gpus = survey_gpus().count;
+  for (const bool own_gpus : {true, false}) {
+    for (int size = least; size <= (own_gpus ? std::min(gpus, 3) : 3); ++size) {
+      CAPTURE(own_gpus);
+      CAPTURE(size);
+      const Block seats = Arena::instance().allocate(Board::bytes_for(size));
+      const Block staging = Arena::instance().allocate(size * staging_bytes);
+      Board& board = Board::create(seats.get(), size, Patience::for_team(size, 1));
+      std::deque<Child> children;
+      for (int own = 0; own < size; ++own) {
+        children.emplace_back([&] {
+          auto* block = static_cast<std::byte*>(staging.get()) + own * staging_bytes;
+          try {
+            Rank rank(board, own, {block, staging_bytes}, own_gpus);
+            rank.begin_command();
+            body(rank);
+            if (board.lost() < 0) rank.mailbox.barrier();
+          } catch (const Error&) {
+            board.report_loss(own);
+            throw;
+          }
+          return "";
+        });
+      }
+      for (const Child& child : children) CHECK(child.join() == "");
+    }
+  }
+}
+
+// Small numbers of both signs, so that sums and products are exact. Floats get special values too.
+template <class T>
+T value_at(int rank, std::size_t i) {
+  using Limits = std::numeric_limits<T>;
+  if constexpr (std::is_floating_point_v<T>) {
+    const T specials[] = {Limits::quiet_NaN(), -Limits::quiet_NaN(), Limits::infinity(),
+                          -Limits::infinity()};
+    if (i < 12 && std::cmp_equal(i % 3, rank)) return specials[i / 3];
+  }
+  return static_cast<T>(static_cast<int>((i * 5 + rank * (i / 7 + 1)) % 7) - 3);
+}
+
+enum class Receiver { apart, in_place, only_the_last };
+
+template <class T>
+void check_reduce(Rank& self, Fold op, bool average, std::size_t count, Receiver receiver) {
+  using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
+  std::vector<Stored> own(count);
+  for (std::size_t i = 0; i < count; ++i) own[i] = value_at<T>(self.rank, i);
+  Stored* send = self.gpu.upload(own);
+  Stored* receive = receiver == Receiver::in_place ? send : self.gpu.upload(own);
+  if (receiver == Receiver::only_the_last && self.rank != self.size - 1) receive = nullptr;
+
+  // As three items, one of them empty.
+  const auto third = static_cast<std::int64_t>(count / 3);
+  const auto item = [&](std::int64_t first, std::int64_t end) {
+    return Reducing{
+        send + first, receive ? receive + first : nullptr, end - first, dtype_of<T>(), op, average};
+  };
+  self.comm->reduce(std::array{item(0, third), item(third, third), item(third, count)});
+  self.wait();
+
+  const auto same = [](Stored a, Stored b) { return a == b || (a != a && b != b); };
+  if (receive != send && !std::ranges::equal(self.gpu.download(send, count), own, same)) {
+    fail("a reduction changed its input");
+  }
+  if (!receive) return;
+  const auto got = self.gpu.download(receive, count);
+  for (std::size_t i = 0; i < count; ++i) {
+    T expected = value_at<T>(0, i);
+    for (int rank = 1; rank < self.size; ++rank) {
+      const T next = value_at<T>(rank, i);
+      expected = with_fold(op, [&](auto which) { return fold<which()>(expected, next); });
+    }
+    if (average) expected = static_cast<T>(expected / static_cast<T>(self.size));
+    if (same(got[i], expected)) continue;
+    fail(name_of(op), " of ", dtype_of<T>(), " at ", i, " is ", +got[i], ", not ", +expected);
+  }
+}
+
+Bytes bytes_of(int rank, std::size_t count) {
+  Bytes bytes(count);
+  const std::size_t period = std::min<std::size_t>(count, 251);
+  std::iota(bytes.data(), bytes.data() + period, rank * 80);
+  for (std::size_t done = period; done < count; done *= 2) {
+    std::memcpy(&bytes[done], bytes.data(), std::min(done, count - done));
+  }
+  return bytes;
+}
+
+void check_gather(Rank& self, std::vector<std::size_t> bytes, Receiver receiver) {
+  bytes.resize(self.size);
+  Bytes expected;
+  for (int rank = 0; rank < self.size; ++rank) {
+    const Bytes part = bytes_of(rank, bytes[rank]);
+    expected.insert(expected.end(), part.begin(), part.end());
+  }
+  const bool wanted = receiver != Receiver::only_the_last || self.rank == self.size - 1;
+  auto* receive = static_cast<std::uint8_t*>(wanted ? self.gpu.allocate(expected.size()) : nullptr);
+  std::uint8_t* send = self.gpu.upload(bytes_of(self.rank, bytes[self.rank]));
+  if (receiver == Receiver::in_place) {
+    std::uint8_t* place = receive + std::reduce(bytes.begin(), bytes.begin() + self.rank);
+    self.gpu->copy(place, send, bytes[self.rank], Direction::on_device, Lane::collective);
+    send = place;
+  }
+  self.comm->gather(std::array{Gathering{bytes[self.rank] > 0 ? send : nullptr, receive, bytes}});
+  self.wait();
+  if (wanted && self.gpu.download(receive, expected.size()) != expected) {
+    fail("a gather of ", bytes, " is wrong");
+  }
+}
+
+constexpr std::array receivers{Receiver::apart, Receiver::in_place, Receiver::only_the_last};
+
+TEST_CASE("reductions of every dtype, with NaN, averages, and ranks that want no result") {
+  on_every_kind_of_team(1, 1024, [](Rank& self) {
+    for (const Receiver receiver : receivers) {
+      for (const DType dtype :
+           {DType::boolean, DType::u8, DType::i32, DType::i64, DType::f32, DType::f64}) {
+        with_type(dtype, [&]<class T>(T) {
+          for (const Fold op : {Fold::sum, Fold::prod, Fold::max, Fold::min}) {
+            if (sizeof(T) > 1 || op >= Fold::max) check_reduce<T>(self, op, false, 700, receiver);
+          }
+          if (is_float(dtype)) check_reduce<T>(self, Fold::sum, true, 700, receiver);
+        });
+      }
+    }
+  });
+}
+
+TEST_CASE("gathers that are equal, ragged, broadcasts or empty") {
+  on_every_kind_of_team(1, 1024, [](Rank& self) {
+    for (const Receiver receiver : receivers) {
+      for (const std::vector<std::size_t>& bytes : std::vector<std::vector<std::size_t>>{
+               {700, 700, 700}, {3, 2500, 1}, {5, 0, 9}, {0, 1024, 0}, {0, 0, 0}}) {
+        check_gather(self, bytes, receiver);
+      }
+    }
+  });
+}
+
+TEST_CASE("a message too large for one round") {
+  on_every_kind_of_team(3, 4 << 20, [](Rank& self) {
+    check_gather(self, {1000, (64 << 20) + 7, 3}, Receiver::only_the_last);
+  });
+}
+
+// The last rank does `leave` in place of a collective, and the others must get out of theirs.
+void survive(Rank& self, const std::function<void()>& leave) {
+  if (self.rank == self.size - 1) {
+    usleep(20'000);
+    leave();
+  } else {
+    try {
+      check_reduce<float>(self, Fold::sum, false, 100, Receiver::apart);
+      fail("a collective finished without one of its ranks");
+    } catch (const Aborted&) {
+      self.mailbox.finish();
+    }
+  }
+  self.comm->abandon();
+  self.gpu->wait({});
+}
+
+TEST_CASE("after a rank fails, before or after the set-up, the next collective works") {
+  on_every_kind_of_team(2, 1024, [](Rank& self) {
+    for (int turn = 0; turn < 2; ++turn) {
+      survive(self, [&] { self.mailbox.finish_with_error("failed"); });
+      if (self.rank == 0) self.mailbox.collect();
+      self.begin_command();
+      check_reduce<float>(self, Fold::sum, false, 100, Receiver::apart);
+      self.mailbox.barrier();
+    }
+  });
+}
+
+TEST_CASE("no rank waits for one that is lost") {
+  on_every_kind_of_team(2, 1024, [](Rank& self) {
+    check_gather(self, {1, 1, 1}, Receiver::apart);
+    self.mailbox.barrier();
+    survive(self, [&] {
+      self.mailbox.board().report_loss(self.rank);
+      _exit(0);
+    });
+  });
+}
+
+}  // namespace
+}  // namespace tutti::test
