@@ -1,0 +1,3 @@
+tutti_test(ops LINK tutti::tutti SOURCES
+  axis_cases.cpp elementwise_cases.cpp movement_cases.cpp rules_test.cpp table_test.cpp tensor.cpp)
+target_compile_definitions(ops_test PRIVATE OPS_HEADER="${PROJECT_SOURCE_DIR}/include/tutti/ops.hpp")
