@@ -17,6 +17,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int most_workers = 1024;
+// Starting many processes, or a GPU, takes longer than a step.
+constexpr auto least_time_to_start = 120s;
 constexpr std::size_t gpu_staging_bytes = std::size_t{4} << 20;
 
 std::chrono::milliseconds stall_warning_delay() {
@@ -102,18 +104,14 @@ Crew::Crew(const ForkOptions& options)
 }
 
 Crew::~Crew() {
-  const bool whole = board_.lost() < 0 && supervisor_->alive();
-  if (whole) {
-    writer_.clear();
-    writer_(Command{});
-    for (int rank = 1; rank < size(); ++rank) {  // Each block has held a longer message.
-      auto* message = static_cast<char*>(messages_[rank].block().get());
-      posted_[rank] = {message, writer_.bytes().copy(message, writer_.bytes().size())};
-    }
-    mailbox_.post(posted_);
+  bool told = board_.lost() < 0 && supervisor_->alive();
+  try {
+    if (told) post(std::vector<Command>(size()));  // A command is Stop by default.
+  } catch (const std::exception&) {                // There is no memory even for that.
+    told = false;
   }
   master_.reset();
-  stop_workers(whole ? 1s : 0s, true);
+  stop_workers(told ? 1s : 0s, true);
 }
 
 void Crew::start(std::span<const int> ranks) {
@@ -131,7 +129,7 @@ void Crew::start(std::span<const int> ranks) {
     open.gpu = rank % device_.gpus;
     open.staging = {static_cast<std::byte*>(gpu_staging_[rank].get()), gpu_staging_bytes};
   }
-  starting_ = true;
+  starting_.assign(ranks.begin(), ranks.end());
   run(commands);
 }
 
@@ -146,8 +144,7 @@ void Crew::require_whole() {
   if (board_.lost() >= 0) handle_loss();
 }
 
-void Crew::run(std::span<Command> commands) {
-  require_whole();
+void Crew::post(std::span<const Command> commands) {
   for (int rank = 1; rank < size(); ++rank) {
     writer_.clear();
     writer_(commands[rank]);
@@ -156,9 +153,14 @@ void Crew::run(std::span<Command> commands) {
     posted_[rank] = {message, bytes.copy(message, bytes.size())};
   }
   mailbox_.post(posted_);
+}
+
+void Crew::run(std::span<const Command> commands) {
+  require_whole();
+  post(commands);
   master_->carry_out(commands[0]);
   const bool whole = mailbox_.collect();
-  starting_ = false;
+  starting_.clear();
   if (!whole) handle_loss();
   for (int rank = 0; rank < size(); ++rank) {
     if (board_[rank].failed)
@@ -179,21 +181,18 @@ void Crew::watch(Clock::duration waited) {
     if (board_[rank].ended.load()) return board_.report_loss(rank);
   }
   if (size() > 1 && !supervisor_->alive()) return board_.report_loss(1);
-  // Starting many processes, or a GPU, takes longer than a step.
-  const auto limit = starting_
-                         ? std::max<std::chrono::milliseconds>(options_.timeout.value_or(0s), 120s)
-                         : options_.timeout;
-  if (!limit || std::chrono::duration_cast<std::chrono::milliseconds>(waited) < *limit ||
-      board_.lost() >= 0)
-    return;
   const int rank = board_.rank_behind();
-  if (rank == 0 || board_[rank].done.load() == board_[rank].posted.load())
-    return;  // All wait for GPUs.
-  const Seat& seat = board_[rank];
-  stall_ =
-      cat("timed out: the team waited ", std::chrono::duration<double>(*limit).count(), " s for it",
-          seat.started.load() == seat.posted.load() ? ", in " + seat.activity.get() : " to begin");
+  if (board_.lost() >= 0) return;
+  if (rank == 0 || board_[rank].finished()) return;  // All wait for their GPUs.
+  std::optional limit = options_.timeout;
+  if (std::ranges::count(starting_, rank) != 0 || (!starting_.empty() && !on_host()))
+    limit = std::max<std::chrono::milliseconds>(limit.value_or(0s), least_time_to_start);
+  if (!limit || std::chrono::duration_cast<std::chrono::milliseconds>(waited) < *limit) return;
+  std::string stall =
+      cat("timed out: the team waited ", std::chrono::duration<double>(*limit).count(),
+          " s for it, and it ", describe_lag(board_[rank]));
   board_.report_loss(rank);
+  if (board_.lost() == rank) stall_ = std::move(stall);
 }
 
 void Crew::handle_loss() {
@@ -217,7 +216,7 @@ void Crew::stop_workers(Clock::duration grace, bool idle_ones_too) {
   const auto workers = board_.seats().subspan(1);
   const auto harmless = [&](const Seat& seat) {
     const bool lost = &seat - board_.seats().data() == board_.lost();
-    return seat.ended.load() || (!idle_ones_too && !lost && seat.done.load() == seat.posted.load());
+    return seat.ended.load() || (!idle_ones_too && !lost && seat.finished());
   };
   const auto settled = [&] {
     return std::ranges::all_of(workers, harmless) || !supervisor_->alive();

@@ -29,7 +29,7 @@ class Crew {
 
   // Gives each rank its command, and returns when all have succeeded. Throws WorkerError or
   // WorkerLost; even then no worker touches any memory afterwards.
-  void run(std::span<Command> commands);
+  void run(std::span<const Command> commands);
   void run_on_master(const Command& command);
 
   // Replaces the lost workers, and first tells `replacing` their ranks.
@@ -44,6 +44,7 @@ class Crew {
   static Devices choose_devices(const ForkOptions& options);
 
   void start(std::span<const int> ranks);
+  void post(std::span<const Command> commands);
   void watch(Clock::duration waited);
   [[noreturn]] void handle_loss();
   void stop_workers(Clock::duration grace, bool idle_ones_too);
@@ -60,8 +61,8 @@ class Crew {
   std::vector<Scratch> messages_;  // By rank.
   std::vector<std::string_view> posted_;
   Writer writer_;
-  bool starting_ = false;
-  std::string stall_;  // What the rank that timed out was doing.
+  std::vector<int> starting_;  // The ranks whose processes are new.
+  std::string stall_;          // What the rank that timed out was doing.
   std::optional<WorkerLost> loss_;
 };
 

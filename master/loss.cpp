@@ -27,12 +27,14 @@ std::string describe_frame(const void* address) {
 
 }  // namespace
 
+std::string describe_lag(const Seat& seat) {
+  return seat.busy() ? "is in " + seat.activity.get() : "has not begun its work";
+}
+
 std::string describe_end(const Seat& seat) {
   const int status = seat.wait_status;
   if (status < 0) return cat("could not be started: fork: ", system_message(-status));
-  const bool busy =
-      seat.done.load() != seat.posted.load() && seat.started.load() == seat.posted.load();
-  const std::string doing = busy ? " in " + seat.activity.get() : " while idle";
+  const std::string doing = seat.busy() ? " in " + seat.activity.get() : " while idle";
   if (!WIFSIGNALED(status)) return cat("exited with status ", WEXITSTATUS(status), doing);
   const int signal = WTERMSIG(status);
   const char* name = sigabbrev_np(signal);

@@ -1,4 +1,4 @@
-// Saying how a worker ended.
+// Saying where a worker is stuck, or how it ended.
 #pragma once
 
 #include <string>
@@ -7,7 +7,9 @@
 
 namespace tutti::detail {
 
-// "was killed by SIGSEGV (Segmentation fault) in mlp.cpp:12: twice", for a seat that has ended.
+// "is in mlp.cpp:12: twice", for a seat that holds up the others.
+std::string describe_lag(const Seat& seat);
+// "was killed by SIGSEGV in mlp.cpp:12: twice", for a seat that has ended.
 std::string describe_end(const Seat& seat);
 // The backtrace that a crash left, a line for each frame; else empty.
 std::string describe_frames(const Seat& seat);

@@ -36,9 +36,18 @@ TeamState::TeamState(const ForkOptions& options, std::unique_ptr<Crew> crew)
 
 TeamState::~TeamState() {
   close();
-  // What `close` had to leave is a copy of another process's team, whose workers are not ours to
-  // stop.
+  if (!crew_) return;
+  // This is a copy of another process's team, whose workers are not ours to stop.
   std::ignore = crew_.release();
+  drop_variables();
+}
+
+// Storage is found by the team's address, which a later team may get.
+void TeamState::drop_variables() {
+  for (const Shared& variable : variables()) {
+    const std::scoped_lock tables(tables_mutex());
+    node_of(variable).variable->storage.erase(this);
+  }
 }
 
 void TeamState::close() noexcept {
@@ -48,10 +57,7 @@ void TeamState::close() noexcept {
   const std::scoped_lock lock(mutex_);
   if (!crew_) return;
   crew_.reset();
-  for (const Shared& variable : variables()) {
-    const std::scoped_lock tables(tables_mutex());
-    node_of(variable).variable->storage.erase(this);
-  }
+  drop_variables();
   workspaces_.clear();
   resources_.reset();
 }

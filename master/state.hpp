@@ -74,6 +74,7 @@ class TeamState {
 
  private:
   TeamState(const ForkOptions& options, std::unique_ptr<Crew> crew);
+  void drop_variables();
 
   const int owner_;
   std::mutex mutex_;

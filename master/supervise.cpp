@@ -15,6 +15,7 @@
 #include <map>
 
 #include "core/message.hpp"
+#include "master/loss.hpp"
 #include "master/supervisor.hpp"
 #include "worker/serve.hpp"
 
@@ -176,11 +177,11 @@ class Supervision {
       } else if (!team.warned && !is_stopped(master_) &&
                  (team.stalled += elapsed) >= team.warn_after) {
         const int rank = board->rank_behind();
-        const std::string line = cat(
-            "tutti: warning: the team has waited ",
-            std::chrono::duration<double>(team.warn_after).count(), " s for rank ", rank, " (pid ",
-            (*board)[rank].pid.load(), "), which is in ", (*board)[rank].activity.get(),
-            rank == 0 ? "\n" : "; ForkOptions::timeout makes this an error\n");
+        const std::string line =
+            cat("tutti: warning: the team has waited ",
+                std::chrono::duration<double>(team.warn_after).count(), " s for rank ", rank,
+                " (pid ", (*board)[rank].pid.load(), "), which ", describe_lag((*board)[rank]),
+                rank == 0 ? "\n" : "; ForkOptions::timeout makes this an error\n");
         team.warned = write(STDERR_FILENO, line.data(), line.size()) != 0;
       }
     }
@@ -200,6 +201,7 @@ void supervise(Descriptor socket, int master) {
   try {
     prctl(PR_SET_NAME, "tutti-supervise");
     reset_signals();
+    prctl(PR_SET_PDEATHSIG, SIGCONT);  // Even if it was stopped, it must clean up after the master.
     let_go_of_pipes(socket.get());
     Supervision(std::move(socket), master).run();
   } catch (...) {  // It must not unwind into its copy of the program.

@@ -5,14 +5,14 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <cstdio>
-#include <iostream>
 #include <thread>
 
 #include "compile/registry.hpp"
 #include "core/message.hpp"
 #include "core/process.hpp"
 #include "shmem/arena.hpp"
+#include "shmem/own_descriptor.hpp"
+#include "worker/user_code.hpp"
 
 namespace tutti::detail {
 
@@ -33,12 +33,10 @@ Supervisor::Supervisor() : owner_(process_id()) {
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     fail("cannot start the workers: socketpair: ", system_message(errno));
   }
-  socket_ = Descriptor(ends[0]);
-  Descriptor far_end(ends[1]);
-  // Or each worker would print it again.
-  std::cout.flush();
-  std::clog.flush();
-  std::fflush(nullptr);
+  socket_ = own_descriptor(ends[0]);
+  Descriptor far_end = own_descriptor(ends[1]);
+  if (!socket_ || !far_end) fail("cannot start the workers: too many open files");
+  flush_output();  // Or each worker would print it again.
   // The child must not run one of the program's handlers before it has reset them.
   sigset_t all;
   sigset_t before;

@@ -11,11 +11,11 @@
 #include <deque>
 #include <fstream>
 
-#include "core/descriptor.hpp"
 #include "core/machine.hpp"
 #include "core/message.hpp"
 #include "core/process.hpp"
 #include "core/shape.hpp"
+#include "shmem/own_descriptor.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -51,7 +51,7 @@ struct Mapping {
 };
 
 Mapping map_arena() {
-  Descriptor file(memfd_create("tutti", MFD_CLOEXEC));
+  Descriptor file = own_descriptor(memfd_create("tutti", MFD_CLOEXEC));
   if (!file) fail("cannot make shared memory: memfd_create: ", system_message(errno));
   for (std::size_t size = wanted_size(); size >= mebibyte; size /= 2) {
     if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) continue;
@@ -134,6 +134,7 @@ Arena& Arena::instance() {
 }
 
 Block Arena::allocate(std::size_t bytes) {
+  if (bytes > heap_->map.size) require_memory(bytes);  // Before rounding up can overflow.
   bytes = round_up(std::max<std::size_t>(bytes, 1), alignment);
   const std::size_t boundary = bytes >= returned_from ? page_size() : alignment;
   bytes = round_up(bytes, boundary);

@@ -55,8 +55,7 @@ void Board::wake_everyone() {
 int Board::rank_behind() {
   const auto standing = [&](int rank) {
     const Seat& seat = (*this)[rank];
-    return std::tuple(seat.done.load() == seat.posted.load(), seat.waiting.load(),
-                      seat.arrived.load());
+    return std::tuple(seat.finished(), seat.waiting.load(), seat.arrived.load());
   };
   int last = 0;
   for (int rank = 1; rank < size_; ++rank) {
@@ -66,9 +65,8 @@ int Board::rank_behind() {
 }
 
 bool Board::someone_is_held_up() {
-  const auto finished = [](const Seat& seat) { return seat.done.load() == seat.posted.load(); };
-  const auto held_up = [&](const Seat& seat) { return finished(seat) || seat.waiting.load(); };
-  return lost() < 0 && !std::ranges::all_of(seats(), finished) &&
+  const auto held_up = [](const Seat& seat) { return seat.finished() || seat.waiting.load(); };
+  return lost() < 0 && !std::ranges::all_of(seats(), &Seat::finished) &&
          std::ranges::any_of(seats(), held_up);
 }
 

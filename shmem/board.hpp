@@ -42,6 +42,8 @@ struct Seat {
 
   // Makes the seat of a process that has ended ready for a new one.
   void vacate();
+  bool finished() const { return done.load() == posted.load(); }
+  bool busy() const { return !finished() && started.load() == posted.load(); }
 
   Doorbell bell;
 

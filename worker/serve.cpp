@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
 
 #include "core/archive.hpp"
 #include "worker/rank.hpp"
@@ -33,9 +34,17 @@ void catch_crashes(Seat& seat) {
     sigaction(signal, &action, nullptr);
 }
 
+// The program's own exit handlers, and the files that it had open at the fork, belong to the
+// master.
+void leave_at_once(int status, void* /*unused*/) {
+  flush_output();
+  _exit(status);
+}
+
 }  // namespace
 
 void serve(Board& board, int rank) {
+  on_exit(leave_at_once, nullptr);  // The last to be registered runs first.
   mark_worker_process();
   catch_crashes(board[rank]);
   {
@@ -47,7 +56,7 @@ void serve(Board& board, int rank) {
       self.carry_out(command);
     } while (!std::holds_alternative<command::Stop>(command.action));
   }
-  _exit(0);  // The program's own exit handlers belong to the master.
+  _exit(0);
 }
 
 }  // namespace tutti::detail

@@ -25,10 +25,7 @@ class InUserCode {
   InUserCode(const InUserCode&) = delete;
   ~InUserCode() noexcept(false) {
     inside = false;
-    if (worker_process != 0) {  // A worker ends by _exit, which flushes nothing.
-      std::cout.flush();
-      std::fflush(nullptr);
-    }
+    if (worker_process != 0) flush_output();  // A worker may be killed before it next could.
     device_.enter();
   }
 
@@ -92,6 +89,12 @@ class TaskWorker final : public Worker {
 }  // namespace
 
 bool in_user_code() { return inside || (worker_process != 0 && worker_process == process_id()); }
+
+void flush_output() {
+  std::cout.flush();
+  std::clog.flush();
+  std::fflush(nullptr);
+}
 
 void mark_worker_process() { worker_process = process_id(); }
 

@@ -18,6 +18,9 @@ bool in_user_code();
 // A worker process runs nothing else, whichever thread asks.
 void mark_worker_process();
 
+// Writes out what the standard streams, and all those of stdio, have buffered.
+void flush_output();
+
 // A kernel step for one set of shapes. Off the host, its buffers are staged through host memory.
 class BoundKernel {
  public:
