@@ -1,0 +1,1 @@
+tutti_test(compile SOURCES schedule_test.cpp LINK tutti_compile)

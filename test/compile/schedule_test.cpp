@@ -1,0 +1,111 @@
+// What the passes make of a graph: the steps of its schedule, and where its buffers lie.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+
+#include "compile/definition.hpp"
+#include "tutti/ops.hpp"
+
+namespace tutti::detail {
+namespace {
+
+using Kind = Step::Kind;
+
+Schedule schedule_of(const FunctionSpec& spec, ScheduleOptions options = {}) {
+  return Definition(spec).compile({}, options, true).schedule;
+}
+
+long count(const Schedule& schedule, Kind kind) {
+  return std::ranges::count(schedule.steps, kind, &Step::kind);
+}
+
+template <class Op>
+long count(const Schedule& schedule) {
+  return std::ranges::count_if(
+      schedule.steps, [](const Step& step) { return std::holds_alternative<Op>(step.op); });
+}
+
+bool transposes(const Step& step) {
+  const auto* fused = std::get_if<op::Fused>(&step.op);
+  return fused != nullptr && std::ranges::any_of(fused->values, [](const op::Fused::Value& value) {
+           const auto* load = std::get_if<op::Fused::Load>(&value.source);
+           return load != nullptr && std::holds_alternative<op::Transpose>(load->view);
+         });
+}
+
+// One step of gradient descent on three layers.
+FunctionSpec perceptron(std::int64_t width) {
+  const Expr x = input<float>("x", {rows, width});
+  std::vector<Shared> weights;
+  Expr h = x;
+  for (int layer = 0; layer < 3; ++layer) {
+    h = relu(matmul(h, transpose(weights.emplace_back(shared("w", zeros<float>({width, width}))))));
+  }
+  const Expr loss = mean(h);
+  FunctionSpec spec{.inputs = {x}, .outputs = {loss}};
+  for (const Shared& w : weights) spec.updates.push_back({w, w - 0.1 * grad(loss, w)});
+  return spec;
+}
+
+}  // namespace
+
+TEST_CASE("a graph prints one op a line") {
+  const Expr x = input<float>("x", {rows, Dim("n") * 2});
+  CHECK(cat(sum(exp(x) * 3, 0)) == R"(x = input : f32[rows, n * 2]
+%0 = exp(x) : f32[rows, n * 2]
+%1 = mul(%0, 3) : f32[rows, n * 2]
+%2 = sum(%1; axes [0]) : f32[n * 2])");
+}
+
+TEST_CASE("a training step has one round of combines, no transposes and no copies") {
+  const Schedule schedule = schedule_of(perceptron(8));
+  CHECK(count(schedule, Kind::exchange) == 1);
+  CHECK(count<op::Matmul>(schedule) == 3 + 3 + 2);  // Shared among the three `grad`s; none for x.
+  CHECK(std::ranges::none_of(schedule.steps, transposes));
+  CHECK(count(schedule, Kind::store) == 1);  // The loss. Updates are computed in place.
+  CHECK(std::ranges::count(schedule_of(perceptron(8), {.several_slices = true}).sections, true,
+                           &Section::is_pass) == 1);
+}
+
+TEST_CASE("a device that overlaps gets gradients in buckets, before the backward pass ends") {
+  const Schedule schedule = schedule_of(perceptron(1024), {.overlaps = true});
+  CHECK(count(schedule, Kind::exchange) == 3);
+  const auto first = std::ranges::find(schedule.steps, Kind::exchange, &Step::kind);
+  CHECK(std::any_of(first, schedule.steps.end(),
+                    [](const Step& step) { return std::holds_alternative<op::Matmul>(step.op); }));
+}
+
+TEST_CASE("an elementwise chain is one step, with every output that is needed") {
+  const Shared w = shared("w", zeros<float>({4, 4}));
+  const Shared m = shared("m", zeros<float>({4, 4}));
+  const Expr g = input<float>("g", {4});
+  const Expr next = 0.9 * m + g;
+  CHECK(count(schedule_of({.inputs = {g}, .updates = {{m, next}, {w, w - 0.1 * tanh(next)}}}),
+              Kind::compute) == 1);
+}
+
+TEST_CASE("buffers that are alive together never overlap, and the others share memory") {
+  for (const bool several_slices : {false, true}) {
+    const Schedule schedule = schedule_of(perceptron(64), {.several_slices = several_slices});
+    Extents extents;
+    extents.set(Name::rows, 100);
+    const Layout layout = lay_out(schedule, extents, {true});
+    std::size_t unshared = 0;
+    for (int a = 0; a < std::ssize(schedule.buffers); ++a) {
+      unshared += layout.sizes[a];
+      for (int b = 0; b < a; ++b) {
+        const Buffer& one = schedule.buffers[a];
+        const Buffer& other = schedule.buffers[b];
+        if (one.first_step > other.last_step || other.first_step > one.last_step ||
+            one.overwrites == b)
+          continue;
+        CHECK((layout.offsets[a] + layout.sizes[a] <= layout.offsets[b] ||
+               layout.offsets[b] + layout.sizes[b] <= layout.offsets[a] || layout.sizes[a] == 0 ||
+               layout.sizes[b] == 0));
+      }
+    }
+    CHECK(layout.bytes < unshared * 2 / 3);
+  }
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,1 @@
+tutti_test(property SOURCES collectives_test.cpp graphs_test.cpp LINK tutti::tutti)

@@ -1,0 +1,70 @@
+// How much shared memory a team really holds, as the kernel counts it.
+#include <sys/stat.h>
+
+#include <filesystem>
+
+#include "test/support/checks.hpp"
+
+namespace tutti::test {
+namespace {
+
+constexpr double mebibyte = 1 << 20;
+
+double shared_mebibytes() {
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code closed;
+    struct stat status{};
+    if (std::filesystem::read_symlink(entry, closed).string().starts_with("/memfd:tutti") &&
+        stat(entry.path().c_str(), &status) == 0) {
+      return static_cast<double>(status.st_blocks) * 512 / mebibyte;
+    }
+  }
+  return 0;
+}
+
+Team cpu_team(int workers) { return tutti::fork({.workers = workers, .device = DeviceKind::cpu}); }
+
+}  // namespace
+
+TEST_CASE("a call's memory falls in proportion to its slices") {
+  const Expr x = input<float>("x", {rows, 1});
+  const Expr wide = matmul(x, constant(ones<float>({1, 2048})));  // 320 MiB for the whole batch.
+  for (const int slices : {1, 2, 4}) {
+    Team team = cpu_team(2);
+    const Array xs = team.data(ones<float>({40960, 1}));
+    const double before = shared_mebibytes();
+    check_near(team.function({.inputs = {x}, .outputs = {mean(wide)}})({xs}, {.slices = slices})[0],
+               {1});
+    CHECK(shared_mebibytes() - before == doctest::Approx(320.0 / slices).epsilon(0.03));
+  }
+}
+
+TEST_CASE("an input in shared memory is held once, however many workers read it") {
+  const char* asked = std::getenv("TUTTI_TEST_INPUT_MIB");
+  const std::int64_t size = asked != nullptr ? std::stoll(asked) : 128;
+  Team team = cpu_team(8);
+  const double before = shared_mebibytes();
+  Array xs = team.data<float>({size, 1 << 18});
+  std::ranges::fill(xs.values<float>(), 1.0F);
+  const Expr x = input<float>("x", {rows, 1 << 18});
+  check_near(team.function({.inputs = {x}, .outputs = {mean(x)}})({xs})[0], {1});
+  CHECK(shared_mebibytes() - before == doctest::Approx(size).epsilon(0.02));
+  xs = Array();
+  CHECK(shared_mebibytes() - before < 2);
+}
+
+TEST_CASE("a variable's storage goes with its last handle or function") {
+  Team team = cpu_team(2);
+  const double before = shared_mebibytes();
+  Function f;
+  {
+    const Shared big = shared("big", ones<float>({1 << 24}));
+    f = team.function({.outputs = {max(big)}});
+  }
+  check_near(f()[0], {1});
+  CHECK(shared_mebibytes() - before == doctest::Approx(128).epsilon(0.02));
+  f = Function();
+  CHECK(shared_mebibytes() - before < 2);
+}
+
+}  // namespace tutti::test
