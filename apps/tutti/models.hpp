@@ -9,8 +9,18 @@
 
 namespace tutti::app {
 
-// From samples, f32 [rows, ...], to logits, [rows, classes]. The parameters go in `net`.
-using Model = std::function<Expr(const nn::Module& net, const Expr& x, std::int64_t classes)>;
+struct ModelOptions {
+  std::int64_t classes;
+  bool dropout;
+};
+
+struct Model {
+  // From samples, [rows, ...], to logits, [rows, classes]. The variables go in `net`. Samples are
+  // f32, or i64 tokens. Throws Error for samples that the model cannot take.
+  std::function<Expr(const nn::Module& net, const Expr& x, const ModelOptions& options)> logits;
+  bool takes_tokens = false;
+  bool sums_loss = false;  // It differentiates the sum over the batch, though it reports the mean.
+};
 
 Model find_model(const std::string& name);  // Throws Error if there is none.
 std::string model_names();

@@ -1,0 +1,70 @@
+// Optimizers and learning-rate schedules.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <source_location>
+#include <vector>
+
+#include "tutti/nn/module.hpp"
+
+namespace tutti::detail {
+class OptimizerState;
+}
+
+#pragma GCC visibility push(default)
+namespace tutti::nn {
+
+// An update rule and its state. Copies share the state.
+class Optimizer {
+ public:
+  // The updates for one step down the gradient of `loss`. `rate` may be an input of the function.
+  std::vector<Update> minimize(const Arg& loss, const std::vector<Shared>& parameters,
+                               const Operand& rate, Sync sync = Sync::global) const;
+  // The same from gradients that you made, one for each parameter.
+  std::vector<Update> apply(const std::vector<Shared>& parameters,
+                            const std::vector<Expr>& gradients, const Operand& rate,
+                            Scope scope = Scope::team,
+                            std::source_location where = std::source_location::current()) const;
+
+  // The state made so far, named "<parameter>.<state>". A checkpoint needs it.
+  std::vector<Shared> state() const;
+
+ private:
+  friend class detail::OptimizerState;
+  Optimizer() = default;
+  std::shared_ptr<detail::OptimizerState> state_;
+};
+
+// PyTorch's rules.
+Optimizer sgd();
+Optimizer momentum(double decay = 0.9);
+Optimizer nesterov(double decay = 0.9);
+
+Optimizer adagrad(double epsilon = 1e-10);
+Optimizer rmsprop(double decay = 0.99, double epsilon = 1e-8);
+Optimizer adam(double decay = 0.9, double square_decay = 0.999, double epsilon = 1e-8);
+Optimizer adadelta(double decay = 0.9, double epsilon = 1e-6);
+
+// The steps of `minimize` one by one, for a program that changes the gradients before `apply`.
+// Those of Sync::local need Scope::worker there.
+std::vector<Expr> gradients(const Arg& loss, const std::vector<Shared>& parameters,
+                            Sync sync = Sync::global);
+// Scales all by one factor, so that their joint 2-norm is at most `limit`.
+std::vector<Expr> clip_by_global_norm(const std::vector<Expr>& gradients, double limit,
+                                      std::source_location where = std::source_location::current());
+// Adds `decay` times each parameter to its gradient, as PyTorch's weight_decay does.
+std::vector<Expr> add_weight_decay(const std::vector<Expr>& gradients,
+                                   const std::vector<Shared>& parameters, double decay,
+                                   std::source_location where = std::source_location::current());
+
+// The learning rate at each step, from 0. Pass it as an input, so that nothing is compiled anew.
+using Schedule = std::function<double(std::int64_t step)>;
+Schedule step_decay(double rate, double gamma,
+                    std::int64_t every);                    // times gamma, every so many steps
+Schedule cosine_decay(double rate, std::int64_t steps);     // down to 0 after `steps`
+Schedule warmed_up(Schedule schedule, std::int64_t steps);  // rises to it in a straight line
+
+}  // namespace tutti::nn
+#pragma GCC visibility pop
