@@ -4,6 +4,6 @@ tutti_configure_test(faults_master)
 target_link_libraries(faults_master PRIVATE tutti::tutti)
 
 tutti_test(faults LINK tutti::tutti SOURCES
-  deaths.cpp ends.cpp processes.cpp stalls.cpp throws.cpp)
+  chaos.cpp deaths.cpp ends.cpp limits.cpp memory.cpp processes.cpp soak.cpp stalls.cpp throws.cpp)
 target_compile_definitions(faults_test PRIVATE FAULTS_MASTER="$<TARGET_FILE:faults_master>")
 add_dependencies(faults_test faults_master)

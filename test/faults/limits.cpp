@@ -1,0 +1,114 @@
+// Sizes at and beyond what docs/faults.md allows.
+#include <ctime>
+
+#include "test/faults/job.hpp"
+#include "test/faults/processes.hpp"
+
+using namespace tutti;
+using namespace tutti::test;
+
+TEST_CASE("what is beyond a limit is refused") {
+  CHECK_REFUSED(team_of(1025), "1024 workers");
+  CHECK_REFUSED(team_of(-1), "1024 workers");
+  CHECK_REFUSED(Job(2, 0ms), "timeout must be positive");
+  CHECK(zeros<float>(Shape(16, 1)).size() == 1);
+  CHECK_REFUSED(zeros<float>(Shape(17, 1)), "16 axes");
+  CHECK_REFUSED(input<float>("x", std::vector<Dim>(17, 1)), "16 axes");
+  const Dim n("n");
+  CHECK_REFUSED(n * n * n * n * n * n * n, "6 names");
+
+  Job job(2, std::chrono::milliseconds::max());
+  CHECK_REFUSED(kernel("late", [](KernelCall&) {}), "too late");
+  CHECK(job.step({zeros<std::int32_t>({5})}, {.slices = INT32_MAX})[0].item<int>() == 5);
+  CHECK(job.call(Fault::dawdles, 1) == 2);
+
+  const Expr x = input<float>("x", {rows});
+  Expr centred = x;
+  for (int pass = 0; pass < 5; ++pass) centred = centred - max(centred);
+  const Function f = job.team.function({.inputs = {x}, .outputs = {min(centred)}});
+  const Array values = array<float>({4}, {1, 2, 3, 4});
+  CHECK(f({values})[0].item<int>() == -3);
+  CHECK_REFUSED(f({values}, {.slices = 2}), "Sync::average");
+}
+
+namespace {
+
+// Builds, differentiates, runs and frees a chain. Returns the processor time that this took.
+double seconds_for_chain(Team& team, int ops) {
+  const std::clock_t start = std::clock();
+  {
+    const Expr x = input<double>("x", {rows});
+    Expr y = x;
+    for (int i = 0; i < ops; i += 2) y = sin(y) * 1.00001;
+    const Function f = team.function({.inputs = {x}, .outputs = {y, grad(sum(y), x)}});
+    const auto results = f({array<double>({2}, {0.5, 0.5})});
+
+    double value = 0.5;
+    double slope = 1;
+    for (int i = 0; i < ops; i += 2) {
+      slope *= std::cos(value) * 1.00001;
+      value = std::sin(value) * 1.00001;
+    }
+    for (const double got : numbers_in(results[0]))
+      CHECK(got / value == doctest::Approx(1).epsilon(1e-8));
+    for (const double got : numbers_in(results[1]))
+      CHECK(got / slope == doctest::Approx(1).epsilon(1e-8));
+  }
+  return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
+}
+
+}  // namespace
+
+TEST_CASE("a chain of 100,000 ops takes linear time, and no deep stack") {
+  // The length concerns the compiler alone, and a GPU would compile thousands of kernels.
+  Team team = tutti::fork({.workers = 2, .device = DeviceKind::cpu});
+  const double tenth = seconds_for_chain(team, 10'000);
+  const double whole = seconds_for_chain(team, 100'000);
+  MESSAGE("10,000 ops: ", tenth, " s; 100,000 ops: ", whole, " s");
+  CHECK(whole < 40 * tenth);  // Linear is 10 and some cache misses; quadratic is 100.
+}
+
+TEST_CASE("64 workers give right answers, and survive a loss") {
+  Team team = tutti::fork({.workers = 64, .device = DeviceKind::cpu});
+  const Shared total = shared("total", zeros<double>({3}));
+  const Expr x = input<double>("x", {rows, 3});
+  const Function f = team.function(
+      {.inputs = {x}, .outputs = {x - max(x)}, .updates = {{total, total + sum(x, 0)}}});
+  std::vector<double> totals(3);
+  for (const int length : {1, 63, 64, 1000}) {
+    std::vector<double> values(3 * length);
+    std::vector<double> shifted(values.size());
+    for (int i = 0; i < 3 * length; ++i) {
+      totals[i % 3] += values[i] = i;
+      shifted[i] = i - (3 * length - 1);
+    }
+    CHECK(numbers_in(f({array({length, 3}, values)})[0]) == shifted);
+    CHECK(numbers_in(team.get(total, 63)) == totals);
+    kill(team.pids()[1 + length % 63], SIGKILL);
+    team.restart();
+  }
+}
+
+TEST_CASE("an idle team uses no CPU") {
+  Job job;
+  job.call();
+  const std::vector<int> pids{job.team.pids()[1], job.team.pids()[2],
+                              parent_of(job.team.pids()[1])};
+  // A process that stays asleep is never switched to. The supervisor looks up every five seconds.
+  const auto switches = [&] {
+    std::int64_t total = 0;
+    for (const int pid : pids) {
+      total += proc_number(pid, "status", "voluntary_ctxt_switches:") +
+               proc_number(pid, "status", "nonvoluntary_ctxt_switches:");
+    }
+    return total;
+  };
+  const auto asleep = [&] {
+    return std::ranges::all_of(pids, [](int pid) { return state_of(pid) == 'S'; });
+  };
+  REQUIRE(eventually(asleep));
+  const std::int64_t before = switches();
+  std::this_thread::sleep_for(1s);
+  CHECK(switches() - before <= 2);
+  CHECK(eventually(asleep));
+}

@@ -1,0 +1,1 @@
+tutti_test(shmem SOURCES arena.cpp mailbox.cpp LINK tutti_shmem)

@@ -1,0 +1,87 @@
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <random>
+
+#include "test/shmem/threads.hpp"
+
+using namespace tutti::detail;
+using namespace tutti::test;
+
+TEST_CASE("no rank passes a barrier early, whatever became of the commands before") {
+  enum { succeeds, fails, dies };
+  constexpr int steps = 4;
+  for (const Patience patience : patiences) {
+    for (const int size : {1, 2, 5}) {
+      Threads team(size, patience);
+      std::mt19937 random(size);
+      std::vector<int> cells(size);  // Not atomic: only the protocol orders their use.
+      std::atomic<int> stale = 0;
+      for (int command = 0; command < 150; ++command) {
+        const auto culprit = static_cast<int>(random() % size);
+        const auto outcome = static_cast<int>(random() % (culprit == 0 ? 2 : 3));
+        const auto at = static_cast<int>(random() % steps);
+        std::vector<int> reached(size);
+        const bool whole = team.run([&](Mailbox& mailbox) {
+          const int rank = mailbox.rank();
+          for (int& step = reached[rank]; step < steps; ++step) {
+            const int stamp = cells[rank] = command * steps + step;
+            if (rank == culprit && step == at && outcome == fails) throw std::runtime_error("no");
+            if (rank == culprit && step == at && outcome == dies) throw Threads::Death{};
+            mailbox.barrier();
+            stale += std::ranges::count(cells, stamp) != size;
+            mailbox.barrier();
+          }
+        });
+        REQUIRE(whole == (outcome != dies));
+        REQUIRE(team.board().lost() == (whole ? -1 : culprit));
+        if (!whole) team.replace_lost();
+        for (int rank = 0; rank < size; ++rank) {
+          REQUIRE(team.board()[rank].failed == (outcome == fails && rank == culprit));
+          REQUIRE((outcome == succeeds ? reached[rank] == steps : reached[rank] <= at));
+        }
+      }
+      CHECK(stale == 0);
+    }
+  }
+}
+
+TEST_CASE("an abort reaches a rank that is between barriers, and errors are cut to fit") {
+  Threads team(3, {});
+  CHECK(team.run([](Mailbox& mailbox) {
+    if (mailbox.rank() != 0)
+      throw std::runtime_error(std::string(mailbox.rank() == 1 ? 5 : 5000, 'e'));
+    for (;; std::this_thread::yield()) mailbox.check();
+  }));
+  CHECK(!team.board()[0].failed);
+  CHECK(std::string(team.board()[1].error.data()) == "eeeee");
+  CHECK(std::string(team.board()[2].error.data()) == std::string(2047, 'e'));
+}
+
+TEST_CASE("a long wait is watched, and the board shows who is behind and in what") {
+  for (const bool at_barrier : {false, true}) {
+    std::atomic<bool> seen = false;
+    Board* board = nullptr;
+    Threads team(4, {}, [&](Clock::duration waited) {
+      const auto held_up = [&](int rank) {
+        return (*board)[rank].finished() || (*board)[rank].waiting;
+      };
+      if (seen || !held_up(1) || !held_up(3) || (*board)[2].activity.get().empty()) return;
+      CHECK(waited >= Mailbox::tick / 2);
+      CHECK(board->someone_is_held_up());
+      CHECK(board->rank_behind() == 2);
+      CHECK((*board)[2].busy());
+      seen = true;
+    });
+    board = &team.board();
+    const std::uint64_t before = board->progress();
+    CHECK(team.run([&](Mailbox& mailbox) {
+      mailbox.seat().activity.set(Activity::pack(std::string(200, 'a')));
+      while (mailbox.rank() == 2 && !seen) std::this_thread::sleep_for(Mailbox::tick / 10);
+      if (at_barrier) mailbox.barrier();
+    }));
+    CHECK((*board)[2].activity.get() == std::string(127, 'a'));
+    CHECK(!board->someone_is_held_up());
+    CHECK(board->progress() != before);
+  }
+}

@@ -1,0 +1,92 @@
+// A team whose ranks are threads, so that ThreadSanitizer can watch the protocol between them.
+#pragma once
+
+#include <functional>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+
+#include "shmem/mailbox.hpp"
+
+namespace tutti::test {
+
+// Waiters that go to sleep at once, and waiters that mostly stay awake.
+inline constexpr std::array patiences{
+    detail::Patience{},
+    detail::Patience{std::chrono::microseconds(2), std::chrono::microseconds(30)}};
+
+class Threads {
+ public:
+  using Mailbox = detail::Mailbox;
+  using Work = std::function<void(Mailbox&)>;
+  struct Death {};  // Work throws this to end its thread without a word to the others.
+
+  Threads(int size, detail::Patience patience, Mailbox::Watch watch = {})
+      : memory_(detail::Board::bytes_for(size) / sizeof(Line)),
+        board_(detail::Board::create(memory_.data(), size, patience)),
+        master_(board_, 0, std::move(watch)),
+        threads_(size) {
+    for (int rank = 1; rank < size; ++rank) start(rank);
+  }
+  Threads(const Threads&) = delete;
+  ~Threads() { post("stop"); }
+
+  detail::Board& board() const { return board_; }
+
+  // Every rank does the work, as one command. False if a rank was lost.
+  bool run(const Work& work) {
+    work_ = &work;
+    post("work");
+    carry_out(master_);
+    const bool whole = master_.collect();
+    for (int rank = 1; rank < board_.size(); ++rank) {
+      while (!whole && rank != board_.lost() && !board_[rank].finished()) std::this_thread::yield();
+    }
+    return whole;
+  }
+
+  void replace_lost() {
+    const int rank = board_.lost();
+    threads_[rank].join();
+    board_.forget_loss();
+    board_[rank].vacate();
+    start(rank);
+  }
+
+ private:
+  struct alignas(detail::alignment) Line {
+    std::array<std::byte, detail::alignment> bytes;
+  };
+
+  void post(std::string_view command) { master_.post(std::vector(threads_.size(), command)); }
+
+  void carry_out(Mailbox& mailbox) const {
+    try {
+      (*work_)(mailbox);
+      mailbox.finish();
+    } catch (const detail::Aborted&) {
+      mailbox.finish();
+    } catch (const std::exception& error) {
+      mailbox.finish_with_error(error.what());
+    }
+  }
+
+  void start(int rank) {
+    threads_[rank] = std::jthread([this, rank] {
+      Mailbox mailbox(board_, rank);
+      try {
+        while (mailbox.receive() != "stop") carry_out(mailbox);
+      } catch (const Death&) {
+        board_.report_loss(rank);  // As the supervisor would.
+      }
+    });
+  }
+
+  std::vector<Line> memory_;
+  detail::Board& board_;
+  Mailbox master_;
+  const Work* work_ = nullptr;
+  std::vector<std::jthread> threads_;
+};
+
+}  // namespace tutti::test
