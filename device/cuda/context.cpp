@@ -1,5 +1,8 @@
 #include "device/cuda/context.hpp"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <array>
 #include <utility>
 
@@ -10,7 +13,16 @@
 namespace tutti::detail::cuda {
 namespace {
 
+// The driver and NCCL open descriptors at any time. One that took the place of a closed standard
+// stream would get what the program prints, so the place is held by one that refuses all use.
+void hold_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/", O_PATH | O_CLOEXEC);
+  }
+}
+
 int start_and_count() {
+  hold_closed_streams();
   const CUresult started = driver().cuInit(0);
   if (started == CUDA_ERROR_NO_DEVICE) return 0;
   check(started, "start CUDA");
