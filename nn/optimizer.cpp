@@ -15,27 +15,32 @@ nn::Optimizer OptimizerState::make(OptimizerRule rule) {
 void OptimizerState::step(const Shared& parameter, const Expr& gradient, const Operand& rate,
                           Scope scope, nn::Line line, std::vector<Update>& updates) {
   const auto advance = [&](const std::string& name, const std::function<Expr(const Expr&)>& next) {
-    const Shared state = slot(parameter, name, line);
+    const Shared state = slot(parameter, name, nn::type_of(parameter), line);
     return updates.emplace_back(Update{state, next(state), scope}).value;
   };
-  const Expr direction = rule_({gradient, line, advance});
+  const auto count = [&] {
+    const Shared steps = slot(parameter, "steps", {DType::i64, {}}, line);
+    return updates.emplace_back(Update{steps, steps + 1, scope}).value;
+  };
+  const Expr direction = rule_({gradient, advance, count});
   updates.push_back({parameter, line(parameter) - line(line(direction) * rate), scope});
 }
 
-Shared OptimizerState::slot(const Shared& parameter, const std::string& name, nn::Line line) {
+Shared OptimizerState::slot(const Shared& parameter, const std::string& name, const Type& type,
+                            nn::Line line) {
   Slots& slots = slots_[&parameter.name()];
   slots.parameter = parameter;
   if (const auto old = slots.by_name.find(name); old != slots.by_name.end()) return old->second;
   Shape shape;
-  for (const Dim& dim : parameter.dims()) {
+  for (const Dim& dim : type.dims) {
     if (!dim.fixed()) {
       line.refuse("this optimizer keeps state for each element, so the parameter ",
                   parameter.name(), " needs a fixed shape, not ", nn::type_of(parameter));
     }
     shape.push_back(*dim.fixed());
   }
-  return slots.by_name[name] =
-             shared(parameter.name() + '.' + name, zeros(parameter.dtype(), shape), line.where);
+  return slots.by_name[name] = variables_.emplace_back(
+             shared(parameter.name() + '.' + name, zeros(type.dtype, shape), line.where));
 }
 
 }  // namespace tutti::detail
@@ -44,15 +49,11 @@ namespace tutti::nn {
 
 std::vector<Update> Optimizer::minimize(const Arg& loss, const std::vector<Shared>& parameters,
                                         const Operand& rate, Sync sync) const {
-  const Line line{loss.location};
-  std::vector<Expr> gradients = grad(loss, parameters);
-  // Sync::global needs no more: an update is the one-device answer by default.
-  if (sync == Sync::average) {
-    for (Expr& gradient : gradients) gradient = combine(line(gradient), Reduce::avg);
-  }
   const Scope scope = sync == Sync::local ? Scope::worker : Scope::team;
-  return apply(parameters, gradients, rate, scope, line.where);
+  return apply(parameters, gradients(loss, parameters, sync), rate, scope, loss.location);
 }
+
+std::vector<Shared> Optimizer::state() const { return state_->variables(); }
 
 std::vector<Update> Optimizer::apply(const std::vector<Shared>& parameters,
                                      const std::vector<Expr>& gradients, const Operand& rate,
@@ -62,18 +63,12 @@ std::vector<Update> Optimizer::apply(const std::vector<Shared>& parameters,
     line.refuse("the optimizer was given no parameters; a module has none until its layers have ",
                 "been called, so build the loss first");
   }
-  if (gradients.size() != parameters.size()) {
-    line.refuse("the optimizer needs one gradient for each parameter, not ", gradients.size(),
-                " for ", parameters.size());
-  }
+  detail::check_gradients(parameters, gradients, line);
   std::vector<Update> updates;
   for (std::size_t i = 0; i < parameters.size(); ++i) {
-    const Shared& parameter = parameters[i];
-    if (gradients[i].dtype() != parameter.dtype() || gradients[i].dims() != parameter.dims()) {
-      line.refuse("the parameter ", parameter.name(), " is ", type_of(parameter),
-                  ", but its gradient is ", type_of(gradients[i]));
-    }
-    state_->step(parameter, gradients[i], rate, scope, line, updates);
+    if (!is_float(parameters[i].dtype()))
+      line.refuse("the parameter ", parameters[i].name(), " is not floating point");
+    state_->step(parameters[i], gradients[i], rate, scope, line, updates);
   }
   return updates;
 }

@@ -1,4 +1,6 @@
 // The optimizers' formulas.
+#include <cmath>
+
 #include "nn/optimizer.hpp"
 #include "tutti/ops.hpp"
 
@@ -12,13 +14,17 @@ void check_decay(const char* optimizer, double decay) {
   if (!(decay >= 0 && decay < 1)) refuse(optimizer, ": the decay must be in [0, 1), not ", decay);
 }
 
-Expr gradient_plus(const Step& step, double factor, const Expr& value) {
-  const Line line = step.line;
-  return line(step.gradient) + line(line(factor) * line(value));
+void check_epsilon(const char* optimizer, double epsilon) {
+  if (!(epsilon > 0 && std::isfinite(epsilon)))
+    refuse(optimizer, ": epsilon must be above 0, not ", epsilon);
 }
 
 Expr velocity(const Step& step, double decay) {
-  return step.advance("velocity", [&](const Expr& old) { return gradient_plus(step, decay, old); });
+  return step.advance("velocity", [&](const Expr& old) { return step.gradient + decay * old; });
+}
+
+Expr running_mean(const Step& step, const char* name, double decay, const Expr& value) {
+  return step.advance(name, [&](const Expr& old) { return decay * old + (1 - decay) * value; });
 }
 
 }  // namespace
@@ -34,8 +40,55 @@ Optimizer momentum(double decay) {
 
 Optimizer nesterov(double decay) {
   check_decay("nesterov", decay);
-  return make(
-      [decay](const Step& step) { return gradient_plus(step, decay, velocity(step, decay)); });
+  return make([decay](const Step& step) { return step.gradient + decay * velocity(step, decay); });
+}
+
+Optimizer adagrad(double epsilon) {
+  check_epsilon("adagrad", epsilon);
+  return make([epsilon](const Step& step) {
+    const Expr total =
+        step.advance("square_sum", [&](const Expr& old) { return old + square(step.gradient); });
+    return step.gradient / (sqrt(total) + epsilon);
+  });
+}
+
+Optimizer rmsprop(double decay, double epsilon) {
+  check_decay("rmsprop", decay);
+  check_epsilon("rmsprop", epsilon);
+  return make([=](const Step& step) {
+    return step.gradient /
+           (sqrt(running_mean(step, "square_mean", decay, square(step.gradient))) + epsilon);
+  });
+}
+
+Optimizer adam(double decay, double square_decay, double epsilon) {
+  check_decay("adam", decay);
+  check_decay("adam", square_decay);
+  check_epsilon("adam", epsilon);
+  return make([=](const Step& step) {
+    // In f64, since 1 - 0.999^t cancels badly.
+    const Expr t = cast(step.count(), DType::f64);
+    const DType dtype = step.gradient.dtype();
+    const Expr unbias_mean = cast(1 / (1 - pow(decay, t)), dtype);
+    const Expr unbias_root = cast(1 / sqrt(1 - pow(square_decay, t)), dtype);
+    const Expr mean = running_mean(step, "mean", decay, step.gradient);
+    const Expr squares = running_mean(step, "square_mean", square_decay, square(step.gradient));
+    return mean * unbias_mean / (sqrt(squares) * unbias_root + epsilon);
+  });
+}
+
+Optimizer adadelta(double decay, double epsilon) {
+  check_decay("adadelta", decay);
+  check_epsilon("adadelta", epsilon);
+  return make([=](const Step& step) {
+    const Expr squares = running_mean(step, "square_mean", decay, square(step.gradient));
+    Expr direction;
+    step.advance("step_square_mean", [&](const Expr& old) {
+      direction = step.gradient * sqrt((old + epsilon) / (squares + epsilon));
+      return decay * old + (1 - decay) * square(direction);
+    });
+    return direction;
+  });
 }
 
 }  // namespace tutti::nn

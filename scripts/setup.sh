@@ -8,7 +8,7 @@ build_packages=(
   cmake g++ ninja-build pkg-config
   doctest-dev libboost-dev libcli11-dev libdnnl-dev libeigen3-dev libhwy-dev libzip-dev
   nlohmann-json3-dev zlib1g-dev
-  dataset-fashion-mnist
+  dataset-fashion-mnist procps
 )
 # shellcheck disable=SC2034  # scripts/lint reads it.
 lint_packages=(clang-format-19 clang-tidy-19 shellcheck)

@@ -2,8 +2,11 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 
 add_executable(tutti_command
-  batches.cpp datasets.cpp main.cpp models.cpp options.cpp progress.cpp report.cpp train.cpp
-  usage.cpp weights.cpp)
+  batches.cpp curve.cpp datasets.cpp evaluate.cpp main.cpp models.cpp options.cpp progress.cpp
+  report.cpp resume.cpp signals.cpp step_log.cpp train.cpp trainer.cpp usage.cpp weights.cpp)
+include(data/sources.cmake)
+include(zoo/sources.cmake)
+target_include_directories(tutti_command PRIVATE .)
 tutti_configure(tutti_command)
 set_target_properties(tutti_command PROPERTIES
   OUTPUT_NAME tutti RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)

@@ -3,6 +3,7 @@
 
 #include "options.hpp"
 #include "report.hpp"
+#include "signals.hpp"
 #include "text.hpp"
 #include "train.hpp"
 
@@ -17,6 +18,8 @@ int main(int argc, char** argv) {
       fail("cannot write the report to standard output");
     }
     return 0;
+  } catch (const Interrupted& interrupted) {
+    end_by(interrupted.signal);
   } catch (const std::exception& error) {
     std::cerr << "tutti: " << error.what() << '\n';
     return 1;

@@ -36,8 +36,9 @@ CLI::Option* add_number(CLI::App& app, const std::string& flag, Target& target, 
 
 // One of a list of names, of which the first is the default.
 template <class T>
-void add_choice(CLI::App& app, const std::string& flag, T& target,
-                const std::vector<std::pair<std::string, T>>& choices, const std::string& help) {
+CLI::Option* add_choice(CLI::App& app, const std::string& flag, T& target,
+                        const std::vector<std::pair<std::string, T>>& choices,
+                        const std::string& help) {
   target = choices.front().second;
   const auto read = [&target, flag, choices](const std::string& word) {
     const auto found = std::ranges::find(choices, word, &std::pair<std::string, T>::first);
@@ -46,7 +47,7 @@ void add_choice(CLI::App& app, const std::string& flag, T& target,
     }
     target = found->second;
   };
-  app.add_option_function<std::string>(flag, read, help + ": " + names_in(choices))
+  return app.add_option_function<std::string>(flag, read, help + ": " + names_in(choices))
       ->type_name("NAME")
       ->default_str(choices.front().first);
 }
@@ -67,17 +68,34 @@ void add_train(CLI::App& app, TrainOptions& to) {
   train.add_option("--model", to.model, model_names())->required()->type_name("NAME");
   train.add_option("--dataset", to.dataset, dataset_names())
       ->type_name("NAME")
-      ->capture_default_str();
+      ->default_str("fashion-mnist, or synthetic-tokens for seq_lstm");
   add_path(train, "--data-dir", to.data_dir, "Default: /usr/share/datasets/DATASET")
       ->type_name("FOLDER");
-  add_path(train, "--init", to.init, "Start from these weights")->type_name("FILE.npz");
+  add_path(train, "--init", to.init, "Start from these weights: .npz or .safetensors")
+      ->type_name("FILE");
 
   train.option_defaults()->group("How to train");
   add_choice(train, "--opt", to.optimizer,
-             {{"sgd", nn::sgd()}, {"momentum", nn::momentum()}, {"nesterov", nn::nesterov()}},
-             "The optimizer");
+             {{"sgd", nn::sgd()},
+              {"momentum", nn::momentum()},
+              {"nesterov", nn::nesterov()},
+              {"adagrad", nn::adagrad()},
+              {"adam", nn::adam()},
+              {"adadelta", nn::adadelta()},
+              {"rmsprop", nn::rmsprop()}},
+             "The optimizer")
+      ->each([&to](const std::string& name) { to.optimizer_name = name; });
   add_number(train, "--learning-rate", to.learning_rate, 0.0, "The size of a step")
       ->default_str(text(to.learning_rate));
+  auto* gamma =
+      add_number(train, "--gamma", to.gamma, 0.0, "Multiply the rate by X after each epoch");
+  train.add_flag("--cosine", to.cosine, "Lower the rate to 0 along a cosine")->excludes(gamma);
+  add_number(train, "--rate-warmup", to.rate_warmup, 0,
+             "Raise the rate from 0 over the first N steps");
+  add_number(train, "--weight-decay", to.weight_decay, 0.0,
+             "Add X times each weight to its gradient");
+  add_number(train, "--clip-norm", to.clip_norm, 1e-30,
+             "Scale the gradients to a joint norm of at most X");
   add_number(train, "--batch-size", to.batch_size, 1, "Rows a step, over all workers")
       ->default_str(text(to.batch_size));
   add_number(train, "--num-epochs", to.epochs, 0, "Passes over the data")
@@ -86,7 +104,16 @@ void add_train(CLI::App& app, TrainOptions& to) {
   add_number(train, "--seed", to.team.seed, std::uint64_t{0}, "For the weights and the shuffle")
       ->default_str(text(to.team.seed));
   train.add_flag_callback("--no-shuffle", [&to] { to.shuffle = false; }, "Take the rows in order");
-  train.add_flag("--no-dropout")->description("Turn dropout off (logreg and mlp have none)");
+  train.add_flag_callback("--no-dropout", [&to] { to.dropout = false; }, "Turn dropout off");
+
+  train.option_defaults()->group("When things go wrong");
+  auto* checkpoint = add_path(train, "--checkpoint", to.checkpoint,
+                              "Save the run here after each epoch, and on Ctrl-C or SIGTERM")
+                         ->type_name("FILE");
+  train.add_flag("--resume", to.resume, "Go on from the checkpoint, if there is one")
+      ->needs(checkpoint);
+  add_choice(train, "--on-nan", to.skip_nan, {{"stop", false}, {"skip", true}},
+             "For a step whose loss or gradient is not finite");
 
   train.option_defaults()->group("Where to train");
   add_number(train, "--workers", to.team.workers, 1, "Default: one a GPU, else one a core");
@@ -103,7 +130,14 @@ void add_train(CLI::App& app, TrainOptions& to) {
 
   train.option_defaults()->group("Results");
   train.add_flag("--validate", to.validate, "Measure the test accuracy after the last step");
-  add_path(train, "--save", to.save, "Write the last weights here")->type_name("FILE.npz");
+  add_path(train, "--save", to.save, "Write the last weights here: .npz or .safetensors")
+      ->type_name("FILE");
+  add_path(train, "--predict", to.predict, "Write the class of each test sample here")
+      ->type_name("FILE.npy");
+  add_path(train, "--log", to.log, "Write a line for each step here")->type_name("FILE.csv");
+  add_number(train, "--log-interval", to.log_interval, 1, "Print a line every N steps");
+  train.add_flag("--timing", to.timing, "Report where the time went");
+  train.add_flag("--dry-run", to.dry_run, "Check everything, take one step, and write no file");
   add_number(train, "--warmup", to.warmup, 0, "First steps to leave out of samples_per_s")
       ->default_str(text(to.warmup));
   train.add_flag("--json", to.json, "Print one line of JSON; progress goes to stderr");
@@ -127,6 +161,8 @@ std::variant<Exit, TrainOptions> parse_command_line(int argc, const char* const*
               << (app.get_subcommands().empty() ? "" : "train ") << "--help\n";
     return Exit{usage_error};
   }
+  train.tokens = find_model(train.model).takes_tokens;
+  if (train.dataset.empty()) train.dataset = train.tokens ? "synthetic-tokens" : "fashion-mnist";
   return train;
 }
 

@@ -13,15 +13,24 @@ namespace tutti::app {
 
 struct TrainOptions {
   std::string model;
-  std::string dataset = "fashion-mnist";
+  bool tokens = false;  // The model takes them, not images.
+  bool dropout = true;
+  std::string dataset;
   std::optional<std::filesystem::path> data_dir;
 
   ForkOptions team;  // Its seed also gives the first weights and the order of the rows.
   nn::Sync sync = nn::Sync::global;
   int slices = 1;
 
+  std::string optimizer_name = "sgd";
   nn::Optimizer optimizer = nn::sgd();
   double learning_rate = 0.1;
+  double gamma = 1;  // for the rate, after each epoch
+  bool cosine = false;
+  int rate_warmup = 0;
+  double weight_decay = 0;
+  std::optional<double> clip_norm;
+  bool skip_nan = false;
   int batch_size = 128;
   int epochs = 1;
   std::optional<int> steps;  // in place of `epochs`
@@ -30,6 +39,13 @@ struct TrainOptions {
 
   std::optional<std::filesystem::path> init;
   std::optional<std::filesystem::path> save;
+  std::optional<std::filesystem::path> checkpoint;
+  bool resume = false;
+  std::optional<std::filesystem::path> predict;
+  std::optional<std::filesystem::path> log;
+  std::optional<int> log_interval;
+  bool timing = false;
+  bool dry_run = false;
   bool validate = false;
   bool json = false;
 };

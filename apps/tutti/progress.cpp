@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <iomanip>
 
+#include "curve.hpp"
 #include "text.hpp"
 
 namespace tutti::app {
@@ -51,16 +52,33 @@ void Progress::step_done(double loss) {
   const Clock::time_point now = Clock::now();
   ++done_;
   ++epoch_.steps;
-  epoch_.total_loss += loss;
-  if (epoch_.steps == plan_.steps_per_epoch || done_ == plan_.steps) {
+  if (std::isfinite(loss)) {
+    ++epoch_.losses;
+    epoch_.total_loss += loss;
+  }
+  if (plan_.steps_per_line && done_ % *plan_.steps_per_line == 0) {
+    write(text("step ", done_, '/', plan_.steps, "  loss ", std::fixed, std::setprecision(4), loss,
+               '\n'));
+  }
+  if (done_ % plan_.steps_per_epoch == 0 || done_ == plan_.steps) {
     write(text(epoch_label(), figures(now), std::fixed, std::setprecision(1),
                Seconds(now - epoch_.start).count(), " s\n"));
     epoch_ = {now};
     shown_ = now;
-  } else if (terminal_ ? epoch_.steps == 1 || now - shown_ >= 100ms : now - shown_ >= 10s) {
+  } else if (terminal_ ? epoch_.steps == 1 || now - shown_ >= 100ms
+                       : !plan_.steps_per_line && now - shown_ >= 10s) {
     show_running(now);
     shown_ = now;
   }
+}
+
+void Progress::warn(const std::string& message) {
+  write("");
+  app::warn(message);
+}
+
+void Progress::show_curve(const std::vector<double>& losses) {
+  if (terminal_) write(loss_curve(losses, columns(out_) - 1));
 }
 
 std::string Progress::epoch_label() const {
@@ -71,15 +89,18 @@ std::string Progress::epoch_label() const {
 std::string Progress::figures(Clock::time_point now) const {
   const auto steps = static_cast<double>(epoch_.steps);
   const double speed = steps * plan_.batch_size / Seconds(now - epoch_.start).count();
-  return text(std::fixed, std::setprecision(4), "loss ", epoch_.total_loss / steps, "  ",
-              std::setprecision(0), speed, " samples/s  ");
+  return text(std::fixed, std::setprecision(4), "loss ",
+              epoch_.total_loss / static_cast<double>(epoch_.losses), "  ", std::setprecision(0),
+              speed, " samples/s  ");
 }
 
 void Progress::show_running(Clock::time_point now) {
   const double fraction = static_cast<double>(done_) / static_cast<double>(plan_.steps);
   const std::string head = epoch_label();
-  const std::string tail = text(std::setw(2), static_cast<int>(100 * fraction), "%  ", figures(now),
-                                clock_time(Seconds(now - start_) * (1 / fraction - 1)), " left");
+  const std::string tail =
+      text(std::setw(2), static_cast<int>(100 * fraction), "%  ", figures(now),
+           clock_time(Seconds(now - start_) * (plan_.steps - done_) / (done_ - plan_.first_step)),
+           " left");
   if (!terminal_) return write(head + tail + '\n');
   // A line that reached the last column would wrap, and could not be erased.
   const int room = columns(out_) - 1;

@@ -20,6 +20,7 @@ Json fields_of(const Report& report) {
               {"startup_s", report.startup_s},
               {"peak_pss_mb", report.peak_pss_mb}};
   if (report.accuracy) fields["accuracy"] = *report.accuracy;
+  for (const auto& [part, seconds] : report.timing) fields[part + "_s"] = seconds;
   return fields;
 }
 

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace tutti::app {
@@ -11,11 +12,12 @@ struct Report {
   std::string model;
   int workers = 0;
   int batch_size = 0;
-  std::vector<double> losses{};           // one a step, before its update
+  std::vector<double> losses{};           // one a step, before its update; NaN if skipped
   std::optional<double> samples_per_s{};  // none unless a step came after the warm-up
   double startup_s = 0;
   double peak_pss_mb = 0;
   std::optional<double> accuracy{};
+  std::vector<std::pair<std::string, double>> timing{};  // seconds, by part of the run
 };
 
 std::string as_json(const Report& report);  // one line

@@ -1,6 +1,7 @@
 // Putting messages together.
 #pragma once
 
+#include <cstdio>
 #include <sstream>
 #include <string>
 
@@ -20,12 +21,18 @@ template <class... Parts>
   throw Error(text(parts...));
 }
 
-// "u8[60000, 28, 28]"
-inline std::string describe(const Array& array) {
-  std::string extents;
-  for (const auto extent : array.shape()) extents += text(extents.empty() ? "" : ", ", extent);
-  return text(array.dtype(), '[', extents, ']');
+template <class... Parts>
+void warn(const Parts&... parts) {
+  std::fputs(text("tutti: ", parts..., '\n').c_str(), stderr);
 }
+
+// "u8[60000, 28, 28]"
+inline std::string describe(DType dtype, const Shape& shape) {
+  std::string extents;
+  for (const auto extent : shape) extents += text(extents.empty() ? "" : ", ", extent);
+  return text(dtype, '[', extents, ']');
+}
+inline std::string describe(const Array& array) { return describe(array.dtype(), array.shape()); }
 
 // The keys of a table: "a, b, c".
 template <class Table>

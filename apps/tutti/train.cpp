@@ -4,108 +4,180 @@
 #include <cmath>
 
 #include "batches.hpp"
-#include "datasets.hpp"
-#include "models.hpp"
+#include "evaluate.hpp"
 #include "progress.hpp"
+#include "resume.hpp"
+#include "signals.hpp"
+#include "step_log.hpp"
 #include "text.hpp"
-#include "tutti/ops.hpp"
+#include "tutti/io.hpp"
 #include "usage.hpp"
 #include "weights.hpp"
 
 namespace tutti::app {
 namespace {
 
-// A model, compiled for a team. Both functions take samples and labels.
-struct Trainer {
-  nn::Module net;
-  Function step;  // gives the loss, and updates the weights
-  Function count_correct;
-};
+using Clock = std::chrono::steady_clock;
 
-Trainer compile(Team& team, const Model& model, const Dataset& data, const TrainOptions& options) {
-  const Shape& shape = data.train.x.shape();
-  std::vector<Dim> dims(shape.begin(), shape.end());
-  dims[0] = rows;
-  const Expr x = input("x", {data.train.x.dtype(), dims});
-  const Expr y = input<std::int64_t>("y", {rows});
-
-  const nn::Module net(options.team.seed);
-  const Expr scaled = x.dtype() == DType::u8 ? cast(x, DType::f32) / 255 : x;
-  const Expr logits = model(net, scaled, data.classes);
-  const Expr loss = mean(cross_entropy(logits, y));
-  const FunctionSpec step{
-      .name = "step",
-      .inputs = {x, y},
-      // The loss that was differentiated: the whole batch's, or else each piece's own.
-      .outputs = {options.sync == nn::Sync::global ? Output(loss) : Output(loss, Reduce::avg)},
-      .updates =
-          options.optimizer.minimize(loss, net.parameters(), options.learning_rate, options.sync)};
-  const FunctionSpec count_correct{
-      .name = "count_correct", .inputs = {x, y}, .outputs = {sum(equal(argmax(logits, 1), y))}};
-  return {net, team.function(step), team.function(count_correct)};
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-Report fit(Team& team, const Trainer& trainer, const Split& data, const TrainOptions& options) {
-  using Clock = std::chrono::steady_clock;
-  Batches batches(data.size(), options);
-  const std::int64_t steps = options.steps ? *options.steps : options.epochs * batches.per_epoch();
-  const Arguments arguments{data.x, data.y};
-  const std::vector<Shared> parameters = trainer.net.parameters();
+// Books the time since its last lap to one part of the run.
+class Stopwatch {
+ public:
+  void lap(const std::string& part) {
+    const auto found = std::ranges::find(parts, part, &std::pair<std::string, double>::first);
+    (found != parts.end() ? *found : parts.emplace_back(part, 0)).second +=
+        seconds_since(std::exchange(last_, Clock::now()));
+  }
+
+  std::vector<std::pair<std::string, double>> parts;
+
+ private:
+  Clock::time_point last_ = Clock::now();
+};
+
+nn::Schedule schedule_for(const TrainOptions& options, std::int64_t steps, std::int64_t per_epoch) {
+  const double rate = options.learning_rate;
+  return nn::warmed_up(options.cosine ? nn::cosine_decay(rate, std::max<std::int64_t>(steps, 1))
+                                      : nn::step_decay(rate, options.gamma, per_epoch),
+                       options.rate_warmup);
+}
+
+void check_outputs(const TrainOptions& options) {
+  for (const auto& path : {options.save, options.checkpoint, options.predict, options.log}) {
+    if (path) require_writable(*path);
+  }
+  if (options.checkpoint && !options.resume && std::filesystem::exists(*options.checkpoint)) {
+    fail(options.checkpoint->string(),
+         " exists; add --resume to go on from it, or remove it to start again");
+  }
+}
+
+// The steps from `first` on, with their log, checkpoints and progress.
+class Loop {
+ public:
+  Loop(Trainer& trainer, const Dataset& data, const TrainOptions& options, std::int64_t first,
+       Stopwatch& watch)
+      : trainer_(trainer),
+        data_(data),
+        options_(options),
+        watch_(watch),
+        batches_(data.train.size(), options),
+        first_(first),
+        planned_(options.steps ? *options.steps : options.epochs * batches_.per_epoch()),
+        end_(options.dry_run ? std::min(planned_, first + 1) : planned_),
+        progress_(options.json ? stderr : stdout,
+                  {end_, batches_.per_epoch(), options.batch_size, first, options.log_interval}) {
+    if (options.log && !options.dry_run) log_.emplace(*options.log, first);
+    if (options.checkpoint && !options.dry_run) signals_.emplace();
+  }
+
+  void run(Report& report) {
+    const nn::Schedule schedule = schedule_for(options_, planned_, batches_.per_epoch());
+    const Clock::time_point start = Clock::now();
+    Clock::time_point timed_from;
+    for (std::int64_t step = first_; step < end_; ++step) {
+      if (step - first_ == options_.warmup) timed_from = Clock::now();
+      const double rate = schedule(step);
+      const double loss = take(step, rate);
+      if (step == first_) {
+        report.startup_s = process_age_s();
+        watch_.lap("first_step");
+      }
+      report.losses.push_back(loss);
+      if (log_)
+        log_->add(step + 1, step / batches_.per_epoch() + 1, loss, rate, seconds_since(start));
+      progress_.step_done(loss);
+      save_if_due(step + 1);
+    }
+    watch_.lap("steps");
+    if (const std::int64_t timed = end_ - first_ - options_.warmup; timed > 0) {
+      report.samples_per_s =
+          static_cast<double>(timed) / seconds_since(timed_from) * options_.batch_size;
+    }
+    if (skipped_ > 1)
+      progress_.warn(text("skipped ", skipped_, " of ", end_ - first_, " steps in all"));
+    progress_.show_curve(report.losses);
+  }
+
+ private:
+  double take(std::int64_t step, double rate) {
+    if (const auto loss = trainer_.step(data_.train, batches_.at(step), rate)) return *loss;
+    const std::string problem = text("the loss or a gradient is not finite at step ", step + 1);
+    if (!options_.skip_nan) {
+      fail(problem, "; ", step == 0 ? "" : "lower --learning-rate, or ",
+           "check the data for NaN and huge values; --on-nan skip goes past such steps");
+    }
+    if (skipped_++ == 0) progress_.warn(problem + "; skipping it");
+    return NAN;
+  }
+
+  void save_if_due(std::int64_t done) {
+    const int signal = DeferredSignals::received();
+    if (signal == 0 && done % batches_.per_epoch() != 0 && done != end_) return;
+    if (log_) log_->flush();
+    if (!signals_) return;
+    watch_.lap("steps");
+    save_run(trainer_, data_, options_, done);
+    watch_.lap("checkpoints");
+    // Asked again, since one may have come during the last save.
+    if (DeferredSignals::received() == 0) return;
+    progress_.warn(text("stopped after step ", done, "; add --resume to go on from ",
+                        options_.checkpoint->string()));
+    throw Interrupted{DeferredSignals::received()};
+  }
+
+  Trainer& trainer_;
+  const Dataset& data_;
+  const TrainOptions& options_;
+  Stopwatch& watch_;
+  Batches batches_;
+  std::int64_t first_, planned_, end_;
+  Progress progress_;
+  std::optional<StepLog> log_;
+  std::optional<DeferredSignals> signals_;  // Only if there is a checkpoint to write.
+  std::int64_t skipped_ = 0;
+};
+
+}  // namespace
+
+Report train(const TrainOptions& options) {
+  check_outputs(options);
+  Stopwatch watch;
+  // Before any data is read, or every process would keep it.
+  Team team = tutti::fork(options.team);
+  watch.lap("fork");
+  const Dataset data = load_dataset(team, options);
+  watch.lap("data");
+  Trainer trainer(team, data, options);
+  if (options.init) load_weights(team, trainer.net(), *options.init);
+  const std::int64_t first = options.resume ? resume_run(trainer, data, options) : 0;
+  trainer.surviving([&] { team.distribute(); });
+  watch.lap("compile");
 
   Report report{.model = options.model,
                 .workers = team.size(),
                 .batch_size = options.batch_size,
                 .startup_s = process_age_s()};
-  Progress progress(options.json ? stderr : stdout,
-                    {steps, batches.per_epoch(), options.batch_size});
-  Clock::time_point timed_from;
-  for (std::int64_t step = 0; step < steps; ++step) {
-    if (step == options.warmup) timed_from = Clock::now();
-    const CallOptions call{.batch = batches.at(step), .slices = options.slices};
-    const auto loss = trainer.step(arguments, call)[0].item<double>();
-    if (!std::isfinite(loss)) {
-      fail("the loss is not finite at step ", step + 1, "; ",
-           step == 0 ? "" : "lower --learning-rate, or ", "check the data for NaN and huge values");
-    }
-    if (options.sync == nn::Sync::local) team.all_reduce(parameters);
-    if (step == 0) report.startup_s = process_age_s();
-    report.losses.push_back(loss);
-    progress.step_done(loss);
-  }
-  if (steps > options.warmup) {
-    const std::chrono::duration<double> time = Clock::now() - timed_from;
-    report.samples_per_s = (steps - options.warmup) / time.count() * options.batch_size;
-  }
+  // A run that only evaluates takes no batch, so its data may be smaller than one.
+  if (options.steps.value_or(options.epochs) > 0)
+    Loop(trainer, data, options, first, watch).run(report);
   report.peak_pss_mb = peak_pss_mb(team.pids());
-  return report;
-}
 
-// In batches of the training size, which are known to fit in memory.
-double accuracy(const Trainer& trainer, const Split& data, const TrainOptions& options) {
-  double correct = 0;
-  for (std::int64_t first = 0; first < data.size(); first += options.batch_size) {
-    const CallOptions call{.batch = Range{first, std::min(first + options.batch_size, data.size())},
-                           .slices = options.slices};
-    correct += trainer.count_correct({data.x, data.y}, call)[0].item<double>();
+  if (options.save && !options.dry_run) {
+    capture_run(trainer, options);  // For its warning.
+    trainer.surviving([&] { save_weights(team, trainer.net(), *options.save); });
+    watch.lap("save");
   }
-  return correct / static_cast<double>(data.size());
-}
-
-}  // namespace
-
-Report train(const TrainOptions& options) {
-  const Model model = find_model(options.model);
-  if (options.save) require_writable(*options.save);
-  Team team =
-      tutti::fork(options.team);  // Before any data is read, or every process would keep it.
-  const Dataset data = load_dataset(team, options);
-  const Trainer trainer = compile(team, model, data, options);
-  if (options.init) load_weights(team, trainer.net, *options.init);
-  team.distribute();
-
-  Report report = fit(team, trainer, data.train, options);
-  if (options.save) save_weights(team, trainer.net, *options.save);
-  if (data.test) report.accuracy = accuracy(trainer, *data.test, options);
+  if (data.test) {
+    const Array predicted = predict_all(trainer, *data.test, options.batch_size);
+    if (options.validate) report.accuracy = accuracy(predicted, data.test->y);
+    if (options.predict && !options.dry_run) save_npy(*options.predict, predicted);
+    watch.lap("test");
+  }
+  if (options.timing) report.timing = watch.parts;
   return report;
 }
 

@@ -23,11 +23,12 @@ Command::Command() {
   save_npz(folder / "data.npz", {{"x", x}, {"y", y}});
 }
 
-Outcome Command::run(const std::string& arguments, std::optional<unsigned short> columns) const {
+Outcome Command::run(const std::string& arguments, std::optional<unsigned short> columns,
+                     const std::string& setup) const {
   int ends[2];
   const winsize size{24, columns.value_or(0), 0, 0};
   REQUIRE((columns ? openpty(&ends[0], &ends[1], nullptr, nullptr, &size) : pipe(ends)) == 0);
-  const std::string script = "export TERM=xterm; exec \"$0\" 2>stderr " + arguments;
+  const std::string script = setup + " export TERM=xterm; exec \"$0\" 2>stderr " + arguments;
   const pid_t child = ::fork();
   REQUIRE(child >= 0);
   if (child == 0) {

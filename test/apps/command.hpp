@@ -33,7 +33,9 @@ class Command {
   Command();
 
   // The arguments are read by a shell. With `columns`, stdout is a terminal of that width.
-  Outcome run(const std::string& arguments, std::optional<unsigned short> columns = {}) const;
+  // `setup` is shell code to run first.
+  Outcome run(const std::string& arguments, std::optional<unsigned short> columns = {},
+              const std::string& setup = "") const;
   // Runs `tutti train --json` on data.npz, in batches of 11. It must succeed.
   Report train(const std::string& arguments) const;
 

@@ -91,7 +91,7 @@ TEST_CASE_FIXTURE(Refusals, "bad weights, and paths that cannot be written") {
 }
 
 TEST_CASE_FIXTURE(Refusals, "training that diverges stops, and saves nothing") {
-  refused("--model mlp --learning-rate 1e30 --save w.npz", "the loss is not finite at step");
+  refused("--model mlp --learning-rate 1e30 --save w.npz", "is not finite at step");
   save_npz(folder / "big.npz", {{"x", array<float>({2, 1}, {1e30, 1e30})}, {"y", y.slice(0, 2)}});
   const Outcome last_step = run(
       "train --model logreg --dataset big.npz --batch-size 2 --learning-rate 1e30 --save w.npz");

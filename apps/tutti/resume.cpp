@@ -1,0 +1,108 @@
+#include "resume.hpp"
+
+#include <charconv>
+#include <iomanip>
+
+#include "text.hpp"
+#include "weights.hpp"
+
+namespace tutti::app {
+namespace {
+
+using Notes = std::map<std::string, std::string>;
+
+// With the step, these fix the rows of every batch, and the meaning of every variable.
+Notes fixed_settings(const Dataset& data, const TrainOptions& options) {
+  return {{"--model", options.model},
+          {"--opt", options.optimizer_name},
+          {"--batch-size", text(options.batch_size)},
+          {"--seed", text(options.team.seed)},
+          {"shuffling", options.shuffle ? "on" : "off"},
+          {"the training data", describe(data.train.x)}};
+}
+
+// A run may well go on with other values of these, such as a lower rate after it diverged.
+Notes schedule_settings(const TrainOptions& options) {
+  const auto number = [](double value) { return text(std::setprecision(15), value); };
+  return {{"--learning-rate", number(options.learning_rate)},
+          {"--gamma", number(options.gamma)},
+          {"--cosine", options.cosine ? "on" : "off"},
+          {"--rate-warmup", text(options.rate_warmup)},
+          {"--weight-decay", number(options.weight_decay)},
+          {"--clip-norm", options.clip_norm ? number(*options.clip_norm) : "off"},
+          {"dropout", options.dropout ? "on" : "off"}};
+}
+
+const std::string& note(const nn::Checkpoint& checkpoint, const std::string& key) {
+  const auto found = checkpoint.notes.find(key);
+  if (found == checkpoint.notes.end())
+    fail("it was not written by tutti train: it does not record ", key);
+  return found->second;
+}
+
+std::int64_t count(const nn::Checkpoint& checkpoint, const std::string& key) {
+  const std::string& digits = note(checkpoint, key);
+  std::int64_t value = -1;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (error != std::errc() || end != digits.data() + digits.size() || value < 0)
+    fail("its count of ", key, " is damaged");
+  return value;
+}
+
+}  // namespace
+
+nn::Checkpoint capture_run(Trainer& trainer, const TrainOptions& options) {
+  nn::Checkpoint checkpoint;
+  trainer.surviving([&] { checkpoint = nn::capture(trainer.team(), trainer.variables()); });
+  // With local steps, each worker's optimizer has a state of its own.
+  for (const Shared& variable :
+       options.sync == nn::Sync::local ? trainer.net().variables() : trainer.variables()) {
+    if (checkpoint.variables.at(variable.name()).size() == 1) continue;
+    warn("warning: the workers' copies of ", variable.name(),
+         " should be equal, but have drifted apart");
+    break;
+  }
+  return checkpoint;
+}
+
+void save_run(Trainer& trainer, const Dataset& data, const TrainOptions& options,
+              std::int64_t steps) {
+  nn::Checkpoint checkpoint = capture_run(trainer, options);
+  for (const auto& [name, copies] : checkpoint.variables) {
+    for (const Array& copy : copies)
+      require_finite(
+          {{name, copy}},
+          "training diverged, so the checkpoint was left as it was; lower --learning-rate");
+  }
+  checkpoint.notes = fixed_settings(data, options);
+  checkpoint.notes.merge(schedule_settings(options));
+  checkpoint.notes["steps"] = text(steps);
+  checkpoint.notes["calls"] = text(trainer.step_function().finished_calls());
+  nn::save_checkpoint(*options.checkpoint, checkpoint);
+}
+
+std::int64_t resume_run(Trainer& trainer, const Dataset& data, const TrainOptions& options) {
+  const std::string path = options.checkpoint->string();
+  if (!std::filesystem::exists(path)) {
+    warn("there is no ", path, " yet, so the run starts from the beginning");
+    return 0;
+  }
+  const nn::Checkpoint checkpoint = nn::load_checkpoint(path);
+  try {
+    for (const auto& [key, value] : fixed_settings(data, options)) {
+      if (note(checkpoint, key) != value)
+        fail("it was made with ", key, ' ', note(checkpoint, key), ", not ", value);
+    }
+    trainer.surviving([&] { nn::restore(trainer.team(), trainer.variables(), checkpoint); });
+    trainer.step_function().set_finished_calls(count(checkpoint, "calls"));
+    for (const auto& [key, value] : schedule_settings(options)) {
+      if (note(checkpoint, key) != value)
+        warn(key, " changes from ", note(checkpoint, key), " to ", value);
+    }
+    return count(checkpoint, "steps");
+  } catch (const Error& error) {
+    fail("cannot resume from ", path, ": ", error.what());
+  }
+}
+
+}  // namespace tutti::app

@@ -1,0 +1,101 @@
+#include "trainer.hpp"
+
+#include "text.hpp"
+#include "tutti/ops.hpp"
+
+namespace tutti::app {
+namespace {
+
+struct Gradients {
+  std::vector<Expr> values;
+  Expr finite;  // The same on all workers: whether the loss and every gradient is.
+};
+
+Gradients gradients_of(const Expr& loss, const std::vector<Shared>& parameters, nn::Sync sync) {
+  std::vector<Expr> values = nn::gradients(loss, parameters, sync);
+  Expr total = sync == nn::Sync::average ? combine(loss, Reduce::avg) : loss;
+  for (const Expr& gradient : values) total = total + sum(gradient);  // NaN and infinity stay.
+  if (sync != nn::Sync::local) return {values, isfinite(total)};
+  // Piece by piece, so that the team's verdict and each worker's step share one backward pass.
+  for (Expr& gradient : values)
+    gradient = where(extent(rows) > 0, combine(gradient, Reduce::avg, Scope::worker), 0);
+  return {values, isfinite(combine(total, Reduce::sum))};
+}
+
+}  // namespace
+
+Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
+    : team_(team), options_(options), net_(options.team.seed) {
+  const Model model = find_model(options.model);
+  const Shape& shape = data.train.x.shape();
+  std::vector<Dim> dims(shape.begin(), shape.end());
+  dims[0] = rows;
+  const Expr x = input("x", {data.train.x.dtype(), dims});
+  const Expr y = input<std::int64_t>("y", {rows});
+  const Expr rate = input<float>("learning rate", {});
+  const Expr scaled = x.dtype() == DType::u8 ? cast(x, DType::f32) / 255 : x;
+  const ModelOptions settings{data.classes, options.dropout};
+
+  const Expr loss = mean(cross_entropy(model.logits(net_, scaled, settings), y));
+  const std::vector<Shared> parameters = net_.parameters();
+  // Pieces average their gradients, so a sum over the batch is written as a multiple of the mean.
+  const Expr objective = model.sums_loss ? loss * options.batch_size : loss;
+  auto [gradients, finite] = gradients_of(objective, parameters, options.sync);
+  if (options.clip_norm) gradients = nn::clip_by_global_norm(gradients, *options.clip_norm);
+  gradients = nn::add_weight_decay(gradients, parameters, options.weight_decay);
+  std::vector<Update> updates = options.optimizer.apply(
+      parameters, gradients, rate, options.sync == nn::Sync::local ? Scope::worker : Scope::team);
+  const bool whole_batch = options.sync == nn::Sync::global;
+  for (const Update& update : net_.updates(whole_batch ? nn::Sync::global : nn::Sync::average))
+    updates.push_back(update);
+  for (Update& update : updates) update.value = where(finite, update.value, update.variable);
+
+  // The loss that was differentiated: the whole batch's, or else each piece's own.
+  const Output reported = whole_batch ? Output(loss) : Output(loss, Reduce::avg);
+  step_ = team.function(
+      {.name = "step", .inputs = {x, y, rate}, .outputs = {reported, finite}, .updates = updates});
+  predict_ =
+      team.function({.name = "predict",
+                     .inputs = {x},
+                     .outputs = {argmax(model.logits(net_.evaluation(), scaled, settings), 1)}});
+}
+
+std::optional<double> Trainer::step(const Split& data, Selection batch, double rate) {
+  const CallOptions call{.batch = std::move(batch), .slices = options_.slices};
+  std::vector<Array> results;
+  surviving([&] { results = step_({data.x, data.y, rate}, call); });
+  if (!results[1].item<bool>()) return std::nullopt;
+  if (options_.sync == nn::Sync::local) surviving([&] { team_.all_reduce(net_.parameters()); });
+  return results[0].item<double>();
+}
+
+Array Trainer::predict(const Split& data, Range rows) {
+  Array classes;
+  surviving([&] { classes = predict_({data.x}, {.batch = rows, .slices = options_.slices})[0]; });
+  return classes;
+}
+
+void Trainer::surviving(const std::function<void()>& body) {
+  constexpr int most_restarts =
+      3;  // What kills a worker at the same step each time is no accident.
+  for (int restarts = 0; true; ++restarts) {
+    try {
+      if (restarts > 0) team_.restart();
+      return body();
+    } catch (const WorkerLost& lost) {
+      const std::string_view message = lost.what();
+      const std::string_view cause = message.substr(0, message.find(';'));
+      if (restarts == most_restarts)
+        fail("giving up after ", restarts, " restarts in a row: ", message);
+      warn(cause, "; restarting it");
+    }
+  }
+}
+
+std::vector<Shared> Trainer::variables() const {
+  std::vector<Shared> all = net_.variables();
+  for (const Shared& state : options_.optimizer.state()) all.push_back(state);
+  return all;
+}
+
+}  // namespace tutti::app

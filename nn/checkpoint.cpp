@@ -1,0 +1,139 @@
+#include "tutti/nn/checkpoint.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "nn/support.hpp"
+#include "tutti/io.hpp"
+
+namespace tutti::nn {
+namespace {
+
+constexpr std::int64_t version = 1;
+const std::string version_key = "tutti-checkpoint";
+const std::string notes_folder = "notes/";
+
+std::string folder_of(std::size_t rank) {
+  return rank == 0 ? "variables/" : "rank-" + std::to_string(rank) + '/';
+}
+
+bool is_sliced(const Shared& variable) {
+  return !variable.dims().empty() && variable.dims()[0] == rows;
+}
+
+template <class T>
+bool same_bytes(const Array& a, const Array& b) {
+  return std::ranges::equal(std::as_bytes(std::span(a.values<T>().data(), a.size())),
+                            std::as_bytes(std::span(b.values<T>().data(), b.size())));
+}
+
+bool same_bits(const Array& a, const Array& b) {
+  if (a.shape() != b.shape()) return false;
+  if (a.dtype() == DType::f32) return same_bytes<float>(a, b);
+  if (a.dtype() == DType::f64) return same_bytes<double>(a, b);
+  return same_bytes<std::int64_t>(a.astype(DType::i64), b.astype(DType::i64));
+}
+
+void check_names(const std::vector<Shared>& variables) {
+  std::set<std::string> names;
+  for (const Shared& variable : variables) {
+    if (!names.insert(variable.name()).second)
+      refuse("a checkpoint knows variables by name, but two are named ", variable.name());
+  }
+}
+
+const std::vector<Array>& copies_for(const Shared& variable, const Checkpoint& checkpoint) {
+  const auto found = checkpoint.variables.find(variable.name());
+  if (found == checkpoint.variables.end() || found->second.empty())
+    refuse("the checkpoint lacks the variable ", variable.name());
+  const auto fits = [](Dim dim, std::int64_t extent) {
+    return dim.fixed().value_or(extent) == extent;
+  };
+  for (const Array& copy : found->second) {
+    if (copy.dtype() == variable.dtype() && std::ranges::equal(variable.dims(), copy.shape(), fits))
+      continue;
+    refuse("the checkpoint has ", variable.name(), " as ", type_of(copy.dtype(), copy.shape()),
+           ", but the program has it as ", type_of(variable));
+  }
+  return found->second;
+}
+
+}  // namespace
+
+Checkpoint capture(Team& team, const std::vector<Shared>& variables) {
+  check_names(variables);
+  Checkpoint checkpoint;
+  const std::vector<Array> masters = team.get(variables);
+  for (std::size_t i = 0; i < variables.size(); ++i)
+    checkpoint.variables[variables[i].name()] = {masters[i]};
+  std::vector<Shared> copied = variables;
+  std::erase_if(copied, is_sliced);
+  for (int rank = 1; rank < team.size(); ++rank) {
+    const std::vector<Array> values = team.get(copied, rank);
+    for (std::size_t i = 0; i < copied.size(); ++i) {
+      std::vector<Array>& copies = checkpoint.variables[copied[i].name()];
+      if (copies.size() == 1 && same_bits(copies[0], values[i])) continue;
+      copies.resize(team.size(), Array(copies[0]));
+      copies[rank] = values[i];
+    }
+  }
+  return checkpoint;
+}
+
+void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint& checkpoint) {
+  check_names(variables);
+  for (const Shared& variable : variables) copies_for(variable, checkpoint);
+  for (const auto& [name, copies] : checkpoint.variables) {
+    if (std::ranges::count(variables, name, &Shared::name) == 0)
+      refuse("the checkpoint has the variable ", name, ", which the program lacks");
+  }
+  for (const Shared& variable : variables) {
+    const std::vector<Array>& copies = copies_for(variable, checkpoint);
+    is_sliced(variable) ? team.scatter(variable, copies[0]) : team.broadcast(variable, copies[0]);
+    if (is_sliced(variable) || std::ssize(copies) != team.size()) continue;
+    for (int rank = 1; rank < team.size(); ++rank) team.set(variable, copies[rank], rank);
+  }
+}
+
+void save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint) {
+  std::map<std::string, Array> arrays{{version_key, scalar(version)}};
+  for (const auto& [name, copies] : checkpoint.variables) {
+    for (std::size_t rank = 0; rank < copies.size(); ++rank)
+      arrays[folder_of(rank) + name] = copies[rank];
+  }
+  for (const auto& [key, text] : checkpoint.notes)
+    arrays[notes_folder + key] = array<std::uint8_t>({-1}, {text.begin(), text.end()});
+  save_npz(path, arrays);
+}
+
+Checkpoint load_checkpoint(const std::filesystem::path& path) {
+  std::map<std::string, Array> arrays = load_npz(path);
+  const auto mark = arrays.extract(version_key);
+  if (!mark || mark.mapped().dtype() != DType::i64 || mark.mapped().size() != 1) {
+    refuse(path.string(), " is not a checkpoint, although it may hold weights");
+  }
+  if (const auto found = mark.mapped().item<std::int64_t>(); found != version) {
+    refuse(path.string(), " is a checkpoint of version ", found,
+           ", but this tutti reads up to version ", version, "; use a newer tutti");
+  }
+  Checkpoint checkpoint;
+  for (const auto& [key, value] : arrays) {
+    if (key.starts_with(notes_folder) && value.dtype() == DType::u8) {
+      const auto letters = value.values<std::uint8_t>();
+      checkpoint.notes[key.substr(notes_folder.size())].assign(letters.begin(), letters.end());
+    } else if (key.starts_with(folder_of(0))) {
+      const std::string name = key.substr(folder_of(0).size());
+      std::vector<Array>& copies = checkpoint.variables[name];
+      for (auto copy = arrays.find(key); copy != arrays.end();
+           copy = arrays.find(folder_of(copies.size()) + name))
+        copies.push_back(copy->second);
+    }
+  }
+  std::size_t understood = checkpoint.notes.size();
+  for (const auto& [name, copies] : checkpoint.variables) understood += copies.size();
+  if (understood != arrays.size())
+    refuse(path.string(), " is damaged: it has members that no checkpoint has");
+  return checkpoint;
+}
+
+}  // namespace tutti::nn
