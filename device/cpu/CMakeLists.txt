@@ -1,4 +1,4 @@
-option(TUTTI_WITH_ONEDNN "Use oneDNN for large f32 products, if it is installed" ON)
+option(TUTTI_WITH_ONEDNN "Use oneDNN for f32 convolutions and large products, if it is installed" ON)
 
 find_package(hwy 1.0 REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
@@ -14,7 +14,10 @@ if(TUTTI_SANITIZE)  # Optimising these two with a sanitizer's checks takes minut
 endif()
 
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
-  along_axis.cpp device.cpp elementwise.cpp libraries.cpp matmul.cpp movement.cpp sources.cpp)
+  along_axis.cpp convolution.cpp device.cpp elementwise.cpp libraries.cpp matmul.cpp movement.cpp
+  pooling.cpp sources.cpp)
+set_source_files_properties(convolution.cpp pooling.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
+  COMPILE_OPTIONS "-ftree-vectorize;-fno-trapping-math")
 target_link_libraries(tutti_device_cpu PRIVATE Eigen3::Eigen)
 
 # oneDNN's own CMake package would also demand the OpenCL headers.
@@ -22,6 +25,7 @@ find_library(TUTTI_ONEDNN_LIBRARY dnnl)
 find_path(TUTTI_ONEDNN_INCLUDE oneapi/dnnl/dnnl.h)
 find_package(OpenMP QUIET COMPONENTS CXX)
 if(TUTTI_WITH_ONEDNN AND TUTTI_ONEDNN_LIBRARY AND TUTTI_ONEDNN_INCLUDE AND OpenMP_CXX_FOUND)
+  target_sources(tutti_device_cpu PRIVATE onednn_convolution.cpp)
   target_compile_definitions(tutti_device_cpu PRIVATE HAS_ONEDNN)
   target_include_directories(tutti_device_cpu SYSTEM PRIVATE ${TUTTI_ONEDNN_INCLUDE})
   target_link_libraries(tutti_device_cpu PRIVATE ${TUTTI_ONEDNN_LIBRARY} ${OpenMP_CXX_LIBRARIES})

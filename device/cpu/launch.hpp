@@ -65,6 +65,12 @@ std::unique_ptr<Launch> prepare(const work::LogSoftmax& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Concat& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Take& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::ScatterAdd& work, Context& context);
+// convolution.cpp
+std::unique_ptr<Launch> prepare(const work::Convolution& work, Context& context);
+// onednn_convolution.cpp. Null if oneDNN has no tuned routine for this work.
+std::unique_ptr<Launch> prepare_with_onednn(const work::Convolution& work, Context& context);
+// pooling.cpp
+std::unique_ptr<Launch> prepare(const work::Pooling& work, Context& context);
 // sources.cpp
 std::unique_ptr<Launch> prepare(const work::Iota& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Uniform& work, Context& context);

@@ -10,6 +10,7 @@
 #include "core/message.hpp"
 #include "device/philox.hpp"
 #include "device/reference/elementwise.hpp"
+#include "device/reference/images.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -62,6 +63,8 @@ struct Interpreter {
   const Piece& piece;
 
   void operator()(const work::Elementwise& w) const { reference::interpret(w, io); }
+  void operator()(const work::Convolution& w) const { reference::interpret(w, io); }
+  void operator()(const work::Pooling& w) const { reference::interpret(w, io); }
 
   void operator()(const work::Iota& w) const {
     int64_t before = 0;

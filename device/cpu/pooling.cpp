@@ -1,0 +1,90 @@
+// Pooling. Every inner loop runs over the channels of one pixel, without a branch.
+#include <algorithm>
+#include <cmath>
+
+#include "device/cpu/launch.hpp"
+#include "device/cpu/windows.hpp"
+
+namespace tutti::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+template <class T>
+void largest(const Window& window, const T* x, T* __restrict out, int64_t channels) {
+  std::fill_n(out, channels, identity<T>(Fold::max));
+  window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
+    const T* in = x + pixel * channels;
+    for (int64_t c = 0; c < channels; ++c) {
+      const T larger = in[c] > out[c] ? in[c] : out[c];
+      out[c] = std::isnan(in[c]) ? in[c] : larger;
+    }
+  });
+}
+
+// Adds `owed` to dx where x is the best, and clears it there, so that a later equal gets nothing.
+template <class T>
+void pay_first(const T* x, const T* best, T* __restrict owed, T* __restrict dx, int64_t channels) {
+  for (int64_t c = 0; c < channels; ++c) {
+    const T amount = owed[c];
+    const T value = x[c];
+    const T top = best[c];
+    const bool hit = value == top || std::isnan(value);
+    dx[c] += hit ? amount : 0;
+    owed[c] = hit ? 0 : amount;
+  }
+}
+
+template <class T>
+void add_scaled(T* __restrict to, const T* from, T scale, int64_t channels) {
+  for (int64_t c = 0; c < channels; ++c) to[c] += from[c] * scale;
+}
+
+template <class T>
+void pool(const work::Pooling& w, Buffers io, std::byte* scratch) {
+  using enum work::Pooling::Pass;
+  const int64_t channels = w.channels;
+  const auto* in = static_cast<const T*>(io[0]);
+  auto* out = static_cast<T*>(io.back());
+  const T share = 1 / static_cast<T>(w.height.taps * w.width.taps);
+  const int64_t end = w.batch * w.height.out * w.width.out * channels;
+  const auto for_each_window = [&](const auto& body) {
+    Window window(w.height, w.width, 0);
+    for (int64_t y = 0; y < end; y += channels, window.advance()) body(window, y);
+  };
+  if (w.pass == max) {
+    return for_each_window(
+        [&](const Window& window, int64_t y) { largest(window, in, out + y, channels); });
+  }
+  std::fill_n(out, w.pass == average ? end : w.batch * w.height.in * w.width.in * channels, T{0});
+  if (w.pass == max_gradient) {
+    auto* best = reinterpret_cast<T*>(scratch);
+    T* owed = best + channels;
+    return for_each_window([&](const Window& window, int64_t y) {
+      largest(window, in, best, channels);
+      std::copy_n(static_cast<const T*>(io[1]) + y, channels, owed);
+      window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
+        pay_first(in + pixel * channels, best, owed, out + pixel * channels, channels);
+      });
+    });
+  }
+  const bool shrinks = w.pass == average;
+  for_each_window([&](const Window& window, int64_t y) {
+    window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
+      const int64_t x = pixel * channels;
+      add_scaled(out + (shrinks ? y : x), in + (shrinks ? x : y), share, channels);
+    });
+  });
+}
+
+}  // namespace
+
+std::unique_ptr<Launch> prepare(const work::Pooling& work, Context& context) {
+  if (work.batch == 0) return nothing_to_do();
+  context.scratch.reserve(2 * work.channels * size_of(work.dtype));
+  const auto routine = work.dtype == DType::f32 ? pool<float> : pool<double>;
+  return launch_of(
+      [w = work, routine, &context](Buffers io) { routine(w, io, context.scratch.data()); });
+}
+
+}  // namespace tutti::detail::cpu

@@ -1,0 +1,45 @@
+// Walking the windows of channels-last images.
+#pragma once
+
+#include "compile/work.hpp"
+
+namespace tutti::detail::cpu {
+
+// The window of one output pixel. Pixels are counted through the whole batch.
+class Window {
+ public:
+  Window(const work::Sliding& height, const work::Sliding& width, std::int64_t pixel)
+      : height_(height),
+        width_(width),
+        image_(pixel / width.out / height.out),
+        row_(pixel / width.out % height.out),
+        column_(pixel % width.out) {}
+
+  void advance() {
+    if (++column_ < width_.out) return;
+    column_ = 0;
+    if (++row_ < height_.out) return;
+    row_ = 0;
+    ++image_;
+  }
+
+  // Calls `body(input pixel, place in the window)` for the taps that are not padding, row by row.
+  template <class Body>
+  void for_each_tap(const Body& body) const {
+    std::int64_t h = row_ * height_.stride - height_.padding;
+    for (std::int64_t i = 0; i < height_.taps && h < height_.in; ++i, h += height_.dilation) {
+      if (h < 0) continue;
+      const std::int64_t line = (image_ * height_.in + h) * width_.in;
+      std::int64_t w = column_ * width_.stride - width_.padding;
+      for (std::int64_t j = 0; j < width_.taps && w < width_.in; ++j, w += width_.dilation) {
+        if (w >= 0) body(line + w, i * width_.taps + j);
+      }
+    }
+  }
+
+ private:
+  work::Sliding height_, width_;
+  std::int64_t image_, row_, column_;
+};
+
+}  // namespace tutti::detail::cpu

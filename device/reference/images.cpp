@@ -1,0 +1,102 @@
+#include "device/reference/images.hpp"
+
+#include <cmath>
+
+namespace tutti::detail::reference {
+namespace {
+
+using std::int64_t;
+
+struct Tap {
+  int64_t pixel;  // Of the input, counted through the whole batch.
+  int64_t place;  // In the window.
+};
+
+// Calls `body(pixel of the output, its taps that are not padding, in row-major order)`.
+template <class Body>
+void for_each_window(int64_t batch, const work::Sliding& down, const work::Sliding& across,
+                     const Body& body) {
+  for (int64_t pixel = 0; pixel < batch * down.out * across.out; ++pixel) {
+    const int64_t image = pixel / across.out / down.out;
+    std::vector<Tap> taps;
+    for (int64_t i = 0; i < down.taps; ++i) {
+      for (int64_t j = 0; j < across.taps; ++j) {
+        const int64_t h =
+            pixel / across.out % down.out * down.stride - down.padding + i * down.dilation;
+        const int64_t w = pixel % across.out * across.stride - across.padding + j * across.dilation;
+        if (h < 0 || h >= down.in || w < 0 || w >= across.in) continue;
+        taps.push_back({(image * down.in + h) * across.in + w, i * across.taps + j});
+      }
+    }
+    body(pixel, taps);
+  }
+}
+
+void store_all(DType dtype, void* out, const std::vector<double>& values) {
+  for (int64_t i = 0; i < std::ssize(values); ++i) store(dtype, out, i, Number(values[i]));
+}
+
+}  // namespace
+
+void interpret(const work::Convolution& work, std::span<void* const> buffers) {
+  using enum work::Convolution::Pass;
+  const auto& [pass, dtype, batch, channels, filters, groups, height, width] = work;
+  const int64_t depth = channels / groups;
+  const int64_t window = height.taps * width.taps;
+  std::vector<double> sums(pass == forward          ? batch * height.out * width.out * filters
+                           : pass == image_gradient ? batch * height.in * width.in * channels
+                                                    : filters * depth * window);
+  const auto product = [&](int64_t a, int64_t b) {
+    return load(work.dtype, buffers[0], a).real * load(work.dtype, buffers[1], b).real;
+  };
+  for_each_window(batch, height, width, [&](int64_t pixel, const std::vector<Tap>& taps) {
+    for (const Tap& tap : taps) {
+      for (int64_t f = 0; f < work.filters; ++f) {
+        for (int64_t c = 0; c < depth; ++c) {
+          const int64_t x =
+              tap.pixel * work.channels + f / (work.filters / work.groups) * depth + c;
+          const int64_t w = (f * depth + c) * window + tap.place;
+          const int64_t y = pixel * work.filters + f;
+          switch (work.pass) {
+            case forward: sums[y] += product(x, w); break;
+            case image_gradient: sums[x] += product(y, w); break;
+            case weight_gradient: sums[w] += product(x, y); break;
+          }
+        }
+      }
+    }
+  });
+  store_all(dtype, buffers[2], sums);
+}
+
+void interpret(const work::Pooling& work, std::span<void* const> buffers) {
+  using enum work::Pooling::Pass;
+  const work::Sliding& height = work.height;
+  const work::Sliding& width = work.width;
+  const bool shrinks = work.pass == max || work.pass == average;
+  std::vector<double> sums(work.batch * work.channels *
+                           (shrinks ? height.out * width.out : height.in * width.in));
+  const auto window = static_cast<double>(height.taps * width.taps);
+  const auto in = [&](int buffer, int64_t i) { return load(work.dtype, buffers[buffer], i).real; };
+  for_each_window(work.batch, height, width, [&](int64_t pixel, const std::vector<Tap>& taps) {
+    for (int64_t c = 0; c < work.channels; ++c) {
+      const int64_t y = pixel * work.channels + c;
+      int64_t best = taps[0].pixel * work.channels + c;
+      for (const Tap& tap : taps) {
+        const int64_t x = tap.pixel * work.channels + c;
+        if (work.pass == average) {
+          sums[y] += in(0, x) / window;
+        } else if (work.pass == average_gradient) {
+          sums[x] += in(0, y) / window;
+        } else if (!std::isnan(in(0, best)) && (std::isnan(in(0, x)) || in(0, x) > in(0, best))) {
+          best = x;
+        }
+      }
+      if (work.pass == max) sums[y] = in(0, best);
+      if (work.pass == max_gradient) sums[best] += in(1, y);
+    }
+  });
+  store_all(work.dtype, buffers.back(), sums);
+}
+
+}  // namespace tutti::detail::reference

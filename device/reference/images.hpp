@@ -1,0 +1,13 @@
+// Convolution and pooling, one tap at a time.
+#pragma once
+
+#include <span>
+
+#include "compile/work.hpp"
+
+namespace tutti::detail::reference {
+
+void interpret(const work::Convolution& work, std::span<void* const> buffers);
+void interpret(const work::Pooling& work, std::span<void* const> buffers);
+
+}  // namespace tutti::detail::reference
