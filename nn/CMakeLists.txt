@@ -1,1 +1,4 @@
-tutti_layer(nn SOURCES init.cpp linear.cpp module.cpp optimizer.cpp rules.cpp USES master)
+tutti_layer(nn
+  SOURCES checkpoint.cpp gradients.cpp images.cpp init.cpp linear.cpp module.cpp normalization.cpp
+    optimizer.cpp rules.cpp schedule.cpp sequences.cpp
+  USES master)

@@ -1,21 +1,25 @@
 // First values for parameters.
 #include <cmath>
+#include <numbers>
 #include <random>
 
 #include "nn/support.hpp"
-#include "tutti/nn.hpp"
+#include "tutti/nn/module.hpp"
 
 namespace tutti::nn {
 namespace {
 
-// Fills an array with `draw(generator)`. Each array gets a fresh copy of `draw`.
+// In [0, 1). The standard fixes the engine's output, but not that of its distributions, and a seed
+// should give the same weights with any standard library.
+double unit(std::mt19937_64& engine) { return static_cast<double>(engine() >> 11) * 0x1p-53; }
+
+// Fills an array with `draw(engine)`.
 template <class Draw>
 Initializer drawing(const Draw& draw) {
   return [draw](const Shape& shape, std::uint64_t seed) {
     Array result = zeros<float>(shape);
-    std::mt19937_64 generator(seed);
-    Draw next = draw;
-    for (float& element : result.values<float>()) element = static_cast<float>(next(generator));
+    std::mt19937_64 engine(seed);
+    for (float& element : result.values<float>()) element = static_cast<float>(draw(engine));
     return result;
   };
 }
@@ -28,13 +32,14 @@ void check_scale(const char* what, double scale) {
 
 Initializer uniform_init(double bound) {
   check_scale("uniform_init: the bound", bound);
-  return drawing(std::uniform_real_distribution(-bound, bound));
+  return drawing([bound](auto& engine) { return bound * (2 * unit(engine) - 1); });
 }
 
 Initializer normal_init(double deviation) {
   check_scale("normal_init: the deviation", deviation);
-  return drawing([deviation, normal = std::normal_distribution()](auto& generator) mutable {
-    return deviation * normal(generator);
+  return drawing([deviation](auto& engine) {  // Box and Muller's transform.
+    const double radius = std::sqrt(-2 * std::log(1 - unit(engine)));
+    return deviation * radius * std::cos(2 * std::numbers::pi * unit(engine));
   });
 }
 

@@ -1,12 +1,17 @@
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <random>
 
 #include "nn/support.hpp"
-#include "tutti/nn.hpp"
+#include "tutti/nn/module.hpp"
 
 namespace tutti::nn {
 namespace {
+
+enum class Kind { parameter, statistic };
+
+const char* noun(Kind kind) { return kind == Kind::parameter ? "parameter" : "statistic"; }
 
 std::uint64_t seed_for(std::uint64_t seed, const std::string& name) {
   std::vector<std::uint64_t> words{seed, seed >> 32};  // seed_seq keeps 32 bits of each.
@@ -19,9 +24,56 @@ std::uint64_t seed_for(std::uint64_t seed, const std::string& name) {
 }  // namespace
 
 struct Module::Tree {
+  struct Entry {
+    Shared variable;
+    Kind kind;
+    std::optional<Arg> next{};  // what `track` was last given
+  };
+
+  Shared make(Kind kind, const std::string& prefix, std::string_view name, const Shape& shape,
+              const Initializer& initial, Line line);
+
+  Entry* find(const std::string& path) {
+    const auto found = std::ranges::find_if(
+        entries, [&](const Entry& entry) { return entry.variable.name() == path; });
+    return found == entries.end() ? nullptr : &*found;
+  }
+
+  std::vector<Shared> under(const std::string& prefix, std::optional<Kind> kind) const {
+    std::vector<Shared> found;
+    for (const Entry& entry : entries) {
+      if (entry.variable.name().starts_with(prefix) && entry.kind == kind.value_or(entry.kind))
+        found.push_back(entry.variable);
+    }
+    return found;
+  }
+
   std::uint64_t seed;
-  std::vector<Shared> variables;
+  std::vector<Entry> entries;
 };
+
+Shared Module::Tree::make(Kind kind, const std::string& prefix, std::string_view name,
+                          const Shape& shape, const Initializer& initial, Line line) {
+  if (name.empty()) line.refuse("a ", noun(kind), " needs a name");
+  const std::string path = prefix + std::string(name);
+  if (const Entry* old = find(path)) {
+    if (old->kind != kind) line.refuse(path, " is a ", noun(old->kind), ", not a ", noun(kind));
+    const Type made = type_of(old->variable);
+    if (const Type wanted = type_of(made.dtype, shape); wanted.dims != made.dims) {
+      line.refuse("the ", noun(kind), ' ', path, " was made as ", made, " and is now wanted as ",
+                  wanted, "; give each layer a branch of its own");
+    }
+    return old->variable;
+  }
+  if (!initial) line.refuse("the ", noun(kind), ' ', path, " needs an initializer");
+  const Array value = initial(shape, seed_for(seed, path));
+  if (value.shape() != shape) {
+    line.refuse("the initializer of ", path, " made ", type_of(value.dtype(), value.shape()),
+                ", not ", type_of(value.dtype(), shape));
+  }
+  entries.push_back({shared(path, value, line.where), kind});
+  return entries.back().variable;
+}
 
 Module::Module(std::uint64_t seed) : tree_(new Tree{seed, {}}) {}
 
@@ -34,36 +86,50 @@ Module Module::operator[](std::string_view name) const {
 
 Shared Module::parameter(std::string_view name, const Shape& shape, const Initializer& initial,
                          std::source_location where) const {
-  const Line line{where};
-  if (name.empty()) line.refuse("a parameter needs a name");
-  const std::string path = prefix_ + std::string(name);
-  std::vector<Shared>& variables = tree_->variables;
-  if (const auto old = std::ranges::find(variables, path, &Shared::name); old != variables.end()) {
-    if (const Type wanted = type_of(old->dtype(), shape); wanted.dims != old->dims()) {
-      line.refuse("the parameter ", path, " was made as ", type_of(*old), " and is now wanted as ",
-                  wanted, "; give each layer a branch of its own");
-    }
-    return *old;
-  }
-  if (!initial) line.refuse("the parameter ", path, " needs an initializer");
-  const Array value = initial(shape, seed_for(tree_->seed, path));
-  if (value.shape() != shape) {
-    line.refuse("the initializer of ", path, " made ", type_of(value.dtype(), value.shape()),
-                ", not ", type_of(value.dtype(), shape));
-  }
-  return variables.emplace_back(shared(path, value, where));
+  return tree_->make(Kind::parameter, prefix_, name, shape, initial, {where});
 }
 
-std::vector<Shared> Module::parameters() const {
-  std::vector<Shared> mine;
-  std::ranges::copy_if(tree_->variables, std::back_inserter(mine), [&](const Shared& variable) {
-    return variable.name().starts_with(prefix_);
-  });
-  return mine;
+Shared Module::statistic(std::string_view name, const Shape& shape, const Initializer& initial,
+                         std::source_location where) const {
+  return tree_->make(Kind::statistic, prefix_, name, shape, initial, {where});
+}
+
+std::vector<Shared> Module::parameters() const { return tree_->under(prefix_, Kind::parameter); }
+std::vector<Shared> Module::variables() const { return tree_->under(prefix_, std::nullopt); }
+
+void Module::track(const Shared& statistic, const Arg& next) const {
+  const Line line{next.location};
+  Tree::Entry* entry = tree_->find(statistic.name());
+  // Copies of a variable share one name object, and no other variable does.
+  if (entry == nullptr || entry->kind != Kind::statistic ||
+      &entry->variable.name() != &statistic.name()) {
+    line.refuse("track: ", statistic.name(), " is not a statistic of this module");
+  }
+  if (next.value.dtype() != statistic.dtype() || next.value.dims() != statistic.dims()) {
+    line.refuse("track: the statistic ", statistic.name(), " is ", type_of(statistic),
+                ", but its next value is ", type_of(next.value));
+  }
+  entry->next = next;
+}
+
+std::vector<Update> Module::updates(Sync sync) const {
+  std::vector<Update> updates;
+  for (const auto& [variable, kind, next] : tree_->entries) {
+    if (!next || !variable.name().starts_with(prefix_)) continue;
+    updates.push_back({variable, sync == Sync::average ? combine(*next, Reduce::avg) : next->value,
+                       sync == Sync::local ? Scope::worker : Scope::team});
+  }
+  return updates;
+}
+
+Module Module::evaluation() const {
+  Module view = *this;
+  view.training_ = false;
+  return view;
 }
 
 std::map<std::string, Array> Module::weights(Team& team) const {
-  const std::vector<Shared> variables = parameters();
+  const std::vector<Shared> variables = this->variables();
   const std::vector<Array> values = team.get(variables);
   std::map<std::string, Array> named;
   for (std::size_t i = 0; i < variables.size(); ++i) {
@@ -73,7 +139,7 @@ std::map<std::string, Array> Module::weights(Team& team) const {
 }
 
 void Module::set_weights(Team& team, const std::map<std::string, Array>& weights) const {
-  const std::vector<Shared> variables = parameters();
+  const std::vector<Shared> variables = this->variables();
   std::map<std::string, Array> unused = weights;
   std::vector<Array> values;
   for (const Shared& variable : variables) {

@@ -1,1 +1,1 @@
-tutti_test(nn SOURCES module.cpp optimizer.cpp LINK tutti::tutti)
+tutti_test(nn SOURCES checkpoint.cpp layers.cpp module.cpp optimizer.cpp LINK tutti::tutti)

@@ -46,7 +46,7 @@ class Module {
   Shared statistic(std::string_view name, const Shape& shape, const Initializer& initial,
                    std::source_location where = std::source_location::current()) const;
   // For layers: gives a statistic its next value, in place of any that was given before.
-  void track(const Shared& statistic, const Expr& next) const;
+  void track(const Shared& statistic, const Arg& next) const;
   // The updates that keep this branch's statistics. A training function needs them too.
   std::vector<Update> updates(Sync sync = Sync::global) const;
   std::vector<Shared> variables() const;  // parameters and statistics, in the order they were made

@@ -1,0 +1,29 @@
+#include "text.hpp"
+#include "zoo.hpp"
+
+namespace tutti::app::zoo {
+
+Logits perceptron(int depth, std::int64_t width, double drop_input, double drop_hidden) {
+  return [=](const nn::Module& net, const Expr& x, const ModelOptions& options) {
+    Expr y = drop(net, flatten(x, 1), drop_input, options);
+    for (int layer = 1; layer <= depth; ++layer) {
+      y = drop(net, relu(linear(net[text("fc", layer)], y, width)), drop_hidden, options);
+    }
+    return linear(net[text("fc", depth + 1)], y, options.classes);
+  };
+}
+
+Expr deep_mlp(const nn::Module& net, const Expr& x, const ModelOptions& options) {
+  Expr y = flatten(x, 1);
+  for (int layer = 1; layer <= 8; ++layer) {
+    const nn::Module fc = net[text("fc", layer)];
+    const std::int64_t features = layer < 8 ? 1024 : options.classes;
+    // The layer finds these made, and keeps their first values.
+    fc.parameter("weight", {features, y.dims()[1].fixed().value_or(0)}, nn::normal_init(0.04));
+    fc.parameter("bias", {features}, nn::normal_init(0.04));
+    y = relu(linear(fc, y, features));
+  }
+  return y;
+}
+
+}  // namespace tutti::app::zoo
