@@ -49,8 +49,8 @@ Expr reduce_channels_last(op::Reduction reduction, const Expr& value) {
 Graph keep_channels_last(const Graph& graph) {
   return rewrite(graph, [](const Expr& old, Exprs inputs) -> Exprs {
     const Node& node = node_of(old);
-    if (std::ranges::none_of(inputs, is_lifted)) return rebuild(old, std::move(inputs));
     if (permutes(node, to_channels_last)) return {channels_last(inputs[0])};
+    if (std::ranges::none_of(inputs, is_lifted)) return rebuild(old, std::move(inputs));
     if (const auto* reduction = node.as<op::Reduction>())
       return {reduce_channels_last(*reduction, channels_last(inputs[0]))};
     Op op = node.op;

@@ -88,7 +88,10 @@ class Unfolded final : public Launch {
 
   void unfold(const T* x, int64_t first, int64_t count) {
     if (w_.height.padding + w_.width.padding > 0) std::fill_n(rows_, count * length_, 0);
-    pair_taps(first, count, [&](int64_t image, T* row) { std::copy_n(x + image, depth_, row); });
+    pair_taps(first, count, [&](int64_t image, T* row) {
+      *row = x[image];  // Often all there is, in a first layer.
+      std::copy_n(x + image + 1, depth_ - 1, row + 1);
+    });
   }
 
   // Calls `body(offset in the images, place in the rows)` for the channels of every real tap.
