@@ -1,6 +1,7 @@
 # The table of work, and the check of a device against the reference. The GPU tests use it too.
 add_library(tutti_work_cases STATIC
-  ../support/work_cases.cpp ../support/work_check.cpp ../support/work_elementwise.cpp)
+  ../support/work_cases.cpp ../support/work_check.cpp ../support/work_elementwise.cpp
+  ../support/work_images.cpp)
 tutti_configure(tutti_work_cases)
 target_precompile_headers(tutti_work_cases REUSE_FROM tutti_core)
 target_compile_options(tutti_work_cases PRIVATE -Og)

@@ -27,7 +27,8 @@ inline constexpr std::int64_t batch_size = 5;
 struct OpInput {
   Shape shape;
   double low = -3, high = 3;
-  std::optional<DType> dtype{};  // By default, the one under test.
+  std::optional<DType> dtype{};     // By default, the one under test.
+  std::optional<int> named_axis{};  // Its extent is a name whenever `batch` is `rows`.
 };
 
 using Exprs = const std::vector<Expr>&;
@@ -41,6 +42,7 @@ struct OpCase {
   std::function<Tensor(Tensors)> expect;
   DType (*result)(DType) = [](DType dtype) { return dtype; };
   bool differentiable = true;  // If so, and if it takes and gives f64, its gradients are checked.
+  bool twice_differentiable = true;  // If not, the second derivative must be refused.
 };
 using OpCases = std::vector<OpCase>;
 
@@ -51,6 +53,7 @@ DType always(DType /*dtype*/) {
 
 void add_elementwise_cases(OpCases& table);
 void add_axis_cases(OpCases& table);
+void add_layer_cases(OpCases& table);
 void add_movement_cases(OpCases& table);
 
 }  // namespace tutti::test

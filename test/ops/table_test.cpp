@@ -17,6 +17,7 @@ OpCases op_cases() {
   OpCases table;
   add_elementwise_cases(table);
   add_axis_cases(table);
+  add_layer_cases(table);
   add_movement_cases(table);
   return table;
 }
@@ -39,6 +40,7 @@ struct Instance {
       if (has_batch(in)) shape[0] = batch_size;
       std::vector<Dim> dims(shape.begin(), shape.end());
       if (has_batch(in) && sliced) dims[0] = rows;
+      if (in.named_axis && sliced) dims[*in.named_axis] = Dim("n");
       inputs.push_back(input("x" + std::to_string(inputs.size()), {type, dims}));
 
       std::uniform_real_distribution<double> draw(in.low, in.high);
@@ -211,6 +213,11 @@ TEST_CASE("every second derivative matches finite differences of the first") {
     if (!has_gradient(c)) continue;
     INFO(c.name);
     const Instance fixed(c, DType::f64, false);
+    if (!c.twice_differentiable) {
+      CHECK_THROWS_WITH(fixed.gradients(score_of_gradients(fixed)),
+                        doctest::Contains("second derivative"));
+      continue;
+    }
     const Function f =
         teams.reference.function({.inputs = fixed.inputs, .outputs = {score_of_gradients(fixed)}});
     std::vector<Array> expected;

@@ -261,8 +261,9 @@ void add_log_softmaxes(WorkTable& t) {
 const std::vector<WorkCase>& work_cases() {
   static const std::vector<WorkCase> cases = [] {
     WorkTable table;
-    for (auto* add : {add_elementwise_cases, add_sources, add_concats, add_reductions,
-                      add_top_indices, add_matmuls, add_indexings, add_log_softmaxes}) {
+    for (auto* add :
+         {add_elementwise_cases, add_sources, add_concats, add_reductions, add_top_indices,
+          add_matmuls, add_indexings, add_log_softmaxes, add_image_cases}) {
       add(table);
     }
     return std::move(table.cases);

@@ -23,5 +23,6 @@ struct WorkTable {
 };
 
 void add_elementwise_cases(WorkTable& table);
+void add_image_cases(WorkTable& table);
 
 }  // namespace tutti::test
