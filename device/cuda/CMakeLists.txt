@@ -7,8 +7,8 @@ endif()
 
 add_library(tutti_cuda_parts STATIC
   api.cpp blas.cpp compiler.cpp context.cpp device.cpp lanes.cpp pinning.cpp
-  kernels/call.cpp kernels/elementwise.cpp kernels/folds.cpp kernels/indexing.cpp
-  kernels/simple.cpp)
+  kernels/call.cpp kernels/elementwise.cpp kernels/folds.cpp kernels/images.cpp
+  kernels/indexing.cpp kernels/simple.cpp)
 tutti_configure(tutti_cuda_parts)
 target_precompile_headers(tutti_cuda_parts REUSE_FROM tutti_core)
 target_include_directories(tutti_cuda_parts SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
@@ -24,6 +24,16 @@ if(TUTTI_NCCL_INCLUDE_DIR)
   target_compile_definitions(tutti_cuda_parts INTERFACE TUTTI_HAVE_NCCL)
 else()
   message(STATUS "No nccl.h: collectives between GPUs will be staged through the host")
+endif()
+
+find_path(TUTTI_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})  # New in 9.
+if(TUTTI_CUDNN_INCLUDE_DIR)
+  target_sources(tutti_cuda_parts PRIVATE dnn.cpp)
+  target_include_directories(tutti_cuda_parts SYSTEM PUBLIC ${TUTTI_CUDNN_INCLUDE_DIR})
+  target_compile_definitions(tutti_cuda_parts INTERFACE TUTTI_HAVE_CUDNN)
+else()
+  target_sources(tutti_cuda_parts PRIVATE no_dnn.cpp)
+  message(STATUS "No cuDNN 9: conv2d on GPUs will use plain kernels, which are far slower")
 endif()
 
 # It lies beside libtutti, which looks for it there.

@@ -6,6 +6,7 @@
 #include "core/message.hpp"
 #include "device/cuda/blas.hpp"
 #include "device/cuda/compiler.hpp"
+#include "device/cuda/dnn.hpp"
 #include "device/cuda/kernels/kernels.hpp"
 #include "device/cuda/pinning.hpp"
 
@@ -152,7 +153,12 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
   for (const KernelCall& call : calls) {
     if (!piece_setter_ && uses(call.arguments, piece_place)) piece_setter_ = load(piece_setter());
   }
-  return std::make_unique<KernelLaunch>(*this, std::move(calls));
+  auto launch = std::make_unique<KernelLaunch>(*this, std::move(calls));
+  if (const auto* convolution = std::get_if<work::Convolution>(&work)) {
+    if (!dnn_) dnn_ = std::make_unique<Dnn>(*this);
+    return dnn_->prepare(*convolution, std::move(launch));
+  }
+  return launch;
 }
 
 std::int64_t CudaDevice::subject_number(const std::string& subject) {

@@ -17,6 +17,7 @@
 namespace tutti::detail::cuda {
 
 class Blas;
+class Dnn;
 
 class CudaDevice final : public Device {
  public:
@@ -87,6 +88,7 @@ class CudaDevice final : public Device {
   };
   std::unordered_map<std::string, Module> modules_;  // By source.
   std::unique_ptr<Blas> blas_;                       // Made for the first product.
+  std::unique_ptr<Dnn> dnn_;                         // Made for the first convolution.
   std::shared_ptr<void> scratch_;
   std::vector<std::uint64_t> words_;  // The arguments of the launch at hand,
   std::vector<void*> parameters_;     // and their addresses.

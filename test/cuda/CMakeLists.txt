@@ -21,12 +21,12 @@ function(tutti_on_stand_in test)
     FAIL_REGULAR_EXPRESSION "stand-in: " FIXTURES_SETUP cuda_kernels TIMEOUT 600)
 endfunction()
 
-tutti_test(cuda_device SOURCES device_test.cpp LINK tutti_work_cases)
+tutti_test(cuda_device SOURCES convolution_test.cpp device_test.cpp LINK tutti_work_cases)
 tutti_test(cuda_stand_in SOURCES strictness_test.cpp survey_test.cpp LINK tutti_cuda_parts)
 tutti_test(cuda_collectives SOURCES collectives_test.cpp LINK tutti_collectives)
 foreach(test cuda_device cuda_stand_in cuda_collectives)
   tutti_on_stand_in(${test})
-  add_dependencies(${test}_test tutti_cuda tutti_stand_in)
+  add_dependencies(${test}_test tutti_cuda ${stand_ins})
 endforeach()
 
 # This one comes last, and gives the real NVRTC every kernel that the others left in the cache.

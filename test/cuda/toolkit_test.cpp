@@ -9,6 +9,9 @@
 #include "test/support/checks.hpp"
 #include "test/support/scratch.hpp"
 
+#ifdef TUTTI_HAVE_CUDNN
+#include "device/cuda/dnn_api.hpp"
+#endif
 #ifdef TUTTI_HAVE_NCCL
 #include "collectives/nccl/session.hpp"
 #endif
@@ -26,6 +29,9 @@ TEST_CASE("every entry of the table is in the real libraries") {
   CHECK_NOTHROW(Driver{{DRIVER_STUB, ""}});
   CHECK_NOTHROW(nvrtc());
   CHECK_NOTHROW(cublas());
+#ifdef TUTTI_HAVE_CUDNN
+  CHECK_NOTHROW(cudnn());
+#endif
 #ifdef TUTTI_HAVE_NCCL
   CHECK_NOTHROW(nccl());
 #endif

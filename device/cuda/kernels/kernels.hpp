@@ -15,6 +15,10 @@ KernelCalls kernels_for(const work::Reduction& work);
 KernelCalls kernels_for(const work::TopIndices& work);
 KernelCalls kernels_for(const work::LogSoftmax& work);
 
+// images.cpp
+KernelCalls kernels_for(const work::Convolution& work);
+KernelCalls kernels_for(const work::Pooling& work);
+
 // indexing.cpp. A Fault names the work by `subject`.
 KernelCalls kernels_for(const work::Take& work, std::int64_t subject);
 KernelCalls kernels_for(const work::ScatterAdd& work, std::int64_t subject, bool deterministic);

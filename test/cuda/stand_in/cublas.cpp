@@ -2,7 +2,6 @@
 #include <cublas_v2.h>
 
 #include <algorithm>
-#include <bit>
 
 #include "test/cuda/stand_in/machine.hpp"
 
@@ -44,11 +43,6 @@ struct Matrices {
     return reinterpret_cast<T*>(resolve(context, address + batch * stride, (last + 1) * sizeof(T)));
   }
 };
-
-double operand(double value, bool /*tf32*/) { return value; }
-float operand(float value, bool tf32) {
-  return tf32 ? std::bit_cast<float>((std::bit_cast<unsigned>(value) + 0x1000) & ~0x1FFFU) : value;
-}
 
 template <class T>
 cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrices<T> a, Matrices<T> b, T beta,

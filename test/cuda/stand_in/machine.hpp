@@ -10,6 +10,7 @@
 
 #include <cuda.h>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -101,6 +102,12 @@ class Handles {
     return *handles;
   }
 };
+
+// A factor as the GPU reads it: TF32 keeps ten bits of the fraction.
+inline double operand(double value, bool /*tf32*/) { return value; }
+inline float operand(float value, bool tf32) {
+  return tf32 ? std::bit_cast<float>((std::bit_cast<unsigned>(value) + 0x1000) & ~0x1FFFU) : value;
+}
 
 // streams.cpp
 CUstream_st& stream_in_context(CUstream stream);

@@ -1,0 +1,160 @@
+// Pooling, and the convolution that cuDNN does not take. One thread gathers each element of the
+// output, so there are no atomics and the bits repeat.
+#include "device/cuda/kernels/kernels.hpp"
+
+namespace tutti::detail::cuda {
+namespace {
+
+using std::int64_t;
+
+// Axis `h` or `w` has the parameters h_in, h_out and so on. The macros loop over positions `p` of
+// the other side, and name the tap that joins the two.
+constexpr const char* window_loops = R"(
+#define INPUTS_OF(a, out, p, tap) \
+  for (i64 tap = 0, p = out * a##_stride - a##_padding; tap < a##_taps && p < a##_in; \
+       ++tap, p += a##_dilation) if (p >= 0)
+#define OUTPUTS_OF(a, in, p, tap) \
+  for (i64 tap = 0, left = in + a##_padding; tap < a##_taps && left >= 0; \
+       ++tap, left -= a##_dilation) \
+    if (const i64 p = left / a##_stride; p * a##_stride == left && p < a##_out)
+#define X_AT(n, h, w) (((n * h_in + h) * w_in + w) * channels)
+#define Y_AT(n, h, w) (((n * h_out + h) * w_out + w) * filters)
+#define SPLIT(e, height, width, depth) \
+  const i64 c = e % depth, w = e / depth % width, h = e / depth / width % height, \
+            n = e / depth / width / height)";
+
+template <class Kind>
+KernelBuilder windowed(const char* name, const Kind& work, int64_t filters, int inputs,
+                       int64_t count) {
+  KernelBuilder kernel(name);
+  kernel.declare(window_loops).type("T", work.dtype).pointer("const T* __restrict__ a", 0);
+  if (inputs == 2) kernel.pointer("const T* __restrict__ b", 1);
+  kernel.pointer("T* __restrict__ out", inputs)
+      .integer("count", count)
+      .integer("channels", work.channels)
+      .integer("filters", filters);
+  for (const auto& [axis, s] :
+       {std::pair<std::string, work::Sliding>("h", work.height), {"w", work.width}}) {
+    kernel.integer(axis + "_in", s.in)
+        .integer(axis + "_out", s.out)
+        .integer(axis + "_taps", s.taps)
+        .integer(axis + "_stride", s.stride)
+        .integer(axis + "_padding", s.padding)
+        .integer(axis + "_dilation", s.dilation);
+  }
+  return kernel;
+}
+
+// In the order of Convolution::Pass. A group has `depth` channels and `breadth` filters.
+constexpr const char* convolution_bodies[] = {R"(
+  EACH(i64, e, count) {
+    SPLIT(e, h_out, w_out, filters);
+    f64 total = 0;
+    INPUTS_OF(h, h, y, i) INPUTS_OF(w, w, x, j) for (i64 d = 0; d < depth; ++d) {
+      total += f64(a[X_AT(n, y, x) + c / breadth * depth + d]) *
+               b[((c * depth + d) * h_taps + i) * w_taps + j];
+    }
+    out[e] = T(total);
+  })",
+                                              R"(
+  EACH(i64, e, count) {
+    SPLIT(e, h_in, w_in, channels);
+    const i64 first = c / depth * breadth;
+    f64 total = 0;
+    OUTPUTS_OF(h, h, y, i) OUTPUTS_OF(w, w, x, j) for (i64 f = first; f < first + breadth; ++f) {
+      total += f64(a[Y_AT(n, y, x) + f]) * b[((f * depth + c % depth) * h_taps + i) * w_taps + j];
+    }
+    out[e] = T(total);
+  })",
+                                              R"(
+  EACH(i64, e, count) {
+    const i64 j = e % w_taps, i = e / w_taps % h_taps, f = e / w_taps / h_taps / depth;
+    const i64 c = f / breadth * depth + e / w_taps / h_taps % depth;
+    f64 total = 0;
+    for (i64 n = 0; n < batch; ++n) {
+      for (i64 h = 0, y = i * h_dilation - h_padding; h < h_out; ++h, y += h_stride) {
+        for (i64 w = 0, x = j * w_dilation - w_padding; w < w_out; ++w, x += w_stride) {
+          if (y < 0 || y >= h_in || x < 0 || x >= w_in) continue;
+          total += f64(a[X_AT(n, y, x) + c]) * b[Y_AT(n, h, w) + f];
+        }
+      }
+    }
+    out[e] = T(total);
+  })"};
+
+// In the order of Pooling::Pass.
+constexpr const char* pooling_bodies[] = {R"(
+  EACH(i64, e, count) {
+    SPLIT(e, h_out, w_out, channels);
+    T best = 0;
+    bool any = false;
+    INPUTS_OF(h, h, y, i) INPUTS_OF(w, w, x, j) {
+      const T value = a[X_AT(n, y, x) + c];
+      if (!any || value > best || value != value) best = value;
+      any = true;
+    }
+    out[e] = best;
+  })",
+                                          R"(
+  EACH(i64, e, count) {
+    SPLIT(e, h_in, w_in, channels);
+    const T own = a[e];
+    T total = 0;
+    OUTPUTS_OF(h, h, row, own_i) OUTPUTS_OF(w, w, column, own_j) {
+      bool wins = true;
+      INPUTS_OF(h, row, y, i) if (wins) INPUTS_OF(w, column, x, j) {
+        const i64 at = X_AT(n, y, x) + c;
+        const T other = a[at];
+        const bool better = other > own || (other != other && own == own);
+        const bool equal = other == own || (other != other && own != own);
+        if (better || (equal && at < e)) wins = false;
+      }
+      if (wins) total += b[Y_AT(n, row, column) + c];
+    }
+    out[e] = total;
+  })",
+                                          R"(
+  EACH(i64, e, count) {
+    SPLIT(e, h_out, w_out, channels);
+    const T share = 1 / T(h_taps * w_taps);
+    T total = 0;
+    INPUTS_OF(h, h, y, i) INPUTS_OF(w, w, x, j) total += a[X_AT(n, y, x) + c] * share;
+    out[e] = total;
+  })",
+                                          R"(
+  EACH(i64, e, count) {
+    SPLIT(e, h_in, w_in, channels);
+    const T share = 1 / T(h_taps * w_taps);
+    T total = 0;
+    OUTPUTS_OF(h, h, y, i) OUTPUTS_OF(w, w, x, j) total += a[Y_AT(n, y, x) + c] * share;
+    out[e] = total;
+  })"};
+
+}  // namespace
+
+KernelCalls kernels_for(const work::Convolution& work) {
+  const auto& [pass, dtype, batch, channels, filters, groups, height, width] = work;
+  const int64_t counts[] = {batch * height.out * width.out * filters,
+                            batch * height.in * width.in * channels,
+                            filters * (channels / groups) * height.taps * width.taps};
+  const int64_t count = counts[static_cast<int>(pass)];
+  if (batch == 0) return zero_fill(dtype, 2, count);
+  return {windowed("convolution", work, filters, 2, count)
+              .integer("batch", batch)
+              .integer("depth", channels / groups)
+              .integer("breadth", filters / groups)
+              .finish(convolution_bodies[static_cast<int>(pass)], blocks_for(count))};
+}
+
+KernelCalls kernels_for(const work::Pooling& work) {
+  using enum work::Pooling::Pass;
+  const auto& [pass, dtype, batch, channels, height, width] = work;
+  if (batch == 0) return {};
+  const bool shrinks = pass == max || pass == average;
+  const int64_t count =
+      batch * channels * (shrinks ? height.out * width.out : height.in * width.in);
+  return {windowed("pooling", work, channels, pass == max_gradient ? 2 : 1, count)
+              .finish(pooling_bodies[static_cast<int>(pass)], blocks_for(count))};
+}
+
+}  // namespace tutti::detail::cuda
