@@ -35,3 +35,31 @@ set_source_files_properties(toolkit_test.cpp PROPERTIES
   COMPILE_DEFINITIONS DRIVER_STUB="${CUDA_cuda_driver_LIBRARY}")
 set_tests_properties(cuda_toolkit PROPERTIES
   ENVIRONMENT TUTTI_STAND_IN_CACHE=${cache} FIXTURES_REQUIRED cuda_kernels PROCESSORS 2)
+
+# The tests of the public API, again: with a GPU for each worker (NCCL), and with one for all.
+# Left out are second derivatives, whose many kernels take minutes to build, and CPU-only cases.
+set(api_tests ops property team faults)
+set(ops_cases "-tce=every second derivative*")
+set(ops_shared_cases "-tc=every op matches*")
+# These do not pass on GPUs yet.
+set(too_patient "a worker that is killed in a collective*,a stopped worker times out*,chaos*")
+set(faults_cases "-tce=a chain of*,64 workers*,soak: calls*,${too_patient}")
+set(faults_shared_cases "-sf=*/chaos.cpp,*/deaths.cpp,*/throws.cpp" "-tce=${too_patient}")
+foreach(test IN LISTS api_tests)
+  add_test(NAME cuda_${test} COMMAND ${test}_test ${${test}_cases})
+  tutti_on_stand_in(cuda_${test} TUTTI_TEST_DEVICE=cuda)
+  add_test(NAME cuda_${test}_shared COMMAND ${test}_test ${${test}_shared_cases})
+  tutti_on_stand_in(cuda_${test}_shared TUTTI_TEST_DEVICE=cuda TUTTI_STAND_IN_GPUS=1)
+endforeach()
+
+# What scripts/gpu-check puts in its bundle.
+add_executable(cuda_benchmark benchmark.cpp)
+tutti_configure_test(cuda_benchmark)
+target_link_libraries(cuda_benchmark PRIVATE tutti::tutti)
+list(TRANSFORM api_tests APPEND _test OUTPUT_VARIABLE bundled)
+list(APPEND bundled cuda_device_test cuda_collectives_test cuda_benchmark tutti_cuda)
+add_custom_target(tutti_gpu_check)
+add_dependencies(tutti_gpu_check ${bundled})
+list(TRANSFORM bundled REPLACE ".+" "$<TARGET_FILE:\\0>\n")
+string(JOIN "" bundled ${bundled})
+file(GENERATE OUTPUT bundled.txt CONTENT "${bundled}")

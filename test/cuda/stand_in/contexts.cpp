@@ -11,7 +11,7 @@
 namespace stand_in {
 namespace {
 
-constexpr int most_gpus = 16;
+constexpr int most_gpus = 8;
 
 // Plain data, since calls may come from the destructors of static objects.
 pid_t started_in = 0;

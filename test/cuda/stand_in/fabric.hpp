@@ -36,7 +36,7 @@ class Pipe {
 
 // All zeros is its first state.
 struct Fabric {
-  static constexpr int most_ranks = 16;
+  static constexpr int most_ranks = 8;
   std::array<std::atomic<int>, most_ranks> gpus;  // One more than each rank's GPU, once it is here.
   std::array<std::array<Pipe, most_ranks>, most_ranks> pipes;  // By writer, then by reader.
 };
