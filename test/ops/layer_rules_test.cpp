@@ -9,7 +9,7 @@ TEST_CASE("a layer names what is wrong with its operands") {
   const Expr x = input<float>("x", {rows, 4, 5, 5});
   const Expr w = input<float>("w", {6, 4, 3, 3});
   check_error([&] { conv2d(flatten(x, 1), w); }, {"conv2d", "[N, C, H, W]"});
-  check_error([&] { conv2d(input<float>("x", {1, 4, rows, 5}), w); }, {"fixed and not zero"});
+  check_error([&] { conv2d(transpose(x, {2, 1, 0, 3}), w); }, {"fixed and not zero"});
   check_error([&] { conv2d(x, cast(w, DType::f64)); }, {"f32", "f64"});
   check_error([&] { conv2d(x, w, {.groups = 2}); }, {"4 channels", "groups = 2"});
   check_error([&] { conv2d(x, w, {.groups = 0}); }, {"groups = 0"});
@@ -20,7 +20,7 @@ TEST_CASE("a layer names what is wrong with its operands") {
   check_error([&] { max_pool2d(x, 2, {.padding = 2}); }, {"max_pool2d", "half the window"});
   check_error([&] { avg_pool2d(cast(x, DType::i32), 2); }, {"avg_pool2d", "i32"});
 
-  const Expr z = input<float>("z", {3, rows, 2});
+  const Expr z = transpose(input<float>("z", {rows, 3, 2}), {1, 0, 2});
   const Expr u = input<float>("u", {2, 2});
   check_error([&] { recurrence(u, u, Cell::tanh); }, {"recurrence", "[steps, N, Z]"});
   check_error([&] { recurrence(z, u, Cell::lstm); }, {"4 H"});

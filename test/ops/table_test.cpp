@@ -214,7 +214,7 @@ TEST_CASE("every second derivative matches finite differences of the first") {
     INFO(c.name);
     const Instance fixed(c, DType::f64, false);
     if (!c.twice_differentiable) {
-      CHECK_THROWS_WITH(fixed.gradients(score_of_gradients(fixed)),
+      CHECK_THROWS_WITH(fixed.evaluate(teams.reference, fixed.gradients(score_of_gradients(fixed))),
                         doctest::Contains("second derivative"));
       continue;
     }
