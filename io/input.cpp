@@ -19,17 +19,35 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr const char* truncated = "the file is truncated; copy or download it again";
+constexpr std::size_t longest_read = 1U << 30;
 
-class FileInput final : public Input {
+class PlainInput final : public Input {
  public:
-  FileInput(const std::filesystem::path& path, std::uint64_t most_bytes, gzFile file)
+  PlainInput(const std::filesystem::path& path, std::uint64_t size, Descriptor file)
+      : Input(path.string(), size), file_(std::move(file)) {}
+
+ private:
+  std::size_t read_some(void* to, std::size_t bytes) override {
+    while (true) {
+      const ssize_t got = ::read(file_.get(), to, bytes);
+      if (got >= 0) return static_cast<std::size_t>(got);
+      if (errno != EINTR) refuse("cannot read it: ", system_message(errno));
+    }
+  }
+
+  Descriptor file_;
+};
+
+class GzipInput final : public Input {
+ public:
+  GzipInput(const std::filesystem::path& path, std::uint64_t most_bytes, gzFile file)
       : Input(path.string(), most_bytes), file_(file, gzclose) {
     gzbuffer(file, 1U << 17);
   }
 
  private:
   std::size_t read_some(void* to, std::size_t bytes) override {
-    const int got = gzread(file_.get(), to, std::min<std::size_t>(bytes, 1U << 30));
+    const int got = gzread(file_.get(), to, bytes);
     int status = Z_OK;
     gzerror(file_.get(), &status);
     if (status == Z_BUF_ERROR) refuse(truncated);
@@ -49,6 +67,8 @@ float from_half(std::uint16_t bits) {
   if (exponent == 31) size = fraction == 0 ? std::numeric_limits<float>::infinity() : NAN;
   return (bits & 0x8000) != 0 ? -size : size;
 }
+
+float from_bfloat(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 
 // The elements of `raw`, read as From, each passed through `decode`.
 template <class From, class Decode>
@@ -77,6 +97,7 @@ Array decode(const Input& input, const Array& raw, Encoding encoding, const Shap
   if (is('u', 2)) return widen<std::uint16_t>(raw, shape, to_i32);
   if (is('u', 4)) return widen<std::uint32_t>(raw, shape, [](auto v) { return std::int64_t{v}; });
   if (is('f', 2)) return widen<std::uint16_t>(raw, shape, from_half);
+  if (is('B', 2)) return widen<std::uint16_t>(raw, shape, from_bfloat);
   if (is('u', 8)) {
     Array result = as(DType::i64);
     if (std::ranges::any_of(result.values<std::int64_t>(), [](auto v) { return v < 0; })) {
@@ -96,12 +117,16 @@ void Input::expect(std::uint64_t bytes) const {
 
 void Input::read(void* to, std::size_t bytes) {
   expect(bytes);
-  left_ -= bytes;
-  for (std::size_t done = 0; done < bytes;) {
-    const std::size_t got = read_some(static_cast<std::byte*>(to) + done, bytes - done);
-    if (got == 0) refuse(truncated);
-    done += got;
+  if (read_up_to(to, bytes) != bytes) refuse(truncated);
+}
+
+std::size_t Input::read_up_to(void* to, std::size_t bytes) {
+  std::size_t done = 0;
+  for (std::size_t got = 1; got != 0 && done < bytes; done += got) {
+    got = read_some(static_cast<std::byte*>(to) + done, std::min(bytes - done, longest_read));
   }
+  left_ -= std::min<std::uint64_t>(left_, done);
+  return done;
 }
 
 void Input::expect_end() {
@@ -110,9 +135,9 @@ void Input::expect_end() {
   }
 }
 
-std::unique_ptr<Input> open_input(const std::filesystem::path& path) {
+std::unique_ptr<Input> open_input(const std::filesystem::path& path, Inflate inflate) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
   if (!file || fstat(file.get(), &status) != 0) {
     fail("cannot open ", path.string(), ": ", system_message(errno));
@@ -120,20 +145,26 @@ std::unique_ptr<Input> open_input(const std::filesystem::path& path) {
   if (!S_ISREG(status.st_mode)) fail(path.string(), " is not a regular file");
   unsigned char magic[2]{};
   const bool gzipped = pread(file.get(), magic, 2, 0) == 2 && magic[0] == 0x1F && magic[1] == 0x8B;
+  const auto size = static_cast<std::uint64_t>(status.st_size);
+  if (!gzipped || inflate == Inflate::never) {
+    return std::make_unique<PlainInput>(path, size, std::move(file));
+  }
   gzFile stream = gzdopen(fcntl(file.get(), F_DUPFD_CLOEXEC, 0), "rb");
   if (stream == nullptr) fail("cannot open ", path.string(), ": ", system_message(errno));
-  const auto size = static_cast<std::uint64_t>(status.st_size);
-  return std::make_unique<FileInput>(path, gzipped ? size * max_deflate_ratio : size, stream);
+  return std::make_unique<GzipInput>(path, size * max_deflate_ratio, stream);
 }
 
-Array read_array(Input& input, Encoding encoding, const Shape& shape) {
+std::size_t stored_bytes(const Input& input, Encoding encoding, const Shape& shape) {
   if (shape.size() > max_axes) input.refuse("it has more than ", max_axes, " axes");
-  std::size_t bytes = 0;
   try {
-    bytes = static_cast<std::size_t>(element_count(shape)) * encoding.size;
+    return static_cast<std::size_t>(element_count(shape)) * encoding.size;
   } catch (const Error& error) {
     input.refuse("its header is damaged: ", error.what());
   }
+}
+
+Array read_array(Input& input, Encoding encoding, const Shape& shape) {
+  const std::size_t bytes = stored_bytes(input, encoding, shape);
   input.expect(bytes);
   const Array raw = uninitialized(DType::u8, {static_cast<std::int64_t>(bytes)});
   std::byte* data = data_of(raw);

@@ -21,6 +21,8 @@ class Input {
   // Throws unless `bytes` more can be there. Call it before allocating room for them.
   void expect(std::uint64_t bytes) const;
   void read(void* to, std::size_t bytes);
+  // Reads fewer than `bytes` only at the end, and says how many.
+  std::size_t read_up_to(void* to, std::size_t bytes);
   // Checks that nothing is left, which also makes compressed streams verify their checksum.
   void expect_end();
 
@@ -40,16 +42,19 @@ class Input {
 // Deflate cannot shrink data by more than this.
 inline constexpr std::uint64_t max_deflate_ratio = 1032;
 
-// Opens a file, and inflates it if it is gzipped.
-std::unique_ptr<Input> open_input(const std::filesystem::path& path);
+// `never` is for a format whose first bytes may be gzip's by chance.
+enum class Inflate { if_gzipped, never };
+std::unique_ptr<Input> open_input(const std::filesystem::path& path,
+                                  Inflate inflate = Inflate::if_gzipped);
 
-// How elements are stored: NumPy's kind ('b', 'u', 'i' or 'f'), their size and their byte order.
+// How elements are stored.
 struct Encoding {
-  char kind;
+  char kind;  // NumPy's 'b', 'u', 'i' or 'f', or 'B' for bfloat
   std::size_t size;
   bool big_endian;
 };
 
+std::size_t stored_bytes(const Input& input, Encoding encoding, const Shape& shape);
 // Reads a dense array. Elements that have no dtype of their own are widened to the nearest.
 Array read_array(Input& input, Encoding encoding, const Shape& shape);
 

@@ -19,6 +19,8 @@ using namespace detail;
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
 constexpr std::string_view suffix = ".npy";
+constexpr const char* pickled =
+    "it holds a pickle, as torch.save writes, which only Python can read; write it with np.savez";
 // The date of every member, as in NumPy, so that equal arrays give equal files.
 constexpr zip_uint16_t first_of_1980 = 0x21;
 
@@ -31,7 +33,7 @@ class MemberInput final : public Input {
 
  private:
   std::size_t read_some(void* to, std::size_t bytes) override {
-    const zip_int64_t got = zip_fread(file_.get(), to, std::min<std::size_t>(bytes, 1U << 30));
+    const zip_int64_t got = zip_fread(file_.get(), to, bytes);
     if (got < 0) refuse("the archive is damaged: ", zip_file_strerror(file_.get()));
     return static_cast<std::size_t>(got);
   }
@@ -44,6 +46,7 @@ Archive open_archive(const std::filesystem::path& path) {
   const auto input = open_input(path);
   input->read(start.data(), start.size());
   if (start[0] == '\x93') input->refuse("this is an npy file, not an npz archive; use load_npy");
+  if (start[0] == '\x80') input->refuse(pickled);
   if (start[0] != 'P' || start[1] != 'K') {
     input->refuse("this is not an npz archive; write it with np.savez");
   }
@@ -58,7 +61,8 @@ Archive open_archive(const std::filesystem::path& path) {
 std::map<std::string, Array> load_npz(const std::filesystem::path& path) {
   const Archive archive = open_archive(path);
   std::error_code unknown;
-  const std::uint64_t file_size = std::filesystem::file_size(path, unknown);
+  // Each member uses up its bytes, or a small file could list the same data countless times.
+  std::uint64_t unclaimed = std::filesystem::file_size(path, unknown);
   std::map<std::string, Array> arrays;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     zip_stat_t member;
@@ -67,12 +71,14 @@ std::map<std::string, Array> load_npz(const std::filesystem::path& path) {
     }
     std::string name = member.name;
     if (name.ends_with('/')) continue;
-    if (name.ends_with(".pkl")) {
-      fail(path.string(), ": it holds a pickle, as torch.save writes; write it with np.savez");
+    if (name.ends_with(".pkl")) fail(path.string(), ": ", pickled);
+    if (member.comp_size > unclaimed) {
+      fail(path.string(), ": the archive is damaged: its members claim more than it holds");
     }
+    unclaimed -= member.comp_size;
     const std::uint64_t ratio = member.comp_method == ZIP_CM_STORE ? 1 : max_deflate_ratio;
-    MemberInput input(cat(path.string(), ": ", name), std::min(member.size, file_size * ratio),
-                      archive.get(), index);
+    MemberInput input(cat(path.string(), ": ", name),
+                      std::min(member.size, member.comp_size * ratio), archive.get(), index);
     if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
     if (!arrays.emplace(name, read_npy(input)).second) input.refuse("the name occurs twice");
   }

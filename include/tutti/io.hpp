@@ -16,8 +16,20 @@ void save_npy(const std::filesystem::path& path, const Array& array);
 std::map<std::string, Array> load_npz(const std::filesystem::path& path);
 void save_npz(const std::filesystem::path& path, const std::map<std::string, Array>& arrays);
 
+// Half-precision tensors are loaded as f32. Saving is atomic.
+std::map<std::string, Array> load_safetensors(const std::filesystem::path& path);
+void save_safetensors(const std::filesystem::path& path,
+                      const std::map<std::string, Array>& arrays);
+
 // MNIST's format, plain or gzipped.
 Array load_idx(const std::filesystem::path& path);
+
+// One file of CIFAR's binary version, plain or gzipped. `classes` is 10 or 100.
+struct CifarBatch {
+  Array images;  // u8[rows, 3, 32, 32]
+  Array labels;  // u8[rows]; for CIFAR-100, the fine ones
+};
+CifarBatch load_cifar(const std::filesystem::path& path, int classes);
 
 }  // namespace tutti
 #pragma GCC visibility pop

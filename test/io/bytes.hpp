@@ -38,6 +38,17 @@ inline std::string idx(char type, const std::vector<std::uint32_t>& shape,
   return std::string{0, 0, type, static_cast<char>(shape.size())} + encode(shape, true) + data;
 }
 
+inline std::string safetensors(const std::string& header, const std::string& data) {
+  return encode<std::uint64_t>({header.size()}) + header + data;
+}
+
+// One member of a safetensors header.
+inline std::string tensor(const std::string& name, const std::string& dtype,
+                          const std::string& shape, const std::string& offsets) {
+  return '"' + name + R"(":{"dtype":")" + dtype + R"(","shape":[)" + shape +
+         R"(],"data_offsets":[)" + offsets + "]}";
+}
+
 inline std::string gzip(const std::string& bytes) {
   const Scratch folder;
   gzFile file = gzopen((folder / "gz").c_str(), "wb");
@@ -52,8 +63,5 @@ Result from_bytes(Result (*load)(const std::filesystem::path&), const std::strin
   static const Scratch folder;
   return load(folder.write("file", bytes));
 }
-
-// Written by NumPy: see read.cpp.
-inline const std::filesystem::path numpy_archive = FIXTURES "/numpy.npz";
 
 }  // namespace tutti::test

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "test/io/bytes.hpp"
+#include "test/io/fixtures.hpp"
 
 using namespace tutti;
 using namespace tutti::test;

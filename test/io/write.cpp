@@ -30,7 +30,7 @@ class SmallDisk {
 
 }  // namespace
 
-TEST_CASE("every dtype and kind of shape survives npy and npz") {
+TEST_CASE("every dtype and kind of shape survives npy, npz and safetensors") {
   const Scratch folder;
   const Array source = array<int>({3, 2}, {0, 1, 2, 3, 100, 255});
   std::map<std::string, Array> arrays{{"default", Array()}, {"größe/of.npy", source}};
@@ -44,12 +44,16 @@ TEST_CASE("every dtype and kind of shape survives npy and npz") {
       arrays[std::to_string(arrays.size())] = array;
     }
   }
-  save_npz(folder / "a.npz", arrays);
-  const auto loaded = load_npz(folder / "a.npz");
-  CHECK(loaded.size() == arrays.size());
-  for (const auto& [name, array] : arrays) CHECK(same(loaded.at(name), array));
-  save_npz(folder / "a.npz", {});
-  CHECK(load_npz(folder / "a.npz").empty());
+  arrays["\"quoted\\\n"] = source;
+  for (const auto& [save, load] :
+       {std::pair(&save_npz, &load_npz), {&save_safetensors, &load_safetensors}}) {
+    save(folder / "all", arrays);
+    const auto loaded = load(folder / "all");
+    CHECK(loaded.size() == arrays.size());
+    for (const auto& [name, array] : arrays) CHECK(same(loaded.at(name), array));
+    save(folder / "all", {});
+    CHECK(load(folder / "all").empty());
+  }
 }
 
 TEST_CASE("an npy file is version 1, with its data on a 64-byte boundary") {
@@ -76,6 +80,10 @@ TEST_CASE("a failed save leaves the earlier file whole, and nothing else") {
   };
   CHECK_REFUSED(on_small_disk([&](const Array& x) { save_npy(file, x); }), "cannot write");
   CHECK_REFUSED(on_small_disk([&](const Array& x) { save_npz(file, {{"x", x}}); }), "cannot write");
+  CHECK_REFUSED(on_small_disk([&](const Array& x) { save_safetensors(file, {{"x", x}}); }),
+                "cannot write");
+  CHECK_REFUSED(save_safetensors(file, {{"__metadata__", Array()}}), "reserves the name");
+  CHECK_REFUSED(save_safetensors(file, {{"\xFF", Array()}}), "not UTF-8");
   CHECK_REFUSED(save_npy(folder / "no/a", Array()), "No such file");
   CHECK_REFUSED(save_npz(folder.path(), {}), "not a regular file");
   CHECK(contents_of(file) == "earlier");
