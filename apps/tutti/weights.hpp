@@ -10,6 +10,9 @@ namespace tutti::app {
 void load_weights(Team& team, const nn::Module& net, const std::filesystem::path& path);
 void save_weights(Team& team, const nn::Module& net, const std::filesystem::path& path);
 
+// Throws Error, with a message that starts with `context`, for a NaN or an infinity.
+void require_finite(const std::map<std::string, Array>& weights, const std::string& context);
+
 // Throws Error if saving to `path` would fail, so that no training is spent first.
 void require_writable(const std::filesystem::path& path);
 

@@ -1,0 +1,100 @@
+// A user's own data, in an npz archive.
+#include <algorithm>
+#include <cctype>
+#include <vector>
+
+#include "data/loaders.hpp"
+#include "data/source.hpp"
+#include "text.hpp"
+#include "tutti/io.hpp"
+
+namespace tutti::app {
+namespace {
+
+constexpr std::int64_t most_classes = 1 << 24;
+
+// The names that one array goes by, in lower case: ours, Keras's and MedMNIST's.
+using Names = std::vector<std::string>;
+const Names train_samples{"x", "x_train", "train_images"};
+const Names train_labels{"y", "y_train", "train_labels"};
+const Names test_samples{"x_test", "test_images"};
+const Names test_labels{"y_test", "test_labels"};
+
+class Archive {
+ public:
+  explicit Archive(const TrainOptions& options)
+      : path_(options.dataset), tokens_(options.tokens), arrays_(load_npz(path_)) {}
+
+  bool has(const Names& names) const { return find(names).has_value(); }
+
+  Source samples(const Names& names) const {
+    const Source source = member(names);
+    return {source.name, tokens_ ? as_tokens(source) : as_features(source, channels_last())};
+  }
+
+  Labels labels(const Names& names) const { return as_labels(member(names), most_classes); }
+
+ private:
+  std::optional<std::string> find(const Names& names) const {
+    std::optional<std::string> found;
+    for (const auto& [key, array] : arrays_) {
+      std::string lower = key;
+      for (char& letter : lower) letter = std::tolower(static_cast<unsigned char>(letter));
+      if (std::ranges::find(names, lower) == names.end()) continue;
+      if (found) fail(path_, " has both ", *found, " and ", key, "; save only the one to be used");
+      found = key;
+    }
+    return found;
+  }
+
+  Source member(const Names& names) const {
+    const auto key = find(names);
+    if (!key) {
+      fail(path_, " has no array named ", names[0], " (it has: ", names_in(arrays_),
+           "); save x and y, and for a test set x_test and y_test");
+    }
+    return {text(path_, ": ", *key), arrays_.at(*key)};
+  }
+
+  std::optional<bool> channels_last() const {
+    const auto key = find({"channels_last"});
+    if (!key) return std::nullopt;
+    const Array& flag = arrays_.at(*key);
+    if (flag.size() != 1) fail(path_, ": ", *key, " is ", describe(flag), "; save True or False");
+    return flag.item<bool>();
+  }
+
+  std::string path_;
+  bool tokens_;
+  std::map<std::string, Array> arrays_;
+};
+
+Split load_test(Team& team, const Archive& archive, std::int64_t classes, bool validate) {
+  const Source x = archive.samples(test_samples);
+  if (!validate && !archive.has(test_labels)) {
+    return {team.data(x.array), team.data(DType::i64, {x.array.shape()[0]})};
+  }
+  const Labels y = archive.labels(test_labels);
+  if (y.classes > classes) {
+    fail(y.numbers.name, " has ", y.classes, " classes, but the training labels have ", classes,
+         "; add training rows of the last class, or save y one-hot with a column for each class");
+  }
+  return share(team, x, y);
+}
+
+}  // namespace
+
+Dataset load_archive(Team& team, const TrainOptions& options) {
+  if (options.data_dir) fail("--data-dir is for named data sets; give --dataset the whole path");
+  const Archive archive(options);
+  const Source x = archive.samples(train_samples);
+  const Labels y = archive.labels(train_labels);
+  Dataset data{share(team, x, y), {}, y.classes};
+  if (wants_test(options)) {
+    const bool has_test = archive.has(test_samples) || archive.has(test_labels);
+    data.test = has_test ? load_test(team, archive, y.classes, options.validate) : data.train;
+  }
+  return data;
+}
+
+}  // namespace tutti::app

@@ -1,0 +1,64 @@
+#include "data/folder.hpp"
+
+#include "text.hpp"
+
+namespace tutti::app {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Throws Error if the system cannot tell, as in a folder that we may not read.
+fs::file_status status_of(const fs::path& path) {
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (!fs::status_known(status)) fail("cannot look for ", path.string(), ": ", error.message());
+  return status;
+}
+
+// Some unpackers turn "-idx" into ".idx", and put the file in a folder of its old name.
+std::optional<fs::path> find_file(const fs::path& folder, const std::string& name) {
+  std::string dotted = name;
+  if (const auto dash = name.find("-idx"); dash != std::string::npos) dotted[dash] = '.';
+  for (const fs::path& parent : {folder, folder / name}) {
+    for (const std::string& spelling : {name, dotted, name + ".gz", dotted + ".gz"}) {
+      const fs::file_status status = status_of(parent / spelling);
+      if (fs::exists(status) && !fs::is_directory(status)) return parent / spelling;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Folder::Folder(const TrainOptions& options, const Layout& layout) {
+  const fs::path root = options.data_dir.value_or("/usr/share/datasets/" + options.dataset);
+  if (fs::is_regular_file(status_of(root))) {
+    fail(root.string(), " is a file; give --data-dir the folder that has ", layout.first_file,
+         ", after unpacking any tar archive");
+  }
+  // The root comes last: MNIST and Fashion-MNIST share their files' names, but not their folders'.
+  std::vector<fs::path> folders;
+  folders.reserve(layout.subfolders.size() + 1);
+  for (const std::string& subfolder : layout.subfolders) folders.push_back(root / subfolder);
+  folders.push_back(root);
+  for (const fs::path& folder : folders) {
+    if (find_file(folder, layout.first_file)) {
+      path_ = folder;
+      return;
+    }
+  }
+  const std::string cause = text("cannot find ", layout.first_file, " in ", root.string());
+  for (const auto& [file, remedy] : layout.mistakes) {
+    if (fs::exists(status_of(root / file))) fail(cause, ", only ", file, "; ", remedy);
+  }
+  fail(cause, " or its usual subfolders; ", layout.remedy,
+       ", or give the folder that has it with --data-dir");
+}
+
+fs::path Folder::operator/(const std::string& name) const {
+  const auto file = find_file(path_, name);
+  if (!file) fail("cannot find ", name, " in ", path_.string(), "; put it beside the other files");
+  return *file;
+}
+
+}  // namespace tutti::app

@@ -1,0 +1,88 @@
+#include "data/lasagne.hpp"
+
+#include <algorithm>
+
+#include "text.hpp"
+
+namespace tutti::app {
+namespace {
+
+std::string key_at(std::size_t position) { return text("arr_", position); }
+
+Shape shape_of(const Shared& variable) {
+  Shape shape;
+  shape.reserve(variable.dims().size());
+  for (const Dim& dim : variable.dims()) shape.push_back(dim.fixed().value());
+  return shape;
+}
+
+Array transposed(const Array& matrix) {
+  const std::int64_t height = matrix.shape()[0], width = matrix.shape()[1];
+  Array result = zeros<double>({width, height});
+  const auto from = matrix.astype(DType::f64).values<double>();
+  const auto to = result.values<double>();
+  for (std::int64_t i = 0; i < height; ++i) {
+    for (std::int64_t j = 0; j < width; ++j) to[j * height + i] = from[i * width + j];
+  }
+  return result.astype(matrix.dtype());
+}
+
+// Each filter turned by half a circle, which makes a convolution of a cross-correlation.
+Array flipped(const Array& filters) {
+  const std::int64_t area = filters.shape()[2] * filters.shape()[3];
+  Array result = filters.astype(DType::f64);
+  const auto values = result.values<double>();
+  for (auto at = values.begin(); at != values.end(); at += area) std::reverse(at, at + area);
+  return result.astype(filters.dtype());
+}
+
+// Whether the layout is Lasagne's and not PyTorch's. Only matrices that are not square can tell.
+bool has_lasagne_layout(const std::vector<Shared>& variables, const Weights& arrays) {
+  std::string as_lasagne, as_pytorch;
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    const Array& array = arrays.at(key_at(i));
+    const Shape shape = shape_of(variables[i]);
+    const bool straight = array.shape() == shape;
+    const bool crossed = shape.size() == 2 && array.shape() == Shape{shape[1], shape[0]};
+    if (!straight && !crossed) {
+      fail(key_at(i), " is ", describe(array), ", but the tensor in that position is ",
+           variables[i].name(), ", ", describe(variables[i].dtype(), shape));
+    }
+    if (shape.size() == 2 && straight != crossed) (crossed ? as_lasagne : as_pytorch) = key_at(i);
+  }
+  if (!as_lasagne.empty() && !as_pytorch.empty()) {
+    fail(as_lasagne, " is [inputs, outputs], as in Lasagne, but ", as_pytorch,
+         " is not; save them under PyTorch's names and in its layout");
+  }
+  return as_pytorch.empty();
+}
+
+}  // namespace
+
+bool is_positional(const Weights& arrays) {
+  for (std::size_t i = 0; i < arrays.size(); ++i) {
+    if (!arrays.contains(key_at(i))) return false;
+  }
+  return !arrays.empty();
+}
+
+Weights name_by_position(const nn::Module& net, const Weights& arrays) {
+  const std::vector<Shared> variables = net.variables();
+  if (arrays.size() != variables.size()) {
+    fail("it has ", arrays.size(), " arrays by position, but the model has ", variables.size());
+  }
+  const bool lasagne = has_lasagne_layout(variables, arrays);
+  if (lasagne && variables.size() != net.parameters().size()) {
+    fail("Lasagne keeps batch norm in another form; save the weights under PyTorch's names");
+  }
+  Weights named;
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    Array array = arrays.at(key_at(i));
+    if (lasagne && array.shape().size() == 2) array = transposed(array);
+    if (lasagne && array.shape().size() == 4) array = flipped(array);
+    named[variables[i].name()] = array;
+  }
+  return named;
+}
+
+}  // namespace tutti::app
