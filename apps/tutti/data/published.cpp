@@ -80,13 +80,13 @@ Dataset load_cifar_set(Team& team, const TrainOptions& options, const Cifar& set
 
 Dataset load_mnist(Team& team, const TrainOptions& options) {
   return load_idx_set(team, options, {"MNIST/raw", "MNIST", "mnist", "raw"},
-                      "download MNIST's four files to there");
+                      "put MNIST's four files there");
 }
 
 Dataset load_fashion_mnist(Team& team, const TrainOptions& options) {
   return load_idx_set(team, options,
                       {"FashionMNIST/raw", "FashionMNIST", "fashion-mnist", "fashion", "raw"},
-                      options.data_dir ? "download Fashion-MNIST's four files to there"
+                      options.data_dir ? "put Fashion-MNIST's four files there"
                                        : "install Debian's dataset-fashion-mnist");
 }
 
