@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(tutti VERSION 0.1.0 LANGUAGES CXX)
 
 option(TUTTI_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_UNITY_BUILD "Compile each target's files together: far faster from cold" ON)
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -5,7 +5,8 @@ function(tutti_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   set_target_properties(${target} PROPERTIES
     CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON
-    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON
+    UNITY_BUILD ${TUTTI_UNITY_BUILD} UNITY_BUILD_BATCH_SIZE 16)
   # -O3 doubles the build time and pays only in kernels, which ask for it themselves.
   target_compile_options(${target} PRIVATE
     -Wall -Wextra $<$<BOOL:${TUTTI_WERROR}>:-Werror> $<$<CONFIG:Release>:-O2>

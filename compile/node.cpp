@@ -15,7 +15,7 @@ const std::vector<Dim>& Expr::dims() const { return detail::type_of(*this).dims;
 namespace detail {
 namespace {
 
-Exprs results_of(const std::shared_ptr<const Node>& node) {
+Exprs all_results(const std::shared_ptr<const Node>& node) {
   Exprs results(node->results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
     Access::node(results[i]) = node;
@@ -51,7 +51,7 @@ Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable) {
   node->serial = made++;
   node->variable = std::move(variable);
   Inference::run(*node);
-  return results_of(node);
+  return all_results(node);
 }
 
 const Node& node_of(const Expr& expr) {
@@ -59,7 +59,7 @@ const Node& node_of(const Expr& expr) {
   return *Access::node(expr);
 }
 
-Exprs results_of(const Expr& expr) { return results_of(Access::node(expr)); }
+Exprs results_of(const Expr& expr) { return all_results(Access::node(expr)); }
 
 int resolve(Axis axis, int rank, const Expr& of) {
   if (axis.index < -rank || axis.index >= rank) {

@@ -27,8 +27,8 @@ template <Fold op, class T>
     return static_cast<T>(static_cast<W>(a) * static_cast<W>(b));
   }
   // NOLINTBEGIN(misc-redundant-expression): a != a finds NaN, and T may be an integer.
-  if constexpr (op == Fold::max) return (a > b) | (a != a) ? a : b;
-  if constexpr (op == Fold::min) return (a < b) | (a != a) ? a : b;
+  if constexpr (op == Fold::max) return ((a > b) | (a != a)) ? a : b;
+  if constexpr (op == Fold::min) return ((a < b) | (a != a)) ? a : b;
   // NOLINTEND(misc-redundant-expression)
 }
 

@@ -4,12 +4,12 @@
 namespace tutti::nn {
 namespace {
 
-constexpr const char* layout = "sequences [steps, N, C]";
+constexpr const char* sequence_layout = "sequences [steps, N, C]";
 
 void require_sequences(const Layer& layer) {
-  layer.require_axes(3, layout);
+  layer.require_axes(3, sequence_layout);
   if (layer.x.dims[0] == rows) {
-    layer.refuse("it takes ", layout, ", but ", layer.x,
+    layer.refuse("it takes ", sequence_layout, ", but ", layer.x,
                  " has the rows first; use transpose(x, {1, 0, 2})");
   }
 }

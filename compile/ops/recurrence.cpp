@@ -96,7 +96,7 @@ class Loop {
 };
 
 // The kinds of call. A cell's program differs at the first step and at the last.
-enum Kind : int { step_product, join_gates, weight_product, cell_program };
+enum CallKind : int { step_product, join_gates, weight_product, cell_program };
 int cell_kind(bool first, bool last) { return cell_program + (first ? 1 : 0) + (last ? 2 : 0); }
 
 }  // namespace

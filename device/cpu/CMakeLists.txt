@@ -6,6 +6,7 @@ find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 # One copy of the inner loops for each vector width. These flags cannot use the shared header.
 tutti_layer(device_cpu_kernels SOURCES kernels.cpp USES core OWN_FLAGS)
 target_link_libraries(tutti_device_cpu_kernels PRIVATE hwy::hwy)
+set_target_properties(tutti_device_cpu_kernels PROPERTIES UNITY_BUILD OFF)  # It includes itself.
 # Nothing here relaxes IEEE results: it lets loops with sqrt, floor or a choice be vectorised.
 target_compile_options(tutti_device_cpu_kernels PRIVATE
   $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=off -fno-math-errno -fno-trapping-math)

@@ -70,7 +70,7 @@ class Worker {
 class Task {
  private:
   friend struct detail::Access;
-  int id_ = -1;
+  [[maybe_unused]] int id_ = -1;
 };
 
 Task task(std::string name, std::function<std::string(Worker&, std::string_view)> body);
