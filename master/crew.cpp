@@ -19,6 +19,10 @@ using namespace std::chrono_literals;
 constexpr int most_workers = 1024;
 // Starting many processes, or a GPU, takes longer than a step.
 constexpr auto least_time_to_start = 120s;
+// After a loss, the others leave the command at their next step. One that has a GPU must then abort
+// its collectives, which is worth waiting for: killing it would lose its variables.
+constexpr auto time_to_notice = 300ms;
+constexpr auto time_to_drain = 5s;
 constexpr std::size_t gpu_staging_bytes = std::size_t{4} << 20;
 
 std::chrono::milliseconds stall_warning_delay() {
@@ -185,7 +189,7 @@ void Crew::watch(Clock::duration waited) {
   if (board_.lost() >= 0) return;
   if (rank == 0 || board_[rank].finished()) return;  // All wait for their GPUs.
   std::optional limit = options_.timeout;
-  if (std::ranges::count(starting_, rank) != 0 || (!starting_.empty() && !on_host()))
+  if (std::ranges::count(starting_, rank) != 0)
     limit = std::max<std::chrono::milliseconds>(limit.value_or(0s), least_time_to_start);
   if (!limit || std::chrono::duration_cast<std::chrono::milliseconds>(waited) < *limit) return;
   std::string stall =
@@ -199,9 +203,8 @@ void Crew::handle_loss() {
   const int rank = board_.lost();
   const Seat& seat = board_[rank];
   if (!stall_.empty()) supervisor_->send({Request::Kind::kill, rank, &board_, {}});
-  // The others leave the command at their next step. On GPUs that takes aborting NCCL.
   const bool supervised = supervisor_->alive();
-  stop_workers(on_host() ? 300ms : 5s, false);
+  stop_workers(time_to_notice, false);
   std::string what = std::exchange(stall_, "");
   const bool stalled = !what.empty();
   if (!stalled)
@@ -213,35 +216,36 @@ void Crew::handle_loss() {
 
 // Returns once every worker is gone or, unless `idle_ones_too`, has left its command.
 void Crew::stop_workers(Clock::duration grace, bool idle_ones_too) {
-  const auto workers = board_.seats().subspan(1);
-  const auto harmless = [&](const Seat& seat) {
-    const bool lost = &seat - board_.seats().data() == board_.lost();
-    return seat.ended.load() || (!idle_ones_too && !lost && seat.finished());
-  };
+  std::vector<int> left(size() - 1);
+  std::iota(left.begin(), left.end(), 1);
+  std::vector<bool> killed(size());
   const auto settled = [&] {
-    return std::ranges::all_of(workers, harmless) || !supervisor_->alive();
+    std::erase_if(left, [&](int rank) {
+      const bool must_end = idle_ones_too || killed[rank] || rank == board_.lost();
+      return board_[rank].ended.load() || (!must_end && board_[rank].finished());
+    });
+    return left.empty() || !supervisor_->alive();
   };
-  std::vector<int> killed;
-  if (!wait_until(grace, settled)) {
-    for (int rank = 1; rank < size(); ++rank) {
-      if (harmless(board_[rank])) continue;
-      supervisor_->send({Request::Kind::kill, rank, &board_, {}});
-      killed.push_back(rank);
+  const auto kill_left = [&](bool even_if_draining) {
+    for (const int rank : left) {
+      killed[rank] = killed[rank] || even_if_draining || !board_[rank].draining.load();
+      if (killed[rank]) supervisor_->send({Request::Kind::kill, rank, &board_, {}});
     }
-  }
-  const auto gone = [&](int rank) { return board_[rank].ended.load(); };
-  if (wait_until(10s, [&] { return std::ranges::all_of(killed, gone) || !supervisor_->alive(); }) &&
-      supervisor_->alive())
-    return;
+  };
+  wait_until(grace, settled);
+  kill_left(idle_ones_too);
+  wait_until(time_to_drain, settled);
+  kill_left(true);
+  if (wait_until(10s, settled) && supervisor_->alive()) return;
   supervisor_->kill();
-  for (Seat& seat : workers) seat.ended.store(true);
+  for (Seat& seat : board_.seats().subspan(1)) seat.ended.store(true);
 }
 
 void Crew::restart(const std::function<void(std::span<const int>)>& replacing) {
   // A worker that was killed just now may show as lost only while the others are being replaced.
   for (int attempts_left = 3; true; --attempts_left) {
     if (size() > 1 && !supervisor_->alive()) board_.report_loss(1);
-    if (board_.lost() >= 0) stop_workers(on_host() ? 300ms : 5s, false);
+    if (board_.lost() >= 0) stop_workers(time_to_notice, false);
     loss_.reset();
     board_.forget_loss();
     std::vector<int> ranks;

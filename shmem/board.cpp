@@ -25,6 +25,7 @@ void Seat::vacate() {
   done.store(posted.load());
   failed = false;
   waiting.store(false);
+  draining.store(false);
   frame_count.store(0);
   ended.store(false);
 }

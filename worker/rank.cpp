@@ -123,12 +123,14 @@ void Rank::wait_for_device() {
 // Nothing may still be queued on memory that the master frees once the command is over.
 void Rank::drain(bool alone) noexcept {
   if (!opened_ || device_->is_host()) return;
+  mailbox_.seat().draining.store(true);
   try {
     const Entered entered(*device_);
     if (!alone) opened_->communicator.abandon();
     device_->wait([] {});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is the one reported.
   }
+  mailbox_.seat().draining.store(false);
 }
 
 void Rank::perform(const command::Open& open) {
