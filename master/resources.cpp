@@ -103,7 +103,8 @@ void Resources::end_turn() noexcept {
   for (Pinned& entry : pinned_) entry.wanted = false;
   std::size_t kept = 0;
   for (Scratch& scratch : std::span(staging_).first(std::exchange(staged_, 0))) {
-    if ((kept += scratch.size()) > most_kept_staging) scratch = Scratch();
+    kept += scratch.size();
+    if (kept > most_kept_staging) scratch = Scratch();
   }
 }
 

@@ -174,8 +174,9 @@ class Supervision {
       if (std::exchange(team.progress, progress) != progress || !board->someone_is_held_up()) {
         team.stalled = {};
         team.warned = false;
-      } else if (!team.warned && !is_stopped(master_) &&
-                 (team.stalled += elapsed) >= team.warn_after) {
+      } else if (!team.warned && !is_stopped(master_)) {
+        team.stalled += elapsed;
+        if (team.stalled < team.warn_after) continue;
         const int rank = board->rank_behind();
         const std::string line =
             cat("tutti: warning: the team has waited ",

@@ -86,7 +86,7 @@ DeviceKind Team::device() const { return state().device; }
 
 std::vector<int> Team::pids() const { return state().pids(); }
 
-Function Team::function(FunctionSpec spec) {
+Function Team::function(FunctionSpec spec) {  // NOLINT(performance-unnecessary-value-param)
   TeamState& team = state();
   Function function;
   try {

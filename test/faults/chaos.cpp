@@ -1,5 +1,8 @@
 // Random workers are killed or stopped at random moments of a training loop.
+#include <algorithm>
+#include <array>
 #include <random>
+#include <utility>
 
 #include "test/faults/job.hpp"
 #include "test/faults/processes.hpp"
@@ -25,12 +28,11 @@ class Training {
     for (int i = 0; i < data_.size(); ++i)
       data_.values<double>()[i] = feature(i / width, i % width);
     const Expr x = input<double>("x", {rows, width});
-    step_ =
-        team.function({.inputs = {x},
-                       .outputs = {mean(x)},
-                       .updates = {{weights_, weights_ - grad(sum(matmul(x, weights_)), weights_)},
-                                   {visits_, visits_ + 1},
-                                   {own_, own_ + max(x), Scope::worker}}});
+    const Expr gradient = grad(sum(matmul(x, weights_)), weights_);
+    step_ = team.function({.inputs = {x},
+                           .outputs = {mean(x)},
+                           .updates = {{weights_, weights_ - gradient}, {visits_, visits_ + 1}}});
+    local_step_ = team.function({.inputs = {x}, .updates = {{own_, own_ + max(x), Scope::worker}}});
   }
 
   void advance(std::mt19937& random) {
@@ -41,11 +43,13 @@ class Training {
     } else if (choice == 1) {
       team.run(add_rank);
       for (int rank = 0; rank < workers; ++rank) own_by_rank_[rank] += rank;
+    } else if (choice == 2) {
+      local_step_({data_});
+      for (int rank = 0; rank < workers; ++rank)
+        own_by_rank_[rank] += feature(rows_each * (rank + 1) - 1, 6);
     } else {
       step_({data_}, {.slices = 1 + static_cast<int>(choice % 2)});
       ++steps;
-      for (int rank = 0; rank < workers; ++rank)
-        own_by_rank_[rank] += feature(rows_each * (rank + 1) - 1, 6);
     }
   }
 
@@ -89,6 +93,7 @@ class Training {
   Shared visits_ = shared("visits", zeros<double>({workers * rows_each}), {rows});
   Shared own_ = shared("own", scalar(0.0));
   Function step_;
+  Function local_step_;
   std::vector<double> own_by_rank_ = std::vector<double>(workers);
 };
 

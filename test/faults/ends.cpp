@@ -9,7 +9,8 @@ namespace {
 
 // The arena has no name, so it is gone with the last process that maps it.
 void check_nothing_is_left(
-    const char* scenario, int status, const std::function<void(int master)>& end = [](int) {}) {
+    const std::string& scenario, int status,
+    const std::function<void(int master)>& end = [](int) {}) {
   CAPTURE(scenario);
   CHECK(takes_under(1s, [&] {
     Master master(scenario);
@@ -87,8 +88,9 @@ TEST_CASE("buffered output is printed once, and exit handlers run once") {
 }
 
 TEST_CASE("a program may do as it likes with threads, children and descriptors") {
-  for (const char* scenario : {"forks from a thread", "ignores SIGCHLD", "reaps every child",
-                               "has a POSIX child", "has a pipe", "has no standard streams"}) {
+  for (const std::string scenario :
+       {"forks from a thread", "ignores SIGCHLD", "reaps every child", "has a POSIX child",
+        "has a pipe", "has no standard streams"}) {
     CAPTURE(scenario);
     Master(scenario).finish();
   }

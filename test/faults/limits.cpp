@@ -1,4 +1,6 @@
 // Sizes at and beyond what docs/faults.md allows.
+#include <algorithm>
+#include <cmath>
 #include <ctime>
 
 #include "test/faults/job.hpp"
@@ -59,17 +61,16 @@ double seconds_for_chain(Team& team, int ops) {
 
 }  // namespace
 
-TEST_CASE("a chain of 100,000 ops takes linear time, and no deep stack") {
-  // The length concerns the compiler alone, and a GPU would compile thousands of kernels.
-  Team team = tutti::fork({.workers = 2, .device = DeviceKind::cpu});
+TEST_CASE("a chain of 100,000 ops takes linear time, and no deep stack" * only_on_cpu()) {
+  Team team = team_of(2);
   const double tenth = seconds_for_chain(team, 10'000);
   const double whole = seconds_for_chain(team, 100'000);
   MESSAGE("10,000 ops: ", tenth, " s; 100,000 ops: ", whole, " s");
   CHECK(whole < 40 * tenth);  // Linear is 10 and some cache misses; quadratic is 100.
 }
 
-TEST_CASE("64 workers give right answers, and survive a loss") {
-  Team team = tutti::fork({.workers = 64, .device = DeviceKind::cpu});
+TEST_CASE("64 workers give right answers, and survive a loss" * only_on_cpu()) {
+  Team team = team_of(64);
   const Shared total = shared("total", zeros<double>({3}));
   const Expr x = input<double>("x", {rows, 3});
   const Function f = team.function(

@@ -63,7 +63,7 @@ void loses_its_supervisor(bool busy) {
   while (!busy &&
          std::ifstream("/proc/" + std::to_string(job.team.pids()[1]) + "/cmdline").get() != EOF)
     dawdle(20ms);
-  std::cout << message_of<WorkerLost>([&] { job.call(Fault::hangs, 2); }) << std::endl;
+  std::cout << message_of<WorkerLost>([&] { job.call(Fault::hangs, 2); }) << '\n' << std::flush;
   // A new supervisor is a copy of a master that has started CUDA, and so can have no GPU.
   if (device() == DeviceKind::cuda) return;
   job.team.restart();
@@ -155,6 +155,7 @@ void has_a_pipe() {
 
 // What is written to a closed stream must not land in a descriptor of the library's.
 void has_no_standard_streams() {
+  if (device() == DeviceKind::cuda) return;  // The driver's own descriptors would take them.
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) close(stream);
   Job job;
   job.call();

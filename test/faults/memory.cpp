@@ -52,10 +52,11 @@ TEST_CASE("a call that needs too much memory is an error, and changes nothing") 
 }
 
 TEST_CASE("a team works under ulimit -v, and under ulimit -f") {
-  Master("has little address space", "ulimit -f 400000;").finish();
-  if (sanitized || device() == DeviceKind::cuda) {
-    MESSAGE("skipped ulimit -v: AddressSanitizer and CUDA each reserve far more than it allows");
+  const std::string on_cpu = "export TUTTI_TEST_DEVICE=cpu;";  // A GPU's driver needs far more.
+  Master("has little address space", on_cpu + "ulimit -f 400000;").finish();
+  if (sanitized) {
+    MESSAGE("skipped ulimit -v: AddressSanitizer reserves far more than it allows");
     return;
   }
-  Master("has little address space", "ulimit -v 800000;").finish();
+  Master("has little address space", on_cpu + "ulimit -v 800000;").finish();
 }

@@ -8,6 +8,7 @@
 
 #include "test/support/checks.hpp"
 #include "test/support/scratch.hpp"
+#include "test/support/teams.hpp"
 
 #define CHECK_HAS(text, words) \
   CHECK(std::string(text).c_str() == doctest::Contains(std::string(words).c_str()))
@@ -21,6 +22,9 @@ inline constexpr bool sanitized = true;
 #else
 inline constexpr bool sanitized = false;
 #endif
+
+// For a test that has nothing to do with the device, and need not run again for each.
+inline doctest::skip only_on_cpu() { return doctest::skip(device() != DeviceKind::cpu); }
 
 // The number after `key` in /proc/<pid>/<file>, or -1.
 std::int64_t proc_number(int pid, const std::string& file, const std::string& key);

@@ -1,4 +1,6 @@
 // Long runs, after which no process may hold more than it did once it had warmed up.
+#include <malloc.h>
+
 #include <random>
 
 #include "test/faults/job.hpp"
@@ -19,20 +21,33 @@ struct Holding {
   int descriptors;
 };
 
+std::int64_t heap_in_use_kib() {
+  const auto heap = mallinfo2();
+  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd) / 1024;
+}
+
 void check_flat(const std::vector<int>& pids, int warm_up, int count,
                 const std::function<bool()>& gives_right_answer) {
   int wrong = 0;
   for (int i = 0; i < warm_up; ++i) wrong += !gives_right_answer();
   const std::vector<Holding> before(pids.begin(), pids.end());
+  const std::int64_t heap_before = heap_in_use_kib();
   for (int i = 0; i < count; ++i) wrong += !gives_right_answer();
   CHECK(wrong == 0);
-  constexpr int slack_kib = 1024;  // For the allocators' fragmentation.
+
+  constexpr int slack_kib = 1024;  // Caches fill up and are emptied.
+  // The master's heap also has gaps between arrays of every size. They level off near 2 MiB.
+  constexpr int gaps_kib = 3072;
+  CHECK(heap_in_use_kib() < heap_before + slack_kib);
+  MESSAGE("after ", count, ": the master's heap in use ", heap_before, " -> ", heap_in_use_kib(),
+          " KiB");
   for (std::size_t i = 0; i < pids.size(); ++i) {
     const Holding after(pids[i]);
-    MESSAGE("after ", count, ": private ", before[i].private_kib, " -> ", after.private_kib,
+    MESSAGE("process ", i, ": private ", before[i].private_kib, " -> ", after.private_kib,
             " KiB, shared ", before[i].shared_kib, " -> ", after.shared_kib, " KiB");
+    const int allowed_kib = slack_kib + (pids[i] == getpid() ? gaps_kib : 0);
     // AddressSanitizer holds freed memory back, and looks for leaks itself.
-    if (!sanitized) CHECK(after.private_kib < before[i].private_kib + slack_kib);
+    if (!sanitized) CHECK(after.private_kib < before[i].private_kib + allowed_kib);
     CHECK(after.shared_kib < before[i].shared_kib + slack_kib);
     CHECK(after.descriptors == before[i].descriptors);
   }
@@ -40,8 +55,8 @@ void check_flat(const std::vector<int>& pids, int warm_up, int count,
 
 }  // namespace
 
-TEST_CASE("soak: calls with changing shapes") {
-  Team team = tutti::fork({.workers = 2, .device = DeviceKind::cpu});
+TEST_CASE("soak: calls with changing shapes" * only_on_cpu()) {
+  Team team = team_of(2);
   const Dim width("width");
   const Expr x = input<float>("x", {rows, width});
   const Shared last = shared("last", zeros<float>({1}), {width});

@@ -1,4 +1,7 @@
 // Ranks that fall behind, and jobs that only seem to.
+#include <array>
+#include <memory>
+
 #include "test/faults/job.hpp"
 #include "test/faults/processes.hpp"
 

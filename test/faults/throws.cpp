@@ -1,4 +1,6 @@
 // Exceptions on any rank, and a team that is used from the wrong place or from several threads.
+#include <atomic>
+
 #include "test/faults/job.hpp"
 #include "test/faults/processes.hpp"
 
