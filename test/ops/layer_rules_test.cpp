@@ -20,11 +20,14 @@ TEST_CASE("a layer names what is wrong with its operands") {
   check_error([&] { max_pool2d(x, 2, {.padding = 2}); }, {"max_pool2d", "half the window"});
   check_error([&] { avg_pool2d(cast(x, DType::i32), 2); }, {"avg_pool2d", "i32"});
 
-  const Expr z = transpose(input<float>("z", {rows, 3, 2}), {1, 0, 2});
+  const Expr by_row = input<float>("z", {rows, 3, 2});
+  const Expr z = transpose(by_row, {1, 0, 2});
   const Expr u = input<float>("u", {2, 2});
   check_error([&] { recurrence(u, u, Cell::tanh); }, {"recurrence", "[steps, N, Z]"});
   check_error([&] { recurrence(z, u, Cell::lstm); }, {"4 H"});
-  check_error([&] { recurrence(transpose(z, {1, 0, 2}), u, Cell::tanh); }, {"rows"});
+  const FunctionSpec along_rows{.inputs = {by_row, u},
+                                .outputs = {recurrence(by_row, u, Cell::tanh)}};
+  check_error([&] { team_of(1).function(along_rows); }, {"recurrence", "rows"});
 }
 
 TEST_CASE("the gradient of max pooling goes to the first of equals") {
