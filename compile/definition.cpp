@@ -42,6 +42,25 @@ Expr conform(const Update& update) {
   return broadcast(update.value, std::move(dims));
 }
 
+// Follows the value back as far as the combines over the team, which make all workers agree.
+Definition::Updated trace_update(const Expr& value, int variable,
+                                 const std::unordered_map<const Node*, int>& places) {
+  Definition::Updated update{variable, value.dims(), node_of(value).level == Level::team, {}};
+  std::unordered_set<const Node*> seen;
+  for (std::vector pending{&node_of(value)}; update.same_on_all && !pending.empty();) {
+    const Node* node = pending.back();
+    pending.pop_back();
+    if (node->as<op::Collect>() ||
+        (node->as<op::Reduction>() && node->as<op::Reduction>()->scope == Level::team) ||
+        !seen.insert(node).second)
+      continue;
+    if (node->as<op::Variable>()) update.own_reads.push_back(places.at(node));
+    if (node->as<op::UserKernel>()) update.same_on_all = false;  // It may go by its rank.
+    for (const Expr& input : node->inputs) pending.push_back(&node_of(input));
+  }
+  return update;
+}
+
 void note_requirements(const Node& node, Requirements& needs, std::set<std::string>& seen) {
   for (const Assumption& assumption : node.assumptions) {
     if (!seen.insert(cat(assumption.have, '|', assumption.need, '|', assumption.at_least)).second)
@@ -131,10 +150,6 @@ Definition::Definition(const FunctionSpec& spec) : inputs_(spec.inputs) {
       refuse(describe(value), " differs from piece to piece; combine it");
     }
   }
-  // A kernel that takes no rows may still answer differently on each rank.
-  const bool ranks_may_differ = std::ranges::any_of(order, [](const Expr& value) {
-    return node_of(value).as<op::UserKernel>() && node_of(value).level != Level::piece;
-  });
   std::unordered_map<const Node*, int> places;
   for (int i = 0; i < std::ssize(variables_); ++i) places[&node_of(variables_[i])] = i;
   for (std::size_t i = 0; i < spec.updates.size(); ++i) {
@@ -143,8 +158,7 @@ Definition::Definition(const FunctionSpec& spec) : inputs_(spec.inputs) {
     const auto [place, unread] =
         places.emplace(&node_of(variable), static_cast<int>(variables_.size()));
     if (unread) variables_.push_back(variable);
-    updates_.push_back(
-        {place->second, value.dims(), node_of(value).level == Level::team && !ranks_may_differ});
+    updates_.push_back(trace_update(value, place->second, places));
   }
 }
 

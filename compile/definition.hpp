@@ -44,7 +44,9 @@ class Definition {
   struct Updated {
     int variable;  // Its place in `variables`.
     Dims dims;
-    bool same_on_all;  // Provided that the copies of the variables that it reads are.
+    // Every worker computes the same value, provided that their copies of `own_reads` are the same.
+    bool same_on_all;
+    std::vector<int> own_reads;
   };
 
   explicit Definition(const FunctionSpec& spec);

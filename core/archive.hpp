@@ -42,7 +42,7 @@ class Writer {
   }
   template <Flat T>
   void write(const T& value) {
-    if constexpr (!std::is_empty_v<T>) raw(&value, sizeof(T));
+    if constexpr (!std::is_empty_v<T>) raw(static_cast<const void*>(&value), sizeof(T));
   }
   template <HasFields T>
   void write(const T& value) {
@@ -52,7 +52,7 @@ class Writer {
   void write(const std::vector<T>& list) {
     write(list.size());
     if constexpr (Flat<T>) {
-      raw(list.data(), list.size() * sizeof(T));
+      raw(static_cast<const void*>(list.data()), list.size() * sizeof(T));
     } else {
       for (const T& item : list) write(item);
     }
@@ -100,7 +100,7 @@ class Reader {
   }
   template <Flat T>
   void read(T& value) {
-    if constexpr (!std::is_empty_v<T>) raw(&value, sizeof(T));
+    if constexpr (!std::is_empty_v<T>) raw(static_cast<void*>(&value), sizeof(T));
   }
   template <HasFields T>
   void read(T& value) {
@@ -114,7 +114,7 @@ class Reader {
       list.resize(get<std::size_t>(), T(0));
     }
     if constexpr (Flat<T>) {
-      raw(list.data(), list.size() * sizeof(T));
+      raw(static_cast<void*>(list.data()), list.size() * sizeof(T));
     } else {
       for (T& item : list) read(item);
     }

@@ -32,7 +32,10 @@ const std::int64_t* stage_indices(Resources& resources, const Picked& rows) {
 }  // namespace
 
 Callable::Callable(std::shared_ptr<TeamState> team, const FunctionSpec& spec)
-    : team_(std::move(team)), name_(spec.name), definition_(spec) {}
+    : team_(std::move(team)),
+      name_(spec.name),
+      definition_(spec),
+      was_identical_(definition_.variables().size()) {}
 
 void Callable::enroll(const std::shared_ptr<Callable>& self) {
   std::erase_if(team_->functions, [](const auto& function) { return function.expired(); });
@@ -231,11 +234,7 @@ std::vector<Array> Callable::add_results(const Variant& variant, int ranks) {
 // The one point at which a call takes effect. Nothing here can fail.
 void Callable::commit(int ranks) {
   ++finished_calls_;
-  if (definition_.updates().empty()) return;
-  const auto variables = definition_.variables_read();
-  bool reads_identical = ranks == team_->size;
-  for (std::size_t i = 0; i < variables.size(); ++i)
-    reads_identical &= stored_[i]->identical || is_sliced(variables[i]);
+  std::ranges::transform(stored_, was_identical_.begin(), &Stored::identical);
   for (const auto& update : definition_.updates()) {
     Stored& stored = *stored_[update.variable];
     for (int rank = 0; rank < ranks; ++rank) {
@@ -244,7 +243,9 @@ void Callable::commit(int ranks) {
       std::ranges::transform(update.dims, copy.shape.begin(),
                              [&](Dim dim) { return binding_.parts[rank].extents[dim]; });
     }
-    stored.identical = reads_identical && update.same_on_all;
+    stored.identical =
+        ranks == team_->size && update.same_on_all &&
+        std::ranges::all_of(update.own_reads, [&](int read) { return was_identical_[read] != 0; });
   }
 }
 

@@ -48,7 +48,8 @@ class Callable {
   Definition definition_;
   std::uint32_t ordinal_ = 0;
   std::uint64_t finished_calls_ = 0;
-  std::vector<Stored*> stored_;  // As Definition::variables.
+  std::vector<Stored*> stored_;      // As Definition::variables.
+  std::vector<char> was_identical_;  // Of those, before a commit.
   std::array<std::map<std::vector<int>, Variant>, 2> variants_;
   Binding binding_;
   std::pair<Extents, std::vector<bool>> key_;

@@ -41,10 +41,8 @@ set_tests_properties(cuda_toolkit PROPERTIES
 set(api_tests ops property team faults)
 set(ops_cases "-tce=every second derivative*")
 set(ops_shared_cases "-tc=every op matches*")
-# These do not pass on GPUs yet.
-set(too_patient "a worker that is killed in a collective*,a stopped worker times out*,chaos*")
-set(faults_cases "-tce=a chain of*,64 workers*,soak: calls*,${too_patient}")
-set(faults_shared_cases "-sf=*/chaos.cpp,*/deaths.cpp,*/throws.cpp" "-tce=${too_patient}")
+set(faults_cases "-tce=a chain of*,64 workers*,soak: calls*")
+set(faults_shared_cases "-sf=*/chaos.cpp,*/deaths.cpp,*/throws.cpp")
 foreach(test IN LISTS api_tests)
   add_test(NAME cuda_${test} COMMAND ${test}_test ${${test}_cases})
   tutti_on_stand_in(cuda_${test} TUTTI_TEST_DEVICE=cuda)

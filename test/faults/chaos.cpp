@@ -58,7 +58,7 @@ class Training {
     for (int i = 0; i < data_.size(); ++i)
       weights[i % width] -= steps * feature(i / width, i % width);
     for (int rank = 0; rank < workers; ++rank) {
-      REQUIRE(numbers_in(team.get(weights_, rank)) == weights);  // Any copy can replace a lost one.
+      REQUIRE(doubles(team.get(weights_, rank)) == weights);  // Any copy can replace a lost one.
       check_or_set(visits_, rank,
                    array<double>({rows_each}, std::vector<double>(rows_each, steps)));
       check_or_set(own_, rank, scalar(own_by_rank_[rank]));

@@ -128,8 +128,8 @@ TEST_CASE("restart keeps functions, data and variables, and the workers that wer
     team.scatter(parts, data);
   }
   f({data});
-  CHECK(numbers_in(team.gather(whole)) == std::vector<double>{30, 30, 30, 30});
-  CHECK(numbers_in(team.get(parts)) == std::vector<double>{2, 4, 6, 8, 10});
+  CHECK(doubles(team.gather(whole)) == std::vector<double>{30, 30, 30, 30});
+  CHECK(doubles(team.get(parts)) == std::vector<double>{2, 4, 6, 8, 10});
 }
 
 TEST_CASE("one team's loss leaves another alone, and a broken team can be destroyed") {

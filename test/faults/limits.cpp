@@ -51,9 +51,9 @@ double seconds_for_chain(Team& team, int ops) {
       slope *= std::cos(value) * 1.00001;
       value = std::sin(value) * 1.00001;
     }
-    for (const double got : numbers_in(results[0]))
+    for (const double got : doubles(results[0]))
       CHECK(got / value == doctest::Approx(1).epsilon(1e-8));
-    for (const double got : numbers_in(results[1]))
+    for (const double got : doubles(results[1]))
       CHECK(got / slope == doctest::Approx(1).epsilon(1e-8));
   }
   return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
@@ -83,8 +83,8 @@ TEST_CASE("64 workers give right answers, and survive a loss" * only_on_cpu()) {
       totals[i % 3] += values[i] = i;
       shifted[i] = i - (3 * length - 1);
     }
-    CHECK(numbers_in(f({array({length, 3}, values)})[0]) == shifted);
-    CHECK(numbers_in(team.get(total, 63)) == totals);
+    CHECK(doubles(f({array({length, 3}, values)})[0]) == shifted);
+    CHECK(doubles(team.get(total, 63)) == totals);
     kill(team.pids()[1 + length % 63], SIGKILL);
     team.restart();
   }

@@ -48,7 +48,7 @@ TEST_CASE("a call that needs too much memory is an error, and changes nothing") 
   CHECK_REFUSED(between({large}), "memory");
   CHECK_REFUSED(overflow({large}), "overflows");
   CHECK(between({ones<float>({3})})[0].item<int>() == 27);
-  CHECK(numbers_in(team.gather(calls)) == std::vector<double>{1, 1});
+  CHECK(doubles(team.gather(calls)) == std::vector<double>{1, 1});
 }
 
 TEST_CASE("a team works under ulimit -v, and under ulimit -f") {

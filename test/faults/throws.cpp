@@ -56,8 +56,8 @@ TEST_CASE("an op that fails after a collective, in a late slice, changes no vari
     CHECK_HAS(error.what(), "throws.cpp:");
   }
   f({array<std::int64_t>({6}, {0, 1, 0, 0, 0, 1})});
-  CHECK(numbers_in(team.gather(total)) == std::vector<double>{24, 24, 24});
-  CHECK(numbers_in(team.gather(own)) == std::vector<double>{1, 1, 1});
+  CHECK(doubles(team.gather(total)) == std::vector<double>{24, 24, 24});
+  CHECK(doubles(team.gather(own)) == std::vector<double>{1, 1, 1});
 }
 
 namespace {

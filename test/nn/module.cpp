@@ -9,7 +9,7 @@ using namespace tutti::test;
 TEST_CASE("initializers have the right mean and variance") {
   const auto moments = [](const nn::Initializer& initial) {
     std::vector<double> sums(2);
-    for (const double value : numbers_in(initial({200, 200}, 5))) {
+    for (const double value : doubles(initial({200, 200}, 5))) {
       sums[0] += value / 40000;
       sums[1] += value * value / 40000;
     }
@@ -45,7 +45,7 @@ TEST_CASE("linear is x W' + b over the last axis, in the dtype of x") {
   CHECK(net.parameters().size() == 3);
   CHECK(net["fc1"].parameters().size() == 2);
   for (const auto& [name, value] : net.weights(team)) {
-    for (const double element : numbers_in(value)) CHECK(std::abs(element) <= std::sqrt(0.5));
+    for (const double element : doubles(value)) CHECK(std::abs(element) <= std::sqrt(0.5));
   }
 
   net["fc1"].set_weights(team, {{"weight", array<float>({3, 2}, {1, 2, 3, 4, 5, 6})},

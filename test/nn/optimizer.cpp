@@ -52,7 +52,7 @@ TEST_CASE("each rule, under each Sync, takes the steps of its formula") {
       const auto updates = rule.optimizer.minimize(square(mean(w * x)), {w}, step_size, sync);
       auto step = team.function({.inputs = {x, step_size}, .updates = updates});
       for (int i = 0; i < steps; ++i) step({array({5}, batch), rate});
-      return numbers_in(team.gather(w));
+      return doubles(team.gather(w));
     };
     const auto on = [&](const Rows& part) {
       return descend(rule.decay, rule.nesterov, [&](double w) { return gradient(w, part); });

@@ -71,13 +71,8 @@ inline Array random_array(Shape shape, std::uint64_t seed, DType dtype = DType::
   return array.astype(dtype);
 }
 
-inline std::vector<double> numbers_in(const Array& array) {
-  const auto values = array.astype(DType::f64).values<double>();
-  return {values.begin(), values.end()};
-}
-
 inline bool same(const Array& a, const Array& b) {
-  return a.dtype() == b.dtype() && a.shape() == b.shape() && numbers_in(a) == numbers_in(b);
+  return a.dtype() == b.dtype() && a.shape() == b.shape() && doubles(a) == doubles(b);
 }
 
 // The tolerance is relative to the size of a number, plus one.
