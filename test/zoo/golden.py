@@ -111,7 +111,9 @@ class Net:
                 x = (x + y).relu()
             else:
                 extra = (len(self.w[b + "conv1.weight"]) - x.shape[1]) // 2
-                y = self.conv(b + "conv1", self.bn(b + "bn1", x).relu() if i else x, 1 + (extra > 0))
+                y = self.conv(
+                    b + "conv1", self.bn(b + "bn1", x).relu() if i else x, 1 + (extra > 0)
+                )
                 y = self.conv(b + "conv2", self.bn(b + "bn2", y).relu())
                 x = y + (F.pad(F.avg_pool2d(x, 2), (0, 0, 0, 0, extra, extra)) if extra else x)
             i += 1
@@ -148,7 +150,9 @@ LABELS = torch.arange(40) % 10
 SAMPLES = {
     "grey": pattern(40, 1, 28, 28).byte(),
     "colour": pattern(40, 3, 32, 32).byte(),
-    "tokens": (pattern(40, 10) % 200).where(torch.arange(10) < 5 + torch.arange(40)[:, None] % 6, -1),
+    "tokens": (pattern(40, 10) % 200).where(
+        torch.arange(10) < 5 + torch.arange(40)[:, None] % 6, -1
+    ),
 }
 
 
@@ -156,7 +160,9 @@ def losses(case: Case, command: str, folder: Path) -> list[float]:
     x, data, init = SAMPLES[case.data], folder / "data.npz", folder / "init.npz"
     np.savez(data, x=x.numpy(), y=LABELS.numpy())
     flags = f"train --model {case.model} --batch-size {BATCH} --steps 0 --workers 1".split()
-    subprocess.run([command, *flags, "--dataset", data, "--save", init], check=True, stdout=sys.stderr)
+    subprocess.run(
+        [command, *flags, "--dataset", data, "--save", init], check=True, stdout=sys.stderr
+    )
     weights = {k: torch.from_numpy(v).double().requires_grad_() for k, v in np.load(init).items()}
     net = Net(case.model, weights)
     optimizer = OPTIMIZERS[case.optimizer](weights.values(), lr=case.rate)
