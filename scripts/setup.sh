@@ -11,7 +11,7 @@ build_packages=(
   dataset-fashion-mnist procps
 )
 # shellcheck disable=SC2034  # scripts/lint reads it.
-lint_packages=(clang-format-19 clang-tidy-19 libomp-19-dev shellcheck)
+lint_packages=(clang-format-19 clang-tidy-19 libomp-19-dev python3-venv shellcheck)
 
 # Installs those of the given packages that are missing, or prints the command and exits.
 install_packages() {
