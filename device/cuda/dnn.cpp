@@ -86,8 +86,9 @@ struct Routine {
 struct Chooser {
   // By cuDNN's heuristics, because a choice by timing would differ from run to run.
   template <class Candidate>
-  std::optional<Routine> choose(auto suggest, auto measure, auto convolve, auto first, auto second,
-                                auto result, bool swapped = false) const {
+  std::optional<Routine> choose(auto suggest, auto measure, auto convolve, const auto& first,
+                                const auto& second, const auto& result,
+                                bool swapped = false) const {
     std::array<Candidate, 32> candidates{};
     int count = 0;
     const cudnnStatus_t status =
