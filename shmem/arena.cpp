@@ -18,6 +18,13 @@
 #include "shmem/own_descriptor.hpp"
 
 namespace tutti::detail {
+
+struct Mapping {
+  Descriptor file;
+  std::byte* base;
+  std::size_t size;
+};
+
 namespace {
 
 constexpr std::size_t mebibyte = std::size_t{1} << 20;
@@ -43,12 +50,6 @@ std::size_t wanted_size() {
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0) size = std::min<std::size_t>(size, limit.rlim_cur);
   return size / mebibyte * mebibyte;
 }
-
-struct Mapping {
-  Descriptor file;
-  std::byte* base;
-  std::size_t size;
-};
 
 Mapping map_arena() {
   Descriptor file = own_descriptor(memfd_create("tutti", MFD_CLOEXEC));

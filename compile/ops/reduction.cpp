@@ -9,6 +9,7 @@ namespace {
 
 std::vector<int> resolve_all(const Axes& axes, const Expr& x) {
   std::vector<int> list;
+  list.reserve(axes.list.size());
   for (const Axis axis : axes.list) list.push_back(resolve(axis, x));
   std::ranges::sort(list);
   if (std::ranges::adjacent_find(list) != list.end()) refuse("an axis is named twice in ", list);

@@ -186,6 +186,7 @@ Expr transpose(Arg x) {
 Expr transpose(Arg x, Axes permutation) {
   const Building building("transpose", x);
   std::vector<int> axes;
+  axes.reserve(permutation.list.size());
   for (const Axis axis : permutation.list) axes.push_back(resolve(axis, x.value));
   std::vector<int> unmoved(x.value.dims().size());
   std::iota(unmoved.begin(), unmoved.end(), 0);

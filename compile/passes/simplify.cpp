@@ -54,7 +54,7 @@ class Simplifier {
     } else {
       key(op);
     }
-    for (const Expr& input : inputs) key(&node_of(input), index_of(input));
+    for (const Expr& input : inputs) key(node_of(input).serial, index_of(input));
     Exprs& results = made_[key.take()];
     if (results.empty()) results = make_all(op, std::move(inputs));
     return results;

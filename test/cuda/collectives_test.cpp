@@ -111,7 +111,7 @@ void check_reduce(Rank& self, Fold op, bool average, std::size_t count, Receiver
   self.comm->reduce(std::array{item(0, third), item(third, third), item(third, count)});
   self.wait();
 
-  const auto same = [](Stored a, Stored b) { return a == b || (a != a && b != b); };
+  const auto same = [](Stored a, Stored b) { return a == b || (std::isnan(a) && std::isnan(b)); };
   if (receive != send && !std::ranges::equal(self.gpu.download(send, count), own, same)) {
     fail("a reduction changed its input");
   }
