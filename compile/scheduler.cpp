@@ -105,7 +105,8 @@ class Scheduler {
     for (auto value = stage.begin(); value != stage.end(); ++value) {
       emit(*value);
       if (!options_.overlaps || !needs_exchange(*value)) continue;
-      if ((waiting += known_bytes(*value)) < bucket_bytes) continue;
+      waiting += known_bytes(*value);
+      if (waiting < bucket_bytes) continue;
       emit_exchange({stage.begin(), value + 1});
       waiting = 0;
     }

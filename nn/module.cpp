@@ -7,9 +7,12 @@
 #include "tutti/nn/module.hpp"
 
 namespace tutti::nn {
+
+enum class VariableKind { parameter, statistic };
+
 namespace {
 
-enum class Kind { parameter, statistic };
+using Kind = VariableKind;
 
 const char* noun(Kind kind) { return kind == Kind::parameter ? "parameter" : "statistic"; }
 

@@ -1,6 +1,7 @@
 // The NCCL and the staged communicator against plain loops, on whichever driver is loaded.
 #include <doctest/doctest.h>
 
+#include <cmath>
 #include <cstring>
 #include <deque>
 #include <numeric>

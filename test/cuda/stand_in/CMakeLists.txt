@@ -8,6 +8,8 @@ target_include_directories(tutti_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(tutti_stand_in SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(tutti_stand_in PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}"
   KERNEL_RUNTIME="${CMAKE_CURRENT_SOURCE_DIR}/kernel_runtime.hpp")
+# NCCL's opaque types are defined from private ones, in what a unity build makes an included file.
+target_compile_options(tutti_stand_in PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 target_link_libraries(tutti_stand_in PRIVATE ${CMAKE_DL_LIBS})
 
 set(major ${CUDAToolkit_VERSION_MAJOR})
