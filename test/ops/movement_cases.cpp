@@ -12,7 +12,7 @@ constexpr int64_t n = batch_size;
 // A case whose result has `shape`, and `element(inputs, position)` at each position.
 void add(OpCases& table, const char* name, const std::vector<OpInput>& inputs, Expr (*build)(Exprs),
          const Shape& shape, double (*element)(Tensors, At), const DTypes& dtypes = any_dtype) {
-  table.push_back({name, dtypes, std::move(inputs), build, [=](Tensors x) {
+  table.push_back({name, dtypes, inputs, build, [=](Tensors x) {
                      return tabulate(shape, [&](At i) { return element(x, i); });
                    }});
 }
