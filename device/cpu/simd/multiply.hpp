@@ -58,9 +58,15 @@ HWY_NOINLINE void multiply_tile(const Tile<T>& tile, [[maybe_unused]] T* panel) 
   }
 }
 
+// Bytes to fetch into L2 from each row of a, counted from where the row is being read.
+struct Ahead {
+  int64_t begin, end;
+};
+
 // Multiplies `rows` rows of a by `columns` columns of b, which fill at most `vectors` vectors.
 template <class T, int vectors>
-void multiply_panel(Tile<T> tile, const Strided& b, int64_t rows, int64_t columns, T* panel) {
+void multiply_panel(Tile<T> tile, const Strided& b, int64_t rows, int64_t columns, T* panel,
+                    Ahead ahead) {
   static constexpr void (*tiles[tile_rows])(const Tile<T>&, T*) = {
       multiply_tile<T, 1, vectors>, multiply_tile<T, 2, vectors>, multiply_tile<T, 3, vectors>,
       multiply_tile<T, 4, vectors>, multiply_tile<T, 5, vectors>, multiply_tile<T, 6, vectors>};
@@ -73,6 +79,10 @@ void multiply_panel(Tile<T> tile, const Strided& b, int64_t rows, int64_t column
   while (rows > 0) {
     // One or two rows alone would wait on the latency of their own sums.
     const int64_t taken = rows == 7 || rows == 8 ? 4 : std::min<int64_t>(rows, tile_rows);
+    for (int64_t r = 0; r < taken; ++r) {
+      const auto* row = static_cast<const char*>(offset<T>(tile.a, r, 0).data);
+      for (int64_t at = ahead.begin; at < ahead.end; at += 64) __builtin_prefetch(row + at, 0, 2);
+    }
     tile.b = packed ? panel : static_cast<const T*>(b.data);
     tile.b_stride = packed ? width : b.row_stride;
     if (!packed && rows > 2 * tile_rows) {
@@ -97,8 +107,8 @@ void multiply_block(const Product& block, int64_t out_stride, T* panel, T* copy_
   for (int64_t p = 0; p < block.k; p += depth) {
     const int64_t taken = std::min(depth, block.k - p);
     Strided a = offset<T>(block.a, 0, p);
-    // At such a stride, all that a tile reads of a would compete for two sets of the cache.
-    if (a.column_stride * sizeof(T) % 2048 == 0 && block.n >= 8 * width) {
+    // At such a stride, all that a tile reads of a would compete for a few sets of the cache.
+    if (a.column_stride * sizeof(T) % 1024 == 0 && block.n >= 8 * width) {
       gather<T>(copy_of_a, depth, a, block.m, taken);
       a = {copy_of_a, depth, 1};
     }
@@ -112,7 +122,13 @@ void multiply_block(const Product& block, int64_t out_stride, T* panel, T* copy_
                          .adds = p > 0};
       const int64_t columns = std::min(width, block.n - j);
       const auto body = columns > lanes<T> ? multiply_panel<T, 2> : multiply_panel<T, 1>;
-      body(tile, offset<T>(block.b, p, j), block.m, columns, panel);
+      // The next pass starts short runs in many rows, too short for the hardware to fetch ahead.
+      // So each panel of this pass fetches a share of them.
+      const int64_t next = block.a.column_stride == 1 ? std::min(depth, block.k - p - taken) : 0;
+      const auto share = [&](int64_t done) -> int64_t {
+        return (taken + next * done / block.n) * sizeof(T);
+      };
+      body(tile, offset<T>(block.b, p, j), block.m, columns, panel, {share(j), share(j + columns)});
     }
   }
 }
