@@ -99,7 +99,8 @@ std::string cite(const Expr& source) {
 
 void require_variable(const Shared& variable) { std::ignore = variable.name(); }
 
-Definition::Definition(const FunctionSpec& spec) : inputs_(spec.inputs) {
+Definition::Definition(const FunctionSpec& spec)
+    : inputs_(spec.inputs), guarded_(!is_empty(spec.update_if)) {
   std::unordered_set<const Node*> listed;
   for (const Expr& input : inputs_) {
     if (!node_of(input).as<op::Input>()) {
@@ -113,6 +114,14 @@ Definition::Definition(const FunctionSpec& spec) : inputs_(spec.inputs) {
     const Building building(origin_as(output.value, "output"));
     graph_.push_back(output.reduce ? combine(output.value, *output.reduce) : output.value);
   }
+  if (guarded_) {
+    if (spec.update_if.dtype() != DType::boolean || rank_of(spec.update_if) != 0) {
+      fail("`update_if` must be a bool scalar, not ", describe(spec.update_if));
+    }
+    graph_.push_back(spec.update_if);
+    scopes.push_back(Level::team);
+  }
+  const std::size_t results = graph_.size();
   std::unordered_map<const Node*, const Update*> updated;
   for (const Update& update : spec.updates) {
     require_variable(update.variable);
@@ -142,7 +151,7 @@ Definition::Definition(const FunctionSpec& spec) : inputs_(spec.inputs) {
 
   for (std::size_t i = 0; i < graph_.size(); ++i) {
     Expr& value = graph_[i];
-    const bool is_output = i < spec.outputs.size();
+    const bool is_output = i < results;
     const Building building(origin_as(value, is_output ? "output" : "update"));
     if (has_rows(value)) {
       value = collect(value, Reduce::gather, is_output ? Level::team : Level::worker);
@@ -154,7 +163,7 @@ Definition::Definition(const FunctionSpec& spec) : inputs_(spec.inputs) {
   for (int i = 0; i < std::ssize(variables_); ++i) places[&node_of(variables_[i])] = i;
   for (std::size_t i = 0; i < spec.updates.size(); ++i) {
     const Shared& variable = spec.updates[i].variable;
-    const Expr& value = graph_[spec.outputs.size() + i];
+    const Expr& value = graph_[results + i];
     const auto [place, unread] =
         places.emplace(&node_of(variable), static_cast<int>(variables_.size()));
     if (unread) variables_.push_back(variable);
@@ -199,7 +208,7 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   Graph graph;
   for (const int output : outputs) graph.push_back(graph_[output]);
   if (outputs.empty()) graph.assign(graph_.begin(), graph_.begin() + output_count());
-  const std::size_t results = graph.size();
+  const std::size_t results = graph.size() + (guarded_ ? 1 : 0);
   graph.insert(graph.end(), graph_.begin() + output_count(), graph_.end());
 
   Compiled compiled;

@@ -59,13 +59,18 @@ class Definition {
   const std::vector<Shared>& variables() const { return variables_; }
   std::span<const Shared> variables_read() const { return std::span(variables_).first(read_); }
   const std::vector<Updated>& updates() const { return updates_; }
-  int output_count() const { return static_cast<int>(graph_.size() - updates_.size()); }
+  int output_count() const {
+    return static_cast<int>(graph_.size() - updates_.size()) - (guarded_ ? 1 : 0);
+  }
+  // If so, there is one more result than was asked for: whether the updates are to apply.
+  bool guarded() const { return guarded_; }
 
  private:
   void find_sources(const Exprs& order);
   void check_names(const Exprs& order, bool written_by_user) const;
 
   Exprs inputs_;
+  bool guarded_;
   std::vector<Shared> variables_;
   std::size_t read_ = 0;
   std::vector<Updated> updates_;

@@ -126,7 +126,10 @@ std::vector<Array> Callable::run(const Arguments& arguments, const CallOptions& 
   for (int rank = 0; rank < ranks; ++rank) complete_command(chosen, rank);
   std::vector<Array> results = add_results(chosen, ranks);
   solo ? team_->run_on_master() : team_->run();
-  commit(ranks);
+  ++finished_calls_;
+  const bool wanted = !definition_.guarded() || results.back().item<bool>();
+  if (definition_.guarded()) results.pop_back();
+  if (wanted) commit(ranks);
   return results;
 }
 
@@ -233,7 +236,6 @@ std::vector<Array> Callable::add_results(const Variant& variant, int ranks) {
 
 // The one point at which a call takes effect. Nothing here can fail.
 void Callable::commit(int ranks) {
-  ++finished_calls_;
   std::ranges::transform(stored_, was_identical_.begin(), &Stored::identical);
   for (const auto& update : definition_.updates()) {
     Stored& stored = *stored_[update.variable];

@@ -48,12 +48,14 @@ Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
   const bool whole_batch = options.sync == nn::Sync::global;
   for (const Update& update : net_.updates(whole_batch ? nn::Sync::global : nn::Sync::average))
     updates.push_back(update);
-  for (Update& update : updates) update.value = where(finite, update.value, update.variable);
 
   // The loss that was differentiated: the whole batch's, or else each piece's own.
   const Output reported = whole_batch ? Output(loss) : Output(loss, Reduce::avg);
-  step_ = team.function(
-      {.name = "step", .inputs = {x, y, rate}, .outputs = {reported, finite}, .updates = updates});
+  step_ = team.function({.name = "step",
+                         .inputs = {x, y, rate},
+                         .outputs = {reported, finite},
+                         .updates = updates,
+                         .update_if = finite});
   predict_ =
       team.function({.name = "predict",
                      .inputs = {x},

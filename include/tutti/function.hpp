@@ -45,6 +45,7 @@ struct FunctionSpec {
   std::vector<Output> outputs{};
   std::vector<Update> updates{};
   std::vector<Given> givens{};
+  Expr update_if{};  // a bool scalar; where the master finds it false, no worker's variables change
 };
 
 struct Range {

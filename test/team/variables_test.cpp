@@ -19,6 +19,22 @@ TEST_CASE("all updates read the old values, and run whichever outputs are asked 
   check_near(team.gather(b), {1, 2});
 }
 
+TEST_CASE("update_if decides for all workers whether the updates apply") {
+  Team team = team_of(2);
+  const Expr x = input<double>("x", {rows});
+  const Shared total = shared("total", scalar(0.0));
+  const auto f = team.function({.inputs = {x},
+                                .outputs = {sum(x), max(x)},
+                                .updates = {{total, total + sum(x), Scope::worker}},
+                                .update_if = min(x) > 0});
+  CHECK(f({array<double>({2}, {1, 2})}).size() == 2);
+  const auto vetoed = f({array<double>({2}, {5, -1})}, {.outputs = {1}});
+  REQUIRE(vetoed.size() == 1);
+  check_near(vetoed[0], {5});
+  check_near(team.gather(total), {1, 2});
+  check_error([&] { team.function({.inputs = {x}, .update_if = x > 0}); }, {"update_if", "scalar"});
+}
+
 TEST_CASE("sliced variables are picked by local_batch, beside sliced inputs") {
   Team team = team_of(2);
   const Shared table = shared("table", array<double>({5}, {10, 20, 30, 40, 50}), {rows});
