@@ -180,12 +180,33 @@ void Crew::run_on_master(const Command& command) {
   }
 }
 
+// Ranks that wait for their GPUs look alike, though one may be stopped and so hold up a collective.
+// Among them the blame goes to the one without a pulse, and `waited` becomes its silence.
+int Crew::rank_to_blame(Clock::duration& waited) {
+  const int behind = board_.rank_behind();
+  if (on_host() || !board_[behind].waiting.load()) return behind;
+  int blamed = 0;
+  Clock::duration longest{};
+  for (int rank = 1; rank < size(); ++rank) {
+    const Seat& seat = board_[rank];
+    Pulse& pulse = pulses_[rank];
+    const std::uint64_t count = seat.pulse.load(std::memory_order_relaxed);
+    if (count != pulse.count || pulse.seen_at > waited) pulse = {count, waited};
+    if (seat.finished() || seat.arrived.load() != board_[behind].arrived.load()) continue;
+    if (waited - pulse.seen_at <= longest) continue;
+    longest = waited - pulse.seen_at;
+    blamed = rank;
+  }
+  waited = longest;
+  return blamed;
+}
+
 void Crew::watch(Clock::duration waited) {
   for (int rank = 1; rank < size(); ++rank) {
     if (board_[rank].ended.load()) return board_.report_loss(rank);
   }
   if (size() > 1 && !supervisor_->alive()) return board_.report_loss(1);
-  const int rank = board_.rank_behind();
+  const int rank = rank_to_blame(waited);
   if (board_.lost() >= 0) return;
   if (rank == 0 || board_[rank].finished()) return;  // All wait for their GPUs.
   std::optional limit = options_.timeout;

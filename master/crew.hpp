@@ -46,6 +46,7 @@ class Crew {
   void start(std::span<const int> ranks);
   void post(std::span<const Command> commands);
   void watch(Clock::duration waited);
+  int rank_to_blame(Clock::duration& waited);
   [[noreturn]] void handle_loss();
   void stop_workers(Clock::duration grace, bool idle_ones_too);
 
@@ -63,6 +64,11 @@ class Crew {
   Writer writer_;
   std::vector<int> starting_;  // The ranks whose processes are new.
   std::string stall_;          // What the rank that timed out was doing.
+  struct Pulse {
+    std::uint64_t count = 0;
+    Clock::duration seen_at{};  // Within the master's wait.
+  };
+  std::vector<Pulse> pulses_ = std::vector<Pulse>(size());
   std::optional<WorkerLost> loss_;
 };
 

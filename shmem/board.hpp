@@ -60,7 +60,8 @@ struct Seat {
   std::array<Posting, most_postings> postings{};
   alignas(alignment) std::atomic<bool> waiting = false;  // Asleep until another rank catches up.
   std::atomic<std::uint64_t> started = 0;                // The latest command that it has taken up.
-  std::atomic<bool> draining = false;  // It has given up, and waits for its device to stop.
+  std::atomic<bool> draining = false;    // It has given up, and waits for its device to stop.
+  std::atomic<std::uint64_t> pulse = 0;  // Rises while it waits for its GPU, unless it is stopped.
   Activity activity;
   std::array<char, 2048> error{};
   std::atomic<int> frame_count = 0;  // Of the backtrace that a crash left.

@@ -45,6 +45,7 @@ void Mailbox::wait(Ready ready) {
 void Mailbox::wait_outside(const std::function<void(const Poll&)>& wait) {
   Waiting waiting(seat(), watch_);
   wait([&] {
+    seat().pulse.fetch_add(1, std::memory_order_relaxed);
     waiting.look();
     check();
   });
