@@ -24,7 +24,7 @@ Shape image_extents(const Expr& images) {
 
 work::Sliding slide(const Expr& images, work::Sliding window) {
   const auto [in, out, taps, stride, padding, dilation] = window;
-  if (std::min({taps, stride, dilation, padding + 1}) < 1 ||
+  if (std::min({taps, stride, dilation}) < 1 || padding < 0 ||
       std::max({taps, stride, dilation, padding}) > largest_setting) {
     refuse(
         "the window, stride and dilation must be at least 1, the padding at least 0, and all at "
