@@ -3,7 +3,5 @@ target_link_libraries(tutti_device PRIVATE ${CMAKE_DL_LIBS})
 set_source_files_properties(gpus.cpp PROPERTIES
   COMPILE_DEFINITIONS TUTTI_PLUGIN_VERSION="${PROJECT_VERSION}")
 foreach(folder reference cpu cuda)
-  if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
+  add_subdirectory(${folder})
 endforeach()
