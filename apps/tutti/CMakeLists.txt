@@ -2,8 +2,9 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 
 add_executable(tutti_command
-  batches.cpp curve.cpp datasets.cpp evaluate.cpp main.cpp models.cpp options.cpp progress.cpp
-  report.cpp resume.cpp signals.cpp step_log.cpp train.cpp trainer.cpp usage.cpp weights.cpp)
+  batches.cpp curve.cpp datasets.cpp evaluate.cpp flags.cpp models.cpp progress.cpp report.cpp
+  resume.cpp signals.cpp step_log.cpp train.cpp trainer.cpp usage.cpp weights.cpp
+  main.cpp train_command.cpp)
 include(data/sources.cmake)
 include(zoo/sources.cmake)
 target_include_directories(tutti_command PRIVATE .)
@@ -13,4 +14,4 @@ set_target_properties(tutti_command PROPERTIES
 target_compile_definitions(tutti_command PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tutti_command PRIVATE tutti::tutti CLI11::CLI11 nlohmann_json::nlohmann_json)
 # These run once, and their libraries are slow to optimise.
-set_source_files_properties(options.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(flags.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)

@@ -1,11 +1,10 @@
-// The command line.
+// What `tutti train` was asked to do.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <variant>
 
 #include "tutti/nn.hpp"
 
@@ -49,12 +48,5 @@ struct TrainOptions {
   bool validate = false;
   bool json = false;
 };
-
-// Nothing is left to do: the help, the version or an error has been printed.
-struct Exit {
-  int status;
-};
-
-std::variant<Exit, TrainOptions> parse_command_line(int argc, const char* const* argv);
 
 }  // namespace tutti::app

@@ -1,0 +1,111 @@
+// `tutti train`: its flags, and its report.
+#include <iostream>
+#include <memory>
+
+#include "commands.hpp"
+#include "datasets.hpp"
+#include "models.hpp"
+#include "train.hpp"
+
+namespace tutti::app {
+namespace {
+
+void add_subject_flags(Flags& flags, TrainOptions& to) {
+  flags.group("What to train");
+  flags.word("--model", to.model, model_names()).required();
+  flags.word("--dataset", to.dataset, dataset_names())
+      .shows_default("fashion-mnist, or synthetic-tokens for seq_lstm");
+  flags.path("--data-dir", "FOLDER", to.data_dir, "Default: /usr/share/datasets/DATASET");
+  flags.path("--init", "FILE", to.init, "Start from these weights: .npz or .safetensors");
+}
+
+void add_method_flags(Flags& flags, TrainOptions& to) {
+  flags.group("How to train");
+  flags
+      .choice("--opt", to.optimizer,
+              {{"sgd", nn::sgd()},
+               {"momentum", nn::momentum()},
+               {"nesterov", nn::nesterov()},
+               {"adagrad", nn::adagrad()},
+               {"adam", nn::adam()},
+               {"adadelta", nn::adadelta()},
+               {"rmsprop", nn::rmsprop()}},
+              "The optimizer")
+      .then([&to](const std::string& name) { to.optimizer_name = name; });
+  flags.number("--learning-rate", to.learning_rate, 0.0, "The size of a step")
+      .shows_default(text(to.learning_rate));
+  const Flag gamma =
+      flags.number("--gamma", to.gamma, 0.0, "Multiply the rate by X after each epoch");
+  flags.on("--cosine", to.cosine, "Lower the rate to 0 along a cosine").excludes(gamma);
+  flags.number("--rate-warmup", to.rate_warmup, 0, "Raise the rate from 0 over the first N steps");
+  flags.number("--weight-decay", to.weight_decay, 0.0, "Add X times each weight to its gradient");
+  flags.number("--clip-norm", to.clip_norm, 1e-30,
+               "Scale the gradients to a joint norm of at most X");
+  flags.number("--batch-size", to.batch_size, 1, "Rows a step, over all workers")
+      .shows_default(text(to.batch_size));
+  flags.number("--num-epochs", to.epochs, 0, "Passes over the data").shows_default(text(to.epochs));
+  flags.number("--steps", to.steps, 0, "Overrides --num-epochs");
+  flags.number("--seed", to.team.seed, std::uint64_t{0}, "For the weights and the shuffle")
+      .shows_default(text(to.team.seed));
+  flags.off("--no-shuffle", to.shuffle, "Take the rows in order");
+  flags.off("--no-dropout", to.dropout, "Turn dropout off");
+}
+
+void add_trouble_flags(Flags& flags, TrainOptions& to) {
+  flags.group("When things go wrong");
+  const Flag checkpoint =
+      flags.path("--checkpoint", "FILE", to.checkpoint,
+                 "Save the run here after each epoch, and on Ctrl-C or SIGTERM");
+  flags.on("--resume", to.resume, "Go on from the checkpoint, if there is one").needs(checkpoint);
+  flags.choice("--on-nan", to.skip_nan, {{"stop", false}, {"skip", true}},
+               "For a step whose loss or gradient is not finite");
+}
+
+void add_place_flags(Flags& flags, TrainOptions& to) {
+  flags.group("Where to train");
+  add_team_flags(flags, to.team);
+  flags.choice(
+      "--sync", to.sync,
+      {{"global", nn::Sync::global}, {"average", nn::Sync::average}, {"local", nn::Sync::local}},
+      "How workers agree on a step");
+  flags.number("--slices", to.slices, 1, "Run each share in N pieces, to save memory")
+      .shows_default(text(to.slices));
+}
+
+void add_result_flags(Flags& flags, TrainOptions& to) {
+  flags.group("Results");
+  flags.on("--validate", to.validate, "Measure the test accuracy after the last step");
+  flags.path("--save", "FILE", to.save, "Write the last weights here: .npz or .safetensors");
+  flags.path("--predict", "FILE.npy", to.predict, "Write the class of each test sample here");
+  flags.path("--log", "FILE.csv", to.log, "Write a line for each step here");
+  flags.number("--log-interval", to.log_interval, 1, "Print a line every N steps");
+  flags.on("--timing", to.timing, "Report where the time went");
+  flags.on("--dry-run", to.dry_run, "Check everything, take one step, and write no file");
+  flags.number("--warmup", to.warmup, 0, "First steps to leave out of samples_per_s")
+      .shows_default(text(to.warmup));
+  flags.on("--json", to.json, "Print one line of JSON; progress goes to stderr");
+}
+
+int train_and_report(TrainOptions& options) {
+  options.tokens = find_model(options.model).takes_tokens;
+  if (options.dataset.empty())
+    options.dataset = options.tokens ? "synthetic-tokens" : "fashion-mnist";
+  const Report report = train(options);
+  if (!(std::cout << (options.json ? as_json(report) : as_table(report)) << std::flush))
+    fail("cannot write the report to standard output");
+  return 0;
+}
+
+}  // namespace
+
+Action train_command(Flags& flags) {
+  const auto options = std::make_shared<TrainOptions>();
+  add_subject_flags(flags, *options);
+  add_method_flags(flags, *options);
+  add_trouble_flags(flags, *options);
+  add_place_flags(flags, *options);
+  add_result_flags(flags, *options);
+  return [options] { return train_and_report(*options); };
+}
+
+}  // namespace tutti::app
