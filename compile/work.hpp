@@ -60,12 +60,15 @@ struct Iota {
 // Uniform floats in [0, 1), for an output of [outer, rows, inner]. device/philox.hpp defines the
 // number at a position, and element (o, r, i) has the position
 //   (o * team_rows + (per_row ? Piece::first_in_team : 0) + r) * inner + i.
+// If `indexed`, the launch has one input, i64 [rows], and the position is instead
+//   (o * team_rows + input[r]) * inner + i.
 struct Uniform {
   DType dtype;
   AroundAxis extents;
   std::int64_t team_rows;
   bool per_row;
   std::uint32_t ordinal;
+  bool indexed = false;
 };
 
 // Input j is [outer, lengths[j]], and the output is [outer, sum of lengths].
@@ -81,6 +84,14 @@ struct Reduction {
   DType dtype;
   Fold fold;
   AroundAxis extents;
+};
+
+// The inclusive running sum along the middle axis of [outer, length, inner], from the end if
+// `reverse`. The dtype is i32, i64, f32 or f64.
+struct Scan {
+  DType dtype;
+  AroundAxis extents;
+  bool reverse;
 };
 
 // [outer, length, inner] -> i64 [outer, k, inner], where k <= length: the positions of the k
@@ -171,7 +182,7 @@ struct Pooling {
 namespace tutti::detail {
 
 using Work = std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat,
-                          work::Reduction, work::TopIndices, work::Matmul, work::Take,
+                          work::Reduction, work::Scan, work::TopIndices, work::Matmul, work::Take,
                           work::ScatterAdd, work::LogSoftmax, work::Convolution, work::Pooling>;
 
 // An op that is several launches over parts of its buffers, such as a loop over time. No device has

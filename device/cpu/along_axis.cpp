@@ -53,6 +53,22 @@ int64_t best_of_line(const work::TopIndices& w, const T* line) {
   return place;
 }
 
+// `totals` is room for `inner` sums, which are wide so that a long f32 line stays accurate.
+template <class T, class Total>
+void scan(const work::Scan& w, const T* in, T* out, Total* totals) {
+  const auto [outer, length, inner] = w.extents;
+  for (int64_t o = 0; o < outer; ++o) {
+    std::fill_n(totals, inner, Total{0});
+    for (int64_t j = 0; j < length; ++j) {
+      const int64_t row = (o * length + (w.reverse ? length - 1 - j : j)) * inner;
+      for (int64_t i = 0; i < inner; ++i) {
+        totals[i] += static_cast<Total>(in[row + i]);
+        out[row + i] = static_cast<T>(totals[i]);
+      }
+    }
+  }
+}
+
 // Takes a few outer entries at a time, so that short lines still fill the vectors of exp and log.
 class LogSoftmaxLaunch final : public Launch {
  public:
@@ -124,6 +140,16 @@ std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context) {
   }
   return launch_of([extents = work.extents, reduce = context.kernels.reduce(work.fold, work.dtype)](
                        Buffers io) { reduce(io[1], io[0], extents); });
+}
+
+std::unique_ptr<Launch> prepare(const work::Scan& work, Context& context) {
+  context.scratch.reserve(work.extents.inner * sizeof(double));
+  return launch_of([w = work, &scratch = context.scratch](Buffers io) {
+    with_type(w.dtype, [&]<class T>(T) {
+      using Total = std::conditional_t<std::is_floating_point_v<T>, double, std::uint64_t>;
+      scan(w, static_cast<const T*>(io[0]), static_cast<T*>(io[1]), scratch.data<Total>());
+    });
+  });
 }
 
 std::unique_ptr<Launch> prepare(const work::TopIndices& work, Context& context) {

@@ -59,6 +59,7 @@ std::unique_ptr<Launch> prepare(const work::Elementwise& work, Context& context)
 std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context);
 // along_axis.cpp
 std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context);
+std::unique_ptr<Launch> prepare(const work::Scan& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::TopIndices& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::LogSoftmax& work, Context& context);
 // movement.cpp

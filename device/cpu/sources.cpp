@@ -5,6 +5,24 @@ namespace tutti::detail::cpu {
 
 using std::int64_t;
 
+namespace {
+
+std::unique_ptr<Launch> prepare_indexed(const work::Uniform& work, Context& context) {
+  return launch_of(
+      [w = work, random = context.kernels.random(work.dtype), &piece = context.piece](Buffers io) {
+        const auto [outer, length, inner] = w.extents;
+        const auto* rows = static_cast<const std::uint64_t*>(io[0]);
+        auto* out = static_cast<std::byte*>(io[1]);
+        for (int64_t o = 0; o < outer; ++o) {
+          for (int64_t r = 0; r < length; ++r, out += inner * size_of(w.dtype)) {
+            random(out, piece.random_key, w.ordinal, (o * w.team_rows + rows[r]) * inner, inner);
+          }
+        }
+      });
+}
+
+}  // namespace
+
 std::unique_ptr<Launch> prepare(const work::Iota& work, Context& context) {
   return launch_of([w = work, &piece = context.piece](Buffers io) {
     int64_t first = 0;
@@ -18,6 +36,7 @@ std::unique_ptr<Launch> prepare(const work::Iota& work, Context& context) {
 }
 
 std::unique_ptr<Launch> prepare(const work::Uniform& work, Context& context) {
+  if (work.indexed) return prepare_indexed(work, context);
   return launch_of(
       [w = work, random = context.kernels.random(work.dtype), &piece = context.piece](Buffers io) {
         const int64_t first_row = w.per_row ? piece.first_in_team : 0;

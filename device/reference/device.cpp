@@ -77,8 +77,9 @@ struct Interpreter {
     const int64_t first = w.per_row ? piece.first_in_team : 0;
     for_each_line(w.extents, [&](int64_t o, int64_t i) {
       for (int64_t r = 0; r < w.extents.length; ++r) {
-        const int64_t position = (o * w.team_rows + first + r) * w.extents.inner + i;
-        store(w.dtype, io[0], at(w.extents, o, r, i),
+        const int64_t row = w.indexed ? load(DType::i64, io[0], r).integer : first + r;
+        const auto position = (std::uint64_t(o * w.team_rows) + row) * w.extents.inner + i;
+        store(w.dtype, io.back(), at(w.extents, o, r, i),
               Number(w.dtype == DType::f32
                          ? uniform_at<float>(piece.random_key, w.ordinal, position)
                          : uniform_at<double>(piece.random_key, w.ordinal, position)));
@@ -104,6 +105,17 @@ struct Interpreter {
         total = folded(w.fold, total, load(w.dtype, io[0], at(w.extents, o, j, i)));
       }
       store(w.dtype, io[1], o * w.extents.inner + i, total);
+    });
+  }
+
+  void operator()(const work::Scan& w) const {
+    for_each_line(w.extents, [&](int64_t o, int64_t i) {
+      Number total = identity(Fold::sum, w.dtype);
+      for (int64_t j = 0; j < w.extents.length; ++j) {
+        const int64_t place = at(w.extents, o, w.reverse ? w.extents.length - 1 - j : j, i);
+        total = folded(Fold::sum, total, load(w.dtype, io[0], place));
+        store(w.dtype, io[1], place, total);
+      }
     });
   }
 

@@ -4,7 +4,8 @@ add_library(tutti_work_cases STATIC
   ../support/work_images.cpp)
 tutti_configure(tutti_work_cases)
 target_precompile_headers(tutti_work_cases REUSE_FROM tutti_core)
-target_compile_options(tutti_work_cases PRIVATE -Og)
+# Quicker to build than -O2. The shared header of an unoptimised build would not fit it.
+target_compile_options(tutti_work_cases PRIVATE $<$<CONFIG:Release>:-Og>)
 target_link_libraries(tutti_work_cases PUBLIC tutti_device_reference)
 
 find_package(hwy REQUIRED)

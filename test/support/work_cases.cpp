@@ -77,6 +77,12 @@ void add_sources(WorkTable& t) {
     for (const AroundAxis& e : awkward_extents) {
       add(e, e.length, false, piece);
       add(e, e.length + 20, true, piece);
+      t.cases.push_back({cat("uniform ", dtype, " ", listed(e), " indexed"),
+                         work::Uniform{dtype, e, 5000, true, 7, true},
+                         {t.integers(DType::i64, e.length, 0, 4999)},
+                         {{dtype, count_of(e)}},
+                         {},
+                         piece});
     }
     // The counter carries into its second word.
     const int64_t carry = (int64_t{16} << 32) / static_cast<int64_t>(size_of(dtype));
@@ -136,6 +142,24 @@ void add_reductions(WorkTable& t) {
   const Array many = t.reals(DType::f32, 3'000'000, 0.1, 0.1001);
   add_reduction(t, Fold::sum, {1, 3'000'000, 1}, many, {16, 0}, ", long");
   add_reduction(t, Fold::sum, {1, 1'000'000, 3}, many, {16, 0}, ", long");
+}
+
+void add_scans(WorkTable& t) {
+  const auto add = [&](AroundAxis e, const Array& in, Tolerance tolerance, const char* note) {
+    for (const bool reverse : {false, true}) {
+      t.cases.push_back({cat("scan ", in.dtype(), " ", listed(e), reverse ? " reverse" : "", note),
+                         work::Scan{in.dtype(), e, reverse},
+                         {in},
+                         {{in.dtype(), in.size()}},
+                         tolerance});
+    }
+  };
+  for (const AroundAxis& e : awkward_extents) {
+    const Tolerance of_sum{4, 2 * static_cast<double>(e.length)};
+    for (const DType dtype : wide_numbers) add(e, t.ordinary(dtype, count_of(e)), of_sum, "");
+    add(e, spoiled(t, t.ordinary(DType::f32, count_of(e))), of_sum, ", special");
+  }
+  add({1, 50'000, 1}, t.reals(DType::f32, 50'000, 0.1, 0.1001), {4, 0}, ", long");
 }
 
 void add_top_indices(WorkTable& t) {
@@ -262,8 +286,8 @@ const std::vector<WorkCase>& work_cases() {
   static const std::vector<WorkCase> cases = [] {
     WorkTable table;
     for (auto* add :
-         {add_elementwise_cases, add_sources, add_concats, add_reductions, add_top_indices,
-          add_matmuls, add_indexings, add_log_softmaxes, add_image_cases}) {
+         {add_elementwise_cases, add_sources, add_concats, add_reductions, add_scans,
+          add_top_indices, add_matmuls, add_indexings, add_log_softmaxes, add_image_cases}) {
       add(table);
     }
     return std::move(table.cases);

@@ -140,6 +140,35 @@ KernelCalls kernels_for(const work::Reduction& work) {
           reduction(work, Tiling({outer, tiling.parts, inner}, 1), scratch_place, 1)};
 }
 
+// Each thread takes one stretch of its line, and starts from the sum of the stretches before it.
+KernelCalls kernels_for(const work::Scan& work) {
+  const auto [outer, length, inner] = work.extents;
+  if (outer * length * inner == 0) return {};
+  return {Tiling(work.extents, 1)
+              .finish(KernelBuilder("scan")
+                          .type("T", work.dtype)
+                          .type("Total", is_float(work.dtype) ? DType::f64 : work.dtype)
+                          .pointer("const T* __restrict__ in", 0)
+                          .pointer("T* __restrict__ out", 1)
+                          .integer("start", work.reverse ? (length - 1) * inner : 0)
+                          .integer("stride", work.reverse ? -inner : inner),
+                      R"(
+    __shared__ Total totals[THREADS];
+    const i64 first = o * length * inner + i + start, stretch = (length + depth - 1) / depth;
+    const i64 from = lane * stretch, to = live ? smaller(from + stretch, length) : 0;
+    Total total = 0;
+    for (i64 j = from; j < to; ++j) total = plus(total, Total(in[first + j * stride]));
+    totals[thread] = total;
+    __syncthreads();
+    total = 0;
+    for (int back = lane; back > 0; --back) total = plus(total, totals[thread - back * step]);
+    __syncthreads();
+    for (i64 j = from; j < to; ++j) {
+      total = plus(total, Total(in[first + j * stride]));
+      out[first + j * stride] = T(total);
+    })")};
+}
+
 KernelCalls kernels_for(const work::TopIndices& work) {
   const auto [outer, length, inner] = work.extents;
   const int64_t results = outer * work.k * inner;

@@ -12,6 +12,7 @@ KernelCalls kernels_for(const work::Elementwise& work);
 
 // folds.cpp
 KernelCalls kernels_for(const work::Reduction& work);
+KernelCalls kernels_for(const work::Scan& work);
 KernelCalls kernels_for(const work::TopIndices& work);
 KernelCalls kernels_for(const work::LogSoftmax& work);
 

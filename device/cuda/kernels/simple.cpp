@@ -32,9 +32,11 @@ KernelCalls kernels_for(const work::Uniform& work) {
   if (count == 0) return {};
   return {KernelBuilder("uniform")
               .type("T", work.dtype)
-              .pointer("T* out", 0)
+              .pointer("const u64* rows", work.indexed ? 0 : immediate)
+              .pointer("T* out", work.indexed ? 1 : 0)
               .pointer("const Piece* piece", piece_place)
               .integer("count", count)
+              .integer("inner", inner)
               .integer("own", rows * inner)
               .integer("whole", work.team_rows * inner)
               .integer("per_row", work.per_row ? inner : 0)
@@ -42,7 +44,8 @@ KernelCalls kernels_for(const work::Uniform& work) {
               .finish(R"(
   const u64 key = piece->random_key, first = per_row * piece->first_in_team;
   EACH(i64, e, count) {
-    const u64 position = e / own * whole + first + e % own, block = position / (16 / sizeof(T));
+    const u64 within = rows ? rows[e % own / inner] * inner + e % inner : first + e % own;
+    const u64 position = e / own * whole + within, block = position / (16 / sizeof(T));
     u32 w0 = u32(block), w1 = u32(block >> 32), w2 = u32(ordinal), w3 = 0;
     u32 key0 = u32(key), key1 = u32(key >> 32);
     for (int turn = 0; turn < 10; ++turn, key0 += 0x9E3779B9u, key1 += 0xBB67AE85u) {
