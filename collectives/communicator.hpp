@@ -1,4 +1,4 @@
-// Collectives over a group of ranks. Every rank makes the same calls in the same order.
+// Collectives over a group of ranks. Ranks make their matching calls in one global order.
 #pragma once
 
 #include <cstddef>
@@ -8,6 +8,18 @@
 #include "core/fold.hpp"
 
 namespace tutti::detail {
+
+// The ranks `first`, `first + stride` and so on. A size of 0 stands for the whole team.
+struct Group {
+  int first = 0;
+  int stride = 1;
+  int size = 0;
+
+  Group within(int team) const { return size == 0 ? Group{0, 1, team} : *this; }
+  int rank_at(int position) const { return first + position * stride; }
+  int position_of(int rank) const { return (rank - first) / stride; }
+  bool operator==(const Group&) const = default;
+};
 
 // Folds `count` elements across the ranks, by the rules of core/fold.hpp. Every receiver gets the
 // same bits. Sums and products come only in i32, i64, f32 and f64. `count` may be zero.
@@ -24,7 +36,19 @@ struct Reducing {
 struct Gathering {
   const void* send;                    // May be this rank's own place in `receive`.
   void* receive;                       // Null on a rank that does not want the result.
-  std::span<const std::size_t> bytes;  // By rank; the same list on all.
+  std::span<const std::size_t> bytes;  // By position in the group; the same list on all.
+};
+
+struct Sending {
+  int to;
+  const void* data;
+  std::size_t bytes;
+};
+
+struct Receiving {
+  int from;
+  void* data;
+  std::size_t bytes;
 };
 
 // Buffers are in the memory of the rank's device, and the work is queued on its collective lane.
@@ -33,8 +57,15 @@ class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  virtual void reduce(std::span<const Reducing> items) = 0;
-  virtual void gather(std::span<const Gathering> items) = 0;
+  // Every rank calls this at the start of a command in which only some may go on to transfer.
+  virtual void connect() {}
+
+  // Only the group's members call these. Disjoint groups run at the same time.
+  virtual void reduce(std::span<const Reducing> items, Group group = {}) = 0;
+  virtual void gather(std::span<const Gathering> items, Group group = {}) = 0;
+  // Involves only the peers that it names, this rank perhaps among them. The messages from one rank
+  // to another match in order and in size; empty ones do not count. All progress together.
+  virtual void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) = 0;
 
   // Called now and then while the rank waits for its device. Throws Error if the transport failed.
   virtual void poll() {}

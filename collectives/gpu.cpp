@@ -14,14 +14,14 @@ std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mai
                                                     Communicator& host,
                                                     std::span<std::byte> staging, bool own_gpus) {
   if (own_gpus) {
-    const int size = mailbox.board().size();
-    const auto broadcast = [&host, staging, size](std::span<std::byte> message) {
+    const int size = mailbox.team_size();
+    const auto broadcast = [&host, staging](std::span<std::byte> message, Group group) {
       ensure(message.size() <= staging.size());
       std::vector<std::size_t> bytes{message.size()};
-      bytes.resize(size);
+      bytes.resize(group.size);
       std::ranges::copy(message, staging.begin());
       const Gathering item{staging.data(), staging.data(), bytes};
-      host.gather({&item, 1});
+      host.gather({&item, 1}, group);
       std::ranges::copy(staging.first(message.size()), message.begin());
     };
     const auto watched = [&mailbox](const auto& wait) { mailbox.wait_outside(wait); };

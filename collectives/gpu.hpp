@@ -16,8 +16,8 @@ namespace tutti::detail {
 // which also carries NCCL's unique id. `staging` is equally large on all ranks (a few MiB; larger
 // messages go in chunks), and this pins it. All four must outlive the result.
 //
-// Makes no collective call itself: NCCL is set up at the first collective, and again at the first
-// one after `abandon`, which every rank must then have called.
+// Makes no collective call itself: NCCL is set up for each group at its first collective, and again
+// at the first one after `abandon`, which every rank must then have called.
 //
 // Neither kind can be recorded. NCCL wants all ranks to replay a call or none, but ranks with
 // unequal shares repeat different plans. So record the stretches between collectives.

@@ -4,10 +4,48 @@
 #include <numeric>
 #include <vector>
 
+#include "collectives/courier.hpp"
 #include "core/message.hpp"
 
 namespace tutti::detail {
 namespace {
+
+void await_device(Device& device, Mailbox& mailbox) {
+  mailbox.wait_outside([&](const Mailbox::Poll& poll) { device.wait(poll); });
+}
+
+// The staging block has a place for a part on its way to each rank, and one for a part from it.
+class StagedCourier final : public Courier {
+ public:
+  StagedCourier(Device& device, Mailbox& mailbox, std::span<std::byte> staging)
+      : Courier(mailbox, place_bytes(mailbox, staging)),
+        device_(device),
+        mailbox_(mailbox),
+        staging_(staging) {}
+
+ private:
+  static std::size_t place_bytes(const Mailbox& mailbox, std::span<std::byte> staging) {
+    return staging.size() / (2 * mailbox.team_size());
+  }
+  void* place(int number) const { return &staging_[number * place_bytes(mailbox_, staging_)]; }
+
+  const void* pack(const Sending& part) override {
+    copy(place(2 * part.to), part.data, part.bytes, Direction::to_host);
+    return place(2 * part.to);
+  }
+  void* landing_place(const Receiving& part) override { return place(2 * part.from + 1); }
+  void unpack(const Receiving& part) override {
+    copy(part.data, landing_place(part), part.bytes, Direction::to_device);
+  }
+  void copy(void* to, const void* from, std::size_t bytes, Direction direction) {
+    device_.copy(to, from, bytes, direction, Lane::collective);
+    await_device(device_, mailbox_);
+  }
+
+  Device& device_;
+  Mailbox& mailbox_;
+  std::span<std::byte> staging_;
+};
 
 // Items are cut into chunks, and as many chunks as fit in the staging block make one round. All
 // ranks cut alike. A round's copies back and the next round's copies out share one lane, and the
@@ -18,12 +56,13 @@ class Staged final : public Communicator {
       : device_(device),
         mailbox_(mailbox),
         host_(host),
-        staging_(staging.first(staging.size() / alignment * alignment)) {
-    ensure(!staging_.empty());
+        staging_(staging.first(staging.size() / alignment * alignment)),
+        courier_(device, mailbox, staging_) {
+    ensure(std::ssize(staging_) >= 2 * mailbox.team_size());
   }
 
-  void reduce(std::span<const Reducing> items) override {
-    start();
+  void reduce(std::span<const Reducing> items, Group group) override {
+    start(group);
     for (const Reducing& item : items) {
       const std::size_t element = size_of(item.dtype);
       for (std::size_t done = 0, total = item.count * element; done < total;) {
@@ -38,8 +77,8 @@ class Staged final : public Communicator {
     finish_round();
   }
 
-  void gather(std::span<const Gathering> items) override {
-    start();
+  void gather(std::span<const Gathering> items, Group group) override {
+    start(group);
     for (const Gathering& item : items) {
       const std::size_t total = std::reduce(item.bytes.begin(), item.bytes.end());
       for (std::size_t done = 0; done < total;) {
@@ -49,6 +88,12 @@ class Staged final : public Communicator {
       }
     }
     finish_round();
+  }
+
+  void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) override {
+    start({});
+    await_device(device_, mailbox_);  // The last round's copies back may still read the block.
+    courier_.transfer(sends, receives);
   }
 
  private:
@@ -62,18 +107,19 @@ class Staged final : public Communicator {
     std::vector<std::size_t>& bytes = shares_.emplace_back();
     std::byte* own = nullptr;
     std::size_t start = 0;
-    for (int rank = 0; rank < std::ssize(item.bytes); start += item.bytes[rank++]) {
+    for (int at = 0; at < std::ssize(item.bytes); start += item.bytes[at++]) {
       const std::size_t begin = std::clamp(start, first, first + chunk.size());
-      const std::size_t end = std::clamp(start + item.bytes[rank], first, first + chunk.size());
+      const std::size_t end = std::clamp(start + item.bytes[at], first, first + chunk.size());
       bytes.push_back(end - begin);
-      if (rank != mailbox_.rank()) continue;
+      if (group_.rank_at(at) != mailbox_.rank()) continue;
       own = chunk.data() + (begin - first);
       if (end > begin) copy_out(own, item.send, begin - start, end - begin);
     }
     gathers_.push_back({own, deliver(chunk, item.receive, first), bytes});
   }
 
-  void start() {
+  void start(Group group) {
+    group_ = group.within(mailbox_.team_size());
     if (!pinned_) pinned_ = device_.pin(staging_.data(), staging_.size());
     clear();  // An aborted call may have left a round behind.
   }
@@ -107,9 +153,9 @@ class Staged final : public Communicator {
 
   void finish_round() {
     if (used_ == 0) return;
-    mailbox_.wait_outside([this](const Mailbox::Poll& poll) { device_.wait(poll); });
-    if (!reductions_.empty()) host_.reduce(reductions_);
-    if (!gathers_.empty()) host_.gather(gathers_);
+    await_device(device_, mailbox_);
+    if (!reductions_.empty()) host_.reduce(reductions_, group_);
+    if (!gathers_.empty()) host_.gather(gathers_, group_);
     for (const auto& [to, from] : deliveries_) {
       device_.copy(to, from.data(), from.size(), Direction::to_device, Lane::collective);
     }
@@ -121,7 +167,9 @@ class Staged final : public Communicator {
   Communicator& host_;
   std::span<std::byte> staging_;
   std::shared_ptr<void> pinned_;
+  StagedCourier courier_;
 
+  Group group_;
   std::size_t used_ = 0;
   std::vector<Reducing> reductions_;
   std::vector<Gathering> gathers_;

@@ -184,7 +184,7 @@ void Crew::run_on_master(const Command& command) {
 // Among them the blame goes to the one without a pulse, and `waited` becomes its silence.
 int Crew::rank_to_blame(Clock::duration& waited) {
   const int behind = board_.rank_behind();
-  if (on_host() || !board_[behind].waiting.load()) return behind;
+  if (on_host() || !board_[behind].held_up()) return behind;
   int blamed = 0;
   Clock::duration longest{};
   for (int rank = 1; rank < size(); ++rank) {
@@ -193,7 +193,7 @@ int Crew::rank_to_blame(Clock::duration& waited) {
     const std::uint64_t count = seat.pulse.load(std::memory_order_relaxed);
     if (count != pulse.count || pulse.seen_at > waited) pulse = {count, waited};
     if (seat.finished() || seat.arrived.load() != board_[behind].arrived.load()) continue;
-    if (waited - pulse.seen_at <= longest) continue;
+    if (seat.bell.asleep() || waited - pulse.seen_at <= longest) continue;
     longest = waited - pulse.seen_at;
     blamed = rank;
   }

@@ -33,10 +33,17 @@ void Seat::vacate() {
 Board& Board::create(void* memory, int size, Patience patience) {
   auto* board = new (memory) Board(size, patience);
   std::uninitialized_value_construct_n(board->seats().data(), size);
+  std::ranges::uninitialized_value_construct(board->channels());
   return *board;
 }
 
+void Board::tidy() {
+  if (!untidy_.load() || !untidy_.exchange(false)) return;
+  for (Channel& channel : channels()) channel.full.store(false);
+}
+
 void Board::abort(std::uint64_t command) {
+  untidy_.store(true);
   std::uint64_t seen = aborted_.load();
   while (seen < command && !aborted_.compare_exchange_weak(seen, command)) {
   }
@@ -44,6 +51,7 @@ void Board::abort(std::uint64_t command) {
 }
 
 void Board::report_loss(int rank) {
+  untidy_.store(true);
   int nobody = -1;
   lost_.compare_exchange_strong(nobody, rank);
   wake_everyone();
@@ -56,7 +64,7 @@ void Board::wake_everyone() {
 int Board::rank_behind() {
   const auto standing = [&](int rank) {
     const Seat& seat = (*this)[rank];
-    return std::tuple(seat.finished(), seat.waiting.load(), seat.arrived.load());
+    return std::tuple(seat.finished(), seat.held_up(), seat.arrived.load());
   };
   int last = 0;
   for (int rank = 1; rank < size_; ++rank) {
@@ -72,8 +80,14 @@ bool Board::someone_is_held_up() {
 }
 
 std::uint64_t Board::progress() {
-  std::uint64_t total = 0;
+  std::uint64_t total = mail();
   for (const Seat& seat : seats()) total += seat.arrived.load() + seat.done.load();
+  return total;
+}
+
+std::uint64_t Board::mail() {
+  std::uint64_t total = 0;
+  for (const Seat& seat : seats()) total += seat.mail.load();
   return total;
 }
 

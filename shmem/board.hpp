@@ -36,6 +36,17 @@ struct Posting {
   bool operator==(const Posting&) const = default;
 };
 
+struct Parcel {
+  const void* data;
+  std::size_t bytes;
+};
+
+// From one rank to another. The sender fills it, and the receiver empties it.
+struct alignas(alignment) Channel {
+  std::atomic<bool> full = false;  // Publishes `parcel`.
+  Parcel parcel{};
+};
+
 // One rank's part of the board. Groups with different writers lie on different cache lines.
 struct Seat {
   static constexpr std::size_t most_postings = 64;
@@ -44,8 +55,11 @@ struct Seat {
   void vacate();
   bool finished() const { return done.load() == posted.load(); }
   bool busy() const { return !finished() && started.load() == posted.load(); }
+  bool held_up() const { return waiting.load() && !bell.unanswered(); }
 
   Doorbell bell;
+  // Rises whenever a peer fills a channel to this rank, or empties one from it.
+  alignas(alignment) std::atomic<std::uint64_t> mail = 0;
 
   // Written by the master, and only while `done` equals `posted`.
   alignas(alignment) std::atomic<std::uint64_t> posted = 0;  // The number of the latest command.
@@ -75,7 +89,9 @@ struct Seat {
 
 class alignas(alignment) Board {
  public:
-  static std::size_t bytes_for(int size) { return sizeof(Board) + sizeof(Seat) * size; }
+  static std::size_t bytes_for(int size) {
+    return sizeof(Board) + sizeof(Seat) * size + sizeof(Channel) * size * size;
+  }
   static Board& create(void* memory, int size, Patience patience);
 
   int size() const { return size_; }
@@ -84,6 +100,9 @@ class alignas(alignment) Board {
     return {reinterpret_cast<Seat*>(this + 1), static_cast<std::size_t>(size_)};
   }
   Seat& operator[](int rank) { return seats()[rank]; }
+  Channel& channel(int from, int to) { return channels()[from * size_ + to]; }
+  // Empties the channels, if a command has failed since. No rank may be in a command.
+  void tidy();
 
   // Makes every wait of this command, and of those before it, give up.
   void abort(std::uint64_t command);
@@ -94,21 +113,26 @@ class alignas(alignment) Board {
   int lost() const { return lost_.load(); }  // A rank, or -1.
   void forget_loss() { lost_.store(-1); }
 
-  // The rank that holds up the others: unfinished, not waiting, and at the earliest barrier.
+  // The rank that holds up the others: unfinished, not held up itself, and at the earliest barrier.
   int rank_behind();
   // Whether a command is under way, and some rank can do nothing more without another.
   bool someone_is_held_up();
-  // Changes whenever any rank passes a barrier or finishes a command.
+  // Changes whenever any rank passes a barrier, moves a parcel or finishes a command.
   std::uint64_t progress();
+  std::uint64_t mail();  // Changes whenever a parcel moves.
 
  private:
   Board(int size, Patience patience) : size_(size), patience_(patience) {}
+  std::span<Channel> channels() {
+    return {reinterpret_cast<Channel*>(seats().data() + size_), seats().size() * size_};
+  }
   void wake_everyone();
 
   int size_;
   Patience patience_;
   std::atomic<int> lost_ = -1;
   std::atomic<std::uint64_t> aborted_ = 0;
+  std::atomic<bool> untidy_ = false;
 };
 
 }  // namespace tutti::detail

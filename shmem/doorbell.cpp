@@ -8,12 +8,12 @@ namespace tutti::detail {
 
 // Not std::atomic::wait, which uses a private futex and so never wakes another process.
 
-void Doorbell::wake() { syscall(SYS_futex, &asleep_, FUTEX_WAKE, 1, nullptr, nullptr, 0); }
+void Doorbell::wake() { syscall(SYS_futex, &state_, FUTEX_WAKE, 1, nullptr, nullptr, 0); }
 
 void Doorbell::wait_while_asleep(std::optional<Clock::duration> limit) {
   const auto nanoseconds = std::chrono::nanoseconds(limit.value_or(Clock::duration())).count();
   const timespec time{nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
-  syscall(SYS_futex, &asleep_, FUTEX_WAIT, 1, limit ? &time : nullptr, nullptr, 0);
+  syscall(SYS_futex, &state_, FUTEX_WAIT, sleeping, limit ? &time : nullptr, nullptr, 0);
 }
 
 }  // namespace tutti::detail

@@ -33,12 +33,15 @@ struct Patience {
 class alignas(alignment) Doorbell {
  public:
   void ring() {
-    if (asleep_.load() != 0 && asleep_.exchange(0) != 0) wake();
+    std::uint32_t expected = sleeping;
+    if (state_.load() == sleeping && state_.compare_exchange_strong(expected, rung)) wake();
   }
+  bool asleep() const { return state_.load() == sleeping; }
+  bool unanswered() const { return state_.load() == rung; }  // For long only if it is stopped.
 
   // For use after a ringer died, perhaps between clearing the flag and waking the sleeper.
   void ring_regardless() {
-    asleep_.store(0);
+    state_.store(awake);
     wake();
   }
 
@@ -60,13 +63,15 @@ class alignas(alignment) Doorbell {
   // Sleeps until a ring, a signal or `limit`, unless `ready()` already. Returns `ready()`.
   template <class Ready>
   bool sleep(Ready&& ready, std::optional<Clock::duration> limit = std::nullopt) {
-    asleep_.store(1);
+    state_.store(sleeping);
     if (!ready()) wait_while_asleep(limit);
-    asleep_.store(0);
+    state_.store(awake);
     return ready();
   }
 
  private:
+  enum : std::uint32_t { awake, sleeping, rung };
+
   static void relax() {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -77,7 +82,7 @@ class alignas(alignment) Doorbell {
   void wake();
   void wait_while_asleep(std::optional<Clock::duration> limit);
 
-  std::atomic<std::uint32_t> asleep_ = 0;
+  std::atomic<std::uint32_t> state_ = awake;
 };
 
 }  // namespace tutti::detail

@@ -9,8 +9,9 @@ namespace {
 // Shows a rank as waiting, and times the wait for its watch.
 class Waiting {
  public:
-  Waiting(Seat& seat, const Mailbox::Watch& watch) : seat_(seat), watch_(watch) {
-    seat.waiting.store(true);
+  Waiting(const Mailbox& mailbox, const Mailbox::Watch& watch)
+      : board_(mailbox.board()), seat_(mailbox.seat()), watch_(watch) {
+    seat_.waiting.store(true);
   }
   Waiting(const Waiting&) = delete;
   ~Waiting() { seat_.waiting.store(false); }
@@ -20,14 +21,18 @@ class Waiting {
     if (!watch_ || now - last_ < Mailbox::tick / 2) return;
     // A gap far longer than a tick means Ctrl-Z or a debugger, not a slow worker.
     waited_ += std::min<Clock::duration>(now - std::exchange(last_, now), 2 * Mailbox::tick);
+    // While parcels move, say along a pipeline, the team is not waiting for any one rank.
+    if (const auto mail = board_.mail(); std::exchange(mail_, mail) != mail) waited_ = {};
     watch_(waited_);
   }
 
  private:
+  Board& board_;
   Seat& seat_;
   const Mailbox::Watch& watch_;
   Clock::time_point last_ = Clock::now();
   Clock::duration waited_{};
+  std::uint64_t mail_ = watch_ ? board_.mail() : 0;
 };
 
 }  // namespace
@@ -38,12 +43,12 @@ Mailbox::Mailbox(Board& board, int rank, Watch watch)
 template <class Ready>
 void Mailbox::wait(Ready ready) {
   if (Doorbell::spin(board_.patience(), ready)) return;
-  Waiting waiting(seat(), watch_);
+  Waiting waiting(*this, watch_);
   while (!seat().bell.sleep(ready, watch_ ? std::optional(tick) : std::nullopt)) waiting.look();
 }
 
 void Mailbox::wait_outside(const std::function<void(const Poll&)>& wait) {
-  Waiting waiting(seat(), watch_);
+  Waiting waiting(*this, watch_);
   wait([&] {
     seat().pulse.fetch_add(1, std::memory_order_relaxed);
     waiting.look();
@@ -59,8 +64,10 @@ void Mailbox::begin(std::uint64_t command) {
 }
 
 void Mailbox::post(std::span<const std::string_view> commands) {
-  // No rank gets more than one barrier ahead of the master, even in a command that was aborted.
+  // No rank gets more than one barrier ahead of the master, even in a command that was aborted:
+  // a barrier takes the whole team, and smaller groups meet by parcels.
   const std::uint64_t first_barrier = barriers_ + 1;
+  board_.tidy();
   for (int rank = board_.size() - 1; rank >= 0; --rank) {
     Seat& other = board_[rank];
     other.command = commands[rank];  // No reader is left: collect() saw every `done`.
@@ -104,6 +111,35 @@ void Mailbox::barrier() {
   }
   wait([&] { return all_arrived() || board_.aborted(command_); });
   if (!all_arrived()) throw Aborted{};
+}
+
+void Mailbox::offer(int to, Parcel parcel) {
+  Channel& channel = board_.channel(rank_, to);
+  channel.parcel = parcel;
+  channel.full.store(true);  // Pairs with the load in offered().
+  notify(to);
+}
+
+const Parcel* Mailbox::offered(int from) const {
+  const Channel& channel = board_.channel(from, rank_);
+  return channel.full.load() ? &channel.parcel : nullptr;
+}
+
+void Mailbox::take(int from) {
+  board_.channel(from, rank_).full.store(false);  // Pairs with the load in was_taken().
+  notify(from);
+}
+
+void Mailbox::notify(int rank) {
+  board_[rank].mail.fetch_add(1);
+  board_[rank].bell.ring();
+}
+
+std::uint64_t Mailbox::await_mail(std::uint64_t seen) {
+  wait([&] { return seat().mail.load() != seen || board_.aborted(command_); });
+  const std::uint64_t mail = seat().mail.load();
+  if (mail == seen) throw Aborted{};
+  return mail;
 }
 
 void Mailbox::finish(std::size_t reply_bytes) {

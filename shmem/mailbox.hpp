@@ -1,4 +1,4 @@
-// One rank's end of the protocol on a Board: commands, barriers, and giving up.
+// One rank's end of the protocol on a Board: commands, barriers, parcels, and giving up.
 //
 // The master posts a command to every seat and carries it out itself. Each rank then finishes, with
 // or without an error, and the master collects. A rank that fails aborts the command, so the others
@@ -19,14 +19,15 @@ struct Aborted {};
 
 class Mailbox {
  public:
-  // Called about every `tick` of a long wait, with the time waited so far. It ends the wait by
-  // reporting a loss. Time during which this process was stopped does not count.
+  // Called about every `tick` of a long wait, with the time since any parcel moved. It ends the
+  // wait by reporting a loss. Time during which this process was stopped does not count.
   using Watch = std::function<void(Clock::duration waited)>;
   static constexpr auto tick = std::chrono::milliseconds(50);
 
   Mailbox(Board& board, int rank, Watch watch = {});
 
   int rank() const { return rank_; }
+  int team_size() const { return board_.size(); }
   Board& board() const { return board_; }
   Seat& seat() const { return board_[rank_]; }
 
@@ -46,6 +47,16 @@ class Mailbox {
   void check() const {
     if (!alone_ && board_.aborted(command_)) throw Aborted{};
   }
+  // Parcels, one at a time from a rank to another. None of these waits.
+  void offer(int to, Parcel parcel);
+  bool was_taken(int to) const { return !board_.channel(rank_, to).full.load(); }
+  const Parcel* offered(int from) const;  // Null if there is none.
+  void take(int from);
+  // Calls `step` until it returns true: at once, and whenever a parcel to or from this rank moves.
+  template <class Step>
+  void work_until(Step&& step) {
+    for (std::uint64_t mail = seat().mail.load(); !step();) mail = await_mail(mail);
+  }
   // Runs `wait`, which waits for something else, such as a GPU, and calls `poll` now and then.
   using Poll = std::function<void()>;
   void wait_outside(const std::function<void(const Poll& poll)>& wait);
@@ -56,6 +67,8 @@ class Mailbox {
  private:
   template <class Ready>
   void wait(Ready ready);
+  std::uint64_t await_mail(std::uint64_t seen);
+  void notify(int rank);
   void begin(std::uint64_t command);
   void publish_done();
   bool all_done() const;

@@ -9,6 +9,7 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <deque>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -71,11 +72,17 @@ const std::byte* at(const void* base, std::size_t offset) {
 
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(CudaDevice& device, const NcclGroup& group)
-      : device_(device), group_(group), session_(device.context(), group) {}
+  NcclCommunicator(CudaDevice& device, NcclGroup team) : device_(device), team_(std::move(team)) {}
   ~NcclCommunicator() override { abandon(); }
 
-  void reduce(std::span<const Reducing> items) override {
+  void connect() override {
+    if (team_.size == 1) return;
+    choose({});
+    connected_session();
+  }
+
+  void reduce(std::span<const Reducing> items, Group group) override {
+    choose(group);
     for (const Reducing& item : items) {
       const std::size_t element = size_of(item.dtype);
       for_each_chunk(item.count * element, [&](std::size_t first, std::size_t bytes) {
@@ -86,7 +93,8 @@ class NcclCommunicator final : public Communicator {
     finish_round();
   }
 
-  void gather(std::span<const Gathering> items) override {
+  void gather(std::span<const Gathering> items, Group group) override {
+    choose(group);
     for (const Gathering& item : items) {
       const std::size_t total = std::reduce(item.bytes.begin(), item.bytes.end());
       const std::size_t each = item.bytes[0];
@@ -98,17 +106,37 @@ class NcclCommunicator final : public Communicator {
       for (int root = 0; root < group_.size; start += item.bytes[root++]) {
         for_each_chunk(item.bytes[root], [&](std::size_t first, std::size_t bytes) {
           void* receive = claim(item.receive, start + first, bytes);
-          broadcast(root == group_.rank ? at(item.send, first) : receive, receive, bytes, root);
+          const bool own = group_.rank_at(root) == team_.rank;
+          broadcast(own ? at(item.send, first) : receive, receive, bytes, root);
         });
       }
     }
     finish_round();
   }
 
-  void poll() override { session_.ready(); }
+  void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) override {
+    choose({});
+    for (const Sending& send : sends) {
+      if (send.bytes == 0) continue;
+      round_.calls.emplace_back([send, stream = stream()](ncclComm_t comm) {
+        return nccl().ncclSend(send.data, send.bytes, ncclUint8, send.to, comm, stream);
+      });
+    }
+    for (const Receiving& receive : receives) {
+      if (receive.bytes == 0) continue;
+      round_.calls.emplace_back([receive, stream = stream()](ncclComm_t comm) {
+        return nccl().ncclRecv(receive.data, receive.bytes, ncclUint8, receive.from, comm, stream);
+      });
+    }
+    finish_round();
+  }
+
+  void poll() override {
+    for (const NcclSession& session : sessions_) session.ready();
+  }
 
   void abandon() noexcept override {
-    session_.abort();
+    sessions_.clear();
     device_.await_collectives_by({});
     round_ = {};
   }
@@ -130,6 +158,16 @@ class NcclCommunicator final : public Communicator {
     for (std::size_t first = 0; first < total; first += round_bytes) {
       body(first, std::min(round_bytes, total - first));
     }
+  }
+
+  void choose(Group group) { group_ = group.within(team_.size); }
+
+  NcclSession& connected_session() {
+    const auto found = std::ranges::find(sessions_, group_, &NcclSession::members);
+    if (found != sessions_.end()) return *found;
+    device_.await_collectives();  // Setting up allocates.
+    sessions_.emplace_back(device_.context(), team_, group_).connect();
+    return sessions_.back();
   }
 
   // Makes room in the round, and says where the result goes.
@@ -178,19 +216,19 @@ class NcclCommunicator final : public Communicator {
   void finish_round() {
     const Round round = std::exchange(round_, {});
     if (round.calls.empty()) return;
-    session_.connect();
+    NcclSession& session = connected_session();
     for (const auto& [kernel, buffers] : round.before) {
       device_.launch(kernel, buffers, Lane::collective);
     }
     device_.await_collectives_by([this] { await_lane(); });
-    session_.issue(round.calls);
+    session.issue(round.calls);
     for (const auto& [kernel, buffers] : round.after) {
       device_.launch(kernel, buffers, Lane::collective);
     }
   }
 
   void await_lane() {
-    group_.watched([this](const NcclGroup::Poll& poll_ranks) {
+    team_.watched([this](const NcclGroup::Poll& poll_ranks) {
       device_.lanes().wait(Lane::collective, [&] {
         poll_ranks();
         poll();
@@ -201,8 +239,9 @@ class NcclCommunicator final : public Communicator {
   CUstream stream() const { return device_.lanes()[Lane::collective]; }
 
   CudaDevice& device_;
-  NcclGroup group_;
-  NcclSession session_;
+  NcclGroup team_;
+  std::deque<NcclSession> sessions_;  // One for each group that has been used.
+  Group group_;                       // Of the collective at hand.
   Round round_;
   std::shared_ptr<void> scratch_;
   std::size_t scratch_bytes_ = 0;

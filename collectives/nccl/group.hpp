@@ -5,6 +5,8 @@
 #include <functional>
 #include <span>
 
+#include "collectives/communicator.hpp"
+
 namespace tutti::detail {
 
 struct NcclGroup {
@@ -12,7 +14,8 @@ struct NcclGroup {
 
   int rank;
   int size;
-  std::function<void(std::span<std::byte>)> broadcast;  // A few host bytes, from rank 0.
+  // A few host bytes, from the first rank of a group to the rest.
+  std::function<void(std::span<std::byte>, Group)> broadcast;
   // Runs a wait for the other ranks, whose `poll` throws if one fails, is lost or times out.
   std::function<void(const std::function<void(const Poll& poll)>&)> watched;
 };

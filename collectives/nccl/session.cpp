@@ -24,8 +24,8 @@ const Nccl& nccl() {
   return table;
 }
 
-NcclSession::NcclSession(Context& context, NcclGroup group)
-    : context_(context.shared_from_this()), group_(std::move(group)) {}
+NcclSession::NcclSession(Context& context, NcclGroup team, Group members)
+    : context_(context.shared_from_this()), team_(std::move(team)), members_(members) {}
 
 void NcclSession::check(ncclResult_t result) const {
   if (!failed(result)) return;
@@ -41,17 +41,17 @@ bool NcclSession::ready() const {
 }
 
 void NcclSession::await() const {
-  group_.watched([this](const auto& poll) { poll_until([this] { return ready(); }, poll); });
+  team_.watched([this](const auto& poll) { poll_until([this] { return ready(); }, poll); });
 }
 
 void NcclSession::connect() {
-  if (comm_) return;
+  const int position = members_.position_of(team_.rank);
   ncclUniqueId id{};
-  if (group_.rank == 0) check(nccl().ncclGetUniqueId(&id));
-  group_.broadcast(std::as_writable_bytes(std::span(id.internal)));
+  if (position == 0) check(nccl().ncclGetUniqueId(&id));
+  team_.broadcast(std::as_writable_bytes(std::span(id.internal)), members_);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  check(nccl().ncclCommInitRankConfig(&comm_, group_.size, id, group_.rank, &config));
+  check(nccl().ncclCommInitRankConfig(&comm_, members_.size, id, position, &config));
   await();
 }
 

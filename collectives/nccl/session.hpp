@@ -25,6 +25,8 @@ struct Nccl {
   TUTTI_ENTRY(ncclAllReduce);
   TUTTI_ENTRY(ncclAllGather);
   TUTTI_ENTRY(ncclBroadcast);
+  TUTTI_ENTRY(ncclSend);
+  TUTTI_ENTRY(ncclRecv);
 };
 
 bool nccl_is_installed();
@@ -32,26 +34,27 @@ const Nccl& nccl();
 
 class NcclSession {
  public:
-  NcclSession(Context& context, NcclGroup group);
+  NcclSession(Context& context, NcclGroup team, Group members);
   NcclSession(const NcclSession&) = delete;
   ~NcclSession() { abort(); }
 
-  // Meets the other ranks, unless that was done since the last `abort`.
+  Group members() const { return members_; }
+  // Meets the other members. Called once, first.
   void connect();
   // Makes the calls as one group, and returns once they are on their stream.
   using Call = std::function<ncclResult_t(ncclComm_t)>;
   void issue(std::span<const Call> calls);
   // Whether NCCL has caught up with the calls made. Throws Error if it has failed.
   bool ready() const;
-  // Ends whatever is queued, and disconnects.
-  void abort() noexcept;
 
  private:
+  void abort() noexcept;  // Ends whatever is queued.
   void check(ncclResult_t result) const;
   void await() const;
 
   std::shared_ptr<Context> context_;
-  NcclGroup group_;
+  NcclGroup team_;
+  Group members_;
   ncclComm_t comm_ = nullptr;
 };
 

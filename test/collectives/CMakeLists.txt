@@ -1,4 +1,4 @@
-tutti_test(collectives SOURCES shared_memory.cpp LINK tutti_collectives)
+tutti_test(collectives SOURCES groups.cpp shared_memory.cpp LINK tutti_collectives)
 
 # The protocol between ranks once more, under ThreadSanitizer. Its older runtimes cannot start where
 # addresses are highly randomised, so a probe is run with and without `setarch -R`.
@@ -18,7 +18,8 @@ endif()
 if(status EQUAL 0)
   set(sources
     shmem/board.cpp shmem/doorbell.cpp shmem/mailbox.cpp test/shmem/mailbox.cpp
-    collectives/fold_blocks.cpp collectives/shared_memory.cpp test/collectives/shared_memory.cpp)
+    collectives/courier.cpp collectives/fold_blocks.cpp collectives/shared_memory.cpp
+    test/collectives/groups.cpp test/collectives/shared_memory.cpp)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
   add_executable(races_test ${sources})
   tutti_configure_test(races_test)

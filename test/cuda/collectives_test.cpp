@@ -197,6 +197,47 @@ TEST_CASE("a message too large for one round") {
   });
 }
 
+TEST_CASE("a group reduces and gathers while the other rank does nothing") {
+  on_every_kind_of_team(3, 1024, [](Rank& self) {
+    if (self.rank == 1) return;
+    const Group ends{0, 2, 2};
+    float* sum = self.gpu.upload(std::vector<float>(700, static_cast<float>(self.rank + 1)));
+    self.comm->reduce(std::array{Reducing{sum, sum, 700, DType::f32, Fold::sum, true}}, ends);
+    const std::vector<std::size_t> bytes{4, 8};
+    float* joined = self.gpu.upload(std::vector<float>(3));
+    self.comm->gather(std::array{Gathering{sum, joined, bytes}}, ends);
+    self.wait();
+    if (self.gpu.download(sum, 700) != std::vector<float>(700, 2)) fail("a wrong average");
+    if (self.gpu.download(joined, 3) != std::vector<float>(3, 2)) fail("a wrong gather");
+  });
+}
+
+TEST_CASE("a ragged all-to-all, and a ring whose first rank sends and receives in one call") {
+  on_every_kind_of_team(1, 1024, [](Rank& self) {
+    self.comm->connect();
+    std::vector<Sending> sends;
+    std::vector<Receiving> receives;
+    const auto add = [&](int to, std::size_t out, int from, std::size_t in) {
+      sends.push_back({to, self.gpu.upload(bytes_of(self.rank, out)), out});
+      receives.push_back({from, self.gpu.allocate(in), in});
+    };
+    for (const std::size_t unit : {700, 0, 1}) {
+      for (int peer = 0; peer < self.size; ++peer)
+        add(peer, unit * (self.rank + 2 * peer), peer, unit * (peer + 2 * self.rank));
+    }
+    add((self.rank + 1) % self.size, 5000, (self.rank + self.size - 1) % self.size, 5000);
+    const std::size_t ring = sends.size() - 1;
+    self.comm->transfer(std::span(sends).first(ring), std::span(receives).first(ring));
+    if (self.rank > 0) self.comm->transfer({}, {&receives[ring], 1});
+    self.comm->transfer({&sends[ring], 1}, {&receives[ring], self.rank == 0 ? 1U : 0U});
+    self.wait();
+    for (const auto& [from, data, bytes] : receives) {
+      if (self.gpu.download(static_cast<std::uint8_t*>(data), bytes) != bytes_of(from, bytes))
+        fail("a message of ", bytes, " bytes from rank ", from, " is wrong");
+    }
+  });
+}
+
 // The last rank does `leave` in place of a collective, and the others must get out of theirs.
 void survive(Rank& self, const std::function<void()>& leave) {
   if (self.rank == self.size - 1) {

@@ -27,6 +27,7 @@ class Pipe {
     read_ += count;
     return count;
   }
+  bool empty() const { return written_ == read_; }
 
  private:
   static constexpr std::size_t size = 1 << 20;

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdio>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <utility>
 
@@ -20,11 +21,11 @@ namespace {
 
 using tutti::detail::Descriptor;
 
-enum class Kind : std::size_t { all_reduce, all_gather, broadcast };
+enum class Kind : std::size_t { all_reduce, all_gather, broadcast, send, receive };
 
 struct Signature {
   Kind kind;
-  std::size_t count, type, op, root;
+  std::size_t count, type, op, root;  // For a send or a receive, `root` is the peer.
 };
 
 struct Call {
@@ -163,6 +164,73 @@ class Exchange {
   std::vector<Peer> peers_;
 };
 
+// The sends and receives of one group, which progress together. A send ends only once it is read.
+class Messages {
+ public:
+  Messages(const std::vector<Call>& calls, std::shared_ptr<Link> link) : link_(std::move(link)) {
+    for (const Call& call : calls)
+      queues_[{call.signature.kind, call.signature.root}].push_back({call, {}});
+  }
+
+  bool step() {
+    if (link_->aborted) return true;
+    bool complete = true;
+    for (auto& [key, queue] : queues_) {
+      while (link_->error == ncclSuccess && !queue.empty() && advance(queue.front()))
+        queue.pop_front();
+      complete &= queue.empty();
+    }
+    return complete;
+  }
+
+ private:
+  struct Message {
+    Call call;
+    Signature header;
+    std::size_t done = 0;
+  };
+
+  bool advance(Message& message) {
+    auto& [call, header, done] = message;
+    const auto [kind, count, type, op, peer] = call.signature;
+    const Signature due{Kind::send, count, type, 0, 0};
+    const std::size_t bytes = count * with_type(type, [](auto element) { return sizeof element; });
+    const bool sends = kind == Kind::send;
+    auto& pipes = link_->fabric->pipes;
+    Pipe& pipe = sends ? pipes[link_->rank][peer] : pipes[peer][link_->rank];
+    const auto move = [&](std::span<std::byte> rest) {
+      done += sends ? pipe.write(rest) : pipe.read(rest);
+    };
+    if (sends) header = due;
+    if (done < sizeof header) move(std::as_writable_bytes(std::span(&header, 1)).subspan(done));
+    if (done < sizeof header) return false;
+    if (std::memcmp(&header, &due, sizeof due) != 0) {
+      report({CUDA_ERROR_UNKNOWN, "a send and its receive do not match"});
+      link_->error = ncclInvalidUsage;
+      return false;
+    }
+    const std::span data(resolve(link_->context, sends ? call.send : call.receive, bytes), bytes);
+    move(data.subspan(done - sizeof header));
+    return done == sizeof header + bytes && (!sends || pipe.empty());
+  }
+
+  std::shared_ptr<Link> link_;
+  std::map<std::pair<Kind, std::size_t>, std::deque<Message>> queues_;
+};
+
+void put_on_streams(std::vector<Call> calls, const std::shared_ptr<Link>& link) {
+  const auto is_message = [](const Call& call) { return call.signature.kind >= Kind::send; };
+  if (std::ranges::any_of(calls, is_message)) {
+    require(std::ranges::all_of(calls, is_message), "a mixed group is not played");
+    return enqueue_collective(
+        calls[0].stream, [messages = Messages(calls, link)]() mutable { return messages.step(); });
+  }
+  for (const Call& call : calls) {
+    enqueue_collective(call.stream,
+                       [exchange = Exchange(call, link)]() mutable { return exchange.step(); });
+  }
+}
+
 ncclResult_t guarded(ncclResult_t success, const std::function<void()>& body) {
   return call(body) == CUDA_SUCCESS ? success : ncclInvalidUsage;
 }
@@ -175,6 +243,7 @@ ncclResult_t accept(const Call& call) {
     require(Handles<CUstream_st>::get(call.stream).context == comm.link->context,
             "a stream is not on the communicator's GPU");
     require(!call.stream->capture, "collectives in a capture are not played");
+    require(std::cmp_less(call.signature.root, comm.link->size), "a root or peer is no rank");
     if (call.signature.count > 0) group.push_back(call);
   });
   const ncclResult_t ended = ncclGroupEnd();
@@ -236,11 +305,7 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
     ncclComm& comm = Handles<ncclComm>::get(handle);
     if (std::exchange(comm.asked, true)) {
       if (!comm.connected) connect(comm);
-      for (const Call& call : std::exchange(comm.held, {})) {
-        enqueue_collective(call.stream, [exchange = Exchange(call, comm.link)]() mutable {
-          return exchange.step();
-        });
-      }
+      put_on_streams(std::exchange(comm.held, {}), comm.link);
     }
     const bool busy = !comm.connected || !comm.held.empty();
     *state = busy ? ncclInProgress : comm.link->error;
@@ -284,4 +349,16 @@ ncclResult_t ncclBroadcast(const void* send, void* receive, size_t count, ncclDa
                            int root, ncclComm_t comm, cudaStream_t stream) {
   const Signature signature{Kind::broadcast, count, type, 0, static_cast<std::size_t>(root)};
   return accept({signature, send, receive, comm, stream});
+}
+
+ncclResult_t ncclSend(const void* data, size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  const Signature signature{Kind::send, count, type, 0, static_cast<std::size_t>(peer)};
+  return accept({signature, data, nullptr, comm, stream});
+}
+
+ncclResult_t ncclRecv(void* data, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  const Signature signature{Kind::receive, count, type, 0, static_cast<std::size_t>(peer)};
+  return accept({signature, nullptr, data, comm, stream});
 }

@@ -1,0 +1,134 @@
+// Collectives on a part of the team, and messages between its ranks.
+#include <doctest/doctest.h>
+
+#include <algorithm>
+#include <deque>
+#include <random>
+
+#include "collectives/shared_memory.hpp"
+#include "test/shmem/threads.hpp"
+
+using namespace tutti::detail;
+using namespace tutti::test;
+
+namespace {
+
+// Random calls in one global order. Each has a few messages, and so involves a few ranks.
+class Traffic {
+ public:
+  Traffic(int size, std::mt19937& random) : calls_(size, std::vector<Call>(20)) {
+    for (std::size_t call = 0; call < calls_[0].size(); ++call) {
+      for (auto left = random() % 8; left > 0; --left) {
+        const auto from = static_cast<int>(random() % size);
+        const auto to = static_cast<int>(random() % size);
+        const std::size_t bytes = random() % 3 * (random() % 500);
+        const auto& sent = sent_.emplace_back(bytes, static_cast<char>(1 + random() % 100));
+        calls_[from][call].sends.push_back({to, sent.data(), bytes});
+        calls_[to][call].receives.push_back({from, received_.emplace_back(bytes).data(), bytes});
+      }
+    }
+  }
+
+  void run(Mailbox& mailbox, const std::function<void(int)>& before_call = [](int) {}) const {
+    const auto communicator = open_shared_memory_communicator(mailbox);
+    for (int at = 0; const auto& [sends, receives] : calls_[mailbox.rank()]) {
+      before_call(at++);
+      communicator->transfer(sends, receives);
+    }
+  }
+  bool arrived() const { return sent_ == received_; }
+
+ private:
+  struct Call {
+    std::vector<Sending> sends;
+    std::vector<Receiving> receives;
+  };
+  std::vector<std::vector<Call>> calls_;  // By rank.
+  std::deque<std::vector<char>> sent_, received_;
+};
+
+}  // namespace
+
+TEST_CASE("messages arrive in order, also right after a command that failed or lost a rank") {
+  constexpr int size = 4;
+  std::mt19937 random(3);
+  for (const Patience patience : patiences) {
+    Threads team(size, patience);
+    for (int round = 0; round < 24; ++round) {
+      const int culprit = round % size;
+      const bool dies = culprit != 0 && round % 3 == 0;
+      const Traffic spoilt(size, random);
+      CHECK(team.run([&](Mailbox& mailbox) {
+        spoilt.run(mailbox, [&](int call) {
+          if (mailbox.rank() != culprit || call != round / 2) return;
+          if (dies) throw Threads::Death{};
+          throw std::runtime_error("no");
+        });
+      }) == !dies);
+      if (dies) team.replace_lost();
+
+      const Traffic traffic(size, random);
+      CHECK(team.run([&](Mailbox& mailbox) { traffic.run(mailbox); }));
+      CHECK(traffic.arrived());
+    }
+  }
+}
+
+TEST_CASE("a message of the wrong size is an error") {
+  Threads team(2, {});
+  std::array<char, 8> sent{};
+  std::array<char, 4> received{};
+  team.run([&](Mailbox& mailbox) {
+    const auto communicator = open_shared_memory_communicator(mailbox);
+    if (mailbox.rank() == 0) communicator->transfer(std::array{Sending{1, sent.data(), 8}}, {});
+    if (mailbox.rank() == 1)
+      communicator->transfer({}, std::array{Receiving{0, received.data(), 4}});
+  });
+  CHECK(std::string(team.board()[1].error.data()) == "rank 0 sent 8 bytes where 4 were due");
+}
+
+TEST_CASE("the columns and the rows of a grid of ranks are groups, each at its own pace") {
+  for (const Patience patience : patiences) {
+    Threads team(6, patience);
+    std::array<std::int32_t, 6> values{1, 2, 3, 40, 50, 60};
+    std::array<std::array<std::int32_t, 3>, 6> rows{};
+    std::array<std::int32_t, 6> totals{};
+    CHECK(team.run([&](Mailbox& mailbox) {
+      const int rank = mailbox.rank();
+      const auto communicator = open_shared_memory_communicator(mailbox);
+      Reducing sum{&values[rank], &values[rank], 1, tutti::DType::i32, Fold::sum};
+      for (int turn = 0; turn <= rank % 3; ++turn)
+        communicator->reduce({&sum, 1}, {rank % 3, 3, 2});
+      const std::array<std::size_t, 3> bytes{4, 4, 4};
+      const Gathering row{&values[rank], rows[rank].data(), bytes};
+      communicator->gather({&row, 1}, {rank / 3 * 3, 1, 3});
+      sum.receive = &totals[rank];
+      communicator->reduce({&sum, 1});
+    }));
+    for (const auto& row : rows) CHECK(row == std::array{41, 2 * 52, 4 * 63});
+    CHECK(std::ranges::count(totals, 2 * (41 + 2 * 52 + 4 * 63)) == 6);
+  }
+}
+
+TEST_CASE("along a chain of messages, the blame goes to the rank that is not waiting for one") {
+  std::atomic<bool> seen = false;
+  Board* board = nullptr;
+  Threads team(4, {}, [&](Clock::duration /*waited*/) {
+    if (seen || !(*board)[1].finished() || !(*board)[3].held_up()) return;
+    CHECK(board->someone_is_held_up());
+    CHECK(board->rank_behind() == 2);
+    seen = true;
+  });
+  board = &team.board();
+  std::array<char, 4> tokens{'t'};
+  CHECK(team.run([&](Mailbox& mailbox) {
+    const int rank = mailbox.rank();
+    const auto communicator = open_shared_memory_communicator(mailbox);
+    const Receiving before{(rank + 3) % 4, &tokens[rank], 1};
+    if (rank != 0) communicator->transfer({}, {&before, 1});
+    while (rank == 2 && !seen) std::this_thread::sleep_for(Mailbox::tick / 10);
+    communicator->transfer(std::array{Sending{(rank + 1) % 4, &tokens[rank], 1}}, {});
+    if (rank == 0) communicator->transfer({}, {&before, 1});
+  }));
+  CHECK(tokens[3] == 't');
+}
