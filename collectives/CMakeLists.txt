@@ -2,3 +2,7 @@ tutti_layer(collectives USES shmem device SOURCES
   courier.cpp fold_blocks.cpp gpu.cpp shared_memory.cpp staged.cpp)
 set_source_files_properties(fold_blocks.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)
+
+if(TARGET tutti_cuda_parts)
+  add_subdirectory(nccl)
+endif()

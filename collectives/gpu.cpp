@@ -25,7 +25,8 @@ std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mai
       std::ranges::copy(staging.first(message.size()), message.begin());
     };
     const auto watched = [&mailbox](const auto& wait) { mailbox.wait_outside(wait); };
-    if (auto nccl = cuda_plugin().open_nccl(device, {mailbox.rank(), size, broadcast, watched})) {
+    const auto* entry = static_cast<const NcclEntry*>(cuda_plugin.symbol("tutti_nccl_entry"));
+    if (auto nccl = entry->open(device, {mailbox.rank(), size, broadcast, watched})) {
       return nccl;
     }
   }

@@ -1,25 +1,20 @@
-// What libtutti and its CUDA plugin know of each other. They must come from one build.
+// What libtutti asks of its CUDA plugin about GPUs.
 #pragma once
 
 #include <memory>
 
+#include "core/plugin.hpp"
 #include "device/gpus.hpp"
 
 namespace tutti::detail {
 
-class Communicator;
-struct NcclGroup;
+inline constexpr Plugin cuda_plugin{"CUDA", "libtutti_cuda.so", "the CUDA Toolkit"};
 
-struct CudaPlugin {
-  const char* version;  // Stays first, so that any version can read it.
+// Exported as `tutti_cuda_devices`.
+struct CudaDevices {
   // Starts CUDA. Zero if the driver sees no GPU; throws Error if it sees some that cannot be used.
   int (*count_gpus)();
   std::unique_ptr<Device> (*open_device)(int index, GpuOptions options);
-  // Null if NCCL cannot be loaded, or if the device is not the plugin's.
-  std::unique_ptr<Communicator> (*open_nccl)(Device& device, const NcclGroup& group);
 };
-
-// Loads the plugin for good. Throws Error if it is missing or of another version.
-const CudaPlugin& cuda_plugin();
 
 }  // namespace tutti::detail

@@ -26,36 +26,9 @@ namespace fs = std::filesystem;
 // Without the persistence daemon, a driver takes a few seconds to wake each GPU.
 constexpr std::chrono::seconds survey_limit(60);
 
-std::vector<fs::path> plugin_folders() {
-  if (const char* chosen = std::getenv("TUTTI_PLUGIN_PATH"); chosen && *chosen) return {chosen};
-  std::vector<fs::path> folders;
-  Dl_info library{};
-  dladdr(&survey_limit, &library);
-  for (const char* file : {library.dli_fname, "/proc/self/exe"}) {
-    std::error_code error;
-    const fs::path path = fs::canonical(file ? file : "", error);
-    if (!error) folders.push_back(path.parent_path());
-  }
-  return folders;
-}
-
-const CudaPlugin& load_plugin() {
-  std::vector<std::string> tried;
-  for (const fs::path& folder : plugin_folders()) {
-    const fs::path path = folder / "libtutti_cuda.so";
-    tried.push_back(folder);
-    if (std::error_code error; !fs::exists(path, error)) continue;
-    void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (!library) fail("tutti's CUDA plugin does not load: ", dlerror());
-    const auto* plugin = static_cast<const CudaPlugin*>(dlsym(library, "tutti_cuda_plugin"));
-    if (!plugin || std::string_view(plugin->version) != TUTTI_PLUGIN_VERSION) {
-      fail(path.string(), " is not the CUDA plugin of tutti " TUTTI_PLUGIN_VERSION,
-           "; install both from one build");
-    }
-    return *plugin;
-  }
-  fail("tutti's CUDA plugin, libtutti_cuda.so, is not in ", tried,
-       "; build tutti where CMake finds the CUDA Toolkit, or set TUTTI_PLUGIN_PATH to its folder");
+const CudaDevices& cuda_devices() {
+  static const void* const entry = cuda_plugin.symbol("tutti_cuda_devices");
+  return *static_cast<const CudaDevices*>(entry);
 }
 
 bool has_nvidia_hardware() {
@@ -79,7 +52,7 @@ struct Answer {
   std::array<char, 2048> problem{};
 };
 
-[[noreturn]] void answer_and_exit(const CudaPlugin& plugin, int pipe) {
+[[noreturn]] void answer_and_exit(const CudaDevices& plugin, int pipe) {
   Answer answer;
   try {
     answer.count = plugin.count_gpus();
@@ -100,7 +73,7 @@ bool becomes_readable(int pipe) {
   }
 }
 
-int count_in_child(const CudaPlugin& plugin) {
+int count_in_child(const CudaDevices& plugin) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot count the GPUs: ", system_message(errno));
   const Descriptor in(ends[0]);
@@ -125,11 +98,6 @@ int count_in_child(const CudaPlugin& plugin) {
 
 }  // namespace
 
-const CudaPlugin& cuda_plugin() {
-  static const CudaPlugin& plugin = load_plugin();
-  return plugin;
-}
-
 GpuSurvey survey_gpus() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   const std::string hidden =
@@ -144,7 +112,7 @@ GpuSurvey survey_gpus() {
                 "); install one, or start the container with its GPUs")};
   }
   try {
-    if (const int count = count_in_child(cuda_plugin()); count > 0) return {count, false, ""};
+    if (const int count = count_in_child(cuda_devices()); count > 0) return {count, false, ""};
   } catch (const Error& error) {
     return {0, has_nvidia_hardware(), error.what()};
   }
@@ -153,7 +121,7 @@ GpuSurvey survey_gpus() {
 }
 
 std::unique_ptr<Device> open_cuda_device(int index, GpuOptions options) {
-  return cuda_plugin().open_device(index, options);
+  return cuda_devices().open_device(index, options);
 }
 
 }  // namespace tutti::detail

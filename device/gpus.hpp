@@ -1,5 +1,4 @@
-// Finding and opening GPUs. The CUDA back end is a plugin, looked for in the folder that
-// TUTTI_PLUGIN_PATH names, or else beside the library and beside the program.
+// Finding and opening GPUs. The CUDA back end is a plugin.
 #pragma once
 
 #include <memory>

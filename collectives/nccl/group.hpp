@@ -3,9 +3,11 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <span>
 
 #include "collectives/communicator.hpp"
+#include "device/device.hpp"
 
 namespace tutti::detail {
 
@@ -18,6 +20,12 @@ struct NcclGroup {
   std::function<void(std::span<std::byte>, Group)> broadcast;
   // Runs a wait for the other ranks, whose `poll` throws if one fails, is lost or times out.
   std::function<void(const std::function<void(const Poll& poll)>&)> watched;
+};
+
+// Exported by the plugin as `tutti_nccl_entry`.
+struct NcclEntry {
+  // Null if NCCL cannot be loaded, or if the device is not the plugin's.
+  std::unique_ptr<Communicator> (*open)(Device& device, const NcclGroup& group);
 };
 
 }  // namespace tutti::detail

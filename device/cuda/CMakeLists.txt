@@ -16,16 +16,6 @@ target_link_libraries(tutti_cuda_parts PUBLIC tutti_device tutti_io ${CMAKE_DL_L
 set_source_files_properties(api.cpp PROPERTIES
   COMPILE_DEFINITIONS TUTTI_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 
-find_path(TUTTI_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-if(TUTTI_NCCL_INCLUDE_DIR)
-  set(nccl ${PROJECT_SOURCE_DIR}/collectives/nccl)
-  target_sources(tutti_cuda_parts PRIVATE ${nccl}/communicator.cpp ${nccl}/session.cpp)
-  target_include_directories(tutti_cuda_parts SYSTEM PUBLIC ${TUTTI_NCCL_INCLUDE_DIR})
-  target_compile_definitions(tutti_cuda_parts INTERFACE TUTTI_HAVE_NCCL)
-else()
-  message(STATUS "No nccl.h: collectives between GPUs will be staged through the host")
-endif()
-
 find_path(TUTTI_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})  # New in 9.
 if(TUTTI_CUDNN_INCLUDE_DIR)
   target_sources(tutti_cuda_parts PRIVATE dnn.cpp)
@@ -35,14 +25,3 @@ else()
   target_sources(tutti_cuda_parts PRIVATE no_dnn.cpp)
   message(STATUS "No cuDNN 9: conv2d on GPUs will use plain kernels, which are far slower")
 endif()
-
-# It lies beside libtutti, which looks for it there.
-add_library(tutti_cuda MODULE plugin.cpp)
-tutti_configure(tutti_cuda)
-target_precompile_headers(tutti_cuda REUSE_FROM tutti_core)
-target_compile_definitions(tutti_cuda PRIVATE TUTTI_PLUGIN_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tutti_cuda PRIVATE tutti_cuda_parts)
-target_link_options(tutti_cuda PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
-set_target_properties(tutti_cuda PROPERTIES
-  DEFINE_SYMBOL "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-install(TARGETS tutti_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -21,8 +21,9 @@ function(tutti_on_stand_in test)
     FAIL_REGULAR_EXPRESSION "stand-in: " FIXTURES_SETUP cuda_kernels TIMEOUT 600)
 endfunction()
 
+set(parts tutti_cuda_parts $<TARGET_NAME_IF_EXISTS:tutti_nccl>)
 tutti_test(cuda_device SOURCES convolution_test.cpp device_test.cpp LINK tutti_work_cases)
-tutti_test(cuda_stand_in SOURCES strictness_test.cpp survey_test.cpp LINK tutti_cuda_parts)
+tutti_test(cuda_stand_in SOURCES strictness_test.cpp survey_test.cpp LINK ${parts})
 tutti_test(cuda_collectives SOURCES collectives_test.cpp LINK tutti_collectives)
 foreach(test cuda_device cuda_stand_in cuda_collectives)
   tutti_on_stand_in(${test})
@@ -30,7 +31,7 @@ foreach(test cuda_device cuda_stand_in cuda_collectives)
 endforeach()
 
 # This one comes last, and gives the real NVRTC every kernel that the others left in the cache.
-tutti_test(cuda_toolkit SOURCES toolkit_test.cpp LINK tutti_cuda_parts)
+tutti_test(cuda_toolkit SOURCES toolkit_test.cpp LINK ${parts})
 set_source_files_properties(toolkit_test.cpp PROPERTIES
   COMPILE_DEFINITIONS DRIVER_STUB="${CUDA_cuda_driver_LIBRARY}")
 set_tests_properties(cuda_toolkit PROPERTIES

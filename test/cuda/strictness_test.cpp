@@ -134,12 +134,13 @@ doctest::String sum_on_two(int second_gpu, std::array<int, 2> counts,
   const Descriptor out(ends[1]);
   const auto as_rank = [&](int rank) {
     const auto body = [&](CudaDevice& gpu) {
-      const auto share = [&](std::span<std::byte> id) {
+      const auto share = [&](std::span<std::byte> id, Group /*members*/) {
         ensure((rank == 0 ? write(out.get(), id.data(), id.size())
                           : read(in.get(), id.data(), id.size())) > 0);
       };
       const auto block = gpu.allocate(64);
-      NcclSession session(gpu.context(), {rank, 2, share, [](const auto& wait) { wait({}); }});
+      NcclSession session(gpu.context(), {rank, 2, share, [](const auto& wait) { wait({}); }},
+                          {0, 1, 2});
       session.connect();
       const NcclSession::Call call = [&](ncclComm_t comm) {
         return nccl().ncclAllReduce(block.get(), block.get(), counts[rank], ncclInt32, ncclSum,

@@ -1,4 +1,4 @@
-// The one symbol that the plugin exports.
+// What the CUDA plugin exports.
 #include "collectives/nccl/communicator.hpp"
 #include "device/cuda/device.hpp"
 #include "device/cuda_plugin.hpp"
@@ -20,7 +20,8 @@ std::unique_ptr<Communicator> open_nccl([[maybe_unused]] Device& device,
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] const CudaPlugin tutti_cuda_plugin{
-    TUTTI_PLUGIN_VERSION, count_gpus, open_device, open_nccl};
+extern "C"
+    [[gnu::visibility("default")]] const CudaDevices tutti_cuda_devices{count_gpus, open_device};
+extern "C" [[gnu::visibility("default")]] const NcclEntry tutti_nccl_entry{open_nccl};
 
 }  // namespace tutti::detail::cuda

@@ -1,0 +1,17 @@
+# tutti_plugin(name LIBRARY...) adds libtutti_<name>.so from <name>.cpp. It lies beside libtutti,
+# which looks for it there.
+function(tutti_plugin name)
+  set(target tutti_${name})
+  add_library(${target} MODULE ${name}.cpp version.cpp)
+  tutti_configure(${target})
+  target_compile_definitions(${target} PRIVATE TUTTI_PLUGIN_VERSION="${PROJECT_VERSION}")
+  target_link_libraries(${target} PRIVATE ${ARGN})
+  target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
+  set_target_properties(${target} PROPERTIES
+    DEFINE_SYMBOL "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endfunction()
+
+if(TARGET tutti_cuda_parts)
+  tutti_plugin(cuda tutti_cuda_parts $<TARGET_NAME_IF_EXISTS:tutti_nccl>)
+endif()
