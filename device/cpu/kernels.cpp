@@ -3,6 +3,7 @@
 #include "device/cpu/kernels.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <limits>
@@ -39,9 +40,11 @@ using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 
 #include "device/cpu/simd/gather.hpp"
 #include "device/cpu/simd/map.hpp"
-#include "device/cpu/simd/multiply.hpp"
 #include "device/cpu/simd/random.hpp"
 #include "device/cpu/simd/reduce.hpp"
+#include "device/cpu/simd/tile.hpp"
+
+#include "device/cpu/simd/multiply.hpp"
 
 const Kernels* kernels() {
   static const Kernels table{.name = HWY_TARGET == HWY_AVX3     ? "AVX-512"

@@ -37,9 +37,10 @@ struct Product {
   std::int64_t m, k, n;
   Strided a, b;
   void* out;
+  bool adds = false;  // To what `out` holds.
 };
 using Multiply = void (*)(const Product& product, std::byte* scratch);
-inline constexpr std::size_t multiply_scratch_bytes = 544 << 10;
+inline constexpr std::size_t multiply_scratch_bytes = 2944 << 10;
 
 struct Kernels {
   const char* name;

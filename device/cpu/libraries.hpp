@@ -8,9 +8,6 @@ namespace tutti::detail::cpu {
 // For f32 or f64, and operands that are dense or the transposes of dense ones. Needs no scratch.
 Multiply library_multiply(DType dtype);
 
-// Whether that routine uses the machine's widest vectors.
-bool library_is_tuned(DType dtype);
-
 // Sets how many threads the libraries may use when called from this one, and returns the old count.
 int exchange_library_threads(int count) noexcept;
 

@@ -26,23 +26,11 @@ void integer_multiply(const Product& p, std::byte* /*scratch*/) {
   }
 }
 
-// As measured with AVX2. The libraries are better at a matrix by a vector, and oneDNN at large
-// products. Below that size it at best ties, allocates at every call, and takes 16 ms to start.
-// Eigen is compiled for the baseline only, and reaches a third of our speed in f64.
-bool own_kernel_wins(const work::Matmul& w, const Kernels& kernels) {
-  const double products = static_cast<double>(w.m * w.k) * static_cast<double>(w.n);
-  if (kernels.vector_bytes < 32) return products <= 256;
-  if (products <= 4096) return true;
-  if (w.m == 1 || w.n == 1) return false;
-  if (!library_is_tuned(w.dtype)) return true;
-  const int64_t least = std::min({w.m, w.k, w.n});
-  return least > 2 && (least <= 16 || products <= 0x1p25);
-}
-
 Multiply choose_routine(const work::Matmul& w, Context& context) {
   if (w.dtype == DType::i32) return integer_multiply<std::int32_t>;
   if (w.dtype == DType::i64) return integer_multiply<int64_t>;
-  if (!own_kernel_wins(w, context.kernels)) return library_multiply(w.dtype);
+  // Our kernels need real vectors. Without AVX2 they have none, and Eigen still has SSE2.
+  if (context.kernels.vector_bytes < 32) return library_multiply(w.dtype);
   context.scratch.reserve(multiply_scratch_bytes);
   return context.kernels.multiply(w.dtype);
 }

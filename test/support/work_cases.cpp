@@ -210,7 +210,12 @@ void add_matmuls(WorkTable& t) {
     add(dtype, {1, 21, 11, 19}, true);
     for (int i = 0; i < 16; ++i) add(dtype, {1, i + 1, t.pick(1, 20), t.pick(1, 70)}, false);
   }
-  add(DType::f32, {1, 330, 310, 340}, false);
+  // Several blocks along each axis, and bands of rows.
+  for (const Shape& s : {Shape{1, 131, 530, 277}, Shape{1, 13, 1100, 70}, Shape{1, 20, 150, 600},
+                         Shape{1, 2100, 33, 61}, Shape{1, 61, 33, 2100}}) {
+    add(DType::f32, s, false);
+  }
+  add(DType::f32, {1, 7, 131, 9}, true);
   for (const DType dtype : floats) add(dtype, {1, 512, 21, 256}, false);
 }
 

@@ -64,15 +64,28 @@ void gather_tile(T* to, int64_t to_stride, Strided from, int64_t rows, int64_t c
   }
 }
 
+// A call of memmove would cost a short row more than the copying does.
+template <class T>
+HWY_INLINE void copy_row(T* to, const T* from, int64_t count) {
+  constexpr hn::ScalableTag<T> d;
+  if (count < lanes<T> || count > 16 * lanes<T>) {
+    std::memmove(to, from, count * sizeof(T));
+    return;
+  }
+  for (int64_t next = 0; next < count; next += lanes<T>) {
+    const int64_t at = std::min(next, count - lanes<T>);
+    hn::StoreU(hn::LoadU(d, from + at), d, to + at);
+  }
+}
+
 template <class T>
 void gather(void* destination, int64_t to_stride, const Strided& from, int64_t rows,
             int64_t columns) {
   auto* to = static_cast<T*>(destination);
   const auto* in = static_cast<const T*>(from.data);
   if (from.column_stride == 1) {
-    for (int64_t r = 0; r < rows; ++r) {
-      std::memmove(to + r * to_stride, in + r * from.row_stride, columns * sizeof(T));
-    }
+    for (int64_t r = 0; r < rows; ++r)
+      copy_row(to + r * to_stride, in + r * from.row_stride, columns);
   } else if (from.column_stride == 0) {
     for (int64_t r = 0; r < rows; ++r) {
       const T value = in[r * from.row_stride];

@@ -1,176 +1,241 @@
-// Part of kernels.cpp: matrix products. A tile of the result stays in registers while it walks down
-// a panel of b, two vectors wide, that stays in L1. The elements of a are read where they lie.
+// Part of kernels.cpp: matrix products, cut up for the caches. A block of b stays in L2, as panels
+// that are a tile wide, while the rows of a go by a tile at a time.
 
-constexpr int tile_rows = 6;
-constexpr int64_t panel_bytes = 16 << 10;
-constexpr int64_t block_rows = 44 * tile_rows;  // So many rows of a, a panel deep, stay in L2.
-constexpr int64_t block_row_bytes = 1024;
-constexpr int64_t block_bytes = block_rows * block_row_bytes;
+// The scratch holds a block of b, a band of a, and a part of a transposed result.
+constexpr int64_t block_bytes = tile_vectors * (64 << 10);
+constexpr int64_t band_bytes = 2176 << 10;
+constexpr int64_t staging_bytes = 512 << 10;
+static_assert(block_bytes + band_bytes + staging_bytes <= multiply_scratch_bytes);
 
-// The scratch holds a panel, a block of the result, and a block of a.
-static_assert(panel_bytes + 2 * block_bytes <= multiply_scratch_bytes);
+// With no more rows than this, each element of b is used so little that reading it sets the pace.
+// The same goes for columns and a.
+constexpr int64_t few = 128;
 
-template <class T>
-struct Tile {
-  int64_t depth;
-  Strided a;
-  const T* b;
-  int64_t b_stride;
-  T* out;
-  int64_t out_stride;
-  bool adds;  // To what `out` holds.
+// `total` things in the fewest parts of at most `most`, as equal as can be: a thin last part would
+// leave the arithmetic units idle.
+struct Parts {
+  Parts(int64_t total, int64_t most)
+      : count(divide_up(total, most)), least(total / count), larger(total % count) {}
+  int64_t size(int64_t part) const { return least + (part < larger ? 1 : 0); }
+  int64_t first(int64_t part) const { return part * least + std::min(part, larger); }
+
+  int64_t count, least, larger;
 };
 
-// With `packs`, it also leaves a dense copy of its part of b in `panel`.
-template <class T, int rows, int vectors, bool packs = false>
-HWY_NOINLINE void multiply_tile(const Tile<T>& tile, [[maybe_unused]] T* panel) {
-  constexpr hn::ScalableTag<T> d;
-  hn::Vec<decltype(d)> sums[rows][vectors];
-  HWY_UNROLL(6)
-  for (auto& row : sums) {
-    for (auto& sum : row) sum = hn::Zero(d);
-  }
-  const auto [depth, matrix, first_b, b_stride, out, out_stride, adds] = tile;
-  const auto* a = static_cast<const T*>(matrix.data);
-  const T* b = first_b;
-  // The rows of `out` and of b lie far apart, so the hardware does not fetch them ahead by itself.
-  for (int r = 0; r < rows; ++r) __builtin_prefetch(out + r * out_stride, 1);
-  HWY_UNROLL(4)
-  for (int64_t p = 0; p < depth; ++p, a += matrix.column_stride, b += b_stride) {
-    if constexpr (packs) __builtin_prefetch(b + vectors * lanes<T>, 0, 2);
-    hn::Vec<decltype(d)> right[vectors];
-    for (int v = 0; v < vectors; ++v) {
-      right[v] = hn::LoadU(d, b + v * lanes<T>);
-      if constexpr (packs) hn::Store(right[v], d, panel + (p * vectors + v) * lanes<T>);
-    }
-    HWY_UNROLL(6)
-    for (int r = 0; r < rows; ++r) {
-      const auto left = hn::Set(d, a[r * matrix.row_stride]);
-      for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
-    }
-  }
-  HWY_UNROLL(6)
-  for (int r = 0; r < rows; ++r) {
-    for (int v = 0; v < vectors; ++v) {
-      T* to = out + r * out_stride + v * lanes<T>;
-      hn::StoreU(adds ? sums[r][v] + hn::LoadU(d, to) : sums[r][v], d, to);
+template <class T>
+const T* element(const Strided& matrix, int64_t row, int64_t column) {
+  return static_cast<const T*>(offset<T>(matrix, row, column).data);
+}
+
+template <class T>
+Ahead ahead_of(const Strided& matrix, int64_t rows, int64_t columns) {
+  const auto* data = static_cast<const T*>(matrix.data);
+  if (matrix.column_stride == 1) return {data, columns, rows, matrix.row_stride};
+  return {data, rows, columns, matrix.column_stride};
+}
+
+// Copies a transposed a, so that each tile finds its part dense, as [depth, tile_rows].
+template <class T>
+void pack_tiles(T* to, const Strided& a, const Parts& tiles, int64_t depth) {
+  constexpr int64_t together = 8;
+  for (int64_t first = 0; first < depth; first += together) {
+    const int64_t steps = std::min(together, depth - first);
+    for (int64_t t = 0; t < tiles.count; ++t) {
+      const T* from = element<T>(a, tiles.first(t), first);
+      T* place = to + (t * depth + first) * tile_rows;
+      for (int64_t p = 0; p < steps; ++p, place += tile_rows, from += a.column_stride) {
+        if (t + 1 < tiles.count) {
+          std::memcpy(place, from, tile_rows * sizeof(T));
+        } else {
+          std::copy_n(from, tiles.size(t), place);
+        }
+      }
     }
   }
 }
 
-// Bytes to fetch into L2 from each row of a, counted from where the row is being read.
-struct Ahead {
-  int64_t begin, end;
+template <class T>
+class Blocked {
+ public:
+  Blocked(const Product& product, int64_t out_stride, std::byte* scratch)
+      : p_(product),
+        out_stride_(out_stride),
+        packed_b_(reinterpret_cast<T*>(scratch)),
+        packed_a_(reinterpret_cast<T*>(scratch + block_bytes)),
+        packs_a_(p_.a.row_stride == 1 && p_.a.column_stride != 1 && p_.n > 2 * few &&
+                 p_.m > 2 * tile_rows),
+        packs_b_(p_.b.column_stride != 1 || p_.m > (tile_vectors > 2 ? few : 2 * tile_rows)),
+        depth_(choose_depth()) {}
+
+  void run() const {
+    const int64_t band_rows = band_bytes / sizeof(T) / depth_ / tile_rows * tile_rows;
+    const Parts bands(p_.m, packs_a_ ? band_rows : p_.m);
+    const Parts blocks(divide_up(p_.n, lanes<T>),
+                       room / depth_ / lanes<T> / tile_vectors * tile_vectors);
+    for (int64_t band = 0; band < bands.count; ++band) {
+      const int64_t row = bands.first(band);
+      const Parts tiles(bands.size(band), tile_rows);
+      for (int64_t step = 0; step < p_.k; step += depth_) {
+        if (packs_a_) pack_tiles(packed_a_, offset<T>(p_.a, row, step), tiles, depth_at(step));
+        for (int64_t i = 0; i < blocks.count; ++i) {
+          const bool last = i + 1 == blocks.count;
+          run_block(block(blocks, i, step), row, tiles,
+                    block(blocks, last ? 0 : i + 1, last ? step + depth_ : step));
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t room = block_bytes / sizeof(T);
+
+  struct Block {
+    int64_t step, depth, column, columns;
+  };
+
+  // Deep blocks write the result least often, but wide ones read b in the longest runs.
+  int64_t choose_depth() const {
+    const bool streams_b = p_.b.column_stride == 1 && p_.m <= few;
+    const auto fitting = room / static_cast<int64_t>(round_up(p_.n, lanes<T>));
+    const int64_t most = std::clamp<int64_t>(fitting / 16 * 16, streams_b ? 128 : 512, 1024);
+    return p_.k <= most ? p_.k : round_up(divide_up(p_.k, divide_up(p_.k, most)), 16);
+  }
+  int64_t depth_at(int64_t step) const { return std::min(depth_, p_.k - step); }
+  Block block(const Parts& blocks, int64_t index, int64_t step) const {
+    const int64_t column = blocks.first(index) * lanes<T>;
+    return {step, depth_at(step), column, std::min(blocks.size(index) * lanes<T>, p_.n - column)};
+  }
+
+  void run_block(const Block& block, int64_t row, const Parts& tiles, const Block& next) const {
+    const Parts panels(divide_up(block.columns, lanes<T>), tile_vectors);
+    const auto a_of = [&](int64_t t) -> Strided {
+      if (packs_a_) return {packed_a_ + t * block.depth * tile_rows, 1, tile_rows};
+      return offset<T>(p_.a, row + tiles.first(t), block.step);
+    };
+    const bool streams_a = p_.a.column_stride == 1 && p_.n <= few && p_.m > few;
+    Ahead ahead;
+    for (int64_t t = 0; t < tiles.count; ++t) {
+      // The last few tiles fetch the next block, so that it is still there when its turn comes.
+      if (streams_a && t + 1 < tiles.count) {
+        ahead = ahead_of<T>(a_of(t + 1), tiles.size(t + 1), block.depth);
+      } else if (!streams_a && t == std::max<int64_t>(tiles.count - 16, 0) && next.depth > 0) {
+        ahead = ahead_of<T>(offset<T>(p_.b, next.step, next.column), next.depth, next.columns);
+      }
+      Tile<T> tile{
+          block.depth, a_of(t), nullptr, 0, nullptr, out_stride_, p_.adds || block.step > 0};
+      T* out = static_cast<T*>(p_.out) + (row + tiles.first(t)) * out_stride_ + block.column;
+      for (int64_t j = 0; j < panels.count; ++j) {
+        const int64_t column = panels.first(j) * lanes<T>;
+        const int64_t columns = std::min(panels.size(j) * lanes<T>, block.columns - column);
+        find_panel(tile, block, column, columns, t == 0);
+        tile.out = out + column;
+        run_tile(tile, tiles.size(t), columns, ahead);
+      }
+    }
+  }
+
+  HWY_INLINE void find_panel(Tile<T>& tile, const Block& block, int64_t column, int64_t columns,
+                             bool first_use) const {
+    const Strided b = offset<T>(p_.b, block.step, block.column + column);
+    const auto width = static_cast<int64_t>(round_up(columns, lanes<T>));
+    if (!packs_b_ && columns == width) {
+      tile.b = static_cast<const T*>(b.data);
+      tile.b_stride = b.row_stride;
+      return;
+    }
+    T* panel = packed_b_ + column * block.depth;
+    if (first_use) {
+      if (columns < width) std::memset(panel, 0, block.depth * width * sizeof(T));
+      gather<T>(panel, width, b, block.depth, columns);
+    }
+    tile.b = panel;
+    tile.b_stride = width;
+  }
+
+  Product p_;
+  int64_t out_stride_;
+  T* packed_b_;
+  T* packed_a_;
+  bool packs_a_, packs_b_;
+  int64_t depth_;
 };
 
-// Multiplies `rows` rows of a by `columns` columns of b, which fill at most `vectors` vectors.
-template <class T, int vectors>
-void multiply_panel(Tile<T> tile, const Strided& b, int64_t rows, int64_t columns, T* panel,
-                    Ahead ahead) {
-  static constexpr void (*tiles[tile_rows])(const Tile<T>&, T*) = {
-      multiply_tile<T, 1, vectors>, multiply_tile<T, 2, vectors>, multiply_tile<T, 3, vectors>,
-      multiply_tile<T, 4, vectors>, multiply_tile<T, 5, vectors>, multiply_tile<T, 6, vectors>};
-  constexpr int64_t width = vectors * lanes<T>;
-  bool packed = b.column_stride != 1 || columns != width;
-  if (packed) {
-    if (columns != width) std::memset(panel, 0, tile.depth * width * sizeof(T));
-    gather<T>(panel, width, b, tile.depth, columns);
-  }
-  while (rows > 0) {
-    // One or two rows alone would wait on the latency of their own sums.
-    const int64_t taken = rows == 7 || rows == 8 ? 4 : std::min<int64_t>(rows, tile_rows);
-    for (int64_t r = 0; r < taken; ++r) {
-      const auto* row = static_cast<const char*>(offset<T>(tile.a, r, 0).data);
-      for (int64_t at = ahead.begin; at < ahead.end; at += 64) __builtin_prefetch(row + at, 0, 2);
-    }
-    tile.b = packed ? panel : static_cast<const T*>(b.data);
-    tile.b_stride = packed ? width : b.row_stride;
-    if (!packed && rows > 2 * tile_rows) {
-      multiply_tile<T, tile_rows, vectors, true>(tile, panel);
-      packed = true;
-    } else {
-      tiles[taken - 1](tile, panel);
-    }
-    rows -= taken;
-    tile.a = offset<T>(tile.a, taken, 0);
-    tile.out += taken * tile.out_stride;
-  }
+Product transposed(const Product& p) {
+  return {p.n, p.k, p.m, p.b.transposed(), p.a.transposed(), p.out, p.adds};
 }
 
-// Writes whole vectors, so each row of `out` needs room for n rounded up.
+// For a few dense rows against dense columns, which it need not copy. Element (i, j) of the result
+// is at i * row_stride + j * column_stride.
 template <class T>
-void multiply_block(const Product& block, int64_t out_stride, T* panel, T* copy_of_a) {
-  constexpr int64_t width = 2 * lanes<T>;
-  constexpr int64_t deepest = std::min(block_row_bytes, panel_bytes / width) / sizeof(T);
-  const int64_t passes = (block.k + deepest - 1) / deepest;
-  const auto depth = static_cast<int64_t>(round_up((block.k + passes - 1) / passes, 4));
-  for (int64_t p = 0; p < block.k; p += depth) {
-    const int64_t taken = std::min(depth, block.k - p);
-    Strided a = offset<T>(block.a, 0, p);
-    // At such a stride, all that a tile reads of a would compete for a few sets of the cache.
-    if (a.column_stride * sizeof(T) % 1024 == 0 && block.n >= 8 * width) {
-      gather<T>(copy_of_a, depth, a, block.m, taken);
-      a = {copy_of_a, depth, 1};
-    }
-    for (int64_t j = 0; j < block.n; j += width) {
-      const Tile<T> tile{.depth = taken,
-                         .a = a,
-                         .b = nullptr,
-                         .b_stride = 0,
-                         .out = static_cast<T*>(block.out) + j,
-                         .out_stride = out_stride,
-                         .adds = p > 0};
-      const int64_t columns = std::min(width, block.n - j);
-      const auto body = columns > lanes<T> ? multiply_panel<T, 2> : multiply_panel<T, 1>;
-      // The next pass starts short runs in many rows, too short for the hardware to fetch ahead.
-      // So each panel of this pass fetches a share of them.
-      const int64_t next = block.a.column_stride == 1 ? std::min(depth, block.k - p - taken) : 0;
-      const auto share = [&](int64_t done) -> int64_t {
-        return (taken + next * done / block.n) * sizeof(T);
-      };
-      body(tile, offset<T>(block.b, p, j), block.m, columns, panel, {share(j), share(j + columns)});
+void multiply_by_dots(const Product& p, int64_t row_stride, int64_t column_stride) {
+  static constexpr std::array tiles{dot_tile<T, 1>, dot_tile<T, 2>, dot_tile<T, 3>, dot_tile<T, 4>,
+                                    dot_tile<T, dot_rows>};
+  const Parts parts(p.m, dot_rows);
+  for (int64_t j = 0; j < p.n; j += tile_vectors) {
+    const T* columns[tile_vectors];
+    for (int c = 0; c < tile_vectors; ++c)
+      columns[c] = element<T>(p.b, 0, std::min(j + c, p.n - 1));
+    for (int64_t part = 0; part < parts.count; ++part) {
+      const int64_t i = parts.first(part);
+      T sums[tile_vectors * dot_rows];
+      tiles[parts.size(part) - 1](element<T>(p.a, i, 0), p.a.row_stride, columns, p.k, sums);
+      for (int64_t c = 0; c < std::min<int64_t>(tile_vectors, p.n - j); ++c) {
+        T* to = static_cast<T*>(p.out) + i * row_stride + (j + c) * column_stride;
+        for (int64_t r = 0; r < parts.size(part); ++r, to += row_stride)
+          *to = p.adds ? *to + sums[c * dot_rows + r] : sums[c * dot_rows + r];
+      }
     }
   }
 }
 
-// Roughly the cycles that a product takes, with the vectors along the rows of this b.
+// Makes the transpose of the result, b' a', a part at a time, and turns each part round.
 template <class T>
-double product_cost(double m, double k, int64_t n, const Strided& b) {
-  const auto padded = static_cast<double>(round_up(n, lanes<T>));
-  const double transposed = b.column_stride == 1 ? 0 : k * padded;
-  return m * k * padded / (2 * lanes<T>)+transposed / 2;
+void multiply_flipped(const Product& product, std::byte* scratch) {
+  const Product p = transposed(product);
+  auto* staging = reinterpret_cast<T*>(scratch + block_bytes + band_bytes);
+  const int64_t width = std::min<int64_t>(round_up(p.n, lanes<T>), 256);
+  const Parts bands(p.m, staging_bytes / sizeof(T) / width);
+  for (int64_t j = 0; j < p.n; j += width) {
+    const int64_t columns = std::min(width, p.n - j);
+    for (int64_t band = 0; band < bands.count; ++band) {
+      const int64_t i = bands.first(band);
+      const int64_t rows = bands.size(band);
+      T* out = static_cast<T*>(p.out) + j * p.m + i;
+      if (p.adds) gather<T>(staging, width, {out, 1, p.m}, rows, columns);
+      Blocked<T>({rows, p.k, columns, offset<T>(p.a, i, 0), offset<T>(p.b, 0, j), staging, p.adds},
+                 width, scratch)
+          .run();
+      gather<T>(out, p.m, {staging, 1, width}, columns, rows);
+    }
+  }
+}
+
+constexpr double cycles_to_move = 0.25;  // One element, across the rows of a matrix.
+
+// Roughly the cycles that a product takes, with the vectors along the rows of its b.
+template <class T>
+double product_cost(const Product& p) {
+  const auto m = static_cast<double>(p.m);
+  const auto padded = static_cast<double>(round_up(p.n, lanes<T>));
+  const double moved = p.b.column_stride == 1 ? 0 : padded;
+  const double vectors = std::max(padded / lanes<T>, 1.5);  // One alone waits for its own sums.
+  return static_cast<double>(p.k) * (m * vectors / 2 + moved * cycles_to_move);
 }
 
 template <class T>
 void multiply(const Product& product, std::byte* scratch) {
-  // The transpose of the result is b' a', which may fill the vectors better or copy less.
   Product p = product;
-  const bool flipped =
-      product_cost<T>(p.n, p.k, p.m, p.a.transposed()) + static_cast<double>(p.m * p.n) / 2 <
-      product_cost<T>(p.m, p.k, p.n, p.b);
-  if (flipped) p = {p.n, p.k, p.m, p.b.transposed(), p.a.transposed(), p.out};
-
-  auto* panel = reinterpret_cast<T*>(scratch);
-  auto* staging = reinterpret_cast<T*>(scratch + panel_bytes);
-  auto* copy_of_a = reinterpret_cast<T*>(scratch + panel_bytes + block_bytes);
-  auto* out = static_cast<T*>(p.out);
-  const bool staged = flipped || p.n % lanes<T> != 0;
-  const int64_t block_columns = staged ? int64_t{block_row_bytes / sizeof(T)} : p.n;
-  for (int64_t i = 0; i < p.m; i += block_rows) {
-    for (int64_t j = 0; j < p.n; j += block_columns) {
-      const int64_t rows = std::min(block_rows, p.m - i);
-      const int64_t columns = std::min(block_columns, p.n - j);
-      const auto stride = static_cast<int64_t>(round_up(columns, lanes<T>));
-      multiply_block({rows, p.k, columns, offset<T>(p.a, i, 0), offset<T>(p.b, 0, j),
-                      staged ? staging : out + i * p.n},
-                     stride, panel, copy_of_a);
-      if (flipped) {
-        gather<T>(out + j * p.m + i, p.m, {staging, 1, stride}, columns, rows);
-      } else if (staged) {
-        gather<T>(out + i * p.n + j, p.n, {staging, stride, 1}, rows, columns);
-      }
-    }
+  // Along an axis of length one, any stride will do.
+  if (p.m == 1) p.a.row_stride = 1;
+  if (p.n == 1) p.b.column_stride = 1;
+  const bool dense_along_k = p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= 4 * lanes<T>;
+  if (dense_along_k && std::min(p.m, p.n) <= 12) {
+    return p.m <= p.n ? multiply_by_dots<T>(p, p.n, 1) : multiply_by_dots<T>(transposed(p), 1, p.n);
   }
+  const double turning = static_cast<double>(p.m * p.n) * cycles_to_move;
+  if (product_cost<T>(transposed(p)) + turning < product_cost<T>(p))
+    return multiply_flipped<T>(p, scratch);
+  Blocked<T>(p, p.n, scratch).run();
 }
 
 Multiply find_multiply(DType dtype) {
