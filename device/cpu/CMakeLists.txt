@@ -4,19 +4,20 @@ find_package(hwy 1.0 REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 
 # One copy of the inner loops for each vector width. These flags cannot use the shared header.
-tutti_layer(device_cpu_kernels SOURCES kernels.cpp USES core OWN_FLAGS)
+tutti_layer(device_cpu_kernels SOURCES image_kernels.cpp kernels.cpp USES core OWN_FLAGS)
 target_link_libraries(tutti_device_cpu_kernels PRIVATE hwy::hwy)
-set_target_properties(tutti_device_cpu_kernels PROPERTIES UNITY_BUILD OFF)  # It includes itself.
+set_target_properties(tutti_device_cpu_kernels PROPERTIES UNITY_BUILD OFF)  # Self-including.
 # Nothing here relaxes IEEE results: it lets loops with sqrt, floor or a choice be vectorised.
 target_compile_options(tutti_device_cpu_kernels PRIVATE
   $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=off -fno-math-errno -fno-trapping-math)
-if(TUTTI_SANITIZE)  # Optimising these two with a sanitizer's checks takes minutes.
-  set_source_files_properties(kernels.cpp libraries.cpp PROPERTIES COMPILE_OPTIONS -Og)
+if(TUTTI_SANITIZE)  # Optimising these with a sanitizer's checks takes minutes.
+  set_source_files_properties(image_kernels.cpp kernels.cpp libraries.cpp PROPERTIES COMPILE_OPTIONS -Og)
 endif()
 
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
   along_axis.cpp convolution.cpp device.cpp elementwise.cpp libraries.cpp matmul.cpp movement.cpp
-  pooling.cpp sources.cpp)
+  pooling.cpp sources.cpp
+  direct_convolution.cpp winograd_convolution.cpp)
 set_source_files_properties(convolution.cpp pooling.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
   COMPILE_OPTIONS "-ftree-vectorize;-fno-trapping-math")
 target_link_libraries(tutti_device_cpu PRIVATE Eigen3::Eigen)

@@ -1,8 +1,9 @@
 // Convolution as matrix products: the windows of a block of pixels are copied out as rows.
+#include "device/cpu/convolution.hpp"
+
 #include <algorithm>
 #include <cstring>
 
-#include "device/cpu/launch.hpp"
 #include "device/cpu/windows.hpp"
 
 namespace tutti::detail::cpu {
@@ -141,6 +142,8 @@ std::unique_ptr<Launch> prepare(const work::Convolution& work, Context& context)
     return launch_of([=](Buffers io) { std::memset(io[2], 0, bytes); });
   }
   if (work.dtype == DType::f64) return std::make_unique<Unfolded<double>>(work, context);
+  if (auto launch = prepare_winograd(work, context)) return launch;
+  if (auto launch = prepare_direct(work, context)) return launch;
 #ifdef HAS_ONEDNN
   if (auto launch = prepare_with_onednn(work, context)) return launch;
 #endif

@@ -68,8 +68,6 @@ std::unique_ptr<Launch> prepare(const work::Take& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::ScatterAdd& work, Context& context);
 // convolution.cpp
 std::unique_ptr<Launch> prepare(const work::Convolution& work, Context& context);
-// onednn_convolution.cpp. Null if oneDNN has no tuned routine for this work.
-std::unique_ptr<Launch> prepare_with_onednn(const work::Convolution& work, Context& context);
 // pooling.cpp
 std::unique_ptr<Launch> prepare(const work::Pooling& work, Context& context);
 // sources.cpp

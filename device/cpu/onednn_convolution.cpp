@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "core/message.hpp"
-#include "device/cpu/launch.hpp"
+#include "device/cpu/convolution.hpp"
 
 namespace tutti::detail::cpu {
 namespace {

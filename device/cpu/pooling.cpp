@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "device/cpu/image_kernels.hpp"
 #include "device/cpu/launch.hpp"
 #include "device/cpu/windows.hpp"
 
@@ -77,10 +78,40 @@ void pool(const work::Pooling& w, Buffers io, std::byte* scratch) {
   });
 }
 
+bool halves(const work::Sliding& s) { return s.taps == 2 && s.stride == 2 && s.padding == 0; }
+
+void halve(const work::Pooling& w, Buffers io, const HalvingKernels& kernels) {
+  using enum work::Pooling::Pass;
+  const Halving line{w.width.out, w.channels, w.width.in * w.channels};
+  const auto* in = static_cast<const float*>(io[0]);
+  const auto* second = static_cast<const float*>(io[1]);
+  auto* out = static_cast<float*>(io.back());
+  const bool drops_pixels = w.height.in % 2 + w.width.in % 2 > 0;
+  if (drops_pixels && (w.pass == max_gradient || w.pass == average_gradient)) {
+    std::fill_n(out, w.batch * w.height.in * line.line_stride, 0);
+  }
+  for (int64_t n = 0; n < w.batch; ++n) {
+    for (int64_t i = 0; i < w.height.out; ++i) {
+      const int64_t x = (n * w.height.in + 2 * i) * line.line_stride;
+      const int64_t y = (n * w.height.out + i) * w.width.out * w.channels;
+      switch (w.pass) {
+        case max: kernels.max(line, in + x, out + y); break;
+        case max_gradient: kernels.max_gradient(line, in + x, second + y, out + x); break;
+        case average: kernels.average(line, in + x, out + y); break;
+        case average_gradient: kernels.average_gradient(line, in + y, out + x); break;
+      }
+    }
+  }
+}
+
 }  // namespace
 
 std::unique_ptr<Launch> prepare(const work::Pooling& work, Context& context) {
   if (work.batch == 0) return nothing_to_do();
+  if (work.dtype == DType::f32 && halves(work.height) && halves(work.width)) {
+    return launch_of(
+        [w = work, &kernels = best_image_kernels()](Buffers io) { halve(w, io, kernels.halving); });
+  }
   context.scratch.reserve(2 * work.channels * size_of(work.dtype));
   const auto routine = work.dtype == DType::f32 ? pool<float> : pool<double>;
   return launch_of(

@@ -21,11 +21,12 @@ Sliding slide(int64_t in, int64_t taps, int64_t stride = 1, int64_t padding = 0,
 Shape listed(const Sliding& s) { return {s.in, s.taps, s.stride, s.padding, s.dilation}; }
 
 void add_convolution(WorkTable& t, int64_t batch, int64_t channels, int64_t filters, int64_t groups,
-                     const Sliding& height, const Sliding& width) {
+                     const Sliding& height, const Sliding& width,
+                     const std::vector<DType>& dtypes = {DType::f32, DType::f64}) {
   using enum work::Convolution::Pass;
   const int64_t taps = height.taps * width.taps;
   const int64_t pixels = batch * height.out * width.out;
-  for (const DType dtype : {DType::f32, DType::f64}) {
+  for (const DType dtype : dtypes) {
     const Array x = t.ordinary(dtype, batch * height.in * width.in * channels);
     const Array w = t.ordinary(dtype, filters * channels / groups * taps);
     const Array y = t.ordinary(dtype, pixels * filters);
@@ -43,6 +44,13 @@ void add_convolution(WorkTable& t, int64_t batch, int64_t channels, int64_t filt
     add(image_gradient, "image gradient", y, w, x, taps * filters / groups);
     add(weight_gradient, "weight gradient", x, y, w, pixels);
   }
+}
+
+// Shapes that the CPU does by Winograd's method at every vector width, with tiles that overhang.
+void add_tiled_convolutions(WorkTable& t) {
+  add_convolution(t, 3, 30, 29, 1, slide(11, 3, 1, 1), slide(13, 3), {DType::f32});
+  add_convolution(t, 9, 47, 31, 1, slide(2, 3, 1, 1), slide(4, 3, 1, 1),
+                  {DType::f32});  // Small tiles.
 }
 
 void add_convolutions(WorkTable& t) {
@@ -109,9 +117,12 @@ void add_pooling(WorkTable& t, int64_t batch, int64_t channels, const Sliding& h
 
 void add_image_cases(WorkTable& table) {
   add_convolutions(table);
+  add_tiled_convolutions(table);
   add_pooling(table, 0, 3, slide(4, 2, 2), slide(4, 2, 2));
   add_pooling(table, 1, 1, slide(1, 1), slide(1, 2, 1, 1));
   add_pooling(table, 3, 6, slide(7, 2, 2), slide(8, 2, 2));
+  add_pooling(table, 2, 35, slide(4, 2, 2), slide(5, 2, 2));
+  add_pooling(table, 2, 32, slide(4, 2, 2), slide(6, 2, 2));
   add_pooling(table, 2, 35, slide(8, 3, 2, 1), slide(5, 3, 1, 1));
   add_pooling(table, 2, 2, slide(9, 2, 3, 1), slide(11, 1, 4));
   add_pooling(table, 2, 17, slide(5, 5), slide(3, 4, 2, 2));

@@ -1,0 +1,38 @@
+// Fetching memory into the cache while a kernel is busy with arithmetic.
+#pragma once
+
+#include <cstdint>
+
+namespace tutti::detail::cpu {
+
+// Floats that will soon be used. Fetched in small shares, they keep nothing waiting.
+class Ahead {
+ public:
+  Ahead() = default;
+  // `runs` runs of `length` floats, `stride` apart, in `turns` equal shares.
+  Ahead(const float* first, std::int64_t length, std::int64_t runs, std::int64_t stride,
+        std::int64_t turns)
+      : run_(first),
+        length_(length),
+        runs_(runs),
+        stride_(stride),
+        share_((length / line + 1) * runs / turns + 1) {}
+
+  void fetch_share() {
+    for (std::int64_t left = share_; left > 0 && runs_ > 0;) {
+      for (; left > 0 && at_ < length_; --left, at_ += line) __builtin_prefetch(run_ + at_, 0, 2);
+      if (at_ < length_) return;
+      at_ = 0;
+      run_ += stride_;
+      --runs_;
+    }
+  }
+
+ private:
+  static constexpr std::int64_t line = 16;
+
+  const float* run_ = nullptr;
+  std::int64_t at_ = 0, length_ = 0, runs_ = 0, stride_ = 0, share_ = 0;
+};
+
+}  // namespace tutti::detail::cpu

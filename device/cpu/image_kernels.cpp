@@ -1,0 +1,49 @@
+// Highway compiles this file once for each vector width, as it does kernels.cpp.
+#include "device/cpu/image_kernels.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "device/cpu/image_kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tutti::detail::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using std::int64_t;
+
+// Each part may use those before it.
+#include "device/cpu/simd/floats.hpp"
+
+#include "device/cpu/simd/halving.hpp"
+#include "device/cpu/simd/tabled_product.hpp"
+#include "device/cpu/simd/toom_cook.hpp"
+#include "device/cpu/simd/winograd.hpp"
+
+const ImageKernels* image_kernels() {
+  static constexpr ImageKernels table{
+      .lanes = lanes,
+      .multiply = multiply_tabled,
+      .winograd = {winograd<2, 3>, winograd<4, 3>, winograd<4, 5>},
+      .halving = {halve_max, halve_max_gradient, halve_average, halve_average_gradient}};
+  return &table;
+}
+
+}  // namespace
+}  // namespace tutti::detail::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tutti::detail::cpu {
+
+HWY_EXPORT(image_kernels);
+const ImageKernels& best_image_kernels() { return *HWY_DYNAMIC_DISPATCH(image_kernels)(); }
+
+}  // namespace tutti::detail::cpu
+#endif

@@ -1,0 +1,104 @@
+// The inner loops of f32 convolution and pooling, at one vector width. Images are channels-last,
+// and all strides and offsets count floats.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+namespace tutti::detail::cpu {
+
+// Where the rows or the columns of a matrix start.
+class Offsets {
+ public:
+  static constexpr std::int64_t slack = 10;  // A kernel may read so many beyond the last.
+
+  Offsets() : values_(slack) {}
+  Offsets(std::int64_t count, std::int64_t stride) : Offsets() {
+    for (std::int64_t i = 0; i < count; ++i) push_back(i * stride);
+  }
+  void push_back(std::int64_t offset) {
+    values_[size()] = static_cast<std::int32_t>(offset);
+    values_.push_back(0);
+  }
+  std::int64_t size() const { return std::ssize(values_) - slack; }
+  const std::int32_t* data() const { return values_.data(); }
+
+ private:
+  std::vector<std::int32_t> values_;
+};
+
+// out[out_rows[i] + j] = the sum over k of a[a_rows[i] + a_columns[k]] * b[k * b_stride + j].
+// With such tables, the windows of an image are a matrix without being copied. Each row of b is
+// read in whole vectors.
+struct TabledProduct {
+  std::int64_t rows, depth, columns;
+  const float* a;
+  const std::int32_t* a_rows;
+  const std::int32_t* a_columns;
+  const float* b;
+  std::int64_t b_stride;
+  float* out;
+  const std::int32_t* out_rows;
+  bool adds;  // To what `out` holds.
+};
+
+// Some channels of a run of tiles. Tiles are counted row by row through the whole batch, and the
+// first of an image starts `top` and `left` pixels outside it.
+struct Tiles {
+  std::int64_t height, width, pixel_stride;  // Of an image.
+  std::int64_t top, left;
+  std::int64_t down, across;  // The tiles of an image.
+  std::int64_t first, count, channels;
+};
+
+// Some of the square filters that join input channels to output channels.
+struct Filters {
+  std::int64_t inputs, outputs;
+  std::int64_t input_stride, output_stride;
+  bool flipped;  // Turned by half a circle.
+};
+
+// One matrix for each point of a transformed tile. A row belongs to a tile, or to an input channel
+// of filters, and has room for whole vectors.
+struct Spectra {
+  float* data;
+  std::int64_t point_stride, row_stride;
+};
+
+// Winograd's F(tile x tile, taps x taps). Between these transforms, a convolution is one matrix
+// product for each point.
+struct Winograd {
+  std::int64_t tile, taps;
+  void (*from_inputs)(const float* images, const Tiles& tiles, const Spectra& to);
+  void (*from_outputs)(const float* images, const Tiles& tiles, const Spectra& to);
+  void (*to_outputs)(float* images, const Tiles& tiles, const Spectra& from);
+  void (*from_filters)(const float* weights, const Filters& filters, const Spectra& to);
+  void (*to_filters)(float* weights, const Filters& filters, const Spectra& from, bool adds);
+
+  std::int64_t side() const { return tile + taps - 1; }
+  std::int64_t points() const { return side() * side(); }
+};
+
+// Pooling over 2x2 windows that tile two lines of x, giving one line of y.
+struct Halving {
+  std::int64_t windows, channels, line_stride;
+};
+struct HalvingKernels {
+  void (*max)(const Halving& line, const float* x, float* y);
+  void (*max_gradient)(const Halving& line, const float* x, const float* dy, float* dx);
+  void (*average)(const Halving& line, const float* x, float* y);
+  void (*average_gradient)(const Halving& line, const float* dy, float* dx);
+};
+
+struct ImageKernels {
+  std::int64_t lanes;
+  void (*multiply)(const TabledProduct& product);
+  std::array<Winograd, 3> winograd;
+  HalvingKernels halving;
+};
+
+// The widest that this machine runs.
+const ImageKernels& best_image_kernels();
+
+}  // namespace tutti::detail::cpu

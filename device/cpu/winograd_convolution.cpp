@@ -1,0 +1,275 @@
+// Convolution with a stride of 1 by Winograd's method, in all three passes.
+//
+// The work is cut into blocks of tiles, panels of output channels and chunks of input channels, so
+// that the spectra in use stay in L2. Those of the filters are four times the size of the weights:
+// unless they are few and serve several blocks, they exist for one chunk of one panel at a time.
+#include <algorithm>
+
+#include "device/cpu/ahead.hpp"
+#include "device/cpu/convolution.hpp"
+#include "device/cpu/image_kernels.hpp"
+
+namespace tutti::detail::cpu {
+namespace {
+
+using std::int64_t;
+using Pass = work::Convolution::Pass;
+
+// The image gradient is a forward pass from dy to dx, with the filters turned.
+struct Correlation {
+  Correlation(const work::Convolution& w, const Winograd& method) {
+    const bool back = w.pass == Pass::image_gradient;
+    const int64_t taps = method.taps * method.taps;
+    in = {w.height.in, w.width.in, w.channels, 0, 0, 0, 0, 0, 0, 0};
+    out = {w.height.out, w.width.out, w.filters, 0, 0, 0, 0, 0, 0, 0};
+    filters = {w.channels, w.filters, taps, w.channels * taps, back};
+    if (back) {
+      std::swap(in, out);
+      std::swap(filters.inputs, filters.outputs);
+      std::swap(filters.input_stride, filters.output_stride);
+    }
+    in.top = back ? method.taps - 1 - w.height.padding : w.height.padding;
+    in.left = back ? method.taps - 1 - w.width.padding : w.width.padding;
+    in.down = out.down = divide_up(out.height, method.tile);
+    in.across = out.across = divide_up(out.width, method.tile);
+    tiles = w.batch * out.down * out.across;
+  }
+
+  Tiles in, out;
+  Filters filters;
+  int64_t tiles;
+};
+
+// A run of tiles or of channels.
+struct Run {
+  int64_t first, count;
+};
+
+template <class Body>
+void for_each_run(int64_t total, int64_t length, const Body& body) {
+  for (int64_t first = 0; first < total; first += length) {
+    body(Run{first, std::min(length, total - first)});
+  }
+}
+
+struct Blocking {
+  int64_t block, panel, chunk;  // Tiles, output channels, input channels.
+  bool keeps_filters;
+};
+
+Blocking choose_blocking(const Correlation& c, int64_t points, int64_t lanes) {
+  constexpr int64_t most_kept = 640 << 10;  // Floats. Reading more costs as much as remaking them.
+  const int64_t inputs = divide_up(c.filters.inputs, lanes) * lanes;
+  const int64_t outputs = divide_up(c.filters.outputs, lanes) * lanes;
+  const bool few = points * inputs * outputs <= most_kept;
+  const int64_t blocks = divide_up(c.tiles, few ? 60 : 128);
+  return {.block = divide_up(c.tiles, blocks),
+          .panel = std::min(outputs, few ? 4 * lanes : 32),
+          .chunk = std::min<int64_t>(inputs, few ? 64 : 32),
+          .keeps_filters = few && blocks > 1};
+}
+
+// A place in the scratch for `count` sets of spectra.
+class Shelf {
+ public:
+  // An odd number of cache lines between points spreads a tile over the sets of the cache.
+  Shelf(int64_t start, int64_t count, int64_t points, int64_t rows, int64_t columns)
+      : start_(start),
+        count_(count),
+        columns_(columns),
+        point_stride_((divide_up(rows * columns, 16) | 1) * 16),
+        set_stride_(points * point_stride_),
+        rows_(rows, columns) {}
+
+  int64_t end() const { return start_ + count_ * set_stride_; }
+  const std::int32_t* rows() const { return rows_.data(); }
+  Spectra at(const Scratch& scratch, int64_t set) const {
+    return {scratch.data<float>() + start_ + set % count_ * set_stride_, point_stride_, columns_};
+  }
+
+ private:
+  int64_t start_, count_, columns_, point_stride_, set_stride_;
+  Offsets rows_;
+};
+
+class WinogradConvolution final : public Launch {
+ public:
+  WinogradConvolution(const work::Convolution& work, const Winograd& method,
+                      const ImageKernels& kernels, Scratch& scratch)
+      : pass_(work.pass),
+        method_(method),
+        kernels_(kernels),
+        scratch_(scratch),
+        c_(work, method),
+        b_(choose_blocking(c_, method.points(), kernels.lanes)),
+        chunks_(divide_up(c_.filters.inputs, b_.chunk)),
+        inputs_(0, chunks_, method.points(), b_.block, b_.chunk),
+        outputs_(inputs_.end(), 1, method.points(), b_.block, b_.panel),
+        filters_(outputs_.end(),
+                 b_.keeps_filters ? chunks_ * divide_up(c_.filters.outputs, b_.panel) : 1,
+                 method.points(), b_.chunk, b_.panel),
+        channels_(b_.chunk, 1) {
+    scratch.reserve(filters_.end() * sizeof(float));
+  }
+
+  void run(Buffers io) override {
+    const auto* images = static_cast<const float*>(io[0]);
+    const auto* second = static_cast<const float*>(io[1]);
+    auto* result = static_cast<float*>(io[2]);
+    const bool sums = pass_ == Pass::weight_gradient;
+    for_each_run(c_.tiles, b_.block, [&](Run block) {
+      for_each_run(c_.filters.inputs, b_.chunk, [&](Run chunk) {
+        method_.from_inputs(images + chunk.first, part(c_.in, block, chunk), inputs(chunk));
+      });
+      const Run next{block.first + block.count, b_.block};
+      inputs_ahead_ = lines_of(images, c_.in, next);
+      outputs_ahead_ = sums ? lines_of(second, c_.out, next) : lines_of(result, c_.out, block);
+      for_each_run(c_.filters.outputs, b_.panel, [&](Run panel) {
+        if (sums) return sum_filters(second, result, block, panel);
+        correlate(second, result, block, panel);
+      });
+    });
+  }
+
+ private:
+  void correlate(const float* weights, float* images, Run block, Run panel) {
+    const Spectra out = outputs_.at(scratch_, 0);
+    for_each_run(c_.filters.inputs, b_.chunk, [&](Run chunk) {
+      const Spectra in = inputs(chunk);
+      const Spectra by = filters(panel, chunk);
+      if (!b_.keeps_filters || block.first == 0) {
+        method_.from_filters(weights + offset(panel, chunk), part(panel, chunk), by);
+        const bool is_last = chunk.first + chunk.count == c_.filters.inputs;
+        weights_ahead_ = is_last ? weights_of(weights, panel.first + b_.panel, 0)
+                                 : weights_of(weights, panel.first, chunk.first + b_.chunk);
+      }
+      multiply({block.count, chunk.count, panel.count, in.data, inputs_.rows(), channels_.data(),
+                by.data, by.row_stride, out.data, outputs_.rows(), chunk.first > 0},
+               in, by, out);
+    });
+    method_.to_outputs(images + panel.first, part(c_.out, block, panel), out);
+  }
+
+  void sum_filters(const float* dy, float* weights, Run block, Run panel) {
+    const Spectra by = outputs_.at(scratch_, 0);
+    method_.from_outputs(dy + panel.first, part(c_.out, block, panel), by);
+    const bool later = block.first > 0;
+    for_each_run(c_.filters.inputs, b_.chunk, [&](Run chunk) {
+      const Spectra in = inputs(chunk);
+      const Spectra out = filters(panel, chunk);
+      if (!b_.keeps_filters) weights_ahead_ = weights_of(weights, panel.first, chunk.first);
+      multiply({chunk.count, block.count, panel.count, in.data, channels_.data(), inputs_.rows(),
+                by.data, by.row_stride, out.data, filters_.rows(), later && b_.keeps_filters},
+               in, by, out);
+      if (b_.keeps_filters && block.first + block.count < c_.tiles) return;
+      method_.to_filters(weights + offset(panel, chunk), part(panel, chunk), out,
+                         later && !b_.keeps_filters);
+    });
+  }
+
+  // Does `product`, which is that of the first point, for every point.
+  void multiply(TabledProduct product, const Spectra& a, const Spectra& b, const Spectra& out) {
+    product.columns = divide_up(product.columns, kernels_.lanes) * kernels_.lanes;
+    for (int64_t point = 0; point < method_.points(); ++point) {
+      for (Ahead* ahead : {&inputs_ahead_, &outputs_ahead_, &weights_ahead_}) ahead->fetch_share();
+      kernels_.multiply(product);
+      product.a += a.point_stride;
+      product.b += b.point_stride;
+      product.out += out.point_stride;
+    }
+  }
+
+  // The lines of pixels that a run of tiles covers.
+  Ahead lines_of(const float* images, const Tiles& t, Run block) const {
+    const auto line = [&](int64_t tile) {
+      const int64_t row = divide_up(std::min(tile, c_.tiles), t.across);
+      return row / t.down * t.height + std::min(row % t.down * method_.tile, t.height);
+    };
+    const int64_t first = line(block.first);
+    const int64_t stride = t.width * t.pixel_stride;
+    const int64_t turns = method_.points() * chunks_ * divide_up(c_.filters.outputs, b_.panel);
+    return {images + first * stride, (line(block.first + block.count) - first) * stride, 1, 0,
+            turns};
+  }
+
+  Ahead weights_of(const float* weights, int64_t output, int64_t input) const {
+    const Filters& f = c_.filters;
+    const int64_t outputs = std::min(b_.panel, f.outputs - output);
+    const int64_t inputs = std::min(b_.chunk, f.inputs - input);
+    if (outputs <= 0) return {};
+    weights += output * f.output_stride + input * f.input_stride;
+    if (f.flipped)
+      return {weights, outputs * f.output_stride, inputs, f.input_stride, method_.points()};
+    return {weights, inputs * f.input_stride, outputs, f.output_stride, method_.points()};
+  }
+
+  Spectra inputs(Run chunk) const { return inputs_.at(scratch_, chunk.first / b_.chunk); }
+  Spectra filters(Run panel, Run chunk) const {
+    return filters_.at(scratch_, panel.first / b_.panel * chunks_ + chunk.first / b_.chunk);
+  }
+  int64_t offset(Run panel, Run chunk) const {
+    return panel.first * c_.filters.output_stride + chunk.first * c_.filters.input_stride;
+  }
+  Filters part(Run panel, Run chunk) const {
+    Filters some = c_.filters;
+    some.inputs = chunk.count;
+    some.outputs = panel.count;
+    return some;
+  }
+  static Tiles part(Tiles tiles, Run block, Run channels) {
+    tiles.first = block.first;
+    tiles.count = block.count;
+    tiles.channels = channels.count;
+    return tiles;
+  }
+
+  Pass pass_;
+  const Winograd& method_;
+  const ImageKernels& kernels_;
+  Scratch& scratch_;
+  Correlation c_;
+  Blocking b_;
+  int64_t chunks_;
+  Shelf inputs_, outputs_, filters_;
+  Offsets channels_;
+  Ahead inputs_ahead_, outputs_ahead_, weights_ahead_;
+};
+
+// Costs are in multiply-adds of vectors.
+double direct_cost(const work::Convolution& w, int64_t lanes) {
+  const double pixels = static_cast<double>(w.batch) * w.height.out * w.width.out;
+  return pixels * w.height.taps * w.width.taps * w.channels * w.filters / lanes;
+}
+
+double winograd_cost(const work::Convolution& w, const Winograd& method, int64_t lanes) {
+  constexpr double tile_transform = 10;  // For each point.
+  constexpr double filter_transform = 10;
+  const Correlation c(w, method);
+  const auto inputs = static_cast<double>(c.filters.inputs);
+  const auto vectors = static_cast<double>(divide_up(c.filters.outputs, lanes));
+  const double transforms = tile_transform * (vectors + divide_up(c.filters.inputs, lanes));
+  return method.points() *
+         (c.tiles * (inputs * vectors + transforms) + filter_transform * inputs * vectors);
+}
+
+}  // namespace
+
+std::unique_ptr<Launch> prepare_winograd(const work::Convolution& work, Context& context) {
+  const ImageKernels& kernels = best_image_kernels();
+  const Winograd* best = nullptr;
+  double least = direct_cost(work, kernels.lanes);
+  for (const Winograd& method : kernels.winograd) {
+    const auto fits = [&](const work::Sliding& s) {
+      return s.taps == method.taps && s.stride == 1 && s.dilation == 1 && s.padding < s.taps;
+    };
+    if (work.groups != 1 || !fits(work.height) || !fits(work.width)) continue;
+    const double cost = winograd_cost(work, method, kernels.lanes);
+    if (cost >= least) continue;
+    least = cost;
+    best = &method;
+  }
+  if (best == nullptr) return nullptr;
+  return std::make_unique<WinogradConvolution>(work, *best, kernels, context.scratch);
+}
+
+}  // namespace tutti::detail::cpu
