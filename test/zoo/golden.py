@@ -43,7 +43,9 @@ CASES = [
     normed("resnet18", data="grey", sync="average"),
     normed("resnet34", steps=2),
     normed("resnet50", steps=1),
-    normed("vgg16"),
+    # On fresh batches, one pooling tie that falls the other way moves the fifth loss by 2e-4, in
+    # float64 too. On one batch again and again, the loss falls by 3% and ties move it by 2e-6.
+    normed("vgg16", data="one_batch", rate=1e-5),
     normed("vgg19", steps=1),
 ]
 OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
@@ -150,6 +152,7 @@ LABELS = torch.arange(40) % 10
 SAMPLES = {
     "grey": pattern(40, 1, 28, 28).byte(),
     "colour": pattern(40, 3, 32, 32).byte(),
+    "one_batch": pattern(BATCH, 3, 32, 32).byte(),
     "tokens": (pattern(40, 10) % 200).where(
         torch.arange(10) < 5 + torch.arange(40)[:, None] % 6, -1
     ),
@@ -158,7 +161,7 @@ SAMPLES = {
 
 def losses(case: Case, command: str, folder: Path) -> list[float]:
     x, data, init = SAMPLES[case.data], folder / "data.npz", folder / "init.npz"
-    np.savez(data, x=x.numpy(), y=LABELS.numpy())
+    np.savez(data, x=x.numpy(), y=LABELS[: len(x)].numpy())
     flags = f"train --model {case.model} --batch-size {BATCH} --steps 0 --workers 1".split()
     subprocess.run(
         [command, *flags, "--dataset", data, "--save", init], check=True, stdout=sys.stderr
@@ -167,7 +170,7 @@ def losses(case: Case, command: str, folder: Path) -> list[float]:
     net = Net(case.model, weights)
     optimizer = OPTIMIZERS[case.optimizer](weights.values(), lr=case.rate)
     found = []
-    for rows in torch.arange(case.steps * BATCH).split(BATCH):
+    for rows in (torch.arange(case.steps * BATCH) % len(x)).split(BATCH):
         pieces = rows.chunk(2 if case.sync == "average" else 1)
         loss = F.cross_entropy(torch.cat([net.logits(x[piece]) for piece in pieces]), LABELS[rows])
         optimizer.zero_grad()

@@ -12,18 +12,22 @@ using namespace tutti::test;
 
 namespace {
 
-// golden.py makes the same three data sets.
+// golden.py makes the same data sets.
 void write_data(const Scratch& folder) {
-  Array labels = zeros<std::int64_t>({40});
-  for (int row = 0; std::int64_t& label : labels.values<std::int64_t>()) label = row++ % 10;
+  const auto save = [&](const char* name, const Array& x) {
+    Array labels = zeros<std::int64_t>({x.shape()[0]});
+    for (int row = 0; std::int64_t& label : labels.values<std::int64_t>()) label = row++ % 10;
+    save_npz(folder / name, {{"x", x}, {"y", labels}});
+  };
   Array tokens = pattern({40, 10}, 3).astype(DType::i64);
   for (int i = 0; std::int64_t& token : tokens.values<std::int64_t>()) {
     token = i % 10 < 5 + i / 10 % 6 ? token % 200 : -1;
     ++i;
   }
-  save_npz(folder / "grey.npz", {{"x", pattern({40, 1, 28, 28}, 3)}, {"y", labels}});
-  save_npz(folder / "colour.npz", {{"x", pattern({40, 3, 32, 32}, 3)}, {"y", labels}});
-  save_npz(folder / "tokens.npz", {{"x", tokens}, {"y", labels}});
+  save("grey.npz", pattern({40, 1, 28, 28}, 3));
+  save("colour.npz", pattern({40, 3, 32, 32}, 3));
+  save("one_batch.npz", pattern({8, 3, 32, 32}, 3));
+  save("tokens.npz", tokens);
 }
 
 void check_case(const Command& command, const std::string& line) {
