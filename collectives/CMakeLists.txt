@@ -1,5 +1,5 @@
 tutti_layer(collectives USES shmem device SOURCES
-  courier.cpp fold_blocks.cpp gpu.cpp shared_memory.cpp staged.cpp)
+  courier.cpp fold_blocks.cpp gpu.cpp hierarchical.cpp shared_memory.cpp staged.cpp)
 set_source_files_properties(fold_blocks.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CONFIG:Release>:-O3> SKIP_PRECOMPILE_HEADERS ON)
 

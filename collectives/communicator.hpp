@@ -3,23 +3,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "core/fold.hpp"
+#include "core/shape.hpp"
+#include "shmem/roster.hpp"
 
 namespace tutti::detail {
-
-// The ranks `first`, `first + stride` and so on. A size of 0 stands for the whole team.
-struct Group {
-  int first = 0;
-  int stride = 1;
-  int size = 0;
-
-  Group within(int team) const { return size == 0 ? Group{0, 1, team} : *this; }
-  int rank_at(int position) const { return first + position * stride; }
-  int position_of(int rank) const { return (rank - first) / stride; }
-  bool operator==(const Group&) const = default;
-};
 
 // Folds `count` elements across the ranks, by the rules of core/fold.hpp. Every receiver gets the
 // same bits. Sums and products come only in i32, i64, f32 and f64. `count` may be zero.
@@ -30,6 +21,10 @@ struct Reducing {
   DType dtype;
   Fold fold;
   bool average = false;  // Divides a sum of floats by the number of ranks.
+  // The only elements of the result that this rank will read; the others may be left as they are.
+  // All ranks name a part or none does, and the parts tile the item.
+  std::optional<Share> part{};
+  bool gradient = false;  // It may be compressed between hosts.
 };
 
 // Joins the ranks' bytes in rank order. Any rank may give none, so this also broadcasts.
@@ -52,6 +47,7 @@ struct Receiving {
 };
 
 // Buffers are in the memory of the rank's device, and the work is queued on its collective lane.
+// Only if the team is on one host may a `receive` that has elements be null.
 // A call throws Aborted if the command fails, or a rank is lost, while it waits.
 class Communicator {
  public:
@@ -63,6 +59,12 @@ class Communicator {
   // Only the group's members call these. Disjoint groups run at the same time.
   virtual void reduce(std::span<const Reducing> items, Group group = {}) = 0;
   virtual void gather(std::span<const Gathering> items, Group group = {}) = 0;
+  // As `reduce`, but a host device may use the buffers again only after `join`, which all members
+  // call at the same point. So the network can work while the ranks compute.
+  virtual void start_reduce(std::span<const Reducing> items, Group group = {}) {
+    reduce(items, group);
+  }
+  virtual void join() {}
   // Involves only the peers that it names, this rank perhaps among them. The messages from one rank
   // to another match in order and in size; empty ones do not count. All progress together.
   virtual void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) = 0;

@@ -64,7 +64,20 @@ bool Courier::move(const Sending& part, Queue& queue) {
   return mailbox_.was_taken(part.to);
 }
 
-bool Courier::move(const Receiving& part, Queue& /*queue*/) {
+bool Courier::move(const Receiving& part, Queue& queue) {
+  const bool here = mailbox_.board().has_rank(part.from);
+  if (!(here ? copy_from_sender(part) : receive_through_gate(part, queue))) return false;
+  unpack(part);
+  return true;
+}
+
+bool Courier::receive_through_gate(const Receiving& part, Queue& queue) {
+  if (!std::exchange(queue.under_way, true))
+    mailbox_.ask(part.from, landing_place(part), part.bytes);
+  return mailbox_.was_brought(part.from);
+}
+
+bool Courier::copy_from_sender(const Receiving& part) {
   const Parcel* parcel = mailbox_.offered(part.from);
   if (parcel == nullptr) return false;
   if (parcel->bytes != part.bytes) {
@@ -72,7 +85,6 @@ bool Courier::move(const Receiving& part, Queue& /*queue*/) {
   }
   copy_bytes(landing_place(part), parcel->data, part.bytes);
   mailbox_.take(part.from);
-  unpack(part);
   return true;
 }
 

@@ -1,4 +1,4 @@
-// Carries the messages of a transfer through the board's channels.
+// Carries the messages of a transfer through the channels of the board, and of its gate.
 #pragma once
 
 #include <cstddef>
@@ -39,6 +39,8 @@ class Courier {
   void advance(std::span<const Message> messages, std::vector<Queue>& queues);
   bool move(const Sending& part, Queue& queue);
   bool move(const Receiving& part, Queue& queue);
+  bool copy_from_sender(const Receiving& part);
+  bool receive_through_gate(const Receiving& part, Queue& queue);
 
   Mailbox& mailbox_;
   std::size_t part_;

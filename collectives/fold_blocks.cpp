@@ -10,7 +10,7 @@ namespace {
 // A block at a time, so that each buffer crosses between the cores' caches once.
 template <Fold op, class T>
 void fold_as(std::span<const void* const> terms, std::span<void* const> totals, std::int64_t count,
-             bool average) {
+             int divisor) {
   alignas(64) std::array<T, 4096 / sizeof(T)> block;
   for (std::int64_t begin = 0; begin < count; begin += std::ssize(block)) {
     const std::int64_t length = std::min(std::ssize(block), count - begin);
@@ -21,8 +21,9 @@ void fold_as(std::span<const void* const> terms, std::span<void* const> totals, 
       so_far = block.data();
     }
     if constexpr (op == Fold::sum && std::is_floating_point_v<T>) {
-      if (average && terms.size() > 1) {
-        for (std::int64_t i = 0; i < length; ++i) block[i] /= static_cast<T>(terms.size());
+      if (divisor != 1) {
+        for (std::int64_t i = 0; i < length; ++i) block[i] = so_far[i] / static_cast<T>(divisor);
+        so_far = block.data();
       }
     }
     for (void* total : totals)
@@ -33,9 +34,9 @@ void fold_as(std::span<const void* const> terms, std::span<void* const> totals, 
 }  // namespace
 
 void fold_blocks(std::span<const void* const> terms, std::span<void* const> totals,
-                 std::int64_t count, DType dtype, Fold op, bool average) {
+                 std::int64_t count, DType dtype, Fold op, int divisor) {
   with_type(dtype, [&]<class T>(T) {
-    with_fold(op, [&](auto fold) { fold_as<fold(), T>(terms, totals, count, average); });
+    with_fold(op, [&](auto fold) { fold_as<fold(), T>(terms, totals, count, divisor); });
   });
 }
 

@@ -8,7 +8,8 @@
 namespace tutti::detail {
 
 // Folds `terms` in order, element by element, into each of `totals`, which may be among the terms.
+// A sum of floats is then divided by `divisor`.
 void fold_blocks(std::span<const void* const> terms, std::span<void* const> totals,
-                 std::int64_t count, DType dtype, Fold op, bool average);
+                 std::int64_t count, DType dtype, Fold op, int divisor);
 
 }  // namespace tutti::detail

@@ -9,6 +9,15 @@
 #include "device/cuda_plugin.hpp"
 
 namespace tutti::detail {
+namespace {
+
+const NcclEntry& nccl_entry() {
+  return *static_cast<const NcclEntry*>(cuda_plugin.symbol("tutti_nccl_entry"));
+}
+
+}  // namespace
+
+bool has_nccl() { return nccl_entry().installed(); }
 
 std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mailbox,
                                                     Communicator& host,
@@ -25,8 +34,7 @@ std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mai
       std::ranges::copy(staging.first(message.size()), message.begin());
     };
     const auto watched = [&mailbox](const auto& wait) { mailbox.wait_outside(wait); };
-    const auto* entry = static_cast<const NcclEntry*>(cuda_plugin.symbol("tutti_nccl_entry"));
-    if (auto nccl = entry->open(device, {mailbox.rank(), size, broadcast, watched})) {
+    if (auto nccl = nccl_entry().open(device, {mailbox.rank(), size, broadcast, watched})) {
       return nccl;
     }
   }

@@ -11,6 +11,9 @@
 
 namespace tutti::detail {
 
+// Whether the CUDA plugin was built with NCCL, and that loads.
+bool has_nccl();
+
 // NCCL if `own_gpus` (no two ranks share a GPU) and NCCL loads. Otherwise the data is staged
 // through `staging`, this rank's block of the arena, and `host`, the shared-memory communicator,
 // which also carries NCCL's unique id. `staging` is equally large on all ranks (a few MiB; larger

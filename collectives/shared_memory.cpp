@@ -6,6 +6,7 @@
 
 #include "collectives/courier.hpp"
 #include "collectives/fold_blocks.hpp"
+#include "collectives/hierarchical.hpp"
 #include "core/storage.hpp"
 
 namespace tutti::detail {
@@ -29,7 +30,7 @@ class SharedMemoryCommunicator final : public Communicator {
     in_rounds(items, group, [this](const Gathering& item, std::size_t posting) {
       auto* to = static_cast<std::byte*>(item.receive);
       for (int at = 0; to != nullptr && at < group_.size; to += item.bytes[at++]) {
-        copy_bytes(to, seats_[group_.rank_at(at)].postings[posting].send, item.bytes[at]);
+        copy_bytes(to, posted(at, posting).send, item.bytes[at]);
       }
     });
   }
@@ -47,7 +48,7 @@ class SharedMemoryCommunicator final : public Communicator {
       for (std::size_t i = 0; i < round.size(); ++i) {
         // A repeated call posts the same again; not writing leaves the line in the others' caches.
         const Posting posting{round[i].send, round[i].receive};
-        if (Posting& posted = mailbox_.seat().postings[i]; posted != posting) posted = posting;
+        if (Posting& own = mailbox_.seat().postings[i]; own != posting) own = posting;
       }
       meet();
       for (std::size_t i = 0; i < round.size(); ++i) do_share(round[i], i);
@@ -56,8 +57,8 @@ class SharedMemoryCommunicator final : public Communicator {
     }
   }
 
-  // Where a group is not the whole team, an empty parcel says that its sender has arrived, and the
-  // taking of it that its receiver is done.
+  // Where a group is not all of this host, an empty parcel says that its sender has arrived, and
+  // the taking of it that its receiver is done.
   void meet() {
     if (group_.size == std::ssize(seats_)) return mailbox_.barrier();
     for (int at = 0; at < group_.size; ++at) mailbox_.offer(group_.rank_at(at), {});
@@ -78,27 +79,34 @@ class SharedMemoryCommunicator final : public Communicator {
     });
   }
 
+  // Rotated, so that one rank does not get all the small items.
+  Share own_share(const Reducing& item, std::size_t posting) const {
+    const auto per_line = static_cast<std::int64_t>(alignment / size_of(item.dtype));
+    const auto turn = group_.position_of(mailbox_.rank()) + static_cast<std::int64_t>(posting);
+    const Share lines =
+        share_of((item.count + per_line - 1) / per_line, group_.size, turn % group_.size);
+    const std::int64_t first = lines.first * per_line;
+    return {first, std::min(lines.count * per_line, item.count - first)};
+  }
+
   // Each element is folded by one rank, in rank order, so all copies get the same bits.
   void reduce_share(const Reducing& item, std::size_t posting) {
-    const auto size = static_cast<std::int64_t>(size_of(item.dtype));
-    const std::int64_t per_line = static_cast<std::int64_t>(alignment) / size;
-    const std::int64_t ranks = group_.size;
-    const std::int64_t own = group_.position_of(mailbox_.rank());
-    // Rotated, so that one rank does not get all the small items.
-    const Share lines = share_of((item.count + per_line - 1) / per_line, ranks,
-                                 (own + static_cast<std::int64_t>(posting)) % ranks);
-    const std::int64_t first = lines.first * per_line;
-    const std::int64_t count = std::min(lines.count * per_line, item.count - first);
+    const auto [first, count] = item.part ? *item.part : own_share(item, posting);
     if (count <= 0) return;
+    const std::size_t offset = first * size_of(item.dtype);
     std::size_t receivers = 0;
     for (int at = 0; at < group_.size; ++at) {
-      const auto [send, receive] = seats_[group_.rank_at(at)].postings[posting];
-      terms_[at] = static_cast<const std::byte*>(send) + first * size;
-      if (receive != nullptr)
-        totals_[receivers++] = static_cast<std::byte*>(receive) + first * size;
+      const auto [send, receive] = posted(at, posting);
+      terms_[at] = static_cast<const std::byte*>(send) + offset;
+      if (receive != nullptr && (!item.part || group_.rank_at(at) == mailbox_.rank()))
+        totals_[receivers++] = static_cast<std::byte*>(receive) + offset;
     }
-    fold_blocks(std::span(terms_).first(ranks), std::span(totals_).first(receivers), count,
-                item.dtype, item.fold, item.average);
+    fold_blocks(std::span(terms_).first(group_.size), std::span(totals_).first(receivers), count,
+                item.dtype, item.fold, item.average ? group_.size : 1);
+  }
+
+  const Posting& posted(int position, std::size_t posting) const {
+    return seats_[group_.rank_at(position) - mailbox_.board().first_rank()].postings[posting];
   }
 
   Mailbox& mailbox_;
@@ -112,7 +120,9 @@ class SharedMemoryCommunicator final : public Communicator {
 }  // namespace
 
 std::unique_ptr<Communicator> open_shared_memory_communicator(Mailbox& mailbox) {
-  return std::make_unique<SharedMemoryCommunicator>(mailbox);
+  auto local = std::make_unique<SharedMemoryCommunicator>(mailbox);
+  if (mailbox.board().gate() == nullptr) return local;
+  return open_hierarchical_communicator(mailbox, std::move(local));
 }
 
 }  // namespace tutti::detail

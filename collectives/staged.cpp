@@ -68,9 +68,14 @@ class Staged final : public Communicator {
       for (std::size_t done = 0, total = item.count * element; done < total;) {
         const std::span<std::byte> chunk = claim(total - done);
         copy_out(chunk.data(), item.send, done, chunk.size());
-        reductions_.push_back({chunk.data(), deliver(chunk, item.receive, done),
-                               static_cast<std::int64_t>(chunk.size() / element), item.dtype,
-                               item.fold, item.average});
+        reductions_.push_back({chunk.data(),
+                               deliver(chunk, item.receive, done),
+                               static_cast<std::int64_t>(chunk.size() / element),
+                               item.dtype,
+                               item.fold,
+                               item.average,
+                               {},
+                               item.gradient});
         done += chunk.size();
       }
     }
@@ -144,10 +149,9 @@ class Staged final : public Communicator {
                  Lane::collective);
   }
 
-  // Where the host is to put the result: nowhere, if this rank does not want it.
+  // Returns where the host is to put the result.
   void* deliver(std::span<std::byte> chunk, void* receive, std::size_t offset) {
-    if (!receive) return nullptr;
-    deliveries_.push_back({static_cast<std::byte*>(receive) + offset, chunk});
+    if (receive) deliveries_.push_back({static_cast<std::byte*>(receive) + offset, chunk});
     return chunk.data();
   }
 

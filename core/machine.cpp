@@ -49,16 +49,21 @@ std::vector<fs::path> control_groups(const fs::path& root, const std::string& co
   return folders;
 }
 
-int cores_in_affinity_mask() {
-  std::vector<cpu_set_t> mask(16);  // One cpu_set_t holds only 1024 cores.
-  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
-  return sched_getaffinity(0, bytes, mask.data()) == 0 ? CPU_COUNT_S(bytes, mask.data()) : 1;
-}
-
 }  // namespace
 
+std::vector<int> allowed_cores() {
+  std::vector<cpu_set_t> mask(16);  // One cpu_set_t holds only 1024 cores.
+  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
+  std::vector<int> cores;
+  if (sched_getaffinity(0, bytes, mask.data()) != 0) return cores;
+  for (int core = 0, count = CPU_COUNT_S(bytes, mask.data()); std::ssize(cores) < count; ++core) {
+    if (CPU_ISSET_S(core, bytes, mask.data())) cores.push_back(core);
+  }
+  return cores;
+}
+
 int usable_cores(const fs::path& root) {
-  std::int64_t cores = cores_in_affinity_mask();
+  std::int64_t cores = std::ssize(allowed_cores());
   for (const fs::path& group : control_groups(root, "cpu")) {
     std::int64_t quota = 0;
     std::int64_t period = 0;

@@ -3,8 +3,11 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <vector>
 
 namespace tutti::detail {
+
+std::vector<int> allowed_cores();  // By this thread's affinity; empty if that is not known.
 
 // `root` stands for "/", so that tests can supply their own /proc and /sys.
 int usable_cores(const std::filesystem::path& root = "/");

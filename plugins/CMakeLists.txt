@@ -15,3 +15,11 @@ endfunction()
 if(TARGET tutti_cuda_parts)
   tutti_plugin(cuda tutti_cuda_parts $<TARGET_NAME_IF_EXISTS:tutti_nccl>)
 endif()
+
+set(MPI_CXX_SKIP_MPICXX ON)  # Only the C interface is used.
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  tutti_plugin(mpi tutti_core MPI::MPI_CXX)
+else()
+  message(STATUS "No MPI: tutti will run on one host, and refuse to start under a launcher")
+endif()

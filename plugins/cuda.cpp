@@ -10,6 +10,14 @@ std::unique_ptr<Device> open_device(int index, GpuOptions options) {
   return std::make_unique<CudaDevice>(index, options);
 }
 
+bool nccl_loads() {
+#ifdef TUTTI_HAVE_NCCL
+  return nccl_is_installed();
+#else
+  return false;
+#endif
+}
+
 std::unique_ptr<Communicator> open_nccl([[maybe_unused]] Device& device,
                                         [[maybe_unused]] const NcclGroup& group) {
 #ifdef TUTTI_HAVE_NCCL
@@ -22,6 +30,6 @@ std::unique_ptr<Communicator> open_nccl([[maybe_unused]] Device& device,
 
 extern "C"
     [[gnu::visibility("default")]] const CudaDevices tutti_cuda_devices{count_gpus, open_device};
-extern "C" [[gnu::visibility("default")]] const NcclEntry tutti_nccl_entry{open_nccl};
+extern "C" [[gnu::visibility("default")]] const NcclEntry tutti_nccl_entry{nccl_loads, open_nccl};
 
 }  // namespace tutti::detail::cuda

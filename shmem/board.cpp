@@ -5,6 +5,8 @@
 #include <memory>
 #include <tuple>
 
+#include "shmem/gate.hpp"
+
 namespace tutti::detail {
 
 Activity::Text Activity::pack(std::string_view text) {
@@ -30,8 +32,15 @@ void Seat::vacate() {
   ended.store(false);
 }
 
-Board& Board::create(void* memory, int size, Patience patience) {
-  auto* board = new (memory) Board(size, patience);
+Board::Board(int size, Patience patience, Gate* gate)
+    : size_(size),
+      first_rank_(gate != nullptr ? gate->roster().starts[gate->roster().host] : 0),
+      team_size_(gate != nullptr ? gate->roster().team_size() : size),
+      gate_(gate),
+      patience_(patience) {}
+
+Board& Board::create(void* memory, int size, Patience patience, Gate* gate) {
+  auto* board = new (memory) Board(size, patience, gate);
   std::uninitialized_value_construct_n(board->seats().data(), size);
   std::ranges::uninitialized_value_construct(board->channels());
   return *board;
@@ -59,6 +68,7 @@ void Board::report_loss(int rank) {
 
 void Board::wake_everyone() {
   for (Seat& seat : seats()) seat.bell.ring_regardless();
+  if (gate_ != nullptr) gate_->call_regardless();
 }
 
 int Board::rank_behind() {

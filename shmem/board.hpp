@@ -1,4 +1,5 @@
 // A team's notice board in shared memory: who was told what, who has got how far, and who is gone.
+// Each host has one. Here a rank is counted from the host's first, unless it says `team_rank`.
 #pragma once
 
 #include <array>
@@ -11,6 +12,8 @@
 #include "shmem/doorbell.hpp"
 
 namespace tutti::detail {
+
+class Gate;
 
 // What a rank is doing, cheap enough to publish before every step. A reader may catch a mix of two
 // texts, but it only reads those of ranks that are stuck or dead.
@@ -55,6 +58,10 @@ struct Seat {
   void vacate();
   bool finished() const { return done.load() == posted.load(); }
   bool busy() const { return !finished() && started.load() == posted.load(); }
+  void notify() {
+    mail.fetch_add(1);
+    bell.ring();
+  }
   bool held_up() const { return waiting.load() && !bell.unanswered(); }
 
   Doorbell bell;
@@ -92,9 +99,15 @@ class alignas(alignment) Board {
   static std::size_t bytes_for(int size) {
     return sizeof(Board) + sizeof(Seat) * size + sizeof(Channel) * size * size;
   }
-  static Board& create(void* memory, int size, Patience patience);
+  static Board& create(void* memory, int size, Patience patience, Gate* gate = nullptr);
 
   int size() const { return size_; }
+  Gate* gate() const { return gate_; }  // Null if the team is all on this host.
+  int first_rank() const { return first_rank_; }
+  int team_size() const { return team_size_; }
+  bool has_rank(int team_rank) const {
+    return team_rank >= first_rank_ && team_rank < first_rank_ + size_;
+  }
   Patience patience() const { return patience_; }
   std::span<Seat> seats() {
     return {reinterpret_cast<Seat*>(this + 1), static_cast<std::size_t>(size_)};
@@ -122,13 +135,16 @@ class alignas(alignment) Board {
   std::uint64_t mail();  // Changes whenever a parcel moves.
 
  private:
-  Board(int size, Patience patience) : size_(size), patience_(patience) {}
+  Board(int size, Patience patience, Gate* gate);
   std::span<Channel> channels() {
     return {reinterpret_cast<Channel*>(seats().data() + size_), seats().size() * size_};
   }
   void wake_everyone();
 
   int size_;
+  int first_rank_;
+  int team_size_;
+  Gate* gate_;
   Patience patience_;
   std::atomic<int> lost_ = -1;
   std::atomic<std::uint64_t> aborted_ = 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "shmem/gate.hpp"
+
 namespace tutti::detail {
 namespace {
 
@@ -37,8 +39,8 @@ class Waiting {
 
 }  // namespace
 
-Mailbox::Mailbox(Board& board, int rank, Watch watch)
-    : board_(board), rank_(rank), watch_(std::move(watch)), command_(seat().done.load()) {}
+Mailbox::Mailbox(Board& board, int seat, Watch watch)
+    : board_(board), seat_(seat), watch_(std::move(watch)), command_(board[seat].done.load()) {}
 
 template <class Ready>
 void Mailbox::wait(Ready ready) {
@@ -65,7 +67,7 @@ void Mailbox::begin(std::uint64_t command) {
 
 void Mailbox::post(std::span<const std::string_view> commands) {
   // No rank gets more than one barrier ahead of the master, even in a command that was aborted:
-  // a barrier takes the whole team, and smaller groups meet by parcels.
+  // a barrier takes the whole host, and smaller groups meet by parcels.
   const std::uint64_t first_barrier = barriers_ + 1;
   board_.tidy();
   for (int rank = board_.size() - 1; rank >= 0; --rank) {
@@ -113,26 +115,38 @@ void Mailbox::barrier() {
   if (!all_arrived()) throw Aborted{};
 }
 
-void Mailbox::offer(int to, Parcel parcel) {
-  Channel& channel = board_.channel(rank_, to);
-  channel.parcel = parcel;
-  channel.full.store(true);  // Pairs with the load in offered().
-  notify(to);
+Channel& Mailbox::channel_to(int rank) const {
+  return board_.has_rank(rank) ? board_.channel(seat_, rank - board_.first_rank())
+                               : board_.gate()->outgoing(seat_, rank);
 }
 
+void Mailbox::fill(Channel& channel, Parcel parcel, int peer) {
+  channel.parcel = parcel;
+  channel.full.store(true);  // Pairs with the load in offered(), or the relay's.
+  if (board_.has_rank(peer)) return board_[peer - board_.first_rank()].notify();
+  board_.gate()->desk(seat_).calls.fetch_add(1);
+  board_.gate()->call();
+}
+
+void Mailbox::offer(int to, Parcel parcel) { fill(channel_to(to), parcel, to); }
+
 const Parcel* Mailbox::offered(int from) const {
-  const Channel& channel = board_.channel(from, rank_);
+  const Channel& channel = board_.channel(from - board_.first_rank(), seat_);
   return channel.full.load() ? &channel.parcel : nullptr;
 }
 
 void Mailbox::take(int from) {
-  board_.channel(from, rank_).full.store(false);  // Pairs with the load in was_taken().
-  notify(from);
+  const int sender = from - board_.first_rank();
+  board_.channel(sender, seat_).full.store(false);  // Pairs with the load in was_taken().
+  board_[sender].notify();
 }
 
-void Mailbox::notify(int rank) {
-  board_[rank].mail.fetch_add(1);
-  board_[rank].bell.ring();
+void Mailbox::ask(int from, void* to, std::size_t bytes) {
+  fill(board_.gate()->incoming(seat_, from), {to, bytes}, from);
+}
+
+bool Mailbox::was_brought(int from) const {
+  return !board_.gate()->incoming(seat_, from).full.load();
 }
 
 std::uint64_t Mailbox::await_mail(std::uint64_t seen) {
@@ -158,7 +172,7 @@ void Mailbox::finish_with_error(std::string_view message) {
 
 void Mailbox::publish_done() {
   seat().done.store(command_);  // Pairs with the loads in all_done().
-  if (rank_ != 0 && all_done()) board_[0].bell.ring();
+  if (seat_ != 0 && all_done()) board_[0].bell.ring();
 }
 
 }  // namespace tutti::detail

@@ -24,14 +24,17 @@ class Mailbox {
   using Watch = std::function<void(Clock::duration waited)>;
   static constexpr auto tick = std::chrono::milliseconds(50);
 
-  Mailbox(Board& board, int rank, Watch watch = {});
+  Mailbox(Board& board, int seat, Watch watch = {});
 
-  int rank() const { return rank_; }
-  int team_size() const { return board_.size(); }
+  // Ranks here are the team's. Seats are counted from this host's first rank.
+  int rank() const { return board_.first_rank() + seat_; }
+  int seat_number() const { return seat_; }
+  int team_size() const { return board_.team_size(); }
+  std::uint64_t command() const { return command_; }
   Board& board() const { return board_; }
-  Seat& seat() const { return board_[rank_]; }
+  Seat& seat() const { return board_[seat_]; }
 
-  // For the master. `commands` is by rank, and its bytes must lie in shared memory.
+  // For the master. `commands` is by seat, and its bytes must lie in shared memory.
   void post(std::span<const std::string_view> commands);
   // True once every rank has finished; false if one was lost first.
   bool collect();
@@ -49,9 +52,13 @@ class Mailbox {
   }
   // Parcels, one at a time from a rank to another. None of these waits.
   void offer(int to, Parcel parcel);
-  bool was_taken(int to) const { return !board_.channel(rank_, to).full.load(); }
+  bool was_taken(int to) const { return !channel_to(to).full.load(); }
+  // From a rank on this host, it is read where it lies.
   const Parcel* offered(int from) const;  // Null if there is none.
   void take(int from);
+  // From another host, it is brought.
+  void ask(int from, void* to, std::size_t bytes);
+  bool was_brought(int from) const;
   // Calls `step` until it returns true: at once, and whenever a parcel to or from this rank moves.
   template <class Step>
   void work_until(Step&& step) {
@@ -68,13 +75,14 @@ class Mailbox {
   template <class Ready>
   void wait(Ready ready);
   std::uint64_t await_mail(std::uint64_t seen);
-  void notify(int rank);
+  Channel& channel_to(int rank) const;
+  void fill(Channel& channel, Parcel parcel, int peer);
   void begin(std::uint64_t command);
   void publish_done();
   bool all_done() const;
 
   Board& board_;
-  int rank_;
+  int seat_;
   Watch watch_;
   std::uint64_t command_;
   std::uint64_t barriers_ = 0;

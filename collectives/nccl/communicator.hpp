@@ -9,6 +9,8 @@
 
 namespace tutti::detail::cuda {
 
+bool nccl_is_installed();
+
 // Null if NCCL is not installed.
 std::unique_ptr<Communicator> open_nccl_communicator(CudaDevice& device, const NcclGroup& group);
 

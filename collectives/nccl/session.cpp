@@ -5,6 +5,7 @@
 #include <thread>
 #include <utility>
 
+#include "collectives/nccl/communicator.hpp"
 #include "core/message.hpp"
 #include "device/cuda/lanes.hpp"
 

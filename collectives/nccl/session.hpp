@@ -29,7 +29,6 @@ struct Nccl {
   TUTTI_ENTRY(ncclRecv);
 };
 
-bool nccl_is_installed();
 const Nccl& nccl();
 
 class NcclSession {

@@ -110,6 +110,19 @@ TEST_CASE("the columns and the rows of a grid of ranks are groups, each at its o
   }
 }
 
+TEST_CASE("a rank that names a part of a reduction gets that, and keeps the rest") {
+  Threads team(2, {});
+  std::array<std::array<float, 5>, 2> values{{{1, 2, 3, 4, 5}, {11, 22, 33, 44, 55}}};
+  team.run([&](Mailbox& mailbox) {
+    float* own = values[mailbox.rank()].data();
+    const Reducing item{
+        own, own, 5, tutti::DType::f32, Fold::sum, true, share_of(5, 2, mailbox.rank())};
+    open_shared_memory_communicator(mailbox)->reduce({&item, 1});
+  });
+  CHECK(values[0] == std::array<float, 5>{6, 12, 18, 4, 5});
+  CHECK(values[1] == std::array<float, 5>{11, 22, 33, 24, 30});
+}
+
 TEST_CASE("along a chain of messages, the blame goes to the rank that is not waiting for one") {
   std::atomic<bool> seen = false;
   Board* board = nullptr;
