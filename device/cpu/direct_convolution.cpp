@@ -95,6 +95,7 @@ struct Geometry {
 struct Phase {
   Offsets windows, results;  // For each pixel.
   Offsets taps;              // For each row of the weight matrix, from the start of a window.
+  int64_t run;               // So many taps in a row are adjacent.
   int64_t first_weight;
 };
 
@@ -135,7 +136,8 @@ class DirectConvolution final : public Launch {
 
  private:
   void add_phase(const AxisPhase& down, const AxisPhase& across) {
-    Phase& phase = phases_.emplace_back(Phase{{}, {}, {}, std::ssize(sources_)});
+    const int64_t run = g_.inputs * (w_.width.dilation == 1 ? std::ssize(across.taps) : 1);
+    Phase& phase = phases_.emplace_back(Phase{{}, {}, {}, run, std::ssize(sources_)});
     const int64_t line = g_.across.padded() * g_.inputs;
     for (int64_t n = 0; n < block_; ++n) {
       for (int64_t i = 0; i < down.count; ++i) {
@@ -201,7 +203,7 @@ class DirectConvolution final : public Launch {
   void correlate(float* results, int64_t count) {
     for (const Phase& phase : phases_) {
       kernels_.multiply({phase.windows.size() / block_ * count, phase.taps.size(), g_.columns,
-                         padded(), phase.windows.data(), phase.taps.data(),
+                         padded(), phase.windows.data(), phase.taps.data(), phase.run, 1,
                          matrix() + phase.first_weight, g_.padded_columns, results,
                          phase.results.data(), false});
     }
@@ -215,13 +217,14 @@ class DirectConvolution final : public Launch {
     }
     const Phase& phase = phases_[0];
     const int64_t pixels = phase.windows.size() / block_ * count;
+    const AxisPhase& line = g_.across.phases[0];
     const int64_t in_l1 = std::clamp<int64_t>(4096 / g_.columns, 64, pixels_at_once);
-    const int64_t depth = divide_up(pixels, divide_up(pixels, in_l1));
+    const int64_t depth = divide_up(pixels / line.count, divide_up(pixels, in_l1)) * line.count;
     for (int64_t first = 0; first < pixels; first += depth) {
       kernels_.multiply({phase.taps.size(), std::min(depth, pixels - first), g_.padded_columns,
-                         padded(), phase.taps.data(), phase.windows.data() + first,
-                         dy + first * g_.columns, g_.columns, matrix(), weight_rows_.data(),
-                         adds || first > 0});
+                         padded(), phase.taps.data(), phase.windows.data() + first, line.count,
+                         line.source_step * g_.inputs, dy + first * g_.columns, g_.columns,
+                         matrix(), weight_rows_.data(), adds || first > 0});
     }
   }
 

@@ -2,7 +2,7 @@
 #include "device/cpu/image_kernels.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <utility>
 
 #define HWY_DISABLED_TARGETS \
   (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)

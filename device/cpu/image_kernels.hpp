@@ -11,7 +11,7 @@ namespace tutti::detail::cpu {
 // Where the rows or the columns of a matrix start.
 class Offsets {
  public:
-  static constexpr std::int64_t slack = 10;  // A kernel may read so many beyond the last.
+  static constexpr std::int64_t slack = 8;  // A kernel may read so many beyond the last.
 
   Offsets() : values_(slack) {}
   Offsets(std::int64_t count, std::int64_t stride) : Offsets() {
@@ -36,6 +36,7 @@ struct TabledProduct {
   const float* a;
   const std::int32_t* a_rows;
   const std::int32_t* a_columns;
+  std::int64_t run, a_step;  // The columns of a come in runs, within which they are evenly spaced.
   const float* b;
   std::int64_t b_stride;
   float* out;

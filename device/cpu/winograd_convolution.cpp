@@ -62,9 +62,9 @@ Blocking choose_blocking(const Correlation& c, int64_t points, int64_t lanes) {
   const int64_t inputs = divide_up(c.filters.inputs, lanes) * lanes;
   const int64_t outputs = divide_up(c.filters.outputs, lanes) * lanes;
   const bool few = points * inputs * outputs <= most_kept;
-  const int64_t blocks = divide_up(c.tiles, few ? 60 : 128);
+  const int64_t blocks = divide_up(c.tiles, !few ? 128 : inputs + outputs <= 32 ? 48 : 24);
   return {.block = divide_up(c.tiles, blocks),
-          .panel = std::min(outputs, few ? 4 * lanes : 32),
+          .panel = std::min(outputs, std::max<int64_t>(4 * lanes, 32)),
           .chunk = std::min<int64_t>(inputs, few ? 64 : 32),
           .keeps_filters = few && blocks > 1};
 }
@@ -144,7 +144,7 @@ class WinogradConvolution final : public Launch {
                                  : weights_of(weights, panel.first, chunk.first + b_.chunk);
       }
       multiply({block.count, chunk.count, panel.count, in.data, inputs_.rows(), channels_.data(),
-                by.data, by.row_stride, out.data, outputs_.rows(), chunk.first > 0},
+                chunk.count, 1, by.data, by.row_stride, out.data, outputs_.rows(), chunk.first > 0},
                in, by, out);
     });
     method_.to_outputs(images + panel.first, part(c_.out, block, panel), out);
@@ -159,7 +159,8 @@ class WinogradConvolution final : public Launch {
       const Spectra out = filters(panel, chunk);
       if (!b_.keeps_filters) weights_ahead_ = weights_of(weights, panel.first, chunk.first);
       multiply({chunk.count, block.count, panel.count, in.data, channels_.data(), inputs_.rows(),
-                by.data, by.row_stride, out.data, filters_.rows(), later && b_.keeps_filters},
+                block.count, in.row_stride, by.data, by.row_stride, out.data, filters_.rows(),
+                later && b_.keeps_filters},
                in, by, out);
       if (b_.keeps_filters && block.first + block.count < c_.tiles) return;
       method_.to_filters(weights + offset(panel, chunk), part(panel, chunk), out,

@@ -1,38 +1,18 @@
 #include <dlfcn.h>
 #include <doctest/doctest.h>
-#include <hwy/targets.h>
 
 #include <bit>
 #include <set>
 #include <string>
 
+#include "test/device/widths.hpp"
 #include "test/support/work_cases.hpp"
 
 using namespace tutti;
 using namespace tutti::detail;
 
-namespace {
-
-// Calls `body` with a CPU device of each vector width that this machine has.
-template <class Body>
-void at_every_width(const Body& body) {
-  std::set<std::string> seen;
-  // From the whole set of targets, the best is taken away each time.
-  for (std::int64_t targets = hwy::SupportedTargets(); targets != 0; targets &= targets - 1) {
-    hwy::SetSupportedTargetsForTest(targets);
-    const auto device = open_cpu_device();
-    if (!seen.insert(device->describe()).second) continue;
-    INFO(device->describe());
-    body(*device);
-  }
-  hwy::SetSupportedTargetsForTest(0);
-  CHECK(seen.contains("cpu (baseline)"));
-}
-
-}  // namespace
-
 TEST_CASE("the CPU device matches the reference at every vector width") {
-  at_every_width([](Device& device) {
+  test::at_every_width([](Device& device) {
     MESSAGE(test::work_cases().size(), " cases on ", device.describe());
     for (const std::string& failure : test::check_device(device)) FAIL_CHECK(failure);
   });
@@ -49,7 +29,7 @@ TEST_CASE("vectorised functions are accurate across all of f32") {
   Array sweep = zeros<float>({count});
   std::uint32_t bits = 0;
   for (float& value : sweep.values<float>()) value = std::bit_cast<float>(bits += 21'473);
-  at_every_width([&](Device& device) {
+  test::at_every_width([&](Device& device) {
     for (const Fn fn : {Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::sigmoid, Fn::erf}) {
       using Program = work::Elementwise;
       const Program program{

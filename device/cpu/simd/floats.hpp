@@ -4,6 +4,14 @@ constexpr hn::ScalableTag<float> d;
 constexpr int lanes = hn::MaxLanes(d);
 using Floats = hn::Vec<decltype(d)>;
 
+// Hides where a value came from. In unrolled loops the compiler would otherwise work out every
+// address ahead, which takes more registers than there are.
+template <class T>
+HWY_INLINE T opaque(T value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
 // The first lanes of a vector. Memory beyond them is neither read nor written.
 class FirstLanes {
  public:

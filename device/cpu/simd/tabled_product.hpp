@@ -1,49 +1,64 @@
 // Part of image_kernels.cpp: the product that all its convolutions come down to.
 
-// Does `tiles` tiles of `rows` rows from row `first`, in the `vectors` vectors from `column`.
 template <int rows, int vectors>
-HWY_NOINLINE void multiply_tabled_tiles(const TabledProduct& p, int64_t column, int64_t first,
-                                        int64_t tiles) {
-  static_assert(rows <= Offsets::slack);
-  const FirstLanes last(p.columns - column - (vectors - 1) * lanes);
-  const std::int32_t* const end = p.a_columns + p.depth;
-  const int64_t b_stride = p.b_stride;
-  for (; tiles > 0; --tiles, first += rows) {
-    const float* a[rows];
-    Floats sums[rows][vectors];
-    HWY_UNROLL(10)
+HWY_INLINE void store_sums(const Floats (&sums)[rows][vectors], const TabledProduct& p,
+                           int64_t column, int64_t first) {
+  float* const out = opaque(p.out + column);
+  const std::int32_t* const out_rows = opaque(p.out_rows + first);
+  const auto store = [&](int64_t count, const FirstLanes& last, bool adds) HWY_ATTR {
+    HWY_UNROLL(8)
     for (int r = 0; r < rows; ++r) {
-      a[r] = p.a + p.a_rows[first + r];
-      asm("" : "+r"(a[r]));  // Or the compiler adds the two offsets anew for each element.
-      for (Floats& sum : sums[r]) sum = hn::Zero(d);
-    }
-    const float* b = p.b + column;
-    for (const std::int32_t* k = p.a_columns; k != end; ++k, b += b_stride) {
-      Floats right[vectors];
-      for (int v = 0; v < vectors; ++v) right[v] = hn::LoadU(d, b + v * lanes);
-      HWY_UNROLL(10)
-      for (int r = 0; r < rows; ++r) {
-        const Floats left = hn::Set(d, a[r][*k]);
-        for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
-      }
-    }
-    float* const out = p.out + column;
-    const std::int32_t* const out_rows = p.out_rows + first;
-    const int64_t real_rows = p.rows - first;
-    const bool adds = p.adds;
-    HWY_UNROLL(10)
-    for (int r = 0; r < rows; ++r) {
-      if (r >= real_rows) break;
+      if (r >= count) break;
       float* to = out + out_rows[r];
       for (int v = 0; v < vectors - 1; ++v, to += lanes) {
         hn::StoreU(adds ? sums[r][v] + hn::LoadU(d, to) : sums[r][v], d, to);
       }
       last.store(adds ? sums[r][vectors - 1] + last.load(to) : sums[r][vectors - 1], to);
     }
+  };
+  const FirstLanes last(p.columns - column - (vectors - 1) * lanes);
+  if (p.rows - first < rows) return store(p.rows - first, last, p.adds);
+  p.adds ? store(rows, last, true) : store(rows, last, false);
+}
+
+// Does `tiles` tiles of `rows` rows from row `first`, in the `vectors` vectors from `column`.
+template <int rows, int vectors>
+HWY_NOINLINE HWY_FLATTEN void multiply_tabled_tiles(const TabledProduct& p, int64_t column,
+                                                    int64_t first, int64_t tiles) {
+  static_assert(rows <= Offsets::slack);
+  for (; tiles > 0; --tiles, first += rows) {
+    const std::int32_t* const a_rows = opaque(p.a_rows + first);
+    const float* a[rows];
+    Floats sums[rows][vectors];
+    HWY_UNROLL(8)
+    for (int r = 0; r < rows; ++r) {
+      a[r] = opaque(p.a + a_rows[r]);
+      for (Floats& sum : sums[r]) sum = hn::Zero(d);
+    }
+    const float* b = p.b + column;
+    const int64_t a_step = p.a_step;
+    const int64_t b_stride = p.b_stride;
+    for (int64_t k = 0; k < p.depth; k += p.run) {
+      // Any other load in this loop would take the place of one that feeds a sum.
+      const float* const end = b + p.run * b_stride;
+      int64_t at = p.a_columns[k];
+      do {
+        Floats right[vectors];
+        for (int v = 0; v < vectors; ++v) right[v] = hn::LoadU(d, b + v * lanes);
+        HWY_UNROLL(8)
+        for (int r = 0; r < rows; ++r) {
+          const Floats left = hn::Set(d, a[r][at]);
+          for (int v = 0; v < vectors; ++v) sums[r][v] = hn::MulAdd(left, right[v], sums[r][v]);
+        }
+        at = opaque(at + a_step);
+        b += b_stride;
+      } while (b != end);
+    }
+    store_sums(sums, p, column, first);
   }
 }
 
-// Two heights of tile, each with enough sums to hide their latency, fit most counts of rows.
+// Two heights of tile fit most counts of rows without waste.
 template <int tall, int vectors>
 void multiply_tabled_panel(const TabledProduct& p, int64_t column) {
   const int64_t tiles = (p.rows + tall - 1) / tall;
@@ -61,7 +76,7 @@ void multiply_tabled(const TabledProduct& p) {
     }
   }
   for (; p.columns - column > lanes; column += 2 * lanes) {
-    multiply_tabled_panel<has_32_registers ? 10 : 6, 2>(p, column);
+    multiply_tabled_panel<has_32_registers ? 8 : 6, 2>(p, column);
   }
-  if (column < p.columns) multiply_tabled_panel<10, 1>(p, column);
+  if (column < p.columns) multiply_tabled_panel<8, 1>(p, column);
 }

@@ -1,14 +1,9 @@
 // Part of image_kernels.cpp: tiles and filters to their spectra and back, a vector of channels at a
 // time.
 
-// Steps through memory. The compiler is kept from working out every address of a tile ahead, which
-// would take more registers than there are.
 template <class T>
 HWY_INLINE T* take_step(T*& at, int64_t stride) {
-  T* const here = at;
-  at += stride;
-  asm("" : "+r"(at));
-  return here;
+  return std::exchange(at, opaque(at + stride));
 }
 
 // One tile of an image, `side` pixels square.
@@ -42,9 +37,7 @@ class TileWalk {
     };
     const std::uint64_t rows = below(t_.height - top(), 8) & ~below(-top(), 8);
     const std::uint64_t columns = below(t_.width - left(), 1) & ~below(-left(), 1);
-    std::uint64_t bits = rows & columns * 0x0101010101010101;
-    asm volatile("" : "+r"(bits));  // Or each bit is extracted ahead of the loop, and spilled.
-    return bits;
+    return opaque(rows & columns * 0x0101010101010101);
   }
 
  private:
@@ -109,13 +102,14 @@ template <int taps>
 struct TapVectors {
   static constexpr int count = taps * taps;
 
-  HWY_INLINE void read(const float* weights, int64_t stride, int64_t filters) {
+  HWY_INLINE void read(const float* weights, int64_t stride, int64_t filters, int64_t ahead) {
     for (int first = 0; first < count; first += lanes) {
       const FirstLanes part(count - first);
       const float* from = weights + first;
       Floats square[lanes];
       HWY_UNROLL(16)
       for (int f = 0; f < lanes; ++f) {
+        __builtin_prefetch(from + ahead);
         square[f] = HWY_LIKELY(f < filters) ? part.load(take_step(from, stride)) : hn::Zero(d);
       }
       transpose(square);
@@ -124,7 +118,8 @@ struct TapVectors {
     }
   }
 
-  HWY_INLINE void write(float* weights, int64_t stride, int64_t filters, bool adds) const {
+  HWY_INLINE void write(float* weights, int64_t stride, int64_t filters, int64_t ahead,
+                        bool adds) const {
     for (int first = 0; first < count; first += lanes) {
       const FirstLanes part(count - first);
       Floats square[lanes];
@@ -135,6 +130,7 @@ struct TapVectors {
       HWY_UNROLL(16)
       for (int f = 0; f < lanes; ++f) {
         if (f >= filters) break;
+        __builtin_prefetch(to + ahead);
         part.store(adds ? square[f] + part.load(to) : square[f], to);
         take_step(to, stride);
       }
@@ -153,10 +149,11 @@ template <int taps, int side>
 void from_filters(const float* weights, const Filters& filters, const Spectra& spectra) {
   const auto [inputs, outputs, input_stride, output_stride, flipped] = filters;
   const auto [data, point_stride, row_stride] = spectra;
-  for (int64_t c = 0; c < inputs; ++c) {
-    for (int64_t f = 0; f < outputs; f += lanes) {
+  for (int64_t f = 0; f < outputs; f += lanes) {
+    for (int64_t c = 0; c < inputs; ++c) {
       TapVectors<taps> g;
-      g.read(weights + c * input_stride + f * output_stride, output_stride, outputs - f);
+      g.read(weights + c * input_stride + f * output_stride, output_stride, outputs - f,
+             3 * input_stride);
       const Floats* from = g.values + (flipped ? g.count - 1 : 0);
       float* to = data + c * row_stride + f;
       transform_square<Evaluate<taps, side>>(
@@ -172,15 +169,16 @@ template <int taps, int side>
 void to_filters(float* weights, const Filters& filters, const Spectra& spectra, bool adds) {
   const auto [inputs, outputs, input_stride, output_stride, flipped] = filters;
   const auto [data, point_stride, row_stride] = spectra;
-  for (int64_t c = 0; c < inputs; ++c) {
-    for (int64_t f = 0; f < outputs; f += lanes) {
+  for (int64_t f = 0; f < outputs; f += lanes) {
+    for (int64_t c = 0; c < inputs; ++c) {
       TapVectors<taps> g;
       const float* from = data + c * row_stride + f;
       transform_square<EvaluateTransposed<taps, side>>(
           [&](int i, int j)
               HWY_ATTR { return scaled<side>(i, j, hn::Load(d, take_step(from, point_stride))); },
           [&](int j, int i, Floats value) HWY_ATTR { g.values[i * taps + j] = value; });
-      g.write(weights + c * input_stride + f * output_stride, output_stride, outputs - f, adds);
+      g.write(weights + c * input_stride + f * output_stride, output_stride, outputs - f,
+              3 * input_stride, adds);
     }
   }
 }
