@@ -61,6 +61,16 @@ Definition::Updated trace_update(const Expr& value, int variable,
   return update;
 }
 
+void require_equal_extents(const Node& node, Requirements& needs) {
+  for (const Dim dim : node.results[0].dims) {
+    for (const Name name : names_in(dim)) {
+      const bool is_new =
+          std::ranges::count(needs.combined, name, &Requirements::Combined::name) == 0;
+      if (is_new && name != Name::rows) needs.combined.push_back({name, node.origin});
+    }
+  }
+}
+
 void note_requirements(const Node& node, Requirements& needs, std::set<std::string>& seen) {
   for (const Assumption& assumption : node.assumptions) {
     if (!seen.insert(cat(assumption.have, '|', assumption.need, '|', assumption.at_least)).second)
@@ -79,14 +89,7 @@ void note_requirements(const Node& node, Requirements& needs, std::set<std::stri
       over_team && (collect->reduce == Reduce::max || collect->reduce == Reduce::min);
   if ((divides || picks) && !needs.some_rows) needs.some_rows = node.origin;
   if (collect != nullptr && collect->reduce == Reduce::none) needs.one_slice = node.origin;
-  if (!over_team) return;
-  for (const Dim dim : node.results[0].dims) {
-    for (const Name name : names_in(dim)) {
-      const bool is_new =
-          std::ranges::count(needs.combined, name, &Requirements::Combined::name) == 0;
-      if (is_new) needs.combined.push_back({name, node.origin});
-    }
-  }
+  if (over_team) require_equal_extents(node, needs);
 }
 
 }  // namespace
@@ -134,10 +137,14 @@ Definition::Definition(const FunctionSpec& spec)
   }
 
   const Graph written = apply_givens(graph_, spec.givens);
-  graph_ = lower(written, scopes);
+  const Stages stages = find_stages(written);
+  stages_ = stages.count;
+  graph_ = lower(written, scopes, stages);
   const Exprs written_order = in_order(written);
   const Exprs order = in_order(graph_);
   for (const Expr& value : order) {
+    if (const auto* route = node_of(value).as<op::Route>())
+      routes_.push_back({route->route, replace_rows(node_of(value).inputs[0].dims()[0], 1)});
     if (node_of(value).as<op::Input>() && !listed.contains(&node_of(value))) {
       fail("the function needs the input ", cite(value),
            " but does not list it; add it to `inputs`");
@@ -169,6 +176,11 @@ Definition::Definition(const FunctionSpec& spec)
     if (unread) variables_.push_back(variable);
     updates_.push_back(trace_update(value, place->second, places));
   }
+  if (const auto sliced = std::ranges::find_if(variables_, is_sliced);
+      stages_ > 1 && sliced != variables_.end()) {
+    fail("a pipeline splits its rows over its replicas, so it cannot use ", cite(*sliced),
+         ", which is split over the workers; pass those rows as an input");
+  }
 }
 
 void Definition::find_sources(const Exprs& order) {
@@ -190,12 +202,14 @@ void Definition::check_names(const Exprs& order, bool written_by_user) const {
   };
   std::ranges::for_each(inputs_, note);
   std::ranges::for_each(variables_, note);
+  for (const Route& route : routes_) bound.insert(route.name);
   for (const Expr& value : order) {
     for (const Dim dim : mentioned_dims(node_of(value))) {
       for (const Name name : names_in(dim)) {
         const bool needs_source =
             name >= Name::first_of_user || (name == Name::rows && written_by_user);
-        if (!needs_source || bound.contains(name)) continue;
+        if (!needs_source || bound.contains(name < Name::first_of_places ? name : route_of(name)))
+          continue;
         fail(node_of(value).origin, ": the extent `", named(name),
              "` has no value in this function; ", "list an input, or use a variable, that has it");
       }
@@ -213,22 +227,51 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
 
   Compiled compiled;
   graph = split_reductions(optimize ? keep_channels_last(graph) : graph);
+  if (!routes_.empty()) graph = route_rows(graph);
   std::set<std::string> seen;
   for (const Expr& value : in_order(graph))
     note_requirements(node_of(value), compiled.requirements, seen);
   for (std::size_t i = 0; i < results; ++i)
     compiled.results.push_back({{graph[i].dtype(), graph[i].dims()}, false});
 
-  graph = fuse(optimize ? simplify(graph) : graph, optimize);
+  if (optimize) graph = simplify(graph);
+  if (options.shares_updates) graph = share_updates(graph, results);
+  graph = fuse(graph, optimize);
+  for (const Expr& update : std::span(graph).subspan(results))
+    compiled.shared_updates.push_back(is_part(update.dims()));
+
+  const Placement placement = place_on(graph, options.team, compiled);
   Exprs sources = inputs_;
   sources.insert(sources.end(), variables_.begin(), variables_.end());
-  const Schedule& schedule = compiled.schedule = make_schedule(graph, results, sources, options);
-  for (const Step& step : schedule.steps) {
-    if (step.kind != Step::Kind::place) continue;
-    const Buffer& buffer = schedule.buffers[schedule.slots[step.outputs[0]].buffer];
-    if (buffer.home == Home::result) compiled.results[buffer.index].from_all_ranks = true;
+  for (int rank = 0; rank < (placement.sites.empty() ? 1 : options.team.size()); ++rank) {
+    Schedule& schedule =
+        compiled.schedules.emplace_back(make_schedule(placement, results, sources, options, rank));
+    schedule.runs_without_rows = compiled.requirements.one_slice.has_value();
+    for (const Buffer& buffer : schedule.buffers) {
+      if (buffer.home != Home::result) continue;
+      const bool placed = schedule.steps[buffer.first_step].kind != Step::Kind::store;
+      compiled.results[buffer.index].from_all_ranks = placed;
+    }
   }
   return compiled;
+}
+
+Placement Definition::place_on(const Graph& graph, Arrangement team, Compiled& compiled) const {
+  compiled.homes.assign(variables_.size(), Site{});
+  if (!is_spread() || team.size() == 1) return {graph};
+  Exprs updated;
+  for (const Updated& update : updates_) updated.push_back(variables_[update.variable]);
+  Placement placement = place(graph, updated, team.stages);
+  for (std::size_t i = 0; i < variables_.size(); ++i) {
+    const Node& variable = node_of(variables_[i]);
+    require_equal_extents(variable, compiled.requirements);  // Values pass between any two ranks.
+    const auto found = placement.sites.find(&variable);
+    compiled.homes[i] =
+        found != placement.sites.end() ? std::optional(found->second) : std::nullopt;
+  }
+  for (std::size_t i = 0; i < updates_.size(); ++i)
+    compiled.homes[updates_[i].variable] = placement.roots[compiled.results.size() + i];
+  return placement;
 }
 
 }  // namespace tutti::detail

@@ -35,8 +35,11 @@ struct Compiled {
   };
 
   Requirements requirements;
-  Schedule schedule;
+  std::vector<Schedule> schedules;  // By rank, or one for all.
   std::vector<Result> results;
+  // As Definition::variables: where each must be held. Nothing for one that is not used.
+  std::vector<std::optional<Site>> homes;
+  std::vector<bool> shared_updates;  // By update: each rank writes its part of one value for all.
 };
 
 class Definition {
@@ -47,6 +50,11 @@ class Definition {
     // Every worker computes the same value, provided that their copies of `own_reads` are the same.
     bool same_on_all;
     std::vector<int> own_reads;
+  };
+
+  struct Route {
+    Name name;
+    Dim per_row;  // How many rows a place can get for each of the batch.
   };
 
   explicit Definition(const FunctionSpec& spec);
@@ -64,13 +72,20 @@ class Definition {
   }
   // If so, there is one more result than was asked for: whether the updates are to apply.
   bool guarded() const { return guarded_; }
+  int stages() const { return stages_; }
+  const std::vector<Route>& routes() const { return routes_; }
+  // Whether its ranks do different work, and hold different variables.
+  bool is_spread() const { return stages_ > 1 || !routes_.empty(); }
 
  private:
   void find_sources(const Exprs& order);
   void check_names(const Exprs& order, bool written_by_user) const;
+  Placement place_on(const Graph& graph, Arrangement team, Compiled& compiled) const;
 
   Exprs inputs_;
   bool guarded_;
+  int stages_ = 1;
+  std::vector<Route> routes_;
   std::vector<Shared> variables_;
   std::size_t read_ = 0;
   std::vector<Updated> updates_;

@@ -35,7 +35,8 @@ Dim from_parts(std::int64_t factor, std::vector<Name> names) {
 
 std::vector<std::string>& spellings() {
   static auto* const table = new std::vector<std::string>{
-      "", "rows", "worker rows", "team rows", "master rows", "worker pieces", "team pieces"};
+      "",         "rows", "worker rows", "team rows", "master rows", "worker pieces", "team pieces",
+      "replicas", "part"};
   return *table;
 }
 
@@ -71,6 +72,10 @@ std::ostream& operator<<(std::ostream& out, const Dim& dim) {
   std::string text;
   const std::vector<Name> names = names_in(dim);
   for (auto name = names.rbegin(); name != names.rend(); ++name) {
+    if (*name >= Name::first_of_places) {
+      text.insert(text.starts_with("rows") ? 4 : 0, cat(" at place ", index_of(*name)));
+      continue;
+    }
     const std::scoped_lock lock(tables_mutex());
     const auto index = static_cast<std::size_t>(*name);
     // A worker does not know the names that the master made after the fork.
@@ -92,6 +97,20 @@ std::vector<Name> names_in(Dim dim) {
 }
 
 std::int64_t factor_of(Dim dim) { return Access::factor(dim); }
+
+std::optional<Name> place_in(Dim dim) {
+  const Name largest{Access::names(dim)[0]};
+  return largest >= Name::first_of_places ? std::optional(largest) : std::nullopt;
+}
+
+std::optional<Name> place_in(const Dims& dims) {
+  const auto found = std::ranges::find_if(dims, [](Dim dim) { return place_in(dim).has_value(); });
+  return found == dims.end() ? std::nullopt : place_in(*found);
+}
+
+bool is_part(const Dims& dims) {
+  return dims.size() == 1 && Name{Access::names(dims[0])[0]} == Name::part;
+}
 
 int rows_in(Dim dim) {
   return static_cast<int>(
@@ -161,13 +180,25 @@ std::int64_t Extents::operator[](Name name) const {
 
 std::int64_t Extents::operator[](Dim dim) const {
   std::int64_t value = factor_of(dim);
-  for (const std::uint32_t name : Access::names(dim)) {
-    if (name == 0) break;
-    if (__builtin_mul_overflow(value, (*this)[static_cast<Name>(name)], &value)) {
+  for (const std::uint32_t number : Access::names(dim)) {
+    const Name name{number};
+    if (number == 0) break;
+    if (name == Name::part) return part_of(value).count;
+    if (name == Name::rows && place_in(dim)) continue;
+    if (__builtin_mul_overflow(value, (*this)[name < Name::first_of_places ? name : route_of(name)],
+                               &value)) {
       fail("the extent ", dim, " is too large: it overflows");
     }
   }
   return value;
+}
+
+Share Extents::part_of(std::int64_t elements) const {
+  constexpr auto line = static_cast<std::int64_t>(alignment);  // Whole cache lines, for any dtype.
+  const Share lines =
+      share_of((elements + line - 1) / line, (*this)[Name::replicas], (*this)[Name::part]);
+  const std::int64_t first = std::min(lines.first * line, elements);
+  return {first, std::min(lines.count * line, elements - first)};
 }
 
 Shape Extents::operator[](const Dims& dims) const {

@@ -7,6 +7,7 @@
 #include <tuple>
 #include <vector>
 
+#include "core/shape.hpp"
 #include "tutti/expr.hpp"
 
 namespace tutti::detail {
@@ -21,8 +22,29 @@ enum class Name : std::uint32_t {
   master_rows,
   worker_pieces,  // that have rows
   team_pieces,
+  replicas,
+  part,  // `part * n` is this rank's share of n elements. The name's own value is the rank.
   first_of_user,
+  first_of_places = 1U << 31,
 };
+
+// The rows that an all_to_all sends to one of its places have the extent `rows * place`. So all
+// that is known of `rows` holds for them too, and yet they fit no others. That product has the
+// value of the route's name: the most rows that a place can get, or else those that it has at
+// present.
+inline constexpr int most_places = 1 << 16;
+constexpr Name route_name(std::uint32_t serial) { return Name{1U << 31 | serial << 16}; }
+constexpr Name place_name(Name route, int place) {
+  return Name{static_cast<std::uint32_t>(route) + place};
+}
+constexpr int index_of(Name place) {
+  return static_cast<int>(static_cast<std::uint32_t>(place) % most_places);
+}
+constexpr Name route_of(Name place) { return place_name(place, -index_of(place)); }
+std::optional<Name> place_in(Dim dim);
+std::optional<Name> place_in(const Dims& dims);
+
+bool is_part(const Dims& dims);
 
 Dim named(Name name);
 std::vector<Name> names_in(Dim dim);  // A name that is squared comes twice.
@@ -49,6 +71,7 @@ class Extents {
   std::int64_t operator[](Name name) const;
   std::int64_t operator[](Dim dim) const;  // Throws Error on overflow.
   Shape operator[](const Dims& dims) const;
+  Share part_of(std::int64_t elements) const;  // See Name::part.
 
   auto operator<=>(const Extents&) const = default;
   static auto fields(auto& s) { return std::tie(s.bindings_); }

@@ -35,6 +35,10 @@ void Inference::run(Node& node) {
 
 void Inference::result(DType dtype, Dims dims) {
   if (dims.size() > max_axes) refuse("a value may have at most ", max_axes, " axes");
+  for (const Dim dim : dims) {
+    if (place_in(dim) && (rows_in(dim) != 1 || rows_in(dims) != 1))
+      refuse("the rows at a place of an all_to_all cannot be split or paired, as in ", dims);
+  }
   Shape factors(dims.size());
   std::ranges::transform(dims, factors.begin(), factor_of);
   try {
@@ -47,7 +51,8 @@ void Inference::result(DType dtype, Dims dims) {
 
 std::optional<Dim> Inference::unify(Dim a, Dim b) {
   if (a == b) return a;
-  if (rows_in(a) != rows_in(b) || names_in(a) == names_in(b)) return std::nullopt;
+  if (rows_in(a) != rows_in(b) || names_in(a) == names_in(b) || place_in(a) != place_in(b))
+    return std::nullopt;
   // Without `rows`, or an empty piece would let the other names differ.
   node_.assumptions.push_back({replace_rows(a, 1), replace_rows(b, 1), false});
   return names_in(a).size() <= names_in(b).size() ? a : b;
@@ -79,7 +84,7 @@ void Inference::settle_rows() {
 
   for (ValueType& result : node_.results) {
     const int count = rows_in(result.dims);
-    if (count > 1 || (count == 0 && takes_rows && !contracts_)) mixes_ = true;
+    if (count > 1 || (count == 0 && takes_rows && !contracts_ && !routes_)) mixes_ = true;
     if (count == 0) continue;
     const int axis = rows_axis(result.dims);
     const Dim per_row = replace_rows(result.dims[axis], 1);

@@ -24,6 +24,7 @@ class Inference {
   void works_along(Dim extent);  // That mixes the rows, if it is their axis.
   void contracts_rows();
   void mixes_rows() { mixes_ = true; }
+  void routes_rows() { routes_ = rows_first_ = true; }  // It moves them, and each stays whole.
   // The result's layout, in place of the inputs' own.
   void lays_rows(Dim least_inner, Dim most_inner);
   void lays_rows_first() {
@@ -40,6 +41,7 @@ class Inference {
   Node& node_;
   bool contracts_ = false;
   bool mixes_ = false;
+  bool routes_ = false;
   bool rows_first_ = false;
   std::optional<RowLayout> layout_;
   std::optional<Level> level_;

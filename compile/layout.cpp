@@ -79,16 +79,19 @@ Layout lay_out(const Schedule& schedule, const Extents& extents, const std::vect
   }
 
   Space space;
+  // No rank is more than one piece short of any other.
+  const std::int64_t most_pieces = extents.find(Name::worker_pieces).value_or(1) + 1;
+  const auto room = [&](int id) {
+    return layout.sizes[id] * std::min<std::int64_t>(buffers[id].copies, most_pieces);
+  };
   for (std::size_t step = 0; step < starting.size(); ++step) {
     for (const int id : starting[step]) {
       const int dying = buffers[id].overwrites;
       const bool takes_over = dying >= 0 && layout.sizes[dying] == layout.sizes[id] &&
                               std::erase(ending[step], dying) != 0;
-      layout.offsets[id] =
-          takes_over ? layout.offsets[dying] : space.take(layout.sizes[id] * buffers[id].copies);
+      layout.offsets[id] = takes_over ? layout.offsets[dying] : space.take(room(id));
     }
-    for (const int id : ending[step])
-      space.give_back(layout.offsets[id], layout.sizes[id] * buffers[id].copies);
+    for (const int id : ending[step]) space.give_back(layout.offsets[id], room(id));
   }
   layout.bytes = space.size();
   return layout;

@@ -1,6 +1,7 @@
 #include "compile/lifetimes.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
 namespace tutti::detail {
 namespace {
@@ -35,24 +36,32 @@ void find_lifetimes(Schedule& schedule, bool overlaps) {
   };
   for (Buffer& buffer : schedule.buffers)
     buffer.first_step = static_cast<int>(schedule.steps.size());
-  const auto touch = [](Buffer& buffer, int first, int last) {
-    buffer.first_step = std::min(buffer.first_step, first);
-    buffer.last_step = std::max(buffer.last_step, last);
-  };
-  for (const Section& section : schedule.sections) {
+  for (Section& section : schedule.sections) {
+    section.loads_ahead =
+        overlaps && section.is_pass &&
+        schedule.steps[section.begin].time == schedule.steps[section.end - 1].time;
+    const auto touch = [&](Buffer& buffer, int at, bool throughout) {
+      throughout = throughout && section.is_pass;
+      buffer.first_step = std::min(buffer.first_step, throughout ? section.begin : at);
+      buffer.last_step = std::max(buffer.last_step, throughout ? section.end - 1 : at);
+    };
+    // What a pass reads from before it, builds up, loads ahead, or keeps while another piece has
+    // its turn must last through every piece.
+    std::unordered_map<const Buffer*, int> written;  // In this section, and at which time.
     for (int at = section.begin; at < section.end; ++at) {
       const Step& step = schedule.steps[at];
-      // What a pass reads from before it, builds up, or loads ahead must last through every piece.
-      const auto touch_for_pass = [&](Buffer& buffer, bool whole) {
-        whole&& section.is_pass ? touch(buffer, section.begin, section.end - 1)
-                                : touch(buffer, at, at);
-      };
-      for (const int slot : step.inputs)
-        touch_for_pass(buffer_of(slot), buffer_of(slot).first_step < section.begin);
-      const bool ahead = overlaps && section.is_pass && step.kind == Step::Kind::load;
+      for (const int slot : step.inputs) {
+        Buffer& buffer = buffer_of(slot);
+        const auto found = written.find(&buffer);
+        const int age = found == written.end() ? 0 : step.time - found->second;
+        touch(buffer, at, found == written.end() || age > 0);
+        buffer.copies = std::max(buffer.copies, age / Step::period + 1);
+      }
+      const bool ahead = section.loads_ahead && step.kind == Step::Kind::load;
       for (const int slot : step.outputs) {
-        touch_for_pass(buffer_of(slot),
-                       ahead || step.kind == Step::Kind::fold || step.kind == Step::Kind::place);
+        touch(buffer_of(slot), at,
+              ahead || step.kind == Step::Kind::fold || step.kind == Step::Kind::place);
+        written.emplace(&buffer_of(slot), step.time);
         if (ahead) buffer_of(slot).copies = 2;
       }
     }

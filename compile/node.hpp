@@ -94,6 +94,16 @@ inline bool same_value(const Expr& a, const Expr& b) {
 // Inputs and variables are known by their node, so passes never rebuild them.
 inline bool is_source(const Node& node) { return node.as<op::Input>() || node.as<op::Variable>(); }
 
+// Whether its result is its operand's memory under another type.
+inline bool only_renames(const Node& node) {
+  return node.as<op::Reshape>() || node.as<op::Identity>() || node.as<op::OwnPart>();
+}
+inline bool routes(const Node& node) {
+  return node.as<op::Route>() || node.as<op::Dispatch>() || node.as<op::Retrieve>();
+}
+// Whether it has the rows at a place of an all_to_all.
+inline bool is_routed(const Expr& expr) { return place_in(expr.dims()).has_value(); }
+
 // For messages: "'x' (f32[rows, 3])", or "f32[3] (from sum at mlp.cpp:12)".
 std::string describe(const Expr& expr);
 // The name of the input or variable that a value is, or was merely moved or cast from; or empty.

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "compile/dim.hpp"
+#include "compile/site.hpp"
 #include "compile/work.hpp"
 #include "tutti/ops.hpp"
 
@@ -93,7 +94,8 @@ struct Uniform {
   Dims dims;
   Dim row_inner = 1;  // See RowLayout.
   std::uint32_t ordinal = 0;
-  TUTTI_OP("uniform", s.dtype, s.dims, s.row_inner, s.ordinal) TUTTI_WORK
+  Dim positions = 0;  // For routed rows, whose operand says which of this many each has.
+  TUTTI_OP("uniform", s.dtype, s.dims, s.row_inner, s.ordinal, s.positions) TUTTI_WORK
 };
 
 // ---- Element by element, and movement ----------------------------------------------------------
@@ -175,6 +177,13 @@ struct Reduction {
   TUTTI_OP("reduce", s.fold, s.axes, s.scope) TUTTI_GRADIENT TUTTI_WORK
 };
 
+struct Scan {
+  int axis = 0;
+  bool reverse = false;
+  Level scope = Level::piece;  // As for Reduction.
+  TUTTI_OP("cumsum", s.axis, s.reverse, s.scope) TUTTI_GRADIENT TUTTI_WORK
+};
+
 struct TopIndices {
   int axis = 0;
   std::int64_t k = 1;
@@ -244,7 +253,38 @@ struct UserKernel {
   TUTTI_OP("kernel", s.id, s.dtypes, s.dims) TUTTI_GRADIENT
 };
 
-// ---- What the user says about pieces. Lowering replaces all three. -----------------------------
+// ---- The all-to-all ----------------------------------------------------------------------------
+
+// From i64[n, k], the places that each row goes to, to the results named here.
+struct Route {
+  enum Result : std::uint8_t {
+    order,       // i64[n k]: the entries, sorted by place. Those that go nowhere come last.
+    back,        // The inverse of that.
+    counts,      // i64[replicas, places]. The other two ops take it, which ties them to this one.
+    first_mask,  // bool, one for each place: which of its rows are not padding.
+  };
+  Name route{};
+  int places = 1;
+  TUTTI_OP("route", s.route, s.places)
+};
+
+// (counts, [n k, ...]) -> the rows at each place. After route_rows the operand is in `order`.
+struct Dispatch {
+  Route to;
+  TUTTI_OP("dispatch", s.to) TUTTI_GRADIENT
+};
+
+// (counts, the rows at each place...) -> [n k, ...]: the transpose of Dispatch.
+struct Retrieve {
+  Route from;
+  TUTTI_OP("retrieve", s.from) TUTTI_GRADIENT
+};
+
+// ---- What the user says about pieces and stages. Lowering replaces these four. -----------------
+
+struct EndStage {
+  TUTTI_OP("end_stage")
+};
 
 struct Global {
   TUTTI_OP("global")
@@ -261,13 +301,28 @@ struct Grad {
   TUTTI_OP("grad")
 };
 
+// ---- What passes add ---------------------------------------------------------------------------
+
 // A lowered combine: never `avg`, and gathering only along the first axis.
 struct Collect {
   Reduce reduce{};
   Level scope{};
-  Level per = Level::piece;  // Who gives one term: each piece that has rows, or each such worker.
-  bool by_rows = false;      // What it gathers has rows, so the parts differ in length.
-  TUTTI_OP("collect", s.reduce, s.scope, s.per, s.by_rows) TUTTI_GRADIENT
+  // Who gives one term: each piece that has rows, each such worker, or every worker of the team.
+  Level per = Level::piece;
+  bool by_rows = false;    // What it gathers has rows, so the parts differ in length.
+  bool only_part = false;  // A rank reads only its OwnPart of the result.
+  TUTTI_OP("collect", s.reduce, s.scope, s.per, s.by_rows, s.only_part) TUTTI_GRADIENT
+};
+
+// Its operand, on the ranks of another site.
+struct Move {
+  Site from;
+  TUTTI_OP("move", s.from)
+};
+
+// This rank's share of the elements, in place. See Name::part.
+struct OwnPart {
+  TUTTI_OP("own_part")
 };
 
 }  // namespace op
@@ -278,10 +333,13 @@ struct Collect {
 
 using Op = std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota,
                         op::Uniform, op::Map, op::Identity, op::Reshape, op::Broadcast,
-                        op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction,
+                        op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction, op::Scan,
                         op::TopIndices, op::LogSoftmax, op::Matmul, op::Take, op::ScatterAdd,
                         op::Convolution, op::Pooling, op::Recurrence, op::RecurrenceGradient,
-                        op::UserKernel, op::Global, op::Combine, op::Grad, op::Collect>;
+                        op::UserKernel, op::Route, op::Dispatch, op::Retrieve, op::EndStage,
+                        op::Global, op::Combine, op::Grad, op::Collect, op::Move, op::OwnPart>;
+
+const op::Route& route_in(const Op& op);  // Of one of the three ops of the all-to-all.
 
 // What `work` sees of an op.
 struct Sizes {

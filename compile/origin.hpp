@@ -15,6 +15,7 @@ struct Origin {
   std::source_location location;
   const char* call = "";  // The public function that was called there.
   bool in_gradient = false;
+  int stage = -1;  // Of a pipeline, from lowering on. A gradient has that of its forward op.
 };
 std::string place_of(const Origin& origin);                         // "mlp.cpp:41"
 std::ostream& operator<<(std::ostream& out, const Origin& origin);  // "mlp.cpp:41: matmul"

@@ -21,6 +21,7 @@ std::string settings(const Node& node) {
     return cat("axis ", op->axis, ", from ", op->begin, ", step ", op->step);
   }
   if (const auto* op = node.as<op::Concat>()) return cat("axis ", op->axis);
+  if (const auto* op = node.as<op::Scan>()) return cat("axis ", op->axis);
   if (const auto* op = node.as<op::LogSoftmax>()) return cat("axis ", op->axis);
   if (const auto* op = node.as<op::TopIndices>()) return cat("axis ", op->axis);
   if (const auto* op = node.as<op::Take>()) return cat("axis ", op->axis);

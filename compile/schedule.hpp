@@ -1,4 +1,4 @@
-// What every rank does for one function, as plain data. Extents stay symbolic: a worker binds a
+// What a rank does for one function, as plain data. Extents stay symbolic: a worker binds a
 // schedule to concrete ones as a Plan.
 #pragma once
 
@@ -36,7 +36,7 @@ struct Buffer {
   int first_step = 0;
   int last_step = 0;
   int overwrites = -1;  // A buffer that ends at `first_step`, whose memory it may take.
-  int copies = 1;       // Two, if one piece is loaded while the other is used.
+  int copies = 1;       // One for each piece that is under way at once.
 };
 
 struct Step {
@@ -48,6 +48,8 @@ struct Step {
     place,     // This piece's value into its part of a gathered one.
     exchange,  // Starts the collective `collects[i]` on each output, in place.
     join,      // Waits for all exchanges.
+    transfer,  // Sends each input, and receives each output.
+    route,     // An op of the all-to-all. It has slots only for the places that this rank owns.
     store,     // A copy into an update or, on the master, a result.
   };
 
@@ -56,18 +58,25 @@ struct Step {
   Op op{};
   std::vector<int> inputs{}, outputs{};  // Slots.
   std::vector<op::Collect> collects{};
-  std::string label{};  // The op, and the line that built it.
+  std::string label{};       // The op, and the line that built it.
+  std::vector<int> peers{};  // Of a transfer: a rank for each input, then for each output.
+  // In a pass, it runs for piece i at `time + i * period`. All transfers of one time go together.
+  static constexpr int period = 4;
+  int time = 0;
+  Name place{};  // If set, it works on the rows at this place, however many they are.
   static auto fields(auto& s) {
-    return std::tie(s.kind, s.per_piece, s.op, s.inputs, s.outputs, s.collects, s.label);
+    return std::tie(s.kind, s.per_piece, s.op, s.inputs, s.outputs, s.collects, s.label, s.peers,
+                    s.time, s.place);
   }
 };
 
-// Consecutive steps. A pass runs for each piece in turn.
+// Consecutive steps. A pass runs for each piece, and its steps are in the order of their times.
 struct Section {
   int begin = 0;
   int end = 0;
   bool is_pass = false;
-  static auto fields(auto& s) { return std::tie(s.begin, s.end, s.is_pass); }
+  bool loads_ahead = false;  // The next piece is loaded while this one is used.
+  static auto fields(auto& s) { return std::tie(s.begin, s.end, s.is_pass, s.loads_ahead); }
 };
 
 struct Schedule {

@@ -1,11 +1,10 @@
-// A stage is what can run between two rounds of collectives. Each combine is put off for as long as
-// its users allow, so that few rounds carry them all, and few passes recompute the same rows.
 #include "compile/scheduler.hpp"
 
 #include <algorithm>
 #include <unordered_set>
 
 #include "compile/lifetimes.hpp"
+#include "compile/timetable.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -15,8 +14,6 @@ using Kind = Step::Kind;
 constexpr int most_passes = 4;
 constexpr std::size_t bucket_bytes = std::size_t{4} << 20;
 
-bool only_renames(const Node& node) { return node.as<op::Reshape>() || node.as<op::Identity>(); }
-
 // Named extents are not known yet, and count as 1.
 std::size_t known_bytes(const Expr& value) {
   std::size_t bytes = size_of(value.dtype());
@@ -24,42 +21,62 @@ std::size_t known_bytes(const Expr& value) {
   return bytes;
 }
 
+bool per_piece(const Expr& value) { return node_of(value).level == Level::piece; }
+
+Kind kind_of(const Node& node) {
+  if (node.as<op::UserKernel>()) return Kind::kernel;
+  return routes(node) ? Kind::route : Kind::compute;
+}
+
+// With all that it needs of the rows, in order.
+Exprs pass_for(Exprs combines) {
+  std::unordered_set<const Node*> seen;
+  for (std::size_t next = 0; next < combines.size(); ++next) {
+    for (const Expr& input : node_of(combines[next]).inputs) {
+      if (per_piece(input) && seen.insert(&node_of(input)).second)
+        combines.push_back(results_of(input)[0]);
+    }
+  }
+  std::ranges::sort(combines, {}, [](const Expr& value) { return node_of(value).serial; });
+  return combines;
+}
+
 class Scheduler {
  public:
-  Scheduler(const Graph& graph, std::size_t results, const Exprs& sources, ScheduleOptions options)
-      : graph_(graph),
+  Scheduler(const Placement& placement, std::size_t results, const Exprs& sources,
+            ScheduleOptions options, int rank)
+      : placement_(placement),
         results_(results),
         options_(options),
-        order_(in_order(graph)),
-        uses_(count_uses(graph, order_)) {
+        rank_(rank),
+        order_(in_order(placement.graph)),
+        uses_(count_uses(placement.graph, order_)) {
     for (int i = 0; i < std::ssize(sources); ++i) entry(sources[i]).source = i;
     for (int i = 0; i < static_cast<int>(results); ++i) {
-      const auto* collect = node_of(graph[i]).as<op::Collect>();
-      if (collect != nullptr && !folds(collect->reduce) && collect->scope == Level::team &&
-          used_once(graph[i])) {
-        entry(graph[i]).result = i;
-      }
+      const Expr& root = placement.graph[i];
+      if (gathers_into_result(root, uses_.at(&node_of(root)))) entry(root).result = i;
     }
+    for (const Expr& value : order_) entry(value).place = place_of_rows(value);
   }
 
   Schedule run() {
-    const std::vector<Exprs> stages = assign_stages();
-    for (const Exprs& stage : stages) {
-      options_.several_slices ? emit_with_pass(stage) : emit_straight(stage);
-      finish_stage(stage);
+    for (const Exprs& round : assign_rounds(order_)) {
+      options_.several_slices ? emit_with_pass(round) : emit_straight(round);
+      finish_round(round);
     }
-    for (std::size_t i = 0; i < graph_.size(); ++i) deliver(i);
+    for (std::size_t i = 0; i < placement_.graph.size(); ++i) deliver(i);
     end_section(false);
     find_lifetimes(schedule_, options_.overlaps);
     return std::move(schedule_);
   }
 
  private:
+  static constexpr int elsewhere = -1;  // In place of a slot.
+
   struct Entry {
-    int stage = 0;  // In which it runs. A combine's result is there from the next stage on.
-    int deadline = 0;
     int source = -1;
     int result = -1;  // Of a gather that each rank writes straight into that result.
+    Name place{};     // See Step::place.
     bool exchanged = false;
     std::vector<int> slots;
   };
@@ -70,83 +87,69 @@ class Scheduler {
     return schedule_.buffers[schedule_.slots[slot_of(value)].buffer];
   }
   bool used_once(const Expr& value) const { return uses_.at(&node_of(value)) == 1; }
-  static bool is_collect(const Expr& value) { return node_of(value).as<op::Collect>() != nullptr; }
-  static bool per_piece(const Expr& value) { return node_of(value).level == Level::piece; }
-
-  int earliest_stage(const Expr& value) {
-    int stage = 0;
-    for (const Expr& input : node_of(value).inputs)
-      stage = std::max(stage, entry(input).stage + is_collect(input));
-    return stage;
+  bool is_here(const Expr& value) const {
+    return options_.team.includes(placement_.site_of(value), rank_);
   }
 
-  std::vector<Exprs> assign_stages() {
-    int last = 0;
-    for (const Expr& value : order_)
-      last = std::max(last, (entry(value).stage = earliest_stage(value)) + is_collect(value));
-    for (const Expr& value : order_) entry(value).deadline = last - is_collect(value);
-    for (auto value = order_.rbegin(); value != order_.rend(); ++value) {
-      for (const Expr& input : node_of(*value).inputs) {
-        entry(input).deadline =
-            std::min(entry(input).deadline, entry(*value).deadline - is_collect(input));
-      }
+  Name place_of_rows(const Expr& value) {
+    const Node& node = node_of(value);
+    if (routes(node)) return {};
+    if (const auto place = place_in(value.dims())) return *place;
+    for (const Expr& input : node.inputs) {
+      const Name place = place_in(input.dims()).value_or(entry(input).place);
+      if (per_piece(input) && place != Name{}) return place;
     }
-    std::vector<Exprs> stages(last + 1);
-    for (const Expr& value : order_) {
-      entry(value).stage = is_collect(value) ? entry(value).deadline : earliest_stage(value);
-      stages[entry(value).stage].push_back(value);
-    }
-    return stages;
+    return {};
   }
 
-  // With one piece nothing is computed twice, so values per row live from stage to stage.
-  void emit_straight(const Exprs& stage) {
+  // With one piece nothing is computed twice, so values per row live from round to round.
+  void emit_straight(const Exprs& round) {
     std::size_t waiting = 0;
-    for (auto value = stage.begin(); value != stage.end(); ++value) {
+    for (auto value = round.begin(); value != round.end(); ++value) {
       emit(*value);
       if (!options_.overlaps || !needs_exchange(*value)) continue;
       waiting += known_bytes(*value);
       if (waiting < bucket_bytes) continue;
-      emit_exchange({stage.begin(), value + 1});
+      emit_exchange({round.begin(), value + 1});
       waiting = 0;
     }
   }
 
-  // What is the same for all pieces comes first. One pass then serves all the stage's combines,
+  // What is the same for all pieces comes first. One pass then serves all the round's combines,
   // computing anew whatever they need of the rows.
-  void emit_with_pass(const Exprs& stage) {
-    Exprs pass;
-    for (const Expr& value : stage) {
-      const auto* collect = node_of(value).as<op::Collect>();
-      if (collect != nullptr && collect->per == Level::piece) {
-        pass.push_back(value);
+  void emit_with_pass(const Exprs& round) {
+    Exprs combines;
+    for (const Expr& value : round) {
+      if (needs_pass(value)) {
+        combines.push_back(value);
       } else if (!per_piece(value)) {
         emit(value);
       }
     }
-    if (pass.empty()) return;
+    if (combines.empty()) return;
     if (++passes_ > most_passes) {
-      fail(node_of(pass[0]).origin,
+      fail(node_of(combines[0]).origin,
            ": with several slices, each combine that feeds work on the rows costs another ",
            "pass over them, and this would be pass ", passes_, " where the limit is ", most_passes,
            "; use one slice, or let each piece keep its own statistics, as nn::Sync::average does");
     }
-    std::unordered_set<const Node*> seen;
-    for (std::size_t next = 0; next < pass.size(); ++next) {
-      for (const Expr& input : node_of(pass[next]).inputs) {
-        if (per_piece(input) && seen.insert(&node_of(input)).second)
-          pass.push_back(results_of(input)[0]);
-      }
-    }
-    std::ranges::sort(pass, {}, [](const Expr& value) { return node_of(value).serial; });
+    Exprs pass = pass_for(std::move(combines));
+    const auto times = assign_times(pass, placement_, options_.team.stages);
+    std::ranges::stable_sort(pass, {},
+                             [&](const Expr& value) { return times.at(&node_of(value)); });
     end_section(false);
-    for (const Expr& value : pass) emit(value);
+    for (const Expr& value : pass) {
+      time_ = times.at(&node_of(value));
+      emit(value);
+    }
+    time_ = 0;
     end_section(true);
   }
 
   bool needs_exchange(const Expr& value) {
     const auto* collect = node_of(value).as<op::Collect>();
-    return collect != nullptr && collect->scope == Level::team && entry(value).result < 0;
+    return collect != nullptr && collect->scope == Level::team && entry(value).result < 0 &&
+           entry(value).place == Name{} && is_here(value);
   }
 
   void emit_exchange(std::span<const Expr> values) {
@@ -160,14 +163,37 @@ class Scheduler {
     if (!step.outputs.empty()) schedule_.steps.push_back(std::move(step));
   }
 
-  void finish_stage(const Exprs& stage) {
-    emit_exchange(stage);
-    if (!options_.overlaps) return;
+  void finish_round(const Exprs& round) {
+    emit_exchange(round);
     Step join{.kind = Kind::join, .label = "a combine"};
-    for (const Expr& value : stage) {
-      if (needs_exchange(value)) join.outputs.push_back(slot_of(value));
+    Exprs moves;
+    for (const Expr& value : round) {
+      if (options_.overlaps && needs_exchange(value)) join.outputs.push_back(slot_of(value));
+      if (node_of(value).as<op::Move>() && !per_piece(value)) moves.push_back(value);
     }
     if (!join.outputs.empty()) schedule_.steps.push_back(std::move(join));
+    emit_transfer(moves);
+  }
+
+  void emit_transfer(std::span<const Expr> moves) {
+    Step step{.kind = Kind::transfer, .time = time_};
+    std::vector<int> senders;
+    for (const Expr& move : moves) {
+      const Node& node = node_of(move);
+      for (int to = 0; to < options_.team.size(); ++to) {
+        const int from = options_.team.holder(node.as<op::Move>()->from, to);
+        if (from == to || !options_.team.includes(placement_.site_of(move), to)) continue;
+        if (from == rank_) step.inputs.push_back(slot_of(node.inputs[0]));
+        if (from == rank_) step.peers.push_back(to);
+        if (to == rank_) step.outputs.push_back(slot_of(move));
+        if (to == rank_) senders.push_back(from);
+      }
+    }
+    step.peers.insert(step.peers.end(), senders.begin(), senders.end());
+    if (step.peers.empty()) return;
+    step.per_piece = per_piece(moves[0]);
+    step.label = cat("the transfer for ", node_of(moves[0]).origin);
+    schedule_.steps.push_back(std::move(step));
   }
 
   int add_slot(const ValueType& type, int buffer) {
@@ -181,11 +207,22 @@ class Scheduler {
     return slot;
   }
 
+  int share_input(const Node& node) {
+    return add_slot(node.results[0], schedule_.slots[slot_of(node.inputs[0])].buffer);
+  }
+
   void add_step(Kind kind, const Expr& value, bool for_each_piece) {
     const Node& node = node_of(value);
-    Step step{kind, for_each_piece,  is_source(node) ? Op() : node.op, {}, entry(value).slots,
-              {},   cat(node.origin)};
+    Step step{.kind = kind,
+              .per_piece = for_each_piece,
+              .op = is_source(node) ? Op() : node.op,
+              .outputs = entry(value).slots,
+              .label = cat(node.origin),
+              .time = time_,
+              .place = entry(value).place};
     for (const Expr& input : node.inputs) step.inputs.push_back(slot_of(input));
+    std::erase(step.inputs, elsewhere);
+    std::erase(step.outputs, elsewhere);
     schedule_.steps.push_back(std::move(step));
   }
 
@@ -193,7 +230,7 @@ class Scheduler {
   bool is_private(Expr value) {
     for (; used_once(value); value = node_of(value).inputs[0]) {
       if (!only_renames(node_of(value)))
-        return !is_collect(value) && buffer_of(value).home == Home::workspace;
+        return !ends_round(value) && buffer_of(value).home == Home::workspace;
     }
     return false;
   }
@@ -202,10 +239,10 @@ class Scheduler {
     const Node& node = node_of(value);
     const ValueType& type = node.results[0];
     Entry& self = entry(value);
-    const auto share_input = [&] {
-      return add_slot(type, schedule_.slots[slot_of(node.inputs[0])].buffer);
-    };
-    if (node.as<op::Variable>() && !per_piece(value)) {
+    if (const auto* move = node.as<op::Move>()) return emit_move(value, move->from);
+    if (!is_here(value)) {
+      self.slots.assign(node.results.size(), elsewhere);
+    } else if (node.as<op::Variable>() && !per_piece(value)) {
       self.slots = {add_buffer(type, Home::variable, self.source)};
     } else if (is_source(node)) {
       self.slots = {add_buffer(type, Home::loaded, self.source)};
@@ -214,31 +251,53 @@ class Scheduler {
       self.slots = {add_buffer(type, Home::constant, static_cast<int>(schedule_.constants.size()))};
       schedule_.constants.push_back(constant->value);
     } else if (only_renames(node)) {
-      self.slots = {share_input()};
+      self.slots = {share_input(node)};
     } else if (const auto* collect = node.as<op::Collect>()) {
-      if (self.result >= 0) {
-        self.slots = {add_buffer(type, Home::result, self.result)};
-      } else if (folds(collect->reduce) && !options_.several_slices && is_private(node.inputs[0])) {
-        self.slots = {share_input()};  // The only piece is the total.
-      } else {
-        self.slots = {add_buffer(type, Home::workspace)};
-      }
-      schedule_.runs_without_rows = schedule_.runs_without_rows || collect->reduce == Reduce::none;
-      add_step(folds(collect->reduce) ? Kind::fold : Kind::place, value,
-               collect->per == Level::piece);
+      emit_collect(value, *collect);
     } else {
       self.slots.clear();
       for (const ValueType& result : node.results)
-        self.slots.push_back(add_buffer(result, Home::workspace));
-      add_step(node.as<op::UserKernel>() ? Kind::kernel : Kind::compute, value, per_piece(value));
+        self.slots.push_back(is_elsewhere(node, result) ? elsewhere
+                                                        : add_buffer(result, Home::workspace));
+      add_step(kind_of(node), value, per_piece(value));
     }
   }
 
+  // Whether this is the result of a routing op for a place that another rank owns.
+  bool is_elsewhere(const Node& node, const ValueType& result) const {
+    const auto place = routes(node) ? place_in(result.dims) : std::nullopt;
+    return place &&
+           !options_.team.includes({-1, index_of(*place), route_in(node.op).places}, rank_);
+  }
+
+  void emit_move(const Expr& value, Site from) {
+    const Node& node = node_of(value);
+    entry(value).slots = {!is_here(value) ? elsewhere
+                          : options_.team.includes(from, rank_)
+                              ? share_input(node)
+                              : add_buffer(node.results[0], Home::workspace)};
+    if (per_piece(value)) emit_transfer({&value, 1});
+  }
+
+  void emit_collect(const Expr& value, const op::Collect& collect) {
+    const Node& node = node_of(value);
+    Entry& self = entry(value);
+    if (self.result >= 0) {
+      self.slots = {add_buffer(node.results[0], Home::result, self.result)};
+    } else if (folds(collect.reduce) && !options_.several_slices && is_private(node.inputs[0])) {
+      self.slots = {share_input(node)};  // The only piece is the total.
+    } else {
+      self.slots = {add_buffer(node.results[0], Home::workspace)};
+    }
+    add_step(folds(collect.reduce) ? Kind::fold : Kind::place, value, collect.per == Level::piece);
+  }
+
   void deliver(std::size_t root) {
-    const Expr& value = graph_[root];
+    const Expr& value = placement_.graph[root];
     const bool is_result = root < results_;
     const int index = static_cast<int>(is_result ? root : root - results_);
     if (is_result && entry(value).result == index) return;
+    if (!placement_.roots.empty() && !options_.team.includes(placement_.roots[root], rank_)) return;
     if (Buffer& buffer = buffer_of(value); !is_result && buffer.home == Home::workspace) {
       buffer.home = Home::update;  // Computed in place.
       buffer.index = index;
@@ -255,21 +314,23 @@ class Scheduler {
     if (begin < end) schedule_.sections.push_back({begin, end, is_pass});
   }
 
-  const Graph& graph_;
+  const Placement& placement_;
   std::size_t results_;
   ScheduleOptions options_;
+  int rank_;
   Exprs order_;
   std::unordered_map<const Node*, int> uses_;
   std::unordered_map<const Node*, Entry> entries_;
   int passes_ = 0;
+  int time_ = 0;
   Schedule schedule_;
 };
 
 }  // namespace
 
-Schedule make_schedule(const Graph& graph, std::size_t results, const Exprs& sources,
-                       ScheduleOptions options) {
-  return Scheduler(graph, results, sources, options).run();
+Schedule make_schedule(const Placement& placement, std::size_t results, const Exprs& sources,
+                       ScheduleOptions options, int rank) {
+  return Scheduler(placement, results, sources, options, rank).run();
 }
 
 }  // namespace tutti::detail

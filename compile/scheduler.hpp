@@ -1,7 +1,7 @@
-// From a fused graph to a Schedule.
+// From a fused graph to one rank's Schedule.
 #pragma once
 
-#include "compile/passes/graph.hpp"
+#include "compile/passes/place.hpp"
 #include "compile/schedule.hpp"
 
 namespace tutti::detail {
@@ -11,10 +11,13 @@ struct ScheduleOptions {
   // The device copies and exchanges while it computes: loads get a second buffer, and gradients
   // travel in buckets as soon as they are ready.
   bool overlaps = false;
+  // The ranks share memory, and their copies of the variables are the same. See share_updates.
+  bool shares_updates = false;
+  Arrangement team{};
 };
 
 // The first `results` roots are results, and the rest are updates.
-Schedule make_schedule(const Graph& graph, std::size_t results, const Exprs& sources,
-                       ScheduleOptions options);
+Schedule make_schedule(const Placement& placement, std::size_t results, const Exprs& sources,
+                       ScheduleOptions options, int rank);
 
 }  // namespace tutti::detail

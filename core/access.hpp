@@ -11,6 +11,7 @@ struct Access {
   static constexpr auto& name(auto& object) { return object.name##_; }
   TUTTI_FIELD(callable)
   TUTTI_FIELD(data)
+  TUTTI_FIELD(dims)
   TUTTI_FIELD(dtype)
   TUTTI_FIELD(factor)
   TUTTI_FIELD(first_row)

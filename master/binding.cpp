@@ -130,49 +130,64 @@ void Binding::bind_rank(const Definition& function, std::span<Stored* const> sto
   }
 
   // With nothing sliced, each worker is one piece of weight 1.
-  rows[rank] = sliced != nullptr ? share_of(batch.count, std::ssize(parts), rank).count : 1;
+  const int replica = team.replica_of(rank);
+  std::int64_t& own = rows[replica];
+  own = sliced != nullptr ? share_of(batch.count, team.replicas, replica).count : 1;
   static const Selection all;
   const auto& local = options.local_batch;
   const Selection& selection = local.empty() ? all : local[local.size() == 1 ? 0 : rank];
   for (std::size_t i = 0; i < variables.size(); ++i) {
     const Shared& variable = variables[i];
     if (!is_sliced(variable)) continue;
-    part.variable_rows = pick(selection, stored[i]->copies[rank].shape[0], [&variable, rank] {
-      return cat("of ", cite(variable), " on rank ", rank);
-    });
-    if (sliced != nullptr && part.variable_rows.count != rows[rank]) {
-      fail("everything sliced must give a worker equally many rows, but rank ", rank, " gets ",
-           rows[rank], " of ", cite(*sliced), " and ", part.variable_rows.count, " of ",
-           cite(variable));
+    part.variable_rows =
+        pick(selection, present(*stored[i], variable, rank).shape[0],
+             [&variable, rank] { return cat("of ", cite(variable), " on rank ", rank); });
+    if (sliced != nullptr && part.variable_rows.count != own) {
+      fail("everything sliced must give a worker equally many rows, but rank ", rank, " gets ", own,
+           " of ", cite(*sliced), " and ", part.variable_rows.count, " of ", cite(variable));
     }
     sliced = &variable;
-    rows[rank] = part.variable_rows.count;
+    own = part.variable_rows.count;
   }
   slices = sliced != nullptr ? options.slices : 1;
 }
 
 void Binding::bind(const Definition& function, std::span<Stored* const> stored,
-                   const Arguments& arguments, const CallOptions& options, int ranks) {
+                   const Arguments& arguments, const CallOptions& options,
+                   Arrangement arrangement) {
+  team = arrangement;
   const Expr* sliced_input = bind_inputs(function, arguments, options);
   check_options(function, options, sliced_input,
-                stored.empty() ? ranks : static_cast<int>(stored[0]->copies.size()));
-  rows.resize(ranks);
-  parts.resize(ranks);
+                stored.empty() ? team.size() : static_cast<int>(stored[0]->copies.size()));
+  rows.resize(team.replicas);
+  parts.resize(team.size());
+  for (int rank = 0; rank < team.size(); ++rank)
+    bind_rank(function, stored, options, sliced_input, rank);
+  bind_row_counts(function);
+}
+
+void Binding::bind_row_counts(const Definition& function) {
   std::int64_t team_rows = 0;
   std::int64_t team_pieces = 0;
-  for (int rank = 0; rank < ranks; ++rank) {
-    bind_rank(function, stored, options, sliced_input, rank);
-    team_rows += rows[rank];
-    team_pieces += std::min(rows[rank], slices);
+  std::int64_t at_once = 0;  // With one piece from each replica.
+  for (const std::int64_t own : rows) {
+    team_rows += own;
+    team_pieces += std::min(own, slices);
+    at_once += share_of(own, slices, 0).count;
   }
-  for (int rank = 0; rank < ranks; ++rank) {
+  for (int rank = 0; rank < team.size(); ++rank) {
+    const std::int64_t own = rows[team.replica_of(rank)];
     Extents& extents = parts[rank].extents;
-    extents.set(Name::rows, share_of(rows[rank], slices, 0).count);
-    extents.set(Name::worker_rows, rows[rank]);
+    extents.set(Name::rows, share_of(own, slices, 0).count);
+    extents.set(Name::worker_rows, own);
     extents.set(Name::team_rows, team_rows);
     extents.set(Name::master_rows, rows[0]);
-    extents.set(Name::worker_pieces, std::min(rows[rank], slices));
+    extents.set(Name::worker_pieces, std::min(own, slices));
     extents.set(Name::team_pieces, team_pieces);
+    extents.set(Name::replicas, team.replicas);
+    extents.set(Name::part, rank);
+    for (const auto& [name, per_row] : function.routes())
+      extents.set(name, extents[per_row * at_once]);
   }
 }
 

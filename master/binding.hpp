@@ -20,12 +20,13 @@ struct Binding {
   std::vector<Array> inputs;
   Picked batch;  // Of the sliced inputs.
   std::int64_t slices = 1;
-  std::vector<std::int64_t> rows;  // By rank.
-  std::vector<Part> parts;
+  Arrangement team;
+  std::vector<std::int64_t> rows;  // By replica.
+  std::vector<Part> parts;         // By rank.
 
   // `stored` is in the order of Definition::variables. Throws Error for any misuse.
   void bind(const Definition& function, std::span<Stored* const> stored, const Arguments& arguments,
-            const CallOptions& options, int ranks);
+            const CallOptions& options, Arrangement arrangement);
   // What holds across the ranks.
   void check(const Requirements& requirements, const CallOptions& options) const;
 
@@ -34,6 +35,8 @@ struct Binding {
                           const CallOptions& options);
   void bind_rank(const Definition& function, std::span<Stored* const> stored,
                  const CallOptions& options, const Expr* sliced_input, int rank);
+
+  void bind_row_counts(const Definition& function);
 
   std::vector<Array> numbers_;  // By input: where a number that is passed for it is put.
 };

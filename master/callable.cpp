@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "device/philox.hpp"
+#include "master/holders.hpp"
 #include "master/transfer.hpp"
 
 namespace tutti::detail {
@@ -38,6 +39,12 @@ Callable::Callable(std::shared_ptr<TeamState> team, const FunctionSpec& spec)
       was_identical_(definition_.variables().size()) {}
 
 void Callable::enroll(const std::shared_ptr<Callable>& self) {
+  if (definition_.is_spread()) {
+    const auto& holders = variant({}, false, false).holders;
+    for (std::size_t i = 0; i < holders.size(); ++i) {
+      if (holders[i]) team_->stored(definition_.variables()[i], *holders[i]);
+    }
+  }
   std::erase_if(team_->functions, [](const auto& function) { return function.expired(); });
   team_->functions.push_back(self);
   ordinal_ = team_->functions_made++;
@@ -54,9 +61,11 @@ void Callable::find_storage() {
     stored_.push_back(&team_->stored(variables[stored_.size()]));
 }
 
-command::ScheduleRef Callable::prepare() {
+void Callable::prepare(std::span<command::Load> loads) {
   find_storage();
-  return variant({}, false).reference;
+  const Variant& plain = variant({}, false, false);
+  for (int rank = 0; rank < team_->size; ++rank)
+    loads[rank].schedules.push_back(plain.programs[plain.index_for(rank)].reference);
 }
 
 std::string Callable::describe() const {
@@ -69,8 +78,30 @@ std::string Callable::describe() const {
              counted(finished_calls_, "call"));
 }
 
-Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool several_slices) {
-  auto& variants = variants_[several_slices];
+// One worker alone runs all the stages of a pipeline.
+Arrangement Callable::arrangement(bool solo) const {
+  if (solo || team_->size == 1) return {};
+  const int stages = definition_.stages();
+  if (team_->size % stages != 0) {
+    fail("the pipeline has ", stages, " stages, so it needs a multiple of ", stages,
+         " workers, but the team has ", team_->size,
+         "; change `workers`, or the calls of end_stage");
+  }
+  return {stages, team_->size / stages};
+}
+
+// Over stages and places or, if there are none, by sharing out the updates.
+bool Callable::spreads_work(bool solo) const {
+  if (solo || team_->size == 1) return false;
+  return definition_.is_spread() ||
+         (team_->device == DeviceKind::cpu && std::ranges::all_of(stored_, &Stored::identical) &&
+          std::ranges::all_of(definition_.updates(), &Definition::Updated::same_on_all));
+}
+
+Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool several_slices,
+                                     bool solo) {
+  const bool spreads = spreads_work(solo);
+  auto& variants = variants_[several_slices][spreads];
   if (const auto found = variants.find(outputs); found != variants.end()) return found->second;
   for (const int output : outputs) {
     if (output < 0 || output >= definition_.output_count()) {
@@ -78,16 +109,22 @@ Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool sever
            counted(definition_.output_count(), "output"));
     }
   }
-  Variant made;
-  made.compiled = definition_.compile(outputs, {several_slices, !team_->crew().on_host()},
-                                      team_->device != DeviceKind::reference);
-  Writer writer;
-  writer(made.compiled.schedule);
-  made.bytes = Arena::instance().allocate(writer.bytes().size());
-  copy_bytes(made.bytes.get(), writer.bytes().data(), writer.bytes().size());
-  made.ticket = team_->resources().ledger().issue();
-  made.reference = {*made.ticket,
-                    {static_cast<std::byte*>(made.bytes.get()), writer.bytes().size()}};
+  const ScheduleOptions options{several_slices, !team_->crew().on_host(),
+                                spreads && !definition_.is_spread(), arrangement(!spreads)};
+  Variant made{
+      definition_.compile(outputs, options, team_->device != DeviceKind::reference), {}, {}};
+  for (const Schedule& schedule : made.compiled.schedules) {
+    Writer writer;
+    writer(schedule);
+    const std::size_t size = writer.bytes().size();
+    Program& program = made.programs.emplace_back();
+    program.bytes = Arena::instance().allocate(size);
+    copy_bytes(program.bytes.get(), writer.bytes().data(), size);
+    program.ticket = team_->resources().ledger().issue();
+    program.reference = {*program.ticket, {static_cast<std::byte*>(program.bytes.get()), size}};
+  }
+  for (const std::optional<Site>& home : made.compiled.homes)
+    made.holders.push_back(home ? std::optional(holders_at(*home, options.team)) : std::nullopt);
   if (variants.size() >= most_variants) variants.clear();
   return variants.emplace(outputs, std::move(made)).first->second;
 }
@@ -116,53 +153,71 @@ std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions&
 
 std::vector<Array> Callable::run(const Arguments& arguments, const CallOptions& options,
                                  bool solo) {
-  const int ranks = solo ? 1 : team_->size;
   find_storage();
-  binding_.bind(definition_, stored_, arguments, options, ranks);
-  Variant& chosen = variant(options.outputs, binding_.slices > 1);
+  binding_.bind(definition_, stored_, arguments, options, arrangement(solo));
+  Variant& chosen = variant(options.outputs, binding_.slices > 1, solo);
   binding_.check(chosen.compiled.requirements, options);
+  move_variables(chosen, solo);
 
-  add_inputs(ranks);
-  for (int rank = 0; rank < ranks; ++rank) complete_command(chosen, rank);
-  std::vector<Array> results = add_results(chosen, ranks);
+  add_inputs();
+  for (int rank = 0; rank < binding_.team.size(); ++rank) complete_command(chosen, rank);
+  add_updates(chosen);
+  std::vector<Array> results = add_results(chosen);
   solo ? team_->run_on_master() : team_->run();
   ++finished_calls_;
   const bool wanted = !definition_.guarded() || results.back().item<bool>();
   if (definition_.guarded()) results.pop_back();
-  if (wanted) commit(ranks);
+  if (wanted) commit();
   return results;
 }
 
+void Callable::move_variables(const Variant& variant, bool solo) {
+  std::vector<Relocation> moves;
+  for (std::size_t i = 0; i < stored_.size(); ++i) {
+    const Stored& stored = *stored_[i];
+    const auto& wanted = variant.holders[i];
+    if (!wanted || (solo ? stored.is_held_by(0) : stored.holders == *wanted)) continue;
+    Relocation& move =
+        moves.emplace_back(Relocation{definition_.variables()[i], solo ? stored.holders : *wanted});
+    if (solo) std::ranges::replace(move.holders, stored.holder(0), 0);
+  }
+  relocate(*team_, moves);
+}
+
 // A rank reads an input where it lies if it can. Otherwise its rows, and only those, are staged.
-void Callable::add_inputs(int ranks) {
+void Callable::add_inputs() {
   Resources& resources = team_->resources();
   const bool on_host = team_->crew().on_host();
+  const Arrangement team = binding_.team;
   Picked batch = binding_.batch;
-  if (ranks > 1) batch.indices = stage_indices(resources, batch);
-  for (int rank = 0; rank < ranks; ++rank) team_->action<command::Call>(rank).sources.clear();
+  if (team.size() > 1) batch.indices = stage_indices(resources, batch);
+  for (int rank = 0; rank < team.size(); ++rank) team_->action<command::Call>(rank).sources.clear();
 
   for (std::size_t i = 0; i < binding_.inputs.size(); ++i) {
     const Array& array = binding_.inputs[i];
     const bool shared = in_arena(array);
+    const bool sliced = is_sliced(definition_.inputs()[i]);
     if (shared) resources.pin(Access::data(array));
-    std::byte* whole = shared ? data_of(array) : nullptr;
-    for (int rank = 0; rank < ranks; ++rank) {
+    std::byte* staged = nullptr;  // For all ranks or, if it is sliced, for those of one replica.
+    for (int rank = 0; rank < team.size(); ++rank) {
       command::Source& source = team_->action<command::Call>(rank).sources.emplace_back();
       const bool readable = shared || (rank == 0 && on_host);
       std::byte*& data = source.slab.host.data = data_of(array);
-      if (!is_sliced(definition_.inputs()[i])) {
-        if (readable) continue;
-        data = whole = whole != nullptr ? whole : resources.stage(data, bytes_of(array));
+      if (!sliced) {
+        if (!readable)
+          data = staged = staged != nullptr ? staged : resources.stage(data, bytes_of(array));
         continue;
       }
-      const Picked rows = batch.part(share_of(batch.count, ranks, rank));
+      if (team.stage_of(rank) == 0) staged = nullptr;
+      const Picked rows = batch.part(share_of(batch.count, team.replicas, team.replica_of(rank)));
       const std::size_t each = row_bytes(array.dtype(), array.shape());
       const auto room = [&] {
         return resources.stage(
             detail::byte_count(DType::u8, Shape{rows.count, static_cast<std::int64_t>(each)}));
       };
       if (!readable) {
-        rows.copy_rows(data = room(), array);
+        if (staged == nullptr) rows.copy_rows(staged = room(), array);
+        data = staged;
         continue;
       }
       source.offset = static_cast<std::size_t>(rows.first) * each;
@@ -175,9 +230,11 @@ void Callable::add_inputs(int ranks) {
 void Callable::complete_command(Variant& variant, int rank) {
   auto& call = team_->action<command::Call>(rank);
   const Binding::Part& part = binding_.parts[rank];
-  call.schedule = variant.reference;
+  Program& program = variant.programs[variant.index_for(rank)];
+  call.schedule = program.reference;
   call.random_key = call_key(team_->seed, ordinal_, finished_calls_);
   call.slices = binding_.slices;
+  call.stages = binding_.team.stages;
   call.rows = binding_.rows;
   call.extents = part.extents;
 
@@ -197,25 +254,36 @@ void Callable::complete_command(Variant& variant, int rank) {
   key_.second.clear();
   for (const auto& source : call.sources)
     key_.second.push_back(source.needs_copy(team_->crew().on_host()));
-  auto found = variant.workspaces.find(key_);
-  if (found == variant.workspaces.end()) {
+  auto found = program.workspaces.find(key_);
+  if (found == program.workspaces.end()) {
     check_assumptions(variant.compiled.requirements, part.extents);
-    if (variant.workspaces.size() >= most_workspaces) variant.workspaces.clear();
-    found = variant.workspaces
-                .emplace(key_, lay_out(variant.compiled.schedule, key_.first, key_.second).bytes)
-                .first;
+    if (program.workspaces.size() >= most_workspaces) program.workspaces.clear();
+    const Schedule& schedule = variant.compiled.schedules[variant.index_for(rank)];
+    found =
+        program.workspaces.emplace(key_, lay_out(schedule, key_.first, key_.second).bytes).first;
   }
   call.workspace = team_->workspace(rank, found->second);
+}
 
-  call.updates.clear();
-  for (const auto& update : definition_.updates()) {
-    const std::size_t bytes =
-        byte_count(definition_.variables()[update.variable].dtype(), update.dims, part.extents);
-    call.updates.push_back(spare_of(*team_, stored_[update.variable]->copies[rank], bytes));
+void Callable::add_updates(const Variant& variant) {
+  const auto& updates = definition_.updates();
+  for (int rank = 0; rank < binding_.team.size(); ++rank) {
+    auto& slabs = team_->action<command::Call>(rank).updates;
+    slabs.assign(updates.size(), {});
+    for (std::size_t i = 0; i < updates.size(); ++i) {
+      Stored& stored = *stored_[updates[i].variable];
+      if (!stored.is_held_by(rank)) continue;
+      const std::size_t bytes = byte_count(definition_.variables()[updates[i].variable].dtype(),
+                                           updates[i].dims, binding_.parts[rank].extents);
+      slabs[i] = !variant.compiled.shared_updates[i] ? spare_of(*team_, stored.copies[rank], bytes)
+                 : rank == 0                         ? shared_spare_of(*team_, stored, bytes)
+                                                     : stored.copies[rank].spare.slab;
+    }
   }
 }
 
-std::vector<Array> Callable::add_results(const Variant& variant, int ranks) {
+std::vector<Array> Callable::add_results(const Variant& variant) {
+  const int ranks = binding_.team.size();
   std::vector<Array> results;
   results.reserve(variant.compiled.results.size());
   for (const auto& [type, from_all_ranks] : variant.compiled.results) {
@@ -235,11 +303,13 @@ std::vector<Array> Callable::add_results(const Variant& variant, int ranks) {
 }
 
 // The one point at which a call takes effect. Nothing here can fail.
-void Callable::commit(int ranks) {
+void Callable::commit() {
+  const int ranks = binding_.team.size();
   std::ranges::transform(stored_, was_identical_.begin(), &Stored::identical);
   for (const auto& update : definition_.updates()) {
     Stored& stored = *stored_[update.variable];
     for (int rank = 0; rank < ranks; ++rank) {
+      if (!stored.is_held_by(rank)) continue;
       Stored::Copy& copy = stored.copies[rank];
       std::swap(copy.value, copy.spare);
       std::ranges::transform(update.dims, copy.shape.begin(),

@@ -18,30 +18,40 @@ class Callable {
   // Returns the count of finished calls, and replaces it if one is given. Takes the Turn.
   std::uint64_t exchange_finished_calls(std::optional<std::uint64_t> count);
 
-  // Makes it one of its team's functions.
+  // Makes it one of its team's functions, and gives new variables their homes.
   void enroll(const std::shared_ptr<Callable>& self);
-  // Makes its variables' storage, and returns the schedule of a call with no options.
-  command::ScheduleRef prepare();
+  // Makes its variables' storage, and adds the schedules of a call with no options, by rank.
+  void prepare(std::span<command::Load> loads);
   std::string describe() const;
 
  private:
-  // The function as it runs for one choice of outputs, with one slice or with several.
-  struct Variant {
-    Compiled compiled;
+  struct Program {  // One of Compiled::schedules.
     Block bytes;
     command::ScheduleRef reference;
     Ledger::Ticket ticket;
     // The workspace for extents that have passed their checks, by those and the sources copied.
     std::map<std::pair<Extents, std::vector<bool>>, std::size_t> workspaces;
   };
+  // The function as it runs for one choice of outputs, with one slice or with several.
+  struct Variant {
+    std::size_t index_for(int rank) const { return programs.size() == 1 ? 0 : rank; }
+
+    Compiled compiled;
+    std::vector<Program> programs;
+    std::vector<std::optional<std::vector<int>>> holders;  // From Compiled::homes.
+  };
 
   void find_storage();
-  Variant& variant(const std::vector<int>& outputs, bool several_slices);
+  Arrangement arrangement(bool solo) const;
+  bool spreads_work(bool solo) const;
+  Variant& variant(const std::vector<int>& outputs, bool several_slices, bool solo);
   std::vector<Array> run(const Arguments& arguments, const CallOptions& options, bool solo);
-  void add_inputs(int ranks);
+  void move_variables(const Variant& variant, bool solo);
+  void add_inputs();
   void complete_command(Variant& variant, int rank);
-  std::vector<Array> add_results(const Variant& variant, int ranks);
-  void commit(int ranks);
+  void add_updates(const Variant& variant);
+  std::vector<Array> add_results(const Variant& variant);
+  void commit();
 
   std::shared_ptr<TeamState> team_;
   std::string name_;
@@ -50,7 +60,8 @@ class Callable {
   std::uint64_t finished_calls_ = 0;
   std::vector<Stored*> stored_;      // As Definition::variables.
   std::vector<char> was_identical_;  // Of those, before a commit.
-  std::array<std::map<std::vector<int>, Variant>, 2> variants_;
+  // By whether there are several slices, whether it spreads its work, and the outputs.
+  std::array<std::array<std::map<std::vector<int>, Variant>, 2>, 2> variants_;
   Binding binding_;
   std::pair<Extents, std::vector<bool>> key_;
 };

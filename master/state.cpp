@@ -123,7 +123,7 @@ void TeamState::drop_workspaces() {
   for (OwnedSlab& workspace : workspaces_) workspace = {};
 }
 
-Stored& TeamState::stored(const Shared& variable) {
+Stored& TeamState::stored(const Shared& variable, const std::vector<int>& holders) {
   require_variable(variable);
   VariableInfo& info = *node_of(variable).variable;
   {
@@ -134,6 +134,7 @@ Stored& TeamState::stored(const Shared& variable) {
   }
   auto stored = std::make_shared<Stored>();
   stored->copies.resize(size);
+  stored->holders = holders;
   Writes writes(*this);
   is_sliced(variable) ? writes.scatter(*stored, info.initial, {})
                       : writes.broadcast(*stored, info.initial);

@@ -16,13 +16,20 @@ class Callable;
 struct Stored {
   struct Copy {
     Shape shape;
-    OwnedSlab value;  // None if it was lost with a worker.
+    // None if it was lost with a worker, or the rank is no holder. It is never written again, so on
+    // a host device identical copies may be one slab.
+    OwnedSlab value;
     // The next value is written here, and the master swaps the two once every rank has succeeded.
     // So no failure, not even a worker's death, can leave a value half written.
     OwnedSlab spare;
   };
+  int holder(int rank) const { return holders.empty() ? rank : holders[rank]; }
+  bool is_held_by(int rank) const { return holder(rank) == rank; }
+
   std::vector<Copy> copies;  // By rank.
-  bool identical = false;    // The copies are known to be, so any can replace a lost one.
+  // By rank: whose copy stands for that rank's. Empty, unless it belongs to a stage or a place.
+  std::vector<int> holders;
+  bool identical = false;  // The copies are known to be, so any can replace a lost one.
 };
 
 class TeamState {
@@ -63,8 +70,9 @@ class TeamState {
   Slab workspace(int rank, std::size_t bytes);
   void drop_workspaces();
 
-  Stored& stored(const Shared& variable);  // Made on first use.
-  std::vector<Shared> variables();         // Those that have storage, oldest first.
+  // Made on first use, and then only on these Stored::holders.
+  Stored& stored(const Shared& variable, const std::vector<int>& holders = {});
+  std::vector<Shared> variables();  // Those that have storage, oldest first.
 
   const int size;
   const DeviceKind device;

@@ -6,7 +6,8 @@
 
 #include "compile/registry.hpp"
 #include "master/callable.hpp"
-#include "master/variables.hpp"
+#include "master/holders.hpp"
+#include "master/transfer.hpp"
 
 namespace tutti {
 
@@ -26,10 +27,16 @@ std::vector<Shared> variables_for_tasks(TeamState& team) {
   return variables;
 }
 
-command::RunTask::Variable entry_for(const Shared& variable, const Stored::Copy& copy) {
+command::RunTask::Variable entry_for(const Shared& variable, const Stored& stored, int rank) {
   Shape declared;
   for (const Dim dim : variable.dims()) declared.push_back(dim.fixed().value_or(-1));
-  return {variable.name(), variable.dtype(), std::move(declared), copy.shape, copy.value.slab};
+  const int holder = stored.holder(rank);
+  return {variable.name(),
+          variable.dtype(),
+          std::move(declared),
+          stored.copies[holder].shape,
+          stored.copies[rank].value.slab,
+          holder};
 }
 
 // Replies have any size, and only the master allocates, so they take a second round trip.
@@ -104,12 +111,12 @@ void Team::distribute() {
   TeamState& team = state();
   std::vector<std::shared_ptr<Callable>> functions;
   const TeamState::Turn turn(team);
-  command::Load load;
+  std::vector<command::Load> loads(team.size);
   for (const auto& weak : team.functions) {
-    if (auto function = weak.lock())
-      load.schedules.push_back(functions.emplace_back(std::move(function))->prepare());
+    if (auto function = weak.lock()) functions.emplace_back(std::move(function))->prepare(loads);
   }
-  for (int rank = 0; rank < team.size; ++rank) team.action<command::Load>(rank) = load;
+  for (int rank = 0; rank < team.size; ++rank)
+    team.action<command::Load>(rank) = std::move(loads[rank]);
   team.run();
 }
 
@@ -136,7 +143,7 @@ std::vector<std::string> Team::run(Task task, std::string_view argument) {
   for (int rank = 0; rank < team.size; ++rank) {
     command::RunTask order{Access::id(task), staged, {}};
     for (const Shared& variable : variables)
-      order.variables.push_back(entry_for(variable, team.stored(variable).copies[rank]));
+      order.variables.push_back(entry_for(variable, team.stored(variable), rank));
     team.action<command::RunTask>(rank) = std::move(order);
   }
   team.run();
@@ -156,13 +163,7 @@ void Team::restart() {
   TeamState& team = state();
   const TeamState::Turn turn(team, false);
   team.crew().restart([&](std::span<const int> replaced) { forget_values_of(team, replaced); });
-  std::vector<Shared> recoverable = team.variables();
-  std::erase_if(recoverable, [&](const Shared& variable) {
-    const Stored& stored = team.stored(variable);
-    return !stored.identical ||
-           std::ranges::all_of(stored.copies, [](const auto& copy) { return bool(copy.value); });
-  });
-  if (!recoverable.empty()) broadcast_from_master(team, recoverable);
+  recover_lost_copies(team);
 }
 
 }  // namespace tutti

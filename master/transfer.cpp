@@ -27,13 +27,18 @@ std::byte* Writes::add(Stored& variable, int rank, DType dtype, Shape shape, boo
 }
 
 void Writes::set(Stored& variable, int rank, const Array& value) {
-  copy_bytes(add(variable, rank, value.dtype(), value.shape(), false), data_of(value),
-             bytes_of(value));
+  copy_bytes(add(variable, variable.holder(rank), value.dtype(), value.shape(), false),
+             data_of(value), bytes_of(value));
 }
 
 void Writes::broadcast(Stored& variable, const Array& value) {
   std::byte* filled = nullptr;
   for (int rank = 0; rank < team_.size; ++rank) {
+    if (!variable.is_held_by(rank)) continue;
+    if (filled != nullptr && team_.crew().on_host()) {
+      changes_.emplace_back(Change(changes_.back())).rank = rank;
+      continue;
+    }
     std::byte* to = add(variable, rank, value.dtype(), value.shape(), true, filled);
     if (std::exchange(filled, to) != to) copy_bytes(to, data_of(value), bytes_of(value));
   }
@@ -46,6 +51,7 @@ void Writes::scatter(Stored& variable, const Array& value, std::optional<Picked>
     Shape shape = value.shape();
     shape[0] = part.count;
     part.copy_rows(add(variable, rank, value.dtype(), std::move(shape), false), value);
+    changes_.back().spreads = true;
   }
 }
 
@@ -58,11 +64,14 @@ void Writes::commit() {
     copy.shape = std::move(change.shape);
     copy.value = std::move(change.value);
     change.variable->identical = change.identical;
+    if (change.spreads) change.variable->holders.clear();
   }
 }
 
 void Reads::add(const Shared& variable, int rank, std::byte* to) {
-  const Slab& slab = present(team_.stored(variable), variable, rank).value.slab;
+  Stored& stored = team_.stored(variable);
+  rank = stored.holder(rank);
+  const Slab& slab = present(stored, variable, rank).value.slab;
   if (team_.crew().on_host()) return copy_bytes(to, slab.host.data, slab.host.size);
   if (rank != 0) {
     staged_.push_back({to, {team_.resources().stage(slab.host.size), slab.host.size}});
@@ -77,6 +86,7 @@ void Reads::finish() {
 }
 
 Stored::Copy& present(Stored& stored, const Shared& variable, int rank) {
+  rank = stored.holder(rank);
   Stored::Copy& copy = stored.copies[rank];
   if (!copy.value) {
     fail("the value of ", cite(variable), " on rank ", rank, " was lost with that worker; ",
@@ -86,11 +96,22 @@ Stored::Copy& present(Stored& stored, const Shared& variable, int rank) {
 }
 
 Slab spare_of(TeamState& team, Stored::Copy& copy, std::size_t bytes) {
-  if (!copy.spare || copy.spare.size() != bytes) {
+  if (!copy.spare || copy.spare.size() != bytes || copy.spare.block.use_count() > 1) {
     copy.spare = {};
     copy.spare = team.resources().allocate(bytes);
   }
   return copy.spare.slab;
+}
+
+Slab shared_spare_of(TeamState& team, Stored& stored, std::size_t bytes) {
+  const OwnedSlab& first = stored.copies[0].spare;
+  const auto has_it = [&](const Stored::Copy& copy) { return copy.spare.block == first.block; };
+  if (first && first.size() == bytes && std::ranges::all_of(stored.copies, has_it))
+    return first.slab;
+  for (Stored::Copy& copy : stored.copies) copy.spare = {};
+  const OwnedSlab spare = team.resources().allocate(bytes);
+  for (Stored::Copy& copy : stored.copies) copy.spare = spare;
+  return spare.slab;
 }
 
 }  // namespace tutti::detail

@@ -13,6 +13,7 @@ class Writes {
  public:
   explicit Writes(TeamState& team) : team_(team), by_rank_(team.size) {}
 
+  // These two write to a variable's holders. After `scatter` every rank is one.
   void set(Stored& variable, int rank, const Array& value);
   void broadcast(Stored& variable, const Array& value);
   void scatter(Stored& variable, const Array& value, std::optional<Picked> rows);
@@ -25,6 +26,7 @@ class Writes {
     Shape shape;
     OwnedSlab value;
     bool identical;
+    bool spreads = false;
   };
   // Returns where the bytes must be put: in the slab itself, or in `staged` or new staging memory.
   std::byte* add(Stored& variable, int rank, DType dtype, Shape shape, bool identical,
@@ -53,9 +55,11 @@ class Reads {
   std::vector<Staged> staged_;
 };
 
-// A rank's copy. Throws Error if its value was lost.
+// The copy that stands for a rank's. Throws Error if its value was lost.
 Stored::Copy& present(Stored& stored, const Shared& variable, int rank);
-// Gives a copy a spare slab of this size.
+// Gives a copy a spare slab of this size, and of its own.
 Slab spare_of(TeamState& team, Stored::Copy& copy, std::size_t bytes);
+// Gives all the copies one and the same. Only on a host device.
+Slab shared_spare_of(TeamState& team, Stored& stored, std::size_t bytes);
 
 }  // namespace tutti::detail

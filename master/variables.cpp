@@ -1,10 +1,11 @@
 // Team's operations on shared variables.
-#include "master/variables.hpp"
-
 #include <algorithm>
+#include <numeric>
 #include <unordered_set>
 
 #include "compile/definition.hpp"
+#include "master/holders.hpp"
+#include "master/transfer.hpp"
 
 namespace tutti {
 
@@ -85,7 +86,7 @@ Array read_joined(TeamState& team, Reads& reads, const Shared& variable, Join jo
   std::byte* to = data_of(value);
   for (int rank = 0; rank < team.size; ++rank) {
     reads.add(variable, rank, to);
-    to += team.stored(variable).copies[rank].value.size();
+    to += present(team.stored(variable), variable, rank).value.size();
   }
   return value;
 }
@@ -133,8 +134,36 @@ void exchange(TeamState& team, const std::vector<Exchanged>& variables, Reduce o
   }
 }
 
-void reduce_into(TeamState& team, const Variables& variables, Reduce op, int receivers) {
+// A collective is over every worker's copy, so those of stages and experts go to all for it.
+void prepare_collective(TeamState& team, const Variables& variables) {
   check_distinct(variables);
+  std::vector<Relocation> moves;
+  for (const Shared& variable : variables) {
+    if (!team.stored(variable).holders.empty()) moves.push_back({variable, {}});
+  }
+  relocate(team, moves);
+}
+
+// How many rows of `shapes[from]` go to each rank.
+std::vector<std::int64_t> rows_sent(const Shared& variable, const std::vector<Shape>& shapes,
+                                    const std::vector<std::vector<std::int64_t>>& counts,
+                                    int from) {
+  const std::int64_t rows = shapes[from][0];
+  const auto ranks = std::ssize(shapes);
+  std::vector<std::int64_t> sent = counts.empty() ? Shape() : counts[from];
+  for (int to = 0; counts.empty() && to < ranks; ++to)
+    sent.push_back(share_of(rows, ranks, to).count);
+  const auto fits = [&](std::int64_t count) { return count >= 0 && count <= rows; };
+  if (std::ssize(sent) != ranks || !std::ranges::all_of(sent, fits) ||
+      std::reduce(sent.begin(), sent.end()) != rows) {
+    fail("rank ", from, " has ", counted(rows, "row"), " of ", cite(variable), ", so it needs ",
+         counted(ranks, "count"), " that add up to that, not ", sent);
+  }
+  return sent;
+}
+
+void reduce_into(TeamState& team, const Variables& variables, Reduce op, int receivers) {
+  prepare_collective(team, variables);
   if (!folds(op))
     fail("variables reduce by avg, sum, prod, max or min, not ", op, "; see gather and broadcast");
   std::vector<Exchanged> list;
@@ -159,18 +188,6 @@ void reduce_into(TeamState& team, const Variables& variables, Reduce op, int rec
 }
 
 }  // namespace
-
-void detail::broadcast_from_master(TeamState& team, const Variables& variables) {
-  std::vector<Exchanged> list;
-  for (const Shared& variable : variables) {
-    Stored& stored = team.stored(variable);
-    std::vector<std::size_t> bytes(team.size);
-    bytes[0] = present(stored, variable, 0).value.size();
-    list.push_back(
-        {&stored, variable.dtype(), stored.copies[0].shape, std::move(bytes), 1, team.size});
-  }
-  exchange(team, list, Reduce::gather);
-}
 
 Array Team::get(Shared variable) { return get(Variables{std::move(variable)})[0]; }
 Array Team::get(Shared variable, int rank) { return get(Variables{std::move(variable)}, rank)[0]; }
@@ -228,7 +245,12 @@ std::vector<std::vector<Shape>> Team::shapes(const Variables& variables) {
   const TeamState::Turn turn(state());
   std::vector<std::vector<Shape>> shapes;
   shapes.reserve(variables.size());
-  for (const Shared& variable : variables) shapes.push_back(shapes_of(state(), variable));
+  for (const Shared& variable : variables) {
+    std::vector<Shape>& held = shapes.emplace_back(shapes_of(state(), variable));
+    for (int rank = 0; rank < state().size; ++rank) {
+      if (!state().stored(variable).is_held_by(rank)) held[rank] = {0};
+    }
+  }
   return shapes;
 }
 
@@ -246,9 +268,18 @@ void Team::set(const Variables& variables, const std::vector<Array>& values, int
 }
 
 void Team::broadcast(const Variables& variables) {
-  const TeamState::Turn turn(state());
-  check_distinct(variables);
-  broadcast_from_master(state(), variables);
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  prepare_collective(team, variables);
+  std::vector<Exchanged> list;
+  for (const Shared& variable : variables) {
+    Stored& stored = team.stored(variable);
+    std::vector<std::size_t> bytes(team.size);
+    bytes[0] = present(stored, variable, 0).value.size();
+    list.push_back(
+        {&stored, variable.dtype(), stored.copies[0].shape, std::move(bytes), 1, team.size});
+  }
+  exchange(team, list, Reduce::gather);
 }
 
 void Team::broadcast(const Variables& variables, const std::vector<Array>& values) {
@@ -286,7 +317,7 @@ void Team::scatter(const Variables& variables, const std::vector<Array>& values,
 void Team::all_gather(const Variables& variables) {
   TeamState& team = state();
   const TeamState::Turn turn(team);
-  check_distinct(variables);
+  prepare_collective(team, variables);
   std::vector<Exchanged> list;
   for (const Shared& variable : variables) {
     Exchanged& entry = list.emplace_back(Exchanged{&team.stored(variable),
@@ -299,6 +330,46 @@ void Team::all_gather(const Variables& variables) {
     for (const Stored::Copy& copy : entry.stored->copies) entry.bytes.push_back(copy.value.size());
   }
   exchange(team, list, Reduce::gather);
+}
+
+void Team::all_to_all(Shared variable, const std::vector<std::vector<std::int64_t>>& counts) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  prepare_collective(team, {variable});
+  const Shape joined = joined_shape(team, variable, Join::concat);
+  if (!counts.empty() && std::ssize(counts) != team.size)
+    fail("all_to_all takes one list of counts for each of the ", team.size, " workers, not ",
+         counts.size());
+  const std::vector<Shape> before = shapes_of(team, variable);
+  std::vector<Shape> sent;
+  std::vector<Shape> after(team.size, joined);
+  for (Shape& shape : after) shape[0] = 0;
+  for (int from = 0; from < team.size; ++from) {
+    sent.push_back(rows_sent(variable, before, counts, from));
+    for (int to = 0; to < team.size; ++to) after[to][0] += sent[from][to];
+  }
+
+  Stored& stored = team.stored(variable);
+  const std::size_t each = row_bytes(variable.dtype(), joined);
+  Shipment shipment(team);
+  std::vector<std::size_t> read(team.size);
+  for (int to = 0; to < team.size; ++to) {
+    check_fits(variable, variable.dtype(), after[to]);
+    const Slab slab = spare_of(team, stored.copies[to], after[to][0] * each);
+    std::size_t written = 0;
+    for (int from = 0; from < team.size; ++from) {
+      const std::size_t bytes = sent[from][to] * each;
+      shipment.add({from, stored.copies[from].value.slab, read[from]}, {to, slab, written}, bytes);
+      read[from] += bytes;
+      written += bytes;
+    }
+  }
+  shipment.run();
+  for (int rank = 0; rank < team.size; ++rank) {
+    std::swap(stored.copies[rank].value, stored.copies[rank].spare);
+    stored.copies[rank].shape = std::move(after[rank]);
+  }
+  stored.identical = false;
 }
 
 std::vector<Array> Team::reduce(const Variables& variables, Reduce op) {

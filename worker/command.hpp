@@ -71,15 +71,16 @@ struct Call {
   ScheduleRef schedule;
   std::uint64_t random_key = 0;
   std::int64_t slices = 1;
-  std::vector<std::int64_t> rows;  // By rank; only the master's, in a solo call.
+  int stages = 1;                  // See Arrangement.
+  std::vector<std::int64_t> rows;  // By replica; only the master's, in a solo call.
   Extents extents;                 // `rows` is that of this rank's largest piece.
   std::vector<Source> sources;
   std::vector<Slab> updates;
   std::vector<std::byte*> results;
   Slab workspace;
   static auto fields(auto& s) {
-    return std::tie(s.schedule, s.random_key, s.slices, s.rows, s.extents, s.sources, s.updates,
-                    s.results, s.workspace);
+    return std::tie(s.schedule, s.random_key, s.slices, s.stages, s.rows, s.extents, s.sources,
+                    s.updates, s.results, s.workspace);
   }
 };
 
@@ -106,6 +107,18 @@ struct Exchange {
   static auto fields(auto& s) { return std::tie(s.items, s.op); }
 };
 
+// Ranges of slabs, from rank to rank. Those between two ranks match in order.
+struct Send {
+  struct Range {
+    Slab slab;
+    std::size_t offset = 0;
+    std::size_t bytes = 0;
+    std::int64_t peer = 0;
+  };
+  std::vector<Range> sends, receives;
+  static auto fields(auto& s) { return std::tie(s.sends, s.receives); }
+};
+
 // The rank keeps a serialised TaskReply until Fetch.
 struct RunTask {
   struct Variable {
@@ -113,8 +126,11 @@ struct RunTask {
     DType dtype{};
     std::vector<std::int64_t> declared;  // -1 for a named axis.
     Shape shape;
-    Slab slab;  // No id if the value was lost.
-    static auto fields(auto& s) { return std::tie(s.name, s.dtype, s.declared, s.shape, s.slab); }
+    Slab slab;  // No id if the value was lost, or another rank holds it.
+    int holder = 0;
+    static auto fields(auto& s) {
+      return std::tie(s.name, s.dtype, s.declared, s.shape, s.slab, s.holder);
+    }
   };
   int task = 0;
   Bytes argument;
@@ -147,7 +163,7 @@ struct Command {
   // Schedules, slabs and pinned pages that no later command names.
   std::vector<std::uint64_t> forget;
   std::variant<command::Stop, command::Open, command::Load, command::Call, command::Transfer,
-               command::Exchange, command::RunTask, command::Fetch>
+               command::Exchange, command::Send, command::RunTask, command::Fetch>
       action;
   static auto fields(auto& s) { return std::tie(s.pin, s.forget, s.action); }
 

@@ -1,6 +1,7 @@
 #include "worker/executor.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <numeric>
 
 #include "core/message.hpp"
@@ -23,22 +24,32 @@ Executor::Executor(Memory& memory, Mailbox& mailbox, Communicator& communicator,
       mailbox_(mailbox),
       communicator_(communicator),
       wait_(std::move(wait)),
-      on_host_(device_.is_host()) {}
+      on_host_(device_.is_host()),
+      router_(device_, communicator, wait_) {}
 
 void Executor::run(LoadedSchedule& loaded, const command::Call& call) {
   loaded_ = &loaded;
   schedule_ = &loaded.schedule;
   call_ = &call;
   plan_ = &loaded.plan_for(call);
-  rows_ = call.rows[mailbox_.rank()];
+  team_ = {call.stages, static_cast<int>(call.rows.size())};
+  replica_ = team_.replica_of(mailbox_.rank());
+  rows_ = call.rows[replica_];
   pieces_ = std::min(rows_, call.slices);
-  rows_before_ =
-      std::accumulate(call.rows.begin(), call.rows.begin() + mailbox_.rank(), std::int64_t{0});
+  rows_before_ = std::accumulate(call.rows.begin(), call.rows.begin() + replica_, std::int64_t{0});
   place_buffers();
   if (!on_host_) upload_indices();
+  if (team_.size() > 1) communicator_.connect();
+  router_.begin_call(team_, mailbox_.rank());
+  sends_.clear();  // A call that failed may have left some.
+  receives_.clear();
   enter_piece(0);
-  for (const Section& section : schedule_->sections)
-    section.is_pass ? run_pass(section) : run_steps(section);
+  for (std::size_t index = 0; const Section& section : schedule_->sections) {
+    loads_ahead_ = section.loads_ahead;
+    section.is_pass ? run_pass(section, loaded.stretches[index])
+                    : run_steps(section.begin, section.end);
+    ++index;
+  }
 }
 
 void Executor::place_buffers() {
@@ -75,7 +86,7 @@ void Executor::upload_indices() {
 }
 
 Executor::Current Executor::piece_at(std::int64_t index) const {
-  return {index, share_of(rows_, std::max<std::int64_t>(pieces_, 1), index)};
+  return {index, index < pieces_ ? share_of(rows_, pieces_, index) : Share{rows_, 0}};
 }
 
 void Executor::enter_piece(std::int64_t index) {
@@ -84,42 +95,69 @@ void Executor::enter_piece(std::int64_t index) {
 }
 
 BoundStep& Executor::bound(int at, const Current& piece) const {
-  const bool smaller = schedule_->steps[at].per_piece && piece.rows.count * pieces_ < rows_;
+  const Step& step = schedule_->steps[at];
+  if (step.place != Name{} && step.kind != Kind::fold)
+    return loaded_->bound_for(*plan_, at, tally_of(step.place).padded_rows_at(index_of(step.place)),
+                              *call_);
+  const bool smaller = step.per_piece && piece.rows.count > 0 && piece.rows.count * pieces_ < rows_;
   return plan_->steps[smaller][at];
 }
 
 bool Executor::skipped(const Step& step) const {
-  return step.per_piece && rows_ == 0 && !schedule_->runs_without_rows && step.kind != Kind::fold;
+  if (!step.per_piece || step.kind == Kind::route) return false;
+  if (step.place != Name{})
+    return step.kind != Kind::fold && tally_of(step.place).rows_at(index_of(step.place)) == 0;
+  if (piece_.rows.count > 0) return false;
+  return piece_.index > 0 || (!schedule_->runs_without_rows && step.kind != Kind::fold);
 }
 
-// Off the host, the next piece's inputs are copied while this one computes.
-void Executor::run_pass(const Section& section) {
-  const auto load_ahead = [&](std::int64_t index) {
-    if (on_host_ || index >= pieces_) return;
-    device_.order(Lane::copy, Lane::compute);  // The piece before this one used the same buffers.
-    for (int at = section.begin; at < section.end; ++at) {
-      if (schedule_->steps[at].kind == Kind::load) load(at, piece_at(index), Lane::copy);
+// A rank that has run out of pieces still serves its places, for as long as any other has some.
+void Executor::run_pass(const Section& section, std::span<const Stretch> stretches) {
+  const std::int64_t most = loaded_->routes_rows ? std::ranges::max(call_->rows) : rows_;
+  const std::int64_t turns = std::clamp<std::int64_t>(most, 1, call_->slices);
+  load_ahead(section, 0);
+  for (std::int64_t now = 0; now < stretches.back().time + turns * Step::period; ++now) {
+    for (const Stretch& stretch : stretches) {
+      const auto [index, late] = std::div(now - stretch.time, std::int64_t{Step::period});
+      if (late != 0 || index < 0 || index >= turns) continue;
+      enter_piece(index);
+      if (stretches.size() > 1) resume_piece(section, stretch);
+      device_.order(Lane::compute, Lane::copy);
+      load_ahead(section, index + 1);
+      run_steps(stretch.begin, stretch.end);
     }
-  };
-  load_ahead(0);
-  for (std::int64_t index = 0; index < std::max<std::int64_t>(pieces_, 1); ++index) {
-    enter_piece(index);
-    device_.order(Lane::compute, Lane::copy);
-    load_ahead(index + 1);
-    run_steps(section);
+    finish_transfers();
   }
 }
 
-void Executor::run_steps(const Section& section) {
+// Off the host, the next piece's inputs are copied while this one computes.
+void Executor::load_ahead(const Section& section, std::int64_t index) {
+  if (!section.loads_ahead || index >= pieces_) return;
+  device_.order(Lane::copy, Lane::compute);  // The piece before this one used the same buffers.
   for (int at = section.begin; at < section.end; ++at) {
+    if (schedule_->steps[at].kind == Kind::load) load(at, piece_at(index), Lane::copy);
+  }
+}
+
+// In a pipeline other pieces have had their turn since this one last had.
+void Executor::resume_piece(const Section& section, const Stretch& stretch) {
+  for (const int buffer : loaded_->rotating) addresses_[buffer] = copy_for(buffer, piece_);
+  for (int at = section.begin; at < stretch.begin; ++at) {
+    const Step& step = schedule_->steps[at];
+    if (step.kind == Kind::load && !skipped(step)) point_at_source(at);
+  }
+}
+
+void Executor::run_steps(int begin, int end) {
+  for (int at = begin; at < end; ++at) {
     const Step& step = schedule_->steps[at];
     if (skipped(step)) continue;
     mailbox_.seat().activity.set(loaded_->activities[at]);
     mailbox_.check();
     try {
-      const int end = loaded_->run_ends[at];
-      if (!on_host_ && end > at + 1 && replay(at, end)) {
-        at = end - 1;
+      const int run_end = loaded_->run_ends[at];
+      if (!on_host_ && run_end > at + 1 && replay(at, run_end)) {
+        at = run_end - 1;
       } else {
         run_step(at);
       }
@@ -139,16 +177,22 @@ void Executor::run_step(int at) {
   BoundStep& ready = bound(at, piece_);
   buffers_.clear();
   switch (step.kind) {
-    case Kind::load: return load(at, piece_, Lane::compute);
+    case Kind::load: point_at_source(at); return load(at, piece_, Lane::compute);
     case Kind::compute: add_buffers(step, buffers_); return ready.launch->run(buffers_);
     case Kind::kernel:
       add_buffers(step, buffers_);
-      return ready.kernel->run(device_, buffers_, mailbox_.rank(),
-                               step.per_piece ? rows_before_ + piece_.rows.first : 0, wait_);
+      return ready.kernel->run(
+          device_, buffers_, mailbox_.rank(),
+          step.per_piece && step.place == Name{} ? rows_before_ + piece_.rows.first : 0, wait_);
     case Kind::fold: return fold(step, ready);
     case Kind::place: return place(step, ready);
     case Kind::exchange: return exchange(step);
     case Kind::join: return device_.order(Lane::compute, Lane::collective);
+    case Kind::transfer:
+      queue_transfer(step, ready);
+      if (step.time == 0) finish_transfers();  // It is no part of a pass.
+      return;
+    case Kind::route: return route(at);
     case Kind::store:
       const bool to_result =
           schedule_->buffers[schedule_->slots[step.outputs[0]].buffer].home == Home::result;
@@ -182,24 +226,35 @@ bool Executor::replay(int begin, int end) {
   return recording != nullptr;
 }
 
-// Copies from the host go on the copy lane if the buffer is doubled, and all else on the compute
-// lane. Either way it is the turn on the compute lane that points the buffer at this piece.
+std::byte* Executor::copy_for(int buffer, const Current& piece) const {
+  return workspace_ + plan_->layout.offsets[buffer] +
+         piece.index % schedule_->buffers[buffer].copies * plan_->layout.sizes[buffer];
+}
+
+void Executor::point_at_source(int at) {
+  const Step& step = schedule_->steps[at];
+  const int id = schedule_->slots[step.outputs[0]].buffer;
+  const command::Source& source = call_->sources[schedule_->buffers[id].index];
+  const std::int64_t first = step.per_piece ? piece_.rows.first : 0;
+  addresses_[id] = source.needs_copy(on_host_) ? copy_for(id, piece_)
+                                               : memory_.address(source.slab) + source.offset +
+                                                     first * bound(at, piece_).unit_bytes;
+}
+
+// Copies from the host go on the copy lane if the pass loads ahead, and all else on the compute
+// lane.
 void Executor::load(int at, const Current& piece, Lane lane) {
   const int id = schedule_->slots[schedule_->steps[at].outputs[0]].buffer;
-  const Buffer& buffer = schedule_->buffers[id];
-  const command::Source& source = call_->sources[buffer.index];
+  const command::Source& source = call_->sources[schedule_->buffers[id].index];
+  if (!source.needs_copy(on_host_)) return;
+  const bool from_host = !on_host_ && source.slab.id == 0;
+  if (lane != (from_host && loads_ahead_ ? Lane::copy : Lane::compute)) return;
+
   BoundStep& ready = bound(at, piece);
   const Share rows = schedule_->steps[at].per_piece ? piece.rows : Share{0, 1};
   const std::size_t skipped_bytes = static_cast<std::size_t>(rows.first) * ready.unit_bytes;
   std::byte* from = memory_.address(source.slab) + source.offset;
-  std::byte* to = workspace_ + plan_->layout.offsets[id] +
-                  piece.index % buffer.copies * plan_->layout.sizes[id];
-  if (lane == Lane::compute)
-    addresses_[id] = source.needs_copy(on_host_) ? to : from + skipped_bytes;
-  if (!source.needs_copy(on_host_)) return;
-
-  const bool from_host = !on_host_ && source.slab.id == 0;
-  if (lane != (from_host && buffer.copies > 1 ? Lane::copy : Lane::compute)) return;
+  std::byte* to = copy_for(id, piece);
   if (ready.launch) {
     const std::array<void*, 3> buffers{from,
                                        static_cast<std::int64_t*>(indices_.get()) + rows.first, to};
@@ -211,66 +266,6 @@ void Executor::load(int at, const Current& piece, Lane lane) {
     from = source.staging;
   }
   if (from_host) device_.copy(to, from + skipped_bytes, ready.bytes, Direction::to_device, lane);
-}
-
-void Executor::fold(const Step& step, BoundStep& bound) {
-  const std::array<void*, 3> buffers{address(step.outputs[0]), address(step.inputs[0]),
-                                     address(step.outputs[0])};
-  if (rows_ == 0) {
-    bound.identity->run(std::span(buffers).first(1));
-  } else if (step.per_piece && piece_.index > 0) {
-    bound.launch->run(buffers);
-  } else if (buffers[0] != buffers[1]) {
-    device_.copy(buffers[0], buffers[1], bound.bytes, Direction::on_device, Lane::compute);
-  }
-}
-
-// How many rows, or else pieces, a rank gives to a gathered value.
-std::int64_t Executor::units_of(int rank, const op::Collect& collect) const {
-  const std::int64_t rows = call_->rows[rank];
-  if (collect.reduce == Reduce::gather)
-    return collect.by_rows ? rows : std::min(rows, call_->slices);
-  return rank != 0 && collect.scope == Level::team ? 0 : collect.by_rows ? rows : 1;
-}
-
-void Executor::place(const Step& step, const BoundStep& bound) {
-  const auto& collect = std::get<op::Collect>(step.op);
-  if (units_of(mailbox_.rank(), collect) == 0) return;
-  std::int64_t before = collect.by_rows ? piece_.rows.first : piece_.index;
-  for (int rank = 0; collect.scope == Level::team && rank < mailbox_.rank(); ++rank)
-    before += units_of(rank, collect);
-  const bool to_result =
-      schedule_->buffers[schedule_->slots[step.outputs[0]].buffer].home == Home::result;
-  device_.copy(address(step.outputs[0]) + static_cast<std::size_t>(before) * bound.unit_bytes,
-               address(step.inputs[0]), bound.bytes,
-               to_result ? Direction::to_host : Direction::on_device, Lane::compute);
-}
-
-void Executor::exchange(const Step& step) {
-  const std::size_t ranks = call_->rows.size();
-  if (ranks == 1) return;
-  reducing_.clear();
-  gathering_.clear();
-  gathered_bytes_.resize(step.outputs.size() * ranks);
-  for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-    const op::Collect& collect = step.collects[i];
-    const Slot& slot = schedule_->slots[step.outputs[i]];
-    std::byte* data = address(step.outputs[i]);
-    const std::int64_t count = plan_->counts[step.outputs[i]];
-    if (folds(collect.reduce)) {
-      reducing_.push_back({data, data, count, slot.dtype, fold_of(collect.reduce)});
-      continue;
-    }
-    const auto bytes = std::span(gathered_bytes_).subspan(i * ranks, ranks);
-    for (std::size_t rank = 0; rank < ranks; ++rank)
-      bytes[rank] = units_of(static_cast<int>(rank), collect) * count;
-    gathering_.push_back(
-        {data + std::accumulate(bytes.begin(), bytes.begin() + mailbox_.rank(), std::size_t{0}),
-         data, bytes});
-  }
-  device_.order(Lane::collective, Lane::compute);
-  if (!reducing_.empty()) communicator_.reduce(reducing_);
-  if (!gathering_.empty()) communicator_.gather(gathering_);
 }
 
 }  // namespace tutti::detail

@@ -28,21 +28,33 @@ class Executor {
 
   void place_buffers();
   void upload_indices();
-  void run_pass(const Section& section);
-  void run_steps(const Section& section);
+  void run_pass(const Section& section, std::span<const Stretch> stretches);
+  void load_ahead(const Section& section, std::int64_t index);
+  void resume_piece(const Section& section, const Stretch& stretch);
+  void run_steps(int begin, int end);
   void run_step(int at);
   bool replay(int begin, int end);
+  void point_at_source(int at);
   void load(int at, const Current& piece, Lane lane);
+
+  // The steps that bring pieces and ranks together, in exchanges.cpp.
   void fold(const Step& step, BoundStep& bound);
   void place(const Step& step, const BoundStep& bound);
   void exchange(const Step& step);
+  void queue_transfer(const Step& step, const BoundStep& bound);
+  void finish_transfers();
+  void route(int at);
+  std::int64_t units_of(int replica, const op::Collect& collect) const;
 
   Current piece_at(std::int64_t index) const;
   void enter_piece(std::int64_t index);
   BoundStep& bound(int at, const Current& piece) const;
   bool skipped(const Step& step) const;
-  std::int64_t units_of(int rank, const op::Collect& collect) const;
-  std::byte* address(int slot) const { return addresses_[schedule_->slots[slot].buffer]; }
+  Tally& tally_of(Name place) const { return plan_->tallies[{route_of(place), piece_.index}]; }
+  std::byte* copy_for(int buffer, const Current& piece) const;
+  std::byte* address(int slot) const {
+    return addresses_[schedule_->slots[slot].buffer] + plan_->part_offsets[slot];
+  }
   void add_buffers(const Step& step, std::vector<void*>& list) const;
 
   Memory& memory_;
@@ -51,6 +63,7 @@ class Executor {
   Communicator& communicator_;
   std::function<void()> wait_;
   const bool on_host_;
+  Router router_;
 
   // Of the call at hand.
   LoadedSchedule* loaded_ = nullptr;
@@ -58,16 +71,21 @@ class Executor {
   const command::Call* call_ = nullptr;
   Plan* plan_ = nullptr;
   std::byte* workspace_ = nullptr;
+  Arrangement team_;
+  int replica_ = 0;
   std::int64_t rows_ = 0;
   std::int64_t pieces_ = 0;  // That have rows.
   std::int64_t rows_before_ = 0;
   Current piece_;
+  bool loads_ahead_ = false;
 
   std::vector<std::byte*> addresses_;  // By buffer.
   std::vector<void*> buffers_;
   std::vector<Reducing> reducing_;
   std::vector<Gathering> gathering_;
   std::vector<std::size_t> gathered_bytes_;
+  std::vector<Sending> sends_;
+  std::vector<Receiving> receives_;
   std::shared_ptr<void> indices_;  // On the device: the rows to pick from its variables.
   std::int64_t indices_room_ = 0;
 };

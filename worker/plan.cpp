@@ -25,6 +25,10 @@ Work fold_work(Fold fold, DType dtype, std::int64_t count) {
                      {2}};
 }
 
+Work filled(DType dtype, std::int64_t count, Fold with_identity_of) {
+  return Elementwise{{count}, 0, {{dtype, identity(with_identity_of, dtype)}}, {0}};
+}
+
 class CompositeLaunch final : public Launch {
  public:
   CompositeLaunch(Device& device, const Composite& composite) : calls_(composite.calls) {
@@ -62,12 +66,12 @@ LoadedSchedule::LoadedSchedule(Bytes bytes, Device& device) : device_(device) {
   Reader({reinterpret_cast<const char*>(bytes.data), bytes.size})(schedule);
   for (const Step& step : schedule.steps) activities.push_back(Activity::pack(step.label));
   run_ends.resize(schedule.steps.size());
-  for (const Section& section : schedule.sections) {
-    for (int at = section.begin, end = at; at < section.end; at = std::max(end, at + 1)) {
-      for (end = at; end < section.end && schedule.steps[end].kind == Kind::compute;) ++end;
-      run_ends[at] = end;
-    }
+  for (const Section& section : schedule.sections) find_stretches(section);
+  for (int id = 0; const Buffer& buffer : schedule.buffers) {
+    if (buffer.home == Home::workspace && buffer.copies > 1) rotating.push_back(id);
+    ++id;
   }
+  routes_rows = std::ranges::count(schedule.steps, Kind::route, &Step::kind) > 0;
   for (const Array& constant : schedule.constants) {
     void* address = data_of(constant);
     if (!device.is_host()) {
@@ -77,6 +81,33 @@ LoadedSchedule::LoadedSchedule(Bytes bytes, Device& device) : device_(device) {
     }
     constants.push_back(address);
   }
+}
+
+void LoadedSchedule::find_stretches(const Section& section) {
+  std::vector<Stretch>& found = stretches.emplace_back();
+  for (int at = section.begin; at < section.end; ++at) {
+    const int time = schedule.steps[at].time;
+    if (found.empty() || found.back().time != time) found.push_back({at, at, time});
+    ++found.back().end;
+  }
+  const auto repeats = [](const Step& step) {
+    return step.kind == Kind::compute && step.place == Name{};
+  };
+  for (const Stretch& stretch : found) {
+    for (int at = stretch.begin, end = at; at < stretch.end; at = std::max(end, at + 1)) {
+      for (end = at; end < stretch.end && repeats(schedule.steps[end]);) ++end;
+      run_ends[at] = end;
+    }
+  }
+}
+
+BoundStep& LoadedSchedule::bound_for(Plan& plan, int step, std::int64_t rows_at_place,
+                                     const command::Call& call) const {
+  auto found = plan.at_places.find({step, rows_at_place});
+  if (found != plan.at_places.end()) return found->second;
+  Extents extents = call.extents;
+  extents.set(route_of(schedule.steps[step].place), rows_at_place);
+  return plan.at_places[{step, rows_at_place}] = bind_work(schedule.steps[step], extents);
 }
 
 Plan& LoadedSchedule::plan_for(const command::Call& call) {
@@ -107,14 +138,22 @@ Plan LoadedSchedule::make_plan(const command::Call& call) const {
     plan.counts[step.outputs[0]] =
         elements_per_row(piece, extents) * (step.kind == Kind::place ? size_of(piece.dtype) : 1);
   }
+  for (const Slot& slot : schedule.slots) {
+    const Buffer& buffer = schedule.buffers[slot.buffer];
+    const bool within_whole = is_part(slot.dims) && (buffer.home == Home::update ||
+                                                     !is_part(schedule.slots[buffer.slot].dims));
+    plan.part_offsets.push_back(
+        within_whole ? extents.part_of(factor_of(slot.dims[0])).first * size_of(slot.dtype) : 0);
+  }
   const std::int64_t rows = extents[Name::rows];
   const bool uneven = rows * extents[Name::worker_pieces] != extents[Name::worker_rows];
   for (int smaller = 0; smaller <= uneven; ++smaller) {
     extents.set(Name::rows, rows - smaller);
     for (const Step& step : schedule.steps) {
-      const bool needed = step.per_piece
-                              ? rows > 0 || schedule.runs_without_rows || step.kind == Kind::fold
-                              : smaller == 0;
+      const bool always = step.kind == Kind::fold || step.kind == Kind::route;
+      const bool needed = !step.per_piece ? smaller == 0
+                                          : always || (step.place == Name{} &&
+                                                       (rows > 0 || schedule.runs_without_rows));
       try {
         plan.steps[smaller].push_back(needed ? bind(step, extents, call) : BoundStep());
       } catch (...) {
@@ -125,23 +164,49 @@ Plan LoadedSchedule::make_plan(const command::Call& call) const {
   return plan;
 }
 
-BoundStep LoadedSchedule::bind(const Step& step, const Extents& extents,
-                               const command::Call& call) const {
-  BoundStep bound;
-  if (step.kind == Kind::exchange || step.kind == Kind::join) return bound;
+BoundStep LoadedSchedule::bind_work(const Step& step, const Extents& extents) const {
   Sizes sizes{{}, {}, extents, step.label};
   for (const int slot : step.inputs)
     sizes.in.push_back({schedule.slots[slot].dtype, extents[schedule.slots[slot].dims]});
   for (const int slot : step.outputs)
     sizes.out.push_back({schedule.slots[slot].dtype, extents[schedule.slots[slot].dims]});
-  if (step.kind == Kind::compute) {
-    bound.launch = std::visit([&](const auto& work) { return prepare(device_, work); },
-                              work_of(step.op, sizes));
-    return bound;
-  }
+  BoundStep bound;
   if (step.kind == Kind::kernel) {
     bound.kernel = std::make_unique<BoundKernel>(std::get<op::UserKernel>(step.op).id, sizes,
                                                  device_.is_host());
+  } else {
+    bound.launch = std::visit([&](const auto& work) { return prepare(device_, work); },
+                              work_of(step.op, sizes));
+  }
+  return bound;
+}
+
+// For an op::Route a row is one of the batch, and for the other two it is one that travels.
+BoundStep LoadedSchedule::bind_route(const Step& step, const Extents& extents) const {
+  const bool retrieves = std::holds_alternative<op::Retrieve>(step.op);
+  const Slot& slot = schedule.slots[retrieves ? step.outputs[0] : step.inputs.back()];
+  const Shape shape = extents[slot.dims];
+  BoundStep bound;
+  bound.unit_bytes = std::holds_alternative<op::Route>(step.op)
+                         ? elements_per_row(slot, extents) * size_of(slot.dtype)
+                         : row_bytes(slot.dtype, shape);
+  if (retrieves)
+    bound.identity = device_.prepare(filled(slot.dtype, element_count(shape), Fold::sum));
+  return bound;
+}
+
+BoundStep LoadedSchedule::bind(const Step& step, const Extents& extents,
+                               const command::Call& call) const {
+  if (step.kind == Kind::compute || step.kind == Kind::kernel) return bind_work(step, extents);
+  if (step.kind == Kind::route) return bind_route(step, extents);
+  BoundStep bound;
+  if (step.kind == Kind::exchange || step.kind == Kind::join) return bound;
+  if (step.kind == Kind::transfer) {
+    for (const auto* slots : {&step.inputs, &step.outputs}) {
+      for (const int slot : *slots)
+        bound.messages.push_back(
+            byte_count(schedule.slots[slot].dtype, extents[schedule.slots[slot].dims]));
+    }
     return bound;
   }
 
@@ -152,12 +217,11 @@ BoundStep LoadedSchedule::bind(const Step& step, const Extents& extents,
   bound.unit_bytes = per_row * size_of(moved.dtype);
   if (step.kind == Kind::fold) {
     const Fold fold = fold_of(std::get<op::Collect>(step.op).reduce);
-    if (extents[Name::worker_pieces] > 1)
+    const bool at_place = step.place != Name{};
+    if (extents[Name::worker_pieces] > 1 || at_place)
       bound.launch = device_.prepare(fold_work(fold, moved.dtype, count));
-    if (extents[Name::worker_pieces] == 0) {
-      bound.identity = device_.prepare(
-          Elementwise{{count}, 0, {{moved.dtype, identity(fold, moved.dtype)}}, {0}});
-    }
+    if (extents[Name::worker_pieces] == 0 || at_place)
+      bound.identity = device_.prepare(filled(moved.dtype, count, fold));
   } else if (step.kind == Kind::load && !device_.is_host()) {
     const command::Source& source = call.sources[schedule.buffers[moved.buffer].index];
     if (source.slab.id != 0 && source.indices != nullptr) {

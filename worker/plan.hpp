@@ -10,6 +10,7 @@
 #include "device/device.hpp"
 #include "shmem/board.hpp"
 #include "worker/command.hpp"
+#include "worker/router.hpp"
 #include "worker/user_code.hpp"
 
 namespace tutti::detail {
@@ -19,10 +20,12 @@ struct BoundStep {
   // Of a compute step; of a fold, to take in a piece after the first; of a load, to pick rows on a
   // GPU.
   std::unique_ptr<Launch> launch;
-  std::unique_ptr<Launch> identity;  // Of a fold, for a worker without rows.
+  // Of a fold, for a worker without rows; of an op::Retrieve, for rows that went nowhere.
+  std::unique_ptr<Launch> identity;
   std::unique_ptr<BoundKernel> kernel;
   std::size_t bytes = 0;       // Of the value that it moves.
   std::size_t unit_bytes = 0;  // Of one row of that value, or of all of it if it has no rows.
+  std::vector<std::size_t> messages;  // Of a transfer: the bytes for each peer.
 
   // Of the first in a run of compute steps: the run as the device recorded it, by its addresses.
   // The first time with any addresses only notes them, and lets the device warm up.
@@ -35,7 +38,16 @@ struct Plan {
   std::array<std::vector<BoundStep>, 2> steps;
   std::vector<std::int64_t> counts;  // By slot, for those that are exchanged: elements, or bytes
                                      // for each row or piece if they are gathered.
+  std::vector<std::size_t> part_offsets;  // By slot: where in its buffer an op::OwnPart lies.
+  // The steps at places, by step and by padded rows. Each is bound when that size first comes up.
+  std::map<std::pair<int, std::int64_t>, BoundStep> at_places;
+  std::map<std::pair<Name, std::int64_t>, Tally> tallies;  // By route and piece.
   std::uint64_t last_used = 0;
+};
+
+// The steps of a pass that have one time.
+struct Stretch {
+  int begin, end, time;
 };
 
 // A schedule as one rank holds it, with its plans.
@@ -45,16 +57,24 @@ class LoadedSchedule {
 
   // Made on first use. A repeated call allocates nothing.
   Plan& plan_for(const command::Call& call);
+  BoundStep& bound_for(Plan& plan, int step, std::int64_t rows_at_place,
+                       const command::Call& call) const;
 
   Schedule schedule;
   std::vector<Activity::Text> activities;  // By step.
   std::vector<int> run_ends;  // By step: where a run of compute steps that it starts ends.
+  std::vector<std::vector<Stretch>> stretches;  // By section.
+  std::vector<int> rotating;                    // The computed buffers that have several copies.
+  bool routes_rows = false;
   std::vector<void*> constants;
 
  private:
   using Key = std::pair<Extents, std::vector<bool>>;
   Plan make_plan(const command::Call& call) const;
+  void find_stretches(const Section& section);
   BoundStep bind(const Step& step, const Extents& extents, const command::Call& call) const;
+  BoundStep bind_work(const Step& step, const Extents& extents) const;
+  BoundStep bind_route(const Step& step, const Extents& extents) const;
 
   Device& device_;
   std::vector<std::shared_ptr<void>> constant_memory_;

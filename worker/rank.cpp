@@ -24,6 +24,7 @@ const Activity::Text& activity_of(const Command& command) {
                                 Activity::pack("preparing a call"),
                                 Activity::pack("copying variables"),
                                 Activity::pack("a collective on variables"),
+                                Activity::pack("moving variables"),
                                 Activity::pack("a task"),
                                 Activity::pack("returning a task's result")};
   static_assert(std::tuple_size_v<decltype(texts)> ==
@@ -181,10 +182,21 @@ void Rank::perform(const command::Exchange& exchange) {
                      : opened_->communicator.gather(gathering);
 }
 
+void Rank::perform(const command::Send& send) {
+  std::vector<Sending> sends;
+  std::vector<Receiving> receives;
+  for (const auto& [slab, offset, bytes, peer] : send.sends)
+    sends.push_back({static_cast<int>(peer), opened_->memory.address(slab) + offset, bytes});
+  for (const auto& [slab, offset, bytes, peer] : send.receives)
+    receives.push_back({static_cast<int>(peer), opened_->memory.address(slab) + offset, bytes});
+  opened_->communicator.connect();
+  opened_->communicator.transfer(sends, receives);
+}
+
 void Rank::perform(const command::RunTask& task) {
   mailbox_.seat().activity.set(Activity::pack("the task '" + task_info(task.task).name + "'"));
   Writer writer;
-  writer(run_task(task, opened_->memory, mailbox_.rank(), mailbox_.board().size()));
+  writer(run_task(task, opened_->memory, mailbox_.rank(), mailbox_.team_size()));
   reply_ = writer.take();
 }
 

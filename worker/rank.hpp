@@ -26,6 +26,7 @@ class Rank {
   void perform(const command::Call& call);
   void perform(const command::Transfer& transfer);
   void perform(const command::Exchange& exchange);
+  void perform(const command::Send& send);
   void perform(const command::RunTask& task);
   void perform(const command::Fetch& fetch);
   void perform(const command::Stop& /*stop*/) {}

@@ -46,6 +46,9 @@ class TaskWorker final : public Worker {
     const auto changed = std::ranges::find(changes, index, &TaskReply::Change::variable);
     if (changed != changes.end()) return changed->value.copy();
     const auto& variable = variables_[index];
+    if (variable.holder != rank_)
+      fail("'", name, "' belongs to a stage or an expert of rank ", variable.holder,
+           "; get it there");
     if (variable.slab.id == 0)
       fail("the value of '", name, "' was lost with a worker; set it again");
     Array value = uninitialized(variable.dtype, variable.shape);

@@ -7,6 +7,10 @@ namespace {
 void infer_combined(Inference& node, Reduce reduce, Level scope) {
   const Expr& x = node.in(0);
   Dims dims = x.dims();
+  if (is_routed(x)) {
+    refuse("the number of rows in ", describe(x), " is known only at its place; send them back, ",
+           "or reduce them");
+  }
   if (rows_in(dims) > 1)
     refuse(describe(x), " has `rows` twice, so its pieces do not fit together");
   if (reduce == Reduce::none) {
@@ -24,6 +28,13 @@ void infer_combined(Inference& node, Reduce reduce, Level scope) {
   node.contracts_rows();
   node.has_level(scope);
   node.combines();
+}
+
+// Whether it is a total over the team, merely moved about.
+bool is_team_total(const Expr& value) {
+  const Node* node = &node_of(value);
+  while (only_renames(*node) || node->as<op::Transpose>()) node = &node_of(node->inputs[0]);
+  return node->as<op::Collect>() && node->level == Level::team;
 }
 
 // The runtime joins pieces end to end, so other layouts are transposed there and back.
@@ -64,6 +75,9 @@ Expr collect(const Expr& value, Reduce reduce, Level scope) {
   if (reduce == Reduce::gather && has_rows(value)) return gather_rows(value, scope);
   if (!folds(reduce))
     return make(op::Collect{reduce, scope, Level::piece, has_rows(value)}, {value});
+
+  if (reduce == Reduce::avg && scope == Level::team && is_team_total(value))
+    return make(op::Identity{}, {value});
 
   // A worker's own total counts once, however many slices went into it.
   const bool once_per_worker =

@@ -10,8 +10,9 @@ namespace {
 
 void check_declared(const std::string& title, const Dims& dims) {
   for (std::size_t axis = 0; axis < dims.size(); ++axis) {
-    const bool reserved = std::ranges::any_of(names_in(dims[axis]),
-                                              [](Name name) { return name < Name::first_of_user; });
+    const bool reserved = std::ranges::any_of(names_in(dims[axis]), [](Name name) {
+      return name < Name::first_of_user || name >= Name::first_of_places;
+    });
     if (reserved && (axis != 0 || dims[axis] != rows)) {
       refuse('\'', title, "' is declared as ", dims, ", but only `rows` comes from the batch, ",
              "alone and as the first axis; give the other axes numbers or names of their own");
@@ -57,6 +58,8 @@ Work op::Extent::work(const Sizes& node) const {
 
 void op::Iota::infer(Inference& node) const {
   if (dtype == DType::boolean) refuse("it cannot count in bool");
+  if (place_in(count))
+    refuse("the rows at a place have no numbers; send an arange along with them");
   node.result(dtype, {count});
   node.lays_rows_first();
 }
@@ -76,14 +79,16 @@ Work op::Uniform::work(const Sizes& node) const {
   const std::int64_t count = element_count(node.out[0].shape);
   const int axis = rows_axis(dims);
   if (axis < 0 || count == 0) return work::Uniform{dtype, {1, 1, count}, 1, false, ordinal};
-  const std::int64_t piece_rows = node.extents[Name::rows];
-  const std::int64_t inner = node.extents[row_inner] *
+  const bool routed = !node.in.empty();
+  const std::int64_t own_rows = routed ? node.in[0].shape[0] : node.extents[Name::rows];
+  const std::int64_t inner = node.extents[row_inner] / (routed ? own_rows : 1) *
                              element_count(node.extents[Dims(dims.begin() + axis + 1, dims.end())]);
   return work::Uniform{dtype,
-                       {count / piece_rows / inner, piece_rows, inner},
-                       node.extents[Name::team_rows],
+                       {count / own_rows / inner, own_rows, inner},
+                       node.extents[routed ? positions : named(Name::team_rows)],
                        true,
-                       ordinal};
+                       ordinal,
+                       routed};
 }
 
 }  // namespace tutti::detail

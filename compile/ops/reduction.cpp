@@ -97,6 +97,22 @@ Work op::Reduction::work(const Sizes& node) const {
                          around(node.in[0].shape, axes.front(), axes.back())};
 }
 
+void op::Scan::infer(Inference& node) const {
+  const Expr& x = node.in(0);
+  const Dim extent = x.dims()[axis];
+  if (is_routed(x) || type_of(x).rows.most_inner != replace_rows(extent, 1))
+    node.works_along(extent);
+  node.result(x.dtype(), x.dims());
+}
+
+Exprs op::Scan::gradient(const Backward& node) const {
+  return {make(Scan{axis, !reverse, scope}, {node.dy()})};
+}
+
+Work op::Scan::work(const Sizes& node) const {
+  return work::Scan{node.in[0].dtype, around(node.in[0].shape, axis), reverse};
+}
+
 void op::TopIndices::infer(Inference& node) const {
   Dims dims = node.in(0).dims();
   if (k < 0 || !node.at_least(dims[axis], k)) {
@@ -167,6 +183,11 @@ Expr logsumexp(Arg x, Axes axes, bool keepdims) {
   const std::vector<int> list = resolve_all(axes, x.value);
   const Expr result = shift + log(sum(exp(x - with_kept_axes(shift, x.value, list)), axes));
   return keepdims ? with_kept_axes(result, x.value, list) : result;
+}
+
+Expr cumsum(Arg x, Axis axis) {
+  const Building building("cumsum", x);
+  return make(op::Scan{resolve(axis, x.value)}, {widened_for_sums(x.value)});
 }
 
 Expr argmax(Arg x, Axis axis, bool keepdims) {

@@ -22,13 +22,22 @@ Level reading_level(const Node& node) {
   return is_combine(node) ? Level::piece : node.level;
 }
 
-Origin gradient_origin(const Node& node) { return {node.origin.location, node.origin.call, true}; }
+Origin gradient_origin(const Node& node) {
+  return {node.origin.location, node.origin.call, true, node.origin.stage};
+}
+
+// x times the ratio of two counts of rows.
+Expr scaled(const Expr& x, Level above, Level below) {
+  if (above == below) return x;
+  return x * (extent(rows_at(above), x.dtype()) / extent(rows_at(below), x.dtype()));
+}
 
 // One pass back through the graph, for a scalar of which there is one for each `floor`.
 class Sweep {
  public:
-  Sweep(const Exprs& order, const std::unordered_set<const Node*>& varying, Level floor)
-      : order_(order), varying_(varying), floor_(floor) {}
+  Sweep(const Exprs& order, const std::unordered_set<const Node*>& varying, Level floor,
+        std::optional<Reduce> reduced_by = {})
+      : order_(order), varying_(varying), floor_(floor), reduced_by_(reduced_by) {}
 
   // Adds a term of the gradient for `value`, of which there is one for each `level`.
   void add(const Expr& value, const Expr& term, Level level) {
@@ -87,6 +96,9 @@ class Sweep {
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (is_empty(gradients[i])) gradients[i] = zeros_like(results[i]);
     }
+    const auto* scan = node.as<op::Scan>();
+    if (scan != nullptr && scan->scope < floor_) refuse_shared();
+    if (node.as<op::Retrieve>()) gradients[0] = scaled(gradients[0], Level::piece, weighted());
     std::vector<bool> wanted;
     for (const Expr& input : node.inputs) wanted.push_back(varies(input));
     const Backward backward{node.inputs, results, gradients, wanted};
@@ -99,13 +111,38 @@ class Sweep {
     for (std::size_t i = 0; i < terms.size(); ++i) {
       if (!wanted[i] || is_empty(terms[i])) continue;
       // The dims may be spelled differently, where the op took a name to equal a number.
-      add(node.inputs[i], broadcast(terms[i], node.inputs[i].dims()), reading_level(node));
+      const Expr term = broadcast(terms[i], node.inputs[i].dims());
+      if (node.as<op::Dispatch>()) {
+        add(node.inputs[i], scaled(term, weighted(), Level::piece), Level::piece);
+      } else if (is_routed(value) && !is_routed(node.inputs[i])) {
+        add(node.inputs[i], leaving_a_place(term), Level::team);
+      } else {
+        add(node.inputs[i], term, reading_level(node));
+      }
     }
+  }
+
+  // A place sums over the rows of all pieces at once. So those that are to be averaged carry their
+  // weight while they are there, and each piece gets what makes the reduced gradients come right.
+  Level weighted() const {
+    return floor_ == Level::piece && reduced_by_ == Reduce::avg ? Level::team : Level::piece;
+  }
+
+  Expr leaving_a_place(const Expr& term) const {
+    if (floor_ != Level::team && (floor_ != Level::piece || !reduced_by_)) refuse_shared();
+    const Expr whole = make(op::Collect{Reduce::sum, Level::team}, {term});
+    return floor_ == Level::team ? whole : scaled(whole, weighted(), Level::team);
+  }
+
+  [[noreturn]] static void refuse_shared() {
+    refuse("it works on the rows of all workers together, so no worker has a gradient of its own; ",
+           "differentiate a scalar of the whole batch, as nn::Sync::global does");
   }
 
   const Exprs& order_;
   const std::unordered_set<const Node*>& varying_;
   Level floor_;
+  std::optional<Reduce> reduced_by_;
   std::unordered_map<const Node*, std::vector<std::array<Expr, 3>>> terms_;  // By result and level.
   std::unordered_map<const Node*, Exprs> totals_;
 };
@@ -130,7 +167,7 @@ Exprs differentiate(const Expr& scalar, const Exprs& values, std::optional<Reduc
   const Exprs order = in_order({&scalar, 1});
   const auto varying = find_varying(order, values);
   const Level level = node_of(scalar).level;
-  Sweep own(order, varying, level);
+  Sweep own(order, varying, level, reduced_by);
   {
     const Building building(gradient_origin(node_of(scalar)));
     own.add(scalar, ones_like(scalar), level);
@@ -149,10 +186,6 @@ Exprs differentiate(const Expr& scalar, const Exprs& values, std::optional<Reduc
            "combined over the team, or use stop_gradient");
   }
   const Level weighted = *reduced_by == Reduce::avg ? Level::team : Level::piece;
-  const auto scaled = [](const Expr& x, Level above, Level below) {
-    if (above == below) return x;
-    return x * (extent(rows_at(above), x.dtype()) / extent(rows_at(below), x.dtype()));
-  };
   Sweep whole(order, varying, Level::team);
   for (const Expr& combined : own.stopped_at) {
     whole.add(combined, scaled(own.gradient(combined), Level::piece, weighted), Level::piece);

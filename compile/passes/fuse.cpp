@@ -84,6 +84,7 @@ class Fusion {
     const Member& group = members_[self.earliest_user];
     // Other users must not come to wait for a combine that only this group needs.
     return last.as<op::Map>() && last.level == node.level &&
+           (node.level != Level::piece || last.origin.stage == node.origin.stage) &&
            (!self.stored || group.combines_before == self.combines_before) &&
            group.values + node.inputs.size() <= work::Elementwise::most_values &&
            group.buffers + node.inputs.size() + 1 <= work::Elementwise::most_buffers;

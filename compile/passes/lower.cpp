@@ -31,6 +31,8 @@ std::span<const Expr> operands(const Node& node) {
 
 class Lowering {
  public:
+  explicit Lowering(const Stages& stages) : stages_(stages) {}
+
   Graph run(const Graph& graph, std::span<const Level> scopes) {
     const Exprs order = in_order(graph);
     for (std::size_t i = 0; i < graph.size(); ++i) need(graph[i], static_cast<Mode>(scopes[i]));
@@ -77,28 +79,61 @@ class Lowering {
     return entries_[&node_of(value)].lowered[static_cast<std::size_t>(mode)][index_of(value)];
   }
 
+  // What the node was lowered to in an earlier mode, if it would be the same in this one.
+  const Exprs* same_as_earlier(const Node& node, Mode mode) {
+    const bool depends_on_level = node.as<op::Extent>() || node.as<op::Iota>() ||
+                                  node.as<op::Scan>() || node.row_use != RowUse::keeps;
+    for (std::size_t index = 0; index < static_cast<std::size_t>(mode); ++index) {
+      const auto earlier = static_cast<Mode>(index);
+      const auto same = [&](const Expr& input) {
+        return same_value(lowered(input, mode_of_inputs(node, earlier)),
+                          lowered(input, mode_of_inputs(node, mode)));
+      };
+      const Entry& entry = entries_[&node];
+      if (entry.needed[index] && (!depends_on_level || level_of(earlier) == level_of(mode)) &&
+          std::ranges::all_of(node.inputs, same))
+        return &entry.lowered[index];
+    }
+    return nullptr;
+  }
+
+  Origin origin_of(const Node& node) const {
+    Origin origin = node.origin;
+    if (const auto found = stages_.of.find(&node); found != stages_.of.end())
+      origin.stage = found->second;
+    return origin;
+  }
+
   Exprs lower_node(const Expr& value, Mode mode) {
     const Node& node = node_of(value);
-    const Building building(node.origin);
+    const Building building(origin_of(node));
     if (is_source(node)) return {value};
+    if (const Exprs* same = same_as_earlier(node, mode)) return *same;
     const Level level = level_of(mode);
     Exprs inputs;
     for (const Expr& input : node.inputs)
       inputs.push_back(lowered(input, mode_of_inputs(node, mode)));
 
-    if (node.as<op::Global>()) return {make(op::Identity{}, inputs)};
+    if (node.as<op::Global>() || node.as<op::EndStage>()) return {make(op::Identity{}, inputs)};
+    if (!routes(node)) check_routed(node, inputs, level);
     if (const auto* combine = node.as<op::Combine>()) {
       return {collect(inputs[0], combine->reduce,
                       combine->scope == Scope::team ? Level::team : Level::worker)};
     }
     Op op = node.op;
     if (auto* extent = std::get_if<op::Extent>(&op)) {
+      if (place_in(extent->dim)) {  // Only the place knows.
+        const Expr ones = full({extent->dim}, 1, DType::i64);
+        return {cast(reduce(ones, {Fold::sum, {0}, Level::team}), extent->dtype)};
+      }
       extent->dim = replace_rows(extent->dim, rows_at(level));
     } else if (auto* iota = std::get_if<op::Iota>(&op)) {
       using enum work::RowsBefore;
       iota->rows_before = std::array{in_team, in_worker, none}[static_cast<std::size_t>(level)];
     } else if (auto* uniform = std::get_if<op::Uniform>(&op)) {
       uniform->ordinal = random_ops_;
+    } else if (auto* scan = std::get_if<op::Scan>(&op)) {
+      if (rows_in(value.dims()[scan->axis]) > 0) scan->scope = level;
     }
     Exprs results = make_all(op, inputs);
     const RowUse use = level == Level::piece ? RowUse::keeps : node_of(results[0]).row_use;
@@ -110,6 +145,22 @@ class Lowering {
     }
     for (Expr& result : results) result = make(op::Collect{Reduce::sum, level}, {result});
     return results;
+  }
+
+  // The rows at a place come from every piece, so nothing there belongs to one piece or worker.
+  static void check_routed(const Node& node, const Exprs& inputs, Level level) {
+    const auto* extent = node.as<op::Extent>();
+    const bool counts = extent != nullptr && place_in(extent->dim);
+    if (!counts && !place_in(node.results[0].dims) && std::ranges::none_of(inputs, is_routed))
+      return;
+    const auto is_local = [](const Expr& x) {
+      return !is_routed(x) && node_of(x).level != Level::team;
+    };
+    if ((level != Level::team && (counts || node.row_use != RowUse::keeps)) ||
+        std::ranges::any_of(inputs, is_local)) {
+      refuse("the rows at a place of an all_to_all come from all workers, so they have no value ",
+             "for one piece or worker; compute this for the whole batch, as nn::Sync::global does");
+    }
   }
 
   [[noreturn]] static void refuse_mixing(const Node& node) {
@@ -129,7 +180,9 @@ class Lowering {
     for (std::size_t i = 0; i < values.size(); ++i) {
       for_each_mode(node_of(values[i]), [&](Mode used) {
         const Expr& copy = lowered(values[i], used);
-        if (!owners.empty() && owners.back() == i && same_value(copies.back(), copy)) return;
+        for (std::size_t at = owners.size(); at > 0 && owners[at - 1] == i; --at) {
+          if (same_value(copies[at - 1], copy)) return;
+        }
         copies.push_back(copy);
         owners.push_back(i);
       });
@@ -152,20 +205,31 @@ class Lowering {
     return gradients;
   }
 
+  const Stages& stages_;
   std::unordered_map<const Node*, Entry> entries_;
   std::uint32_t random_ops_ = 0;
 };
 
+// Each rank scans all the rows of the scope, and keeps its own.
+Expr scan_across_pieces(op::Scan scan, const Expr& x) {
+  const Level scope = std::exchange(scan.scope, Level::piece);
+  const Expr all = make(scan, {collect(x, Reduce::gather, scope)});
+  const auto before =
+      scope == Level::team ? work::RowsBefore::in_team : work::RowsBefore::in_worker;
+  return take(all, make(op::Iota{x.dims()[scan.axis], DType::i64, before}), scan.axis);
+}
+
 }  // namespace
 
-Graph lower(const Graph& graph, std::span<const Level> scopes) {
-  Graph lowered = Lowering().run(graph, scopes);
+Graph lower(const Graph& graph, std::span<const Level> scopes, const Stages& stages) {
+  Graph lowered = Lowering(stages).run(graph, scopes);
   // Only a kernel's gradient can bring in these, since it runs the user's code during lowering.
   for (const Expr& value : in_order(lowered)) {
     const Node& node = node_of(value);
     if (node.as<op::Global>() || node.as<op::Combine>() || node.as<op::Grad>() ||
-        (node.as<op::Uniform>() && node.origin.in_gradient)) {
-      fail(node.origin, ": a kernel's gradient may not use grad, global, combine or random ops; ",
+        node.as<op::EndStage>() || (node.as<op::Uniform>() && node.origin.in_gradient)) {
+      fail(node.origin,
+           ": a kernel's gradient may not use grad, global, combine, end_stage or random ops; ",
            "pass such a value to the kernel as an input");
     }
   }
@@ -174,6 +238,9 @@ Graph lower(const Graph& graph, std::span<const Level> scopes) {
 
 Graph split_reductions(const Graph& graph) {
   return rewrite(graph, [](const Expr& old, Exprs inputs) -> Exprs {
+    const auto* scan = node_of(old).as<op::Scan>();
+    if (scan != nullptr && scan->scope != Level::piece)
+      return {scan_across_pieces(*scan, inputs[0])};
     const auto* reduction = node_of(old).as<op::Reduction>();
     if (reduction == nullptr) return rebuild(old, std::move(inputs));
     Expr value = inputs[0];

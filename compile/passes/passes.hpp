@@ -10,20 +10,34 @@ namespace tutti::detail {
 
 Graph apply_givens(const Graph& graph, std::span<const Given> givens);
 
+// Empty for a graph that is no pipeline. Lowering writes the stages into the nodes' origins.
+struct Stages {
+  int count = 1;
+  std::unordered_map<const Node*, int> of{};
+};
+Stages find_stages(const Graph& graph);
+
 // Makes explicit whose rows each step covers. Root i is computed as if `scopes[i]`, the team or one
-// worker, were one device. The result has no Global, Combine or Grad, and its random ops are
-// numbered in the order in which they were made.
-Graph lower(const Graph& graph, std::span<const Level> scopes);
+// worker, were one device. The result has no EndStage, Global, Combine or Grad, and its random ops
+// are numbered in the order in which they were made.
+Graph lower(const Graph& graph, std::span<const Level> scopes, const Stages& stages = {});
 
 // Users' images are [N, C, H, W], and convolutions work channels-last. This moves the transposes
 // between the two past the ops in between, until they meet and cancel.
 Graph keep_channels_last(const Graph& graph);
 
-// Leaves only reductions that a device can do: over adjacent axes, and within one piece.
+// Leaves only reductions and scans that a device can do: over adjacent axes, and within one piece.
 Graph split_reductions(const Graph& graph);
+
+// Sorts the rows that an all_to_all sends, and masks the padding at its places.
+Graph route_rows(const Graph& graph);
 
 // Folds constants and transposes, drops ops that do nothing, and merges common subexpressions.
 Graph simplify(const Graph& graph);
+
+// Makes each rank compute only its OwnPart of the large updates. The first `results` roots stay
+// whole.
+Graph share_updates(const Graph& graph, std::size_t results);
 
 // Turns every elementwise op, view and fill into op::Fused; if `merge`, into as few as it can.
 Graph fuse(const Graph& graph, bool merge);

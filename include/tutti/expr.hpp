@@ -143,6 +143,10 @@ Expr combine(Arg piece, Reduce op, Scope scope = Scope::team);
 // gets its own combine. What lies under an explicit combine is left as it is.
 Expr global(Arg serial);
 
+// The arithmetic in the products, convolutions and recurrences behind these values, at 2 for each
+// multiply-add. `rows` and other names count as 1.
+double flops(const std::vector<Expr>& values);
+
 std::ostream& operator<<(std::ostream& out, const Dim& dim);
 std::ostream& operator<<(std::ostream& out, const Type& type);
 std::ostream& operator<<(std::ostream& out, Reduce op);

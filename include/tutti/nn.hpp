@@ -3,5 +3,6 @@
 
 #include "tutti/nn/checkpoint.hpp"
 #include "tutti/nn/layers.hpp"
+#include "tutti/nn/mixture.hpp"
 #include "tutti/nn/module.hpp"
 #include "tutti/nn/optimizer.hpp"

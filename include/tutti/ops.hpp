@@ -81,6 +81,9 @@ Expr var(Arg x, Axes axes, bool keepdims = false);
 Expr logsumexp(Arg x);
 Expr logsumexp(Arg x, Axes axes, bool keepdims = false);
 
+// Running sums, each with its own element. Along `rows` they run over the whole batch.
+Expr cumsum(Arg x, Axis axis);
+
 // The position of the first extreme, as i64. NaN counts as the extreme.
 Expr argmax(Arg x, Axis axis, bool keepdims = false);
 Expr argmin(Arg x, Axis axis, bool keepdims = false);
@@ -157,6 +160,30 @@ Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths
 Expr take(Arg table, Arg indices, Axis axis = 0);
 Expr take_along_axis(Arg table, Arg indices, Axis axis);
 Expr one_hot(Arg indices, Dim classes, DType dtype = DType::f32);  // adds a last axis
+
+// ---- Spreading a model over the workers: see docs/large-models.md -------------------------------
+
+// x, on the next stage of a pipeline. An op runs on the latest stage of its operands.
+Expr end_stage(Arg x);
+
+// A ragged exchange of rows with a number of places. Each place belongs to one worker, which
+// computes whatever is made of the rows there, and alone holds the variables that this reads.
+class AllToAll {
+ public:
+  // The rows of x at each place, in batch order. x starts with the axes of the destinations.
+  std::vector<Expr> send(Arg x) const;
+  // The reverse, from one value for each place. A row that went nowhere comes back as zeros.
+  Expr send_back(const std::vector<Expr>& parts,
+                 std::source_location where = std::source_location::current()) const;
+
+ private:
+  friend struct detail::Access;
+  Expr value_;
+  std::vector<Dim> dims_;
+};
+// `destinations` names a place for each row, or with a second axis several different ones. -1 is
+// nowhere.
+AllToAll all_to_all(Arg destinations, std::int64_t places);
 
 // ---- Values from nothing -----------------------------------------------------------------------
 

@@ -65,7 +65,8 @@ class Team {
   std::vector<Array> get(const std::vector<Shared>& variables, int rank);
   void set(Shared variable, const Array& value, int rank);
   void set(const std::vector<Shared>& variables, const std::vector<Array>& values, int rank);
-  // The shape that each worker holds.
+  // The shape that each worker holds: [0] if the variable belongs to the stage or expert of
+  // another.
   std::vector<Shape> shapes(Shared variable);
   std::vector<std::vector<Shape>> shapes(const std::vector<Shared>& variables);
 
@@ -84,6 +85,9 @@ class Team {
   // Gives every worker all the values, joined along the first axis.
   void all_gather(Shared variable);
   void all_gather(const std::vector<Shared>& variables);
+  // Worker i cuts its rows into runs of counts[i][j], by default evenly, and sends run j to worker
+  // j.
+  void all_to_all(Shared variable, const std::vector<std::vector<std::int64_t>>& counts = {});
   // Reduces the workers' values, with equal weights, into the master's copy or into every copy.
   Array reduce(Shared variable, Reduce op = Reduce::avg);
   std::vector<Array> reduce(const std::vector<Shared>& variables, Reduce op = Reduce::avg);

@@ -43,7 +43,7 @@ Schedule training_step(int blocks) {
   const Expr loss = mean(square(mean(h, {2, 3})));
   FunctionSpec spec{.inputs = {x}, .outputs = {loss}};
   for (const Shared& p : parameters) spec.updates.push_back({p, p - 0.1 * grad(loss, p)});
-  return Definition(spec).compile({}, {}, true).schedule;
+  return Definition(spec).compile({}, {}, true).schedules[0];
 }
 
 }  // namespace

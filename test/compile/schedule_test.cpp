@@ -12,7 +12,7 @@ namespace {
 using Kind = Step::Kind;
 
 Schedule schedule_of(const FunctionSpec& spec, ScheduleOptions options = {}) {
-  return Definition(spec).compile({}, options, true).schedule;
+  return Definition(spec).compile({}, options, true).schedules[0];
 }
 
 long count(const Schedule& schedule, Kind kind) {

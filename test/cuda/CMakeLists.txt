@@ -39,7 +39,7 @@ set_tests_properties(cuda_toolkit PROPERTIES
 
 # The tests of the public API, again: with a GPU for each worker (NCCL), and with one for all.
 # Left out are second derivatives, whose many kernels take minutes to build, and CPU-only cases.
-set(api_tests ops property team faults)
+set(api_tests ops property spread team faults)
 set(ops_cases "-tce=every second derivative*")
 set(ops_shared_cases "-tc=every op matches*")
 set(faults_cases "-tce=a chain of*,64 workers*,soak: calls*")

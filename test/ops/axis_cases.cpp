@@ -32,6 +32,24 @@ DType widened(DType dtype) {
   return dtype == DType::boolean || dtype == DType::u8 ? DType::i64 : dtype;
 }
 
+void add_scans(OpCases& table) {
+  for (const int axis : {0, 1, 2}) {
+    const auto expect = [=](Tensors x) {
+      return tabulate(x[0].shape, [&](Index at) {
+        double so_far = 0;
+        for (; at[axis] >= 0; --at[axis]) so_far += x[0][at];
+        return so_far;
+      });
+    };
+    table.push_back({"cumsum, along axis " + std::to_string(axis),
+                     axis == 0 ? any_dtype : floats,
+                     {{{batch, 2, 3}}},
+                     [=](Exprs x) { return cumsum(x[0], axis); },
+                     expect,
+                     widened});
+  }
+}
+
 void add_reductions(OpCases& table) {
   const auto add = [&](const std::string& name, Expr (*whole)(Arg), Expr (*along)(Arg, Axes, bool),
                        const DTypes& dtypes, double (*f)(const Line&), OpInput in = {{batch, 2, 3}},
@@ -227,6 +245,7 @@ void add_losses(OpCases& table) {
 
 void add_axis_cases(OpCases& table) {
   add_reductions(table);
+  add_scans(table);
   add_searches(table);
   add_products(table);
   add_losses(table);

@@ -146,6 +146,33 @@ void add_sources(OpCases& t) {
       [](Tensors, At) { return 2.0 * n; }, {DType::i32, DType::i64, DType::f32, DType::f64});
 }
 
+void add_spreading(OpCases& table) {
+  table.push_back({"end_stage",
+                   floats,
+                   {{{batch, 3}}},
+                   [](Exprs x) { return end_stage(square(end_stage(sin(x[0])))) * x[0]; },
+                   [](Tensors x) {
+                     return zip(x,
+                                [](const Line& e) { return std::pow(std::sin(e[0]), 2) * e[0]; });
+                   }});
+  table.push_back({.name = "all_to_all",
+                   .dtypes = {DType::i64, DType::f32, DType::f64},
+                   .inputs = {{{batch, 3}}, {{batch, 1}, -1, 1, DType::i32}},
+                   .build =
+                       [](Exprs x) {
+                         const AllToAll exchange = all_to_all(squeeze(x[1], 1), 2);
+                         const std::vector<Expr> parts = exchange.send(x[0]);
+                         return exchange.send_back({square(parts[0]), -parts[1]});
+                       },
+                   .expect =
+                       [](Tensors x) {
+                         return zip(x, [](const Line& e) {
+                           return e[1] < 0 ? 0 : e[1] == 0 ? e[0] * e[0] : -e[0];
+                         });
+                       },
+                   .needs_rows = true});
+}
+
 }  // namespace
 
 void add_movement_cases(OpCases& table) {
@@ -154,6 +181,7 @@ void add_movement_cases(OpCases& table) {
   add_joins(table);
   for (const DType index : integers) add_indexing(table, index);
   add_sources(table);
+  add_spreading(table);
 }
 
 }  // namespace tutti::test

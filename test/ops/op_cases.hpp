@@ -43,6 +43,7 @@ struct OpCase {
   DType (*result)(DType) = [](DType dtype) { return dtype; };
   bool differentiable = true;  // If so, and if it takes and gives f64, its gradients are checked.
   bool twice_differentiable = true;  // If not, the second derivative must be refused.
+  bool needs_rows = false;           // If so, `batch` is never a fixed extent.
 };
 using OpCases = std::vector<OpCase>;
 

@@ -33,6 +33,7 @@ Array array_of(const Tensor& x, DType dtype) {
 // A case in one dtype, with seeded inputs.
 struct Instance {
   Instance(const OpCase& c, DType dtype, bool sliced) {
+    sliced = sliced || c.needs_rows;
     std::mt19937_64 random(7);
     for (const OpInput& in : c.inputs) {
       const DType type = in.dtype.value_or(dtype);

@@ -62,7 +62,7 @@ TEST_CASE("a variable's storage goes with its last handle or function") {
     f = team.function({.outputs = {max(big)}});
   }
   check_near(f()[0], {1});
-  CHECK(shared_mebibytes() - before == doctest::Approx(128).epsilon(0.02));
+  CHECK(shared_mebibytes() - before == doctest::Approx(64).epsilon(0.02));  // Equal copies are one.
   f = Function();
   CHECK(shared_mebibytes() - before < 2);
 }

@@ -1,0 +1,23 @@
+// Ops that change where a value lies, and leave its elements alone.
+#include "compile/ops/build.hpp"
+
+namespace tutti::detail {
+
+void op::EndStage::infer(Inference& node) const {
+  if (is_routed(node.in(0)))
+    refuse("a stage cannot end between an all_to_all and its way back; send the rows back first");
+  node.result(node.in(0).dtype(), node.in(0).dims());
+}
+
+void op::Move::infer(Inference& node) const { node.result(node.in(0).dtype(), node.in(0).dims()); }
+
+void op::OwnPart::infer(Inference& node) const {
+  node.result(node.in(0).dtype(), {named(Name::part) * product(node.in(0).dims())});
+}
+
+}  // namespace tutti::detail
+
+tutti::Expr tutti::end_stage(Arg x) {
+  const detail::Building building("end_stage", x);
+  return detail::make(detail::op::EndStage{}, {x.value});
+}

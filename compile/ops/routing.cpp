@@ -1,0 +1,129 @@
+// The ragged all-to-all: ops that send rows to places, and bring them back.
+#include <atomic>
+
+#include "compile/ops/build.hpp"
+
+namespace tutti::detail {
+namespace {
+
+Dims with_first(Dim first, const Expr& value) {
+  Dims dims = value.dims();
+  dims[0] = first;
+  return dims;
+}
+
+// Each row of the batch must be one run along the first axis, so that order there is batch order.
+void require_rows_first(const Expr& x) {
+  const RowLayout& layout = type_of(x).rows;
+  if (is_routed(x)) refuse("the rows of ", describe(x), " are at a place already; send them back");
+  if (layout.axis != 0 || rows_in(x.dims()) != 1 ||
+      layout.most_inner != replace_rows(x.dims()[0], 1)) {
+    refuse(describe(x), " must have `rows` first; transpose it before you join any axes");
+  }
+}
+
+}  // namespace
+
+const op::Route& route_in(const Op& op) {
+  if (const auto* dispatch = std::get_if<op::Dispatch>(&op)) return dispatch->to;
+  if (const auto* retrieve = std::get_if<op::Retrieve>(&op)) return retrieve->from;
+  return std::get<op::Route>(op);
+}
+
+void op::Route::infer(Inference& node) const {
+  const Dim sent = product(node.in(0).dims());
+  node.result(DType::i64, {sent});
+  node.result(DType::i64, {sent});
+  node.result(DType::i64, {named(Name::replicas) * places});
+  for (int place = 0; place < places; ++place)
+    node.result(DType::boolean, {rows * named(place_name(route, place))});
+  node.routes_rows();
+}
+
+void op::Dispatch::infer(Inference& node) const {
+  for (int place = 0; place < to.places; ++place)
+    node.result(node.in(1).dtype(),
+                with_first(rows * named(place_name(to.route, place)), node.in(1)));
+  node.routes_rows();
+}
+
+Exprs op::Dispatch::gradient(const Backward& node) const {
+  Exprs inputs{node.in[0]};
+  inputs.insert(inputs.end(), node.out_gradients.begin(), node.out_gradients.end());
+  return {Expr(), make(Retrieve{to}, std::move(inputs))};
+}
+
+void op::Retrieve::infer(Inference& node) const {
+  const Expr& first = node.in(1);
+  for (int place = 0; place < from.places; ++place) {
+    const Expr& part = node.in(1 + place);
+    const Dim expected = rows * named(place_name(from.route, place));
+    if (rank_of(part) == 0 || part.dims()[0] != expected) {
+      refuse("part ", place, " is ", describe(part), ", but its first axis must be the ", expected,
+             " of this all_to_all");
+    }
+    if (part.dtype() != first.dtype() || with_first(1, part) != with_first(1, first))
+      refuse(describe(first), " and ", describe(part), " must agree but for their rows");
+  }
+  node.result(first.dtype(), with_first(node_of(node.in(0)).results[0].dims[0], first));
+  node.routes_rows();
+}
+
+Exprs op::Retrieve::gradient(const Backward& node) const {
+  Exprs gradients = make_all(Dispatch{from}, {node.in[0], node.dy()});
+  gradients.insert(gradients.begin(), Expr());
+  return gradients;
+}
+
+}  // namespace tutti::detail
+
+namespace tutti {
+
+using namespace detail;
+
+AllToAll all_to_all(Arg destinations, std::int64_t places) {
+  const Building building("all_to_all", destinations);
+  const Expr& to = destinations.value;
+  require_indices(to);
+  require_rows_first(to);
+  if (rank_of(to) > 2) refuse(describe(to), " must have one destination, or a list, for each row");
+  if (places < 1 || places > most_places)
+    refuse("there may be from 1 to ", most_places, " places, not ", places);
+  static std::atomic<std::uint32_t> made = 0;
+  const op::Route route{route_name(made++), static_cast<int>(places)};
+  const Expr lists = cast(rank_of(to) == 1 ? expand_dims(to, 1) : to, DType::i64);
+
+  auto exchange = Access::make<AllToAll>();
+  Access::dims(exchange) = to.dims();
+  Access::value(exchange) = make_all(route, {lists})[op::Route::counts];
+  return exchange;
+}
+
+std::vector<Expr> AllToAll::send(Arg x) const {
+  const Building building("all_to_all", x);
+  const Dims& given = x.value.dims();
+  if (given.size() < dims_.size() || !std::equal(dims_.begin(), dims_.end(), given.begin())) {
+    refuse(describe(x.value), " must start with the axes of the destinations, ", dims_,
+           "; use broadcast_to if one row goes to several");
+  }
+  require_rows_first(x.value);
+  Dims flat(given.begin() + std::ssize(dims_) - 1, given.end());
+  flat[0] = product(dims_);
+  return make_all(op::Dispatch{route_in(node_of(value_).op)},
+                  {value_, reshaped(x.value, std::move(flat))});
+}
+
+Expr AllToAll::send_back(const std::vector<Expr>& parts, std::source_location where) const {
+  const Building building("all_to_all", where);
+  const op::Route& route = route_in(node_of(value_).op);
+  if (std::ssize(parts) != route.places)
+    refuse("got ", counted(parts.size(), "part"), " for ", counted(route.places, "place"));
+  Exprs inputs{value_};
+  inputs.insert(inputs.end(), parts.begin(), parts.end());
+  const Expr flat = make(op::Retrieve{route}, std::move(inputs));
+  Dims dims = dims_;
+  dims.insert(dims.end(), flat.dims().begin() + 1, flat.dims().end());
+  return reshaped(flat, std::move(dims));
+}
+
+}  // namespace tutti

@@ -1,0 +1,90 @@
+#include "master/holders.hpp"
+
+#include <algorithm>
+
+#include "master/transfer.hpp"
+
+namespace tutti::detail {
+namespace {
+
+// New copies, which take effect together.
+class Copying {
+ public:
+  explicit Copying(TeamState& team) : team_(team), shipment_(team) {}
+
+  void add(Stored& stored, int from, int to) {
+    const Stored::Copy& source = stored.copies[from];
+    const OwnedSlab value = team_.resources().allocate(source.value.size());
+    shipment_.add({from, source.value.slab}, {to, value.slab}, value.size());
+    copies_.emplace_back(&stored.copies[to], Stored::Copy{source.shape, value, {}});
+  }
+
+  void commit() {
+    if (!copies_.empty()) shipment_.run();
+    for (auto& [place, copy] : copies_) *place = std::move(copy);
+  }
+
+ private:
+  TeamState& team_;
+  Shipment shipment_;
+  std::vector<std::pair<Stored::Copy*, Stored::Copy>> copies_;
+};
+
+}  // namespace
+
+void Shipment::add(const End& from, const End& to, std::size_t bytes) {
+  by_rank_[from.rank].sends.push_back({from.slab, from.offset, bytes, to.rank});
+  by_rank_[to.rank].receives.push_back({to.slab, to.offset, bytes, from.rank});
+}
+
+void Shipment::run() {
+  for (int rank = 0; rank < team_.size; ++rank)
+    team_.action<command::Send>(rank) = std::move(by_rank_[rank]);
+  team_.run();
+}
+
+std::vector<int> holders_at(Site site, Arrangement team) {
+  std::vector<int> holders(team.size());
+  bool everywhere = true;
+  for (int rank = 0; rank < team.size(); ++rank)
+    everywhere &= (holders[rank] = team.holder(site, rank)) == rank;
+  return everywhere ? std::vector<int>() : holders;
+}
+
+void relocate(TeamState& team, std::span<const Relocation> moves) {
+  if (moves.empty()) return;
+  Copying copying(team);
+  for (const auto& [variable, holders] : moves) {
+    Stored& stored = team.stored(variable);
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (stored.is_held_by(rank) || (!holders.empty() && holders[rank] != rank)) continue;
+      present(stored, variable, rank);
+      copying.add(stored, stored.holder(rank), rank);
+    }
+  }
+  copying.commit();
+  for (const auto& [variable, holders] : moves) {
+    Stored& stored = team.stored(variable);
+    stored.holders = holders;
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (!stored.is_held_by(rank)) stored.copies[rank] = {};
+    }
+  }
+}
+
+void recover_lost_copies(TeamState& team) {
+  Copying copying(team);
+  for (const Shared& variable : team.variables()) {
+    Stored& stored = team.stored(variable);
+    const auto left =
+        std::ranges::find_if(stored.copies, [](const auto& copy) { return bool(copy.value); });
+    if (!stored.identical || left == stored.copies.end()) continue;
+    for (int rank = 0; rank < team.size; ++rank) {
+      if (stored.is_held_by(rank) && !stored.copies[rank].value)
+        copying.add(stored, static_cast<int>(left - stored.copies.begin()), rank);
+    }
+  }
+  copying.commit();
+}
+
+}  // namespace tutti::detail

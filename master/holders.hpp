@@ -1,0 +1,43 @@
+// Moving variables' values from rank to rank. A stage's variable is held by one rank of each
+// replica and an expert's by one of the team, and each call moves them to where it needs them.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "compile/site.hpp"
+#include "master/state.hpp"
+
+namespace tutti::detail {
+
+// Copies between the ranks' slabs, all in one command.
+class Shipment {
+ public:
+  struct End {
+    int rank;
+    Slab slab;
+    std::size_t offset = 0;
+  };
+
+  explicit Shipment(TeamState& team) : team_(team), by_rank_(team.size) {}
+  void add(const End& from, const End& to, std::size_t bytes);
+  void run();
+
+ private:
+  TeamState& team_;
+  std::vector<command::Send> by_rank_;
+};
+
+std::vector<int> holders_at(Site site, Arrangement team);  // As Stored::holders.
+
+struct Relocation {
+  Shared variable;
+  std::vector<int> holders;
+};
+// Each new holder gets the value that stood for its own, and all other ranks let go of theirs.
+void relocate(TeamState& team, std::span<const Relocation> moves);
+
+// After a restart: replaces each lost copy of which an identical one is left.
+void recover_lost_copies(TeamState& team);
+
+}  // namespace tutti::detail
