@@ -4,14 +4,30 @@
 #include <numeric>
 
 namespace tutti::app {
+namespace {
 
-Array predict_all(Trainer& trainer, const Split& data, std::int64_t batch_size) {
-  Array classes = zeros<std::int64_t>({data.size()});
-  for (std::int64_t first = 0; first < data.size(); first += batch_size) {
-    const Array part = trainer.predict(data, {first, std::min(first + batch_size, data.size())});
-    std::ranges::copy(part.values<std::int64_t>(), classes.values<std::int64_t>().data() + first);
+struct Predictions {
+  Array classes;
+  std::vector<std::int64_t> load{};  // By expert.
+};
+
+Predictions predict_all(Trainer& trainer, const Split& data, const TrainOptions& options,
+                        std::int64_t top_k) {
+  const Function predict = trainer.predictor(top_k);
+  Predictions all{zeros<std::int64_t>({data.size()})};
+  for (std::int64_t first = 0; first < data.size(); first += options.batch_size) {
+    const Range rows{first, std::min(first + options.batch_size, data.size())};
+    std::vector<Array> results;
+    trainer.surviving(
+        [&] { results = predict({data.x}, {.batch = rows, .slices = options.slices}); });
+    std::ranges::copy(results[0].values<std::int64_t>(),
+                      all.classes.values<std::int64_t>().data() + first);
+    if (results.size() == 1) continue;
+    all.load.resize(results[1].size());
+    std::ranges::transform(all.load, results[1].values<std::int64_t>(), all.load.begin(),
+                           std::plus());
   }
-  return classes;
+  return all;
 }
 
 double accuracy(const Array& predicted, const Array& labels) {
@@ -20,6 +36,25 @@ double accuracy(const Array& predicted, const Array& labels) {
       std::inner_product(guesses.begin(), guesses.end(), labels.values<std::int64_t>().data(), 0.0,
                          std::plus(), std::equal_to());
   return correct / static_cast<double>(labels.size());
+}
+
+}  // namespace
+
+Array evaluate(Trainer& trainer, const Split& data, const TrainOptions& options, Report& report) {
+  const std::int64_t trained_k = std::min(options.mixture.top_k, options.mixture.experts);
+  const auto [classes, load] = predict_all(trainer, data, options, trained_k);
+  if (!options.validate) return classes;
+  report.accuracy = accuracy(classes, data.y);
+  report.expert_load = load;
+  if (load.empty()) return classes;
+  for (const std::int64_t asked : {1, 2, 8}) {
+    const std::int64_t k = std::min(asked, options.mixture.experts);
+    if (report.accuracy_by_k.contains(k)) continue;
+    report.accuracy_by_k[k] =
+        k == trained_k ? *report.accuracy
+                       : accuracy(predict_all(trainer, data, options, k).classes, data.y);
+  }
+  return classes;
 }
 
 }  // namespace tutti::app

@@ -1,12 +1,13 @@
 // --validate and --predict.
 #pragma once
 
+#include "report.hpp"
 #include "trainer.hpp"
 
 namespace tutti::app {
 
-// The class of every sample, as i64. It goes in batches of the training size, which fit in memory.
-Array predict_all(Trainer& trainer, const Split& data, std::int64_t batch_size);
-double accuracy(const Array& predicted, const Array& labels);
+// Returns the class of every sample, as i64, and with --validate fills in the report. It goes in
+// batches of the training size, which fit in memory.
+Array evaluate(Trainer& trainer, const Split& data, const TrainOptions& options, Report& report);
 
 }  // namespace tutti::app

@@ -22,6 +22,7 @@ std::vector<std::pair<std::string, Model>> fixed_models() {
           {"lenet", {zoo::lenet}},
           {"lasagne_cnn", {zoo::lasagne_cnn}},
           {"moe_dense", {zoo::moe_dense}},
+          {"moe", {.logits = zoo::moe, .has_experts = true}},
           {"rnn", {zoo::row_rnn}},
           {"lstm", {zoo::row_lstm}},
           {"seq_lstm", {.logits = zoo::seq_lstm, .takes_tokens = true, .sums_loss = true}},

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "tutti/nn.hpp"
@@ -12,6 +13,10 @@ namespace tutti::app {
 struct ModelOptions {
   std::int64_t classes;
   bool dropout;
+  nn::MixtureOptions mixture{};
+  std::optional<nn::Mixture>* mixture_made = nullptr;  // A model with experts leaves it here.
+  // A model passes its value through this wherever a stage may end.
+  std::function<Expr(const Expr&)> layer_done = std::identity();
 };
 
 struct Model {
@@ -19,6 +24,7 @@ struct Model {
   // f32, or i64 tokens. Throws Error for samples that the model cannot take.
   std::function<Expr(const nn::Module& net, const Expr& x, const ModelOptions& options)> logits;
   bool takes_tokens = false;
+  bool has_experts = false;
   bool sums_loss = false;  // It differentiates the sum over the batch, though it reports the mean.
 };
 

@@ -14,12 +14,15 @@ struct TrainOptions {
   std::string model;
   bool tokens = false;  // The model takes them, not images.
   bool dropout = true;
+  nn::MixtureOptions mixture;
+  double aux_weight = 0;  // of the balancing loss
   std::string dataset;
   std::optional<std::filesystem::path> data_dir;
 
   ForkOptions team;  // Its seed also gives the first weights and the order of the rows.
   nn::Sync sync = nn::Sync::global;
   int slices = 1;
+  int stages = 1;
 
   std::string optimizer_name = "sgd";
   nn::Optimizer optimizer = nn::sgd();

@@ -20,6 +20,9 @@ Json fields_of(const Report& report) {
               {"startup_s", report.startup_s},
               {"peak_pss_mb", report.peak_pss_mb}};
   if (report.accuracy) fields["accuracy"] = *report.accuracy;
+  for (const auto& [k, accuracy] : report.accuracy_by_k)
+    fields[text("accuracy_top_", k)] = accuracy;
+  if (!report.expert_load.empty()) fields["expert_load"] = report.expert_load;
   for (const auto& [part, seconds] : report.timing) fields[part + "_s"] = seconds;
   return fields;
 }
@@ -27,7 +30,8 @@ Json fields_of(const Report& report) {
 std::string brief(const Json& value) {
   if (value.empty()) return "none";
   if (value.is_string()) return value.get<std::string>();
-  if (value.is_array()) return brief(value.front()) + " ... " + brief(value.back());
+  if (value.is_array() && !value.front().is_number_integer())
+    return brief(value.front()) + " ... " + brief(value.back());
   if (!value.is_number_float()) return value.dump();
   const auto number = value.get<double>();
   return text(std::fixed, std::setprecision(number < 10 ? 4 : 0), number);

@@ -1,6 +1,8 @@
 // What a run of `tutti train` prints at its end.
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -17,6 +19,8 @@ struct Report {
   double startup_s = 0;
   double peak_pss_mb = 0;
   std::optional<double> accuracy{};
+  std::map<std::int64_t, double> accuracy_by_k{};        // with each row sent to k experts
+  std::vector<std::int64_t> expert_load{};               // test rows
   std::vector<std::pair<std::string, double>> timing{};  // seconds, by part of the run
 };
 

@@ -56,6 +56,19 @@ void check_outputs(const TrainOptions& options) {
   }
 }
 
+// By default a pipeline gets as many replicas as the devices allow, and at least one.
+Team fork_for(const TrainOptions& options) {
+  Team team = tutti::fork(options.team);
+  if (team.size() % options.stages == 0) return team;
+  if (options.team.workers != 0) {
+    fail("--stages ", options.stages, " does not divide the ", team.size(),
+         " workers; give --workers a multiple of it");
+  }
+  ForkOptions fitting = options.team;
+  fitting.workers = std::max(team.size() / options.stages, 1) * options.stages;
+  return tutti::fork(fitting);
+}
+
 // The steps from `first` on, with their log, checkpoints and progress.
 class Loop {
  public:
@@ -148,7 +161,7 @@ Report train(const TrainOptions& options) {
   check_outputs(options);
   Stopwatch watch;
   // Before any data is read, or every process would keep it.
-  Team team = tutti::fork(options.team);
+  Team team = fork_for(options);
   watch.lap("fork");
   const Dataset data = load_dataset(team, options);
   watch.lap("data");
@@ -173,8 +186,7 @@ Report train(const TrainOptions& options) {
     watch.lap("save");
   }
   if (data.test) {
-    const Array predicted = predict_all(trainer, *data.test, options.batch_size);
-    if (options.validate) report.accuracy = accuracy(predicted, data.test->y);
+    const Array predicted = evaluate(trainer, *data.test, options, report);
     if (options.predict && !options.dry_run) save_npy(*options.predict, predicted);
     watch.lap("test");
   }

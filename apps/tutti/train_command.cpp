@@ -19,6 +19,17 @@ void add_subject_flags(Flags& flags, TrainOptions& to) {
   flags.path("--init", "FILE", to.init, "Start from these weights: .npz or .safetensors");
 }
 
+void add_expert_flags(Flags& flags, TrainOptions& to) {
+  flags.group("Experts, for --model moe");
+  flags.number("--experts", to.mixture.experts, 1, "How many there are")
+      .shows_default(text(to.mixture.experts));
+  flags.number("--top-k", to.mixture.top_k, 1, "How many each row goes to")
+      .shows_default(text(to.mixture.top_k));
+  flags.number("--aux-weight", to.aux_weight, 0.0, "Add X times the balancing loss");
+  flags.number("--capacity-factor", to.mixture.capacity_factor, 1e-30,
+               "Drop rows beyond X times an expert's even share");
+}
+
 void add_method_flags(Flags& flags, TrainOptions& to) {
   flags.group("How to train");
   flags
@@ -70,6 +81,10 @@ void add_place_flags(Flags& flags, TrainOptions& to) {
       "How workers agree on a step");
   flags.number("--slices", to.slices, 1, "Run each share in N pieces, to save memory")
       .shows_default(text(to.slices));
+  flags
+      .number("--stages", to.stages, 1,
+              "Cut the model into a pipeline; the slices are its micro-batches")
+      .shows_default(text(to.stages));
 }
 
 void add_result_flags(Flags& flags, TrainOptions& to) {
@@ -87,7 +102,12 @@ void add_result_flags(Flags& flags, TrainOptions& to) {
 }
 
 int train_and_report(TrainOptions& options) {
-  options.tokens = find_model(options.model).takes_tokens;
+  const Model model = find_model(options.model);
+  if (model.has_experts && options.sync == nn::Sync::local)
+    fail(
+        "--sync local needs a copy of the model on each worker, but an expert has only one; use "
+        "global or average");
+  options.tokens = model.takes_tokens;
   if (options.dataset.empty())
     options.dataset = options.tokens ? "synthetic-tokens" : "fashion-mnist";
   const Report report = train(options);
@@ -101,6 +121,7 @@ int train_and_report(TrainOptions& options) {
 Action train_command(Flags& flags) {
   const auto options = std::make_shared<TrainOptions>();
   add_subject_flags(flags, *options);
+  add_expert_flags(flags, *options);
   add_method_flags(flags, *options);
   add_trouble_flags(flags, *options);
   add_place_flags(flags, *options);

@@ -1,5 +1,6 @@
 #include "trainer.hpp"
 
+#include "stages.hpp"
 #include "text.hpp"
 #include "tutti/ops.hpp"
 
@@ -22,24 +23,31 @@ Gradients gradients_of(const Expr& loss, const std::vector<Shared>& parameters, 
   return {values, isfinite(combine(total, Reduce::sum))};
 }
 
+Expr input_like(const Array& samples) {
+  std::vector<Dim> dims(samples.shape().begin(), samples.shape().end());
+  dims[0] = rows;
+  return input("x", {samples.dtype(), dims});
+}
+
 }  // namespace
 
 Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
-    : team_(team), options_(options), net_(options.team.seed) {
-  const Model model = find_model(options.model);
-  const Shape& shape = data.train.x.shape();
-  std::vector<Dim> dims(shape.begin(), shape.end());
-  dims[0] = rows;
-  const Expr x = input("x", {data.train.x.dtype(), dims});
+    : team_(team),
+      options_(options),
+      net_(options.team.seed),
+      model_(find_model(options.model)),
+      settings_{data.classes, options.dropout, options.mixture},
+      x_(input_like(data.train.x)),
+      samples_(x_.dtype() == DType::u8 ? cast(x_, DType::f32) / 255 : x_),
+      stage_ends_(balance_stages(model_, net_, samples_, settings_, options.stages)) {
   const Expr y = input<std::int64_t>("y", {rows});
   const Expr rate = input<float>("learning rate", {});
-  const Expr scaled = x.dtype() == DType::u8 ? cast(x, DType::f32) / 255 : x;
-  const ModelOptions settings{data.classes, options.dropout};
-
-  const Expr loss = mean(cross_entropy(model.logits(net_, scaled, settings), y));
+  const auto [logits, mixture] = build(net_, options.mixture.top_k);
+  Expr loss = mean(cross_entropy(logits, y));
+  if (mixture && options.aux_weight > 0) loss = loss + options.aux_weight * mixture->balance_loss;
   const std::vector<Shared> parameters = net_.parameters();
   // Pieces average their gradients, so a sum over the batch is written as a multiple of the mean.
-  const Expr objective = model.sums_loss ? loss * options.batch_size : loss;
+  const Expr objective = model_.sums_loss ? loss * options.batch_size : loss;
   auto [gradients, finite] = gradients_of(objective, parameters, options.sync);
   if (options.clip_norm) gradients = nn::clip_by_global_norm(gradients, *options.clip_norm);
   gradients = nn::add_weight_decay(gradients, parameters, options.weight_decay);
@@ -52,14 +60,28 @@ Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
   // The loss that was differentiated: the whole batch's, or else each piece's own.
   const Output reported = whole_batch ? Output(loss) : Output(loss, Reduce::avg);
   step_ = team.function({.name = "step",
-                         .inputs = {x, y, rate},
+                         .inputs = {x_, y, rate},
                          .outputs = {reported, finite},
                          .updates = updates,
                          .update_if = finite});
-  predict_ =
-      team.function({.name = "predict",
-                     .inputs = {x},
-                     .outputs = {argmax(model.logits(net_.evaluation(), scaled, settings), 1)}});
+}
+
+Trainer::Built Trainer::build(const nn::Module& net, std::int64_t top_k) const {
+  Built built;
+  ModelOptions settings = settings_;
+  settings.mixture.top_k = top_k;
+  if (!options_.dropout) settings.mixture.noise = 0;
+  settings.mixture_made = &built.mixture;
+  settings.layer_done = stage_marker(stage_ends_);
+  built.logits = model_.logits(net, samples_, settings);
+  return built;
+}
+
+Function Trainer::predictor(std::int64_t top_k) {
+  const auto [logits, mixture] = build(net_.evaluation(), top_k);
+  FunctionSpec spec{.name = "predict", .inputs = {x_}, .outputs = {argmax(logits, 1)}};
+  if (mixture) spec.outputs.emplace_back(mixture->load);
+  return team_.function(spec);
 }
 
 std::optional<double> Trainer::step(const Split& data, Selection batch, double rate) {
@@ -69,12 +91,6 @@ std::optional<double> Trainer::step(const Split& data, Selection batch, double r
   if (!results[1].item<bool>()) return std::nullopt;
   if (options_.sync == nn::Sync::local) surviving([&] { team_.all_reduce(net_.parameters()); });
   return results[0].item<double>();
-}
-
-Array Trainer::predict(const Split& data, Range rows) {
-  Array classes;
-  surviving([&] { classes = predict_({data.x}, {.batch = rows, .slices = options_.slices})[0]; });
-  return classes;
 }
 
 void Trainer::surviving(const std::function<void()>& body) {

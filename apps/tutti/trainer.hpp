@@ -16,8 +16,8 @@ class Trainer {
   // Returns the batch's loss. If that or a gradient is not finite, returns nothing, and no variable
   // has changed.
   std::optional<double> step(const Split& data, Selection batch, double rate);
-  // The class of each of these rows, as i64.
-  Array predict(const Split& data, Range rows);
+  // From samples to their classes, as i64, and the load of each expert if the model has any.
+  Function predictor(std::int64_t top_k);
 
   // Runs `body` again, on a restarted team, if a worker is lost. A call that throws changes
   // nothing.
@@ -29,11 +29,21 @@ class Trainer {
   const Function& step_function() const { return step_; }
 
  private:
+  struct Built {
+    Expr logits;
+    std::optional<nn::Mixture> mixture{};
+  };
+  Built build(const nn::Module& net, std::int64_t top_k) const;
+
   Team& team_;
   const TrainOptions& options_;
   nn::Module net_;
+  Model model_;
+  ModelOptions settings_;
+  Expr x_;
+  Expr samples_;                  // x, as the model takes it.
+  std::vector<bool> stage_ends_;  // By layer.
   Function step_;
-  Function predict_;
 };
 
 }  // namespace tutti::app

@@ -14,10 +14,11 @@ import torch.nn.functional as F
 from torch import Tensor, optim
 
 BATCH = 8
+AUX_WEIGHT = 0.1
 
 
 class Case(NamedTuple):
-    model: str
+    model: str  # with any flags of its own, joined by +
     data: str = "grey"
     optimizer: str = "sgd"
     rate: float = 0.01
@@ -31,6 +32,7 @@ normed = partial(Case, data="colour", rate=1e-4, tolerance=1e-4)
 CASES = [
     *map(Case, ("logreg", "mlp", "lasagne_mlp", "custom_mlp:3,50,0.1,0.3", "deep_mlp")),
     *map(Case, ("cnn_3_layers", "lenet", "lasagne_cnn", "moe_dense", "rnn", "lstm")),
+    *(Case(f"moe+--experts=4+--top-k={k}+--aux-weight={AUX_WEIGHT}") for k in (1, 2)),
     Case("lstm", "colour"),
     Case("seq_lstm", "tokens"),
     Case("lenet", optimizer="momentum"),
@@ -64,6 +66,7 @@ class Net:
 
     def __init__(self, model: str, weights: dict[str, Tensor]) -> None:
         self.model, self.w = model, weights
+        self.balance = torch.zeros(())
 
     def has(self, name: str) -> bool:
         return f"{name}.weight" in self.w
@@ -88,6 +91,15 @@ class Net:
         while self.has(name := f"{prefix}fc{i}"):
             x, i = self.fc(name, x if "vgg" in self.model else x.relu()), i + 1
         return x.relu() if self.model == "deep_mlp" else x
+
+    def mixture(self, x: Tensor) -> Tensor:
+        scores = F.linear(x, self.w["head.gate.weight"]).softmax(1)
+        weights, chosen = scores.topk(2 if "top-k=2" in self.model else 1)
+        if chosen.shape[1] > 1:
+            weights = weights / weights.sum(1, keepdim=True)
+        self.balance = 4 * scores.mean(0).dot(F.one_hot(chosen[:, 0], 4).double().mean(0))
+        answers = torch.stack([self.head(x, f"head.experts.{e}.") for e in range(4)], 1)
+        return (answers.take_along_dim(chosen[..., None], 1) * weights[..., None]).sum(1)
 
     def states(self, name: str, x: Tensor) -> Tensor:
         kind = torch.nn.LSTM if name == "lstm" else partial(torch.nn.RNN, nonlinearity="relu")
@@ -134,9 +146,9 @@ class Net:
             return self.head(self.states("lstm", lines)[-1])
         if self.model == "rnn":
             return self.fc("fc2", self.states("rnn", self.fc("fc1", lines))[-1])
-        if self.model == "moe_dense":
-            x = self.conv("conv2", self.conv("conv1", x).relu()).relu()
-            return self.head(F.max_pool2d(x, 2), "head.")
+        if self.model.startswith("moe"):
+            x = F.max_pool2d(self.conv("conv2", self.conv("conv1", x).relu()).relu(), 2).flatten(1)
+            return self.mixture(x) if self.has("head.gate") else self.head(x, "head.")
         for name in filter(self.has, ("conv1", "conv2")):
             x = self.conv(name, x).relu()
             x = F.avg_pool2d(x, 2) if self.model == "cnn_3_layers" else F.max_pool2d(x, 2)
@@ -162,7 +174,8 @@ SAMPLES = {
 def losses(case: Case, command: str, folder: Path) -> list[float]:
     x, data, init = SAMPLES[case.data], folder / "data.npz", folder / "init.npz"
     np.savez(data, x=x.numpy(), y=LABELS[: len(x)].numpy())
-    flags = f"train --model {case.model} --batch-size {BATCH} --steps 0 --workers 1".split()
+    model = case.model.replace("+", " ")
+    flags = f"train --model {model} --batch-size {BATCH} --steps 0 --workers 1".split()
     subprocess.run(
         [command, *flags, "--dataset", data, "--save", init], check=True, stdout=sys.stderr
     )
@@ -173,6 +186,7 @@ def losses(case: Case, command: str, folder: Path) -> list[float]:
     for rows in (torch.arange(case.steps * BATCH) % len(x)).split(BATCH):
         pieces = rows.chunk(2 if case.sync == "average" else 1)
         loss = F.cross_entropy(torch.cat([net.logits(x[piece]) for piece in pieces]), LABELS[rows])
+        loss = loss + AUX_WEIGHT * net.balance
         optimizer.zero_grad()
         torch.autograd.backward(loss * (BATCH if case.model == "seq_lstm" else 1))
         optimizer.step()

@@ -37,7 +37,10 @@ void check_case(const Command& command, const std::string& line) {
   words >> model >> data >> optimizer >> rate >> sync >> tolerance;
   const Doubles want{std::istream_iterator<double>(words), {}};
   REQUIRE_MESSAGE(!want.empty(), line);
-  for (const int workers : sync == "average" ? std::vector{2} : std::vector{1, 2, 3}) {
+  std::vector teams = sync == "average" ? std::vector{2} : std::vector{1, 2, 3};
+  if (model.starts_with("moe+")) teams.push_back(4);
+  std::ranges::replace(model, '+', ' ');
+  for (const int workers : teams) {
     std::ostringstream flags;
     flags << "--no-dropout --no-shuffle --batch-size 8 --model " << model << " --dataset " << data
           << ".npz --opt " << optimizer << " --learning-rate " << rate << " --sync " << sync

@@ -8,6 +8,7 @@ Logits perceptron(int depth, std::int64_t width, double drop_input, double drop_
     Expr y = drop(net, flatten(x, 1), drop_input, options);
     for (int layer = 1; layer <= depth; ++layer) {
       y = drop(net, relu(linear(net[text("fc", layer)], y, width)), drop_hidden, options);
+      y = options.layer_done(y);
     }
     return linear(net[text("fc", depth + 1)], y, options.classes);
   };
@@ -21,7 +22,7 @@ Expr deep_mlp(const nn::Module& net, const Expr& x, const ModelOptions& options)
     // The layer finds these made, and keeps their first values.
     fc.parameter("weight", {features, y.dims()[1].fixed().value_or(0)}, nn::normal_init(0.04));
     fc.parameter("bias", {features}, nn::normal_init(0.04));
-    y = relu(linear(fc, y, features));
+    y = relu(linear(fc, layer == 1 ? y : options.layer_done(y), features));
   }
   return y;
 }

@@ -9,20 +9,23 @@ Expr image_rows(const Expr& x) { return flatten(transpose(images(x, 1), {2, 0, 1
 }  // namespace
 
 Expr row_rnn(const nn::Module& net, const Expr& x, const ModelOptions& options) {
-  const Expr states = rnn(net["rnn"], linear(net["fc1"], image_rows(x), 128), 128, Cell::relu);
-  return linear(net["fc2"], nn::last_state(states), options.classes);
+  const Expr steps = options.layer_done(linear(net["fc1"], image_rows(x), 128));
+  const Expr state = nn::last_state(rnn(net["rnn"], steps, 128, Cell::relu));
+  return linear(net["fc2"], options.layer_done(state), options.classes);
 }
 
 Expr row_lstm(const nn::Module& net, const Expr& x, const ModelOptions& options) {
-  return linear(net["fc1"], nn::last_state(lstm(net["lstm"], image_rows(x), 128)), options.classes);
+  const Expr state = nn::last_state(lstm(net["lstm"], image_rows(x), 128));
+  return linear(net["fc1"], options.layer_done(state), options.classes);
 }
 
 Expr seq_lstm(const nn::Module& net, const Expr& x, const ModelOptions& options) {
   const Expr lengths = sum(not_equal(tokens(x), -1), 1);
   // By position, so that a -1 before a real token reaches the table and is refused.
   const Expr words = where(expand_dims(arange(x.dims()[1]), 1) < lengths, transpose(x), 0);
-  const Expr states = lstm(net["lstm"], embedding(net["embed"], words, 200, 100), 100);
-  return linear(net["fc1"], nn::last_state(states, lengths), options.classes);
+  const Expr steps = options.layer_done(embedding(net["embed"], words, 200, 100));
+  const Expr state = nn::last_state(lstm(net["lstm"], steps, 100), lengths);
+  return linear(net["fc1"], options.layer_done(state), options.classes);
 }
 
 }  // namespace tutti::app::zoo

@@ -39,11 +39,13 @@ Logits resnet(const std::vector<int>& depths) {
     for (int width = 16; const int depth : depths) {
       for (int i = 0; i < depth; ++i, ++index) {
         const nn::Module block = net["blocks"][text(index)];
+        y = options.layer_done(y);
         y = preactivated_block(block, y, index == 0 ? y : activated(block["bn1"], y), width);
       }
       width *= 2;
     }
-    return linear(net["fc1"], flatten(activated(net["bn2"], y), 1), options.classes);
+    return linear(net["fc1"], flatten(activated(net["bn2"], options.layer_done(y)), 1),
+                  options.classes);
   };
 }
 
@@ -52,11 +54,12 @@ Expr resnet50(const nn::Module& net, const Expr& x, const ModelOptions& options)
   int index = 0;
   for (std::int64_t width = 64; const int depth : {3, 4, 6, 3}) {
     for (int i = 0; i < depth; ++i, ++index) {
+      y = options.layer_done(y);
       y = bottleneck(net["blocks"][text(index)], y, width, i == 0 && width > 64 ? 2 : 1);
     }
     width *= 2;
   }
-  return linear(net["fc1"], nn::global_avg_pool2d(y), options.classes);
+  return linear(net["fc1"], options.layer_done(nn::global_avg_pool2d(y)), options.classes);
 }
 
 }  // namespace tutti::app::zoo

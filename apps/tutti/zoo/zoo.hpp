@@ -17,6 +17,7 @@ Expr cnn_3_layers(const nn::Module& net, const Expr& x, const ModelOptions& opti
 Expr lenet(const nn::Module& net, const Expr& x, const ModelOptions& options);
 Expr lasagne_cnn(const nn::Module& net, const Expr& x, const ModelOptions& options);
 Expr moe_dense(const nn::Module& net, const Expr& x, const ModelOptions& options);
+Expr moe(const nn::Module& net, const Expr& x, const ModelOptions& options);
 Logits vgg(const std::vector<int>& depths);  // the convolutions in each stage
 
 Logits resnet(const std::vector<int>& depths);  // the blocks in each stage
