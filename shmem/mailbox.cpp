@@ -44,6 +44,14 @@ Mailbox::Mailbox(Board& board, int seat, Watch watch)
 
 template <class Ready>
 void Mailbox::wait(Ready ready) {
+  if (ready()) return;
+  const auto begin = wait_hook_ ? Clock::now() : Clock::time_point();
+  spin_then_sleep(ready);
+  if (wait_hook_) wait_hook_(begin);
+}
+
+template <class Ready>
+void Mailbox::spin_then_sleep(Ready ready) {
   if (Doorbell::spin(board_.patience(), ready)) return;
   Waiting waiting(*this, watch_);
   while (!seat().bell.sleep(ready, watch_ ? std::optional(tick) : std::nullopt)) waiting.look();

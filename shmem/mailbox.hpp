@@ -34,6 +34,10 @@ class Mailbox {
   Board& board() const { return board_; }
   Seat& seat() const { return board_[seat_]; }
 
+  // The hook hears of each wait for another rank, when it is over. An empty one turns that off.
+  using WaitHook = std::function<void(Clock::time_point begin)>;
+  void on_wait(WaitHook hook) { wait_hook_ = std::move(hook); }
+
   // For the master. `commands` is by seat, and its bytes must lie in shared memory.
   void post(std::span<const std::string_view> commands);
   // True once every rank has finished; false if one was lost first.
@@ -74,6 +78,8 @@ class Mailbox {
  private:
   template <class Ready>
   void wait(Ready ready);
+  template <class Ready>
+  void spin_then_sleep(Ready ready);
   std::uint64_t await_mail(std::uint64_t seen);
   Channel& channel_to(int rank) const;
   void fill(Channel& channel, Parcel parcel, int peer);
@@ -84,6 +90,7 @@ class Mailbox {
   Board& board_;
   int seat_;
   Watch watch_;
+  WaitHook wait_hook_;
   std::uint64_t command_;
   std::uint64_t barriers_ = 0;
   bool alone_ = false;
