@@ -12,7 +12,8 @@ TEST_CASE("--stages gives one worker's losses, or says why it cannot") {
     CHECK(near(command.train(training + flags).losses, want));
 
   const auto refusal = [&](const std::string& flags) {
-    return command.run("train --dataset data.npz --batch-size 8 " + flags).err;
+    return doctest::String(
+        command.run("train --dataset data.npz --batch-size 8 " + flags).err.c_str());
   };
   CHECK(refusal(training + "--stages 2 --workers 3") == doctest::Contains("does not divide"));
   CHECK(refusal(training + "--stages 5") == doctest::Contains("at most 4"));
