@@ -20,7 +20,7 @@ if(TUTTI_BUILD_TESTS)
 endif()
 
 # A folder may use only those before it.
-foreach(folder core io shmem compile device collectives hosts plugins worker master nn)
+foreach(folder core io shmem compile device collectives hosts plugins worker master repl nn)
   add_subdirectory(${folder})
 endforeach()
 tutti_link_layers()

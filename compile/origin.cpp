@@ -10,9 +10,9 @@ thread_local std::optional<Origin> current;
 }  // namespace
 
 std::string place_of(const Origin& origin) {
-  const std::string_view path = origin.location.file_name();
+  const std::string_view path = origin.location.file;
   return std::string(path.substr(path.rfind('/') + 1)) + ':' +
-         std::to_string(origin.location.line());
+         std::to_string(origin.location.number);
 }
 
 std::ostream& operator<<(std::ostream& out, const Origin& origin) {

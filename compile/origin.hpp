@@ -11,8 +11,17 @@
 
 namespace tutti::detail {
 
+// Of a C++ file, or of the prompt. The name must last for good.
+struct SourceLine {
+  SourceLine(const char* file_name = "", std::uint32_t line = 0) : file(file_name), number(line) {}
+  SourceLine(std::source_location where) : SourceLine(where.file_name(), where.line()) {}
+
+  const char* file;
+  std::uint32_t number;
+};
+
 struct Origin {
-  std::source_location location;
+  SourceLine location;
   const char* call = "";  // The public function that was called there.
   bool in_gradient = false;
   int stage = -1;  // Of a pipeline, from lowering on. A gradient has that of its forward op.
@@ -41,7 +50,7 @@ class Building {
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
   const Origin origin = Building::origin();
-  fail(origin.location.line() == 0 ? std::string() : cat(origin, ": "), parts...);
+  fail(origin.location.number == 0 ? std::string() : cat(origin, ": "), parts...);
 }
 
 }  // namespace tutti::detail

@@ -1,8 +1,11 @@
 // Values and graphs as text.
+#include "compile/print.hpp"
+
+#include <algorithm>
 #include <ostream>
 #include <unordered_map>
+#include <utility>
 
-#include "compile/node.hpp"
 #include "compile/registry.hpp"
 
 namespace tutti {
@@ -47,16 +50,26 @@ std::ostream& operator<<(std::ostream& out, Reduce op) {
 
 std::ostream& operator<<(std::ostream& out, const Expr& expr) {
   if (is_empty(expr)) return out << "an empty Expr";
+  const char* separator = "";
+  for (const auto& line : graph_text({&expr, 1}).lines)
+    out << std::exchange(separator, "\n") << line.first;
+  return out;
+}
+
+namespace detail {
+
+GraphText graph_text(std::span<const Expr> roots) {
+  GraphText text;
   std::unordered_map<const Node*, std::string> labels;
   const auto label = [&](const Expr& value) {
     const Node& node = node_of(value);
     return labels[&node] + (node.results.size() > 1 ? cat('.', index_of(value)) : "");
   };
-  int lines = 0;
   int numbered = 0;
-  for (const Expr& value : in_order({&expr, 1})) {
+  for (const Expr& value : in_order(roots)) {
     const Node& node = node_of(value);
-    if (const auto* fill = node.as<op::Fill>(); fill != nullptr && !same_value(value, expr)) {
+    const auto is_value = [&](const Expr& root) { return same_value(root, value); };
+    if (const auto* fill = node.as<op::Fill>(); fill && std::ranges::none_of(roots, is_value)) {
       labels[&node] = cat(fill->value);  // A number stands where it is used.
       continue;
     }
@@ -67,14 +80,14 @@ std::ostream& operator<<(std::ostream& out, const Expr& expr) {
     if (const std::string extra = settings(node); !extra.empty()) {
       arguments += (arguments.empty() ? "" : "; ") + extra;
     }
-    out << (lines++ ? "\n" : "") << labels[&node] << " = " << op_name(node.op)
-        << (arguments.empty() ? "" : '(' + arguments + ')') << " :";
-    for (const ValueType& result : node.results) out << ' ' << public_type(result);
+    std::string line = cat(labels[&node], " = ", op_name(node.op),
+                           arguments.empty() ? "" : '(' + arguments + ')', " :");
+    for (const ValueType& result : node.results) line += cat(' ', public_type(result));
+    text.lines.emplace_back(std::move(line), node.origin);
   }
-  return out;
+  for (const Expr& root : roots) text.roots.push_back(label(root));
+  return text;
 }
-
-namespace detail {
 
 std::string op_name(const Op& op) {
   if (const auto* map = std::get_if<op::Map>(&op)) return info(map->fn).name;

@@ -49,6 +49,11 @@ std::vector<fs::path> control_groups(const fs::path& root, const std::string& co
   return folders;
 }
 
+std::optional<std::int64_t> memory_limit_of(const fs::path& group) {
+  const auto unified = first_number(group / "memory.max");
+  return unified ? unified : first_number(group / "memory.limit_in_bytes");
+}
+
 }  // namespace
 
 std::vector<int> allowed_cores() {
@@ -62,8 +67,8 @@ std::vector<int> allowed_cores() {
   return cores;
 }
 
-int usable_cores(const fs::path& root) {
-  std::int64_t cores = std::ssize(allowed_cores());
+CoreLimits core_limits(const fs::path& root) {
+  CoreLimits limits{static_cast<int>(allowed_cores().size()), {}};
   for (const fs::path& group : control_groups(root, "cpu")) {
     std::int64_t quota = 0;
     std::int64_t period = 0;
@@ -71,10 +76,26 @@ int usable_cores(const fs::path& root) {
       quota = first_number(group / "cpu.cfs_quota_us").value_or(0);
       period = first_number(group / "cpu.cfs_period_us").value_or(0);
     }
-    // Rounded down: workers run in step, so one that is throttled holds up all.
-    if (quota > 0 && period > 0) cores = std::min(cores, quota / period);
+    if (quota <= 0 || period <= 0) continue;
+    const double cores = static_cast<double>(quota) / static_cast<double>(period);
+    limits.quota = std::min(limits.quota.value_or(cores), cores);
   }
-  return static_cast<int>(std::max<std::int64_t>(cores, 1));
+  return limits;
+}
+
+int usable_cores(const fs::path& root) {
+  const auto [affinity, quota] = core_limits(root);
+  // Rounded down: workers run in step, so one that is throttled holds up all.
+  return std::max(static_cast<int>(std::min<double>(affinity, quota.value_or(affinity))), 1);
+}
+
+std::optional<std::size_t> memory_limit(const fs::path& root) {
+  std::optional<std::size_t> lowest;
+  for (const fs::path& group : control_groups(root, "memory")) {
+    if (const auto limit = memory_limit_of(group))
+      lowest = std::min<std::size_t>(lowest.value_or(*limit), *limit);
+  }
+  return lowest;
 }
 
 std::size_t available_memory(const fs::path& root) {
@@ -82,7 +103,7 @@ std::size_t available_memory(const fs::path& root) {
   if (const auto kib = field(root / "proc/meminfo", "MemAvailable:")) available = *kib * 1024;
   for (const fs::path& group : control_groups(root, "memory")) {
     const bool unified = fs::exists(group / "memory.max");
-    const auto limit = first_number(group / (unified ? "memory.max" : "memory.limit_in_bytes"));
+    const auto limit = memory_limit_of(group);
     if (!limit) continue;
     const auto used = first_number(group / (unified ? "memory.current" : "memory.usage_in_bytes"));
     std::int64_t cache = 0;  // The kernel drops cached files before it kills.

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 namespace tutti::detail {
@@ -12,6 +13,14 @@ std::vector<int> allowed_cores();  // By this thread's affinity; empty if that i
 // `root` stands for "/", so that tests can supply their own /proc and /sys.
 int usable_cores(const std::filesystem::path& root = "/");
 std::size_t available_memory(const std::filesystem::path& root = "/");
+
+// What lies behind those two.
+struct CoreLimits {
+  int affinity;
+  std::optional<double> quota;  // In cores; the lowest among the control groups.
+};
+CoreLimits core_limits(const std::filesystem::path& root = "/");
+std::optional<std::size_t> memory_limit(const std::filesystem::path& root = "/");  // Likewise.
 
 // Asking the kernel takes tens of microseconds, so smaller allocations are not checked one by one.
 inline constexpr std::size_t large_allocation = std::size_t{16} << 20;

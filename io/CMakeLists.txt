@@ -4,6 +4,6 @@ find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 
-tutti_layer(io USES core
-  SOURCES atomic_file.cpp cifar.cpp idx.cpp input.cpp npy.cpp npz.cpp safetensors.cpp)
+tutti_layer(io USES core SOURCES
+  atomic_file.cpp cifar.cpp idx.cpp input.cpp json.cpp npy.cpp npz.cpp safetensors.cpp)
 target_link_libraries(tutti_io PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB PkgConfig::libzip)

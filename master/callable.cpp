@@ -34,20 +34,20 @@ const std::int64_t* stage_indices(Resources& resources, const Picked& rows) {
 
 Callable::Callable(std::shared_ptr<TeamState> team, const FunctionSpec& spec)
     : team_(std::move(team)),
-      name_(spec.name),
+      spec_(spec),
       definition_(spec),
       was_identical_(definition_.variables().size()) {}
 
-void Callable::enroll(const std::shared_ptr<Callable>& self) {
+void Callable::enroll(const std::shared_ptr<Callable>& self, std::uint32_t ordinal) {
   if (definition_.is_spread()) {
-    const auto& holders = variant({}, false, false).holders;
+    const auto& holders = variant({}, false, {}).holders;
     for (std::size_t i = 0; i < holders.size(); ++i) {
       if (holders[i]) team_->stored(definition_.variables()[i], *holders[i]);
     }
   }
   std::erase_if(team_->functions, [](const auto& function) { return function.expired(); });
   team_->functions.push_back(self);
-  ordinal_ = team_->functions_made++;
+  ordinal_ = ordinal;
 }
 
 std::uint64_t Callable::exchange_finished_calls(std::optional<std::uint64_t> count) {
@@ -63,19 +63,20 @@ void Callable::find_storage() {
 
 void Callable::prepare(std::span<command::Load> loads) {
   find_storage();
-  const Variant& plain = variant({}, false, false);
+  const Variant& plain = variant({}, false, {});
   for (int rank = 0; rank < team_->size; ++rank)
     loads[rank].schedules.push_back(plain.programs[plain.index_for(rank)].reference);
 }
 
-std::string Callable::describe() const {
-  std::vector<std::string> inputs;
-  for (const Expr& input : definition_.inputs())
-    inputs.push_back(cat(title_of(input), ": ", Type{input.dtype(), input.dims()}));
-  return cat(name_.empty() ? cat('#', ordinal_) : name_, ' ', inputs, ": ",
-             counted(definition_.output_count(), "output"), ", ",
-             counted(definition_.updates().size(), "update"), ", ",
-             counted(finished_calls_, "call"));
+std::vector<Schedule> Callable::schedules(bool several_slices) {
+  const TeamState::Turn turn(*team_);
+  find_storage();
+  return variant({}, several_slices, {}).compiled.schedules;
+}
+
+void Callable::draw_as(const Callable& other) {
+  ordinal_ = other.ordinal_;
+  finished_calls_ = other.finished_calls_;
 }
 
 // One worker alone runs all the stages of a pipeline.
@@ -99,9 +100,9 @@ bool Callable::spreads_work(bool solo) const {
 }
 
 Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool several_slices,
-                                     bool solo) {
-  const bool spreads = spreads_work(solo);
-  auto& variants = variants_[several_slices][spreads];
+                                     const Rehearsal& how) {
+  const bool spreads = spreads_work(how.solo) && (!how.as_written || definition_.is_spread());
+  auto& variants = variants_[several_slices + 2 * spreads + 4 * how.as_written];
   if (const auto found = variants.find(outputs); found != variants.end()) return found->second;
   for (const int output : outputs) {
     if (output < 0 || output >= definition_.output_count()) {
@@ -111,8 +112,10 @@ Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool sever
   }
   const ScheduleOptions options{several_slices, !team_->crew().on_host(),
                                 spreads && !definition_.is_spread(), arrangement(!spreads)};
-  Variant made{
-      definition_.compile(outputs, options, team_->device != DeviceKind::reference), {}, {}};
+  Variant made{definition_.compile(outputs, options,
+                                   team_->device != DeviceKind::reference && !how.as_written),
+               {},
+               {}};
   for (const Schedule& schedule : made.compiled.schedules) {
     Writer writer;
     writer(schedule);
@@ -129,8 +132,10 @@ Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool sever
   return variants.emplace(outputs, std::move(made)).first->second;
 }
 
-std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions& options,
-                                  bool solo) {
+// Puts the function's name before any error.
+template <class Body>
+auto Callable::in_turn(Body body) {
+  const std::string& name = spec_.name;
   const TeamState::Turn turn(*team_);
   // The binding must not keep the caller's arrays alive.
   const auto let_go = [](Binding* binding) {
@@ -138,24 +143,83 @@ std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions&
   };
   const std::unique_ptr<Binding, decltype(let_go)> guard(&binding_, let_go);
   try {
-    return run(arguments, options, solo);
+    return body();
   } catch (const WorkerLost&) {
     throw;
   } catch (const WorkerError& error) {
     if (!team_->crew().on_host()) team_->drop_workspaces();  // One may be too large to allocate.
-    throw WorkerError(error.rank(), name_.empty() ? error.what() : cat(name_, ": ", error.what()));
+    throw WorkerError(error.rank(), name.empty() ? error.what() : cat(name, ": ", error.what()));
   } catch (const Error& error) {
-    fail(name_.empty() ? "" : name_ + ": ", error.what());
+    fail(name.empty() ? "" : name + ": ", error.what());
   } catch (const std::bad_alloc&) {
     fail("out of memory while preparing a call");
   }
 }
 
+std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions& options,
+                                  bool solo) {
+  return in_turn([&] {
+    std::vector<Array> results = team_->watch().orders.hunt == Hunt::refuses
+                                     ? run_checking_nans(arguments, options, solo)
+                                     : run(arguments, options, {.solo = solo});
+    ++finished_calls_;
+    const bool wanted = !definition_.guarded() || results.back().item<bool>();
+    if (definition_.guarded()) results.pop_back();
+    if (wanted) commit();
+    return results;
+  });
+}
+
+// The call keeps its usual bits until there is something to find. Only then are its ops kept apart.
+std::vector<Array> Callable::run_checking_nans(const Arguments& arguments,
+                                               const CallOptions& options, bool solo) {
+  try {
+    return run(arguments, options, {.solo = solo});
+  } catch (const WorkerError& error) {
+    if (!std::string_view(error.what()).ends_with(NanHunt::mark)) throw;
+  }
+  return run(arguments, options, {.solo = solo, .as_written = true});
+}
+
+Rehearsed Callable::rehearse(const Arguments& arguments, const CallOptions& options,
+                             const Rehearsal& how) {
+  return in_turn([&] {
+    Watch& watch = team_->watch();
+    const auto restore = [usual = watch.orders](Watch* changed) { changed->orders = usual; };
+    const std::unique_ptr<Watch, decltype(restore)> guard(&watch, restore);
+    watch.orders.times |= how.times;
+    watch.orders.hunt = how.hunts ? Hunt::reports : Hunt::off;
+    Rehearsed done{run(arguments, options, how), {}, std::move(watch.logs)};
+    if (definition_.guarded()) done.outputs.pop_back();
+    if (how.reads_updates) done.updates = read_updates();
+    return done;
+  });
+}
+
+std::vector<std::map<int, Array>> Callable::read_updates() {
+  std::vector<std::map<int, Array>> values;
+  Reads reads(*team_);
+  for (const auto& update : definition_.updates()) {
+    const Stored& stored = *stored_[update.variable];
+    auto& by_rank = values.emplace_back();
+    for (int rank = 0; rank < binding_.team.size(); ++rank) {
+      if (!stored.is_held_by(rank)) continue;
+      by_rank[rank] = uninitialized(definition_.variables()[update.variable].dtype(),
+                                    binding_.parts[rank].extents[update.dims]);
+      reads.add(stored.copies[rank].spare.slab, rank, data_of(by_rank[rank]));
+    }
+  }
+  reads.finish();
+  return values;
+}
+
+// Leaves the updates in the spare slabs.
 std::vector<Array> Callable::run(const Arguments& arguments, const CallOptions& options,
-                                 bool solo) {
+                                 const Rehearsal& how) {
+  const bool solo = how.solo;
   find_storage();
   binding_.bind(definition_, stored_, arguments, options, arrangement(solo));
-  Variant& chosen = variant(options.outputs, binding_.slices > 1, solo);
+  Variant& chosen = variant(options.outputs, binding_.slices > 1, how);
   binding_.check(chosen.compiled.requirements, options);
   move_variables(chosen, solo);
 
@@ -163,11 +227,7 @@ std::vector<Array> Callable::run(const Arguments& arguments, const CallOptions& 
   for (int rank = 0; rank < binding_.team.size(); ++rank) complete_command(chosen, rank);
   add_updates(chosen);
   std::vector<Array> results = add_results(chosen);
-  solo ? team_->run_on_master() : team_->run();
-  ++finished_calls_;
-  const bool wanted = !definition_.guarded() || results.back().item<bool>();
-  if (definition_.guarded()) results.pop_back();
-  if (wanted) commit();
+  solo ? team_->run_on_master(spec_.name) : team_->run(spec_.name);
   return results;
 }
 

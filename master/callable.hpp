@@ -5,24 +5,30 @@
 #include <memory>
 
 #include "master/binding.hpp"
+#include "master/rehearsal.hpp"
 
 namespace tutti::detail {
 
-// `call` takes the team's Turn. The other members need it, but for the constructor.
+// The members down to `exchange_finished_calls` take the team's Turn, or need none. The rest need
+// it.
 class Callable {
  public:
   Callable(std::shared_ptr<TeamState> team, const FunctionSpec& spec);
 
   std::vector<Array> call(const Arguments& arguments, const CallOptions& options, bool solo);
+  Rehearsed rehearse(const Arguments& arguments, const CallOptions& options, const Rehearsal& how);
 
-  // Returns the count of finished calls, and replaces it if one is given. Takes the Turn.
+  const FunctionSpec& spec() const { return spec_; }
+  const Definition& definition() const { return definition_; }
+  std::vector<Schedule> schedules(bool several_slices);  // By rank, or one for all.
+  void draw_as(const Callable& other);  // The random numbers that its next call would.
+  // Returns the count of finished calls, and replaces it if one is given.
   std::uint64_t exchange_finished_calls(std::optional<std::uint64_t> count);
 
   // Makes it one of its team's functions, and gives new variables their homes.
-  void enroll(const std::shared_ptr<Callable>& self);
+  void enroll(const std::shared_ptr<Callable>& self, std::uint32_t ordinal);
   // Makes its variables' storage, and adds the schedules of a call with no options, by rank.
   void prepare(std::span<command::Load> loads);
-  std::string describe() const;
 
  private:
   struct Program {  // One of Compiled::schedules.
@@ -44,8 +50,14 @@ class Callable {
   void find_storage();
   Arrangement arrangement(bool solo) const;
   bool spreads_work(bool solo) const;
-  Variant& variant(const std::vector<int>& outputs, bool several_slices, bool solo);
-  std::vector<Array> run(const Arguments& arguments, const CallOptions& options, bool solo);
+  Variant& variant(const std::vector<int>& outputs, bool several_slices, const Rehearsal& how);
+  template <class Body>
+  auto in_turn(Body body);
+  std::vector<Array> run(const Arguments& arguments, const CallOptions& options,
+                         const Rehearsal& how);
+  std::vector<Array> run_checking_nans(const Arguments& arguments, const CallOptions& options,
+                                       bool solo);
+  std::vector<std::map<int, Array>> read_updates();
   void move_variables(const Variant& variant, bool solo);
   void add_inputs();
   void complete_command(Variant& variant, int rank);
@@ -54,14 +66,14 @@ class Callable {
   void commit();
 
   std::shared_ptr<TeamState> team_;
-  std::string name_;
+  FunctionSpec spec_;
   Definition definition_;
   std::uint32_t ordinal_ = 0;
   std::uint64_t finished_calls_ = 0;
   std::vector<Stored*> stored_;      // As Definition::variables.
   std::vector<char> was_identical_;  // Of those, before a commit.
-  // By whether there are several slices, whether it spreads its work, and the outputs.
-  std::array<std::array<std::map<std::vector<int>, Variant>, 2>, 2> variants_;
+  // By three bits (several slices, spreading its work, as written), and the outputs.
+  std::array<std::map<std::vector<int>, Variant>, 8> variants_;
   Binding binding_;
   std::pair<Extents, std::vector<bool>> key_;
 };

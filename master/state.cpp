@@ -57,6 +57,8 @@ void TeamState::close() noexcept {
   const std::scoped_lock lock(mutex_);
   if (!crew_) return;
   crew_.reset();
+  watch_.finish();
+  workbench.reset();
   drop_variables();
   workspaces_.clear();
   resources_.reset();
@@ -90,7 +92,8 @@ TeamState::Turn::~Turn() {
   team_.holder_.store({}, std::memory_order_relaxed);
 }
 
-void TeamState::run() {
+void TeamState::run(const std::string& name) {
+  const Watch::Round round(watch_, commands_, name);
   resources_->annotate(commands_);
   try {
     crew_->run(commands_);
@@ -101,7 +104,8 @@ void TeamState::run() {
   resources_->all_have_read();
 }
 
-void TeamState::run_on_master() {
+void TeamState::run_on_master(const std::string& name) {
+  const Watch::Round round(watch_, std::span(commands_).first(1), name);
   resources_->annotate(std::span(commands_).first(1));
   crew_->run_on_master(commands_[0]);
 }

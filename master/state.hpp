@@ -7,6 +7,7 @@
 
 #include "master/crew.hpp"
 #include "master/resources.hpp"
+#include "master/watch.hpp"
 
 namespace tutti::detail {
 
@@ -59,13 +60,14 @@ class TeamState {
   // All of these need a Turn.
   Crew& crew() { return *crew_; }
   Resources& resources() { return *resources_; }
+  Watch& watch() { return watch_; }
   // The commands for the next `run`, by rank.
   template <class Action>
   Action& action(int rank) {
     return commands_[rank].as<Action>();
   }
-  void run();
-  void run_on_master();
+  void run(const std::string& name = "");  // The name is for the timeline.
+  void run_on_master(const std::string& name);
   // At least `bytes` of workspace on this rank's device.
   Slab workspace(int rank, std::size_t bytes);
   void drop_workspaces();
@@ -79,6 +81,7 @@ class TeamState {
   const std::uint64_t seed;
   std::uint32_t functions_made = 0;
   std::vector<std::weak_ptr<Callable>> functions;
+  std::shared_ptr<void> workbench;  // What was defined at the prompt.
 
  private:
   TeamState(const ForkOptions& options, std::unique_ptr<Crew> crew);
@@ -90,6 +93,7 @@ class TeamState {
   std::unique_ptr<Resources> resources_;
   std::vector<OwnedSlab> workspaces_;
   std::vector<Command> commands_;
+  Watch watch_;
   std::unique_ptr<Crew> crew_;  // Null once closed.
 };
 

@@ -67,6 +67,7 @@ void forget_values_of(TeamState& team, std::span<const int> ranks) {
 Team fork(ForkOptions options) {
   auto team = Access::make<Team>();
   Access::state(team) = std::make_shared<TeamState>(options);
+  Access::state(team)->watch().follow_environment(true);
   return team;
 }
 
@@ -103,7 +104,7 @@ Function Team::function(FunctionSpec spec) {  // NOLINT(performance-unnecessary-
     fail(spec.name.empty() ? "" : spec.name + ": ", error.what());
   }
   const TeamState::Turn turn(team, false);
-  Access::callable(function)->enroll(Access::callable(function));
+  Access::callable(function)->enroll(Access::callable(function), team.functions_made++);
   return function;
 }
 

@@ -1,5 +1,7 @@
 #include "master/transfer.hpp"
 
+#include <algorithm>
+
 #include "compile/definition.hpp"
 
 namespace tutti::detail {
@@ -70,8 +72,10 @@ void Writes::commit() {
 
 void Reads::add(const Shared& variable, int rank, std::byte* to) {
   Stored& stored = team_.stored(variable);
-  rank = stored.holder(rank);
-  const Slab& slab = present(stored, variable, rank).value.slab;
+  add(present(stored, variable, rank).value.slab, stored.holder(rank), to);
+}
+
+void Reads::add(const Slab& slab, int rank, std::byte* to) {
   if (team_.crew().on_host()) return copy_bytes(to, slab.host.data, slab.host.size);
   if (rank != 0) {
     staged_.push_back({to, {team_.resources().stage(slab.host.size), slab.host.size}});
@@ -93,6 +97,17 @@ Stored::Copy& present(Stored& stored, const Shared& variable, int rank) {
          "set, broadcast or scatter it again");
   }
   return copy;
+}
+
+void check_fits(const Shared& variable, DType dtype, const Shape& shape) {
+  const auto fits = [](Dim dim, std::int64_t extent) {
+    return dim.fixed().value_or(extent) == extent;
+  };
+  if (dtype != variable.dtype() || !std::ranges::equal(variable.dims(), shape, fits)) {
+    fail("the variable ", cite(variable), " cannot hold ", dtype, shape,
+         "; the dtype must be the same, ",
+         "and only an axis that is declared with a name may change its length");
+  }
 }
 
 Slab spare_of(TeamState& team, Stored::Copy& copy, std::size_t bytes) {

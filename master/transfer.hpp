@@ -43,6 +43,7 @@ class Reads {
 
   // `to` is filled by the time that `finish` returns.
   void add(const Shared& variable, int rank, std::byte* to);
+  void add(const Slab& slab, int rank, std::byte* to);
   void finish();
 
  private:
@@ -57,6 +58,8 @@ class Reads {
 
 // The copy that stands for a rank's. Throws Error if its value was lost.
 Stored::Copy& present(Stored& stored, const Shared& variable, int rank);
+// Throws Error unless the variable can hold such a value.
+void check_fits(const Shared& variable, DType dtype, const Shape& shape);
 // Gives a copy a spare slab of this size, and of its own.
 Slab spare_of(TeamState& team, Stored::Copy& copy, std::size_t bytes);
 // Gives all the copies one and the same. Only on a host device.

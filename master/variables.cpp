@@ -35,17 +35,6 @@ void check_values(const Variables& variables, const std::vector<Array>& values) 
   }
 }
 
-void check_fits(const Shared& variable, DType dtype, const Shape& shape) {
-  const auto fits = [](Dim dim, std::int64_t extent) {
-    return dim.fixed().value_or(extent) == extent;
-  };
-  if (dtype != variable.dtype() || !std::ranges::equal(variable.dims(), shape, fits)) {
-    fail("the variable ", cite(variable), " cannot hold ", dtype, shape,
-         "; the dtype must be the same, ",
-         "and only an axis that is declared with a name may change its length");
-  }
-}
-
 std::vector<Shape> shapes_of(TeamState& team, const Shared& variable) {
   Stored& stored = team.stored(variable);
   std::vector<Shape> shapes;

@@ -6,8 +6,8 @@ build=${TUTTI_BUILD_DIR:-$root/build}
 
 build_packages=(
   cmake g++ ninja-build pkg-config
-  doctest-dev libboost-dev libcli11-dev libdnnl-dev libeigen3-dev libhwy-dev libzip-dev
-  libopenmpi-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
+  doctest-dev libboost-dev libcli11-dev libdnnl-dev libedit-dev libeigen3-dev libhwy-dev
+  libzip-dev libopenmpi-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
   dataset-fashion-mnist procps
 )
 # shellcheck disable=SC2034  # scripts/lint reads it.

@@ -12,6 +12,7 @@
 #include "compile/dim.hpp"
 #include "core/fold.hpp"
 #include "tutti/team.hpp"
+#include "worker/observation.hpp"
 
 namespace tutti::detail {
 
@@ -162,10 +163,11 @@ struct Command {
   std::vector<Slab> pin;
   // Schedules, slabs and pinned pages that no later command names.
   std::vector<std::uint64_t> forget;
+  Watching watching;
   std::variant<command::Stop, command::Open, command::Load, command::Call, command::Transfer,
                command::Exchange, command::Send, command::RunTask, command::Fetch>
       action;
-  static auto fields(auto& s) { return std::tie(s.pin, s.forget, s.action); }
+  static auto fields(auto& s) { return std::tie(s.pin, s.forget, s.watching, s.action); }
 
   // The action as a T, keeping its buffers if it is one already.
   template <class T>

@@ -87,6 +87,7 @@ void Executor::finish_transfers() {
   device_.order(Lane::collective, Lane::compute);
   communicator_.transfer(sends_, receives_);
   device_.order(Lane::compute, Lane::collective);
+  if (observer_ != nullptr && observer_->needs_results()) wait_();
   sends_.clear();
   receives_.clear();
 }

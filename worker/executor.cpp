@@ -27,8 +27,9 @@ Executor::Executor(Memory& memory, Mailbox& mailbox, Communicator& communicator,
       on_host_(device_.is_host()),
       router_(device_, communicator, wait_) {}
 
-void Executor::run(LoadedSchedule& loaded, const command::Call& call) {
+void Executor::run(LoadedSchedule& loaded, const command::Call& call, Observer* observer) {
   loaded_ = &loaded;
+  observer_ = observer;
   schedule_ = &loaded.schedule;
   call_ = &call;
   plan_ = &loaded.plan_for(call);
@@ -154,6 +155,10 @@ void Executor::run_steps(int begin, int end) {
     if (skipped(step)) continue;
     mailbox_.seat().activity.set(loaded_->activities[at]);
     mailbox_.check();
+    if (observer_ != nullptr) {
+      run_observed(at);
+      continue;
+    }
     try {
       const int run_end = loaded_->run_ends[at];
       if (!on_host_ && run_end > at + 1 && replay(at, run_end)) {
@@ -165,6 +170,37 @@ void Executor::run_steps(int begin, int end) {
       rethrow_for(step);
     }
   }
+}
+
+void Executor::run_observed(int at) {
+  const Step& step = schedule_->steps[at];
+  const StepView view{*schedule_,
+                      at,
+                      piece_.index,
+                      {rows_before_ + piece_.rows.first, piece_.rows.count},
+                      [&](int slot) { return read(step, slot); }};
+  observer_->before(view);
+  try {
+    run_step(at);
+    if (observer_->needs_results()) wait_();
+  } catch (...) {
+    rethrow_for(step);
+  }
+  observer_->after(view);
+}
+
+Array Executor::read(const Step& step, int slot) {
+  Extents extents = call_->extents;
+  if (step.per_piece) extents.set(Name::rows, piece_.rows.count);
+  if (step.place != Name{})
+    extents.set(route_of(step.place), tally_of(step.place).padded_rows_at(index_of(step.place)));
+  const DType dtype = schedule_->slots[slot].dtype;
+  Shape shape = extents[schedule_->slots[slot].dims];
+  if (on_host_) return wrap(dtype, std::move(shape), borrowed(address(slot)));
+  Array value = uninitialized(dtype, std::move(shape));
+  device_.copy(data_of(value), address(slot), bytes_of(value), Direction::to_host, Lane::compute);
+  device_.wait([] {});  // Not `wait_`, which may give up while the copy is under way.
+  return value;
 }
 
 void Executor::add_buffers(const Step& step, std::vector<void*>& list) const {

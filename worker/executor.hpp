@@ -6,6 +6,7 @@
 #include "collectives/communicator.hpp"
 #include "shmem/mailbox.hpp"
 #include "worker/memory.hpp"
+#include "worker/observer.hpp"
 #include "worker/plan.hpp"
 
 namespace tutti::detail {
@@ -17,8 +18,8 @@ class Executor {
   Executor(Memory& memory, Mailbox& mailbox, Communicator& communicator,
            std::function<void()> wait);
 
-  // Queues the whole call. The caller then waits for the device.
-  void run(LoadedSchedule& loaded, const command::Call& call);
+  // Queues the whole call. The caller then waits for the device. `observer` may be null.
+  void run(LoadedSchedule& loaded, const command::Call& call, Observer* observer);
 
  private:
   struct Current {  // The piece at hand.
@@ -33,6 +34,8 @@ class Executor {
   void resume_piece(const Section& section, const Stretch& stretch);
   void run_steps(int begin, int end);
   void run_step(int at);
+  void run_observed(int at);
+  Array read(const Step& step, int slot);
   bool replay(int begin, int end);
   void point_at_source(int at);
   void load(int at, const Current& piece, Lane lane);
@@ -69,6 +72,7 @@ class Executor {
   LoadedSchedule* loaded_ = nullptr;
   const Schedule* schedule_ = nullptr;
   const command::Call* call_ = nullptr;
+  Observer* observer_ = nullptr;
   Plan* plan_ = nullptr;
   std::byte* workspace_ = nullptr;
   Arrangement team_;

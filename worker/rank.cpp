@@ -32,6 +32,15 @@ const Activity::Text& activity_of(const Command& command) {
   return texts[command.action.index()];
 }
 
+Effort effort_of(const Command& command) {
+  const auto is = [&]<class Action>(const Action& /*unused*/) {
+    return std::holds_alternative<Action>(command.action);
+  };
+  if (is(command::Exchange()) || is(command::Send())) return Effort::collective;
+  if (is(command::Transfer()) || is(command::Fetch())) return Effort::copy;
+  return is(command::RunTask()) ? Effort::op : Effort::prepare;
+}
+
 }  // namespace
 
 struct Rank::Opened {
@@ -93,6 +102,10 @@ void Rank::carry_out_alone(const Command& command) {
 
 void Rank::perform(const Command& command, bool alone) {
   mailbox_.seat().activity.set(activity_of(command));
+  std::optional<Observer> observer;
+  observer_ = command.watching.any()
+                  ? &observer.emplace(command.watching, mailbox_, effort_of(command))
+                  : nullptr;
   if (const auto* open = std::get_if<command::Open>(&command.action); open != nullptr && !device_) {
     device_ = open_device(*open);
   }
@@ -148,7 +161,7 @@ void Rank::perform(const command::Load& load) {
 }
 
 void Rank::perform(const command::Call& call) {
-  opened_->executor.run(loaded(call.schedule), call);
+  opened_->executor.run(loaded(call.schedule), call, observer_);
 }
 
 void Rank::perform(const command::Transfer& transfer) {

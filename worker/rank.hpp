@@ -38,6 +38,7 @@ class Rank {
   std::unique_ptr<Device> device_;
   std::unique_ptr<Opened> opened_;  // All that needs the device.
   std::string reply_;
+  Observer* observer_ = nullptr;  // Of the command at hand, if it is watched.
 };
 
 }  // namespace tutti::detail

@@ -15,6 +15,7 @@ class Batches {
 
   std::int64_t per_epoch() const { return samples_ / size_; }
   Selection at(std::int64_t step);
+  std::vector<std::int64_t> rows_at(std::int64_t step);  // The same, listed.
 
  private:
   std::int64_t samples_;

@@ -33,12 +33,17 @@ Flag Flags::value(const std::string& name, const std::string& kind, const std::s
   return Flag(command_.add_option_function<std::string>(name, checked, help)->type_name(kind));
 }
 
+Flag Flags::trigger(const std::string& name, const std::string& help,
+                    const std::function<void()>& hook) {
+  return Flag(command_.add_flag_callback(name, hook, help));
+}
+
 Flag Flags::on(const std::string& name, bool& target, const std::string& help) {
   return Flag(command_.add_flag(name, target, help));
 }
 
 Flag Flags::off(const std::string& name, bool& target, const std::string& help) {
-  return Flag(command_.add_flag_callback(name, [&target] { target = false; }, help));
+  return trigger(name, help, [&target] { target = false; });
 }
 
 Flag Flags::word(const std::string& name, std::string& target, const std::string& help) {

@@ -44,6 +44,7 @@ class Flags {
   // `read` throws Error for a word that it refuses.
   Flag value(const std::string& name, const std::string& kind, const std::string& help,
              const std::function<void(const std::string&)>& read);
+  Flag trigger(const std::string& name, const std::string& help, const std::function<void()>& hook);
   Flag on(const std::string& name, bool& target, const std::string& help);
   Flag off(const std::string& name, bool& target, const std::string& help);
   Flag word(const std::string& name, std::string& target, const std::string& help);

@@ -8,6 +8,8 @@ int main(int argc, char** argv) {
   using namespace tutti::app;
   static constexpr Subcommand commands[] = {
       {"train", "Train a model on every device", train_command},
+      {"repl", "Open a prompt on a fresh team", repl_command},
+      {"doctor", "Check this machine, and test a team on it", doctor_command},
   };
   try {
     return dispatch(commands, argc, argv);

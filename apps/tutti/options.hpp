@@ -46,6 +46,7 @@ struct TrainOptions {
   std::optional<std::filesystem::path> predict;
   std::optional<std::filesystem::path> log;
   std::optional<int> log_interval;
+  bool repl = false;
   bool timing = false;
   bool dry_run = false;
   bool validate = false;

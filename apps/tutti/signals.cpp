@@ -16,6 +16,13 @@ void note(int signal) {
   noted = signal;
 }
 
+volatile std::sig_atomic_t break_requested = 0;
+
+void request_break(int /*signal*/) {
+  std::signal(SIGINT, SIG_DFL);
+  break_requested = 1;
+}
+
 }  // namespace
 
 DeferredSignals::DeferredSignals() {
@@ -27,6 +34,15 @@ DeferredSignals::~DeferredSignals() {
 }
 
 int DeferredSignals::received() { return noted; }
+
+BreakRequests::BreakRequests() {
+  break_requested = 0;
+  earlier_ = std::signal(SIGINT, request_break);
+}
+
+BreakRequests::~BreakRequests() { std::signal(SIGINT, earlier_); }
+
+bool BreakRequests::received() { return break_requested != 0; }
 
 void end_by(int signal) {
   std::signal(signal, SIG_DFL);

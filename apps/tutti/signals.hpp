@@ -1,4 +1,4 @@
-// Ctrl-C and SIGTERM, for a run that wants to save itself first.
+// Ctrl-C and SIGTERM, for a run that wants to save itself first, or to stop at a prompt.
 #pragma once
 
 namespace tutti::app {
@@ -11,6 +11,19 @@ class DeferredSignals {
   ~DeferredSignals();
 
   static int received();  // 0 for none
+};
+
+// While it lives, the first Ctrl-C is only noted, and goes to no other handler.
+class BreakRequests {
+ public:
+  BreakRequests();
+  BreakRequests(const BreakRequests&) = delete;
+  ~BreakRequests();
+
+  static bool received();
+
+ private:
+  void (*earlier_)(int);
 };
 
 // Unwinds a run that has saved itself.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "batches.hpp"
+#include "breakpoints.hpp"
 #include "evaluate.hpp"
 #include "progress.hpp"
 #include "resume.hpp"
@@ -86,6 +87,7 @@ class Loop {
                   {end_, batches_.per_epoch(), options.batch_size, first, options.log_interval}) {
     if (options.log && !options.dry_run) log_.emplace(*options.log, first);
     if (options.checkpoint && !options.dry_run) signals_.emplace();
+    breakpoints_.emplace(trainer, data.train, options, first);
   }
 
   void run(Report& report) {
@@ -95,6 +97,11 @@ class Loop {
     for (std::int64_t step = first_; step < end_; ++step) {
       if (step - first_ == options_.warmup) timed_from = Clock::now();
       const double rate = schedule(step);
+      if (breakpoints_->due(step)) {
+        stop(step, rate,
+             text("stopped before step ", step + 1, " of ", end_,
+                  report.losses.empty() ? "" : text("; the last loss was ", report.losses.back())));
+      }
       const double loss = take(step, rate);
       if (step == first_) {
         report.startup_s = process_age_s();
@@ -114,12 +121,35 @@ class Loop {
     if (skipped_ > 1)
       progress_.warn(text("skipped ", skipped_, " of ", end_ - first_, " steps in all"));
     progress_.show_curve(report.losses);
+    report.failed_lines = breakpoints_->failed_lines();
   }
 
  private:
+  void stop(std::int64_t step, double rate, const std::string& reason) {
+    if (log_) log_->flush();
+    progress_.warn(reason);
+    breakpoints_->stop(step, batches_.rows_at(step), rate);
+  }
+
+  // A step that fails goes to the prompt, if there is one, and is then tried again.
   double take(std::int64_t step, double rate) {
-    if (const auto loss = trainer_.step(data_.train, batches_.at(step), rate)) return *loss;
-    const std::string problem = text("the loss or a gradient is not finite at step ", step + 1);
+    for (bool again = false; true; again = true) {
+      try {
+        if (const auto loss = trainer_.step(data_.train, batches_.at(step), rate)) return *loss;
+      } catch (const WorkerError& error) {
+        if (!breakpoints_->active()) throw;
+        stop(step, rate, text("step ", step + 1, " failed: ", error.what()));
+        continue;
+      }
+      const std::string problem = text("the loss or a gradient is not finite at step ", step + 1);
+      if (!breakpoints_->active() || (again && options_.skip_nan)) return go_past(step, problem);
+      const Function& function = trainer_.step_function();
+      function.set_finished_calls(function.finished_calls() - 1);  // So dropout draws the same.
+      stop(step, rate, problem + "; `nan` finds its source");
+    }
+  }
+
+  double go_past(std::int64_t step, const std::string& problem) {
     if (!options_.skip_nan) {
       fail(problem, "; ", step == 0 ? "" : "lower --learning-rate, or ",
            "check the data for NaN and huge values; --on-nan skip goes past such steps");
@@ -152,6 +182,7 @@ class Loop {
   Progress progress_;
   std::optional<StepLog> log_;
   std::optional<DeferredSignals> signals_;  // Only if there is a checkpoint to write.
+  std::optional<Breakpoints> breakpoints_;  // After those, since it takes Ctrl-C from them.
   std::int64_t skipped_ = 0;
 };
 

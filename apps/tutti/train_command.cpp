@@ -70,6 +70,8 @@ void add_trouble_flags(Flags& flags, TrainOptions& to) {
   flags.on("--resume", to.resume, "Go on from the checkpoint, if there is one").needs(checkpoint);
   flags.choice("--on-nan", to.skip_nan, {{"stop", false}, {"skip", true}},
                "For a step whose loss or gradient is not finite");
+  flags.on("--repl", to.repl,
+           "Open a prompt before the first step, on Ctrl-C, and when a step fails");
 }
 
 void add_place_flags(Flags& flags, TrainOptions& to) {
@@ -95,6 +97,7 @@ void add_result_flags(Flags& flags, TrainOptions& to) {
   flags.path("--log", "FILE.csv", to.log, "Write a line for each step here");
   flags.number("--log-interval", to.log_interval, 1, "Print a line every N steps");
   flags.on("--timing", to.timing, "Report where the time went");
+  add_trace_flags(flags);
   flags.on("--dry-run", to.dry_run, "Check everything, take one step, and write no file");
   flags.number("--warmup", to.warmup, 0, "First steps to leave out of samples_per_s")
       .shows_default(text(to.warmup));
@@ -113,7 +116,7 @@ int train_and_report(TrainOptions& options) {
   const Report report = train(options);
   if (!(std::cout << (options.json ? as_json(report) : as_table(report)) << std::flush))
     fail("cannot write the report to standard output");
-  return 0;
+  return report.failed_lines > 0 ? 1 : 0;
 }
 
 }  // namespace

@@ -108,7 +108,6 @@ class Team {
 };
 
 Team fork(ForkOptions options = {});  // always write it qualified: POSIX has a `fork` too
-void repl(Team& team);  // a prompt on the live team; returns at `continue` or end of input
 
 }  // namespace tutti
 #pragma GCC visibility pop

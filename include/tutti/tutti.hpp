@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tutti/array.hpp"
+#include "tutti/debug.hpp"
 #include "tutti/error.hpp"
 #include "tutti/expr.hpp"
 #include "tutti/function.hpp"

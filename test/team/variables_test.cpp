@@ -1,7 +1,4 @@
 // Variables in functions: updates, givens, sliced variables, and who owns which memory.
-#include <iostream>
-#include <sstream>
-
 #include "test/support/checks.hpp"
 #include "test/support/teams.hpp"
 
@@ -109,22 +106,6 @@ TEST_CASE("each team has its own storage for a variable") {
   one.distribute();
   check_near(one.gather(v), {2, 2});
   check_near(two.gather(v), {1, 1, 1});
-}
-
-TEST_CASE("the prompt shows variables, survives mistakes, and returns at continue") {
-  Team team = team_of(2);
-  const Shared v = shared("v", array<std::int32_t>({2}, {1, 2}));
-  team.set(v, array<std::int32_t>({2}, {3, 4}), 1);
-  std::istringstream in("vars\nprint v@1\nprint v@2\nnonsense\ncontinue\nworkers\n");
-  std::ostringstream out;
-  auto* const real_in = std::cin.rdbuf(in.rdbuf());
-  auto* const real_out = std::cout.rdbuf(out.rdbuf());
-  repl(team);
-  std::cin.rdbuf(real_in);
-  std::cout.rdbuf(real_out);
-  for (const char* part : {"v  i32[2]", "[3, 4]", "no rank 2", "no command 'nonsense'"})
-    CHECK(out.str().find(part) != std::string::npos);
-  CHECK(out.str().find("pid") == std::string::npos);
 }
 
 }  // namespace tutti::test

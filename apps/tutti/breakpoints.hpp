@@ -1,0 +1,36 @@
+// `tutti train --repl`: when the trainer stops, and what the prompt then knows.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "signals.hpp"
+#include "trainer.hpp"
+
+namespace tutti::app {
+
+class Breakpoints {
+ public:
+  Breakpoints(Trainer& trainer, const Split& data, const TrainOptions& options, std::int64_t first);
+
+  // False without --repl, and once the prompt's input has ended.
+  bool active() const { return requests_.has_value(); }
+  // Before the first step, after those that `step N` asked for, and after Ctrl-C.
+  bool due(std::int64_t step) const;
+  // Opens the prompt, where `rows` and `rate` are those of `step`.
+  void stop(std::int64_t step, const std::vector<std::int64_t>& rows, double rate);
+
+  int failed_lines() const { return failed_lines_; }
+
+ private:
+  Trainer& trainer_;
+  const Split& data_;
+  int slices_;
+  std::int64_t next_stop_;
+  bool introduced_ = false;
+  int failed_lines_ = 0;
+  std::optional<BreakRequests> requests_;
+};
+
+}  // namespace tutti::app

@@ -1,0 +1,13 @@
+// `tutti doctor`.
+#include <iostream>
+
+#include "commands.hpp"
+#include "tutti/debug.hpp"
+
+namespace tutti::app {
+
+Action doctor_command(Flags& /*flags*/) {
+  return [] { return doctor(std::cout) ? 0 : 1; };
+}
+
+}  // namespace tutti::app

@@ -1,0 +1,29 @@
+// `tutti repl`: a prompt on a fresh team.
+#include <iostream>
+#include <memory>
+
+#include "commands.hpp"
+#include "tutti/debug.hpp"
+
+namespace tutti::app {
+
+Action repl_command(Flags& flags) {
+  struct Options {
+    ForkOptions team;
+    std::optional<std::filesystem::path> script;
+  };
+  const auto options = std::make_shared<Options>();
+  flags.path("script", "FILE", options->script, "Read the commands from this file");
+  add_team_flags(flags, options->team);
+  flags.number("--seed", options->team.seed, std::uint64_t{0}, "For random numbers")
+      .shows_default(text(options->team.seed));
+  add_trace_flags(flags);
+  return [options] {
+    Team team = tutti::fork(options->team);
+    const ReplResult result = repl(team, {.script = options->script.value_or("")});
+    if (!std::cout.flush()) fail("cannot write to standard output");
+    return result.failed_lines > 0 ? 1 : 0;
+  };
+}
+
+}  // namespace tutti::app

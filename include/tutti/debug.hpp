@@ -1,0 +1,35 @@
+// Looking inside a team, and at the machine. See docs/debugging.md.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <iosfwd>
+#include <map>
+#include <string>
+
+#include "tutti/team.hpp"
+
+#pragma GCC visibility push(default)
+namespace tutti {
+
+struct ReplOptions {
+  std::map<std::string, Array> arrays{};  // the prompt knows them by these names
+  std::filesystem::path script{};         // read in place of standard input
+  bool can_step = false;                  // the caller honours ReplResult::steps
+};
+
+struct ReplResult {
+  std::int64_t steps = 0;    // after `step N`: call again when that many are done
+  bool input_ended = false;  // so calling again is of no use
+  int failed_lines = 0;      // of a script or a pipe; typos at a terminal do not count
+};
+
+// A prompt on the live team. Returns at `continue`, `step` or the end of the input; `quit` ends the
+// program. What was defined at the prompt is still there the next time.
+ReplResult repl(Team& team, const ReplOptions& options = {});
+
+// Describes the machine, and tests a team of two on it. False if it found a problem.
+bool doctor(std::ostream& out);
+
+}  // namespace tutti
+#pragma GCC visibility pop

@@ -1,0 +1,128 @@
+#include "master/timeline.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <iostream>
+#include <map>
+
+#include "core/descriptor.hpp"
+#include "core/message.hpp"
+#include "core/process.hpp"
+#include "io/json.hpp"
+#include "shmem/doorbell.hpp"
+
+namespace tutti::detail {
+
+class Timeline::File {
+ public:
+  explicit File(const std::string& path)
+      : path_(path),
+        file_(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666)) {
+    if (!file_ || !write(R"({"traceEvents":[{"name":"tutti","ph":"M","pid":0,"args":{}})"))
+      fail("cannot write the trace to ", path, ": ", system_message(errno));
+  }
+
+  // A child of POSIX fork adds its process id to the name of a file that its parent writes.
+  static std::shared_ptr<File> at(const std::string& path) {
+    static auto* const files = new std::map<std::string, std::shared_ptr<File>>;
+    const std::scoped_lock lock(tables_mutex());
+    std::shared_ptr<File>& file = (*files)[path];
+    if (!file) file = std::make_shared<File>(path);
+    return file->owner_ == process_id() ? file : at(cat(path, '.', process_id()));
+  }
+
+  void append(const std::string& events) {
+    const std::scoped_lock lock(tables_mutex());
+    if (!file_ || write(events)) return;
+    std::cerr << cat("tutti: warning: the trace ends here, since writing ", path_,
+                     " failed: ", system_message(errno), '\n');
+    if (ftruncate(file_.get(), size_) == 0) write("");
+    file_ = Descriptor();
+  }
+
+  std::atomic<int> teams = 0;
+  const std::int64_t start = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
+
+ private:
+  // Over the closing brackets, which it then writes anew.
+  bool write(const std::string& events) {
+    const std::string text = events + "\n]}\n";
+    for (std::size_t done = 0; done < text.size();) {
+      const ssize_t wrote = pwrite(file_.get(), &text[done], text.size() - done, size_ + done);
+      if (wrote < 0 && errno != EINTR) return false;
+      done += std::max<ssize_t>(wrote, 0);
+    }
+    size_ += std::ssize(events);
+    return true;
+  }
+
+  const int owner_ = process_id();
+  std::string path_;
+  Descriptor file_;
+  off_t size_ = 0;
+};
+
+namespace {
+
+// Exact, and whatever the program's locale is.
+std::string as_microseconds(std::int64_t nanoseconds) {
+  return std::to_string(nanoseconds / 1000) + '.' +
+         std::to_string(1000 + nanoseconds % 1000).substr(1);
+}
+
+std::string naming_event(const char* what, int team, int rank, const std::string& name) {
+  return cat(",\n{\"name\":\"", what, R"(","ph":"M","pid":)", std::to_string(team),
+             ",\"tid\":", std::to_string(rank), R"(,"args":{"name":")", name, "\"}}");
+}
+
+}  // namespace
+
+Timeline::Timeline(const std::string& path) : file_(File::at(path)), team_(++file_->teams) {
+  pending_ = naming_event("process_name", team_, 0, cat("team ", team_));
+}
+
+void Timeline::add(const std::string& command, std::span<const Log> logs) {
+  for (; ranks_named_ < std::ssize(logs); ++ranks_named_)
+    pending_ += naming_event("thread_name", team_, ranks_named_, cat("rank ", ranks_named_));
+  std::int64_t end = 0;
+  for (const Log& log : logs) end = std::max(end, log.end);
+  for (int rank = 0; rank < std::ssize(logs); ++rank) {
+    const Log& log = logs[rank];
+    if (log.end == 0) continue;
+    add_rank(command, rank, log);
+    if (log.end < end) add_event(R"("name":"waiting","cat":"wait")", rank, log.end, end);
+  }
+  file_->append(pending_);
+  pending_.clear();
+}
+
+void Timeline::add_rank(const std::string& command, int rank, const Log& log) {
+  static constexpr std::array<const char*, efforts> categories{"prepare", "op", "copy",
+                                                               "collective", "wait"};
+  if (!command.empty()) {
+    const char* note = log.room_wanted != 0 ? " (too many steps to record)" : "";
+    add_event("\"name\":" + json_string(command + note) + R"(,"cat":"call")", rank, log.begin,
+              log.end);
+  }
+  std::vector<std::string> fields;
+  fields.reserve(log.sites.size());
+  for (const Log::Site& site : log.sites) {
+    fields.push_back("\"name\":" + json_string(site.name) + R"(,"cat":")" +
+                     categories[static_cast<std::size_t>(site.effort)] + R"(","args":{"source":)" +
+                     json_string(site.source) + ",\"slice\":");
+  }
+  for (const Log::Event& event : log.events)
+    add_event(fields[event.site] + std::to_string(event.piece) + '}', rank, event.begin, event.end);
+}
+
+void Timeline::add_event(const std::string& fields, int rank, std::int64_t begin,
+                         std::int64_t end) {
+  pending_ += ",\n{" + fields + R"(,"ph":"X","pid":)" + std::to_string(team_) +
+              ",\"tid\":" + std::to_string(rank) +
+              ",\"ts\":" + as_microseconds(begin - file_->start) +
+              ",\"dur\":" + as_microseconds(end - begin) + '}';
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,178 @@
+// `check`: a call on the team, against the same call solo and on the reference device.
+//
+// Any value of a graph may be an output, and is then the one-device answer. So to find where two
+// runs part, the function is made again with all its values as outputs.
+#include <numeric>
+#include <unordered_set>
+
+#include "repl/commands/commands.hpp"
+#include "repl/commands/comparison.hpp"
+#include "repl/commands/placement.hpp"
+#include "repl/commands/specs.hpp"
+#include "repl/language/invocation.hpp"
+
+namespace tutti::detail::prompt {
+namespace {
+
+// The results of the function's ops, in order, but for those that only a piece or a place has.
+Exprs values_to_compare(const FunctionSpec& spec) {
+  Exprs values;
+  std::unordered_set<const Node*> piecewise;
+  for (const Expr& value : in_order(roots_of(spec))) {
+    const Node& node = node_of(value);
+    const auto is_piecewise = [&](const Expr& x) { return piecewise.contains(&node_of(x)); };
+    if (node.as<op::Combine>() == nullptr &&
+        (node.row_use == RowUse::mixes || std::ranges::any_of(node.inputs, is_piecewise))) {
+      piecewise.insert(&node);
+    } else if (!is_source(node) && !node.as<op::Fill>() && !node.as<op::Broadcast>() &&
+               !node.as<op::Route>() && !place_in(value.dims())) {
+      for (const Expr& result : results_of(value)) values.push_back(result);
+    }
+  }
+  return values;
+}
+
+// The other side of a comparison.
+struct Rival {
+  const char* name;
+  Team& team;
+  bool solo;
+};
+
+class Checker {
+ public:
+  Checker(Session& session, const Invocation& call, std::optional<double> tolerance)
+      : session_(session),
+        call_(call),
+        original_(callable_of(call.function)),
+        spec_(original_.spec()),
+        tolerance_(tolerance),
+        ours_(call.rehearse({.reads_updates = true})) {}
+
+  void compare_with(const Rival& rival) const {
+    const Rehearsed theirs =
+        remade(rival.team, spec_)
+            ->rehearse(call_.arguments, call_.options, {.solo = rival.solo, .reads_updates = true});
+    Found found = outputs_against(theirs);
+    if (!found) found = updates_against(theirs, rival.solo);
+    std::cout << rival.name << ": " << found.value_or("agrees") << '\n' << std::flush;
+    if (!found) return;
+    const auto op = first_op_against(rival);
+    std::cout << "  " << (op ? "the first op that differs is " + *op : no_op_differs(rival))
+              << '\n';
+  }
+
+ private:
+  using Found = std::optional<std::string>;
+
+  // It draws the same random numbers.
+  std::shared_ptr<Callable> remade(Team& team, const FunctionSpec& spec) const {
+    auto callable = std::make_shared<Callable>(Access::state(team), spec);
+    callable->draw_as(original_);
+    return callable;
+  }
+
+  Found differ(const Array& ours, const Array& theirs) const {
+    return difference(ours, theirs, tolerance_.value_or(ours.dtype() == DType::f64 ? 1e-10 : 1e-4));
+  }
+
+  Found outputs_against(const Rehearsed& theirs) const {
+    const std::vector<int>& chosen = call_.options.outputs;
+    for (std::size_t i = 0; i < ours_.outputs.size(); ++i) {
+      if (const Found found = differ(ours_.outputs[i], theirs.outputs[i]))
+        return cat("output ", chosen.empty() ? i : chosen[i], " differs ", *found);
+    }
+    return std::nullopt;
+  }
+
+  // Solo has one value for all ranks.
+  Found updates_against(const Rehearsed& theirs, bool solo) const {
+    for (std::size_t i = 0; i < ours_.updates.size(); ++i) {
+      const auto& others = theirs.updates[i];
+      for (const auto& [rank, value] : ours_.updates[i]) {
+        if (const Found found = differ(value, solo ? others.begin()->second : others.at(rank))) {
+          return cat("the update of ", typed_form(spec_.updates[i].variable.name()), '@', rank,
+                     " differs ", *found);
+        }
+      }
+    }
+    return std::nullopt;
+  }
+
+  Found first_op_against(const Rival& rival) const {
+    constexpr std::size_t at_a_time = 32;  // To bound the memory.
+    FunctionSpec open = without_givens(spec_);
+    const Exprs values = values_to_compare(open);
+    open.outputs.insert(open.outputs.begin(), values.begin(), values.end());
+    const auto ours = remade(session_.team, open);
+    const auto theirs = remade(rival.team, open);
+    CallOptions options = call_.options;
+    for (std::size_t first = 0; first < values.size(); first += at_a_time) {
+      options.outputs.resize(std::min(at_a_time, values.size() - first));
+      std::iota(options.outputs.begin(), options.outputs.end(), static_cast<int>(first));
+      const auto a = ours->rehearse(call_.arguments, options, {}).outputs;
+      const auto b = theirs->rehearse(call_.arguments, options, {.solo = rival.solo}).outputs;
+      for (std::size_t i = 0; i < a.size(); ++i) {
+        if (const Found found = differ(a[i], b[i]))
+          return cat(node_of(values[first + i]).origin, ", ", *found);
+      }
+    }
+    return std::nullopt;
+  }
+
+  std::string no_op_differs(const Rival& rival) const {
+    const auto is_local = [](const Update& update) { return update.scope == Scope::worker; };
+    if (rival.solo && std::ranges::any_of(spec_.updates, is_local)) {
+      return "no op differs, but a local update sees only its worker's rows; "
+             "`all_reduce` the variable afterwards";
+    }
+    if (rival.solo && std::ranges::any_of(spec_.outputs, [](const Output& output) {
+          return output.reduce.has_value();
+        }))
+      return "no op differs, but an output that names a reduction is computed piece by piece";
+    return "no op differs in the master's values when each is kept apart";
+  }
+
+  Session& session_;
+  const Invocation& call_;
+  const Callable& original_;
+  const FunctionSpec& spec_;
+  std::optional<double> tolerance_;
+  Rehearsed ours_;
+};
+
+std::optional<double> tolerance_in(Session& session, const Line& line) {
+  if (line.items.size() < 2) return std::nullopt;
+  const Term& term = setting_in(line.items[1], "tolerance");
+  const double tolerance = Evaluator(session).array(term, DType::f64).item<double>();
+  if (!(tolerance >= 0 && tolerance < 1e100)) reject(term.span, "expected a number from 0 up");
+  return tolerance;
+}
+
+}  // namespace
+
+void check_call(Session& session, const Line& line) {
+  const Invocation call(session, line.items[0]);
+  const Checker checker(session, call, tolerance_in(session, line));
+  const auto& variables = callable_of(call.function).definition().variables();
+  for (const Shared& variable : variables) {
+    if (!drifts_of(session, variable).empty())
+      std::cout << "note: the copies of " << variable.name() << " already differ; see `diff`\n";
+  }
+  const auto partial = std::ranges::find_if(variables, is_sliced);
+  if (partial == variables.end()) {
+    checker.compare_with({"solo", session.team, true});
+  } else {
+    std::cout << "solo: left out, since it would see only the master's rows of " << partial->name()
+              << '\n';
+  }
+  Team reference =
+      session.side_team(session.team.size(), DeviceKind::reference, session.state().seed);
+  for (const Shared& variable : variables) {
+    for (int rank = 0; rank < reference.size(); ++rank)
+      reference.set(variable, session.team.get(variable, rank), rank);
+  }
+  checker.compare_with({"the reference device", reference, false});
+}
+
+}  // namespace tutti::detail::prompt

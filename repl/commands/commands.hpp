@@ -1,0 +1,45 @@
+// The prompt's commands. table.cpp has their names and help, and counts their items.
+#pragma once
+
+#include <iostream>
+
+#include "repl/language/evaluator.hpp"
+
+namespace tutti::detail::prompt {
+
+// Parses and carries out one line. Throws Error.
+void obey(Session& session, std::string_view text);
+std::vector<std::string> command_names();
+Form form_of(const std::string& command);
+
+// look.cpp
+void list_workers(Session& session, const Line& line);
+void list_variables(Session& session, const Line& line);
+void list_functions(Session& session, const Line& line);
+void print_values(Session& session, const Line& line);
+void show(Session& session, const Value& value);
+// copies.cpp
+void show_statistics(Session& session, const Line& line);
+void compare_copies(Session& session, const Line& line);
+// listings.cpp
+void show_graph(Session& session, const Line& line);
+void show_plan(Session& session, const Line& line);
+// define.cpp
+void assign(Session& session, const Term& assignment);
+void declare_inputs(Session& session, const Line& line);
+void declare_variables(Session& session, const Line& line);
+void define_function(Session& session, const Line& line);
+void drop_names(Session& session, const Line& line);
+// variables.cpp
+void set_variable(Session& session, const Line& line);
+void run_collective(Session& session, const Line& line);
+// files.cpp
+void load_file(Session& session, const Line& line);
+void save_file(Session& session, const Line& line);
+// check.cpp
+void check_call(Session& session, const Line& line);
+// watched.cpp
+void hunt_nans(Session& session, const Line& line);
+void time_call(Session& session, const Line& line);
+
+}  // namespace tutti::detail::prompt

@@ -1,0 +1,68 @@
+// `load` and `save`.
+#include "repl/commands/commands.hpp"
+#include "repl/commands/placement.hpp"
+#include "tutti/io.hpp"
+
+namespace tutti::detail::prompt {
+namespace {
+
+bool is_archive(const Token& path) {
+  if (!path.text.ends_with(".npy") && !path.text.ends_with(".npz"))
+    reject(path.span, "the file's name must end in .npy or .npz");
+  return path.text.ends_with(".npz");
+}
+
+std::map<std::string, Array> read_arrays(const Line& line) {
+  const std::filesystem::path path = line.path.text;
+  if (is_archive(line.path)) {
+    if (!line.items.empty()) reject(line.items[0].span, "an archive's arrays keep their own names");
+    return load_npz(path);
+  }
+  return {{line.items.empty() ? path.stem().string() : name_in(line.items[0]), load_npy(path)}};
+}
+
+}  // namespace
+
+void load_file(Session& session, const Line& line) {
+  const std::map<std::string, Array> arrays = read_arrays(line);
+  std::vector<Shared> variables;
+  std::vector<Array> values;
+  for (const auto& [name, array] : arrays) {
+    if (const auto variable = session.find_variable(name)) {
+      variables.push_back(*variable);
+      values.push_back(array);
+    } else {
+      session.require_new(name, line.path.span);
+    }
+  }
+  set_whole(session, variables, values);
+  for (const auto& [name, array] : arrays) {
+    const bool is_variable = session.find_variable(name).has_value();
+    if (!is_variable) session.bench->values.insert_or_assign(name, Value{array});
+    std::cout << cat(is_variable ? "set " : "", typed_form(name), ": ", array.dtype(),
+                     array.shape(), '\n');
+  }
+}
+
+void save_file(Session& session, const Line& line) {
+  Evaluator evaluator(session);
+  if (!is_archive(line.path)) {
+    if (line.items.size() != 1) reject(line.path.span, "an .npy file holds one value");
+    return save_npy(line.path.text, evaluator.array(line.items[0]));
+  }
+  std::map<std::string, Array> arrays;
+  if (line.items.empty()) {
+    for (const auto& [name, variable] : session.variables())
+      arrays[name] = session.team.get(variable);
+  }
+  for (const Term& item : line.items) {
+    const bool named = item.is(Term::Kind::assign);
+    if (!named && !item.is(Term::Kind::name)) reject(item.span, "give this a name: NAME = VALUE");
+    const std::string& name = name_in(named ? item[0] : item);
+    if (!arrays.emplace(name, evaluator.array(named ? item[1] : item)).second)
+      reject(item.span, "'", name, "' is given twice");
+  }
+  save_npz(line.path.text, arrays);
+}
+
+}  // namespace tutti::detail::prompt

@@ -1,0 +1,135 @@
+// `workers`, `vars`, `funcs` and `print`.
+#include <fstream>
+#include <set>
+
+#include "core/table.hpp"
+#include "repl/commands/commands.hpp"
+#include "repl/commands/placement.hpp"
+
+namespace tutti::detail::prompt {
+namespace {
+
+// What follows `key` on a line of a process's file in /proc. Empty if it is gone.
+std::string process_fact(int pid, const char* file, std::string_view key) {
+  std::ifstream in(cat("/proc/", pid, '/', file));
+  std::string fact;
+  for (std::string line; fact.empty() && std::getline(in, line);) {
+    if (line.starts_with(key)) std::istringstream(line.substr(key.size())) >> fact;
+  }
+  return fact;
+}
+
+const char* state_of(int rank, int pid) {
+  if (rank == 0) return "master";
+  const std::string letter = process_fact(pid, "status", "State:");
+  if (letter.empty() || letter == "Z" || letter == "X") return "lost";
+  return letter == "T" || letter == "t" ? "stopped" : "idle";
+}
+
+std::string describe_storage(const Stored& stored, const Shared& variable) {
+  std::vector<int> holders;
+  std::vector<int> lost;
+  std::vector<Shape> shapes;
+  for (int rank = 0; rank < std::ssize(stored.copies); ++rank) {
+    if (!stored.is_held_by(rank)) continue;
+    holders.push_back(rank);
+    shapes.push_back(stored.copies[rank].shape);
+    if (!stored.copies[rank].value) lost.push_back(rank);
+  }
+  const bool fixed =
+      std::ranges::all_of(variable.dims(), [](Dim dim) { return dim.fixed().has_value(); });
+  return cat(is_sliced(variable) ? "split over " : "on ", ranks_text(holders),
+             fixed ? "" : cat(", as ", shapes),
+             lost.empty() ? "" : "; lost on " + ranks_text(lost));
+}
+
+std::vector<std::string> describe_value(const std::string& name, const Value& value) {
+  if (const auto* number = value.as<Number>()) return {name, "", cat("the number ", *number)};
+  if (const auto* array = value.as<Array>())
+    return {name, cat(array->dtype(), array->shape()), "data"};
+  if (const auto* list = value.as<Value::List>())
+    return {name, "", cat("a list of ", list->size())};
+  const auto* expr = value.as<Expr>();
+  if (expr == nullptr) return {name, "", "a route"};
+  return {name, cat(Type{expr->dtype(), expr->dims()}),
+          node_of(*expr).as<op::Input>() != nullptr ? "an input" : "an expression"};
+}
+
+}  // namespace
+
+void list_workers(Session& session, const Line& /*line*/) {
+  const std::vector<int> pids = session.team.pids();
+  TeamState& team = session.state();
+  const TeamState::Turn turn(team, false);
+  const std::vector<Shared> variables = team.variables();
+  Table table("rrllrr");
+  table.add({"rank", "pid", "device", "state", "memory", "variables"});
+  for (int rank = 0; rank < team.size; ++rank) {
+    std::size_t held = 0;
+    for (const Shared& variable : variables)
+      held += team.stored(variable).copies[rank].value.size();
+    const std::string kib = process_fact(pids[rank], "status", "VmRSS:");
+    table.add({cat(rank), cat(pids[rank]), team.crew().on_host() ? "cpu" : "cuda",
+               state_of(rank, pids[rank]), kib.empty() ? "" : byte_size(1024 * std::stod(kib)),
+               byte_size(static_cast<double>(held))});
+  }
+  std::cout << table.text();
+}
+
+void list_variables(Session& session, const Line& /*line*/) {
+  Table table("lll");
+  const auto variables = session.variables();
+  {
+    const TeamState::Turn turn(session.state(), false);
+    std::set<const Node*> stored;
+    for (const Shared& variable : session.state().variables()) stored.insert(&node_of(variable));
+    for (const auto& [name, variable] : variables) {
+      table.add({typed_form(name), cat(Type{variable.dtype(), variable.dims()}),
+                 stored.contains(&node_of(variable))
+                     ? describe_storage(session.state().stored(variable), variable)
+                     : "not used by this team yet"});
+    }
+  }
+  for (const auto& [name, value] : session.bench->values)
+    table.add(describe_value(typed_form(name), value));
+  const std::string text = table.text();
+  std::cout << (text.empty() ? "there are none; `help var` says how to make one\n" : text);
+}
+
+void list_functions(Session& session, const Line& /*line*/) {
+  const auto functions = session.functions();
+  if (functions.empty()) std::cout << "there are none; `help def` says how to make one\n";
+  for (const auto& [name, function] : functions) {
+    const FunctionSpec& spec = callable_of(function).spec();
+    std::string inputs;
+    for (const Expr& input : spec.inputs) {
+      inputs +=
+          cat(inputs.empty() ? "" : ", ", title_of(input), ": ", Type{input.dtype(), input.dims()});
+    }
+    std::cout << typed_form(name) << '(' << inputs
+              << "): " << counted(spec.outputs.size(), "output") << ", "
+              << counted(spec.updates.size(), "update") << ", "
+              << counted(function.finished_calls(), "call") << '\n';
+  }
+}
+
+void show(Session& session, const Value& value) {
+  const auto* expr = value.as<Expr>();
+  const auto* list = value.as<Value::List>();
+  if (const auto* number = value.as<Number>()) {
+    std::cout << cat(*number, '\n');
+  } else if (expr != nullptr && input_behind(*expr)) {
+    std::cout << cat(*expr, '\n');
+  } else if (list != nullptr && (list->empty() || !literal_array(value, DType::f64))) {
+    for (const Value& item : *list) show(session, item);
+  } else {
+    std::cout << cat(Evaluator(session).array(value), '\n');
+  }
+}
+
+void print_values(Session& session, const Line& line) {
+  for (const Term& item : line.items)
+    blame(item.span, [&] { show(session, Evaluator(session).value(item)); });
+}
+
+}  // namespace tutti::detail::prompt

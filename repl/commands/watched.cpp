@@ -1,0 +1,76 @@
+// `nan` and `time`: calls that the ranks watch step by step, and that change nothing.
+#include "core/summary.hpp"
+#include "master/profile.hpp"
+#include "repl/commands/commands.hpp"
+#include "repl/commands/placement.hpp"
+#include "repl/language/invocation.hpp"
+
+namespace tutti::detail::prompt {
+namespace {
+
+void note_flaws(const std::string& holder, const Array& value) {
+  const Summary summary = summarize(value);
+  if (summary.finite()) return;
+  std::cout << cat("note: ", holder, " already holds ", summary.flaws(),
+                   value.shape().empty()
+                       ? ""
+                       : cat(", first at ", position_of(summary.first_flaw, value.shape())),
+                   '\n');
+}
+
+void note_flawed_sources(Session& session, const Invocation& call) {
+  const Definition& definition = callable_of(call.function).definition();
+  for (std::size_t i = 0; i < call.arguments.size(); ++i)
+    note_flaws(cat("the argument for '", title_of(definition.inputs()[i]), "'"), call.arguments[i]);
+  for (const Shared& variable : definition.variables_read()) {
+    for (const int rank : holders_of(session, variable))
+      note_flaws(cat(typed_form(variable.name()), '@', rank), session.team.get(variable, rank));
+  }
+}
+
+}  // namespace
+
+void hunt_nans(Session& session, const Line& line) {
+  const Invocation call(session, line.items[0]);
+  const std::vector<Log> logs = call.rehearse({.as_written = true, .hunts = true}).logs;
+  std::multimap<std::pair<bool, int>, std::pair<int, std::string>> found;  // The worst first.
+  for (int rank = 0; rank < std::ssize(logs); ++rank) {
+    for (const Log::Finding& finding : logs[rank].findings)
+      found.insert({{!finding.escapes, finding.step}, {rank, finding.text}});
+  }
+  if (found.empty()) {
+    std::cout << "no op made a NaN or an infinity\n";
+  } else {
+    const auto& [standing, first] = *found.begin();
+    std::cout << "rank " << first.first << ": " << first.second << '\n';
+    if (standing.first) std::cout << "but nothing of that reaches an output or an update\n";
+    std::vector<int> others;
+    for (const auto& [other_standing, other] : found) {
+      if (other_standing == standing && other.first != first.first) others.push_back(other.first);
+    }
+    if (!others.empty()) std::cout << "the same step does so on " << ranks_text(others) << '\n';
+  }
+  note_flawed_sources(session, call);
+}
+
+void time_call(Session& session, const Line& line) {
+  constexpr auto long_enough = std::chrono::milliseconds(200);
+  constexpr int most_calls = 100;
+  const Invocation call(session, line.items[0]);
+  call.rehearse({.times = true});  // The first makes the plans.
+  Profile profile;
+  int calls = 0;
+  Clock::duration total{};
+  for (; calls < most_calls && total < long_enough; ++calls) {
+    const Clock::time_point start = Clock::now();
+    const std::vector<Log> logs = call.rehearse({.times = true}).logs;
+    total += Clock::now() - start;
+    profile.add(logs);
+  }
+  const std::chrono::duration<double, std::nano> each = total / calls;
+  std::cout << "a call takes " << duration_text(each.count()) << " with the timers on (the mean of "
+            << calls << ")\n"
+            << profile.report(calls);
+}
+
+}  // namespace tutti::detail::prompt

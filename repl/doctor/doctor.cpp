@@ -1,0 +1,106 @@
+// `tutti doctor`: what the machine offers, and what stands in the way.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <iomanip>
+
+#include "core/machine.hpp"
+#include "core/message.hpp"
+#include "device/cuda_plugin.hpp"
+#include "repl/doctor/self_test.hpp"
+#include "tutti/debug.hpp"
+
+namespace tutti::detail {
+namespace {
+
+class Chart {
+ public:
+  explicit Chart(std::ostream& out) : out_(out) {}
+
+  void fact(const std::string& subject, const std::string& text) {
+    out_ << cat(std::left, std::setw(13), subject, text, '\n') << std::flush;
+  }
+  // The text says what to do about it.
+  void problem(const std::string& subject, const std::string& text) {
+    ++problems;
+    fact(subject, "PROBLEM: " + text);
+  }
+
+  int problems = 0;
+
+ private:
+  std::ostream& out_;
+};
+
+void examine_cores(Chart& chart) {
+  const CoreLimits limits = core_limits();
+  const long online = sysconf(_SC_NPROCESSORS_ONLN);
+  std::string text = cat(usable_cores(), " usable, of ", online, " online");
+  if (limits.affinity < online)
+    text += cat("; the affinity mask allows ", limits.affinity, " (see taskset and --cpuset-cpus)");
+  if (limits.quota) {
+    text += cat("; the control group's quota is ", std::setprecision(3), *limits.quota,
+                " (see cpu.max and --cpus)");
+  }
+  chart.fact("cores", text);
+}
+
+void examine_memory(Chart& chart) {
+  constexpr std::size_t too_little = std::size_t{256} << 20;
+  const double total = 1.0 * sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  const std::size_t available = available_memory();
+  std::string text = cat(byte_size(available), " available, of ", byte_size(total));
+  if (const auto limit = memory_limit(); limit && *limit < total)
+    text += cat("; the control group allows ", byte_size(*limit));
+  for (const auto& [resource, flag] : {std::pair(RLIMIT_AS, "-v"), {RLIMIT_FSIZE, "-f"}}) {
+    if (rlimit limit{}; getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
+      text += cat("; `ulimit ", flag, "` bounds shared memory by ", byte_size(limit.rlim_cur));
+  }
+  available < too_little
+      ? chart.problem("memory", text + "; end other programs, or raise the limit")
+      : chart.fact("memory", text);
+}
+
+void examine_plugin(Chart& chart, const Plugin& plugin, bool needed) {
+  const std::string subject = cat(plugin.name, " plugin");
+  try {
+    plugin.symbol("tutti_plugin_version");
+    chart.fact(subject, "loaded");
+  } catch (const Error& error) {
+    needed ? chart.problem(subject, error.what())
+           : chart.fact(subject, cat("not loaded, and not needed here: ", error.what()));
+  }
+}
+
+void run_self_test(Chart& chart, DeviceKind device, const char* name) {
+  try {
+    self_test(device);
+    chart.fact("self-test", cat("passed, with 2 workers on the ", name));
+  } catch (const Error& error) {
+    chart.problem("self-test", cat("on the ", name, ": ", error.what()));
+  }
+}
+
+}  // namespace
+}  // namespace tutti::detail
+
+bool tutti::doctor(std::ostream& out) {
+  using namespace detail;
+  Chart chart(out);
+  chart.fact("tutti", TUTTI_VERSION);
+  examine_cores(chart);
+  examine_memory(chart);
+  chart.fact("vectors", open_cpu_device()->describe());
+  const GpuSurvey gpus = survey_gpus();
+  if (gpus.hardware_present) {
+    chart.problem("GPUs", gpus.problem);
+  } else {
+    chart.fact("GPUs", gpus.count > 0 ? cat(gpus.count, " usable") : "none: " + gpus.problem);
+  }
+  examine_plugin(chart, cuda_plugin, gpus.hardware_present);
+  run_self_test(chart, DeviceKind::cpu, "CPU");
+  if (gpus.count > 0) run_self_test(chart, DeviceKind::cuda, gpus.count > 1 ? "GPUs" : "GPU");
+  out << (chart.problems == 0 ? "no problems" : counted(chart.problems, "problem")) << " found\n";
+  return chart.problems == 0;
+}

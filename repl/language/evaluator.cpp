@@ -1,0 +1,200 @@
+#include "repl/language/evaluator.hpp"
+
+#include <cmath>
+#include <numbers>
+
+#include "repl/language/invocation.hpp"
+#include "repl/language/ops.hpp"
+#include "tutti/ops.hpp"
+
+namespace tutti::detail::prompt {
+namespace {
+
+const std::map<std::string, Number>& constants() {
+  static const std::map<std::string, Number> table{{"false", Number(0)},
+                                                   {"true", Number(1)},
+                                                   {"inf", Number(HUGE_VAL)},
+                                                   {"nan", Number(std::nan(""))},
+                                                   {"pi", Number(std::numbers::pi)}};
+  return table;
+}
+
+Array require_literal(const Value& value, std::optional<DType> dtype) {
+  if (const auto array = literal_array(value, dtype)) return *array;
+  if (value.as<AllToAll>() != nullptr)
+    fail("a route is no array; it is for `send` and `send_back`");
+  fail("only a list of numbers, with rows of one length, is an array; `stack` joins arrays");
+}
+
+}  // namespace
+
+void blame(Span where, const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Mistake&) {
+    throw;
+  } catch (const WorkerLost&) {
+    throw;
+  } catch (const Error& error) {
+    throw Mistake(where, error.what());
+  }
+}
+
+bool is_constant(const std::string& name) { return constants().contains(name); }
+
+Value Evaluator::value(const Term& term) {
+  Value result;
+  blame(term.span, [&] { result = unblamed(term); });
+  return result;
+}
+
+Value Evaluator::unblamed(const Term& term) {
+  switch (term.kind) {
+    case Term::Kind::number: return {term.number};
+    case Term::Kind::name: return named(term);
+    case Term::Kind::call: return called(term);
+    case Term::Kind::index: return select(value(term[0]), term);
+    case Term::Kind::rank: return {session.team.get(session.variable(term[0]), rank(term[1]))};
+    case Term::Kind::list: {
+      ListBuilder list;
+      for (const Term& item : term.parts) list.add(value(item));
+      return list.take();
+    }
+    default: reject(term.head, "expected a value, so '", term.text, "' cannot stand here");
+  }
+}
+
+Value Evaluator::named(const Term& name) {
+  if (const auto found = session.find_value(name.text)) return *found;
+  if (is_constant(name.text)) return {constants().at(name.text)};
+  if (session.find_function(name.text) || find_op(name.text))
+    fail("'", name.text, "' must be called, as in ", name.text, "(...)");
+  fail("there is no '", name.text, "'",
+       suggestion(name.text, session.names(), "; `vars` lists the names"));
+}
+
+Value Evaluator::called(const Term& call) {
+  if (session.find_function(call.text)) return Invocation(session, call).run(false);
+  if (const OpEntry* op = find_op(call.text)) return apply(*op, *this, call);
+  std::vector<std::string> known = op_names();
+  for (const auto& [name, function] : session.functions()) known.push_back(name);
+  reject(call.head, "there is no function or op '", call.text, "'",
+         suggestion(call.text, known, "; `funcs` and `help ops` list them"));
+}
+
+Array Evaluator::array(const Term& term, std::optional<DType> dtype) {
+  Array result;
+  blame(term.span, [&] { result = array(value(term), dtype); });
+  return result;
+}
+
+Array Evaluator::array(const Value& value, std::optional<DType> dtype) {
+  if (const auto* array = value.as<Array>()) return *array;
+  if (const auto* expr = value.as<Expr>()) return session.compute(*expr);
+  return require_literal(value, dtype);
+}
+
+Expr Evaluator::expr(const Term& term, std::optional<DType> dtype) {
+  Expr result;
+  const Value found = value(term);
+  const Building building(Origin{session.source, "constant"});
+  blame(term.span, [&] { result = expr(found, dtype); });
+  return result;
+}
+
+Expr Evaluator::expr(const Value& value, std::optional<DType> dtype) {
+  if (const auto* expr = value.as<Expr>()) return *expr;
+  const auto* array = value.as<Array>();
+  return constant(array != nullptr ? *array : require_literal(value, dtype));
+}
+
+Number Evaluator::number(const Value& value) {
+  if (const auto* number = value.as<Number>()) return *number;
+  const auto* expr = value.as<Expr>();
+  if (expr != nullptr && for_later_ && !is_closed(*expr)) fail("expected a fixed number");
+  const Array only = array(value);
+  if (!only.shape().empty()) fail("expected a number, not ", only.dtype(), only.shape());
+  return load(only.dtype(), data_of(only), 0);
+}
+
+std::int64_t Evaluator::integer(const Value& value) {
+  const auto whole = represent(number(value), DType::i64);
+  if (!whole) fail("expected a whole number, not ", number(value));
+  return whole->integer;
+}
+
+std::int64_t Evaluator::integer(const Term& term) {
+  std::int64_t result = 0;
+  blame(term.span, [&] { result = integer(value(term)); });
+  return result;
+}
+
+int Evaluator::rank(const Term& term) {
+  const std::int64_t rank = integer(term);
+  if (rank >= session.team.size())
+    reject(term.span, "there is no rank ", rank, " in a team of ", session.team.size());
+  return static_cast<int>(rank);
+}
+
+Dim Evaluator::dim(const Term& term) {
+  if (term.is(Term::Kind::call) && term.text == "*" && term.parts.size() == 2)
+    return dim(term[0]) * dim(term[1]);
+  if (term.is(Term::Kind::name) && (term.text == "rows" || !session.find_value(term.text)))
+    return Dim(term.text);
+  return integer(term);
+}
+
+std::vector<Dim> Evaluator::dims(const Term& list) {
+  if (!list.is(Term::Kind::list)) reject(list.span, "expected a shape, such as [rows, 3]");
+  std::vector<Dim> dims;
+  dims.reserve(list.parts.size());
+  for (const Term& extent : list.parts) dims.push_back(dim(extent));
+  return dims;
+}
+
+Type Evaluator::type(const Term& term) {
+  if (!term.is(Term::Kind::index)) return {dtype_named(term), {}};
+  Type type{dtype_named(term[0]), {}};
+  for (const Term& extent : std::span(term.parts).subspan(1)) type.dims.push_back(dim(extent));
+  return type;
+}
+
+Value Evaluator::select(const Value& base, const Term& index) {
+  const auto subscripts = std::span(index.parts).subspan(1);
+  const auto* list = base.as<Value::List>();
+  if (list != nullptr && subscripts.size() == 1 && !literal_array(base, DType::f64)) {
+    const std::int64_t at = integer(subscripts[0]);
+    if (at < -std::ssize(*list) || at >= std::ssize(*list))
+      reject(subscripts[0].span, "the list has ", counted(list->size(), "item"));
+    return (*list)[at < 0 ? at + std::ssize(*list) : at];
+  }
+  const Building building(Origin{session.source, "index"});
+  Expr result = expr(base);
+  if (!for_later_ && has_rows(result) && !input_behind(result))
+    result = expr(Value{session.compute(result)});  // Only then can rows be picked.
+  if (std::ssize(subscripts) > rank_of(result))
+    fail("too many subscripts for ", Type{result.dtype(), result.dims()});
+  for (int axis = static_cast<int>(subscripts.size()) - 1; axis >= 0; --axis)
+    result = select_on(result, axis, subscripts[axis]);
+  return {result};
+}
+
+Expr Evaluator::select_on(const Expr& base, int axis, const Term& subscript) {
+  if (subscript.is(Term::Kind::range)) {
+    const auto bound = [&](std::size_t which) {
+      const Term& term = subscript[which];
+      return term.is(Term::Kind::omitted) ? std::nullopt : std::optional(integer(term));
+    };
+    const auto [begin, end, step] = std::array{bound(0), bound(1), bound(2)};
+    return begin || end || step ? slice(base, axis, begin, end, step.value_or(1)) : base;
+  }
+  const Value picked = value(subscript);
+  if (!picked.as<Number>()) return take(base, expr(picked), axis);
+  const std::int64_t at = integer(picked);
+  const std::int64_t length = base.dims()[axis].fixed().value_or(std::int64_t{1} << 56);
+  if (at < -length || at >= length)
+    reject(subscript.span, "axis ", axis, " has the length ", base.dims()[axis]);
+  return squeeze(slice(base, axis, at, at == -1 ? std::nullopt : std::optional(at + 1)), axis);
+}
+
+}  // namespace tutti::detail::prompt

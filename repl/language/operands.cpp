@@ -1,0 +1,89 @@
+#include "repl/language/operands.hpp"
+
+#include <algorithm>
+
+namespace tutti::detail::prompt {
+namespace {
+
+// These take words or extents, which are read from the term itself.
+bool takes_words(const std::string& parameter) {
+  constexpr std::array names{"by", "cell", "dtype", "length", "scope", "shape", "variable"};
+  return std::ranges::count(names, parameter) > 0;
+}
+
+}  // namespace
+
+Operands::Operands(Evaluator& current, const Term& call, std::string_view parameters)
+    : evaluator(current) {
+  const std::string usage = cat(call.text, '(', parameters, ')');
+  std::vector<std::string> names;
+  std::size_t required = 0;
+  std::istringstream list{std::string(parameters)};
+  for (std::string word; list >> word;) {
+    names.push_back(word.substr(0, word.find_first_of("=,")));
+    if (word.find('=') == std::string::npos) ++required;
+  }
+  terms_.resize(names.size());
+  for (std::size_t i = 0; i < call.parts.size(); ++i) {
+    const Term& part = call[i];
+    const bool by_name = part.is(Term::Kind::assign);
+    const std::size_t at = by_name ? choice_of(part[0], names) : i;
+    if (at >= names.size()) reject(part.span, "too many arguments for ", usage);
+    if (terms_[at] != nullptr) reject(part.span, "'", names[at], "' is given twice in ", usage);
+    terms_[at] = by_name ? &part[1] : &part;
+  }
+  for (std::size_t at = 0; at < names.size(); ++at) {
+    if (terms_[at] == nullptr && at < required) fail("'", names[at], "' is missing in ", usage);
+    const bool is_value = terms_[at] != nullptr && !takes_words(names[at]);
+    values_.push_back(is_value ? evaluator.value(*terms_[at]) : Value());
+  }
+}
+
+Expr Operands::expr(int at, std::optional<DType> dtype) const {
+  return Evaluator::expr(value(at), dtype);
+}
+
+Expr Operands::floats(int at) const { return expr(at, DType::f32); }
+
+std::vector<Expr> Operands::exprs(int at) const {
+  const auto* list = value(at).as<Value::List>();
+  if (list == nullptr) reject(term(at).span, "expected a list, such as [a, b]");
+  std::vector<Expr> exprs;
+  exprs.reserve(list->size());
+  for (const Value& item : *list) exprs.push_back(Evaluator::expr(item));
+  return exprs;
+}
+
+Operand Operands::operand(int at, int beside) const {
+  const auto* number = value(at).as<Number>();
+  if (number == nullptr) return expr(at, value(beside).dtype());
+  return number->is_integer ? Operand(number->integer) : Operand(number->real);
+}
+
+std::int64_t Operands::integer(int at, std::int64_t otherwise) const {
+  if (has(at)) blame(term(at).span, [&] { otherwise = evaluator.integer(value(at)); });
+  return otherwise;
+}
+
+std::vector<std::int64_t> Operands::integers(int at) const {
+  const auto* list = value(at).as<Value::List>();
+  if (list == nullptr) return {integer(at)};
+  std::vector<std::int64_t> integers;
+  integers.reserve(list->size());
+  for (const Value& item : *list) integers.push_back(evaluator.integer(item));
+  return integers;
+}
+
+Size2 Operands::size(int at, Size2 otherwise) const {
+  if (!has(at)) return otherwise;
+  const std::vector<std::int64_t> both = integers(at);
+  if (both.empty() || both.size() > 2)
+    reject(term(at).span, "expected a number or [height, width]");
+  return {both.front(), both.back()};
+}
+
+DType Operands::dtype(int at, DType otherwise) const {
+  return has(at) ? dtype_named(term(at)) : otherwise;
+}
+
+}  // namespace tutti::detail::prompt

@@ -1,0 +1,111 @@
+#include "repl/language/value.hpp"
+
+#include <algorithm>
+
+#include "compile/node.hpp"
+#include "core/storage.hpp"
+
+namespace tutti::detail::prompt {
+namespace {
+
+std::size_t count_items(const Value& value, std::size_t depth) {
+  if (depth > max_axes) fail("lists may be nested at most ", max_axes, " deep");
+  std::size_t count = 1;
+  if (const auto* list = value.as<Value::List>()) {
+    for (const Value& item : *list) count += count_items(item, depth + 1);
+  }
+  return count;
+}
+
+bool gather_numbers(const Value& value, std::span<const std::int64_t> shape,
+                    std::vector<Number>& numbers) {
+  if (const auto* number = value.as<Number>()) {
+    numbers.push_back(*number);
+    return shape.empty();
+  }
+  const auto* list = value.as<Value::List>();
+  return list != nullptr && !shape.empty() && std::ssize(*list) == shape[0] &&
+         std::ranges::all_of(*list, [&](const Value& item) {
+           return gather_numbers(item, shape.subspan(1), numbers);
+         });
+}
+
+}  // namespace
+
+std::optional<DType> Value::dtype() const {
+  if (const auto* array = as<Array>()) return array->dtype();
+  if (const auto* expr = as<Expr>()) return expr->dtype();
+  return std::nullopt;
+}
+
+void ListBuilder::add(Value item) {
+  constexpr std::size_t most_items = 100'000;
+  size_ += count_items(item, 1);
+  if (size_ > most_items) fail("a list may hold ", most_items, " items in all; `load` a file");
+  items_.push_back(std::move(item));
+}
+
+std::optional<Array> literal_array(const Value& value, std::optional<DType> dtype) {
+  Shape shape;
+  for (const auto* list = value.as<Value::List>(); list != nullptr;
+       list = list->empty() ? nullptr : list->front().as<Value::List>()) {
+    shape.push_back(std::ssize(*list));
+  }
+  std::vector<Number> numbers;
+  if (!gather_numbers(value, shape, numbers)) return std::nullopt;
+  const bool whole = std::ranges::all_of(numbers, &Number::is_integer);
+  Array array = uninitialized(dtype.value_or(whole ? DType::i64 : DType::f32), shape);
+  for (std::int64_t i = 0; i < array.size(); ++i) {
+    const auto held = represent(numbers[i], array.dtype());
+    if (!held) fail("the number ", numbers[i], " does not fit ", array.dtype());
+    store(array.dtype(), data_of(array), i, *held);
+  }
+  return array;
+}
+
+std::optional<Expr> input_behind(const Expr& expr) {
+  for (const Expr& value : in_order({&expr, 1})) {
+    if (node_of(value).as<op::Input>()) return value;
+  }
+  return std::nullopt;
+}
+
+bool is_closed(const Expr& expr) {
+  return std::ranges::none_of(in_order({&expr, 1}), [](const Expr& value) {
+    const auto* extent = node_of(value).as<op::Extent>();
+    return is_source(node_of(value)) || (extent != nullptr && !extent->dim.fixed()) ||
+           !std::ranges::all_of(value.dims(), [](Dim dim) { return dim.fixed().has_value(); });
+  });
+}
+
+std::size_t choice_of(const Term& word, const std::vector<std::string>& choices) {
+  const auto found = std::ranges::find(choices, word.text);
+  if (word.is(Term::Kind::name) && found != choices.end()) return found - choices.begin();
+  reject(word.span, "expected one of ", choices, suggestion(word.text, choices, ""));
+}
+
+DType dtype_named(const Term& word) {
+  return static_cast<DType>(choice_of(word, {"bool", "u8", "i32", "i64", "f32", "f64"}));
+}
+
+Reduce reduce_named(const Term& word) {
+  return static_cast<Reduce>(
+      choice_of(word, {"avg", "sum", "prod", "max", "min", "gather", "none"}));
+}
+
+Join join_named(const Term& word) {
+  return static_cast<Join>(choice_of(word, {"stack", "concat"}));
+}
+
+const std::string& name_in(const Term& term) {
+  if (!term.is(Term::Kind::name)) reject(term.span, "expected a name, not this");
+  return term.text;
+}
+
+const Term& setting_in(const Term& term, const std::string& name) {
+  if (!term.is(Term::Kind::assign) || term[0].text != name)
+    reject(term.span, "expected ", name, "=...");
+  return term[1];
+}
+
+}  // namespace tutti::detail::prompt

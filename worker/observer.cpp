@@ -1,0 +1,83 @@
+#include "worker/observer.hpp"
+
+#include "core/archive.hpp"
+
+namespace tutti::detail {
+namespace {
+
+constexpr int command_site = 0;
+constexpr int wait_site = 1;
+
+std::int64_t nanoseconds_at(Clock::time_point time = Clock::now()) {
+  return std::chrono::nanoseconds(time.time_since_epoch()).count();
+}
+
+}  // namespace
+
+Observer::Observer(const Watching& orders, Mailbox& mailbox, Effort effort)
+    : orders_(orders), mailbox_(mailbox) {
+  if (orders.hunt != Hunt::off) hunt_.emplace(orders.hunt == Hunt::refuses);
+  log_.begin = nanoseconds_at();
+  if (!orders.times) return;
+  log_.sites = {{effort, mailbox.seat().activity.get(), ""}, {Effort::wait, "waiting", ""}};
+  open_event(command_site, 0);
+  mailbox_.on_wait([this](Clock::time_point begin) { note_wait(begin); });
+}
+
+Observer::~Observer() {
+  if (orders_.times) mailbox_.on_wait({});
+  try {
+    if (orders_.logs()) deliver();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the master finds no log.
+  }
+}
+
+void Observer::before(const StepView& view) {
+  if (orders_.stop != nullptr && orders_.stop->load(std::memory_order_relaxed)) fail("interrupted");
+  close_event();
+  if (hunt_) hunt_->before(view);
+  if (!orders_.times) return;
+  const auto [site, is_new] = sites_.emplace(view.at, static_cast<int>(log_.sites.size()));
+  if (is_new)
+    log_.sites.push_back({effort_of(view.step()), name_of(view.step()), view.step().label});
+  open_event(site->second, view.piece);
+}
+
+void Observer::after(const StepView& view) {
+  // A transfer is only queued here, and takes place before the next step.
+  if (view.step().kind != Step::Kind::transfer) close_event();
+  if (hunt_) hunt_->after(view);
+}
+
+void Observer::open_event(int site, std::int64_t piece) {
+  open_ = {site, static_cast<std::int32_t>(piece), nanoseconds_at()};
+}
+
+void Observer::close_event() {
+  if (!open_) return;
+  open_->end = nanoseconds_at();
+  log_.events.push_back(*std::exchange(open_, std::nullopt));
+}
+
+void Observer::note_wait(Clock::time_point begin) {
+  const Log::Event wait{wait_site, open_ ? open_->piece : 0, nanoseconds_at(begin),
+                        nanoseconds_at()};
+  if (open_) open_->waited += wait.end - wait.begin;
+  log_.events.push_back(wait);
+}
+
+void Observer::deliver() {
+  close_event();
+  log_.end = nanoseconds_at();
+  if (hunt_) log_.findings = hunt_->findings();
+  Writer writer;
+  writer(log_);
+  if (writer.bytes().size() > orders_.log_room) {
+    const Log bare{log_.begin, log_.end, {}, {}, log_.findings, writer.bytes().size()};
+    writer.clear();
+    writer(bare);
+  }
+  copy_bytes(orders_.log, writer.bytes().data(), writer.bytes().size());
+}
+
+}  // namespace tutti::detail
