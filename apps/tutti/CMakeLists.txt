@@ -7,6 +7,7 @@ add_executable(tutti_command
   breakpoints.cpp main.cpp doctor_command.cpp repl_command.cpp train_command.cpp)
 include(data/sources.cmake)
 include(zoo/sources.cmake)
+target_sources(tutti_command PRIVATE completion/completion.cpp)
 target_include_directories(tutti_command PRIVATE .)
 tutti_configure(tutti_command)
 set_target_properties(tutti_command PROPERTIES
