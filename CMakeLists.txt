@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.25)
-project(tutti VERSION 0.1.0 LANGUAGES CXX)
+project(tutti VERSION 0.1.0 LANGUAGES CXX
+  DESCRIPTION "Runs a function written for one device on every GPU or core")
 
-option(TUTTI_BUILD_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_BUILD_COMMAND "Build the tutti command" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_BUILD_TESTS "Build the tests and examples, and the command" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_UNITY_BUILD "Compile each target's files together: far faster from cold" ON)
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -25,8 +27,13 @@ foreach(folder core io shmem compile device collectives hosts plugins worker mas
 endforeach()
 tutti_link_layers()
 
-add_subdirectory(apps)
+if(TUTTI_BUILD_COMMAND OR TUTTI_BUILD_TESTS)
+  add_subdirectory(apps)
+endif()
+include(cmake/install.cmake)
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/packages.cmake)
+endif()
 if(TUTTI_BUILD_TESTS)
   add_subdirectory(test)
 endif()
-include(cmake/install.cmake)

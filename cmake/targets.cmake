@@ -41,17 +41,32 @@ function(tutti_layer name)
   set_property(GLOBAL APPEND PROPERTY tutti_layers tutti_${name})
 endfunction()
 
+# For libtutti and its plugins: they export no more than they must, and lie side by side.
+function(tutti_configure_library target)
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  tutti_configure(${target})
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+  set_target_properties(${target} PROPERTIES
+    LINK_DEPENDS ${exports} LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}
+    INSTALL_RPATH_USE_LINK_PATH ON)  # For dependencies outside the system's folders.
+endfunction()
+
 # Adds libtutti, the shared library that users link, from all the layers.
 function(tutti_link_layers)
   get_property(layers GLOBAL PROPERTY tutti_layers)
   list(TRANSFORM layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
   add_library(tutti SHARED ${objects})
   add_library(tutti::tutti ALIAS tutti)
-  tutti_configure(tutti)
+  tutti_configure_library(tutti)
   set_target_properties(tutti PROPERTIES
     LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
   target_link_libraries(tutti PRIVATE ${layers})
   target_include_directories(tutti PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  # Nothing links a plugin, so one who builds only a program would otherwise get none.
+  get_directory_property(plugins DIRECTORY plugins BUILDSYSTEM_TARGETS)
+  if(plugins)
+    add_dependencies(tutti ${plugins})
+  endif()
 endfunction()

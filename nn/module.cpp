@@ -33,8 +33,10 @@ struct Module::Tree {
     std::optional<Arg> next{};  // what `track` was last given
   };
 
-  Shared make(Kind kind, const std::string& prefix, std::string_view name, const Shape& shape,
-              const Initializer& initial, Line line);
+  // Nested in a public class, it would otherwise be exported.
+  [[gnu::visibility("hidden")]] Shared make(Kind kind, const std::string& prefix,
+                                            std::string_view name, const Shape& shape,
+                                            const Initializer& initial, Line line);
 
   Entry* find(const std::string& path) {
     const auto found = std::ranges::find_if(

@@ -1,0 +1,9 @@
+# CPack runs this on the installed files. It puts two of them where Debian looks.
+if(NOT CPACK_GENERATOR STREQUAL DEB)
+  return()
+endif()
+set(share ${CPACK_TEMPORARY_DIRECTORY}${CPACK_PACKAGING_INSTALL_PREFIX}/share)
+file(RENAME ${share}/doc/tutti/LICENSE ${share}/doc/tutti/copyright)
+if(EXISTS ${share}/zsh)
+  file(RENAME ${share}/zsh/site-functions ${share}/zsh/vendor-completions)
+endif()
