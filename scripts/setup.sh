@@ -7,11 +7,11 @@ build=${TUTTI_BUILD_DIR:-$root/build}
 build_packages=(
   cmake g++ ninja-build pkg-config
   doctest-dev libboost-dev libcli11-dev libdnnl-dev libedit-dev libeigen3-dev libhwy-dev
-  libzip-dev libopenmpi-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
-  dataset-fashion-mnist procps
+  libisal-dev libopenmpi-dev libzip-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
+  dataset-fashion-mnist dpkg-dev file procps
 )
-# shellcheck disable=SC2034  # scripts/lint reads it.
-lint_packages=(clang-format-19 clang-tidy-19 libomp-19-dev python3-venv shellcheck)
+# shellcheck disable=SC2034  # scripts/lint and .ci/run read it.
+lint_packages=(clang-format-19 clang-tidy-22 git mypy python3-venv shellcheck)
 
 # Installs those of the given packages that are missing, or prints the command and exits.
 install_packages() {
