@@ -169,12 +169,13 @@ struct Pooling {
     max,               // (x) -> y
     max_gradient,      // (x, dy) -> dx
     average,           // (x) -> y
-    average_gradient,  // (dy) -> dx
+    average_gradient,  // (dy) -> dx, or (x, dy) -> dx if rectified
   };
   Pass pass;
   DType dtype;
   std::int64_t batch, channels;
   Sliding height, width;
+  bool rectified = false;  // It pools relu(x), and dx is zero unless x > 0.
 };
 
 }  // namespace tutti::detail::work

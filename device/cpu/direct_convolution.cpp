@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "device/cpu/ahead.hpp"
 #include "device/cpu/convolution.hpp"
 #include "device/cpu/image_kernels.hpp"
 
@@ -17,7 +18,8 @@ using Pass = work::Convolution::Pass;
 
 constexpr int64_t most_weights = 96 << 10;  // They and a padded image should stay in L2.
 constexpr int64_t largest_image = 256 << 10;
-constexpr int64_t pixels_at_once = 256;
+constexpr int64_t block_pixels = 256;  // Smaller images are taken several at a time.
+constexpr int64_t least_turn = 48;
 
 // One phase along one axis. Its position i gives the results from `first + i * step`, and reads the
 // source at `i * source_step` plus each key of `taps`.
@@ -106,10 +108,12 @@ class DirectConvolution final : public Launch {
       : w_(work), g_(std::move(geometry)), kernels_(kernels), scratch_(scratch) {
     const int64_t pixels = g_.down.phases[0].count * g_.across.phases[0].count;
     const int64_t fitting = largest_image / std::max(g_.padded_size(), g_.result_size());
-    block_ = std::clamp<int64_t>(std::min(pixels_at_once / pixels, fitting), 1, work.batch);
+    block_ = std::clamp<int64_t>(std::min(block_pixels / pixels, fitting), 1, work.batch);
     for (const AxisPhase& down : g_.down.phases) {
       for (const AxisPhase& across : g_.across.phases) add_phase(down, across);
     }
+    const int64_t unit = work.pass == Pass::weight_gradient ? g_.across.phases[0].count : 1;
+    turn_ = divide_up(least_turn, unit) * unit;
     weight_rows_ = Offsets(phases_[0].taps.size(), g_.padded_columns);
     const int64_t copy_of_dy = is_ragged() ? block_ * g_.result_size() + kernels.lanes : 0;
     scratch.reserve((sources_.size() + block_ * g_.padded_size() + copy_of_dy) * sizeof(float));
@@ -125,6 +129,8 @@ class DirectConvolution final : public Launch {
     for (int64_t first = 0; first < w_.batch; first += block_) {
       const int64_t count = std::min(block_, w_.batch - first);
       pad(images + first * g_.source_size(), count);
+      ahead_ = {block_after(first, images, g_.source_size()),
+                block_after(first, sums ? second : result, g_.result_size())};
       if (sums) {
         sum_weights(second + first * g_.result_size(), count, first > 0);
       } else {
@@ -200,12 +206,27 @@ class DirectConvolution final : public Launch {
     }
   }
 
+  Ahead block_after(int64_t first, const float* images, int64_t image_size) const {
+    const int64_t next = std::min(first + block_, w_.batch);
+    const int64_t turns = divide_up(phases_[0].windows.size(), turn_) * std::ssize(phases_);
+    return {images + next * image_size, std::min(block_, w_.batch - next) * image_size, 1, 0,
+            turns};
+  }
+
+  void multiply(const TabledProduct& product) {
+    for (Ahead& ahead : ahead_) ahead.fetch_share();
+    kernels_.multiply(product);
+  }
+
   void correlate(float* results, int64_t count) {
     for (const Phase& phase : phases_) {
-      kernels_.multiply({phase.windows.size() / block_ * count, phase.taps.size(), g_.columns,
-                         padded(), phase.windows.data(), phase.taps.data(), phase.run, 1,
-                         matrix() + phase.first_weight, g_.padded_columns, results,
-                         phase.results.data(), false});
+      const int64_t pixels = phase.windows.size() / block_ * count;
+      for (int64_t first = 0; first < pixels; first += turn_) {
+        multiply({std::min(turn_, pixels - first), phase.taps.size(), g_.columns, padded(),
+                  phase.windows.data() + first, phase.taps.data(), phase.run, 1,
+                  matrix() + phase.first_weight, g_.padded_columns, results,
+                  phase.results.data() + first, false});
+      }
     }
   }
 
@@ -218,13 +239,11 @@ class DirectConvolution final : public Launch {
     const Phase& phase = phases_[0];
     const int64_t pixels = phase.windows.size() / block_ * count;
     const AxisPhase& line = g_.across.phases[0];
-    const int64_t in_l1 = std::clamp<int64_t>(4096 / g_.columns, 64, pixels_at_once);
-    const int64_t depth = divide_up(pixels / line.count, divide_up(pixels, in_l1)) * line.count;
-    for (int64_t first = 0; first < pixels; first += depth) {
-      kernels_.multiply({phase.taps.size(), std::min(depth, pixels - first), g_.padded_columns,
-                         padded(), phase.taps.data(), phase.windows.data() + first, line.count,
-                         line.source_step * g_.inputs, dy + first * g_.columns, g_.columns,
-                         matrix(), weight_rows_.data(), adds || first > 0});
+    for (int64_t first = 0; first < pixels; first += turn_) {
+      multiply({phase.taps.size(), std::min(turn_, pixels - first), g_.padded_columns, padded(),
+                phase.taps.data(), phase.windows.data() + first, line.count,
+                line.source_step * g_.inputs, dy + first * g_.columns, g_.columns, matrix(),
+                weight_rows_.data(), adds || first > 0});
     }
   }
 
@@ -233,10 +252,12 @@ class DirectConvolution final : public Launch {
   const ImageKernels& kernels_;
   Scratch& scratch_;
   int64_t block_;  // Images.
+  int64_t turn_;   // The pixels of one product: whole lines, for the weight gradient.
   std::vector<Phase> phases_;
   // For each element of the phases' weight matrices, which of the user's weights it is, or -1.
   std::vector<std::int32_t> sources_;
   Offsets weight_rows_;
+  std::array<Ahead, 2> ahead_;
 };
 
 bool is_small(const work::Convolution& w) {

@@ -84,12 +84,13 @@ struct Winograd {
 // Pooling over 2x2 windows that tile two lines of x, giving one line of y.
 struct Halving {
   std::int64_t windows, channels, line_stride;
+  bool rectified;
 };
 struct HalvingKernels {
   void (*max)(const Halving& line, const float* x, float* y);
   void (*max_gradient)(const Halving& line, const float* x, const float* dy, float* dx);
   void (*average)(const Halving& line, const float* x, float* y);
-  void (*average_gradient)(const Halving& line, const float* dy, float* dx);
+  void (*average_gradient)(const Halving& line, const float* x, const float* dy, float* dx);
 };
 
 struct ImageKernels {

@@ -12,8 +12,8 @@ namespace {
 using std::int64_t;
 
 template <class T>
-void largest(const Window& window, const T* x, T* __restrict out, int64_t channels) {
-  std::fill_n(out, channels, identity<T>(Fold::max));
+void largest(const Window& window, const T* x, T* __restrict out, int64_t channels, T least) {
+  std::fill_n(out, channels, least);
   window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
     const T* in = x + pixel * channels;
     for (int64_t c = 0; c < channels; ++c) {
@@ -37,57 +37,77 @@ void pay_first(const T* x, const T* best, T* __restrict owed, T* __restrict dx, 
 }
 
 template <class T>
-void add_scaled(T* __restrict to, const T* from, T scale, int64_t channels) {
-  for (int64_t c = 0; c < channels; ++c) to[c] += from[c] * scale;
+void add_scaled(T* __restrict to, const T* from, T scale, int64_t channels, T least) {
+  for (int64_t c = 0; c < channels; ++c) to[c] += (from[c] < least ? least : from[c]) * scale;
+}
+
+template <class Body>
+void for_each_window(const work::Pooling& w, const Body& body) {
+  const int64_t end = w.batch * w.height.out * w.width.out * w.channels;
+  Window window(w.height, w.width, 0);
+  for (int64_t y = 0; y < end; y += w.channels, window.advance()) body(window, y);
 }
 
 template <class T>
-void pool(const work::Pooling& w, Buffers io, std::byte* scratch) {
-  using enum work::Pooling::Pass;
-  const int64_t channels = w.channels;
-  const auto* in = static_cast<const T*>(io[0]);
-  auto* out = static_cast<T*>(io.back());
+void pool(const work::Pooling& w, const T* x, T* y) {
   const T share = 1 / static_cast<T>(w.height.taps * w.width.taps);
-  const int64_t end = w.batch * w.height.out * w.width.out * channels;
-  const auto for_each_window = [&](const auto& body) {
-    Window window(w.height, w.width, 0);
-    for (int64_t y = 0; y < end; y += channels, window.advance()) body(window, y);
-  };
-  if (w.pass == max) {
-    return for_each_window(
-        [&](const Window& window, int64_t y) { largest(window, in, out + y, channels); });
-  }
-  std::fill_n(out, w.pass == average ? end : w.batch * w.height.in * w.width.in * channels, T{0});
-  if (w.pass == max_gradient) {
-    auto* best = reinterpret_cast<T*>(scratch);
-    T* owed = best + channels;
-    return for_each_window([&](const Window& window, int64_t y) {
-      largest(window, in, best, channels);
-      std::copy_n(static_cast<const T*>(io[1]) + y, channels, owed);
-      window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
-        pay_first(in + pixel * channels, best, owed, out + pixel * channels, channels);
-      });
-    });
-  }
-  const bool shrinks = w.pass == average;
-  for_each_window([&](const Window& window, int64_t y) {
+  const T least = w.rectified ? 0 : identity<T>(Fold::max);
+  for_each_window(w, [&](const Window& window, int64_t at) {
+    if (w.pass == work::Pooling::Pass::max) return largest(window, x, y + at, w.channels, least);
+    std::fill_n(y + at, w.channels, T{0});
     window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
-      const int64_t x = pixel * channels;
-      add_scaled(out + (shrinks ? y : x), in + (shrinks ? x : y), share, channels);
+      add_scaled(y + at, x + pixel * w.channels, share, w.channels, least);
     });
   });
+}
+
+template <class T>
+void unpool(const work::Pooling& w, const T* x, const T* dy, T* dx, T* scratch) {
+  const int64_t channels = w.channels;
+  const int64_t size = w.batch * w.height.in * w.width.in * channels;
+  const T share = 1 / static_cast<T>(w.height.taps * w.width.taps);
+  const T least = identity<T>(Fold::max);
+  T* best = scratch;
+  T* owed = scratch + channels;
+  std::fill_n(dx, size, T{0});
+  for_each_window(w, [&](const Window& window, int64_t at) {
+    if (w.pass == work::Pooling::Pass::average_gradient) {
+      return window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
+        add_scaled(dx + pixel * channels, dy + at, share, channels, least);
+      });
+    }
+    largest(window, x, best, channels, least);
+    std::copy_n(dy + at, channels, owed);
+    window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
+      pay_first(x + pixel * channels, best, owed, dx + pixel * channels, channels);
+    });
+  });
+  if (!w.rectified) return;
+  for (int64_t i = 0; i < size; ++i) dx[i] = x[i] > 0 ? dx[i] : 0;
+}
+
+bool shrinks(const work::Pooling& w) {
+  return w.pass == work::Pooling::Pass::max || w.pass == work::Pooling::Pass::average;
+}
+
+template <class T>
+void pool_any_windows(const work::Pooling& w, Buffers io, const Scratch& scratch) {
+  const auto* x = static_cast<const T*>(io[0]);
+  auto* out = static_cast<T*>(io.back());
+  if (shrinks(w)) return pool(w, x, out);
+  unpool(w, x, static_cast<const T*>(io.end()[-2]), out, scratch.data<T>());
 }
 
 bool halves(const work::Sliding& s) { return s.taps == 2 && s.stride == 2 && s.padding == 0; }
 
 void halve(const work::Pooling& w, Buffers io, const HalvingKernels& kernels) {
   using enum work::Pooling::Pass;
-  const Halving line{w.width.out, w.channels, w.width.in * w.channels};
+  const Halving line{w.width.out, w.channels, w.width.in * w.channels, w.rectified};
   const auto* in = static_cast<const float*>(io[0]);
-  const auto* second = static_cast<const float*>(io[1]);
+  const auto* dy = static_cast<const float*>(io.end()[-2]);
   auto* out = static_cast<float*>(io.back());
   const bool drops_pixels = w.height.in % 2 + w.width.in % 2 > 0;
-  if (drops_pixels && (w.pass == max_gradient || w.pass == average_gradient)) {
+  if (drops_pixels && !shrinks(w)) {
     std::fill_n(out, w.batch * w.height.in * line.line_stride, 0);
   }
   for (int64_t n = 0; n < w.batch; ++n) {
@@ -96,9 +116,11 @@ void halve(const work::Pooling& w, Buffers io, const HalvingKernels& kernels) {
       const int64_t y = (n * w.height.out + i) * w.width.out * w.channels;
       switch (w.pass) {
         case max: kernels.max(line, in + x, out + y); break;
-        case max_gradient: kernels.max_gradient(line, in + x, second + y, out + x); break;
+        case max_gradient: kernels.max_gradient(line, in + x, dy + y, out + x); break;
         case average: kernels.average(line, in + x, out + y); break;
-        case average_gradient: kernels.average_gradient(line, in + y, out + x); break;
+        case average_gradient:
+          kernels.average_gradient(line, w.rectified ? in + x : nullptr, dy + y, out + x);
+          break;
       }
     }
   }
@@ -113,9 +135,9 @@ std::unique_ptr<Launch> prepare(const work::Pooling& work, Context& context) {
         [w = work, &kernels = best_image_kernels()](Buffers io) { halve(w, io, kernels.halving); });
   }
   context.scratch.reserve(2 * work.channels * size_of(work.dtype));
-  const auto routine = work.dtype == DType::f32 ? pool<float> : pool<double>;
-  return launch_of(
-      [w = work, routine, &context](Buffers io) { routine(w, io, context.scratch.data()); });
+  const auto routine =
+      work.dtype == DType::f32 ? pool_any_windows<float> : pool_any_windows<double>;
+  return launch_of([w = work, routine, &context](Buffers io) { routine(w, io, context.scratch); });
 }
 
 }  // namespace tutti::detail::cpu

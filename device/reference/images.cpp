@@ -77,7 +77,11 @@ void interpret(const work::Pooling& work, std::span<void* const> buffers) {
   std::vector<double> sums(work.batch * work.channels *
                            (shrinks ? height.out * width.out : height.in * width.in));
   const auto window = static_cast<double>(height.taps * width.taps);
-  const auto in = [&](int buffer, int64_t i) { return load(work.dtype, buffers[buffer], i).real; };
+  const auto in = [&](int64_t i) {
+    const double x = load(work.dtype, buffers[0], i).real;
+    return work.rectified && x < 0 ? 0 : x;
+  };
+  const auto dy = [&](int64_t i) { return load(work.dtype, buffers.end()[-2], i).real; };
   for_each_window(work.batch, height, width, [&](int64_t pixel, const std::vector<Tap>& taps) {
     for (int64_t c = 0; c < work.channels; ++c) {
       const int64_t y = pixel * work.channels + c;
@@ -85,17 +89,20 @@ void interpret(const work::Pooling& work, std::span<void* const> buffers) {
       for (const Tap& tap : taps) {
         const int64_t x = tap.pixel * work.channels + c;
         if (work.pass == average) {
-          sums[y] += in(0, x) / window;
+          sums[y] += in(x) / window;
         } else if (work.pass == average_gradient) {
-          sums[x] += in(0, y) / window;
-        } else if (!std::isnan(in(0, best)) && (std::isnan(in(0, x)) || in(0, x) > in(0, best))) {
+          sums[x] += dy(y) / window;
+        } else if (!std::isnan(in(best)) && (std::isnan(in(x)) || in(x) > in(best))) {
           best = x;
         }
       }
-      if (work.pass == max) sums[y] = in(0, best);
-      if (work.pass == max_gradient) sums[best] += in(1, y);
+      if (work.pass == max) sums[y] = in(best);
+      if (work.pass == max_gradient) sums[best] += dy(y);
     }
   });
+  for (int64_t i = 0; work.rectified && !shrinks && i < std::ssize(sums); ++i) {
+    if (!(in(i) > 0)) sums[i] = 0;
+  }
   store_all(work.dtype, buffers.back(), sums);
 }
 

@@ -96,20 +96,25 @@ void add_pooling(WorkTable& t, int64_t batch, int64_t channels, const Sliding& h
     const Array ties = tied(t, dtype, x.size());
     const Array y = t.ordinary(dtype, batch * height.out * width.out * channels);
     const auto add = [&](auto pass, const char* name, const std::vector<Array>& inputs,
-                         const Array& out) {
-      t.cases.push_back({cat("pooling ", name, " ", dtype, " ", Shape{batch, channels}, " ",
-                             listed(height), " ", listed(width)),
-                         work::Pooling{pass, dtype, batch, channels, height, width},
+                         const Array& out, bool rectified = false) {
+      t.cases.push_back({cat("pooling ", rectified ? "rectified " : "", name, " ", dtype, " ",
+                             Shape{batch, channels}, " ", listed(height), " ", listed(width)),
+                         work::Pooling{pass, dtype, batch, channels, height, width, rectified},
                          inputs,
                          {{dtype, out.size()}},
                          pass == max ? Tolerance{} : Tolerance{4, 4}});
     };
-    add(max, "max", {x}, y);
-    add(max, "max of ties", {ties}, y);
-    add(max_gradient, "max gradient", {x, y}, x);
-    add(max_gradient, "max gradient of ties", {ties, y}, x);
-    add(average, "average", {x}, y);
+    for (const bool rectified : {false, true}) {
+      add(max, "max", {x}, y, rectified);
+      add(max, "max of ties", {ties}, y, rectified);
+      add(max_gradient, "max gradient", {x, y}, x, rectified);
+      add(max_gradient, "max gradient of ties", {ties, y}, x, rectified);
+      add(average, "average", {x}, y, rectified);
+    }
+    add(average, "average of ties", {ties}, y, true);
     add(average_gradient, "average gradient", {y}, x);
+    add(average_gradient, "average gradient", {x, y}, x, true);
+    add(average_gradient, "average gradient of ties", {ties, y}, x, true);
   }
 }
 

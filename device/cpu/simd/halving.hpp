@@ -13,7 +13,7 @@ struct Quad {
 
 template <class Body>
 HWY_INLINE void for_each_quad(const Halving& line, const Body& body) {
-  const auto [windows, channels, line_stride] = line;
+  const auto [windows, channels, line_stride, rectified] = line;
   const int64_t whole = (channels - 1) / lanes * lanes;
   const FirstLanes all(lanes);
   const FirstLanes rest(channels - whole);
@@ -35,39 +35,51 @@ HWY_INLINE Floats larger(Floats first, Floats second) {
   return hn::IfThenElse(holds(first, second), first, second);
 }
 
+HWY_INLINE Floats rectify(Floats x) { return hn::IfThenZeroElse(x < hn::Zero(d), x); }
+HWY_INLINE Floats where_positive(Floats x, Floats value) {
+  return hn::IfThenElseZero(x > hn::Zero(d), value);
+}
+
 void halve_max(const Halving& line, const float* x, float* y) {
-  for_each_quad(line, [&](const Quad& quad) HWY_ATTR {
+  for_each_quad(line, [=, rectified = line.rectified](const Quad& quad) HWY_ATTR {
     const auto v = quad.load(x);
-    quad.part.store(larger(larger(v[0], v[1]), larger(v[2], v[3])), y + quad.in_y);
+    const Floats best = larger(larger(v[0], v[1]), larger(v[2], v[3]));
+    quad.part.store(rectified ? rectify(best) : best, y + quad.in_y);
   });
 }
 
 void halve_max_gradient(const Halving& line, const float* x, const float* dy, float* dx) {
-  for_each_quad(line, [&](const Quad& quad) HWY_ATTR {
+  for_each_quad(line, [=, rectified = line.rectified](const Quad& quad) HWY_ATTR {
     const auto v = quad.load(x);
     const auto pay = [&](int first, Floats owed) HWY_ATTR {
       const auto to_first = holds(v[first], v[first + 1]);
       quad.part.store(hn::IfThenElseZero(to_first, owed), dx + quad.at[first]);
       quad.part.store(hn::IfThenZeroElse(to_first, owed), dx + quad.at[first + 1]);
     };
-    const Floats owed = quad.part.load(dy + quad.in_y);
-    const auto to_top = holds(larger(v[0], v[1]), larger(v[2], v[3]));
-    pay(0, hn::IfThenElseZero(to_top, owed));
-    pay(2, hn::IfThenZeroElse(to_top, owed));
+    const Floats top = larger(v[0], v[1]);
+    const Floats bottom = larger(v[2], v[3]);
+    Floats owed = quad.part.load(dy + quad.in_y);
+    if (rectified) owed = where_positive(larger(top, bottom), owed);
+    pay(0, hn::IfThenElseZero(holds(top, bottom), owed));
+    pay(2, hn::IfThenZeroElse(holds(top, bottom), owed));
   });
 }
 
 void halve_average(const Halving& line, const float* x, float* y) {
-  for_each_quad(line, [&](const Quad& quad) HWY_ATTR {
+  for_each_quad(line, [=, rectified = line.rectified](const Quad& quad) HWY_ATTR {
     Floats sum = hn::Zero(d);
-    for (const Floats& value : quad.load(x)) sum = hn::MulAdd(value, hn::Set(d, 0.25F), sum);
+    for (const Floats& value : quad.load(x)) {
+      sum = hn::MulAdd(rectified ? rectify(value) : value, hn::Set(d, 0.25F), sum);
+    }
     quad.part.store(sum, y + quad.in_y);
   });
 }
 
-void halve_average_gradient(const Halving& line, const float* dy, float* dx) {
-  for_each_quad(line, [&](const Quad& quad) HWY_ATTR {
+void halve_average_gradient(const Halving& line, const float* x, const float* dy, float* dx) {
+  for_each_quad(line, [=, rectified = line.rectified](const Quad& quad) HWY_ATTR {
     const Floats share = quad.part.load(dy + quad.in_y) * hn::Set(d, 0.25F);
-    for (const int64_t at : quad.at) quad.part.store(share, dx + at);
+    for (const int64_t at : quad.at) {
+      quad.part.store(rectified ? where_positive(quad.part.load(x + at), share) : share, dx + at);
+    }
   });
 }

@@ -19,6 +19,7 @@ constexpr const char* window_loops = R"(
     if (const i64 p = left / a##_stride; p * a##_stride == left && p < a##_out)
 #define X_AT(n, h, w) (((n * h_in + h) * w_in + w) * channels)
 #define Y_AT(n, h, w) (((n * h_out + h) * w_out + w) * filters)
+#define RECTIFY(x) (rectified && x < 0 ? T(0) : x)
 #define SPLIT(e, height, width, depth) \
   const i64 c = e % depth, w = e / depth % width, h = e / depth / width % height, \
             n = e / depth / width / height)";
@@ -28,7 +29,7 @@ KernelBuilder windowed(const char* name, const Kind& work, int64_t filters, int 
                        int64_t count) {
   KernelBuilder kernel(name);
   kernel.declare(window_loops).type("T", work.dtype).pointer("const T* __restrict__ a", 0);
-  if (inputs == 2) kernel.pointer("const T* __restrict__ b", 1);
+  kernel.pointer("const T* __restrict__ b", inputs - 1);  // The last input.
   kernel.pointer("T* __restrict__ out", inputs)
       .integer("count", count)
       .integer("channels", work.channels)
@@ -93,7 +94,7 @@ constexpr const char* pooling_bodies[] = {R"(
       if (!any || value > best || value != value) best = value;
       any = true;
     }
-    out[e] = best;
+    out[e] = RECTIFY(best);
   })",
                                           R"(
   EACH(i64, e, count) {
@@ -111,14 +112,14 @@ constexpr const char* pooling_bodies[] = {R"(
       }
       if (wins) total += b[Y_AT(n, row, column) + c];
     }
-    out[e] = total;
+    out[e] = rectified && !(own > 0) ? T(0) : total;
   })",
                                           R"(
   EACH(i64, e, count) {
     SPLIT(e, h_out, w_out, channels);
     const T share = 1 / T(h_taps * w_taps);
     T total = 0;
-    INPUTS_OF(h, h, y, i) INPUTS_OF(w, w, x, j) total += a[X_AT(n, y, x) + c] * share;
+    INPUTS_OF(h, h, y, i) INPUTS_OF(w, w, x, j) total += RECTIFY(a[X_AT(n, y, x) + c]) * share;
     out[e] = total;
   })",
                                           R"(
@@ -126,8 +127,8 @@ constexpr const char* pooling_bodies[] = {R"(
     SPLIT(e, h_in, w_in, channels);
     const T share = 1 / T(h_taps * w_taps);
     T total = 0;
-    OUTPUTS_OF(h, h, y, i) OUTPUTS_OF(w, w, x, j) total += a[Y_AT(n, y, x) + c] * share;
-    out[e] = total;
+    OUTPUTS_OF(h, h, y, i) OUTPUTS_OF(w, w, x, j) total += b[Y_AT(n, y, x) + c] * share;
+    out[e] = rectified && !(a[e] > 0) ? T(0) : total;
   })"};
 
 }  // namespace
@@ -148,12 +149,14 @@ KernelCalls kernels_for(const work::Convolution& work) {
 
 KernelCalls kernels_for(const work::Pooling& work) {
   using enum work::Pooling::Pass;
-  const auto& [pass, dtype, batch, channels, height, width] = work;
+  const auto& [pass, dtype, batch, channels, height, width, rectified] = work;
   if (batch == 0) return {};
   const bool shrinks = pass == max || pass == average;
   const int64_t count =
       batch * channels * (shrinks ? height.out * width.out : height.in * width.in);
-  return {windowed("pooling", work, channels, pass == max_gradient ? 2 : 1, count)
+  const int inputs = pass == max_gradient || (rectified && !shrinks) ? 2 : 1;
+  return {windowed("pooling", work, channels, inputs, count)
+              .integer("rectified", rectified ? 1 : 0)
               .finish(pooling_bodies[static_cast<int>(pass)], blocks_for(count))};
 }
 
