@@ -2,6 +2,7 @@
 #include <array>
 #include <optional>
 
+#include "core/storage.hpp"
 #include "io/input.hpp"
 #include "tutti/io.hpp"
 
@@ -22,9 +23,33 @@ std::optional<Encoding> encoding_of(unsigned char type) {
   }
 }
 
+Array read_into(Input& input, Encoding encoding, const Shape& shape,
+                const std::function<Array(DType, Shape)>& make) {
+  const auto made = [&](DType dtype) {
+    Array array = make(dtype, shape);
+    if (array.dtype() != dtype || array.shape() != shape) {
+      input.refuse("it holds ", dtype, shape, ", but the array made for it is ", array.dtype(),
+                   array.shape(), "; make one of the dtype and shape that are asked for");
+    }
+    return array;
+  };
+  if (make && encoding.kind == 'u') {
+    input.expect(stored_bytes(input, encoding, shape));
+    Array array = made(DType::u8);
+    input.read(data_of(array), bytes_of(array));
+    return array;
+  }
+  Array decoded = read_array(input, encoding, shape);
+  if (!make) return decoded;
+  Array array = made(decoded.dtype());
+  copy_bytes(data_of(array), data_of(decoded), bytes_of(array));
+  return array;
+}
+
 }  // namespace
 
-Array load_idx(const std::filesystem::path& path) {
+Array load_idx_into(const std::filesystem::path& path,
+                    const std::function<Array(DType, Shape)>& make) {
   const auto input = open_input(path);
   std::array<unsigned char, 4> word{};
   input->read(word.data(), word.size());
@@ -37,9 +62,11 @@ Array load_idx(const std::filesystem::path& path) {
     input->read(word.data(), word.size());
     for (const unsigned char byte : word) extent = extent * 256 + byte;
   }
-  Array array = read_array(*input, *encoding, shape);
+  Array array = read_into(*input, *encoding, shape, make);
   input->expect_end();
   return array;
 }
+
+Array load_idx(const std::filesystem::path& path) { return load_idx_into(path, nullptr); }
 
 }  // namespace tutti

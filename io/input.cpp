@@ -1,8 +1,8 @@
 #include "io/input.hpp"
 
 #include <fcntl.h>
+#include <isa-l/igzip_lib.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <bit>
@@ -21,6 +21,8 @@ static_assert(std::endian::native == std::endian::little);
 constexpr const char* truncated = "the file is truncated; copy or download it again";
 constexpr std::size_t longest_read = 1U << 30;
 
+bool is_gzip(const std::uint8_t* start) { return start[0] == 0x1F && start[1] == 0x8B; }
+
 class PlainInput final : public Input {
  public:
   PlainInput(const std::filesystem::path& path, std::uint64_t size, Descriptor file)
@@ -38,25 +40,48 @@ class PlainInput final : public Input {
   Descriptor file_;
 };
 
+// ISA-L inflates twice as fast as zlib, and as a stream.
 class GzipInput final : public Input {
  public:
-  GzipInput(const std::filesystem::path& path, std::uint64_t most_bytes, gzFile file)
-      : Input(path.string(), most_bytes), file_(file, gzclose) {
-    gzbuffer(file, 1U << 17);
+  GzipInput(const std::filesystem::path& path, std::uint64_t size, std::unique_ptr<Input> file)
+      : Input(path.string(), size * max_deflate_ratio), file_(std::move(file)), buffer_(1U << 17) {
+    isal_inflate_init(&state_);
+    start_member();
   }
 
  private:
   std::size_t read_some(void* to, std::size_t bytes) override {
-    const int got = gzread(file_.get(), to, bytes);
-    int status = Z_OK;
-    gzerror(file_.get(), &status);
-    if (status == Z_BUF_ERROR) refuse(truncated);
-    if (status == Z_ERRNO) refuse("cannot read it: ", system_message(errno));
-    if (got < 0) refuse("the compressed data is damaged; copy or download the file again");
-    return static_cast<std::size_t>(got);
+    state_.next_out = static_cast<std::uint8_t*>(to);
+    state_.avail_out = bytes;
+    while (state_.avail_out == bytes) {
+      if (state_.block_state == ISAL_BLOCK_FINISH && !start_member()) break;
+      const bool starved = state_.avail_in == 0 && refill() == 0;
+      if (isal_inflate(&state_) != ISAL_DECOMP_OK)
+        refuse("the compressed data is damaged; copy or download the file again");
+      if (starved && state_.avail_out == bytes && state_.block_state != ISAL_BLOCK_FINISH)
+        refuse(truncated);
+    }
+    return bytes - state_.avail_out;
   }
 
-  std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
+  std::size_t refill() {
+    const std::size_t kept = state_.avail_in;
+    if (kept > 0) std::memmove(buffer_.data(), state_.next_in, kept);
+    state_.next_in = buffer_.data();
+    return state_.avail_in = kept + file_->read_up_to(buffer_.data() + kept, buffer_.size() - kept);
+  }
+
+  // A file may be several members in a row. As gunzip does, this ignores anything else after one.
+  bool start_member() {
+    if (refill() < 2 || !is_gzip(buffer_.data())) return false;
+    isal_inflate_reset(&state_);
+    state_.crc_flag = ISAL_GZIP;
+    return true;
+  }
+
+  std::unique_ptr<Input> file_;
+  std::vector<std::uint8_t> buffer_;
+  inflate_state state_{};
 };
 
 float from_half(std::uint16_t bits) {
@@ -143,15 +168,12 @@ std::unique_ptr<Input> open_input(const std::filesystem::path& path, Inflate inf
     fail("cannot open ", path.string(), ": ", system_message(errno));
   }
   if (!S_ISREG(status.st_mode)) fail(path.string(), " is not a regular file");
-  unsigned char magic[2]{};
-  const bool gzipped = pread(file.get(), magic, 2, 0) == 2 && magic[0] == 0x1F && magic[1] == 0x8B;
+  std::uint8_t magic[2]{};
+  const bool gzipped = pread(file.get(), magic, 2, 0) == 2 && is_gzip(magic);
   const auto size = static_cast<std::uint64_t>(status.st_size);
-  if (!gzipped || inflate == Inflate::never) {
-    return std::make_unique<PlainInput>(path, size, std::move(file));
-  }
-  gzFile stream = gzdopen(fcntl(file.get(), F_DUPFD_CLOEXEC, 0), "rb");
-  if (stream == nullptr) fail("cannot open ", path.string(), ": ", system_message(errno));
-  return std::make_unique<GzipInput>(path, size * max_deflate_ratio, stream);
+  auto plain = std::make_unique<PlainInput>(path, size, std::move(file));
+  if (!gzipped || inflate == Inflate::never) return plain;
+  return std::make_unique<GzipInput>(path, size, std::move(plain));
 }
 
 std::size_t stored_bytes(const Input& input, Encoding encoding, const Shape& shape) {

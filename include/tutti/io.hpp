@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <string>
 
@@ -23,6 +24,9 @@ void save_safetensors(const std::filesystem::path& path,
 
 // MNIST's format, plain or gzipped.
 Array load_idx(const std::filesystem::path& path);
+// The same, into the array that `make` gives. With `team.data` there, pixels are never held twice.
+Array load_idx_into(const std::filesystem::path& path,
+                    const std::function<Array(DType, Shape)>& make);
 
 // One file of CIFAR's binary version, plain or gzipped. `classes` is 10 or 100.
 struct CifarBatch {

@@ -26,6 +26,17 @@ void check_encoding(const std::string& code, char idx_type = 0) {
     const std::string bytes = idx(idx_type, {3}, encode(values, true));
     CHECK(same(from_bytes(load_idx, bytes), wanted));
     CHECK(same(from_bytes(load_idx, gzip(bytes)), wanted));
+    const std::string members = gzip(bytes.substr(0, 6)) + gzip("") + gzip(bytes.substr(6));
+    CHECK(same(from_bytes(load_idx, members + std::string(9, '\0')), wanted));
+    static Array made;
+    const auto into_made = +[](const std::filesystem::path& path) {
+      return load_idx_into(path,
+                           [](DType dtype, const Shape&) { return made = zeros(dtype, {3}); });
+    };
+    CHECK(same(from_bytes(into_made, bytes), wanted));
+    CHECK(same(made, wanted));
+    CHECK_REFUSED(from_bytes(into_made, idx(idx_type, {1, 3}, encode(values, true))),
+                  "made for it");
   }
 }
 

@@ -22,7 +22,11 @@ Dataset load_idx_set(Team& team, const TrainOptions& options, const Names& subfo
                                 {{options.dataset + ".npz", "give that file's path to --dataset"}},
                                 remedy});
   const auto load = [&](const std::string& part) {
-    const Source images = read_idx(folder / (part + "-images-idx3-ubyte"));
+    const std::filesystem::path path = folder / (part + "-images-idx3-ubyte");
+    const auto in_team = [&](DType dtype, Shape shape) {
+      return team.data(dtype, std::move(shape));
+    };
+    const Source images{path.string(), load_idx_into(path, in_team)};
     if (images.array.dtype() != DType::u8 || images.array.shape().size() != 3) {
       fail(images.name, " is ", describe(images.array), ", not images: u8[rows, height, width]");
     }

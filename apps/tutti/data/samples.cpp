@@ -85,7 +85,7 @@ Split share(Team& team, const Source& samples, const Labels& labels) {
   const std::int64_t count = samples.array.shape()[0];
   const auto& [name, y] = labels.numbers;
   if (count != y.size()) fail(samples.name, " has ", count, " rows, but ", name, " has ", y.size());
-  return {team.data(samples.array), team.data(y)};
+  return {samples.array.is_shared() ? samples.array : team.data(samples.array), team.data(y)};
 }
 
 }  // namespace tutti::app
