@@ -6,22 +6,36 @@
 namespace tutti::detail {
 namespace {
 
-// An input whose memory an elementwise step can write its result to, which keeps that in cache.
+// Whether a value is needed after the first output has been computed.
+bool outlasts_first_output(const op::Fused& fused, int value) {
+  const auto reads_it = [&](const op::Fused::Value& later) {
+    const auto* apply = std::get_if<op::Fused::Apply>(&later.source);
+    return apply != nullptr &&
+           std::count(apply->arguments.begin(), apply->arguments.begin() + info(apply->fn).arity,
+                      value) > 0;
+  };
+  return std::count(fused.outputs.begin() + 1, fused.outputs.end(), value) > 0 ||
+         std::any_of(fused.values.begin() + fused.outputs[0] + 1, fused.values.end(), reads_it);
+}
+
+// An input whose memory an elementwise step can write its first result to, which keeps that in
+// cache.
 int input_to_overwrite(const Schedule& schedule, int at) {
   const Step& step = schedule.steps[at];
   const auto* fused = std::get_if<op::Fused>(&step.op);
-  if (fused == nullptr || step.outputs.size() != 1) return -1;
+  if (fused == nullptr || (fused->summed_axes > 0 && step.outputs.size() == 1)) return -1;
   const auto buffer_of = [&](int input) { return schedule.slots[step.inputs[input]].buffer; };
   for (int input = 0; input < std::ssize(step.inputs); ++input) {
     const Buffer& buffer = schedule.buffers[buffer_of(input)];
-    const auto is_view_of_it = [&](const op::Fused::Value& value) {
+    const auto forbids = [&](const op::Fused::Value& value) {
       const auto* load = std::get_if<op::Fused::Load>(&value.source);
       return load != nullptr && buffer_of(load->input) == buffer_of(input) &&
-             load->view.index() != 0;
+             (load->view.index() != 0 ||
+              outlasts_first_output(*fused, static_cast<int>(&value - fused->values.data())));
     };
     if (buffer.home == Home::workspace && buffer.last_step == at &&
         schedule.slots[step.inputs[input]].dtype == schedule.slots[step.outputs[0]].dtype &&
-        std::ranges::none_of(fused->values, is_view_of_it)) {
+        std::ranges::none_of(fused->values, forbids)) {
       return buffer_of(input);
     }
   }

@@ -163,7 +163,8 @@ struct Fused {
   Level level{};
   std::vector<Value> values;
   std::vector<int> outputs;
-  TUTTI_OP("elementwise", s.dims, s.level, s.values, s.outputs) TUTTI_WORK
+  int summed_axes = 0;  // If any, the last output is a sum over so many leading axes.
+  TUTTI_OP("elementwise", s.dims, s.level, s.values, s.outputs, s.summed_axes) TUTTI_WORK
 };
 
 // ---- Along axes --------------------------------------------------------------------------------
@@ -200,7 +201,8 @@ struct LogSoftmax {
 struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
-  TUTTI_OP("matmul", s.transpose_a, s.transpose_b) TUTTI_GRADIENT TUTTI_WORK
+  bool adds = false;  // Set only in a schedule, where the output is a total over the pieces.
+  TUTTI_OP("matmul", s.transpose_a, s.transpose_b, s.adds) TUTTI_GRADIENT TUTTI_WORK
 };
 
 // (table, indices). `subject` starts the message for a bad index: "'y' holds the label".
@@ -234,7 +236,7 @@ struct Pooling {
   TUTTI_OP("pooling", s.pass, s.height, s.width) TUTTI_GRADIENT TUTTI_WORK
 };
 
-// (inputs, weights) -> (states, what the gradient needs, scratch).
+// (inputs, weights, weights transposed) -> (states, what the gradient needs, scratch).
 struct Recurrence {
   Cell cell{};
   TUTTI_OP("recurrence", s.cell) TUTTI_GRADIENT Composite work(const Sizes& node) const;

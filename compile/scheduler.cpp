@@ -78,6 +78,7 @@ class Scheduler {
     int result = -1;  // Of a gather that each rank writes straight into that result.
     Name place{};     // See Step::place.
     bool exchanged = false;
+    bool is_total = false;  // Of a combine, and of its term; see begin_total.
     std::vector<int> slots;
   };
 
@@ -133,6 +134,9 @@ class Scheduler {
            "pass over them, and this would be pass ", passes_, " where the limit is ", most_passes,
            "; use one slice, or let each piece keep its own statistics, as nn::Sync::average does");
     }
+    for (const Expr& combine : combines) {
+      if (sums_products(combine)) begin_total(combine);
+    }
     Exprs pass = pass_for(std::move(combines));
     const auto times = assign_times(pass, placement_, options_.team.stages);
     std::ranges::stable_sort(pass, {},
@@ -144,6 +148,31 @@ class Scheduler {
     }
     time_ = 0;
     end_section(true);
+  }
+
+  // Whether each piece's term is a matrix product, which can add itself to the total.
+  bool sums_products(const Expr& combine) {
+    const Expr& term = node_of(combine).inputs[0];
+    return node_of(combine).as<op::Collect>()->reduce == Reduce::sum &&
+           node_of(term).as<op::Matmul>() && per_piece(term) && used_once(term) && is_here(term) &&
+           is_here(combine) && entry(combine).place == Name{};
+  }
+
+  // The total starts as zeros before the pass, and the combine is left with nothing to fold.
+  void begin_total(const Expr& combine) {
+    const Expr& term = node_of(combine).inputs[0];
+    const std::vector<int> total{add_buffer(type_of(combine), Home::workspace)};
+    entry(combine).slots = entry(term).slots = total;
+    entry(combine).is_total = entry(term).is_total = true;
+    const op::Fused zeros{combine.dims(), Level::worker, {{combine.dtype(), Number(0)}}, {0}};
+    schedule_.steps.push_back(
+        {.kind = Kind::compute, .op = zeros, .outputs = total, .label = cat(node_of(term).origin)});
+    add_step(Kind::fold, combine, false);
+  }
+
+  void add_to_total(const Expr& product) {
+    add_step(Kind::compute, product, true);
+    std::get<op::Matmul>(schedule_.steps.back().op).adds = true;
   }
 
   bool needs_exchange(const Expr& value) {
@@ -242,6 +271,8 @@ class Scheduler {
     if (const auto* move = node.as<op::Move>()) return emit_move(value, move->from);
     if (!is_here(value)) {
       self.slots.assign(node.results.size(), elsewhere);
+    } else if (self.is_total) {
+      if (node.as<op::Matmul>()) add_to_total(value);
     } else if (node.as<op::Variable>() && !per_piece(value)) {
       self.slots = {add_buffer(type, Home::variable, self.source)};
     } else if (is_source(node)) {

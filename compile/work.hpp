@@ -8,6 +8,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -41,9 +42,15 @@ struct Elementwise {
   Shape shape;
   int inputs;
   std::vector<Value> values;
-  // The value that each output gets; any value, and one may be named twice. A sole output may have
-  // the address of an input of its own dtype that is loaded only with dense strides.
+  // The value that each output gets; any value, and one may be named twice. The first output may
+  // have the address of an input of its own dtype that is loaded only with dense strides, if no
+  // later value and no other output needs those loads.
   std::vector<int> outputs;
+  // If set, the last output is f32 and a sum over some leading axes of `shape`. This is its size,
+  // the product of the other axes.
+  std::optional<std::int64_t> sum_width{};
+
+  std::size_t stored_outputs() const { return outputs.size() - (sum_width ? 1 : 0); }
 };
 
 // Which count of the rows before this piece an op adds to its positions. See Piece.
@@ -110,6 +117,7 @@ struct Matmul {
   DType dtype;
   std::int64_t batch, m, k, n;
   bool transpose_a, transpose_b;
+  bool adds = false;  // The product is added to what the output holds.
 };
 
 // What Take and ScatterAdd share. The table is [outer, length, inner] and the picked values are
@@ -137,6 +145,20 @@ struct ScatterAdd : Indexing {};  // (values, indices) -> a table of zeros plus 
 struct LogSoftmax {
   DType dtype;
   AroundAxis extents;
+};
+
+// One step of an LSTM, without its products. h and c are [batch, width]. The gates i, f, g and o
+// are [batch, 4, width], as is z, which they are before their activations. f32 or f64.
+struct LstmCell {
+  enum class Pass : std::uint8_t {
+    forward,   // (z from x, z from h before, c before) -> (gates, c, h)
+    gradient,  // (dh, dh from later, dc from later, gates, c, c before) -> (dz, dc before)
+  };
+  Pass pass;
+  DType dtype;
+  std::int64_t batch, width;
+  // Whether what would come from the step before, or from a later one, is left out and not read.
+  bool first, last;
 };
 
 // How a window slides along the height or the width of an image. Tap j of output position p reads
@@ -182,9 +204,10 @@ struct Pooling {
 
 namespace tutti::detail {
 
-using Work = std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat,
-                          work::Reduction, work::Scan, work::TopIndices, work::Matmul, work::Take,
-                          work::ScatterAdd, work::LogSoftmax, work::Convolution, work::Pooling>;
+using Work =
+    std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat, work::Reduction,
+                 work::Scan, work::TopIndices, work::Matmul, work::Take, work::ScatterAdd,
+                 work::LogSoftmax, work::LstmCell, work::Convolution, work::Pooling>;
 
 // An op that is several launches over parts of its buffers, such as a loop over time. No device has
 // to know of it.

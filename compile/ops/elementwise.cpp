@@ -118,12 +118,17 @@ Exprs op::Identity::gradient(const Backward& node) const {
 }
 
 void op::Fused::infer(Inference& node) const {
-  for (const int output : outputs) node.result(values[output].dtype, dims);
+  for (const int& output : outputs) {
+    const int dropped = &output == &outputs.back() ? summed_axes : 0;
+    node.result(values[output].dtype, {dims.begin() + dropped, dims.end()});
+  }
+  if (summed_axes > 0) node.contracts_rows();
   node.has_level(level);
 }
 
 Work op::Fused::work(const Sizes& node) const {
-  work::Elementwise program{node.out[0].shape, static_cast<int>(node.in.size()), {}, outputs};
+  work::Elementwise program{node.extents[dims], static_cast<int>(node.in.size()), {}, outputs};
+  if (summed_axes > 0) program.sum_width = element_count(node.out.back().shape);
   for (const auto& [dtype, source] : values) {
     if (const auto* load = std::get_if<Load>(&source)) {
       auto strided = strides_of(load->view, node.in[load->input].shape, program.shape);

@@ -72,7 +72,8 @@ Work op::Matmul::work(const Sizes& node) const {
                       .k = node.in[0].shape.end()[transpose_a ? -2 : -1],
                       .n = result.back(),
                       .transpose_a = transpose_a,
-                      .transpose_b = transpose_b};
+                      .transpose_b = transpose_b,
+                      .adds = adds};
 }
 
 }  // namespace tutti::detail

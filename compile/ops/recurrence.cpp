@@ -1,8 +1,8 @@
 // Recurrent layers. The number of steps may be a name, so the loop over them cannot be graph: it is
-// a Composite of one product and one elementwise program for each step.
+// a Composite of one product and one cell for each step.
 //
-// Every per-step buffer is made of planes of [N, H]. An LSTM keeps five for its gradient: its gates
-// i, f, g and o after their activations, and its cell state c.
+// Every per-step buffer is made of planes of [N, H]. An LSTM keeps five for its gradient: four hold
+// its gates, as work::LstmCell lays them out, and the last its cell state c.
 #include <map>
 
 #include "compile/ops/build.hpp"
@@ -15,50 +15,43 @@ using Part = Composite::Part;
 constexpr int kept_planes = 5;
 constexpr int gates_of(Cell cell) { return cell == Cell::lstm ? 4 : 1; }
 
-// Builds an elementwise program over [N, H], with its buffers.
+// The kinds of call. A cell's work differs at the first step and at the last.
+enum CallKind : int { step_product, weight_product, cell_work };
+int cell_kind(bool first, bool last) { return cell_work + (first ? 1 : 0) + (last ? 2 : 0); }
+
+// Builds the elementwise program of a plain cell, with its buffers.
 class Program {
  public:
-  Program(DType dtype, std::int64_t batch, std::int64_t width)
-      : dtype_(dtype), work_{{batch, width}, 0, {}, {}} {}
+  Program(DType dtype, std::int64_t count) : work{{count}, 0, {}, {}}, dtype_(dtype) {}
 
-  // Block `gate` of a buffer whose rows are `gates` blocks of H wide.
-  int load(Part part, int gate = 0, int gates = 1) {
-    const std::int64_t width = work_.shape[1];
-    inputs_.push_back(part);
-    return add(dtype_, work::Elementwise::Load{work_.inputs++, gate * width, {gates * width, 1}});
+  int load(Part part) {
+    buffers.push_back(part);
+    return add(dtype_, work::Elementwise::Load{work.inputs++, 0, {1}});
+  }
+  int load_sum(Part part, Part other, bool without_other) {
+    const int value = load(part);
+    return without_other ? value : (*this)(Fn::add, value, load(other));
   }
   int number(double value) { return add(dtype_, Number(value)); }
   int operator()(Fn fn, int a, int b = 0, int c = 0) {
     return add(info(fn).gives_bool ? DType::boolean : dtype_,
                work::Elementwise::Apply{fn, {a, b, c}});
   }
-  int times(int a, int b) { return (*this)(Fn::mul, a, b); }
-  // `d` times the derivative of the activation whose value is `y`.
-  int through_tanh(int d, int y) { return times(d, one_less(times(y, y))); }
-  int through_sigmoid(int d, int y) { return times(d, times(y, one_less(y))); }
-
-  void store(int value, Part part) {
-    work_.outputs.push_back(value);
-    outputs_.push_back(part);
+  void store(int value, Part part) {  // After every load.
+    work.outputs.push_back(value);
+    buffers.push_back(part);
   }
 
-  const work::Elementwise& work() const { return work_; }
-  std::vector<Part> buffers() const {
-    std::vector<Part> all = inputs_;
-    all.insert(all.end(), outputs_.begin(), outputs_.end());
-    return all;
-  }
+  work::Elementwise work;
+  std::vector<Part> buffers;
 
  private:
-  int one_less(int value) { return (*this)(Fn::sub, number(1), value); }
   int add(DType dtype, decltype(work::Elementwise::Value::source) source) {
-    work_.values.push_back({dtype, std::move(source)});
-    return static_cast<int>(work_.values.size()) - 1;
+    work.values.push_back({dtype, std::move(source)});
+    return static_cast<int>(work.values.size()) - 1;
   }
 
   DType dtype_;
-  work::Elementwise work_;
-  std::vector<Part> inputs_, outputs_;
 };
 
 class Loop {
@@ -73,7 +66,14 @@ class Loop {
   Part plane(int buffer, std::int64_t index) const {
     return {buffer, static_cast<std::size_t>(index * batch * width) * size_of(dtype)};
   }
-  Program program() const { return {dtype, batch, width}; }
+  Part gates_in(int kept, std::int64_t t) const { return plane(kept, t * kept_planes); }
+  // Before the first step there is none, and what this gives is not read.
+  Part c_in(int kept, std::int64_t t) const { return plane(kept, t < 0 ? 0 : t * kept_planes + 4); }
+
+  Program program() const { return {dtype, batch * width}; }
+  work::LstmCell lstm(work::LstmCell::Pass pass, bool first, bool last) const {
+    return {pass, dtype, batch, width, first, last};
+  }
   work::Matmul product(std::int64_t m, std::int64_t k, std::int64_t n, bool transpose_a,
                        bool transpose_b) const {
     return {dtype, 1, m, k, n, transpose_a, transpose_b};
@@ -95,10 +95,6 @@ class Loop {
   std::map<int, int> kinds_;
 };
 
-// The kinds of call. A cell's program differs at the first step and at the last.
-enum CallKind : int { step_product, join_gates, weight_product, cell_program };
-int cell_kind(bool first, bool last) { return cell_program + (first ? 1 : 0) + (last ? 2 : 0); }
-
 }  // namespace
 
 void op::Recurrence::infer(Inference& node) const {
@@ -118,36 +114,30 @@ void op::Recurrence::infer(Inference& node) const {
 Exprs op::Recurrence::gradient(const Backward& node) const {
   const Exprs results =
       make_all(RecurrenceGradient{cell}, {node.dy(), node.in[1], node.out[0], node.out[1]});
-  return {results[0], results[1]};
+  return {results[0], results[1], Expr()};
 }
 
 Composite op::Recurrence::work(const Sizes& node) const {
-  enum Buffer : int { inputs, weights, states, kept, scratch };
+  enum Buffer : int { inputs, weights, transposed_weights, states, kept, scratch };
   Loop loop(cell, node.out[0]);
   for (std::int64_t t = 0; t < loop.steps; ++t) {
+    const Part given = loop.plane(inputs, t * loop.gates);
+    const Part recurrent{scratch, 0};
+    const Part h = loop.plane(states, t);
     if (t > 0) {
       loop.call(step_product,
-                loop.product(loop.batch, loop.width, loop.gates * loop.width, false, true),
-                {loop.plane(states, t - 1), {weights, 0}, {scratch, 0}});
+                loop.product(loop.batch, loop.width, loop.gates * loop.width, false, false),
+                {loop.plane(states, t - 1), {transposed_weights, 0}, recurrent});
     }
-    Program p = loop.program();
-    const auto activated = [&](Fn fn, int gate) {
-      const int given = p.load(loop.plane(inputs, t * loop.gates), gate, loop.gates);
-      return p(fn, t == 0 ? given : p(Fn::add, given, p.load({scratch, 0}, gate, loop.gates)));
-    };
     if (cell == Cell::lstm) {
-      std::array<int, kept_planes> values{activated(Fn::sigmoid, 0), activated(Fn::sigmoid, 1),
-                                          activated(Fn::tanh, 2), activated(Fn::sigmoid, 3)};
-      auto& [i, f, g, o, c] = values;
-      c = p.times(i, g);
-      if (t > 0) c = p(Fn::add, c, p.times(f, p.load(loop.plane(kept, t * kept_planes - 1))));
-      for (int plane = 0; plane < kept_planes; ++plane)
-        p.store(values[plane], loop.plane(kept, t * kept_planes + plane));
-      p.store(p.times(o, p(Fn::tanh, c)), loop.plane(states, t));
+      loop.call(cell_kind(t == 0, false), loop.lstm(work::LstmCell::Pass::forward, t == 0, false),
+                {given, recurrent, loop.c_in(kept, t - 1), loop.gates_in(kept, t),
+                 loop.c_in(kept, t), h});
     } else {
-      p.store(activated(cell == Cell::tanh ? Fn::tanh : Fn::relu, 0), loop.plane(states, t));
+      Program p = loop.program();
+      p.store(p(cell == Cell::tanh ? Fn::tanh : Fn::relu, p.load_sum(given, recurrent, t == 0)), h);
+      loop.call(cell_kind(t == 0, false), p.work, p.buffers);
     }
-    loop.call(cell_kind(t == 0, false), p.work(), p.buffers());
   }
   return std::move(loop.composite);
 }
@@ -157,56 +147,38 @@ void op::RecurrenceGradient::infer(Inference& node) const {
   const Dims& weights = node.in(1).dims();
   node.result(node.in(0).dtype(), {dims[0], dims[1], weights[0]});
   node.result(node.in(0).dtype(), weights);
-  node.result(node.in(0).dtype(), {cell == Cell::lstm ? 7 : 1, dims[1], dims[2]});
+  node.result(node.in(0).dtype(), {cell == Cell::lstm ? 3 : 1, dims[1], dims[2]});
   node.contracts_rows();
 }
 
 Composite op::RecurrenceGradient::work(const Sizes& node) const {
   enum Buffer : int { d_states, weights, states, kept, d_inputs, d_weights, scratch };
-  // The planes of scratch: what flows back into h, into c (two in turn), and the four gates.
-  enum Plane : int { carried_h = 0, carried_c = 1, d_gates = 3 };
+  // The planes of scratch: what flows back into h, and into c (two in turn).
+  enum Plane : int { carried_h = 0, carried_c = 1 };
   Loop loop(cell, node.in[0]);
   const std::int64_t z_width = loop.gates * loop.width;
+  const Part dh_later = loop.plane(scratch, carried_h);
   for (std::int64_t t = loop.steps - 1; t >= 0; --t) {
     const bool last = t == loop.steps - 1;
     const Part dz = loop.plane(d_inputs, t * loop.gates);
-    Program p = loop.program();
-    const auto plus_carried = [&](int value, std::int64_t plane) {
-      return last ? value : p(Fn::add, value, p.load(loop.plane(scratch, plane)));
-    };
-    const int dh = plus_carried(p.load(loop.plane(d_states, t)), carried_h);
-    std::vector<Part> gate_planes;
     if (cell == Cell::lstm) {
-      const auto saved = [&](int plane) {
-        return p.load(loop.plane(kept, t * kept_planes + plane));
-      };
-      const auto [i, f, g, o, c] = std::array{saved(0), saved(1), saved(2), saved(3), saved(4)};
-      const int squashed = p(Fn::tanh, c);
-      const int dc =
-          plus_carried(p.through_tanh(p.times(dh, o), squashed), carried_c + (t + 1) % 2);
-      const int df = t == 0 ? p.number(0) : p.through_sigmoid(p.times(dc, saved(-1)), f);
-      for (const int value :
-           {p.through_sigmoid(p.times(dc, g), i), df, p.through_tanh(p.times(dc, i), g),
-            p.through_sigmoid(p.times(dh, squashed), o)}) {
-        gate_planes.push_back(loop.plane(scratch, d_gates + std::ssize(gate_planes)));
-        p.store(value, gate_planes.back());
-      }
-      p.store(p.times(dc, f), loop.plane(scratch, carried_c + t % 2));
-    } else if (const int h = p.load(loop.plane(states, t)); cell == Cell::tanh) {
-      p.store(p.through_tanh(dh, h), dz);
+      loop.call(cell_kind(t == 0, last), loop.lstm(work::LstmCell::Pass::gradient, t == 0, last),
+                {loop.plane(d_states, t), dh_later, loop.plane(scratch, carried_c + (t + 1) % 2),
+                 loop.gates_in(kept, t), loop.c_in(kept, t), loop.c_in(kept, t - 1), dz,
+                 loop.plane(scratch, carried_c + t % 2)});
     } else {
-      const int zero = p.number(0);
-      p.store(p(Fn::where, p(Fn::less, zero, h), dh, zero), dz);
-    }
-    loop.call(cell_kind(t == 0, last), p.work(), p.buffers());
-    if (cell == Cell::lstm) {
-      gate_planes.push_back(dz);
-      loop.call(join_gates, work::Concat{loop.dtype, loop.batch, Shape(4, loop.width)},
-                std::move(gate_planes));
+      Program p = loop.program();
+      const int dh = p.load_sum(loop.plane(d_states, t), dh_later, last);
+      const int h = p.load(loop.plane(states, t));
+      const int bound = p.number(cell == Cell::tanh ? 1 : 0);
+      p.store(cell == Cell::tanh ? p(Fn::mul, dh, p(Fn::sub, bound, p(Fn::mul, h, h)))
+                                 : p(Fn::where, p(Fn::less, bound, h), dh, bound),
+              dz);
+      loop.call(cell_kind(false, last), p.work, p.buffers);
     }
     if (t > 0) {
       loop.call(step_product, loop.product(loop.batch, z_width, loop.width, false, false),
-                {dz, {weights, 0}, loop.plane(scratch, carried_h)});
+                {dz, {weights, 0}, dh_later});
     }
   }
   // One product for all steps: each z but the first against the state before it.
@@ -230,7 +202,9 @@ Expr recurrence(Arg inputs, Arg weights, Cell cell) {
     refuse("it needs inputs [steps, N, Z] and weights [Z, H], not ", describe(inputs.value),
            " and ", describe(weights.value));
   }
-  return make(op::Recurrence{cell}, {inputs.value, weights.value});
+  // Each step's product is faster with the weights transposed, which is so done once for all.
+  const Expr turned = transpose(stop_gradient(weights));
+  return make(op::Recurrence{cell}, {inputs.value, weights.value, turned});
 }
 
 }  // namespace tutti

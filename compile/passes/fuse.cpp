@@ -1,7 +1,7 @@
 // Gathers chains of elementwise ops into programs that make one pass over memory.
 //
 // A group runs where its last op stood. An op joins the group of its earliest user, so all its
-// other users come after the group, and no cycle can arise.
+// other users come after the group, and no cycle can arise. The last op may be a sum.
 #include <algorithm>
 #include <limits>
 #include <map>
@@ -23,11 +23,19 @@ std::optional<Fused::View> view_of(const Node& node) {
 // Fills and views cost nothing inside a program, so each user gets its own.
 bool is_free(const Node& node) { return node.as<op::Fill>() || view_of(node); }
 
+// Whether a program can add up this sum as it goes. The rows at a place must show in a result.
+bool is_fusable_sum(const Node& node) {
+  const auto* sum = node.as<op::Reduction>();
+  return sum != nullptr && sum->fold == Fold::sum && sum->axes.front() == 0 &&
+         node.inputs[0].dtype() == DType::f32 && !is_routed(node.inputs[0]);
+}
+
 struct Member {
   static constexpr int nobody = std::numeric_limits<int>::max();
 
   int group = nobody;          // The position of its group's last op.
   int earliest_user = nobody;  // The same for the first group that reads it.
+  std::size_t reads = 0;       // By that group.
   bool stored = false;         // Needed in memory: by another group, or as a root.
   int combines_before = 0;
   // Of the group that this op ends. The counts are upper bounds.
@@ -57,7 +65,7 @@ class Fusion {
     for (int at = 0; at < std::ssize(order_); ++at) {
       const Node& node = node_of(order_[at]);
       const Building building(node.origin);
-      if (!node.as<op::Map>() && !is_free(node)) {
+      if (!node.as<op::Map>() && !is_free(node) && members_[at].members.size() == 1) {
         results_[at] = rebuild(order_[at], translate(node.inputs));
       } else if (members_[at].group == at && members_[at].stored) {
         build_group(at);
@@ -76,29 +84,50 @@ class Fusion {
     return result;
   }
 
-  bool can_join(int at) const {
+  // Whether `group` reads one of the last few steps that lead to `value`.
+  bool feeds(const Expr& value, int group, int steps = 4) const {
+    if (steps == 0 || !node_of(value).as<op::Map>()) return false;
+    return members_[position(value)].earliest_user == group ||
+           std::ranges::any_of(node_of(value).inputs,
+                               [&](const Expr& input) { return feeds(input, group, steps - 1); });
+  }
+
+  // A root that nothing reads, such as an optimizer's state, can wait for the next group.
+  int group_to_join(int at) const {
+    const int user = members_[at].earliest_user;
+    const bool waits = user == Member::nobody && next_group_ != Member::nobody &&
+                       node_of(order_[next_group_]).as<op::Map>() && feeds(order_[at], next_group_);
+    return waits ? next_group_ : user;
+  }
+
+  bool can_join(int at, int end) const {
     const Node& node = node_of(order_[at]);
     const Member& self = members_[at];
-    if (!merge_ || !node.as<op::Map>() || self.earliest_user == Member::nobody) return false;
-    const Node& last = node_of(order_[self.earliest_user]);
-    const Member& group = members_[self.earliest_user];
+    if (!merge_ || !node.as<op::Map>() || end == Member::nobody) return false;
+    const Node& last = node_of(order_[end]);
+    const Member& group = members_[end];
     // Other users must not come to wait for a combine that only this group needs.
-    return last.as<op::Map>() && last.level == node.level &&
+    return (last.as<op::Map>() || is_fusable_sum(last)) && last.level == node.level &&
            (node.level != Level::piece || last.origin.stage == node.origin.stage) &&
            (!self.stored || group.combines_before == self.combines_before) &&
-           group.values + node.inputs.size() <= work::Elementwise::most_values &&
+           group.values + node.inputs.size() + 1 <= work::Elementwise::most_values &&
            group.buffers + node.inputs.size() + 1 <= work::Elementwise::most_buffers;
   }
 
   void assign(int at) {
     const Node& node = node_of(order_[at]);
     Member& self = members_[at];
-    self.group = can_join(at) ? self.earliest_user : at;
+    const int wanted = group_to_join(at);
+    self.group = can_join(at, wanted) ? wanted : at;
+    if (node.as<op::Map>()) next_group_ = self.group;
     if (self.group == at && !is_free(node)) self.stored = true;
     Member& group = members_[self.group];
     group.members.push_back(at);
     group.values += node.inputs.size();
-    if (self.group != at && self.stored) ++group.buffers;
+    if (self.group != at) {  // Each read of it was counted as a load.
+      group.values = group.values + 1 - self.reads;
+      group.buffers = group.buffers + (self.stored ? 1 : 0) - self.reads;
+    }
     for (const Expr& input : node.inputs) {
       Member& used = member(input);
       const Node& source = node_of(input);
@@ -108,12 +137,17 @@ class Fusion {
       } else if (used.earliest_user != Member::nobody && used.earliest_user != self.group) {
         used.stored = true;
       }
+      if (self.group < used.earliest_user) used.reads = 0;
+      if (self.group <= used.earliest_user) ++used.reads;
       used.earliest_user = std::min(used.earliest_user, self.group);
     }
   }
 
   void build_group(int last) {
-    Fused fused{order_[last].dims(), node_of(order_[last]).level, {}, {}};
+    const Node& end = node_of(order_[last]);
+    const auto* sum = end.as<op::Reduction>();
+    Fused fused{(sum != nullptr ? end.inputs[0] : order_[last]).dims(), end.level, {}, {}};
+    if (sum != nullptr) fused.summed_axes = static_cast<int>(sum->axes.size());
     Exprs inputs;
     std::map<std::pair<int, int>, int> known;  // From a position and result to the program's value.
     const auto append = [&](const Expr& value, auto source) {
@@ -148,7 +182,7 @@ class Fusion {
         std::ranges::transform(node.inputs, apply.arguments.begin(), argument);
         value = append(order_[*at], apply);
       } else {
-        value = inline_free(order_[*at]);
+        value = node.as<op::Reduction>() ? argument(node.inputs[0]) : inline_free(order_[*at]);
       }
       if (!members_[*at].stored) continue;
       fused.outputs.push_back(value);
@@ -161,12 +195,16 @@ class Fusion {
   Exprs order_;
   std::vector<Member> members_;
   bool merge_;
+  int next_group_ = Member::nobody;  // That of the elementwise op after the one being assigned.
   std::unordered_map<const Node*, int> positions_;
   std::vector<Exprs> results_;
 };
 
 }  // namespace
 
-Graph fuse(const Graph& graph, bool merge) { return Fusion(graph, merge).build(graph); }
+Graph fuse(const Graph& graph, bool merge) {
+  const Graph ready = merge ? recompute_cheap_steps(graph) : graph;
+  return Fusion(ready, merge).build(ready);
+}
 
 }  // namespace tutti::detail

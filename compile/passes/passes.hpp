@@ -39,7 +39,11 @@ Graph simplify(const Graph& graph);
 // whole.
 Graph share_updates(const Graph& graph, std::size_t results);
 
-// Turns every elementwise op, view and fill into op::Fused; if `merge`, into as few as it can.
+// Gives each elementwise user of a cheap step its own copy, which fusion then need not store.
+Graph recompute_cheap_steps(const Graph& graph);
+
+// Turns every elementwise op, view and fill into op::Fused; if `merge`, into as few as it can, each
+// with the sum that may follow it.
 Graph fuse(const Graph& graph, bool merge);
 
 }  // namespace tutti::detail

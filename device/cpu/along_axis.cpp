@@ -3,7 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "device/cpu/launch.hpp"
+#include "device/cpu/program.hpp"
 
 namespace tutti::detail::cpu {
 namespace {
@@ -137,6 +137,13 @@ std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context) {
         std::fill_n(static_cast<T*>(io[1]), count, identity<T>(w.fold));
       });
     });
+  }
+  const auto [outer, length, inner] = work.extents;
+  if (work.dtype == DType::f32 && work.fold == Fold::sum && outer == 1 && length * inner > 8192) {
+    // A program fetches ahead, and fills its vectors however narrow the rows are.
+    const Program sum{
+        {1, length * inner}, 1, {{DType::f32, Program::Load{0, 0, {0, 1}}}}, {0}, inner};
+    if (auto launch = prepare_streamed(sum, context)) return launch;
   }
   return launch_of([extents = work.extents, reduce = context.kernels.reduce(work.fold, work.dtype)](
                        Buffers io) { reduce(io[1], io[0], extents); });

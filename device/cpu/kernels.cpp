@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "core/message.hpp"
+#include "device/cpu/stream.hpp"
 #include "device/philox.hpp"
 
 // Each target costs build time, and the kernels need vectors whose width is a constant.
@@ -31,6 +32,8 @@ using std::int64_t;
 template <class T>
 constexpr int64_t lanes = hn::MaxLanes(hn::ScalableTag<T>());
 
+constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
 // Compilers vectorise loops over bytes far better than loops over bool.
 template <class T>
 using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
@@ -42,8 +45,10 @@ using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 #include "device/cpu/simd/map.hpp"
 #include "device/cpu/simd/random.hpp"
 #include "device/cpu/simd/reduce.hpp"
+#include "device/cpu/simd/stream.hpp"
 #include "device/cpu/simd/tile.hpp"
 
+#include "device/cpu/simd/lstm.hpp"
 #include "device/cpu/simd/multiply.hpp"
 
 const Kernels* kernels() {
@@ -55,7 +60,10 @@ const Kernels* kernels() {
                              .reduce = find_reduce,
                              .gather = find_gather,
                              .random = find_random,
-                             .multiply = find_multiply};
+                             .multiply = find_multiply,
+                             .run_streams = run_streams,
+                             .drain = drain,
+                             .lstm_cell = lstm_cell};
   return &table;
 }
 

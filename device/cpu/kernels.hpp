@@ -3,8 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
-#include "compile/fn.hpp"
+#include "compile/work.hpp"
 #include "core/fold.hpp"
 #include "core/shape.hpp"
 
@@ -42,6 +43,10 @@ struct Product {
 using Multiply = void (*)(const Product& product, std::byte* scratch);
 inline constexpr std::size_t multiply_scratch_bytes = 2944 << 10;
 
+// Runs the job's code along `rows` rows of `width` elements. See stream.hpp.
+struct StreamJob;
+using RunStreams = void (*)(const StreamJob& job, std::int64_t rows, std::int64_t width);
+
 struct Kernels {
   const char* name;
   std::size_t vector_bytes;
@@ -50,6 +55,10 @@ struct Kernels {
   Gather (*gather)(DType dtype);
   Random (*random)(DType dtype);
   Multiply (*multiply)(DType dtype);  // f32 or f64
+  RunStreams run_streams;             // Null if there are no vectors.
+  // Adds the parts to the totals, and sets them to zero.
+  void (*drain)(double* totals, float* parts, std::int64_t count);
+  void (*lstm_cell)(const work::LstmCell& cell, std::span<void* const> buffers);  // Not empty.
 };
 
 // The widest that this machine runs.

@@ -55,6 +55,7 @@ inline std::unique_ptr<Launch> nothing_to_do() {
 
 // elementwise.cpp
 std::unique_ptr<Launch> prepare(const work::Elementwise& work, Context& context);
+std::unique_ptr<Launch> prepare(const work::LstmCell& work, Context& context);
 // matmul.cpp
 std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context);
 // along_axis.cpp

@@ -28,8 +28,9 @@ void eigen_multiply(const Product& p, std::byte* /*scratch*/) {
     }
   };
   Eigen::Map<Matrix> out(static_cast<T*>(p.out), p.m, p.n);
+  if (!p.adds) out.setZero();
   view(p.a, p.m, p.k,
-       [&](const auto& a) { view(p.b, p.k, p.n, [&](const auto& b) { out.noalias() = a * b; }); });
+       [&](const auto& a) { view(p.b, p.k, p.n, [&](const auto& b) { out.noalias() += a * b; }); });
 }
 
 }  // namespace

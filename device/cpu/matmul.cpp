@@ -14,7 +14,7 @@ template <class T>
 void integer_multiply(const Product& p, std::byte* /*scratch*/) {
   const auto* a = static_cast<const T*>(p.a.data);
   auto* out = static_cast<T*>(p.out);
-  std::fill_n(out, p.m * p.n, T{0});
+  if (!p.adds) std::fill_n(out, p.m * p.n, T{0});
   for (int64_t i = 0; i < p.m; ++i, out += p.n) {
     for (int64_t q = 0; q < p.k; ++q) {
       const T left = a[i * p.a.row_stride + q * p.a.column_stride];
@@ -44,7 +44,7 @@ Strided operand(const void* data, int64_t rows, int64_t columns, bool transposed
 std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
   const auto size = static_cast<int64_t>(size_of(work.dtype));
   const int64_t out_bytes = work.batch * work.m * work.n * size;
-  if (out_bytes == 0) return nothing_to_do();
+  if (out_bytes == 0 || (work.k == 0 && work.adds)) return nothing_to_do();
   if (work.k == 0) return launch_of([=](Buffers io) { std::memset(io[2], 0, out_bytes); });
   return launch_of([w = work, size, routine = choose_routine(work, context), &context](Buffers io) {
     const auto matrix = [&](int buffer, int64_t index, int64_t elements) {
@@ -52,7 +52,8 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
     };
     for (int64_t i = 0; i < w.batch; ++i) {
       routine({w.m, w.k, w.n, operand(matrix(0, i, w.m * w.k), w.m, w.k, w.transpose_a),
-               operand(matrix(1, i, w.k * w.n), w.k, w.n, w.transpose_b), matrix(2, i, w.m * w.n)},
+               operand(matrix(1, i, w.k * w.n), w.k, w.n, w.transpose_b), matrix(2, i, w.m * w.n),
+               w.adds},
               context.scratch.data());
     }
   });

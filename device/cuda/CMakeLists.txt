@@ -8,7 +8,7 @@ endif()
 add_library(tutti_cuda_parts STATIC
   api.cpp blas.cpp compiler.cpp context.cpp device.cpp lanes.cpp pinning.cpp
   kernels/call.cpp kernels/elementwise.cpp kernels/folds.cpp kernels/images.cpp
-  kernels/indexing.cpp kernels/simple.cpp)
+  kernels/indexing.cpp kernels/lstm.cpp kernels/simple.cpp)
 tutti_configure(tutti_cuda_parts)
 target_precompile_headers(tutti_cuda_parts REUSE_FROM tutti_core)
 target_include_directories(tutti_cuda_parts SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})

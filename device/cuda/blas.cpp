@@ -26,14 +26,14 @@ class Product final : public Launch {
   // cuBLAS is column-major, so it sees each matrix transposed, and is asked for C' = B' A'.
   template <class T>
   void multiply(auto gemm, std::span<void* const> buffers) const {
-    const auto& [dtype, batch, m, k, n, transpose_a, transpose_b] = work_;
+    const auto& [dtype, batch, m, k, n, transpose_a, transpose_b, adds] = work_;
     const auto flag = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
     const T one = 1;
-    const T zero = 0;
+    const T kept = adds ? 1 : 0;
     check(gemm(handle_, flag(transpose_b), flag(transpose_a), n, m, k, &one,   //
                static_cast<const T*>(buffers[1]), transpose_b ? k : n, k * n,  //
                static_cast<const T*>(buffers[0]), transpose_a ? m : k, m * k,  //
-               &zero, static_cast<T*>(buffers[2]), n, m * n, batch),
+               &kept, static_cast<T*>(buffers[2]), n, m * n, batch),
           "multiply matrices");
   }
 

@@ -11,6 +11,7 @@
 #include "device/philox.hpp"
 #include "device/reference/elementwise.hpp"
 #include "device/reference/images.hpp"
+#include "device/reference/lstm.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -63,6 +64,7 @@ struct Interpreter {
   const Piece& piece;
 
   void operator()(const work::Elementwise& w) const { reference::interpret(w, io); }
+  void operator()(const work::LstmCell& w) const { reference::interpret(w, io); }
   void operator()(const work::Convolution& w) const { reference::interpret(w, io); }
   void operator()(const work::Pooling& w) const { reference::interpret(w, io); }
 
@@ -142,7 +144,7 @@ struct Interpreter {
       for (int64_t s = 0; s < w.batch; ++s, a += w.m * w.k, b += w.k * w.n) {
         for (int64_t i = 0; i < w.m; ++i) {
           for (int64_t j = 0; j < w.n; ++j) {
-            Sum total = 0;
+            Sum total = w.adds ? static_cast<Sum>(*out) : 0;
             for (int64_t p = 0; p < w.k; ++p) {
               total += static_cast<Sum>(a[w.transpose_a ? p * w.m + i : i * w.k + p]) *
                        static_cast<Sum>(b[w.transpose_b ? j * w.k + p : p * w.n + j]);

@@ -1,5 +1,6 @@
 #include "device/reference/elementwise.hpp"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -111,6 +112,7 @@ void interpret(const work::Elementwise& program, std::span<void* const> buffers)
   const std::int64_t count = element_count(program.shape);
   Shape position(program.shape.size(), 0);
   std::vector<Number> values(program.values.size(), Number(0));
+  std::vector<double> sums(program.sum_width.value_or(0));
   for (std::int64_t i = 0; i < count; ++i, advance(position, program.shape)) {
     for (std::size_t v = 0; v < values.size(); ++v) {
       const auto& [dtype, source] = program.values[v];
@@ -122,11 +124,13 @@ void interpret(const work::Elementwise& program, std::span<void* const> buffers)
         values[v] = rounded(std::get<Number>(source), dtype);
       }
     }
-    for (std::size_t o = 0; o < program.outputs.size(); ++o) {
+    for (std::size_t o = 0; o < program.stored_outputs(); ++o) {
       const int v = program.outputs[o];
       store(program.values[v].dtype, buffers[program.inputs + o], i, values[v]);
     }
+    if (program.sum_width) sums[i % *program.sum_width] += values[program.outputs.back()].real;
   }
+  std::ranges::copy(sums, static_cast<float*>(buffers.back()));
 }
 
 }  // namespace tutti::detail::reference

@@ -84,6 +84,35 @@ TEST_CASE("an elementwise chain is one step, with every output that is needed") 
               Kind::compute) == 1);
 }
 
+TEST_CASE("a state that nothing reads is updated in the same step as its parameter") {
+  const Shared w = shared("w", zeros<float>({4, 4}));
+  const Shared m = shared("m", zeros<float>({4, 4}));
+  const Expr g = input<float>("g", {4, 4});
+  const Expr step = g * sqrt(m);
+  const Expr next = 0.9 * m + 0.1 * square(step);
+  CHECK(count(schedule_of({.inputs = {g}, .updates = {{m, next}, {w, w - step}}}), Kind::compute) ==
+        1);
+}
+
+TEST_CASE("normalising stores neither the centred values nor their squares") {
+  const Expr x = input<float>("x", {rows, 10});
+  const Expr centred = x - mean(x, 0);
+  const Schedule schedule =
+      schedule_of({.inputs = {x}, .outputs = {centred / sqrt(mean(square(centred), 0))}});
+  const auto is_as_large_as_x = [&](const Buffer& buffer) {
+    return buffer.home == Home::workspace && schedule.slots[buffer.slot].dims == x.dims();
+  };
+  CHECK(count<op::Reduction>(schedule) == 1);
+  CHECK(std::ranges::count_if(schedule.buffers, is_as_large_as_x) == 1);
+}
+
+TEST_CASE("with slices, the products for a weight's gradient add themselves up") {
+  const Schedule schedule = schedule_of(perceptron(8), {.several_slices = true});
+  CHECK(std::ranges::count_if(schedule.steps, [](const Step& step) {
+          return std::holds_alternative<op::Matmul>(step.op) && std::get<op::Matmul>(step.op).adds;
+        }) == 3);
+}
+
 TEST_CASE("buffers that are alive together never overlap, and the others share memory") {
   for (const bool several_slices : {false, true}) {
     const Schedule schedule = schedule_of(perceptron(64), {.several_slices = several_slices});

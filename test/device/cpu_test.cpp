@@ -30,7 +30,8 @@ TEST_CASE("vectorised functions are accurate across all of f32") {
   std::uint32_t bits = 0;
   for (float& value : sweep.values<float>()) value = std::bit_cast<float>(bits += 21'473);
   test::at_every_width([&](Device& device) {
-    for (const Fn fn : {Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::sigmoid, Fn::erf}) {
+    for (const Fn fn :
+         {Fn::exp, Fn::log, Fn::log1p, Fn::tanh, Fn::sigmoid, Fn::erf, Fn::sin, Fn::cos}) {
       using Program = work::Elementwise;
       const Program program{
           {count},

@@ -196,6 +196,11 @@ void add_matmuls(WorkTable& t) {
            {{dtype, batch * m * n}},
            {4, static_cast<double>(k)}});
     }
+    WorkCase adding = t.cases.end()[-t.pick(1, 4)];
+    adding.name += ", added";
+    adding.inputs.push_back(t.ordinary(dtype, batch * m * n));
+    adding.updates = std::get<work::Matmul>(adding.work).adds = true;
+    t.cases.push_back(std::move(adding));
   };
   const Shape small[] = {{0, 2, 3, 4},   {1, 0, 3, 4},   {1, 2, 0, 4},   {1, 2, 3, 0},
                          {1, 1, 1, 1},   {1, 1, 301, 1}, {1, 37, 1, 5},  {1, 1, 67, 35},
@@ -285,14 +290,45 @@ void add_log_softmaxes(WorkTable& t) {
   }
 }
 
+void add_lstm_cells(WorkTable& t, DType dtype, int64_t batch, int64_t width) {
+  using enum work::LstmCell::Pass;
+  const WorkCase::Output state{dtype, batch * width}, gates{dtype, 4 * batch * width};
+  const auto states = [&] { return t.reals(dtype, state.count, -2, 2); };
+  const auto z = [&] { return t.reals(dtype, gates.count, -5, 5); };
+  for (const int ends : {0, 1, 2, 3}) {
+    const bool first = (ends & 1) != 0, last = (ends & 2) != 0;
+    const auto unless = [&](bool unread, const Array& in) { return unread ? spoiled(t, in) : in; };
+    const std::string name =
+        cat(dtype, " ", batch, " x ", width, first ? " first" : "", last ? " last" : "");
+    t.cases.push_back({"lstm_cell " + name,
+                       work::LstmCell{forward, dtype, batch, width, first, last},
+                       {z(), unless(first, z()), unless(first, states())},
+                       {gates, state, state},
+                       {4, 8}});
+    t.cases.push_back({"lstm_cell gradient " + name,
+                       work::LstmCell{gradient, dtype, batch, width, first, last},
+                       {states(), unless(last, states()), unless(last, states()),
+                        t.reals(dtype, gates.count, 0, 1), states(), unless(first, states())},
+                       {gates, state},
+                       {4, 16}});
+  }
+}
+
+void add_lstms(WorkTable& t) {
+  for (const DType dtype : floats) {
+    for (const auto& [batch, width] : {std::pair{0, 3}, {3, 0}, {2, 5}, {3, 16}, {7, 37}})
+      add_lstm_cells(t, dtype, batch, width);
+  }
+}
+
 }  // namespace
 
 const std::vector<WorkCase>& work_cases() {
   static const std::vector<WorkCase> cases = [] {
     WorkTable table;
-    for (auto* add :
-         {add_elementwise_cases, add_sources, add_concats, add_reductions, add_scans,
-          add_top_indices, add_matmuls, add_indexings, add_log_softmaxes, add_image_cases}) {
+    for (auto* add : {add_elementwise_cases, add_sources, add_concats, add_reductions, add_scans,
+                      add_top_indices, add_matmuls, add_indexings, add_log_softmaxes, add_lstms,
+                      add_image_cases}) {
       add(table);
     }
     return std::move(table.cases);

@@ -27,7 +27,8 @@ struct WorkCase {
   std::vector<Output> outputs;
   Tolerance tolerance{};
   detail::Piece piece{};
-  bool in_place = false;  // The sole output has the address of the first input.
+  bool in_place = false;  // The first output has the address of the first input.
+  bool updates = false;   // The sole output starts as the last of `inputs`, which is no input.
 };
 
 const std::vector<WorkCase>& work_cases();

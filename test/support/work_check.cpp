@@ -48,16 +48,15 @@ Outcome run(Device& device, Launch& launch, const WorkCase& c, bool misaligned) 
     buffers.emplace_back(device, contents, count * size_of(dtype), shift);
   };
   for (const Array& input : c.inputs) add(input.dtype(), data_of(input), input.size());
-  if (!c.in_place) {
-    for (const auto& output : c.outputs) add(output.dtype, nullptr, output.count);
-  }
+  for (const auto& output : std::span(c.outputs).subspan(c.in_place || c.updates ? 1 : 0))
+    add(output.dtype, nullptr, output.count);
   std::vector<void*> addresses;
   for (Guarded& b : buffers) {
     device.copy(b.memory.get(), b.before.data(), b.before.size(), Direction::to_device,
                 Lane::compute);
     addresses.push_back(b.address());
   }
-  if (c.in_place) addresses.push_back(addresses[0]);
+  if (c.in_place) addresses.insert(addresses.begin() + std::ssize(c.inputs), addresses[0]);
 
   Outcome outcome;
   try {
@@ -74,7 +73,7 @@ Outcome run(Device& device, Launch& launch, const WorkCase& c, bool misaligned) 
 
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     Guarded& b = buffers[i];
-    if (c.in_place ? i == 0 : i >= c.inputs.size()) {
+    if ((c.in_place && i == 0) || i + (c.updates ? 1 : 0) >= c.inputs.size()) {
       outcome.outputs.emplace_back(&b.after[b.start], &b.after[b.start + b.bytes]);
       std::ranges::copy(outcome.outputs.back(), &b.before[b.start]);
     }

@@ -41,6 +41,14 @@ class Builder {
     return t.cases.emplace_back(std::move(c));
   }
 
+  // The last output is a sum over the first `axes` axes.
+  void finish_with_sum(WorkTable& t, const std::string& name, std::vector<int> outputs, int axes,
+                       Tolerance tolerance = {}) const {
+    WorkCase& c = finish(t, cat(name, ", summed over ", axes), std::move(outputs), tolerance);
+    c.outputs.back().count = element_count(std::span(program_.shape).subspan(axes));
+    std::get<Program>(c.work).sum_width = c.outputs.back().count;
+  }
+
  private:
   int add(Program::Value value) {
     program_.values.push_back(std::move(value));
@@ -174,6 +182,62 @@ void add_random_program(WorkTable& t, const Shape& shape, int steps) {
   b.finish(t, cat("random program ", t.cases.size()), outputs);
 }
 
+// Dense, or the same for each row, or, if `ragged`, with gaps between rows or the same along each.
+int load_along_rows(WorkTable& t, Builder& b, const Shape& shape, DType dtype, bool ragged) {
+  const int64_t width = shape[1];
+  const Shape choices[] = {{width, 1}, {width, 1}, {0, 1}, {0, 0}, {width + 5, 1}, {1, 0}};
+  const Shape& strides = choices[t.pick(0, ragged ? 5 : 3)];
+  const int64_t last = (shape[0] - 1) * strides[0] + (width - 1) * strides[1];
+  return b.load(t.integers(dtype, std::max<int64_t>(last, 0) + 2, -3, 3), strides, 1);
+}
+
+// A program in f32 and bool, as in training. With a sum, its values stay small and whole.
+void add_row_program(WorkTable& t, const Shape& shape, int steps, bool summed) {
+  constexpr std::array functions{Fn::neg,   Fn::relu,  Fn::abs,        Fn::add,     Fn::sub,
+                                 Fn::sub,   Fn::less,  Fn::less_equal, Fn::equal,   Fn::not_equal,
+                                 Fn::where, Fn::where, Fn::cast,       Fn::maximum, Fn::mul,
+                                 Fn::div,   Fn::sqrt};
+  Builder b(shape);
+  const bool ragged = t.pick(0, 2) == 0;
+  const auto load = [&](DType dtype) { return load_along_rows(t, b, shape, dtype, ragged); };
+  std::vector reals{load(DType::f32), b.constant(DType::f32, 2),
+                    b.cast(load(DType::u8), DType::f32), load(DType::f32)};
+  std::vector tests{load(DType::boolean), b.constant(DType::boolean, 1)};
+  const auto any = [&](const std::vector<int>& values) {
+    return t.pick(0, 2) == 0 ? values.back() : values[t.pick(0, std::ssize(values) - 1)];
+  };
+  for (int step = 0; step < steps; ++step) {
+    const Fn fn = functions[t.pick(0, std::ssize(functions) - (summed ? 4 : 1))];
+    const int test = any(tests), x = any(reals), y = any(reals);
+    const int value = fn == Fn::cast    ? b.cast(test, DType::f32)
+                      : fn == Fn::where ? b.apply(fn, test, x, y)
+                                        : b.apply(fn, x, y);
+    (info(fn).gives_bool ? tests : reals).push_back(value);
+  }
+  std::vector<int> outputs;
+  for (int64_t i = t.pick(0, 3); i > 0; --i) outputs.push_back(any(i == 2 ? tests : reals));
+  outputs.push_back(reals.back());
+  const std::string name = cat("row program ", t.cases.size());
+  if (summed) return b.finish_with_sum(t, name, outputs, static_cast<int>(t.pick(1, 2)));
+  b.finish(t, name, outputs);
+}
+
+void add_row_programs(WorkTable& t) {
+  for (const Shape& shape : {Shape{0, 3}, Shape{3, 0}, Shape{5, 7}, Shape{1, 131}, Shape{331, 10},
+                             Shape{9, 100}, Shape{5, 256}, Shape{2, 1031}}) {
+    for (const bool summed : {false, false, true}) {
+      add_row_program(t, shape, static_cast<int>(t.pick(1, 40)), summed);
+    }
+  }
+  // Long sums stay accurate, whether the operand lies along the rows or across them.
+  const Shape tall{30'011, 3};
+  for (const Shape& strides : {Shape{3, 1}, Shape{1, tall[0]}}) {
+    Builder b(tall);
+    const int x = b.load(t.reals(DType::f32, element_count(tall), 0.1, 0.1001), strides);
+    b.finish_with_sum(t, cat("long ", strides), {x, b.apply(Fn::mul, x, x)}, 1, {16, 0});
+  }
+}
+
 void add_layouts(WorkTable& t) {
   const Shape shapes[] = {{},        {0},       {1},         {3, 0, 2},       {1, 1, 1},
                           {2111},    {7, 5},    {67, 37},    {3, 1031},       {35, 300},
@@ -214,6 +278,9 @@ void add_training_steps(WorkTable& t, const Shape& shape) {
   const int g = b.dense(t.ordinary(f32, count));
   const int masked = b.apply(Fn::where, b.apply(Fn::less, zero, g), x, zero);
   b.finish(t, "gradient of relu in place", {masked}).in_place = true;
+  b.finish_with_sum(t, "gradient of relu and bias in place", {masked, b.apply(Fn::mul, masked, g)},
+                    1, {4, static_cast<double>(shape[0])});
+  t.cases.back().in_place = true;
 
   const int pixels = b.cast(b.dense(t.ordinary(DType::u8, count)), f32);
   b.finish(t, "pixels", {b.apply(Fn::div, pixels, b.constant(f32, 255))});
@@ -234,6 +301,7 @@ void add_elementwise_cases(WorkTable& table) {
     }
   }
   add_layouts(table);
+  add_row_programs(table);
   for (const Shape& shape : {Shape{1, 1}, Shape{64, 10}, Shape{9, 256}, Shape{3, 1031}}) {
     add_training_steps(table, shape);
   }

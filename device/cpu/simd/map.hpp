@@ -123,6 +123,8 @@ constexpr Map map_for() {
     return map_vectors<vector_log>;
   } else if constexpr (is_f32 && fn == Fn::log1p) {
     return map_vectors<vector_log1p>;
+  } else if constexpr (is_f32 && (fn == Fn::sin || fn == Fn::cos)) {
+    return map_sine < fn == Fn::sin ? 0 : 1 > ;
   } else if constexpr (is_f32 && fn == Fn::erf) {
     return map_vectors<vector_erf>;
   } else if constexpr (is_f32 && fn == Fn::tanh) {

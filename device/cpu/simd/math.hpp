@@ -8,6 +8,7 @@ constexpr hn::ScalableTag<std::int32_t> i32;
 constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr float ln2_high = 0.693359375F;  // Short, so that its product with an exponent is exact.
 constexpr float ln2_low = -2.12194440e-4F;
+constexpr float rounder = 0x1.8p23F;  // Adding it leaves an integer in the low bits.
 
 HWY_INLINE Floats splat(float value) { return hn::Set(f32, value); }
 
@@ -19,26 +20,39 @@ HWY_INLINE Floats polynomial(Floats x, float first, Rest... rest) {
   return sum;
 }
 
-HWY_INLINE Floats power_of_two(hn::Vec<decltype(i32)> exponent) {
-  return hn::BitCast(f32, hn::ShiftLeft<23>(exponent + hn::Set(i32, 127)));
+// x 2^n, for a whole n, even where 2^n is out of range and the result is not.
+HWY_INLINE Floats scaled(Floats x, Floats n) {
+#if HWY_TARGET == HWY_AVX3
+  return Floats{_mm512_scalef_ps(x.raw, n.raw)};
+#else
+  const auto whole = hn::BitCast(i32, n + splat(rounder)) - hn::BitCast(i32, splat(rounder));
+  const auto half = hn::ShiftRight<1>(whole);
+  const auto bias = hn::Set(i32, 127);
+  return x * hn::BitCast(f32, hn::ShiftLeft<23>(half + bias)) *
+         hn::BitCast(f32, hn::ShiftLeft<23>(whole - half + bias));
+#endif
 }
 
-HWY_INLINE Floats vector_exp(Floats argument) {
-  // Masked logits land here, and a product that underflows is slow on some processors.
-  const auto vanishes = argument < splat(-104);
-  const Floats x =
-      hn::IfThenZeroElse(vanishes, hn::IfThenElse(argument > splat(89), splat(89), argument));
-  const Floats rounder = splat(0x1.8p23F);  // Adding it leaves an integer in the low bits.
-  const Floats shifted = hn::MulAdd(x, splat(1.44269504F), rounder);
-  const Floats n = shifted - rounder;
+// For x from -104 to 89.
+HWY_INLINE Floats exp_in_range(Floats x) {
+  const Floats n = hn::MulAdd(x, splat(1.44269504F), splat(rounder)) - splat(rounder);
   const Floats r = hn::NegMulAdd(n, splat(ln2_low), hn::NegMulAdd(n, splat(ln2_high), x));
-  const Floats near_one = polynomial(r, 1.9875691500e-4F, 1.3981999507e-3F, 8.3334519073e-3F,
-                                     4.1665795894e-2F, 1.6666665459e-1F, 0.5F, 1.0F, 1.0F);
-  // 2^n goes in as two factors, because it may be out of range where the result is not.
-  const auto whole = hn::BitCast(i32, shifted) - hn::BitCast(i32, rounder);
-  const auto half = hn::ShiftRight<1>(whole);
-  return hn::IfThenZeroElse(vanishes, near_one * power_of_two(half) * power_of_two(whole - half));
+  return scaled(polynomial(r, 1.9875691500e-4F, 1.3981999507e-3F, 8.3334519073e-3F,
+                           4.1665795894e-2F, 1.6666665459e-1F, 0.5F, 1.0F, 1.0F),
+                n);
 }
+
+HWY_INLINE Floats at_most(Floats x, float limit) {  // NaN stays.
+  return hn::IfThenElse(x > splat(limit), splat(limit), x);
+}
+
+// For x up to 89. Masked logits vanish, and a product that underflows is slow on some processors.
+HWY_INLINE Floats exp_or_zero(Floats x) {
+  const auto vanishes = x < splat(-104);
+  return hn::IfThenZeroElse(vanishes, exp_in_range(hn::IfThenZeroElse(vanishes, x)));
+}
+
+HWY_INLINE Floats vector_exp(Floats x) { return exp_or_zero(at_most(x, 89)); }
 
 HWY_INLINE Floats vector_log(Floats x) {
   const auto subnormal = x < splat(std::numeric_limits<float>::min());
@@ -79,13 +93,48 @@ HWY_INLINE Floats vector_tanh(Floats x) {
   const Floats series = polynomial(square, -5.70498872745e-3F, 2.06390887954e-2F,
                                    -5.37397155531e-2F, 1.33314422036e-1F, -3.33332819422e-1F);
   const Floats near = hn::MulAdd(series * square, size, size);
-  const Floats far = splat(1) - splat(2) / (vector_exp(size + size) + splat(1));
+  const Floats far = splat(1) - splat(2) / (exp_in_range(at_most(size + size, 20)) + splat(1));
   return hn::CopySignToAbs(hn::IfThenElse(size < splat(0.625F), near, far), x);
 }
 
 HWY_INLINE Floats vector_sigmoid(Floats x) {
-  const Floats small = vector_exp(hn::Neg(hn::Abs(x)));
+  const Floats small = exp_or_zero(hn::Neg(hn::Abs(x)));
   return hn::IfThenElse(x < splat(0), small, splat(1)) / (splat(1) + small);
+}
+
+constexpr float largest_angle = 0x1p16F;  // The C library does those beyond it.
+
+// A Map for sin(x + quarters pi / 2), which the compiler vectorises. Double precision finds how far
+// x lies from a multiple of pi / 2, since that may be very little.
+template <int quarters>
+void map_sine(void* to, const void* from, const void* /*b*/, const void* /*c*/, int64_t count) {
+  const auto* in = static_cast<const float*>(from);
+  auto* out = static_cast<float*>(to);
+  int beyond = 0;
+  for (int64_t i = 0; i < count; ++i) beyond |= std::fabs(in[i]) <= largest_angle ? 0 : 1;
+  const auto near = [](float x) HWY_ATTR {
+    const double shifted = x * 0.6366197723675814 + 0x1.8p52;
+    const double n = shifted - 0x1.8p52;
+    const auto r =
+        static_cast<float>(x - n * 1.57079632673412561417 - n * 6.07710050650619224932e-11);
+    const int turn = static_cast<int>(n) + quarters;
+    const float z = r * r;
+    const float sine =
+        ((-1.9515295891e-4F * z + 8.3321608736e-3F) * z - 1.6666654611e-1F) * z * r + r;
+    const float cosine =
+        ((2.443315711809948e-5F * z - 1.388731625493765e-3F) * z + 4.166664568298827e-2F) * z * z -
+        0.5F * z + 1;
+    const float size = (turn & 1) != 0 ? cosine : x == 0 ? x : sine;
+    return (turn & 2) != 0 ? -size : size;
+  };
+  if (beyond == 0) {
+    for (int64_t i = 0; i < count; ++i) out[i] = near(in[i]);
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const float x = in[i];
+    out[i] = std::fabs(x) <= largest_angle ? near(x) : quarters == 0 ? std::sin(x) : std::cos(x);
+  }
 }
 
 // A Map. The last elements go through a whole vector too, so their place does not change them.

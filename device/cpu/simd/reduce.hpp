@@ -67,6 +67,10 @@ void reduce(void* to, const void* from, const AroundAxis& extents) {
   }
 }
 
+void drain(double* totals, float* parts, int64_t count) {
+  for (int64_t i = 0; i < count; ++i) totals[i] += std::exchange(parts[i], 0.0F);
+}
+
 Reduce find_reduce(Fold which, DType dtype) {
   return with_type(dtype, [&]<class T>(T) {
     return with_fold(which, []<Fold op>(std::integral_constant<Fold, op>) -> Reduce {

@@ -4,8 +4,6 @@ constexpr int tile_rows = 6;
 constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;  // Of 32 registers, or of 16.
 constexpr int64_t line_bytes = 64;
 
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
-
 // Runs of memory that will be read soon. A tile fetches a line of them into L2 at each step, so
 // that the wait for memory hides behind the arithmetic.
 struct Ahead {

@@ -77,10 +77,10 @@ class Generator {
  public:
   explicit Generator(const Program& program) : program_(with_fewest_axes(program)) {}
 
-  KernelCall generate(std::int64_t count) {
+  KernelCalls generate(std::int64_t count) {
     // A GPU divides 32-bit numbers several times faster.
     const bool small = count <= std::numeric_limits<std::int32_t>::max();
-    kernel_.declare(small ? "typedef u32 Index;" : "typedef u64 Index;").integer("count", count);
+    kernel_.declare(small ? "typedef u32 Index;" : "typedef u64 Index;");
 
     std::string steps;
     for (std::size_t v = 0; v < program_.values.size(); ++v) {
@@ -89,14 +89,20 @@ class Generator {
       steps += std::visit(emit, source);
     }
     // Stores follow all loads, and no pointer is __restrict__: an output may be an input.
-    for (int o = 0; o < std::ssize(program_.outputs); ++o) {
+    for (int o = 0; o < static_cast<int>(program_.stored_outputs()); ++o) {
       const int v = program_.outputs[o];
       kernel_.pointer(cat(type_name(program_.values[v].dtype), "* out", o), program_.inputs + o);
       steps += cat("    out", o, "[e] = v", v, ";\n");
     }
     const std::string position = needs_position_ ? split_position() : "";
-    return kernel_.finish(cat("\n  EACH(Index, e, count) {\n", position, steps, "  }"),
-                          blocks_for(count));
+    if (const auto width = program_.sum_width) {
+      return summing(kernel_, cat(position, steps), cat('v', program_.outputs.back()),
+                     {1, count / *width, *width},
+                     program_.inputs + static_cast<int>(program_.stored_outputs()));
+    }
+    return {kernel_.integer("count", count)
+                .finish(cat("\n  EACH(Index, e, count) {\n", position, steps, "  }"),
+                        blocks_for(count))};
   }
 
  private:
@@ -153,8 +159,10 @@ class Generator {
 
 KernelCalls kernels_for(const work::Elementwise& work) {
   const std::int64_t count = element_count(work.shape);
-  if (count == 0) return {};
-  return {Generator(work).generate(count)};
+  if (count > 0) return Generator(work).generate(count);
+  if (!work.sum_width) return {};
+  return zero_fill(DType::f32, work.inputs + static_cast<int>(work.stored_outputs()),
+                   *work.sum_width);
 }
 
 }  // namespace tutti::detail::cuda

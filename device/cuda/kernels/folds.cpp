@@ -140,6 +140,27 @@ KernelCalls kernels_for(const work::Reduction& work) {
           reduction(work, Tiling({outer, tiling.parts, inner}, 1), scratch_place, 1)};
 }
 
+KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_view term,
+                    AroundAxis extents, int to) {
+  const Tiling tiling(extents, extents.length);
+  KernelCalls calls{
+      tiling.finish(kernel.pointer("f32* sums", tiling.parts == 1 ? to : scratch_place),
+                    cat(R"(
+    __shared__ f64 totals[THREADS];
+    f64 total = 0;
+    OWN(j) {
+    const Index e = (o * length + j) * inner + i;
+)",
+                        steps, "    total += ", term, R"(;
+    }
+    FOLD_THREADS(totals, total, plus)
+    if (live && lane == 0) sums[(o * parts + part) * inner + i] = f32(total);)"))};
+  if (tiling.parts == 1) return calls;
+  const AroundAxis parts{extents.outer, tiling.parts, extents.inner};
+  calls.push_back(reduction({DType::f32, Fold::sum, parts}, Tiling(parts, 1), scratch_place, to));
+  return calls;
+}
+
 // Each thread takes one stretch of its line, and starts from the sum of the stretches before it.
 KernelCalls kernels_for(const work::Scan& work) {
   const auto [outer, length, inner] = work.extents;

@@ -15,6 +15,10 @@ KernelCalls kernels_for(const work::Reduction& work);
 KernelCalls kernels_for(const work::Scan& work);
 KernelCalls kernels_for(const work::TopIndices& work);
 KernelCalls kernels_for(const work::LogSoftmax& work);
+// Finishes a kernel that runs `steps` for each element `e`, and sums their f32 `term` along the
+// middle axis into buffer `to`.
+KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_view term,
+                    AroundAxis extents, int to);
 
 // images.cpp
 KernelCalls kernels_for(const work::Convolution& work);
@@ -23,6 +27,9 @@ KernelCalls kernels_for(const work::Pooling& work);
 // indexing.cpp. A Fault names the work by `subject`.
 KernelCalls kernels_for(const work::Take& work, std::int64_t subject);
 KernelCalls kernels_for(const work::ScatterAdd& work, std::int64_t subject, bool deterministic);
+
+// lstm.cpp
+KernelCalls kernels_for(const work::LstmCell& work);
 
 // simple.cpp
 KernelCalls kernels_for(const work::Iota& work);

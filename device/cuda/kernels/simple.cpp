@@ -90,6 +90,7 @@ KernelCalls kernels_for(const work::Concat& work) {
 
 KernelCalls kernels_for(const work::Matmul& work) {
   const int64_t count = work.batch * work.m * work.n;
+  if (work.k == 0 && work.adds) return {};
   if (count == 0 || work.k == 0) return zero_fill(work.dtype, 2, count);
   return {KernelBuilder("matmul")
               .type("T", work.dtype)
@@ -100,6 +101,7 @@ KernelCalls kernels_for(const work::Matmul& work) {
               .integer("m", work.m)
               .integer("k", work.k)
               .integer("n", work.n)
+              .integer("adds", work.adds)
               .integer("a_row", work.transpose_a ? 1 : work.k)
               .integer("a_step", work.transpose_a ? work.m : 1)
               .integer("b_column", work.transpose_b ? work.k : 1)
@@ -109,7 +111,7 @@ KernelCalls kernels_for(const work::Matmul& work) {
     const i64 batch = e / n / m;
     const T* row = a + batch * m * k + e / n % m * a_row;
     const T* column = b + batch * k * n + e % n * b_column;
-    T total = 0;
+    T total = adds ? out[e] : T(0);
     for (i64 p = 0; p < k; ++p) total = plus(total, times(row[p * a_step], column[p * b_step]));
     out[e] = total;
   })",

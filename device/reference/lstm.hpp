@@ -1,0 +1,11 @@
+#pragma once
+
+#include <span>
+
+#include "compile/work.hpp"
+
+namespace tutti::detail::reference {
+
+void interpret(const work::LstmCell& cell, std::span<void* const> buffers);
+
+}  // namespace tutti::detail::reference
