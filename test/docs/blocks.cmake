@@ -1,0 +1,16 @@
+# Sets `block` to the next fenced block of this language in the variable `text`, and cuts `text`
+# after it. Unsets `block` if there is none.
+function(next_block language)
+  unset(block PARENT_SCOPE)
+  string(FIND "${text}" "```${language}\n" begin)
+  if(begin EQUAL -1)
+    return()
+  endif()
+  string(LENGTH "```${language}\n" fence)
+  math(EXPR begin "${begin} + ${fence}")
+  string(SUBSTRING "${text}" ${begin} -1 text)
+  string(FIND "${text}" "\n```" end)
+  string(SUBSTRING "${text}" 0 ${end} block)
+  string(SUBSTRING "${text}" ${end} -1 text)
+  return(PROPAGATE block text)
+endfunction()
