@@ -136,6 +136,12 @@ Dims replace_rows(Dims dims, Dim replacement) {
   return dims;
 }
 
+bool fits(const Dims& dims, const Shape& shape) {
+  return std::ranges::equal(dims, shape, [](Dim dim, std::int64_t extent) {
+    return dim.fixed().value_or(extent) == extent;
+  });
+}
+
 Dim product(std::span<const Dim> dims) {
   return std::accumulate(dims.begin(), dims.end(), Dim(1), std::multiplies());
 }

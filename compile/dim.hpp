@@ -56,6 +56,9 @@ int rows_axis(const Dims& dims);  // The first that has `rows`, or -1.
 Dim replace_rows(Dim dim, Dim replacement);
 Dims replace_rows(Dims dims, Dim replacement);
 
+// Whether the shape has these axes, with the extents of those that are fixed.
+bool fits(const Dims& dims, const Shape& shape);
+
 Dim product(std::span<const Dim> dims);
 std::optional<Dim> divide(Dim a, Dim b);  // Nothing unless b divides a, whatever the names are.
 Dim gcd(Dim a, Dim b);

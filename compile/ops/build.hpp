@@ -1,6 +1,8 @@
 // What the op families lend each other, and the passes. All of it uses the current origin.
 #pragma once
 
+#include <unordered_set>
+
 #include "compile/inference.hpp"
 #include "tutti/ops.hpp"
 
@@ -17,6 +19,8 @@ void require_float(const Expr& x);
 void require_same_dtype(const Expr& a, const Expr& b);
 void require_indices(const Expr& x);
 void require_gradient(const Node& node);
+// The nodes of `order` that a change in `values` reaches.
+std::unordered_set<const Node*> find_varying(const Exprs& order, const Exprs& values);
 
 // The permutations from [N, C, H, W] to [N, H, W, C], and back.
 inline constexpr std::array<int, 4> to_channels_last{0, 2, 3, 1};

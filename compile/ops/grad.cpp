@@ -8,26 +8,24 @@
 namespace tutti::detail {
 namespace {
 
+bool stops_gradient(const Node& node) {
+  const auto* identity = node.as<op::Identity>();
+  return identity != nullptr && identity->stops_gradient;
+}
+
 // Refuses now, at the user's line, what lowering would refuse later.
 void check_differentiable(const Expr& scalar, const Exprs& values) {
-  std::unordered_set<const Node*> varying;
-  for (const Expr& value : values) varying.insert(&node_of(value));
+  const Exprs order = in_order({&scalar, 1});
+  const auto varying = find_varying(order, values);
   const auto varies = [&](const Expr& x) {
     return is_float(x.dtype()) && varying.contains(&node_of(x));
   };
-  const auto passes_gradient = [&](const Node& node) {
-    const auto* identity = node.as<op::Identity>();
-    return !(identity != nullptr && identity->stops_gradient) &&
-           std::ranges::any_of(node.inputs, varies);
-  };
-  const Exprs order = in_order({&scalar, 1});
-  for (const Expr& value : order) {
-    if (passes_gradient(node_of(value))) varying.insert(&node_of(value));
-  }
   std::unordered_set<const Node*> reached{&node_of(scalar)};
   for (auto value = order.rbegin(); value != order.rend(); ++value) {
     const Node& node = node_of(*value);
-    if (!reached.contains(&node) || !passes_gradient(node)) continue;
+    if (!reached.contains(&node) || stops_gradient(node) ||
+        std::ranges::none_of(node.inputs, varies))
+      continue;
     require_gradient(node);
     for (const Expr& input : node.inputs) {
       if (varies(input)) reached.insert(&node_of(input));
@@ -36,6 +34,19 @@ void check_differentiable(const Expr& scalar, const Exprs& values) {
 }
 
 }  // namespace
+
+std::unordered_set<const Node*> find_varying(const Exprs& order, const Exprs& values) {
+  std::unordered_set<const Node*> varying;
+  for (const Expr& value : values) varying.insert(&node_of(value));
+  for (const Expr& value : order) {
+    const Node& node = node_of(value);
+    if (stops_gradient(node)) continue;
+    for (const Expr& input : node.inputs) {
+      if (is_float(input.dtype()) && varying.contains(&node_of(input))) varying.insert(&node);
+    }
+  }
+  return varying;
+}
 
 void require_gradient(const Node& node) {
   const auto* kernel = node.as<op::UserKernel>();

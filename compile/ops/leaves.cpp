@@ -109,10 +109,7 @@ Shared shared(std::string name, const Array& initial, std::source_location where
 Shared shared(std::string name, const Array& initial, std::vector<Dim> dims,
               std::source_location where) {
   const Building building("shared", where);
-  const auto fits = [](Dim dim, std::int64_t extent) {
-    return dim.fixed().value_or(extent) == extent;
-  };
-  if (!std::ranges::equal(dims, initial.shape(), fits)) {
+  if (!fits(dims, initial.shape())) {
     refuse('\'', name, "' is declared as ", dims, ", but its initial value has the shape ",
            initial.shape());
   }

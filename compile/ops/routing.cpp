@@ -101,6 +101,7 @@ AllToAll all_to_all(Arg destinations, std::int64_t places) {
 
 std::vector<Expr> AllToAll::send(Arg x) const {
   const Building building("all_to_all", x);
+  const op::Route& route = route_in(node_of(value_).op);
   const Dims& given = x.value.dims();
   if (given.size() < dims_.size() || !std::equal(dims_.begin(), dims_.end(), given.begin())) {
     refuse(describe(x.value), " must start with the axes of the destinations, ", dims_,
@@ -109,8 +110,7 @@ std::vector<Expr> AllToAll::send(Arg x) const {
   require_rows_first(x.value);
   Dims flat(given.begin() + std::ssize(dims_) - 1, given.end());
   flat[0] = product(dims_);
-  return make_all(op::Dispatch{route_in(node_of(value_).op)},
-                  {value_, reshaped(x.value, std::move(flat))});
+  return make_all(op::Dispatch{route}, {value_, reshaped(x.value, std::move(flat))});
 }
 
 Expr AllToAll::send_back(const std::vector<Expr>& parts, std::source_location where) const {

@@ -147,20 +147,6 @@ class Sweep {
   std::unordered_map<const Node*, Exprs> totals_;
 };
 
-std::unordered_set<const Node*> find_varying(const Exprs& order, const Exprs& values) {
-  std::unordered_set<const Node*> varying;
-  for (const Expr& value : values) varying.insert(&node_of(value));
-  for (const Expr& value : order) {
-    const Node& node = node_of(value);
-    const auto* identity = node.as<op::Identity>();
-    if (identity != nullptr && identity->stops_gradient) continue;
-    for (const Expr& input : node.inputs) {
-      if (is_float(input.dtype()) && varying.contains(&node_of(input))) varying.insert(&node);
-    }
-  }
-  return varying;
-}
-
 }  // namespace
 
 Exprs differentiate(const Expr& scalar, const Exprs& values, std::optional<Reduce> reduced_by) {

@@ -16,8 +16,8 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
-enum class DType { boolean, u8, i32, i64, f32, f64 };
-using Shape = std::vector<std::int64_t>;
+enum class DType { boolean, u8, i32, i64, f32, f64 };  // the type of an element
+using Shape = std::vector<std::int64_t>;  // an extent for each axis; empty for a scalar
 
 // The dtype whose elements are of type T.
 template <class T>
@@ -57,9 +57,9 @@ class Array {
  public:
   Array() = default;  // f32, of shape [0]
 
-  DType dtype() const { return dtype_; }
-  const Shape& shape() const { return shape_; }
-  std::int64_t size() const { return size_; }
+  DType dtype() const { return dtype_; }         // of each element
+  const Shape& shape() const { return shape_; }  // the outermost axis first
+  std::int64_t size() const { return size_; }    // in elements
 
   // The elements. Throws Error if T is not the dtype.
   template <class T>
@@ -98,13 +98,14 @@ class Array {
   std::shared_ptr<void> data_;
 };
 
+// A new array of zeros, in ordinary memory.
 Array zeros(DType dtype, Shape shape);
-
 template <class T>
 Array zeros(Shape shape) {
   return zeros(dtype_of<T>(), std::move(shape));
 }
 
+// The same, of ones.
 template <class T>
 Array ones(Shape shape) {
   Array result = zeros<T>(std::move(shape));
@@ -121,12 +122,13 @@ Array array(Shape shape, const std::vector<T>& values) {
   return flat.reshape(std::move(shape));
 }
 
+// An array without axes.
 template <class T>
 Array scalar(T value) {
   return array<T>({}, {value});
 }
 
-std::ostream& operator<<(std::ostream& out, DType dtype);
+std::ostream& operator<<(std::ostream& out, DType dtype);         // as "f32"
 std::ostream& operator<<(std::ostream& out, const Array& array);  // large arrays are abridged
 
 }  // namespace tutti

@@ -7,6 +7,7 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
+// Its message names the cause and, where there is one, the fix.
 struct Error : std::runtime_error {
   using runtime_error::runtime_error;
 };
@@ -15,7 +16,7 @@ struct Error : std::runtime_error {
 class WorkerError : public Error {
  public:
   WorkerError(int rank, const std::string& message) : Error(message), rank_(rank) {}
-  int rank() const { return rank_; }
+  int rank() const { return rank_; }  // the lowest, if several threw
 
  private:
   int rank_;
@@ -25,7 +26,7 @@ class WorkerError : public Error {
 class WorkerLost : public Error {
  public:
   WorkerLost(int rank, const std::string& message) : Error(message), rank_(rank) {}
-  int rank() const { return rank_; }
+  int rank() const { return rank_; }  // the first to be lost
 
  private:
   int rank_;

@@ -22,7 +22,7 @@ namespace tutti {
 class Dim {
  public:
   constexpr Dim(std::int64_t extent) : factor_(extent) {}
-  explicit Dim(std::string_view name);
+  explicit Dim(std::string_view name);  // equal names are one extent within a call
 
   std::optional<std::int64_t> fixed() const;  // the number, if no name is involved
 
@@ -34,12 +34,13 @@ class Dim {
   std::int64_t factor_;
   std::array<std::uint32_t, 6> names_{};
 };
-Dim operator*(Dim a, Dim b);
+Dim operator*(Dim a, Dim b);  // as in `rows * 28`
 
 // The axis that is split over workers. An input or shared variable whose first Dim is `rows` is
 // sliced; any other reaches every worker whole.
 extern constinit const Dim rows;
 
+// What is known of a value before any call.
 struct Type {
   DType dtype;
   std::vector<Dim> dims;
@@ -48,9 +49,9 @@ struct Type {
 // A value in a graph. Immutable and cheap to copy.
 class Expr {
  public:
-  Expr() = default;  // empty; using it is an Error
-  DType dtype() const;
-  const std::vector<Dim>& dims() const;
+  Expr() = default;                      // empty; using it is an Error
+  DType dtype() const;                   // of each element
+  const std::vector<Dim>& dims() const;  // one for each axis
 
  private:
   friend struct detail::Access;
@@ -61,7 +62,7 @@ class Expr {
 // A variable that lives on the workers' devices. Each team has storage of its own for it.
 class Shared : public Expr {
  public:
-  const std::string& name() const;
+  const std::string& name() const;  // for messages, tasks and checkpoints
 };
 
 // What ops take: an expression and the caller's line, for error messages.
@@ -118,11 +119,13 @@ Expr input(std::string name, std::vector<Dim> dims,
   return input(std::move(name), Type{dtype_of<T>(), std::move(dims)}, where);
 }
 
-// These three copy the array. Only an axis that `dims` names may change its length later.
+// A variable, which starts as a copy of `initial`. Only an axis that `dims` names may change its
+// length later.
 Shared shared(std::string name, const Array& initial,
               std::source_location where = std::source_location::current());
 Shared shared(std::string name, const Array& initial, std::vector<Dim> dims,
               std::source_location where = std::source_location::current());
+// A copy of the array, as part of the graph.
 Expr constant(const Array& value, std::source_location where = std::source_location::current());
 
 // Gradients of a floating-point scalar. Zeros for a value that `scalar` does not depend on.
@@ -147,6 +150,7 @@ Expr global(Arg serial);
 // multiply-add. `rows` and other names count as 1.
 double flops(const std::vector<Expr>& values);
 
+// As messages show them.
 std::ostream& operator<<(std::ostream& out, const Dim& dim);
 std::ostream& operator<<(std::ostream& out, const Type& type);
 std::ostream& operator<<(std::ostream& out, Reduce op);

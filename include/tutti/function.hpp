@@ -27,6 +27,7 @@ struct Output {
   std::optional<Reduce> reduce;
 };
 
+// A variable's next value. All of a call's updates read the old values, and take effect together.
 struct Update {
   Shared variable;
   Expr value;
@@ -39,15 +40,17 @@ struct Given {
   Expr replacement;
 };
 
+// What Team::function compiles.
 struct FunctionSpec {
-  std::string name{};
-  std::vector<Expr> inputs{};
-  std::vector<Output> outputs{};
-  std::vector<Update> updates{};
-  std::vector<Given> givens{};
+  std::string name{};             // for messages and the prompt
+  std::vector<Expr> inputs{};     // made by tutti::input, in the order of a call's arguments
+  std::vector<Output> outputs{};  // in the order of its results
+  std::vector<Update> updates{};  // at most one for each variable
+  std::vector<Given> givens{};    // applied to all of the above
   Expr update_if{};  // a bool scalar; where the master finds it false, no worker's variables change
 };
 
+// The rows from `begin` up to, but without, `end`.
 struct Range {
   std::int64_t begin, end;
 };
@@ -65,6 +68,7 @@ class Selection {
   std::variant<std::monostate, Range, std::vector<std::int64_t>> rows_;
 };
 
+// How one call runs.
 struct CallOptions {
   Selection batch{};                     // rows of the inputs, chosen before they are split
   std::vector<Selection> local_batch{};  // rows of sliced variables: one for all, or one each
@@ -99,6 +103,7 @@ class Arguments {
 // Made by Team::function. Stays valid when its team is moved; throws once the team is gone.
 class Function {
  public:
+  // Runs it on the team, and returns its outputs. If it throws, no variable has changed.
   std::vector<Array> operator()(const Arguments& inputs = {},
                                 const CallOptions& options = {}) const;
   // The same call on the master alone, with the master's copies of the variables.

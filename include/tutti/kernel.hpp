@@ -17,9 +17,9 @@ namespace tutti {
 // One run of a kernel, on one piece. The arrays are valid until the body returns.
 class KernelCall {
  public:
-  const Array& input(int index) const;
-  Array& output(int index);  // starts as zeros
-  int rank() const { return rank_; }
+  const Array& input(int index) const;                   // this piece of it
+  Array& output(int index);                              // starts as zeros
+  int rank() const { return rank_; }                     // of the worker that runs it
   std::int64_t first_row() const { return first_row_; }  // of this piece, within the whole batch
 
  private:
@@ -33,6 +33,7 @@ class KernelCall {
 // An op whose body is C++. One that takes `rows` and returns `rows` must work row by row.
 class Kernel {
  public:
+  // Applies it, with one result of this type.
   Expr operator()(std::vector<Expr> inputs, Type result,
                   std::source_location where = std::source_location::current()) const;
   // The same with any number of results.
@@ -49,14 +50,15 @@ using KernelGradient = std::function<std::vector<Expr>(const std::vector<Expr>& 
                                                        const std::vector<Expr>& outputs,
                                                        const std::vector<Expr>& output_gradients)>;
 
+// Registers a kernel. Without a `gradient`, grad refuses to pass through it.
 Kernel kernel(std::string name, std::function<void(KernelCall&)> body,
               KernelGradient gradient = {});
 
 // What a task sees of the worker that runs it.
 class Worker {
  public:
-  virtual int rank() const = 0;
-  virtual int team_size() const = 0;
+  virtual int rank() const = 0;       // from 0, the master
+  virtual int team_size() const = 0;  // over all hosts
   // A copy of this worker's value of the variable with that name.
   virtual Array get(std::string_view variable) const = 0;
   // Takes effect for the team only if the task succeeds on every worker.
@@ -73,6 +75,7 @@ class Task {
   [[maybe_unused]] int id_ = -1;
 };
 
+// Registers a task.
 Task task(std::string name, std::function<std::string(Worker&, std::string_view)> body);
 
 }  // namespace tutti

@@ -15,18 +15,19 @@ namespace tutti {
 
 // ---- Element by element ------------------------------------------------------------------------
 
+// Arithmetic. Integers wrap.
 Expr operator+(Operand a, Operand b);
 Expr operator-(Operand a, Operand b);
 Expr operator*(Operand a, Operand b);
 Expr operator/(Operand a, Operand b);  // floating point only
 Expr operator-(Arg x);
-Expr floor_divide(Operand a, Operand b);  // integers only; a zero divisor gives 0
-Expr remainder(Operand a, Operand b);     // the same; the result has the divisor's sign
-Expr pow(Operand base, Operand exponent);
-Expr maximum(Operand a, Operand b);  // NaN if either is
-Expr minimum(Operand a, Operand b);
-Expr clip(Arg x, Operand low, Operand high);
-Expr where(Arg test, Operand yes, Operand no);
+Expr floor_divide(Operand a, Operand b);        // integers only; a zero divisor gives 0
+Expr remainder(Operand a, Operand b);           // the same; the result has the divisor's sign
+Expr pow(Operand base, Operand exponent);       // for integers, a fraction rounds to 0
+Expr maximum(Operand a, Operand b);             // NaN if either is
+Expr minimum(Operand a, Operand b);             // the same
+Expr clip(Arg x, Operand low, Operand high);    // x, kept within the bounds
+Expr where(Arg test, Operand yes, Operand no);  // computes both sides
 
 // Comparisons and logic give `bool`.
 Expr operator<(Operand a, Operand b);
@@ -42,10 +43,13 @@ Expr logical_not(Arg x);
 Expr isnan(Arg x);
 Expr isfinite(Arg x);
 
+// For any numbers.
 Expr abs(Arg x);
-Expr sign(Arg x);
+Expr sign(Arg x);  // -1, 0 or 1
 Expr square(Arg x);
-Expr relu(Arg x);
+Expr relu(Arg x);  // the larger of x and 0
+
+// For floats, and as in <cmath> where that has the name.
 Expr floor(Arg x);
 Expr ceil(Arg x);
 Expr sqrt(Arg x);
@@ -56,29 +60,30 @@ Expr sin(Arg x);
 Expr cos(Arg x);
 Expr tanh(Arg x);
 Expr erf(Arg x);
-Expr sigmoid(Arg x);
-Expr softplus(Arg x);
-Expr gelu(Arg x);  // the exact form, with erf
+Expr sigmoid(Arg x);   // 1 / (1 + exp(-x))
+Expr softplus(Arg x);  // log(1 + exp(x))
+Expr gelu(Arg x);      // the exact form, with erf
 
 // To an integer, a float is truncated and saturates, and NaN gives 0. Integers wrap.
 Expr cast(Arg x, DType dtype);
-Expr stop_gradient(Arg x);
+Expr stop_gradient(Arg x);  // x, with a gradient of zero
 
 // ---- Reductions: over every axis, or over those given ------------------------------------------
 
+// With `keepdims` the axes stay, with length 1. Sums and products of bool and u8 are i64.
 Expr sum(Arg x);
 Expr sum(Arg x, Axes axes, bool keepdims = false);
 Expr prod(Arg x);
 Expr prod(Arg x, Axes axes, bool keepdims = false);
-Expr max(Arg x);
+Expr max(Arg x);  // NaN if any element is
 Expr max(Arg x, Axes axes, bool keepdims = false);
 Expr min(Arg x);
 Expr min(Arg x, Axes axes, bool keepdims = false);
-Expr mean(Arg x);
+Expr mean(Arg x);  // for floats, as are the next two
 Expr mean(Arg x, Axes axes, bool keepdims = false);
 Expr var(Arg x);  // divides by the count, as NumPy does
 Expr var(Arg x, Axes axes, bool keepdims = false);
-Expr logsumexp(Arg x);
+Expr logsumexp(Arg x);  // log(sum(exp(x))), without overflow
 Expr logsumexp(Arg x, Axes axes, bool keepdims = false);
 
 // Running sums, each with its own element. Along `rows` they run over the whole batch.
@@ -97,9 +102,9 @@ TopK top_k(Arg x, std::int64_t k, Axis axis = -1);
 
 // ---- Products and losses -----------------------------------------------------------------------
 
-Expr matmul(Arg a, Arg b);  // vectors, matrices, or broadcast stacks of matrices
-Expr softmax(Arg x, Axis axis);
-Expr log_softmax(Arg x, Axis axis);
+Expr matmul(Arg a, Arg b);                   // vectors, matrices, or broadcast stacks of matrices
+Expr softmax(Arg x, Axis axis);              // exp(x), scaled to sum to 1 along the axis
+Expr log_softmax(Arg x, Axis axis);          // its logarithm, without overflow
 Expr cross_entropy(Arg logits, Arg labels);  // one loss for each label; classes on the last axis
 
 // ---- Images, [N, C, H, W], and sequences -------------------------------------------------------
@@ -112,15 +117,17 @@ struct Size2 {
   std::int64_t height, width;
 };
 
+// How a convolution's window moves.
 struct ConvOptions {
-  Size2 stride = 1;
-  Size2 padding = 0;  // zeros, on each side
-  Size2 dilation = 1;
-  std::int64_t groups = 1;
+  Size2 stride = 1;         // between windows
+  Size2 padding = 0;        // zeros, on each side
+  Size2 dilation = 1;       // between a window's taps
+  std::int64_t groups = 1;  // of channels, each with filters of its own
 };
 // Cross-correlation, as in PyTorch. `weights` is [filters, C / groups, height, width].
 Expr conv2d(Arg images, Arg weights, ConvOptions options = {});
 
+// How a pooling window moves.
 struct PoolOptions {
   std::optional<Size2> stride{};  // the window, if not given
   Size2 padding = 0;              // at most half the window
@@ -137,13 +144,14 @@ Expr recurrence(Arg inputs, Arg weights, Cell cell);
 
 // ---- Movement ----------------------------------------------------------------------------------
 
-Expr reshape(Arg x, std::vector<Dim> dims);  // one extent may be -1
-Expr flatten(Arg x, Axis from = 0);          // joins this axis and all after it
-Expr expand_dims(Arg x, Axis axis);
-Expr squeeze(Arg x, Axis axis);
-Expr transpose(Arg x);  // reverses the axes
-Expr transpose(Arg x, Axes permutation);
-Expr broadcast_to(Arg x, std::vector<Dim> dims);
+Expr reshape(Arg x, std::vector<Dim> dims);       // one extent may be -1
+Expr flatten(Arg x, Axis from = 0);               // joins this axis and all after it
+Expr expand_dims(Arg x, Axis axis);               // inserts an axis of length 1
+Expr squeeze(Arg x, Axis axis);                   // drops one
+Expr transpose(Arg x);                            // reverses the axes
+Expr transpose(Arg x, Axes permutation);          // axis i of the result is permutation[i] of x
+Expr broadcast_to(Arg x, std::vector<Dim> dims);  // repeats along new axes, and those of length 1
+// Joins along an axis that the parts have, or along a new one.
 Expr concatenate(const std::vector<Expr>& parts, Axis axis = 0,
                  std::source_location where = std::source_location::current());
 Expr stack(const std::vector<Expr>& parts, Axis axis = 0,
@@ -157,8 +165,8 @@ Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths
 
 // ---- Indexing: an index outside [0, n) is an error ---------------------------------------------
 
-Expr take(Arg table, Arg indices, Axis axis = 0);
-Expr take_along_axis(Arg table, Arg indices, Axis axis);
+Expr take(Arg table, Arg indices, Axis axis = 0);         // the axes of `indices` replace `axis`
+Expr take_along_axis(Arg table, Arg indices, Axis axis);  // `indices` has the table's axes
 Expr one_hot(Arg indices, Dim classes, DType dtype = DType::f32);  // adds a last axis
 
 // ---- Spreading a model over the workers: see docs/large-models.md -------------------------------
@@ -187,9 +195,11 @@ AllToAll all_to_all(Arg destinations, std::int64_t places);
 
 // ---- Values from nothing -----------------------------------------------------------------------
 
+// One value everywhere.
 Expr full(std::vector<Dim> dims, Operand value, DType dtype = DType::f32);
 Expr zeros_like(Arg x);
 Expr ones_like(Arg x);
+// 0, 1, 2 and so on. `arange(rows)` numbers the rows of the whole batch.
 Expr arange(Dim count, DType dtype = DType::i64,
             std::source_location where = std::source_location::current());
 // An extent as a scalar. `extent(rows)` counts the rows that a sum in its place would run over.

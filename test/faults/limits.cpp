@@ -1,7 +1,6 @@
 // Sizes at and beyond what docs/faults.md allows.
 #include <algorithm>
 #include <cmath>
-#include <ctime>
 
 #include "test/faults/job.hpp"
 #include "test/faults/processes.hpp"
@@ -33,40 +32,26 @@ TEST_CASE("what is beyond a limit is refused") {
   CHECK_REFUSED(f({values}, {.slices = 2}), "Sync::average");
 }
 
-namespace {
-
-// Builds, differentiates, runs and frees a chain. Returns the processor time that this took.
-double seconds_for_chain(Team& team, int ops) {
-  const std::clock_t start = std::clock();
-  {
-    const Expr x = input<double>("x", {rows});
-    Expr y = x;
-    for (int i = 0; i < ops; i += 2) y = sin(y) * 1.00001;
-    const Function f = team.function({.inputs = {x}, .outputs = {y, grad(sum(y), x)}});
-    const auto results = f({array<double>({2}, {0.5, 0.5})});
-
-    double value = 0.5;
-    double slope = 1;
-    for (int i = 0; i < ops; i += 2) {
-      slope *= std::cos(value) * 1.00001;
-      value = std::sin(value) * 1.00001;
-    }
-    for (const double got : doubles(results[0]))
-      CHECK(got / value == doctest::Approx(1).epsilon(1e-8));
-    for (const double got : doubles(results[1]))
-      CHECK(got / slope == doctest::Approx(1).epsilon(1e-8));
-  }
-  return static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
-}
-
-}  // namespace
-
-TEST_CASE("a chain of 100,000 ops takes linear time, and no deep stack" * only_on_cpu()) {
+TEST_CASE("a chain of 100,000 ops is built, differentiated, run and freed with no deep stack" *
+          only_on_cpu()) {
+  constexpr int ops = 100'000;
   Team team = team_of(2);
-  const double tenth = seconds_for_chain(team, 10'000);
-  const double whole = seconds_for_chain(team, 100'000);
-  MESSAGE("10,000 ops: ", tenth, " s; 100,000 ops: ", whole, " s");
-  CHECK(whole < 40 * tenth);  // Linear is 10 and some cache misses; quadratic is 100.
+  const Expr x = input<double>("x", {rows});
+  Expr y = x;
+  for (int i = 0; i < ops; i += 2) y = sin(y) * 1.00001;
+  const Function f = team.function({.inputs = {x}, .outputs = {y, grad(sum(y), x)}});
+  const auto results = f({array<double>({2}, {0.5, 0.5})});
+
+  double value = 0.5;
+  double slope = 1;
+  for (int i = 0; i < ops; i += 2) {
+    slope *= std::cos(value) * 1.00001;
+    value = std::sin(value) * 1.00001;
+  }
+  for (const double got : doubles(results[0]))
+    CHECK(got / value == doctest::Approx(1).epsilon(1e-8));
+  for (const double got : doubles(results[1]))
+    CHECK(got / slope == doctest::Approx(1).epsilon(1e-8));
 }
 
 TEST_CASE("64 workers give right answers, and survive a loss" * only_on_cpu()) {

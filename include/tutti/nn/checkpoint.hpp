@@ -12,6 +12,7 @@
 #pragma GCC visibility push(default)
 namespace tutti::nn {
 
+// The state of a run, on the host.
 struct Checkpoint {
   // By name: one value or, if the workers' copies differed, one for each rank.
   std::map<std::string, std::vector<Array>> variables;
@@ -19,7 +20,7 @@ struct Checkpoint {
   std::map<std::string, std::string> notes;
 };
 
-// The variables' names must differ. A sliced variable is stored whole.
+// Reads the variables, whose names must differ. A sliced variable is stored whole.
 Checkpoint capture(Team& team, const std::vector<Shared>& variables);
 // Sets the variables on every worker. Copies that differed are put back rank by rank if the team is
 // as large as it was; otherwise all get the master's. A missing, extra or misshapen variable is an
@@ -28,7 +29,7 @@ void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint&
 
 // Saving is atomic: a full disk or a kill leaves the earlier file whole.
 void save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint);
-Checkpoint load_checkpoint(const std::filesystem::path& path);
+Checkpoint load_checkpoint(const std::filesystem::path& path);  // of this or any earlier release
 
 }  // namespace tutti::nn
 #pragma GCC visibility pop

@@ -22,10 +22,11 @@ Expr dropout(const Module& module, const Arg& x, double probability);
 
 // ---- Images, [N, C, H, W] ----------------------------------------------------------------------
 
+// The op of this name, plus a bias for each filter.
 Expr conv2d(const Module& module, const Arg& images, std::int64_t filters, const Size2& window,
             const ConvOptions& options = {}, bool bias = true);
 
-// To [N, C].
+// Over each whole image, to [N, C].
 Expr global_avg_pool2d(const Arg& images);
 Expr global_max_pool2d(const Arg& images);
 

@@ -24,16 +24,16 @@ enum class Sync {
 
 // Makes a parameter's first value from its shape and a seed.
 using Initializer = std::function<Array(const Shape& shape, std::uint64_t seed)>;
-Initializer uniform_init(double bound);  // between -bound and bound
-Initializer normal_init(double deviation);
-Initializer constant_init(double value);
+Initializer uniform_init(double bound);     // between -bound and bound
+Initializer normal_init(double deviation);  // with mean 0
+Initializer constant_init(double value);    // for every element
 
 // A tree of named variables. Layers take a branch and make their variables in it on first use, so
 // running a model's code twice on one module gives two graphs over the same weights.
 // Copies and branches refer to the same tree.
 class Module {
  public:
-  explicit Module(std::uint64_t seed = 0);
+  explicit Module(std::uint64_t seed = 0);  // an empty tree; the seed is for first values
 
   Module operator[](std::string_view name) const;  // a branch: `net["fc1"]`
 
@@ -53,7 +53,7 @@ class Module {
 
   // The same tree for testing: no dropout, and batch norm by its running statistics.
   Module evaluation() const;
-  bool training() const { return training_; }
+  bool training() const { return training_; }  // false for that view and its branches
 
   // The variables by their names within this branch, in the form that save_npz takes.
   std::map<std::string, Array> weights(Team& team) const;

@@ -37,11 +37,12 @@ class Optimizer {
   std::shared_ptr<detail::OptimizerState> state_;
 };
 
-// PyTorch's rules.
+// Gradient descent: plain, and with two kinds of momentum. All the rules here are PyTorch's.
 Optimizer sgd();
 Optimizer momentum(double decay = 0.9);
 Optimizer nesterov(double decay = 0.9);
 
+// Rules that scale each element's step by the size of its past gradients.
 Optimizer adagrad(double epsilon = 1e-10);
 Optimizer rmsprop(double decay = 0.99, double epsilon = 1e-8);
 Optimizer adam(double decay = 0.9, double square_decay = 0.999, double epsilon = 1e-8);
@@ -61,8 +62,8 @@ std::vector<Expr> add_weight_decay(const std::vector<Expr>& gradients,
 
 // The learning rate at each step, from 0. Pass it as an input, so that nothing is compiled anew.
 using Schedule = std::function<double(std::int64_t step)>;
-Schedule step_decay(double rate, double gamma,
-                    std::int64_t every);                    // times gamma, every so many steps
+// Times `gamma`, every so many steps.
+Schedule step_decay(double rate, double gamma, std::int64_t every);
 Schedule cosine_decay(double rate, std::int64_t steps);     // down to 0 after `steps`
 Schedule warmed_up(Schedule schedule, std::int64_t steps);  // rises to it in a straight line
 
