@@ -25,6 +25,8 @@ struct Reducing {
   // All ranks name a part or none does, and the parts tile the item.
   std::optional<Share> part{};
   bool gradient = false;  // It may be compressed between hosts.
+
+  bool may_be_compressed() const { return gradient && dtype == DType::f32 && fold == Fold::sum; }
 };
 
 // Joins the ranks' bytes in rank order. Any rank may give none, so this also broadcasts.

@@ -7,6 +7,7 @@
 #include "collectives/staged.hpp"
 #include "core/message.hpp"
 #include "device/cuda_plugin.hpp"
+#include "shmem/gate.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -34,9 +35,9 @@ std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mai
       std::ranges::copy(staging.first(message.size()), message.begin());
     };
     const auto watched = [&mailbox](const auto& wait) { mailbox.wait_outside(wait); };
-    if (auto nccl = nccl_entry().open(device, {mailbox.rank(), size, broadcast, watched})) {
-      return nccl;
-    }
+    const Gate* gate = mailbox.board().gate();
+    const NcclGroup team{mailbox.rank(), size, broadcast, watched, gate && gate->compresses()};
+    if (auto nccl = nccl_entry().open(device, team)) return nccl;
   }
   return open_staged_communicator(device, mailbox, host, staging);
 }

@@ -111,8 +111,7 @@ class Hierarchical final : public Communicator {
       for (; batch > 0; --batch, items = items.subspan(1)) {
         const Reducing& item = items[0];
         ensure(item.receive != nullptr || item.count == 0);
-        const bool compressed = gate_.compresses() && item.gradient && item.dtype == DType::f32 &&
-                                item.fold == Fold::sum;
+        const bool compressed = gate_.compresses() && item.may_be_compressed();
         const int divisor = item.average ? group.size : 1;
         desk_[next++] = {
             {item.receive, item.count, item.dtype, item.fold, divisor, compressed}, group, batch};

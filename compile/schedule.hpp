@@ -64,9 +64,10 @@ struct Step {
   static constexpr int period = 4;
   int time = 0;
   Name place{};  // If set, it works on the rows at this place, however many they are.
+  std::vector<char> gradients{};  // Of an exchange: whether each output is one, and not tiny.
   static auto fields(auto& s) {
     return std::tie(s.kind, s.per_piece, s.op, s.inputs, s.outputs, s.collects, s.label, s.peers,
-                    s.time, s.place);
+                    s.time, s.place, s.gradients);
   }
 };
 

@@ -13,6 +13,7 @@ using Kind = Step::Kind;
 
 constexpr int most_passes = 4;
 constexpr std::size_t bucket_bytes = std::size_t{4} << 20;
+constexpr std::size_t least_compressed_bytes = 1024;  // Less may be a norm or a count.
 
 // Named extents are not known yet, and count as 1.
 std::size_t known_bytes(const Expr& value) {
@@ -56,7 +57,10 @@ class Scheduler {
       const Expr& root = placement.graph[i];
       if (gathers_into_result(root, uses_.at(&node_of(root)))) entry(root).result = i;
     }
-    for (const Expr& value : order_) entry(value).place = place_of_rows(value);
+    for (const Expr& value : order_) {
+      entry(value).place = place_of_rows(value);
+      entry(value).gradient = is_gradient(value);
+    }
   }
 
   Schedule run() {
@@ -79,6 +83,7 @@ class Scheduler {
     Name place{};     // See Step::place.
     bool exchanged = false;
     bool is_total = false;  // Of a combine, and of its term; see begin_total.
+    bool gradient = false;
     std::vector<int> slots;
   };
 
@@ -101,6 +106,16 @@ class Scheduler {
       if (per_piece(input) && place != Name{}) return place;
     }
     return {};
+  }
+
+  // What is made of a gradient is one too, until it has been combined over the team.
+  bool is_gradient(const Expr& value) {
+    const auto passes_it_on = [this](const Expr& input) {
+      const auto* collect = node_of(input).as<op::Collect>();
+      return entry(input).gradient && (collect == nullptr || collect->scope != Level::team);
+    };
+    const Node& node = node_of(value);
+    return node.origin.in_gradient || std::ranges::any_of(node.inputs, passes_it_on);
   }
 
   // With one piece nothing is computed twice, so values per row live from round to round.
@@ -187,6 +202,8 @@ class Scheduler {
       if (!needs_exchange(value) || std::exchange(entry(value).exchanged, true)) continue;
       if (step.label.empty()) step.label = cat("the combine for ", node_of(value).origin);
       step.outputs.push_back(slot_of(value));
+      step.gradients.push_back(entry(value).gradient &&
+                               known_bytes(value) >= least_compressed_bytes);
       step.collects.push_back(*node_of(value).as<op::Collect>());
     }
     if (!step.outputs.empty()) schedule_.steps.push_back(std::move(step));

@@ -30,6 +30,14 @@ const std::int64_t* stage_indices(Resources& resources, const Picked& rows) {
       resources.stage(rows.indices, static_cast<std::size_t>(rows.count) * sizeof *rows.indices));
 }
 
+// The results began as zeros, and each host's ranks have written their parts.
+void merge_results(Hosts& hosts, const std::vector<Array>& results) {
+  std::vector<std::span<std::byte>> bytes;
+  bytes.reserve(results.size());
+  for (const Array& result : results) bytes.emplace_back(data_of(result), bytes_of(result));
+  hosts.merge(bytes);
+}
+
 }  // namespace
 
 Callable::Callable(std::shared_ptr<TeamState> team, const FunctionSpec& spec)
@@ -95,7 +103,8 @@ Arrangement Callable::arrangement(bool solo) const {
 bool Callable::spreads_work(bool solo) const {
   if (solo || team_->size == 1) return false;
   return definition_.is_spread() ||
-         (team_->device == DeviceKind::cpu && std::ranges::all_of(stored_, &Stored::identical) &&
+         (team_->device == DeviceKind::cpu && !team_->hosts().several() &&
+          std::ranges::all_of(stored_, &Stored::identical) &&
           std::ranges::all_of(definition_.updates(), &Definition::Updated::same_on_all));
 }
 
@@ -110,10 +119,12 @@ Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool sever
            counted(definition_.output_count(), "output"));
     }
   }
-  const ScheduleOptions options{several_slices, !team_->crew().on_host(),
+  const ScheduleOptions options{several_slices,
+                                !team_->crew().on_host() || team_->hosts().several(),
                                 spreads && !definition_.is_spread(), arrangement(!spreads)};
   Variant made{definition_.compile(outputs, options,
                                    team_->device != DeviceKind::reference && !how.as_written),
+               {},
                {},
                {}};
   for (const Schedule& schedule : made.compiled.schedules) {
@@ -123,6 +134,7 @@ Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool sever
     Program& program = made.programs.emplace_back();
     program.bytes = Arena::instance().allocate(size);
     copy_bytes(program.bytes.get(), writer.bytes().data(), size);
+    if (team_->hosts().several()) made.digest += digest(writer.bytes().data(), size);
     program.ticket = team_->resources().ledger().issue();
     program.reference = {*program.ticket, {static_cast<std::byte*>(program.bytes.get()), size}};
   }
@@ -227,8 +239,32 @@ std::vector<Array> Callable::run(const Arguments& arguments, const CallOptions& 
   for (int rank = 0; rank < binding_.team.size(); ++rank) complete_command(chosen, rank);
   add_updates(chosen);
   std::vector<Array> results = add_results(chosen);
-  solo ? team_->run_on_master(spec_.name) : team_->run(spec_.name);
+  team_->run([&] { return deed(chosen, solo); }, spec_.name, solo);
+  if (team_->hosts().several()) merge_results(team_->hosts(), results);
   return results;
+}
+
+// The values of sliced and of large inputs are taken on trust: each host has its own copy.
+std::string Callable::deed(const Variant& variant, bool solo) const {
+  constexpr std::size_t most_compared_bytes = std::size_t{64} << 10;
+  std::vector<std::string> inputs;
+  std::string batch;
+  for (std::size_t i = 0; const Array& array : binding_.inputs) {
+    const bool sliced = is_sliced(definition_.inputs()[i++]);
+    const bool compared = !sliced && bytes_of(array) <= most_compared_bytes;
+    inputs.push_back(
+        cat(array.dtype(), array.shape(), compared ? digest(data_of(array), bytes_of(array)) : ""));
+    if (sliced) batch = cat(binding_.batch, " of ");
+  }
+  std::vector<std::string> local_rows;
+  if (std::ranges::any_of(definition_.variables_read(), is_sliced)) {
+    for (const Binding::Part& part : binding_.parts) local_rows.push_back(cat(part.variable_rows));
+  }
+  return cat("calls ", spec_.name.empty() ? "" : spec_.name + ", ", "function ", ordinal_,
+             " (code ", digest(variant.digest.data(), variant.digest.size()), ", call ",
+             finished_calls_ + 1, solo ? ", solo" : "",
+             binding_.slices > 1 ? cat(", ", binding_.slices, " slices") : "", ") on ", batch,
+             inputs, local_rows.empty() ? "" : " and local " + summary(local_rows));
 }
 
 void Callable::move_variables(const Variant& variant, bool solo) {
@@ -263,12 +299,13 @@ void Callable::add_inputs() {
       command::Source& source = team_->action<command::Call>(rank).sources.emplace_back();
       const bool readable = shared || (rank == 0 && on_host);
       std::byte*& data = source.slab.host.data = data_of(array);
+      if (team.stage_of(rank) == 0 && sliced) staged = nullptr;
+      if (!team_->hosts().is_here(rank)) continue;
       if (!sliced) {
         if (!readable)
           data = staged = staged != nullptr ? staged : resources.stage(data, bytes_of(array));
         continue;
       }
-      if (team.stage_of(rank) == 0) staged = nullptr;
       const Picked rows = batch.part(share_of(batch.count, team.replicas, team.replica_of(rank)));
       const std::size_t each = row_bytes(array.dtype(), array.shape());
       const auto room = [&] {
@@ -335,7 +372,7 @@ void Callable::add_updates(const Variant& variant) {
       if (!stored.is_held_by(rank)) continue;
       const std::size_t bytes = byte_count(definition_.variables()[updates[i].variable].dtype(),
                                            updates[i].dims, binding_.parts[rank].extents);
-      slabs[i] = !variant.compiled.shared_updates[i] ? spare_of(*team_, stored.copies[rank], bytes)
+      slabs[i] = !variant.compiled.shared_updates[i] ? spare_of(*team_, stored, rank, bytes)
                  : rank == 0                         ? shared_spare_of(*team_, stored, bytes)
                                                      : stored.copies[rank].spare.slab;
     }
@@ -352,6 +389,7 @@ std::vector<Array> Callable::add_results(const Variant& variant) {
     const bool shared = from_all_ranks && ranks > 1;
     results.push_back(wrap(type.dtype, std::move(shape),
                            shared ? Arena::instance().allocate(bytes) : allocate(bytes), shared));
+    if (team_->hosts().several()) std::fill_n(data_of(results.back()), bytes, std::byte{});
   }
   for (int rank = 0; rank < ranks; ++rank) {
     auto& addresses = team_->action<command::Call>(rank).results;

@@ -45,6 +45,7 @@ class Callable {
     Compiled compiled;
     std::vector<Program> programs;
     std::vector<std::optional<std::vector<int>>> holders;  // From Compiled::homes.
+    std::string digest;  // Of the programs, if there are other hosts to compare them with.
   };
 
   void find_storage();
@@ -58,6 +59,7 @@ class Callable {
   std::vector<Array> run_checking_nans(const Arguments& arguments, const CallOptions& options,
                                        bool solo);
   std::vector<std::map<int, Array>> read_updates();
+  std::string deed(const Variant& variant, bool solo) const;
   void move_variables(const Variant& variant, bool solo);
   void add_inputs();
   void complete_command(Variant& variant, int rank);

@@ -1,14 +1,10 @@
 #include "master/crew.hpp"
 
 #include <algorithm>
-#include <cstdlib>
-#include <iostream>
 #include <numeric>
 #include <thread>
 
-#include "core/machine.hpp"
 #include "core/process.hpp"
-#include "device/gpus.hpp"
 #include "master/loss.hpp"
 
 namespace tutti::detail {
@@ -16,32 +12,21 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr int most_workers = 1024;
-// Starting many processes, or a GPU, takes longer than a step.
-constexpr auto least_time_to_start = 120s;
 // After a loss, the others leave the command at their next step. One that has a GPU must then abort
 // its collectives, which is worth waiting for: killing it would lose its variables.
 constexpr auto time_to_notice = 300ms;
 constexpr auto time_to_drain = 5s;
 constexpr std::size_t gpu_staging_bytes = std::size_t{4} << 20;
 
-std::chrono::milliseconds stall_warning_delay() {
-  const char* text = std::getenv("TUTTI_STALL_WARNING");
-  if (text == nullptr) return 60s;
-  char* end = nullptr;
-  const double seconds = std::strtod(text, &end);
-  if (*end != '\0' || !(seconds > 0 && seconds < 1e9)) {
-    fail("TUTTI_STALL_WARNING must be a positive number of seconds, not '", text, "'");
-  }
-  return std::chrono::milliseconds(static_cast<std::int64_t>(seconds * 1000));
+Board& make_board(Block& memory, const Hosts& hosts) {
+  const int seats = hosts.roster().ranks_on(hosts.roster().host);
+  const Patience patience = Patience::for_team(hosts.allotment().crowd, hosts.allotment().cores);
+  memory = Arena::instance().allocate(Board::bytes_for(seats));
+  return Board::create(memory.get(), seats, patience, hosts.gate());
 }
 
-// Asked once for each process: after that it may have started CUDA, and no child of it could tell.
-const GpuSurvey& gpus() {
-  static auto* const survey = new std::pair<int, GpuSurvey>;
-  const std::scoped_lock lock(tables_mutex());
-  if (survey->first != process_id()) *survey = {process_id(), survey_gpus()};
-  return survey->second;
+Failure error_on(int rank, std::string_view message) {
+  return {false, rank, cat("rank ", rank, ": ", message)};
 }
 
 // Polls, since the supervisor may not touch the board after it has marked the last seat as ended.
@@ -58,45 +43,24 @@ bool wait_until(Clock::duration limit, Done done) {
 
 }  // namespace
 
-Crew::Devices Crew::choose_devices(const ForkOptions& options) {
-  if (options.workers < 0 || options.workers > most_workers) {
-    fail("a team has from 1 to ", most_workers, " workers (or 0 for one on each device), not ",
-         options.workers);
-  }
-  if (options.timeout && *options.timeout <= 0ms)
-    fail("the timeout must be positive; leave it out for none");
-  Devices devices{options.device, 0, options.workers};
-  if (options.device == DeviceKind::automatic || options.device == DeviceKind::cuda) {
-    const GpuSurvey& survey = gpus();
-    if (survey.count == 0 && options.device == DeviceKind::cuda)
-      fail("cannot use CUDA: ", survey.problem);
-    if (survey.count == 0 && survey.hardware_present) {
-      std::cerr << "tutti: warning: using the CPU, although this machine has a GPU: "
-                << survey.problem << '\n';
-    }
-    devices.gpus = survey.count;
-    devices.kind = survey.count > 0 ? DeviceKind::cuda : DeviceKind::cpu;
-  }
-  if (devices.workers == 0)
-    devices.workers = devices.gpus > 0 ? devices.gpus : std::min(usable_cores(), most_workers);
-  return devices;
-}
+// The order matters: the GPUs are counted and the supervisor is forked before MPI starts.
+Crew::Crew(const ForkOptions& options) : Crew(options, make_offer(options)) {}
 
-Crew::Crew(const ForkOptions& options)
+Crew::Crew(const ForkOptions& options, Offer offer)
     : options_(options),
-      device_(choose_devices(options)),
       supervisor_(Supervisor::current()),
-      board_memory_(Arena::instance().allocate(Board::bytes_for(device_.workers))),
-      board_(Board::create(board_memory_.get(), device_.workers,
-                           Patience::for_team(device_.workers, usable_cores()))),
+      hosts_(options, std::move(offer)),
+      board_(make_board(board_memory_, hosts_)),
       mailbox_(board_, 0, [this](Clock::duration waited) { watch(waited); }),
       master_(std::in_place, mailbox_),
-      messages_(size()),
-      posted_(size()) {
+      messages_(seats()),
+      posted_(seats()) {
+  const std::scoped_lock lock(hosts_);
+  hosts_.attach(board_);
   board_[0].pid.store(process_id());
-  for (int rank = 0; rank < size() && !on_host(); ++rank)
+  for (int rank = 0; rank < seats() && !on_host(); ++rank)
     gpu_staging_.push_back(Arena::instance().allocate(gpu_staging_bytes));
-  std::vector<int> ranks(size() - 1);
+  std::vector<int> ranks(seats() - 1);
   std::iota(ranks.begin(), ranks.end(), 1);
   for (const int rank : ranks) board_[rank].ended.store(true);  // Until it has a process.
   try {
@@ -110,8 +74,8 @@ Crew::Crew(const ForkOptions& options)
 Crew::~Crew() {
   bool told = board_.lost() < 0 && supervisor_->alive();
   try {
-    if (told) post(std::vector<Command>(size()));  // A command is Stop by default.
-  } catch (const std::exception&) {                // There is no memory even for that.
+    if (told) post(std::vector<Command>(seats()));  // A command is Stop by default.
+  } catch (const std::exception&) {                 // There is no memory even for that.
     told = false;
   }
   master_.reset();
@@ -119,22 +83,28 @@ Crew::~Crew() {
 }
 
 void Crew::start(std::span<const int> ranks) {
-  const auto warn_after = stall_warning_delay();
+  hosts_.allow_time_to_start();
   for (const int rank : ranks) {
     board_[rank].vacate();
-    supervisor_->send({Request::Kind::spawn, rank, &board_, warn_after});
+    supervisor_->send({Request::Kind::spawn, rank, &board_, hosts_.stall_warning()});
   }
+  hosts_.agree([] { return "starts its workers"; });
+  starting_.assign(ranks.begin(), ranks.end());
+  run(opening_commands());
+}
+
+// For all the team's ranks, as `run` takes them.
+std::vector<Command> Crew::opening_commands() const {
+  const Allotment& allotment = hosts_.allotment();
   std::vector<Command> commands(size());
-  for (int rank = 0; rank < size(); ++rank) {
-    auto& open = commands[rank].as<command::Open>();
-    open = {device_.kind,        0, size() <= device_.gpus, options_.deterministic,
-            options_.allow_tf32, {}};
+  for (int rank = 0; rank < seats(); ++rank) {
+    auto& open = commands[board_.first_rank() + rank].as<command::Open>();
+    open = {device(), 0, allotment.own_gpus, options_.deterministic, options_.allow_tf32, {}};
     if (on_host()) continue;
-    open.gpu = rank % device_.gpus;
+    open.gpu = (allotment.first_gpu + rank) % allotment.gpus;
     open.staging = {static_cast<std::byte*>(gpu_staging_[rank].get()), gpu_staging_bytes};
   }
-  starting_.assign(ranks.begin(), ranks.end());
-  run(commands);
+  return commands;
 }
 
 std::vector<int> Crew::pids() const {
@@ -145,11 +115,12 @@ std::vector<int> Crew::pids() const {
 
 void Crew::require_whole() {
   if (loss_) throw WorkerLost(*loss_);
-  if (board_.lost() >= 0) handle_loss();
+  // The other hosts must hear of a new loss too, as they do at the end of the next command.
+  if (board_.lost() >= 0 && !hosts_.several()) raise(handle_loss());
 }
 
 void Crew::post(std::span<const Command> commands) {
-  for (int rank = 1; rank < size(); ++rank) {
+  for (int rank = 1; rank < seats(); ++rank) {
     writer_.clear();
     writer_(commands[rank]);
     const std::string& bytes = writer_.bytes();
@@ -161,23 +132,51 @@ void Crew::post(std::span<const Command> commands) {
 
 void Crew::run(std::span<const Command> commands) {
   require_whole();
-  post(commands);
-  master_->carry_out(commands[0]);
-  const bool whole = mailbox_.collect();
-  starting_.clear();
-  if (!whole) handle_loss();
-  for (int rank = 0; rank < size(); ++rank) {
-    if (board_[rank].failed)
-      throw WorkerError(rank, cat("rank ", rank, ": ", board_[rank].error.data()));
+  const auto failure = hosts_.settle(run_here(commands));
+  if (!failure) return;
+  // This host's part may have succeeded, but either all ranks abandon their collectives or none.
+  if (hosts_.several() && !on_host() && !failure->lost) {
+    const std::vector<Command> opening = opening_commands();
+    post(std::span(opening).subspan(board_.first_rank()));
+    master_->carry_out(opening[board_.first_rank()]);
+    mailbox_.collect();
   }
+  raise(*failure);
+}
+
+std::optional<Failure> Crew::run_here(std::span<const Command> commands) {
+  commands = commands.subspan(board_.first_rank());
+  try {
+    post(commands);
+  } catch (const std::exception& error) {  // The other hosts have begun.
+    if (hosts_.several()) hosts_.end_job(error.what());
+    throw;
+  }
+  hosts_.begin_command(mailbox_.command());
+  master_->carry_out(commands[0]);
+  mailbox_.collect();
+  hosts_.end_command();
+  starting_.clear();
+  if (board_.lost() >= 0) return handle_loss();
+  for (int rank = 0; rank < seats(); ++rank) {
+    if (board_[rank].failed) return error_on(board_.first_rank() + rank, board_[rank].error.data());
+  }
+  return std::nullopt;
 }
 
 void Crew::run_on_master(const Command& command) {
+  std::optional<Failure> failure;
   try {
-    master_->carry_out_alone(command);
+    if (hosts_.is_here(0)) master_->carry_out_alone(command);
   } catch (...) {
-    throw WorkerError(0, "rank 0: " + current_exception_message());
+    failure = error_on(0, current_exception_message());
   }
+  if ((failure = hosts_.settle(failure))) raise(*failure);
+}
+
+void Crew::raise(const Failure& failure) {
+  if (!failure.lost) throw WorkerError(failure.rank, failure.message);
+  throw WorkerLost(loss_.emplace(failure.rank, failure.message));
 }
 
 // Ranks that wait for their GPUs look alike, though one may be stopped and so hold up a collective.
@@ -187,7 +186,7 @@ int Crew::rank_to_blame(Clock::duration& waited) {
   if (on_host() || !board_[behind].held_up()) return behind;
   int blamed = 0;
   Clock::duration longest{};
-  for (int rank = 1; rank < size(); ++rank) {
+  for (int rank = 1; rank < seats(); ++rank) {
     const Seat& seat = board_[rank];
     Pulse& pulse = pulses_[rank];
     const std::uint64_t count = seat.pulse.load(std::memory_order_relaxed);
@@ -202,13 +201,19 @@ int Crew::rank_to_blame(Clock::duration& waited) {
 }
 
 void Crew::watch(Clock::duration waited) {
-  for (int rank = 1; rank < size(); ++rank) {
+  for (int rank = 1; rank < seats(); ++rank) {
     if (board_[rank].ended.load()) return board_.report_loss(rank);
   }
-  if (size() > 1 && !supervisor_->alive()) return board_.report_loss(1);
+  if (seats() > 1 && !supervisor_->alive()) return board_.report_loss(1);
+  time_out_stalled_rank(waited);
+  if (board_.lost() < 0) hosts_.watch(waited);
+}
+
+void Crew::time_out_stalled_rank(Clock::duration waited) {
   const int rank = rank_to_blame(waited);
   if (board_.lost() >= 0) return;
   if (rank == 0 || board_[rank].finished()) return;  // All wait for their GPUs.
+  if (hosts_.several() && board_[rank].held_up() && board_[rank].bell.asleep()) return;
   std::optional limit = options_.timeout;
   if (std::ranges::count(starting_, rank) != 0)
     limit = std::max<std::chrono::milliseconds>(limit.value_or(0s), least_time_to_start);
@@ -220,7 +225,7 @@ void Crew::watch(Clock::duration waited) {
   if (board_.lost() == rank) stall_ = std::move(stall);
 }
 
-void Crew::handle_loss() {
+Failure Crew::handle_loss() {
   const int rank = board_.lost();
   const Seat& seat = board_[rank];
   if (!stall_.empty()) supervisor_->send({Request::Kind::kill, rank, &board_, {}});
@@ -230,16 +235,18 @@ void Crew::handle_loss() {
   const bool stalled = !what.empty();
   if (!stalled)
     what = supervised ? describe_end(seat) : "died with the supervisor process, as did all workers";
-  loss_.emplace(rank, cat("rank ", rank, " (pid ", seat.pid.load(), ") ", what,
-                          "; call Team::restart to go on", stalled ? "" : describe_frames(seat)));
-  throw WorkerLost(*loss_);
+  const int team_rank = board_.first_rank() + rank;
+  const std::string where = hosts_.several() ? cat(" on host ", hosts_.roster().host) : "";
+  return {true, team_rank,
+          cat("rank ", team_rank, " (pid ", seat.pid.load(), where, ") ", what,
+              "; call Team::restart to go on", stalled ? "" : describe_frames(seat))};
 }
 
 // Returns once every worker is gone or, unless `idle_ones_too`, has left its command.
 void Crew::stop_workers(Clock::duration grace, bool idle_ones_too) {
-  std::vector<int> left(size() - 1);
+  std::vector<int> left(seats() - 1);
   std::iota(left.begin(), left.end(), 1);
-  std::vector<bool> killed(size());
+  std::vector<bool> killed(seats());
   const auto settled = [&] {
     std::erase_if(left, [&](int rank) {
       const bool must_end = idle_ones_too || killed[rank] || rank == board_.lost();
@@ -262,18 +269,29 @@ void Crew::stop_workers(Clock::duration grace, bool idle_ones_too) {
   for (Seat& seat : board_.seats().subspan(1)) seat.ended.store(true);
 }
 
+// Each host gives some of its own ranks.
+std::vector<int> Crew::in_whole_team(std::span<const int> ranks) {
+  hosts_.agree([] { return "restarts its team"; });
+  std::vector<int> own;
+  for (const int rank : ranks) own.push_back(board_.first_rank() + rank);
+  std::vector<int> all;
+  for (const std::vector<int>& theirs : hosts_.gather(own))
+    all.insert(all.end(), theirs.begin(), theirs.end());
+  return all;
+}
+
 void Crew::restart(const std::function<void(std::span<const int>)>& replacing) {
   // A worker that was killed just now may show as lost only while the others are being replaced.
   for (int attempts_left = 3; true; --attempts_left) {
-    if (size() > 1 && !supervisor_->alive()) board_.report_loss(1);
+    if (seats() > 1 && !supervisor_->alive()) board_.report_loss(1);
     if (board_.lost() >= 0) stop_workers(time_to_notice, false);
     loss_.reset();
     board_.forget_loss();
     std::vector<int> ranks;
-    for (int rank = 1; rank < size(); ++rank) {
+    for (int rank = 1; rank < seats(); ++rank) {
       if (board_[rank].ended.load()) ranks.push_back(rank);
     }
-    replacing(ranks);
+    replacing(in_whole_team(ranks));
     try {
       if (!supervisor_->alive()) supervisor_ = Supervisor::current();
       return start(ranks);
@@ -284,8 +302,7 @@ void Crew::restart(const std::function<void(std::span<const int>)>& replacing) {
       for (const int useless : ranks)
         supervisor_->send({Request::Kind::kill, useless, &board_, {}});
       board_.report_loss(rank);
-      loss_.emplace(rank, cat("the restart failed: ", error.what()));
-      throw WorkerLost(*loss_);
+      raise({true, board_.first_rank() + rank, cat("the restart failed: ", error.what())});
     }
   }
 }

@@ -1,4 +1,5 @@
-// A team's processes: starting them, giving them commands, and dealing with their loss.
+// A team's processes on this host: starting them, giving them commands, and dealing with their
+// loss. The public members number ranks as the team does, and the private ones as the board does.
 #pragma once
 
 #include <optional>
@@ -6,6 +7,7 @@
 #include <vector>
 
 #include "core/archive.hpp"
+#include "master/hosts.hpp"
 #include "master/scratch.hpp"
 #include "master/supervisor.hpp"
 #include "worker/rank.hpp"
@@ -18,17 +20,18 @@ class Crew {
   Crew(const Crew&) = delete;
   ~Crew();
 
-  int size() const { return board_.size(); }
-  DeviceKind device() const { return device_.kind; }
-  bool on_host() const { return device_.kind != DeviceKind::cuda; }
+  int size() const { return board_.team_size(); }
+  DeviceKind device() const { return hosts_.allotment().device; }
+  bool on_host() const { return device() != DeviceKind::cuda; }
+  Hosts& hosts() { return hosts_; }
   std::vector<int> pids() const;
-  std::size_t reply_bytes(int rank) const { return board_[rank].reply_bytes; }
+  std::size_t reply_bytes(int rank) const { return board_[rank - board_.first_rank()].reply_bytes; }
 
   // Throws WorkerLost if a worker has been lost since the last restart.
   void require_whole();
 
   // Gives each rank its command, and returns when all have succeeded. Throws WorkerError or
-  // WorkerLost; even then no worker touches any memory afterwards.
+  // WorkerLost; even then no worker touches any memory afterwards. The hosts must have agreed.
   void run(std::span<const Command> commands);
   void run_on_master(const Command& command);
 
@@ -36,24 +39,24 @@ class Crew {
   void restart(const std::function<void(std::span<const int>)>& replacing);
 
  private:
-  struct Devices {
-    DeviceKind kind;
-    int gpus;
-    int workers;
-  };
-  static Devices choose_devices(const ForkOptions& options);
-
+  Crew(const ForkOptions& options, Offer offer);
+  int seats() const { return board_.size(); }
   void start(std::span<const int> ranks);
+  std::vector<Command> opening_commands() const;
   void post(std::span<const Command> commands);
+  std::optional<Failure> run_here(std::span<const Command> commands);
+  [[noreturn]] void raise(const Failure& failure);
   void watch(Clock::duration waited);
+  void time_out_stalled_rank(Clock::duration waited);
   int rank_to_blame(Clock::duration& waited);
-  [[noreturn]] void handle_loss();
+  Failure handle_loss();
   void stop_workers(Clock::duration grace, bool idle_ones_too);
+  std::vector<int> in_whole_team(std::span<const int> ranks);
 
   ForkOptions options_;
-  Devices device_;
   std::shared_ptr<Supervisor> supervisor_;
-  Block board_memory_;
+  Block board_memory_;  // Outlives the relay, which `hosts_` has.
+  Hosts hosts_;
   Board& board_;
   Mailbox mailbox_;
   std::vector<Block> gpu_staging_;
@@ -68,7 +71,7 @@ class Crew {
     std::uint64_t count = 0;
     Clock::duration seen_at{};  // Within the master's wait.
   };
-  std::vector<Pulse> pulses_ = std::vector<Pulse>(size());
+  std::vector<Pulse> pulses_ = std::vector<Pulse>(seats());
   std::optional<WorkerLost> loss_;
 };
 

@@ -14,13 +14,13 @@ class Copying {
 
   void add(Stored& stored, int from, int to) {
     const Stored::Copy& source = stored.copies[from];
-    const OwnedSlab value = team_.resources().allocate(source.value.size());
+    const OwnedSlab value = team_.resources().allocate(to, source.value.size());
     shipment_.add({from, source.value.slab}, {to, value.slab}, value.size());
     copies_.emplace_back(&stored.copies[to], Stored::Copy{source.shape, value, {}});
   }
 
   void commit() {
-    if (!copies_.empty()) shipment_.run();
+    if (!copies_.empty()) shipment_.run("moves variables between ranks");
     for (auto& [place, copy] : copies_) *place = std::move(copy);
   }
 
@@ -37,10 +37,16 @@ void Shipment::add(const End& from, const End& to, std::size_t bytes) {
   by_rank_[to.rank].receives.push_back({to.slab, to.offset, bytes, from.rank});
 }
 
-void Shipment::run() {
-  for (int rank = 0; rank < team_.size; ++rank)
-    team_.action<command::Send>(rank) = std::move(by_rank_[rank]);
-  team_.run();
+void Shipment::run(std::string_view purpose) {
+  for (int rank = 0; rank < team_.size; ++rank) team_.action<command::Send>(rank) = by_rank_[rank];
+  team_.run([&] {
+    Writer routes;
+    for (const command::Send& order : by_rank_) {
+      for (const auto& send : order.sends) routes(send.offset, send.bytes, send.peer);
+      routes(order.sends.size());
+    }
+    return cat(purpose, ' ', digest(routes.bytes().data(), routes.bytes().size()));
+  });
 }
 
 std::vector<int> holders_at(Site site, Arrangement team) {

@@ -21,7 +21,7 @@ class Shipment {
 
   explicit Shipment(TeamState& team) : team_(team), by_rank_(team.size) {}
   void add(const End& from, const End& to, std::size_t bytes);
-  void run();
+  void run(std::string_view purpose);  // "moves variables", for the hosts to agree on.
 
  private:
   TeamState& team_;

@@ -31,6 +31,16 @@ std::string describe_lag(const Seat& seat) {
   return seat.busy() ? "is in " + seat.activity.get() : "has not begun its work";
 }
 
+std::string describe_stall(Board& board) {
+  constexpr const char* advice = "; ForkOptions::timeout makes this an error";
+  const int behind = board.rank_behind();
+  const Seat& seat = board[behind];
+  if (board.gate() != nullptr && seat.held_up())
+    return cat("another host, in ", seat.activity.get(), advice);
+  return cat("rank ", board.first_rank() + behind, " (pid ", seat.pid.load(), "), which ",
+             describe_lag(seat), behind == 0 ? "" : advice);
+}
+
 std::string describe_end(const Seat& seat) {
   const int status = seat.wait_status;
   if (status < 0) return cat("could not be started: fork: ", system_message(-status));

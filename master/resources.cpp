@@ -38,7 +38,8 @@ void Ledger::told(std::size_t count) {
   any_ended_.store(!ended_.empty());
 }
 
-OwnedSlab Resources::allocate(std::size_t bytes) {
+OwnedSlab Resources::allocate(int rank, std::size_t bytes) {
+  if (!roster_.is_here(rank)) return {{1, {nullptr, bytes}}, nullptr, nullptr};
   if (on_host_) {
     Block block = Arena::instance().allocate(bytes);
     return {{1, {static_cast<std::byte*>(block.get()), bytes}}, block, nullptr};  // Any id will do.

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "master/scratch.hpp"
+#include "shmem/roster.hpp"
 #include "worker/command.hpp"
 
 namespace tutti::detail {
@@ -38,10 +39,10 @@ struct OwnedSlab {
 
 class Resources {
  public:
-  explicit Resources(bool on_host) : on_host_(on_host) {}
+  Resources(bool on_host, Roster roster) : on_host_(on_host), roster_(roster) {}
 
   Ledger& ledger() { return *ledger_; }
-  OwnedSlab allocate(std::size_t bytes);
+  OwnedSlab allocate(int rank, std::size_t bytes);  // Only the size, for a rank on another host.
 
   // Shared memory that lasts until `end_turn`.
   std::byte* stage(std::size_t bytes);
@@ -62,6 +63,7 @@ class Resources {
   };
 
   bool on_host_;
+  Roster roster_;
   std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
   std::vector<Scratch> staging_;
   std::size_t staged_ = 0;

@@ -2,6 +2,7 @@
 
 #include "core/message.hpp"
 #include "core/storage.hpp"
+#include "master/deed.hpp"
 
 namespace tutti {
 
@@ -23,6 +24,13 @@ void Picked::copy_rows(void* to, const Array& array) const {
     return pick_rows(to, data_of(array), {indices, static_cast<std::size_t>(count)}, bytes);
   copy_bytes(to, data_of(array) + static_cast<std::size_t>(first) * bytes,
              static_cast<std::size_t>(count) * bytes);
+}
+
+std::ostream& operator<<(std::ostream& out, const Picked& rows) {
+  if (rows.indices == nullptr)
+    return out << "rows " << rows.first << " to " << rows.first + rows.count;
+  return out << counted(rows.count, "row") << ' '
+             << digest(rows.indices, rows.count * sizeof *rows.indices);
 }
 
 bool selects_all(const Selection& selection) { return Access::rows(selection).index() == 0; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <iosfwd>
 #include <string>
 
 #include "core/shape.hpp"
@@ -22,6 +23,9 @@ struct Picked {
   // Copies these rows of `array` to `to`.
   void copy_rows(void* to, const Array& array) const;
 };
+
+// "rows 0 to 8" or "3 rows #0a1b2c3d": equal only for equal rows.
+std::ostream& operator<<(std::ostream& out, const Picked& rows);
 
 bool selects_all(const Selection& selection);
 // Throws Error for a row outside [0, available). Its message ends "the 5 rows " + whose().

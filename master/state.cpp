@@ -26,10 +26,12 @@ TeamState::TeamState(const ForkOptions& options) : TeamState(options, start_crew
 
 TeamState::TeamState(const ForkOptions& options, std::unique_ptr<Crew> crew)
     : size(crew->size()),
+      host(crew->hosts().roster().host),
+      host_count(crew->hosts().roster().hosts()),
       device(crew->device()),
       seed(options.seed),
       owner_(process_id()),
-      resources_(std::make_unique<Resources>(crew->on_host())),
+      resources_(std::make_unique<Resources>(crew->on_host(), crew->hosts().roster())),
       workspaces_(size),
       commands_(size),
       crew_(std::move(crew)) {}
@@ -83,18 +85,24 @@ TeamState::Turn::Turn(TeamState& team, bool needs_workers) : team_(team) {
   lock_ = std::unique_lock(team.mutex_);
   if (!team.crew_)
     fail("the team is gone: keep the Team alive for as long as its functions are used");
+  hosts_lock_ = std::unique_lock(team.hosts());
   if (needs_workers) team.crew_->require_whole();
   team.holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
 }
 
 TeamState::Turn::~Turn() {
+  if (std::uncaught_exceptions() > exceptions_) team_.hosts().note_refusal();
   team_.resources_->end_turn();
   team_.holder_.store({}, std::memory_order_relaxed);
 }
 
-void TeamState::run(const std::string& name) {
-  const Watch::Round round(watch_, commands_, name);
-  resources_->annotate(commands_);
+std::span<Command> TeamState::commands_here(bool solo) {
+  const Roster roster = hosts().roster();
+  return std::span(commands_).subspan(roster.starts[host],
+                                      solo ? (host == 0 ? 1 : 0) : roster.ranks_on(host));
+}
+
+void TeamState::run_on_all() {
   try {
     crew_->run(commands_);
   } catch (const WorkerError&) {
@@ -104,18 +112,12 @@ void TeamState::run(const std::string& name) {
   resources_->all_have_read();
 }
 
-void TeamState::run_on_master(const std::string& name) {
-  const Watch::Round round(watch_, std::span(commands_).first(1), name);
-  resources_->annotate(std::span(commands_).first(1));
-  crew_->run_on_master(commands_[0]);
-}
-
 Slab TeamState::workspace(int rank, std::size_t bytes) {
   OwnedSlab& workspace = workspaces_[rank];
   if (!workspace || !worth_keeping(workspace.size(), bytes)) {
     workspace = {};
     try {
-      workspace = resources_->allocate(bytes);
+      workspace = resources_->allocate(rank, bytes);
     } catch (const Error& error) {
       fail(error.what(), "; run the call in more `slices`, or on a smaller batch");
     }
@@ -137,10 +139,11 @@ Stored& TeamState::stored(const Shared& variable, const std::vector<int>& holder
     }
   }
   auto stored = std::make_shared<Stored>();
+  stored->name = variable.name();
   stored->copies.resize(size);
   stored->holders = holders;
   Writes writes(*this);
-  is_sliced(variable) ? writes.scatter(*stored, info.initial, {})
+  is_sliced(variable) ? writes.scatter(*stored, from_first_host(*this, *stored, info.initial), {})
                       : writes.broadcast(*stored, info.initial);
   writes.commit();
   const std::scoped_lock lock(tables_mutex());

@@ -1,6 +1,7 @@
 // What a Team and its functions share.
 #pragma once
 
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <thread>
@@ -27,6 +28,7 @@ struct Stored {
   int holder(int rank) const { return holders.empty() ? rank : holders[rank]; }
   bool is_held_by(int rank) const { return holder(rank) == rank; }
 
+  std::string name;
   std::vector<Copy> copies;  // By rank.
   // By rank: whose copy stands for that rank's. Empty, unless it belongs to a stage or a place.
   std::vector<int> holders;
@@ -48,6 +50,8 @@ class TeamState {
    private:
     TeamState& team_;
     std::unique_lock<std::mutex> lock_;
+    std::unique_lock<Hosts> hosts_lock_;
+    int exceptions_ = std::uncaught_exceptions();
   };
 
   // Stops the workers, and frees the variables. Functions that are left then throw.
@@ -59,6 +63,7 @@ class TeamState {
 
   // All of these need a Turn.
   Crew& crew() { return *crew_; }
+  Hosts& hosts() { return crew_->hosts(); }
   Resources& resources() { return *resources_; }
   Watch& watch() { return watch_; }
   // The commands for the next `run`, by rank.
@@ -66,8 +71,15 @@ class TeamState {
   Action& action(int rank) {
     return commands_[rank].as<Action>();
   }
-  void run(const std::string& name = "");  // The name is for the timeline.
-  void run_on_master(const std::string& name);
+  // `deed` is as for Hosts::agree, and the name is for the timeline.
+  template <class Deed>
+  void run(Deed&& deed, const std::string& name = "", bool solo = false) {
+    const std::span<Command> commands = commands_here(solo);
+    const Watch::Round round(watch_, commands, name);
+    resources_->annotate(commands);
+    hosts().agree(deed);
+    solo ? crew_->run_on_master(commands_[0]) : run_on_all();
+  }
   // At least `bytes` of workspace on this rank's device.
   Slab workspace(int rank, std::size_t bytes);
   void drop_workspaces();
@@ -77,6 +89,8 @@ class TeamState {
   std::vector<Shared> variables();  // Those that have storage, oldest first.
 
   const int size;
+  const int host;
+  const int host_count;
   const DeviceKind device;
   const std::uint64_t seed;
   std::uint32_t functions_made = 0;
@@ -86,6 +100,8 @@ class TeamState {
  private:
   TeamState(const ForkOptions& options, std::unique_ptr<Crew> crew);
   void drop_variables();
+  std::span<Command> commands_here(bool solo);
+  void run_on_all();
 
   const int owner_;
   std::mutex mutex_;

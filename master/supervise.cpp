@@ -135,7 +135,7 @@ class Supervision {
     if (pid == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (getppid() != supervisor) _exit(1);  // It died before that call.
-      prctl(PR_SET_NAME, cat("tutti-rank-", request.rank).c_str());
+      prctl(PR_SET_NAME, cat("tutti-rank-", request.board->first_rank() + request.rank).c_str());
       for (Descriptor* own : {&socket_, &child_signals_, &master_exit_}) *own = Descriptor();
       std::signal(SIGTSTP, SIG_DFL);
       set_signal_mask({});
@@ -177,12 +177,9 @@ class Supervision {
       } else if (!team.warned && !is_stopped(master_)) {
         team.stalled += elapsed;
         if (team.stalled < team.warn_after) continue;
-        const int rank = board->rank_behind();
-        const std::string line =
-            cat("tutti: warning: the team has waited ",
-                std::chrono::duration<double>(team.warn_after).count(), " s for rank ", rank,
-                " (pid ", (*board)[rank].pid.load(), "), which ", describe_lag((*board)[rank]),
-                rank == 0 ? "\n" : "; ForkOptions::timeout makes this an error\n");
+        const std::string line = cat("tutti: warning: the team has waited ",
+                                     std::chrono::duration<double>(team.warn_after).count(),
+                                     " s for ", describe_stall(*board), '\n');
         team.warned = write(STDERR_FILENO, line.data(), line.size()) != 0;
       }
     }

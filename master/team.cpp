@@ -40,18 +40,54 @@ command::RunTask::Variable entry_for(const Shared& variable, const Stored& store
 }
 
 // Replies have any size, and only the master allocates, so they take a second round trip.
+// Those of other hosts' ranks stay empty.
 std::vector<TaskReply> fetch_replies(TeamState& team) {
-  std::vector<std::string_view> bytes;
+  std::vector<std::string_view> bytes(team.size);
   for (int rank = 0; rank < team.size; ++rank) {
+    if (!team.hosts().is_here(rank)) continue;
     const std::size_t size = team.crew().reply_bytes(rank);
     std::byte* to = team.action<command::Fetch>(rank).to = team.resources().stage(size);
-    bytes.emplace_back(reinterpret_cast<const char*>(to), size);
+    bytes[rank] = {reinterpret_cast<const char*>(to), size};
   }
-  team.run();
+  team.run([] { return "fetches a task's results"; });
   std::vector<TaskReply> replies;
   replies.reserve(bytes.size());
-  for (const std::string_view reply : bytes) replies.push_back(Reader(reply).get<TaskReply>());
+  for (const std::string_view reply : bytes)
+    replies.push_back(reply.empty() ? TaskReply() : Reader(reply).get<TaskReply>());
   return replies;
+}
+
+// What the other hosts need of a reply. The values that it set stay where they are.
+struct ReplyOutline {
+  int rank = 0;
+  std::string result;
+  std::vector<std::size_t> variables;
+  std::vector<Shape> shapes;
+  static auto fields(auto& s) { return std::tie(s.rank, s.result, s.variables, s.shapes); }
+};
+
+void share_replies(TeamState& team, const std::vector<Shared>& variables,
+                   std::vector<TaskReply>& replies) {
+  std::vector<ReplyOutline> own;
+  for (int rank = 0; rank < team.size; ++rank) {
+    if (!team.hosts().is_here(rank)) continue;
+    ReplyOutline& outline = own.emplace_back(ReplyOutline{rank, replies[rank].result, {}, {}});
+    for (const auto& [variable, value] : replies[rank].changes) {
+      outline.variables.push_back(variable);
+      outline.shapes.push_back(value.shape());
+    }
+  }
+  team.hosts().agree([] { return "shares a task's results"; });
+  for (std::vector<ReplyOutline>& outlines : team.hosts().gather(own)) {
+    for (auto& [rank, result, changed, shapes] : outlines) {
+      if (team.hosts().is_here(rank)) continue;
+      replies[rank].result = std::move(result);
+      for (std::size_t i = 0; i < changed.size(); ++i) {
+        replies[rank].changes.push_back(
+            {changed[i], wrap(variables[changed[i]].dtype(), std::move(shapes[i]), nullptr)});
+      }
+    }
+  }
 }
 
 // A GPU's memory goes with its worker. The arena's does not.
@@ -67,7 +103,7 @@ void forget_values_of(TeamState& team, std::span<const int> ranks) {
 Team fork(ForkOptions options) {
   auto team = Access::make<Team>();
   Access::state(team) = std::make_shared<TeamState>(options);
-  Access::state(team)->watch().follow_environment(true);
+  Access::state(team)->watch().follow_environment(team.host() == 0);
   return team;
 }
 
@@ -89,6 +125,10 @@ TeamState& Team::state() const {
 }
 
 int Team::size() const { return state().size; }
+
+int Team::host() const { return state().host; }
+
+int Team::hosts() const { return state().host_count; }
 
 DeviceKind Team::device() const { return state().device; }
 
@@ -118,7 +158,7 @@ void Team::distribute() {
   }
   for (int rank = 0; rank < team.size; ++rank)
     team.action<command::Load>(rank) = std::move(loads[rank]);
-  team.run();
+  team.run([] { return "distributes its functions"; });
 }
 
 Array Team::data(const Array& value) {
@@ -147,17 +187,37 @@ std::vector<std::string> Team::run(Task task, std::string_view argument) {
       order.variables.push_back(entry_for(variable, team.stored(variable), rank));
     team.action<command::RunTask>(rank) = std::move(order);
   }
-  team.run();
+  team.run([&] {
+    std::vector<std::string> names;
+    names.reserve(variables.size());
+    for (const Shared& variable : variables) names.push_back('\'' + variable.name() + '\'');
+    return cat("runs the task '", task_info(Access::id(task)).name, "' with ", summary(names));
+  });
+  std::vector<TaskReply> replies = fetch_replies(team);
+  if (team.hosts().several()) share_replies(team, variables, replies);
 
   std::vector<std::string> results;
   Writes writes(team);
-  for (TaskReply& reply : fetch_replies(team)) {
+  for (TaskReply& reply : replies) {
     for (const auto& [variable, value] : reply.changes)
       writes.set(team.stored(variables[variable]), static_cast<int>(results.size()), value);
     results.push_back(std::move(reply.result));
   }
   writes.commit();
   return results;
+}
+
+std::vector<std::string> Team::from_each_host(std::string_view own) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team, false);
+  const std::string bytes(own);
+  team.hosts().agree([] { return "exchanges bytes with the other hosts"; });
+  return team.hosts().gather(bytes);
+}
+
+std::uint64_t Team::bytes_sent() const {
+  const TeamState::Turn turn(state(), false);
+  return state().hosts().bytes_sent();
 }
 
 void Team::restart() {

@@ -8,20 +8,26 @@ namespace tutti::detail {
 namespace {
 
 // The master reads and writes a host device's slabs itself, so then there is nothing to send.
-void run_transfers(TeamState& team, std::vector<command::Transfer>& by_rank) {
-  if (team.crew().on_host()) return;
+template <class Deed>
+void run_transfers(TeamState& team, std::vector<command::Transfer>& by_rank, Deed deed) {
+  if (team.crew().on_host()) return team.hosts().agree(deed);
   for (int rank = 0; rank < team.size; ++rank)
     team.action<command::Transfer>(rank) = std::move(by_rank[rank]);
-  team.run();
+  team.run(deed);
+}
+
+std::string cite_copy(const Stored& variable, int rank, const Shape& shape) {
+  return cat('\'', variable.name, "' ", shape, " of rank ", rank);
 }
 
 }  // namespace
 
 std::byte* Writes::add(Stored& variable, int rank, DType dtype, Shape shape, bool identical,
                        std::byte* staged) {
-  OwnedSlab value = team_.resources().allocate(byte_count(dtype, shape));
+  OwnedSlab value = team_.resources().allocate(rank, byte_count(dtype, shape));
   const Slab slab = value.slab;
   changes_.push_back({&variable, rank, std::move(shape), std::move(value), identical});
+  if (!team_.hosts().is_here(rank)) return nullptr;
   if (team_.crew().on_host()) return slab.host.data;
   if (staged == nullptr) staged = team_.resources().stage(slab.host.size);
   by_rank_[rank].writes.push_back({slab, staged});
@@ -29,37 +35,60 @@ std::byte* Writes::add(Stored& variable, int rank, DType dtype, Shape shape, boo
 }
 
 void Writes::set(Stored& variable, int rank, const Array& value) {
-  copy_bytes(add(variable, variable.holder(rank), value.dtype(), value.shape(), false),
-             data_of(value), bytes_of(value));
+  rank = variable.holder(rank);
+  std::byte* to = add(variable, rank, value.dtype(), value.shape(), false);
+  if (team_.hosts().is_here(rank)) copy_bytes(to, data_of(value), bytes_of(value));
 }
 
-void Writes::broadcast(Stored& variable, const Array& value) {
+void Writes::broadcast(Stored& variable, const Array& own) {
+  const Array value = from_first_host(team_, variable, own);
   std::byte* filled = nullptr;
   for (int rank = 0; rank < team_.size; ++rank) {
     if (!variable.is_held_by(rank)) continue;
-    if (filled != nullptr && team_.crew().on_host()) {
+    const bool here = team_.hosts().is_here(rank);
+    if (here && filled != nullptr && team_.crew().on_host()) {
       changes_.emplace_back(Change(changes_.back())).rank = rank;
       continue;
     }
     std::byte* to = add(variable, rank, value.dtype(), value.shape(), true, filled);
-    if (std::exchange(filled, to) != to) copy_bytes(to, data_of(value), bytes_of(value));
+    if (here && std::exchange(filled, to) != to) copy_bytes(to, data_of(value), bytes_of(value));
   }
+}
+
+void Writes::add_rows(Stored& variable, int rank, const Array& value, const Picked& rows) {
+  Shape shape = value.shape();
+  shape[0] = rows.count;
+  std::byte* to = add(variable, rank, value.dtype(), std::move(shape), false);
+  if (team_.hosts().is_here(rank)) rows.copy_rows(to, value);
+  changes_.back().spreads = true;
 }
 
 void Writes::scatter(Stored& variable, const Array& value, std::optional<Picked> rows) {
   const Picked all = rows.value_or(Picked{0, value.shape()[0]});
+  team_.hosts().agree([&] { return cat("scatters ", all, " to '", variable.name, '\''); });
+  for (int rank = 0; rank < team_.size; ++rank)
+    add_rows(variable, rank, value, all.part(share_of(all.count, team_.size, rank)));
+}
+
+void Writes::scatter_shard(Stored& variable, const Array& shard,
+                           std::span<const std::int64_t> host_rows) {
+  const Roster roster = team_.hosts().roster();
   for (int rank = 0; rank < team_.size; ++rank) {
-    const Picked part = all.part(share_of(all.count, team_.size, rank));
-    Shape shape = value.shape();
-    shape[0] = part.count;
-    part.copy_rows(add(variable, rank, value.dtype(), std::move(shape), false), value);
-    changes_.back().spreads = true;
+    const int host = roster.host_of(rank);
+    const Share rows = share_of(host_rows[host], roster.ranks_on(host), rank - roster.starts[host]);
+    add_rows(variable, rank, shard, {rows.first, rows.count});
   }
 }
 
 void Writes::commit() {
   if (changes_.empty()) return;
-  run_transfers(team_, by_rank_);
+  run_transfers(team_, by_rank_, [this] {
+    std::vector<std::string> copies;
+    copies.reserve(changes_.size());
+    for (const Change& change : changes_)
+      copies.push_back(cite_copy(*change.variable, change.rank, change.shape));
+    return "sets " + summary(copies);
+  });
   for (Change& change : changes_) {
     Stored::Copy& copy = change.variable->copies[change.rank];
     if (copy.spare.size() != change.value.size()) copy.spare = {};
@@ -72,10 +101,22 @@ void Writes::commit() {
 
 void Reads::add(const Shared& variable, int rank, std::byte* to) {
   Stored& stored = team_.stored(variable);
-  add(present(stored, variable, rank).value.slab, stored.holder(rank), to);
+  rank = stored.holder(rank);
+  const Stored::Copy& asked = present(stored, variable, rank);
+  if (!team_.hosts().several()) return read_here(asked.value.slab, rank, to);
+  subjects_.push_back(cite_copy(stored, rank, asked.shape));
+  if (!stored.identical || !stored.holders.empty()) return add(asked.value.slab, rank, to);
+  const int own = team_.hosts().roster().starts[team_.host];  // Every host has the value already.
+  read_here(present(stored, variable, own).value.slab, own, to);
 }
 
 void Reads::add(const Slab& slab, int rank, std::byte* to) {
+  if (team_.hosts().several())
+    std::ranges::fill(merged_.emplace_back(to, slab.host.size), std::byte{});
+  if (team_.hosts().is_here(rank)) read_here(slab, rank, to);
+}
+
+void Reads::read_here(const Slab& slab, int rank, std::byte* to) {
   if (team_.crew().on_host()) return copy_bytes(to, slab.host.data, slab.host.size);
   if (rank != 0) {
     staged_.push_back({to, {team_.resources().stage(slab.host.size), slab.host.size}});
@@ -85,8 +126,21 @@ void Reads::add(const Slab& slab, int rank, std::byte* to) {
 }
 
 void Reads::finish() {
-  run_transfers(team_, by_rank_);
+  run_transfers(team_, by_rank_, [this] { return "gets " + summary(subjects_); });
   for (const auto& [to, from] : staged_) copy_bytes(to, from.data, from.size);
+  team_.hosts().merge(merged_);
+}
+
+Array from_first_host(TeamState& team, const Stored& variable, const Array& value) {
+  if (!team.hosts().several()) return value;
+  Array first = uninitialized(value.dtype(), value.shape());
+  const std::span bytes(data_of(first), bytes_of(first));
+  std::ranges::fill(bytes, std::byte{});
+  if (team.host == 0) copy_bytes(bytes.data(), data_of(value), bytes.size());
+  team.hosts().agree(
+      [&] { return cat("gives '", variable.name, "' a value of ", value.dtype(), value.shape()); });
+  team.hosts().merge({&bytes, 1});
+  return first;
 }
 
 Stored::Copy& present(Stored& stored, const Shared& variable, int rank) {
@@ -110,10 +164,11 @@ void check_fits(const Shared& variable, DType dtype, const Shape& shape) {
   }
 }
 
-Slab spare_of(TeamState& team, Stored::Copy& copy, std::size_t bytes) {
+Slab spare_of(TeamState& team, Stored& stored, int rank, std::size_t bytes) {
+  Stored::Copy& copy = stored.copies[rank];
   if (!copy.spare || copy.spare.size() != bytes || copy.spare.block.use_count() > 1) {
     copy.spare = {};
-    copy.spare = team.resources().allocate(bytes);
+    copy.spare = team.resources().allocate(rank, bytes);
   }
   return copy.spare.slab;
 }
@@ -124,7 +179,7 @@ Slab shared_spare_of(TeamState& team, Stored& stored, std::size_t bytes) {
   if (first && first.size() == bytes && std::ranges::all_of(stored.copies, has_it))
     return first.slab;
   for (Stored::Copy& copy : stored.copies) copy.spare = {};
-  const OwnedSlab spare = team.resources().allocate(bytes);
+  const OwnedSlab spare = team.resources().allocate(0, bytes);
   for (Stored::Copy& copy : stored.copies) copy.spare = spare;
   return spare.slab;
 }

@@ -105,14 +105,21 @@ void exchange(TeamState& team, const std::vector<Exchanged>& variables, Reduce o
     order.op = op;
     order.items.clear();
     for (const auto& [stored, dtype, shape, bytes, first, last] : variables) {
-      Stored::Copy& copy = stored->copies[rank];
-      const bool receives = rank >= first && rank < last;
-      order.items.push_back({copy.value.slab,
-                             receives ? spare_of(team, copy, byte_count(dtype, shape)) : Slab(),
-                             dtype, bytes});
+      // Across hosts, results pass through the ranks that do not keep them.
+      const bool receives = (rank >= first && rank < last) || team.hosts().several();
+      order.items.push_back(
+          {stored->copies[rank].value.slab,
+           receives ? spare_of(team, *stored, rank, byte_count(dtype, shape)) : Slab(), dtype,
+           bytes});
     }
   }
-  team.run();
+  team.run([&] {
+    std::vector<std::string> names;
+    names.reserve(variables.size());
+    for (const auto& [stored, dtype, shape, bytes, first, last] : variables)
+      names.push_back(cat('\'', stored->name, "' ", shape, " for ranks ", first, " to ", last - 1));
+    return cat("makes the ", op, " of ", summary(names));
+  });
   for (const Exchanged& variable : variables) {
     for (int rank = variable.first; rank < variable.last; ++rank) {
       Stored::Copy& copy = variable.stored->copies[rank];
@@ -303,6 +310,29 @@ void Team::scatter(const Variables& variables, const std::vector<Array>& values,
   writes.commit();
 }
 
+void Team::scatter_shard(Shared variable, const Array& shard) {
+  TeamState& team = state();
+  const TeamState::Turn turn(team);
+  Stored& stored = team.stored(variable);
+  Shape part = shard.shape();
+  if (part.empty()) fail("cannot scatter a scalar to ", cite(variable), ": it has no rows");
+  team.hosts().agree([&] {
+    return cat("scatters its shard, with rows of ", shard.dtype(),
+               Shape(part.begin() + 1, part.end()), ", to '", variable.name(), '\'');
+  });
+  const std::vector<std::int64_t> rows = team.hosts().gather(part[0]);
+  for (int host = 0; host < team.host_count; ++host) {
+    const int ranks = team.hosts().roster().ranks_on(host);
+    for (const int rank : {0, ranks - 1}) {
+      part[0] = share_of(rows[host], ranks, rank).count;
+      check_fits(variable, shard.dtype(), part);
+    }
+  }
+  Writes writes(team);
+  writes.scatter_shard(stored, shard, rows);
+  writes.commit();
+}
+
 void Team::all_gather(const Variables& variables) {
   TeamState& team = state();
   const TeamState::Turn turn(team);
@@ -344,7 +374,7 @@ void Team::all_to_all(Shared variable, const std::vector<std::vector<std::int64_
   std::vector<std::size_t> read(team.size);
   for (int to = 0; to < team.size; ++to) {
     check_fits(variable, variable.dtype(), after[to]);
-    const Slab slab = spare_of(team, stored.copies[to], after[to][0] * each);
+    const Slab slab = spare_of(team, stored, to, after[to][0] * each);
     std::size_t written = 0;
     for (int from = 0; from < team.size; ++from) {
       const std::size_t bytes = sent[from][to] * each;
@@ -353,7 +383,7 @@ void Team::all_to_all(Shared variable, const std::vector<std::vector<std::int64_
       written += bytes;
     }
   }
-  shipment.run();
+  shipment.run(cat("makes an all_to_all of '", variable.name(), '\''));
   for (int rank = 0; rank < team.size; ++rank) {
     std::swap(stored.copies[rank].value, stored.copies[rank].spare);
     stored.copies[rank].shape = std::move(after[rank]);

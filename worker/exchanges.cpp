@@ -54,6 +54,7 @@ void Executor::exchange(const Step& step) {
     const std::int64_t count = plan_->counts[step.outputs[i]];
     if (folds(collect.reduce)) {
       reducing_.push_back({data, data, count, slot.dtype, fold_of(collect.reduce)});
+      reducing_.back().gradient = step.gradients[i] != 0;
       if (collect.only_part) reducing_.back().part = call_->extents.part_of(count);
       continue;
     }
@@ -66,7 +67,7 @@ void Executor::exchange(const Step& step) {
   }
   device_.order(Lane::collective, Lane::compute);
   const Group stage{team_.stage_of(mailbox_.rank()), team_.stages, team_.replicas};
-  if (!reducing_.empty()) communicator_.reduce(reducing_, stage);
+  if (!reducing_.empty()) communicator_.start_reduce(reducing_, stage);
   if (!gathering_.empty()) communicator_.gather(gathering_, stage);
 }
 

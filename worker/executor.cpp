@@ -223,7 +223,7 @@ void Executor::run_step(int at) {
     case Kind::fold: return fold(step, ready);
     case Kind::place: return place(step, ready);
     case Kind::exchange: return exchange(step);
-    case Kind::join: return device_.order(Lane::compute, Lane::collective);
+    case Kind::join: communicator_.join(); return device_.order(Lane::compute, Lane::collective);
     case Kind::transfer:
       queue_transfer(step, ready);
       if (step.time == 0) finish_transfers();  // It is no part of a pass.

@@ -20,6 +20,7 @@ struct TrainOptions {
   std::optional<std::filesystem::path> data_dir;
 
   ForkOptions team;  // Its seed also gives the first weights and the order of the rows.
+  std::optional<double> timeout;  // seconds
   nn::Sync sync = nn::Sync::global;
   int slices = 1;
   int stages = 1;

@@ -109,6 +109,7 @@ void Progress::show_running(Clock::time_point now) {
 }
 
 void Progress::write(const std::string& characters) {
+  if (silent) return;
   constexpr const char* erase_line = "\r\033[K";
   std::fprintf(out_, "%s%s", terminal_ ? erase_line : "", characters.c_str());
   std::fflush(out_);

@@ -1,5 +1,6 @@
 #include "report.hpp"
 
+#include <cmath>
 #include <iomanip>
 #include <nlohmann/json.hpp>
 
@@ -19,6 +20,10 @@ Json fields_of(const Report& report) {
               {"samples_per_s", report.samples_per_s ? Json(*report.samples_per_s) : Json()},
               {"startup_s", report.startup_s},
               {"peak_pss_mb", report.peak_pss_mb}};
+  if (report.hosts > 1) {
+    fields["hosts"] = report.hosts;
+    fields["host_bytes_per_step"] = std::llround(report.host_bytes_per_step);
+  }
   if (report.accuracy) fields["accuracy"] = *report.accuracy;
   for (const auto& [k, accuracy] : report.accuracy_by_k)
     fields[text("accuracy_top_", k)] = accuracy;

@@ -18,6 +18,8 @@ struct Report {
   std::optional<double> samples_per_s{};  // none unless a step came after the warm-up
   double startup_s = 0;
   double peak_pss_mb = 0;
+  int hosts = 1;
+  double host_bytes_per_step = 0;  // the most that any host sent to the others
   std::optional<double> accuracy{};
   std::map<std::int64_t, double> accuracy_by_k{};        // with each row sent to k experts
   std::vector<std::int64_t> expert_load{};               // test rows

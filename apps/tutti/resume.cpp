@@ -1,8 +1,10 @@
 #include "resume.hpp"
 
+#include <algorithm>
 #include <charconv>
 #include <iomanip>
 
+#include "hosts.hpp"
 #include "text.hpp"
 #include "weights.hpp"
 
@@ -78,12 +80,19 @@ void save_run(Trainer& trainer, const Dataset& data, const TrainOptions& options
   checkpoint.notes.merge(schedule_settings(options));
   checkpoint.notes["steps"] = text(steps);
   checkpoint.notes["calls"] = text(trainer.step_function().finished_calls());
-  nn::save_checkpoint(*options.checkpoint, checkpoint);
+  if (trainer.team().host() == 0) nn::save_checkpoint(*options.checkpoint, checkpoint);
 }
 
 std::int64_t resume_run(Trainer& trainer, const Dataset& data, const TrainOptions& options) {
   const std::string path = options.checkpoint->string();
-  if (!std::filesystem::exists(path)) {
+  const bool exists = std::filesystem::exists(path);
+  if (const auto seen = from_each_host(trainer.team(), exists);
+      std::ranges::count(seen, exists) != std::ssize(seen)) {
+    fail("host ", std::ranges::find(seen, true) - seen.begin(), " has ", path, " but host ",
+         std::ranges::find(seen, false) - seen.begin(),
+         " does not; put it on a shared file system, or copy it to every host");
+  }
+  if (!exists) {
     warn("there is no ", path, " yet, so the run starts from the beginning");
     return 0;
   }

@@ -21,9 +21,12 @@ template <class... Parts>
   throw Error(text(parts...));
 }
 
+// Set on all hosts but the first, which speaks for them. They still report their errors.
+inline bool silent = false;
+
 template <class... Parts>
 void warn(const Parts&... parts) {
-  std::fputs(text("tutti: ", parts..., '\n').c_str(), stderr);
+  if (!silent) std::fputs(text("tutti: ", parts..., '\n').c_str(), stderr);
 }
 
 // "u8[60000, 28, 28]"

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <numeric>
 
 #include "batches.hpp"
 #include "breakpoints.hpp"
 #include "evaluate.hpp"
+#include "hosts.hpp"
 #include "progress.hpp"
 #include "resume.hpp"
 #include "signals.hpp"
@@ -61,7 +63,7 @@ void check_outputs(const TrainOptions& options) {
 Team fork_for(const TrainOptions& options) {
   Team team = tutti::fork(options.team);
   if (team.size() % options.stages == 0) return team;
-  if (options.team.workers != 0) {
+  if (options.team.workers != 0 || team.hosts() > 1) {
     fail("--stages ", options.stages, " does not divide the ", team.size(),
          " workers; give --workers a multiple of it");
   }
@@ -85,7 +87,8 @@ class Loop {
         end_(options.dry_run ? std::min(planned_, first + 1) : planned_),
         progress_(options.json ? stderr : stdout,
                   {end_, batches_.per_epoch(), options.batch_size, first, options.log_interval}) {
-    if (options.log && !options.dry_run) log_.emplace(*options.log, first);
+    if (options.log && !options.dry_run && trainer.team().host() == 0)
+      log_.emplace(*options.log, first);
     if (options.checkpoint && !options.dry_run) signals_.emplace();
     breakpoints_.emplace(trainer, data.train, options, first);
   }
@@ -102,7 +105,9 @@ class Loop {
              text("stopped before step ", step + 1, " of ", end_,
                   report.losses.empty() ? "" : text("; the last loss was ", report.losses.back())));
       }
+      const std::uint64_t sent = trainer_.team().bytes_sent();
       const double loss = take(step, rate);
+      bytes_sent_ += trainer_.team().bytes_sent() - sent;
       if (step == first_) {
         report.startup_s = process_age_s();
         watch_.lap("first_step");
@@ -118,6 +123,8 @@ class Loop {
       report.samples_per_s =
           static_cast<double>(timed) / seconds_since(timed_from) * options_.batch_size;
     }
+    report.host_bytes_per_step = std::ranges::max(from_each_host(
+        trainer_.team(), static_cast<double>(bytes_sent_) / std::max<double>(end_ - first_, 1)));
     if (skipped_ > 1)
       progress_.warn(text("skipped ", skipped_, " of ", end_ - first_, " steps in all"));
     progress_.show_curve(report.losses);
@@ -159,7 +166,7 @@ class Loop {
   }
 
   void save_if_due(std::int64_t done) {
-    const int signal = DeferredSignals::received();
+    const int signal = signals_ ? signal_on_any_host(trainer_.team()) : 0;
     if (signal == 0 && done % batches_.per_epoch() != 0 && done != end_) return;
     if (log_) log_->flush();
     if (!signals_) return;
@@ -167,10 +174,11 @@ class Loop {
     save_run(trainer_, data_, options_, done);
     watch_.lap("checkpoints");
     // Asked again, since one may have come during the last save.
-    if (DeferredSignals::received() == 0) return;
+    const int last_signal = signal_on_any_host(trainer_.team());
+    if (last_signal == 0) return;
     progress_.warn(text("stopped after step ", done, "; add --resume to go on from ",
                         options_.checkpoint->string()));
-    throw Interrupted{DeferredSignals::received()};
+    throw Interrupted{last_signal};
   }
 
   Trainer& trainer_;
@@ -184,16 +192,18 @@ class Loop {
   std::optional<DeferredSignals> signals_;  // Only if there is a checkpoint to write.
   std::optional<Breakpoints> breakpoints_;  // After those, since it takes Ctrl-C from them.
   std::int64_t skipped_ = 0;
+  std::uint64_t bytes_sent_ = 0;
 };
 
 }  // namespace
 
 Report train(const TrainOptions& options) {
-  check_outputs(options);
   Stopwatch watch;
   // Before any data is read, or every process would keep it.
   Team team = fork_for(options);
   watch.lap("fork");
+  silent = team.host() != 0;
+  if (team.host() == 0) check_outputs(options);
   const Dataset data = load_dataset(team, options);
   watch.lap("data");
   Trainer trainer(team, data, options);
@@ -205,11 +215,13 @@ Report train(const TrainOptions& options) {
   Report report{.model = options.model,
                 .workers = team.size(),
                 .batch_size = options.batch_size,
-                .startup_s = process_age_s()};
+                .startup_s = process_age_s(),
+                .hosts = team.hosts()};
   // A run that only evaluates takes no batch, so its data may be smaller than one.
   if (options.steps.value_or(options.epochs) > 0)
     Loop(trainer, data, options, first, watch).run(report);
-  report.peak_pss_mb = peak_pss_mb(team.pids());
+  const std::vector<double> peaks = from_each_host(team, peak_pss_mb(team.pids()));
+  report.peak_pss_mb = std::reduce(peaks.begin(), peaks.end());
 
   if (options.save && !options.dry_run) {
     capture_run(trainer, options);  // For its warning.
@@ -218,7 +230,8 @@ Report train(const TrainOptions& options) {
   }
   if (data.test) {
     const Array predicted = evaluate(trainer, *data.test, options, report);
-    if (options.predict && !options.dry_run) save_npy(*options.predict, predicted);
+    if (options.predict && !options.dry_run && team.host() == 0)
+      save_npy(*options.predict, predicted);
     watch.lap("test");
   }
   if (options.timing) report.timing = watch.parts;

@@ -68,6 +68,7 @@ void add_trouble_flags(Flags& flags, TrainOptions& to) {
       flags.path("--checkpoint", "FILE", to.checkpoint,
                  "Save the run here after each epoch, and on Ctrl-C or SIGTERM");
   flags.on("--resume", to.resume, "Go on from the checkpoint, if there is one").needs(checkpoint);
+  flags.number("--timeout", to.timeout, 0.001, "Give up a worker or a host after X seconds");
   flags.choice("--on-nan", to.skip_nan, {{"stop", false}, {"skip", true}},
                "For a step whose loss or gradient is not finite");
   flags.on("--repl", to.repl,
@@ -81,6 +82,8 @@ void add_place_flags(Flags& flags, TrainOptions& to) {
       "--sync", to.sync,
       {{"global", nn::Sync::global}, {"average", nn::Sync::average}, {"local", nn::Sync::local}},
       "How workers agree on a step");
+  flags.on("--compress-gradients", to.team.compress_gradients,
+           "Send them between hosts in 16 bits");
   flags.number("--slices", to.slices, 1, "Run each share in N pieces, to save memory")
       .shows_default(text(to.slices));
   flags
@@ -113,8 +116,12 @@ int train_and_report(TrainOptions& options) {
   options.tokens = model.takes_tokens;
   if (options.dataset.empty())
     options.dataset = options.tokens ? "synthetic-tokens" : "fashion-mnist";
+  if (options.timeout) {
+    const std::chrono::duration<double> limit(std::min(*options.timeout, 1e9));
+    options.team.timeout = std::chrono::ceil<std::chrono::milliseconds>(limit);
+  }
   const Report report = train(options);
-  if (!(std::cout << (options.json ? as_json(report) : as_table(report)) << std::flush))
+  if (!silent && !(std::cout << (options.json ? as_json(report) : as_table(report)) << std::flush))
     fail("cannot write the report to standard output");
   return report.failed_lines > 0 ? 1 : 0;
 }

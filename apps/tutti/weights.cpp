@@ -74,7 +74,7 @@ void load_weights(Team& team, const nn::Module& net, const fs::path& path) {
 void save_weights(Team& team, const nn::Module& net, const fs::path& path) {
   const auto weights = net.weights(team);
   require_finite(weights, "training diverged, so nothing was saved; lower --learning-rate");
-  (named_safetensors(path) ? save_safetensors : save_npz)(path, weights);
+  if (team.host() == 0) (named_safetensors(path) ? save_safetensors : save_npz)(path, weights);
 }
 
 void require_writable(const fs::path& path) {

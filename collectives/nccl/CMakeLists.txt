@@ -6,7 +6,7 @@ if(NOT TUTTI_NCCL_INCLUDE_DIR)
   return()
 endif()
 
-add_library(tutti_nccl STATIC communicator.cpp session.cpp)
+add_library(tutti_nccl STATIC communicator.cpp fixups.cpp session.cpp)
 tutti_configure(tutti_nccl)
 target_precompile_headers(tutti_nccl REUSE_FROM tutti_core)
 target_include_directories(tutti_nccl SYSTEM PUBLIC ${TUTTI_NCCL_INCLUDE_DIR})

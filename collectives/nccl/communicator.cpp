@@ -14,6 +14,7 @@
 #include <utility>
 #include <vector>
 
+#include "collectives/nccl/fixups.hpp"
 #include "collectives/nccl/session.hpp"
 #include "core/shape.hpp"
 
@@ -32,38 +33,6 @@ ncclDataType_t nccl_type(DType dtype) {
 ncclRedOp_t nccl_op(Fold fold) {
   constexpr ncclRedOp_t ops[] = {ncclSum, ncclProd, ncclMax, ncclMin};
   return ops[static_cast<int>(fold)];
-}
-
-// Maps the bits of floats to integers in the same order, and, being its own inverse, back. Every
-// NaN becomes `winner`, the largest or least integer, which maps back to a NaN.
-KernelCall reorder(DType bits, std::int64_t count, Fold fold, bool keep_nan) {
-  const std::int64_t infinity = bits == DType::i32 ? 0x7F800000 : 0x7FF0000000000000;
-  const Fold opposite = fold == Fold::max ? Fold::min : Fold::max;
-  const Number magnitude = identity(Fold::min, bits);
-  return KernelBuilder("reorder_floats")
-      .type("T", bits)
-      .pointer("const T* in", 0)
-      .pointer("T* out", 1)
-      .integer("count", count)
-      .number("magnitude", bits, magnitude)
-      .number("limit", bits, keep_nan ? Number(infinity) : magnitude)
-      .number("winner", bits, identity(opposite, bits))
-      .finish(R"(
-  EACH(i64, e, count) {
-    const T x = in[e];
-    out[e] = (x & magnitude) > limit ? winner : x < 0 ? x ^ magnitude : x;
-  })",
-              blocks_for(count));
-}
-
-KernelCall divide(DType dtype, std::int64_t count, int ranks) {
-  return KernelBuilder("average")
-      .type("T", dtype)
-      .pointer("const T* in", 0)
-      .pointer("T* out", 1)
-      .integer("count", count)
-      .number("ranks", dtype, Number(ranks))
-      .finish("\n  EACH(i64, e, count) out[e] = in[e] / ranks;", blocks_for(count));
 }
 
 const std::byte* at(const void* base, std::size_t offset) {
@@ -86,8 +55,10 @@ class NcclCommunicator final : public Communicator {
     for (const Reducing& item : items) {
       const std::size_t element = size_of(item.dtype);
       for_each_chunk(item.count * element, [&](std::size_t first, std::size_t bytes) {
-        reduce_chunk(item, at(item.send, first), claim(item.receive, first, bytes),
-                     static_cast<std::int64_t>(bytes / element));
+        const auto count = static_cast<std::int64_t>(bytes / element);
+        if (team_.compresses && item.may_be_compressed())
+          return reduce_compressed(item, first, count);
+        reduce_chunk(item, at(item.send, first), claim(item.receive, first, bytes), count);
       });
     }
     finish_round();
@@ -184,18 +155,33 @@ class NcclCommunicator final : public Communicator {
     return static_cast<std::byte*>(scratch_.get()) + start;
   }
 
+  Fixup fixup(KernelCall call, const void* from, void* to) {
+    return {device_.load(std::move(call)), {const_cast<void*>(from), to}};
+  }
+
+  // NCCL cannot tell hosts apart for us, so this holds for the GPUs of one host too.
+  void reduce_compressed(const Reducing& item, std::size_t first, std::int64_t count) {
+    void* halves = claim(nullptr, 0, count * sizeof(std::uint16_t));
+    void* receive = static_cast<std::byte*>(item.receive) + first;
+    round_.before.push_back(fixup(to_bfloat16(count), at(item.send, first), halves));
+    round_.calls.emplace_back([=, stream = stream()](ncclComm_t comm) {
+      return nccl().ncclAllReduce(halves, halves, count, ncclBfloat16, ncclSum, comm, stream);
+    });
+    round_.after.push_back(fixup(from_bfloat16(count), halves, receive));
+    if (item.average)
+      round_.after.push_back(fixup(divide(DType::f32, count, group_.size), receive, receive));
+  }
+
   void reduce_chunk(const Reducing& item, const void* send, void* receive, std::int64_t count) {
-    const auto fixup = [&](KernelCall call, const void* from) {
-      return Fixup{device_.load(std::move(call)), {const_cast<void*>(from), receive}};
-    };
     DType dtype = item.dtype;
     if (is_float(dtype) && (item.fold == Fold::max || item.fold == Fold::min)) {
       dtype = dtype == DType::f32 ? DType::i32 : DType::i64;
-      round_.before.push_back(fixup(reorder(dtype, count, item.fold, true), send));
-      round_.after.push_back(fixup(reorder(dtype, count, item.fold, false), receive));
+      round_.before.push_back(fixup(reorder(dtype, count, item.fold, true), send, receive));
+      round_.after.push_back(fixup(reorder(dtype, count, item.fold, false), receive, receive));
       send = receive;
     }
-    if (item.average) round_.after.push_back(fixup(divide(dtype, count, group_.size), receive));
+    if (item.average)
+      round_.after.push_back(fixup(divide(dtype, count, group_.size), receive, receive));
     round_.calls.emplace_back([=, op = nccl_op(item.fold), stream = stream()](ncclComm_t comm) {
       return nccl().ncclAllReduce(send, receive, count, nccl_type(dtype), op, comm, stream);
     });

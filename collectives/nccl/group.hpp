@@ -20,6 +20,7 @@ struct NcclGroup {
   std::function<void(std::span<std::byte>, Group)> broadcast;
   // Runs a wait for the other ranks, whose `poll` throws if one fails, is lost or times out.
   std::function<void(const std::function<void(const Poll& poll)>&)> watched;
+  bool compresses = false;  // Gradients.
 };
 
 // Exported by the plugin as `tutti_nccl_entry`.

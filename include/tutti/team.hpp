@@ -1,4 +1,5 @@
-// The team: the master, which is this program and rank 0, and its workers.
+// The team: the master, which is this program and rank 0, and its workers. Under mpirun or srun it
+// spans the launched processes, its hosts, which must all make the same calls. See docs/hosts.md.
 #pragma once
 
 #include <chrono>
@@ -29,9 +30,10 @@ struct ForkOptions {
   int workers = 0;  // on this host, the master included; 0: one per GPU, else one per usable core
   DeviceKind device = DeviceKind::automatic;
   std::uint64_t seed = 0;
-  std::optional<std::chrono::milliseconds> timeout{};  // longest wait for another worker
+  std::optional<std::chrono::milliseconds> timeout{};  // longest wait for a worker or a host
   bool deterministic = false;  // on GPUs, the same bits on every run; the CPU always gives them
   bool allow_tf32 = false;     // on GPUs, faster f32 products, with errors near 1e-3
+  bool compress_gradients = false;  // between hosts, they travel in 16 bits
 };
 
 // Move-only. Its destructor stops the workers. Calls from several threads take turns.
@@ -43,7 +45,9 @@ class Team {
   ~Team();
 
   int size() const;
-  std::vector<int> pids() const;  // by rank
+  int host() const;  // this one, from 0
+  int hosts() const;
+  std::vector<int> pids() const;  // of this host's workers, in the order of their ranks
   DeviceKind device() const;      // what `automatic` chose
 
   Function function(FunctionSpec spec);
@@ -79,6 +83,8 @@ class Team {
   void scatter(Shared variable, const Array& value, Selection batch = {});
   void scatter(const std::vector<Shared>& variables, const std::vector<Array>& values,
                Selection batch = {});
+  // The same where each host gives only the rows for its own workers, as many as it likes.
+  void scatter_shard(Shared variable, const Array& shard);
   // All the workers' values, in one array.
   Array gather(Shared variable, Join join = Join::stack);
   std::vector<Array> gather(const std::vector<Shared>& variables, Join join = Join::stack);
@@ -95,6 +101,9 @@ class Team {
   void all_reduce(const std::vector<Shared>& variables, Reduce op = Reduce::avg);
 
   std::vector<std::string> run(Task task, std::string_view argument = {});  // results by rank
+
+  std::vector<std::string> from_each_host(std::string_view own);  // the bytes that each gave
+  std::uint64_t bytes_sent() const;  // by this process to other hosts so far, NCCL's apart
 
   // After WorkerLost: replaces the lost workers, and keeps functions, data and variables.
   void restart();

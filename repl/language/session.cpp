@@ -9,6 +9,8 @@ namespace tutti::detail::prompt {
 namespace {
 
 std::shared_ptr<Workbench> workbench_of(Team& team) {
+  if (team.hosts() > 1)
+    fail("repl cannot serve a team that spans hosts: only host 0 would get the commands");
   TeamState& state = *Access::state(team);
   const TeamState::Turn turn(state, false);
   if (!state.workbench) state.workbench = std::make_shared<Workbench>();

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <bit>
 #include <cmath>
 #include <cstdio>
 #include <cstring>
@@ -63,6 +64,10 @@ thread_local int group_depth = 0;
 thread_local std::vector<Call> group;
 auto& unused_ids = *new std::map<std::string, Descriptor>;
 
+struct Bfloat16 {
+  std::uint16_t bits;
+};
+
 template <class Body>
 auto with_type(std::size_t type, const Body& body) {
   switch (type) {
@@ -71,6 +76,7 @@ auto with_type(std::size_t type, const Body& body) {
     case ncclInt64: return body(std::int64_t{});
     case ncclFloat32: return body(float{});
     case ncclFloat64: return body(double{});
+    case ncclBfloat16: return body(Bfloat16{});
     default: throw Breach{CUDA_ERROR_INVALID_VALUE, "this NCCL type is not played"};
   }
 }
@@ -84,6 +90,12 @@ T combine(std::size_t op, T a, T b) {
   require(op == ncclMax || op == ncclMin, "this NCCL op is not played");
   if (std::isnan(a) || std::isnan(b)) return std::isnan(a) ? b : a;
   return op == ncclMax ? std::max(a, b) : std::min(a, b);
+}
+
+Bfloat16 combine(std::size_t op, Bfloat16 a, Bfloat16 b) {
+  const auto widened = [](Bfloat16 x) { return std::bit_cast<float>(std::uint32_t{x.bits} << 16); };
+  const auto bits = std::bit_cast<std::uint32_t>(combine(op, widened(a), widened(b)));
+  return {static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
 }
 
 // One call, as it runs.

@@ -1,0 +1,77 @@
+// What can be checked without a launcher.
+#include <doctest/doctest.h>
+
+#include <cmath>
+#include <cstdlib>
+
+#include "hosts/compression.hpp"
+#include "hosts/launcher.hpp"
+#include "master/allotment.hpp"
+#include "shmem/roster.hpp"
+
+using namespace tutti::detail;
+using tutti::DeviceKind;
+
+TEST_CASE("a group falls into one part for each host that has members") {
+  const std::vector<int> starts{0, 3, 4, 10};
+  std::vector<Group> parts;
+  Roster{starts, 0}.for_each_part({1, 4, 3}, [&](Group part) { parts.push_back(part); });
+  CHECK(parts == std::vector<Group>{{1, 4, 1}, {5, 4, 2}});
+}
+
+TEST_CASE("processes on one machine share out its cores, unless each is bound to its own") {
+  const Offer first{DeviceKind::cpu, 0, 0, 5, "a", "", {0, 1, 2, 3, 4}};
+  Offer elsewhere = first;
+  elsewhere.machine = "b";
+  const Allotment shared = allot(std::vector{first, elsewhere, first}, 2);
+  CHECK(shared.starts == std::vector{0, 3, 8, 10});
+  CHECK(shared.crowd == 5);
+
+  const Offer bound{DeviceKind::cpu, 0, 0, 2, "a", "", {5, 6}};
+  CHECK(allot(std::vector{first, bound}, 0).starts == std::vector{0, 5, 7});
+  CHECK(allot(std::vector{bound, bound, bound}, 0).starts == std::vector{0, 1, 2, 3});
+}
+
+TEST_CASE("they share out its GPUs too, and NCCL is used only if all hosts can") {
+  std::vector offers(3, Offer{DeviceKind::cuda, 0, 4, 64, "a", "", {}});
+  offers[2].machine = "b";
+  CHECK(allot(offers, 1).starts == std::vector{0, 2, 4, 8});
+  CHECK(allot(offers, 1).first_gpu == 2);
+  CHECK(allot(offers, 2).first_gpu == 0);
+  CHECK(allot(offers, 2).own_gpus);
+  offers[0].workers = 3;
+  CHECK(!allot(offers, 2).own_gpus);
+  offers[0].workers = 0;
+  offers[1].has_nccl = false;
+  CHECK(!allot(offers, 2).own_gpus);
+}
+
+TEST_CASE("compression rounds to the nearest even, and keeps the range, infinities and NaN") {
+  const float step = std::ldexp(1.0F, -7);
+  const std::vector values{1 + step / 2,
+                           1 + step * 1.5F,
+                           -1 - step * 0.6F,
+                           std::ldexp(3.0F, 120),
+                           std::ldexp(1.0F, -120),
+                           -INFINITY,
+                           std::bit_cast<float>(0x7F800001)};
+  std::vector<std::uint16_t> halves(values.size());
+  std::vector<float> back(values.size());
+  compress(values, halves.data());
+  expand(halves.data(), back);
+  CHECK(std::isnan(back.back()));
+  back.pop_back();
+  CHECK(back == std::vector{1.0F, 1 + 2 * step, -1 - step, values[3], values[4], values[5]});
+}
+
+TEST_CASE("a launcher shows in the environment, but a Slurm batch script does not") {
+  setenv("SLURM_PROCID", "0", 1);
+  setenv("SLURM_NTASKS", "4", 1);
+  CHECK(!find_launcher());
+  setenv("SLURM_STEP_NUM_TASKS", "4", 1);
+  CHECK(find_launcher()->processes == 4);
+  setenv("OMPI_COMM_WORLD_SIZE", "8", 1);
+  CHECK(find_launcher()->processes == 8);
+  setenv("TUTTI_ALONE", "1", 1);
+  CHECK(!find_launcher());
+}
