@@ -3,12 +3,11 @@
 function(tutti_plugin name)
   set(target tutti_${name})
   add_library(${target} MODULE ${name}.cpp version.cpp)
-  tutti_configure(${target})
+  tutti_configure_library(${target})
   target_compile_definitions(${target} PRIVATE TUTTI_PLUGIN_VERSION="${PROJECT_VERSION}")
   target_link_libraries(${target} PRIVATE ${ARGN})
   target_link_options(${target} PRIVATE LINKER:--as-needed LINKER:--exclude-libs,ALL)
-  set_target_properties(${target} PROPERTIES
-    DEFINE_SYMBOL "" LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
   install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endfunction()
 
