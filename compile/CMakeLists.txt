@@ -6,4 +6,4 @@ tutti_layer(compile USES core SOURCES
   ops/placing.cpp ops/routing.cpp
   passes/channels_last.cpp passes/differentiate.cpp passes/fuse.cpp passes/givens.cpp passes/graph.cpp
   passes/lower.cpp passes/place.cpp passes/route_rows.cpp passes/share_updates.cpp passes/simplify.cpp
-  passes/recompute.cpp passes/stages.cpp)
+  passes/recompute.cpp passes/rectified_pooling.cpp passes/stages.cpp)

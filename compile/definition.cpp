@@ -234,7 +234,7 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   for (std::size_t i = 0; i < results; ++i)
     compiled.results.push_back({{graph[i].dtype(), graph[i].dims()}, false});
 
-  if (optimize) graph = simplify(graph);
+  if (optimize) graph = rectify_pooling(simplify(graph));
   if (options.shares_updates) graph = share_updates(graph, results);
   graph = fuse(graph, optimize);
   for (const Expr& update : std::span(graph).subspan(results))

@@ -233,7 +233,8 @@ struct Convolution {
 struct Pooling {
   work::Pooling::Pass pass{};
   work::Sliding height{}, width{};
-  TUTTI_OP("pooling", s.pass, s.height, s.width) TUTTI_GRADIENT TUTTI_WORK
+  bool rectified = false;  // Set only after gradients have been expanded.
+  TUTTI_OP("pooling", s.pass, s.height, s.width, s.rectified) TUTTI_GRADIENT TUTTI_WORK
 };
 
 // (inputs, weights, weights transposed) -> (states, what the gradient needs, scratch).

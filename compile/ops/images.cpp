@@ -105,8 +105,8 @@ Exprs op::Pooling::gradient(const Backward& node) const {
 }
 
 Work op::Pooling::work(const Sizes& node) const {
-  return work::Pooling{pass, node.in[0].dtype, node.in[0].shape[0], node.in[0].shape[3], height,
-                       width};
+  return work::Pooling{pass,  node.in[0].dtype, node.in[0].shape[0], node.in[0].shape[3], height,
+                       width, rectified};
 }
 
 }  // namespace tutti::detail

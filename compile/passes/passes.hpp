@@ -35,6 +35,9 @@ Graph route_rows(const Graph& graph);
 // Folds constants and transposes, drops ops that do nothing, and merges common subexpressions.
 Graph simplify(const Graph& graph);
 
+// Folds a relu that is only pooled, and its gradient, into the pooling. For a simplified graph.
+Graph rectify_pooling(const Graph& graph);
+
 // Makes each rank compute only its OwnPart of the large updates. The first `results` roots stay
 // whole.
 Graph share_updates(const Graph& graph, std::size_t results);

@@ -18,8 +18,11 @@ using Pass = work::Convolution::Pass;
 
 constexpr int64_t most_weights = 96 << 10;  // They and a padded image should stay in L2.
 constexpr int64_t largest_image = 256 << 10;
+constexpr int64_t largest_result = 4 << 20;
 constexpr int64_t block_pixels = 256;  // Smaller images are taken several at a time.
+// Pixels in a product. Few spread the fetching ahead evenly; more pay for a pass over many weights.
 constexpr int64_t least_turn = 48;
+constexpr int64_t most_turn = 120;
 
 // One phase along one axis. Its position i gives the results from `first + i * step`, and reads the
 // source at `i * source_step` plus each key of `taps`.
@@ -59,7 +62,7 @@ struct Axis {
 int64_t pixels_to_join(const work::Convolution& w, int64_t lanes) {
   const bool back = w.pass == Pass::image_gradient;
   const work::Sliding& s = w.width;
-  if (s.dilation != 1 || (back && s.stride != 1)) return 1;
+  if (s.dilation != 1 || s.stride >= s.taps || (back && s.stride != 1)) return 1;
   const auto cost = [&](int64_t joined) {
     const int64_t vectors = divide_up(joined * (back ? w.channels : w.filters), lanes);
     return static_cast<double>(vectors * (s.taps + (joined - 1) * s.stride)) / joined;
@@ -113,7 +116,7 @@ class DirectConvolution final : public Launch {
       for (const AxisPhase& across : g_.across.phases) add_phase(down, across);
     }
     const int64_t unit = work.pass == Pass::weight_gradient ? g_.across.phases[0].count : 1;
-    turn_ = divide_up(least_turn, unit) * unit;
+    turn_ = divide_up(std::clamp(phases_[0].taps.size() / 2, least_turn, most_turn), unit) * unit;
     weight_rows_ = Offsets(phases_[0].taps.size(), g_.padded_columns);
     const int64_t copy_of_dy = is_ragged() ? block_ * g_.result_size() + kernels.lanes : 0;
     scratch.reserve((sources_.size() + block_ * g_.padded_size() + copy_of_dy) * sizeof(float));
@@ -207,6 +210,7 @@ class DirectConvolution final : public Launch {
   }
 
   Ahead block_after(int64_t first, const float* images, int64_t image_size) const {
+    if (block_ * image_size > largest_image / 2) return {};  // It would not stay in the cache.
     const int64_t next = std::min(first + block_, w_.batch);
     const int64_t turns = divide_up(phases_[0].windows.size(), turn_) * std::ssize(phases_);
     return {images + next * image_size, std::min(block_, w_.batch - next) * image_size, 1, 0,
@@ -264,12 +268,11 @@ bool is_small(const work::Convolution& w) {
   const auto extent = [](const work::Sliding& s) {
     return static_cast<double>(s.in + 2 * s.padding + s.taps * s.dilation);
   };
+  const double pixels = extent(w.height) * extent(w.width);
   const double weights = static_cast<double>(w.filters) * w.channels * w.height.taps * w.width.taps;
-  const int64_t inputs = w.pass == Pass::image_gradient ? w.filters : w.channels;
-  return weights <= most_weights && extent(w.height) * extent(w.width) * inputs <= largest_image &&
-         static_cast<double>(w.height.in + w.height.out) * (w.width.in + w.width.out) *
-                 (w.channels + w.filters) <
-             1 << 30;
+  const bool back = w.pass == Pass::image_gradient;
+  return weights <= most_weights && pixels * (back ? w.filters : w.channels) <= largest_image &&
+         pixels * (back ? w.channels : w.filters) <= largest_result;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Images stay channels-last from layer to layer.
+// Images stay channels-last from layer to layer, and pooling takes in the relu before it.
 #include <doctest/doctest.h>
 
 #include "compile/definition.hpp"
@@ -53,6 +53,16 @@ TEST_CASE("a residual network transposes only its input, forward and backward") 
     CAPTURE(blocks);
     CHECK(transposed_batches(training_step(blocks)) == 1);
   }
+}
+
+TEST_CASE("pooling takes in the relu before it, forward and backward") {
+  const Schedule schedule = training_step(2);
+  int rectified = 0;
+  for (const Step& step : schedule.steps) {
+    const auto* pooling = std::get_if<op::Pooling>(&step.op);
+    rectified += pooling != nullptr && pooling->rectified ? 1 : 0;
+  }
+  CHECK(rectified == 4);
 }
 
 }  // namespace tutti::detail

@@ -38,6 +38,29 @@ TEST_CASE("the gradient of max pooling goes to the first of equals") {
              {0, 1, 0, 1, 0, 0, 0, 0});
 }
 
+// The compiler folds a relu into the pooling after it, but not a `where` that means the same.
+TEST_CASE("pooling a relu gives the same as pooling its definition") {
+  using Op = Expr (*)(const Expr&);
+  const Op ops[] = {[](const Expr& x) { return max_pool2d(x, 2); },
+                    [](const Expr& x) { return avg_pool2d(x, 2); },
+                    [](const Expr& x) { return max_pool2d(x, 3, {Size2(2), 1}); },
+                    [](const Expr& x) { return max_pool2d(x, 2) * avg_pool2d(x, 2); },
+                    [](const Expr& x) { return avg_pool2d(x, 3, {Size2(1), 1}) * x; }};
+  Team team = team_of(2);
+  const Expr x = input<double>("x", {rows, 3, 5, 4});
+  const Array images = random_array({5, 3, 5, 4}, 2);
+  for (const Op& op : ops) {
+    CAPTURE(&op - ops);
+    const auto run = [&](const Expr& y) {
+      return team.function({.inputs = {x}, .outputs = {y, grad(sum(sin(y)), x)}})({images});
+    };
+    const Expr layer = avg_pool2d(x, 1) - 0.2;
+    const auto plain = run(op(where(layer > 0, layer, 0)));
+    const auto folded = run(op(relu(layer)));
+    for (const int i : {0, 1}) check_near(folded[i], doubles(plain[i]), 1e-12);
+  }
+}
+
 // Between layers, the compiler redoes these ops channels-last. On an input it leaves them alone.
 TEST_CASE("an op gives the same on a layer's result as on an input") {
   using Op = Expr (*)(const Expr&);
