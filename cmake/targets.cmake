@@ -11,8 +11,11 @@ function(tutti_configure target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra $<$<BOOL:${TUTTI_WERROR}>:-Werror> $<$<CONFIG:Release>:-O2>
     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
-  # Clang warns of a function that libstdc++'s own stable_sort calls.
-  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+    # It warns of a function that libstdc++'s own stable_sort calls, and of each loop that was
+    # declared safe to vectorise but cannot be.
+    target_compile_options(${target} PRIVATE -Wno-deprecated-declarations -Wno-pass-failed)
+  endif()
   if(TUTTI_SANITIZE)
     target_compile_options(${target} PRIVATE
       -fsanitize=${TUTTI_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
