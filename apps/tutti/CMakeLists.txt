@@ -5,6 +5,7 @@ add_executable(tutti_command
   batches.cpp curve.cpp datasets.cpp evaluate.cpp flags.cpp models.cpp progress.cpp report.cpp
   resume.cpp signals.cpp stages.cpp step_log.cpp train.cpp trainer.cpp usage.cpp weights.cpp
   breakpoints.cpp hosts.cpp main.cpp doctor_command.cpp repl_command.cpp train_command.cpp)
+include(bench/sources.cmake)
 include(data/sources.cmake)
 include(zoo/sources.cmake)
 target_sources(tutti_command PRIVATE completion/completion.cpp)

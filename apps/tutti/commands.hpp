@@ -9,6 +9,7 @@
 namespace tutti::app {
 
 Action train_command(Flags& flags);
+Action bench_command(Flags& flags);
 Action repl_command(Flags& flags);
 Action doctor_command(Flags& flags);
 

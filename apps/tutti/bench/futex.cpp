@@ -1,0 +1,86 @@
+#include "bench/futex.hpp"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstring>
+#include <memory>
+#include <thread>
+
+#include "bench/timing.hpp"
+#include "text.hpp"
+
+namespace tutti::app::bench {
+namespace {
+
+enum Ball : std::uint32_t { with_caller, with_echo, dropped };
+
+// Returns what has become of the ball, once it is no longer `known`.
+Ball await_change(std::atomic<Ball>& ball, Ball known) {
+  while (ball.load() == known) syscall(SYS_futex, &ball, FUTEX_WAIT, known, nullptr);
+  return ball.load();
+}
+
+void pass(std::atomic<Ball>& ball, Ball from, Ball to) {
+  ball.compare_exchange_strong(from, to);
+  syscall(SYS_futex, &ball, FUTEX_WAKE, 1);
+}
+
+// Pins this thread to one of its cores, by its position among them.
+void pin(int position) {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0 || CPU_COUNT(&cores) < 2) return;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &cores) && position-- != 0) CPU_CLR(core, &cores);
+  }
+  sched_setaffinity(0, sizeof cores, &cores);
+}
+
+[[noreturn]] void echo(std::atomic<Ball>& ball, pid_t parent) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) _exit(1);
+  pin(1);
+  while (await_change(ball, with_caller) != dropped) pass(ball, with_echo, with_caller);
+  _exit(0);
+}
+
+}  // namespace
+
+double futex_round_trip(double seconds) {
+  void* page =
+      mmap(nullptr, sizeof(Ball), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) fail("cannot map a page for the futex: ", std::strerror(errno));
+  const std::shared_ptr<void> mapping(page, [](void* start) { munmap(start, sizeof(Ball)); });
+  auto& ball = *new (page) std::atomic(with_caller);
+  const pid_t parent = getpid();
+  const pid_t child = ::fork();
+  if (child < 0) fail("cannot start a process for the futex: ", std::strerror(errno));
+  if (child == 0) echo(ball, parent);
+
+  double median = 0;
+  bool answered = true;
+  std::thread caller([&] {
+    pin(0);
+    median = time_repeats({seconds}, [&] {
+               pass(ball, with_caller, with_echo);
+               answered = await_change(ball, with_echo) == with_caller;
+             }).median;
+    pass(ball, with_caller, dropped);
+  });
+  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+  }
+  ball.store(dropped);  // In case it was killed.
+  pass(ball, dropped, dropped);
+  caller.join();
+  if (!answered) fail("the process that answers the futex was killed");
+  return median;
+}
+
+}  // namespace tutti::app::bench

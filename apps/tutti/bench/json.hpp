@@ -1,0 +1,22 @@
+// The JSON that `tutti bench` writes and reads.
+#pragma once
+
+#include <utility>
+
+#include "bench/table.hpp"
+
+namespace tutti::app::bench {
+
+// One line: the facts, and for each section its method and its rows.
+std::string as_json(const std::vector<std::pair<std::string, Cell>>& facts,
+                    const std::vector<std::pair<std::string, Table>>& sections);
+
+// What counts here of the report of `tutti train`.
+struct Speed {
+  double samples_per_s;
+  double startup_s;
+  double peak_pss_mb;
+};
+Speed read_speed(const std::string& report);
+
+}  // namespace tutti::app::bench
