@@ -35,7 +35,8 @@ void store(DType dtype, void* data, std::int64_t index, Number value) {
 }
 
 std::ostream& operator<<(std::ostream& out, Number number) {
-  return number.is_integer ? out << number.integer : out << number.real;
+  if (number.is_integer) return out << number.integer;
+  return __builtin_isnan(number.real) ? out << "nan" : out << number.real;  // Never "-nan".
 }
 
 }  // namespace detail

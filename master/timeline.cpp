@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <iostream>
 #include <map>
@@ -20,7 +21,7 @@ class Timeline::File {
   explicit File(const std::string& path)
       : path_(path),
         file_(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666)) {
-    if (!file_ || !write(R"({"traceEvents":[{"name":"tutti","ph":"M","pid":0,"args":{}})"))
+    if (!file_ || !write(std::string(opening)))
       fail("cannot write the trace to ", path, ": ", system_message(errno));
   }
 
@@ -33,9 +34,10 @@ class Timeline::File {
     return file->owner_ == process_id() ? file : at(cat(path, '.', process_id()));
   }
 
+  // Each event starts with a comma.
   void append(const std::string& events) {
     const std::scoped_lock lock(tables_mutex());
-    if (!file_ || write(events)) return;
+    if (!file_ || write(size_ == std::ssize(opening) ? events.substr(1) : events)) return;
     std::cerr << cat("tutti: warning: the trace ends here, since writing ", path_,
                      " failed: ", system_message(errno), '\n');
     if (ftruncate(file_.get(), size_) == 0) write("");
@@ -46,6 +48,8 @@ class Timeline::File {
   const std::int64_t start = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
 
  private:
+  static constexpr std::string_view opening = R"({"traceEvents":[)";
+
   // Over the closing brackets, which it then writes anew.
   bool write(const std::string& events) {
     const std::string text = events + "\n]}\n";
@@ -101,10 +105,11 @@ void Timeline::add(const std::string& command, std::span<const Log> logs) {
 void Timeline::add_rank(const std::string& command, int rank, const Log& log) {
   static constexpr std::array<const char*, efforts> categories{"prepare", "op", "copy",
                                                                "collective", "wait"};
-  if (!command.empty()) {
-    const char* note = log.room_wanted != 0 ? " (too many steps to record)" : "";
-    add_event("\"name\":" + json_string(command + note) + R"(,"cat":"call")", rank, log.begin,
-              log.end);
+  const auto is_step = [](const Log::Site& site) { return !site.source.empty(); };
+  if (log.room_wanted != 0 || std::ranges::any_of(log.sites, is_step)) {
+    const std::string name = (command.empty() ? "a call" : command) +
+                             (log.room_wanted != 0 ? " (too many steps to record)" : "");
+    add_event("\"name\":" + json_string(name) + R"(,"cat":"call")", rank, log.begin, log.end);
   }
   std::vector<std::string> fields;
   fields.reserve(log.sites.size());

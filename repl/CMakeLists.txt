@@ -6,8 +6,8 @@ tutti_layer(repl USES master SOURCES
   language/ops.cpp language/parser.cpp language/session.cpp language/tokens.cpp language/value.cpp
   commands/check.cpp commands/comparison.cpp commands/copies.cpp commands/define.cpp
   commands/files.cpp commands/listings.cpp commands/look.cpp commands/placement.cpp
-  commands/specs.cpp commands/table.cpp commands/variables.cpp commands/watched.cpp
-  doctor/doctor.cpp doctor/self_test.cpp
+  commands/probes.cpp commands/specs.cpp commands/table.cpp commands/variables.cpp
+  commands/watched.cpp doctor/doctor.cpp doctor/self_test.cpp
   completion.cpp editor.cpp interrupts.cpp repl.cpp)
 target_link_libraries(tutti_repl PRIVATE PkgConfig::libedit)
 target_compile_definitions(tutti_repl PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")

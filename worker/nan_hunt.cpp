@@ -24,6 +24,12 @@ bool totals(const Step& step) {
   return step.kind == Step::Kind::fold || step.kind == Step::Kind::exchange;
 }
 
+// Whether its output is one of its operands too.
+bool accumulates(const Step& step) {
+  const auto* product = std::get_if<op::Matmul>(&step.op);
+  return totals(step) || (product != nullptr && product->adds);
+}
+
 // Whether it holds a sum or a product, which can overflow.
 bool can_overflow(const Step& step, int slot) {
   const auto at = std::ranges::find(step.outputs, slot) - step.outputs.begin();
@@ -91,7 +97,7 @@ void NanHunt::after(const StepView& view) {
       held_.erase(key_for(view, slot));
       continue;
     }
-    if (const Held* so_far = find(view, slot); totals(step) && so_far != nullptr)
+    if (const Held* so_far = find(view, slot); accumulates(step) && so_far != nullptr)
       operands_.push_back(*so_far);
     Held result = examine(view, slot);
     result.culprit = culprit_for(view, slot, result);
@@ -114,11 +120,10 @@ int NanHunt::culprit_for(const StepView& view, int slot, const Held& result) {
   }
   if (first != INT_MAX) return first;
   const Step& step = view.step();
-  const bool is_its_work =
-      totals(step)       ? all_finite && !has_nans(result) && can_overflow(step, slot)
-      : has_nans(result) ? !passes_nans_on
-                         : all_finite && (!step.inputs.empty() || step.kind == Step::Kind::kernel);
-  if (!is_its_work) return nobody;
+  // An op without operands gives the infinity that was asked for.
+  const bool overflows = totals(step) ? can_overflow(step, slot)
+                                      : !step.inputs.empty() || step.kind == Step::Kind::kernel;
+  if (has_nans(result) ? passes_nans_on || totals(step) : !all_finite || !overflows) return nobody;
   const int culprit = accuse(view, slot, result, "made");
   Log::Finding& finding = findings_[culprit];
   for (std::size_t i = 0; i < operands_.size(); ++i) {

@@ -15,6 +15,7 @@ std::string name_of_program(const op::Fused& fused) {
     if (apply != nullptr && std::ranges::count(names, info(apply->fn).name) == 0)
       names.emplace_back(info(apply->fn).name);
   }
+  if (fused.summed_axes > 0) names.emplace_back("sum");
   if (names.empty())
     return std::holds_alternative<Number>(fused.values[0].source) ? "fill" : "rearrange";
   std::string text;

@@ -3,34 +3,16 @@
 // Any value of a graph may be an output, and is then the one-device answer. So to find where two
 // runs part, the function is made again with all its values as outputs.
 #include <numeric>
-#include <unordered_set>
 
 #include "repl/commands/commands.hpp"
 #include "repl/commands/comparison.hpp"
 #include "repl/commands/placement.hpp"
+#include "repl/commands/probes.hpp"
 #include "repl/commands/specs.hpp"
 #include "repl/language/invocation.hpp"
 
 namespace tutti::detail::prompt {
 namespace {
-
-// The results of the function's ops, in order, but for those that only a piece or a place has.
-Exprs values_to_compare(const FunctionSpec& spec) {
-  Exprs values;
-  std::unordered_set<const Node*> piecewise;
-  for (const Expr& value : in_order(roots_of(spec))) {
-    const Node& node = node_of(value);
-    const auto is_piecewise = [&](const Expr& x) { return piecewise.contains(&node_of(x)); };
-    if (node.as<op::Combine>() == nullptr &&
-        (node.row_use == RowUse::mixes || std::ranges::any_of(node.inputs, is_piecewise))) {
-      piecewise.insert(&node);
-    } else if (!is_source(node) && !node.as<op::Fill>() && !node.as<op::Broadcast>() &&
-               !node.as<op::Route>() && !place_in(value.dims())) {
-      for (const Expr& result : results_of(value)) values.push_back(result);
-    }
-  }
-  return values;
-}
 
 // The other side of a comparison.
 struct Rival {
@@ -99,22 +81,33 @@ class Checker {
     return std::nullopt;
   }
 
+  // `grad` is one op as it is written, so the search goes on inside it.
   Found first_op_against(const Rival& rival) const {
+    const FunctionSpec spec = without_givens(spec_);
+    const auto forward = first_of(probes_of(roots_of(spec)), spec, rival);
+    if (!forward) return std::nullopt;
+    const auto backward = first_of(probes_within(forward->value), spec, rival);
+    return (backward ? backward : forward)->description;
+  }
+
+  // With the difference added to its description.
+  std::optional<Probe> first_of(const std::vector<Probe>& probes, FunctionSpec spec,
+                                const Rival& rival) const {
     constexpr std::size_t at_a_time = 32;  // To bound the memory.
-    FunctionSpec open = without_givens(spec_);
-    const Exprs values = values_to_compare(open);
-    open.outputs.insert(open.outputs.begin(), values.begin(), values.end());
-    const auto ours = remade(session_.team, open);
-    const auto theirs = remade(rival.team, open);
+    if (probes.empty()) return std::nullopt;
+    const auto first_probe = static_cast<int>(spec.outputs.size());
+    for (const Probe& probe : probes) spec.outputs.emplace_back(probe.value);
+    const auto ours = remade(session_.team, spec);
+    const auto theirs = remade(rival.team, spec);
     CallOptions options = call_.options;
-    for (std::size_t first = 0; first < values.size(); first += at_a_time) {
-      options.outputs.resize(std::min(at_a_time, values.size() - first));
-      std::iota(options.outputs.begin(), options.outputs.end(), static_cast<int>(first));
+    for (std::size_t done = 0; done < probes.size(); done += at_a_time) {
+      options.outputs.resize(std::min(at_a_time, probes.size() - done));
+      std::iota(options.outputs.begin(), options.outputs.end(), first_probe + done);
       const auto a = ours->rehearse(call_.arguments, options, {}).outputs;
       const auto b = theirs->rehearse(call_.arguments, options, {.solo = rival.solo}).outputs;
       for (std::size_t i = 0; i < a.size(); ++i) {
         if (const Found found = differ(a[i], b[i]))
-          return cat(node_of(values[first + i]).origin, ", ", *found);
+          return Probe{probes[done + i].value, probes[done + i].description + ", " + *found};
       }
     }
     return std::nullopt;

@@ -1,6 +1,7 @@
 #include "repl/commands/comparison.hpp"
 
 #include <cmath>
+#include <cstring>
 #include <iomanip>
 
 #include "core/message.hpp"
@@ -28,6 +29,7 @@ std::string contrast(Number a, Number b) {
 
 std::optional<std::string> difference(const Array& a, const Array& b, double tolerance) {
   if (a.shape() != b.shape()) return cat("in shape: ", a.shape(), " against ", b.shape());
+  if (a.size() == 0 || std::memcmp(data_of(a), data_of(b), bytes_of(a)) == 0) return std::nullopt;
   const Summary range = summarize(b);
   const double allowed =
       is_float(b.dtype()) ? tolerance * std::max({-range.lowest, range.highest, 0.01}) : 0;

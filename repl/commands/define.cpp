@@ -25,8 +25,7 @@ Value settled(Session& session, const Value& value) {
 Array initial_value(Evaluator& evaluator, const Term& term, const std::optional<Type>& type) {
   const Value value = evaluator.value(term);
   if (!type) return evaluator.array(value);
-  if (value.as<Number>() != nullptr &&
-      std::ranges::all_of(type->dims, [](Dim dim) { return dim.fixed().has_value(); })) {
+  if (value.as<Number>() != nullptr && fixed_shape(type->dims)) {
     return evaluator.array(Value{broadcast_to(Evaluator::expr(value, type->dtype), type->dims)});
   }
   Array array = evaluator.array(value, type->dtype);

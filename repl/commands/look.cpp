@@ -26,6 +26,11 @@ const char* state_of(int rank, int pid) {
   return letter == "T" || letter == "t" ? "stopped" : "idle";
 }
 
+std::string device_of(const Allotment& host, int rank) {
+  if (host.device == DeviceKind::cuda) return cat("cuda:", (host.first_gpu + rank) % host.gpus);
+  return host.device == DeviceKind::reference ? "reference" : "cpu";
+}
+
 std::string describe_storage(const Stored& stored, const Shared& variable) {
   std::vector<int> holders;
   std::vector<int> lost;
@@ -36,10 +41,8 @@ std::string describe_storage(const Stored& stored, const Shared& variable) {
     shapes.push_back(stored.copies[rank].shape);
     if (!stored.copies[rank].value) lost.push_back(rank);
   }
-  const bool fixed =
-      std::ranges::all_of(variable.dims(), [](Dim dim) { return dim.fixed().has_value(); });
   return cat(is_sliced(variable) ? "split over " : "on ", ranks_text(holders),
-             fixed ? "" : cat(", as ", shapes),
+             fixed_shape(variable.dims()) ? "" : cat(", as ", shapes),
              lost.empty() ? "" : "; lost on " + ranks_text(lost));
 }
 
@@ -69,7 +72,7 @@ void list_workers(Session& session, const Line& /*line*/) {
     for (const Shared& variable : variables)
       held += team.stored(variable).copies[rank].value.size();
     const std::string kib = process_fact(pids[rank], "status", "VmRSS:");
-    table.add({cat(rank), cat(pids[rank]), team.crew().on_host() ? "cpu" : "cuda",
+    table.add({cat(rank), cat(pids[rank]), device_of(team.hosts().allotment(), rank),
                state_of(rank, pids[rank]), kib.empty() ? "" : byte_size(1024 * std::stod(kib)),
                byte_size(static_cast<double>(held))});
   }

@@ -19,6 +19,13 @@ Array spread(Evaluator& evaluator, const Array& value, const Shape& shape) {
   return evaluator.array(Value{broadcast_to(constant(value), {shape.begin(), shape.end()})});
 }
 
+// A scalar stands for all elements. The present value, which may be lost, is read only if need be.
+Array filling(Evaluator& evaluator, const Array& value, const Shared& variable, const Term& copy) {
+  if (!value.shape().empty()) return value;
+  const auto shape = fixed_shape(variable.dims());
+  return spread(evaluator, value, shape ? *shape : evaluator.array(copy).shape());
+}
+
 // A copy of `whole`, with `value` where the subscripts of `index` point.
 Array with_part(Evaluator& evaluator, const Array& whole, const Term& index, const Array& value) {
   if (value.dtype() != whole.dtype())
@@ -67,14 +74,18 @@ void set_variable(Session& session, const Line& line) {
   const Shared variable = session.variable(one_rank ? copy[0] : copy);
   Evaluator evaluator(session);
   const int rank = one_rank ? evaluator.rank(copy[1]) : 0;
-  Array value = evaluator.array(item[1], variable.dtype());
+  const Array value = evaluator.array(item[1], variable.dtype());
   blame(item.span, [&] {
-    if (partly) {
-      value = with_part(evaluator, evaluator.array(copy), item[0], value);
-    } else if (value.shape().empty() && !variable.dims().empty()) {
-      value = spread(evaluator, value, evaluator.array(copy).shape());
+    if (partly && !one_rank && !drifts_of(session, variable).empty()) {
+      for (const int holder : holders_of(session, variable)) {  // Each keeps the rest of its own.
+        const Array own = session.team.get(variable, holder);
+        session.team.set(variable, with_part(evaluator, own, item[0], value), holder);
+      }
+      return;
     }
-    one_rank ? session.team.set(variable, value, rank) : set_whole(session, {variable}, {value});
+    const Array whole = partly ? with_part(evaluator, evaluator.array(copy), item[0], value)
+                               : filling(evaluator, value, variable, copy);
+    one_rank ? session.team.set(variable, whole, rank) : set_whole(session, {variable}, {whole});
   });
 }
 

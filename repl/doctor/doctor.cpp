@@ -2,12 +2,14 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <fstream>
 #include <iomanip>
 
+#include "collectives/nccl/group.hpp"
 #include "core/machine.hpp"
 #include "core/message.hpp"
+#include "device/cpu/kernels.hpp"
 #include "device/cuda_plugin.hpp"
+#include "hosts/network.hpp"
 #include "repl/doctor/self_test.hpp"
 #include "tutti/debug.hpp"
 
@@ -69,7 +71,24 @@ void examine_plugin(Chart& chart, const Plugin& plugin, bool needed) {
     chart.fact(subject, "loaded");
   } catch (const Error& error) {
     needed ? chart.problem(subject, error.what())
-           : chart.fact(subject, cat("not loaded, and not needed here: ", error.what()));
+           : chart.fact(subject, cat("not loaded: ", error.what()));
+  }
+}
+
+// This starts CUDA in the process, so it comes after the last fork.
+void examine_gpus(Chart& chart, int count) {
+  try {
+    for (int index = 0; index < count; ++index)
+      chart.fact("GPU", open_cuda_device(index, {})->describe());
+    if (static_cast<const NcclEntry*>(cuda_plugin.symbol("tutti_nccl_entry"))->installed()) {
+      chart.fact("NCCL", "found");
+    } else if (count > 1) {
+      chart.problem("NCCL",
+                    "not found, so collectives go through the host, slowly; install NCCL, "
+                    "and build tutti where CMake finds its header");
+    }
+  } catch (const Error& error) {
+    chart.problem("GPU", error.what());
   }
 }
 
@@ -91,7 +110,7 @@ bool tutti::doctor(std::ostream& out) {
   chart.fact("tutti", TUTTI_VERSION);
   examine_cores(chart);
   examine_memory(chart);
-  chart.fact("vectors", open_cpu_device()->describe());
+  chart.fact("vectors", cpu::best_kernels().name);
   const GpuSurvey gpus = survey_gpus();
   if (gpus.hardware_present) {
     chart.problem("GPUs", gpus.problem);
@@ -99,8 +118,12 @@ bool tutti::doctor(std::ostream& out) {
     chart.fact("GPUs", gpus.count > 0 ? cat(gpus.count, " usable") : "none: " + gpus.problem);
   }
   examine_plugin(chart, cuda_plugin, gpus.hardware_present);
+  examine_plugin(chart, mpi_plugin, false);  // Under a launcher, the self-test needs it.
   run_self_test(chart, DeviceKind::cpu, "CPU");
-  if (gpus.count > 0) run_self_test(chart, DeviceKind::cuda, gpus.count > 1 ? "GPUs" : "GPU");
+  if (gpus.count > 0) {
+    run_self_test(chart, DeviceKind::cuda, gpus.count > 1 ? "GPUs" : "GPU");
+    examine_gpus(chart, gpus.count);
+  }
   out << (chart.problems == 0 ? "no problems" : counted(chart.problems, "problem")) << " found\n";
   return chart.problems == 0;
 }

@@ -63,6 +63,15 @@ std::optional<Array> literal_array(const Value& value, std::optional<DType> dtyp
   return array;
 }
 
+std::optional<Shape> fixed_shape(const std::vector<Dim>& dims) {
+  Shape shape;
+  for (const Dim dim : dims) {
+    if (!dim.fixed()) return std::nullopt;
+    shape.push_back(*dim.fixed());
+  }
+  return shape;
+}
+
 std::optional<Expr> input_behind(const Expr& expr) {
   for (const Expr& value : in_order({&expr, 1})) {
     if (node_of(value).as<op::Input>()) return value;
@@ -74,7 +83,7 @@ bool is_closed(const Expr& expr) {
   return std::ranges::none_of(in_order({&expr, 1}), [](const Expr& value) {
     const auto* extent = node_of(value).as<op::Extent>();
     return is_source(node_of(value)) || (extent != nullptr && !extent->dim.fixed()) ||
-           !std::ranges::all_of(value.dims(), [](Dim dim) { return dim.fixed().has_value(); });
+           !fixed_shape(value.dims());
   });
 }
 

@@ -47,6 +47,7 @@ class ListBuilder {
 // Nothing for any other value.
 std::optional<Array> literal_array(const Value& value, std::optional<DType> dtype);
 
+std::optional<Shape> fixed_shape(const std::vector<Dim>& dims);  // Unless a name is involved.
 // The input that an expression depends on, if any.
 std::optional<Expr> input_behind(const Expr& expr);
 // Whether it needs no input, no variable and no named extent.

@@ -30,6 +30,7 @@ TEST_CASE("cores follow the tightest quota, rounded down but never to none") {
     root.write("sys/fs/cgroup/outer/inner/cpu.max", "max 100000\n");
     CHECK(usable_cores(root.path()) == unlimited);
     root.write("sys/fs/cgroup/outer/cpu.max", "190000 100000\n");
+    CHECK(tutti::detail::core_limits(root.path()).quota == 1.9);
     CHECK(usable_cores(root.path()) == 1);
     root.write("sys/fs/cgroup/outer/cpu.max", "1000 100000\n");
     CHECK(usable_cores(root.path()) == 1);
@@ -66,5 +67,6 @@ TEST_CASE("memory is the least that the machine and any control group have left"
     root.write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "3000\n");
     root.write("sys/fs/cgroup/memory/job/memory.stat", "inactive_file 1\ntotal_inactive_file 40\n");
     CHECK(available_memory(root.path()) == 2040);
+    CHECK(tutti::detail::memory_limit(root.path()) == std::size_t{5000});
   }
 }
