@@ -10,6 +10,18 @@ Expr product_of(const Expr& a, bool transpose_a, const Expr& b, bool transpose_b
   return make(op::Matmul{transpose_a, transpose_b}, {a, b});
 }
 
+// Refuses stacks that no call could make fit, in the terms of a product and not of its broadcast.
+void check_stacks(const Expr& a, const Expr& b) {
+  for (int back = 3; back <= std::min(rank_of(a), rank_of(b)); ++back) {
+    const Dim left = a.dims().end()[-back];
+    const Dim right = b.dims().end()[-back];
+    if (left == right || left == 1 || right == 1) continue;
+    if (rows_in(left) == rows_in(right) && !(left.fixed() && right.fixed())) continue;
+    refuse(describe(a), " and ", describe(b), " are stacks of matrices, so their axes before the ",
+           "last two must broadcast; transpose(x) reverses all axes unless given a permutation");
+  }
+}
+
 // Both have at least two axes.
 Expr product_of_stacks(const Expr& a, const Expr& b) {
   if (rank_of(a) > 2 &&
@@ -20,6 +32,7 @@ Expr product_of_stacks(const Expr& a, const Expr& b) {
     dims.back() = b.dims()[1];
     return reshaped(flat, std::move(dims));
   }
+  check_stacks(a, b);
   const Dims stack = broadcast_dims(stack_dims(a), stack_dims(b));
   const auto stacked = [&](const Expr& x) {
     Dims dims = stack;

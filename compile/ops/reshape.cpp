@@ -191,7 +191,8 @@ Expr transpose(Arg x, Axes permutation) {
   std::vector<int> unmoved(x.value.dims().size());
   std::iota(unmoved.begin(), unmoved.end(), 0);
   if (!std::ranges::is_permutation(axes, unmoved)) {
-    refuse(axes, " does not name each axis of ", describe(x.value), " once");
+    refuse(axes, " does not name each axis of ", describe(x.value),
+           " once; list them all in their new order, even to swap two");
   }
   return axes == unmoved ? x.value : make(op::Transpose{std::move(axes)}, {x.value});
 }

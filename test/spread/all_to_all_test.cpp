@@ -83,7 +83,7 @@ TEST_CASE("what has no meaning at a place is refused") {
   CHECK_REFUSED(exchange.send_back({parts[0]}), "1 part for 2 places");
   CHECK_REFUSED(exchange.send(transpose(x)), "must start with the axes of the destinations");
   CHECK_REFUSED(all_to_all(argmax(parts[0], 1), 2), "at a place already");
-  CHECK_REFUSED(all_to_all(arange(4), 2), "must have `rows` first");
+  CHECK_REFUSED(all_to_all(arange(4), 2), "must have `rows` first; give");
   CHECK_REFUSED(AllToAll().send(x), "is empty");
   CHECK_REFUSED(all_to_all(to, 0), "places");
   CHECK_REFUSED(end_stage(parts[0]), "send the rows back first");

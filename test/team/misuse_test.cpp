@@ -46,6 +46,9 @@ TEST_CASE("bad graphs are refused at the line that builds them") {
   check_error([&] { x + n; }, {here(), "'x'", "'n'", "cast"});
   check_error([&] { x + input<float>("other", {4, 3}); }, {here(), "'x'", "broadcast"});
   check_error([&] { matmul(x, x); }, {here(), "matmul", "3 columns"});
+  const Expr stack = input<float>("stack", {rows, 4, 3});
+  check_error([&] { matmul(stack, transpose(stack)); }, {here(), "stacks", "permutation"});
+  check_error([&] { transpose(stack, {-2, -1}); }, {here(), "list them all"});
   check_error([&] { n / 2; }, {here(), "'n'", "floor_divide"});
   check_error([&] { n * 0.5; }, {here(), "0.5"});
   check_error([&] { mean(n); }, {here(), "mean", "'n'"});
