@@ -1,4 +1,4 @@
 tutti_layer(nn
-  SOURCES checkpoint.cpp gradients.cpp images.cpp init.cpp linear.cpp mixture.cpp module.cpp normalization.cpp
-    optimizer.cpp rules.cpp schedule.cpp sequences.cpp
+  SOURCES attention.cpp checkpoint.cpp gradients.cpp images.cpp init.cpp linear.cpp mixture.cpp
+    module.cpp normalization.cpp optimizer.cpp rules.cpp schedule.cpp sequences.cpp
   USES master)

@@ -1,6 +1,6 @@
 # Each example checks its own answer, so it is also a test.
 foreach(name reductions variables train_local train_scattered train_default accumulate timing
-    kernel task)
+    kernel task transformer)
   add_executable(example_${name} ${name}.cpp)
   tutti_configure(example_${name})
   target_compile_options(example_${name} PRIVATE -O0)  # The work is done in the library.

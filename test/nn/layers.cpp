@@ -92,6 +92,41 @@ Doubles state_after(const Doubles& x, Weights w, Cell cell, int row, int length)
   return h;
 }
 
+// Of one row of [steps, C]: x Wᵀ + b.
+Doubles projected(const Doubles& x, const Doubles& weight, const Doubles& bias) {
+  const std::size_t inputs = weight.size() / bias.size();
+  Doubles y;
+  for (std::size_t start = 0; start < x.size(); start += inputs) {
+    for (std::size_t i = 0; i < bias.size(); ++i)
+      y.push_back(std::inner_product(&weight[i * inputs], &weight[i * inputs] + inputs, &x[start],
+                                     bias[i]));
+  }
+  return y;
+}
+
+// Self-attention within one row of [steps, 6], with 2 heads of 3 features.
+Doubles attended(const Doubles& x, Weights w, bool causal) {
+  const int steps = static_cast<int>(x.size() / 6);
+  const Doubles qkv = projected(x, w["in_proj_weight"], w["in_proj_bias"]);
+  Doubles mixed;
+  for (int t = 0; t < steps; ++t) {
+    for (int c = 0; c < 6; ++c) {
+      const double* query = &qkv[18 * t + c / 3 * 3];
+      double total = 0;
+      double sum = 0;
+      for (int s = 0; s < (causal ? t + 1 : steps); ++s) {
+        const double score =
+            std::inner_product(query, query + 3, &qkv[18 * s + 6 + c / 3 * 3], 0.0);
+        const double weight = std::exp(score / std::sqrt(3.0));
+        total += weight;
+        sum += weight * qkv[18 * s + 12 + c];
+      }
+      mixed.push_back(sum / total);
+    }
+  }
+  return projected(mixed, w["out_proj.weight"], w["out_proj.bias"]);
+}
+
 }  // namespace
 
 TEST_CASE("conv2d passes on its options, and adds a bias to each channel") {
@@ -277,6 +312,42 @@ TEST_CASE("recurrent layers take any padded length, and give the state after eac
   }
 }
 
+TEST_CASE("self_attention takes any length, and if causal sees no later step") {
+  for (const bool causal : {false, true}) {
+    Team team = tutti::fork({.workers = 2});
+    const nn::Module net;
+    const Expr x = input<double>("x", {rows, Dim("steps"), 6});
+    const Expr y = self_attention(net.evaluation(), x, 2, {.causal = causal, .dropout = 0.5});
+    const Function f = team.function({.inputs = {x}, .outputs = {y}});
+    const Weights w = randomize(team, net);
+    CHECK(w.size() == 4);
+    for (const int steps : {0, 1, 5}) {
+      const Array xs = random_array({3, steps, 6}, 1);
+      Doubles want;
+      for (int row = 0; row < 3; ++row) {
+        std::ranges::copy(attended(doubles(xs.slice(row, row + 1)), w, causal),
+                          std::back_inserter(want));
+      }
+      check_near(f({xs})[0], want, 1e-12);
+    }
+    check_gradients(team, net, x, random_array({3, 4, 6}, 1), sum(sin(y)));
+  }
+}
+
+TEST_CASE("in training, self_attention drops weights of attention") {
+  Team team = tutti::fork({.workers = 2});
+  const nn::Module net;
+  // A row's one weight becomes 0 or 4, and the biases start at 0.
+  const Expr x = input<float>("x", {rows, 1, 2});
+  const Expr y = self_attention(net, x, 1, {.dropout = 0.75});
+  const Expr whole = self_attention(net, x, 1);
+  const auto got =
+      team.function({.inputs = {x}, .outputs = {sum(equal(y, 0)), sum(abs(y - 4 * whole) < 1e-5)}})(
+          {ones<float>({4000, 1, 2})});
+  check_near(got[0], {6000}, 0.05);
+  CHECK(got[0].item<int>() + got[1].item<int>() == 8000);
+}
+
 TEST_CASE("a layer refuses what it cannot take, and cites the caller's line") {
   const nn::Module net;
   const Expr flat = input<float>("flat", {rows, 2});
@@ -297,6 +368,11 @@ TEST_CASE("a layer refuses what it cannot take, and cites the caller's line") {
   check_error([&] { lstm(net["e"], rows_first, 2); }, {here(), "transpose"});
   check_error([&] { rnn(net["e"], states, 0); }, {here(), "at least 1"});
   check_error([&] { nn::last_state(states, arange(5)); }, {here(), "each row"});
+  check_error([&] { self_attention(net["f"], flat, 1); }, {here(), "[N, steps, C]"});
+  check_error([&] { self_attention(net["f"], states, 1); }, {here(), "transpose"});
+  check_error([&] { self_attention(net["f"], rows_first, 0); }, {here(), "at least 1"});
+  check_error([&] { self_attention(net["f"], rows_first, 3); }, {here(), "3 heads"});
+  check_error([&] { self_attention(net["f"], rows_first, 1, {.dropout = 2}); }, {here(), "prob"});
 
   const Shared count = net.statistic("count", {}, nn::constant_init(0));
   const Shared other = nn::Module().statistic("count", {}, nn::constant_init(0));

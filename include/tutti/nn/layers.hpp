@@ -48,5 +48,16 @@ Expr lstm(const Module& module, const Arg& sequences, std::int64_t features);
 Expr last_state(const Arg& states);
 Expr last_state(const Arg& states, const Expr& lengths);
 
+// ---- Attention, [N, steps, C] ------------------------------------------------------------------
+
+// What a step attends to.
+struct AttentionOptions {
+  bool causal = false;  // only itself and the steps before it
+  double dropout = 0;   // in training, the probability that a weight of attention is dropped
+};
+// PyTorch's MultiheadAttention with batch_first, on x as query, key and value. `heads` divides C.
+Expr self_attention(const Module& module, const Arg& x, std::int64_t heads,
+                    const AttentionOptions& options = {});
+
 }  // namespace tutti::nn
 #pragma GCC visibility pop
