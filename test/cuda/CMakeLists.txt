@@ -50,6 +50,8 @@ foreach(test IN LISTS api_tests)
   add_test(NAME cuda_${test}_shared COMMAND ${test}_test ${${test}_shared_cases})
   tutti_on_stand_in(cuda_${test}_shared TUTTI_TEST_DEVICE=cuda TUTTI_STAND_IN_GPUS=1)
 endforeach()
+add_test(NAME cuda_repl COMMAND repl_test "-tc=on any device*")
+tutti_on_stand_in(cuda_repl TUTTI_TEST_DEVICE=cuda)
 
 # What scripts/gpu-check puts in its bundle.
 add_executable(cuda_benchmark benchmark.cpp)

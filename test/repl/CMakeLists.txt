@@ -12,8 +12,3 @@ target_compile_definitions(debugging_test PRIVATE
   TUTTI_COMMAND="$<TARGET_FILE:tutti_command>" TWO_BUGS="$<TARGET_FILE:example_two_bugs>"
   TUTORIAL="${PROJECT_SOURCE_DIR}/docs/debugging.md")
 add_dependencies(debugging_test tutti_command example_two_bugs)
-
-if(COMMAND tutti_on_stand_in)
-  add_test(NAME cuda_repl COMMAND repl_test "-tc=on any device*")
-  tutti_on_stand_in(cuda_repl TUTTI_TEST_DEVICE=cuda)
-endif()
