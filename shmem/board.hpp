@@ -88,6 +88,9 @@ struct Seat {
   std::atomic<int> frame_count = 0;  // Of the backtrace that a crash left.
   std::array<void*, 32> frames{};
 
+  // Where the rank last waited, or -1. It seldom changes, so every rank can afford to read it.
+  alignas(alignment) std::atomic<int> core = -1;
+
   // Written by the supervisor. `ended` publishes `wait_status`.
   alignas(alignment) std::atomic<int> pid = 0;
   std::atomic<bool> ended = false;

@@ -42,6 +42,20 @@ class Waiting {
 Mailbox::Mailbox(Board& board, int seat, Watch watch)
     : board_(board), seat_(seat), watch_(std::move(watch)), command_(board[seat].done.load()) {}
 
+// Even with a core for each, the kernel may put two ranks on one, above all on a busy machine. To
+// spin there would only keep the awaited rank from running. A stale `core` costs one yield or spin.
+Patience Mailbox::patience() const {
+  Patience patience = board_.patience();
+  if (patience.spin == Clock::duration::zero()) return patience;
+  const int core = sched_getcpu();
+  const auto is_here = [core](const Seat& other) {
+    return other.core.load(std::memory_order_relaxed) == core;
+  };
+  if (!is_here(seat())) seat().core.store(core, std::memory_order_relaxed);
+  if (core >= 0 && std::ranges::count_if(board_.seats(), is_here) > 1) patience.spin = {};
+  return patience;
+}
+
 template <class Ready>
 void Mailbox::wait(Ready ready) {
   if (ready()) return;
@@ -52,7 +66,7 @@ void Mailbox::wait(Ready ready) {
 
 template <class Ready>
 void Mailbox::spin_then_sleep(Ready ready) {
-  if (Doorbell::spin(board_.patience(), ready)) return;
+  if (Doorbell::spin(patience(), ready)) return;
   Waiting waiting(*this, watch_);
   while (!seat().bell.sleep(ready, watch_ ? std::optional(tick) : std::nullopt)) waiting.look();
 }
@@ -100,7 +114,7 @@ bool Mailbox::collect() {
 
 std::string_view Mailbox::receive() {
   const auto posted = [&] { return seat().posted.load() != command_; };
-  if (!Doorbell::spin(board_.patience(), posted)) {
+  if (!Doorbell::spin(patience(), posted)) {
     while (!seat().bell.sleep(posted)) {
     }
   }

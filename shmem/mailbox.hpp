@@ -80,6 +80,7 @@ class Mailbox {
   void wait(Ready ready);
   template <class Ready>
   void spin_then_sleep(Ready ready);
+  Patience patience() const;
   std::uint64_t await_mail(std::uint64_t seen);
   Channel& channel_to(int rank) const;
   void fill(Channel& channel, Parcel parcel, int peer);
