@@ -99,18 +99,33 @@ struct Exchanged {
   int first, last;
 };
 
+// On the CPU a value that all ranks get is written once, for rank 0, and the others share its slab.
+bool is_written_once(TeamState& team, const Exchanged& variable) {
+  return variable.first == 0 && variable.last == team.size && team.crew().on_host() &&
+         !team.hosts().several();
+}
+
+// Where a rank's new value goes; nowhere if it is sent none.
+Slab room_for(TeamState& team, const Exchanged& variable, int rank) {
+  Stored& stored = *variable.stored;
+  if (is_written_once(team, variable)) {
+    if (rank != 0) return {};
+    for (Stored::Copy& other : std::span(stored.copies).subspan(1))
+      other.spare = {};  // May be 0's.
+  }
+  // Across hosts, results pass through the ranks that do not keep them.
+  if ((rank < variable.first || rank >= variable.last) && !team.hosts().several()) return {};
+  return spare_of(team, stored, rank, byte_count(variable.dtype, variable.shape));
+}
+
 void exchange(TeamState& team, const std::vector<Exchanged>& variables, Reduce op) {
   for (int rank = 0; rank < team.size; ++rank) {
     auto& order = team.action<command::Exchange>(rank);
     order.op = op;
     order.items.clear();
-    for (const auto& [stored, dtype, shape, bytes, first, last] : variables) {
-      // Across hosts, results pass through the ranks that do not keep them.
-      const bool receives = (rank >= first && rank < last) || team.hosts().several();
-      order.items.push_back(
-          {stored->copies[rank].value.slab,
-           receives ? spare_of(team, *stored, rank, byte_count(dtype, shape)) : Slab(), dtype,
-           bytes});
+    for (const Exchanged& variable : variables) {
+      order.items.push_back({variable.stored->copies[rank].value.slab,
+                             room_for(team, variable, rank), variable.dtype, variable.bytes});
     }
   }
   team.run([&] {
@@ -123,6 +138,8 @@ void exchange(TeamState& team, const std::vector<Exchanged>& variables, Reduce o
   for (const Exchanged& variable : variables) {
     for (int rank = variable.first; rank < variable.last; ++rank) {
       Stored::Copy& copy = variable.stored->copies[rank];
+      if (rank != 0 && is_written_once(team, variable))
+        copy.spare = variable.stored->copies[0].value;
       std::swap(copy.value, copy.spare);
       copy.shape = variable.shape;
     }
