@@ -139,8 +139,9 @@ std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context) {
     });
   }
   const auto [outer, length, inner] = work.extents;
-  if (work.dtype == DType::f32 && work.fold == Fold::sum && outer == 1 && length * inner > 8192) {
-    // A program fetches ahead, and fills its vectors however narrow the rows are.
+  const bool sums_rows = work.fold == Fold::sum && outer == 1 && inner > 1;
+  if (sums_rows && work.dtype == DType::f32 && length * inner > 1 << 18) {
+    // These outgrow L2, and a program fetches ahead.
     const Program sum{
         {1, length * inner}, 1, {{DType::f32, Program::Load{0, 0, {0, 1}}}}, {0}, inner};
     if (auto launch = prepare_streamed(sum, context)) return launch;

@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numbers>
 #include <type_traits>
 #include <utility>
 
@@ -40,6 +42,7 @@ using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 
 // Each part may use those before it.
 #include "device/cpu/simd/math.hpp"
+#include "device/cpu/simd/usual.hpp"
 
 #include "device/cpu/simd/gather.hpp"
 #include "device/cpu/simd/map.hpp"

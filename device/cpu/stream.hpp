@@ -11,7 +11,8 @@
 
 namespace tutti::detail::cpu {
 
-inline constexpr int chunk_vectors = 8;
+// Half of the vector registers: 16 with AVX-512, else 8.
+constexpr int vectors_in_chunk(std::size_t vector_bytes) { return vector_bytes == 64 ? 16 : 8; }
 
 // `a`, `b` and `c` are places: the streams, then chunks of scratch.
 struct Instruction {

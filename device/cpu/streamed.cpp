@@ -40,8 +40,8 @@ std::optional<Rows> choose_rows(const Program& program, const StreamCode& code, 
   int64_t width = program.shape[1];
   if (rows_can_join(program, code) && (height > 1 || program.sum_width)) {
     const int64_t period = std::lcm(height > 1 ? width : 1, sum_width);
-    const int64_t exact = std::lcm(period, 4 * chunk);
-    width = std::min<int64_t>(count, exact <= 4096 ? exact : round_up(8 * chunk, period));
+    const int64_t exact = std::lcm(period, 512);
+    width = std::min<int64_t>(count, exact <= 4096 ? exact : round_up(2048, period));
   }
   if (2 * width < chunk || width % sum_width != 0) return std::nullopt;
   return Rows{count / width, width, count % width};
@@ -198,7 +198,8 @@ std::unique_ptr<Launch> prepare_streamed(const Program& program, Context& contex
   if (context.kernels.run_streams == nullptr || program.shape.size() != 2) return nullptr;
   auto code = stream_code(program, context.kernels);
   if (!code) return nullptr;
-  const auto chunk_bytes = static_cast<int64_t>(chunk_vectors * context.kernels.vector_bytes);
+  const std::size_t vector_bytes = context.kernels.vector_bytes;
+  const auto chunk_bytes = static_cast<int64_t>(vectors_in_chunk(vector_bytes) * vector_bytes);
   const auto rows = choose_rows(program, *code, chunk_bytes / int64_t{sizeof(float)});
   if (!rows) return nullptr;
   return std::make_unique<StreamedLaunch>(program, std::move(*code), *rows, chunk_bytes, context);

@@ -129,6 +129,10 @@ void add_function(WorkTable& t, Fn fn, DType dtype) {
   Builder plain({count});
   const int x = plain.dense(draw());
   finish(plain, x, plain.dense(draw()), count, "");
+  if (fn != Fn::pow || !is_float(dtype)) return;
+  Builder positive({count});  // From results that vanish to those that overflow.
+  const int base = positive.dense(t.reals(dtype, count, 0.01, 3));
+  finish(positive, base, positive.dense(t.reals(dtype, count, -100, 100)), count, ", positive");
 }
 
 // A view of a larger array: some axes permuted, broadcast, reversed or stepped.
@@ -224,7 +228,7 @@ void add_row_program(WorkTable& t, const Shape& shape, int steps, bool summed) {
 
 void add_row_programs(WorkTable& t) {
   for (const Shape& shape : {Shape{0, 3}, Shape{3, 0}, Shape{5, 7}, Shape{1, 131}, Shape{331, 10},
-                             Shape{9, 100}, Shape{5, 256}, Shape{2, 1031}}) {
+                             Shape{9, 150}, Shape{5, 256}, Shape{2, 1031}}) {
     for (const bool summed : {false, false, true}) {
       add_row_program(t, shape, static_cast<int>(t.pick(1, 40)), summed);
     }

@@ -124,7 +124,9 @@ constexpr Map map_for() {
   } else if constexpr (is_f32 && fn == Fn::log1p) {
     return map_vectors<vector_log1p>;
   } else if constexpr (is_f32 && (fn == Fn::sin || fn == Fn::cos)) {
-    return map_sine < fn == Fn::sin ? 0 : 1 > ;
+    return map_usual<Sine<(fn == Fn::sin ? 0 : 1)>>;
+  } else if constexpr (is_f32 && fn == Fn::pow) {
+    return map_usual<Power>;
   } else if constexpr (is_f32 && fn == Fn::erf) {
     return map_vectors<vector_erf>;
   } else if constexpr (is_f32 && fn == Fn::tanh) {

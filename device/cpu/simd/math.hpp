@@ -102,41 +102,6 @@ HWY_INLINE Floats vector_sigmoid(Floats x) {
   return hn::IfThenElse(x < splat(0), small, splat(1)) / (splat(1) + small);
 }
 
-constexpr float largest_angle = 0x1p16F;  // The C library does those beyond it.
-
-// A Map for sin(x + quarters pi / 2), which the compiler vectorises. Double precision finds how far
-// x lies from a multiple of pi / 2, since that may be very little.
-template <int quarters>
-void map_sine(void* to, const void* from, const void* /*b*/, const void* /*c*/, int64_t count) {
-  const auto* in = static_cast<const float*>(from);
-  auto* out = static_cast<float*>(to);
-  int beyond = 0;
-  for (int64_t i = 0; i < count; ++i) beyond |= std::fabs(in[i]) <= largest_angle ? 0 : 1;
-  const auto near = [](float x) HWY_ATTR {
-    const double shifted = x * 0.6366197723675814 + 0x1.8p52;
-    const double n = shifted - 0x1.8p52;
-    const auto r =
-        static_cast<float>(x - n * 1.57079632673412561417 - n * 6.07710050650619224932e-11);
-    const int turn = static_cast<int>(n) + quarters;
-    const float z = r * r;
-    const float sine =
-        ((-1.9515295891e-4F * z + 8.3321608736e-3F) * z - 1.6666654611e-1F) * z * r + r;
-    const float cosine =
-        ((2.443315711809948e-5F * z - 1.388731625493765e-3F) * z + 4.166664568298827e-2F) * z * z -
-        0.5F * z + 1;
-    const float size = (turn & 1) != 0 ? cosine : x == 0 ? x : sine;
-    return (turn & 2) != 0 ? -size : size;
-  };
-  if (beyond == 0) {
-    for (int64_t i = 0; i < count; ++i) out[i] = near(in[i]);
-    return;
-  }
-  for (int64_t i = 0; i < count; ++i) {
-    const float x = in[i];
-    out[i] = std::fabs(x) <= largest_angle ? near(x) : quarters == 0 ? std::sin(x) : std::cos(x);
-  }
-}
-
 // A Map. The last elements go through a whole vector too, so their place does not change them.
 template <Floats (*function)(Floats)>
 void map_vectors(void* to, const void* from, const void* /*b*/, const void* /*c*/, int64_t count) {

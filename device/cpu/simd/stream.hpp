@@ -3,12 +3,13 @@
 #if HWY_TARGET == HWY_SCALAR
 constexpr RunStreams run_streams = nullptr;
 #else
+constexpr int chunk_vectors = vectors_in_chunk(lanes<float> * sizeof(float));
 constexpr int64_t chunk = chunk_vectors * lanes<float>;
 constexpr hn::Rebind<std::uint8_t, decltype(f32)> u8;
 
 // Does `statement` for each vector `x` of the accumulator; `at` is its first element.
 #define TUTTI_EACH(statement)                             \
-  HWY_UNROLL(8)                                           \
+  HWY_UNROLL(16)                                          \
   for (int v = 0; v < chunk_vectors; ++v) {               \
     Floats& x = accumulator[v];                           \
     [[maybe_unused]] const int64_t at = v * lanes<float>; \
@@ -21,7 +22,7 @@ HWY_INLINE Floats truth(hn::Mask<decltype(f32)> mask) { return hn::IfThenElseZer
 HWY_INLINE void run_chunk(std::span<const Instruction> code, std::byte* const* places) {
   using enum Instruction::Code;
   Floats accumulator[chunk_vectors];
-  HWY_UNROLL(8)
+  HWY_UNROLL(16)
   for (Floats& x : accumulator) x = splat(0);
   for (const Instruction& i : code) {
     auto* a = reinterpret_cast<float*>(places[i.a]);
@@ -62,6 +63,9 @@ class StreamRunner {
  public:
   explicit StreamRunner(const StreamJob& job) : job_(job) {
     for (std::size_t p = 0; p < job.places; ++p) places_[p] = own_chunk(p);
+    for (std::size_t s = 0; s < job.streams.size(); ++s) {
+      if (job.streams[s].use != Stream::Use::spread) walking_[walking_count_++] = s;
+    }
   }
 
   HWY_INLINE void run_row(int64_t width, bool first) {
@@ -97,14 +101,13 @@ class StreamRunner {
   }
 
   HWY_INLINE void point_at(int64_t column) {
-    for (std::size_t s = 0; s < job_.streams.size(); ++s) {
+    for (const std::size_t s : std::span(walking_, walking_count_)) {
       const Stream& stream = job_.streams[s];
-      if (stream.use == Stream::Use::spread) continue;
       places_[s] = stream.row + column * size_in(stream);
       if (stream.ahead == 0) continue;
       // The hardware would fetch ahead too, but loses the trail at the end of each page.
       const std::byte* soon = places_[s] + stream.ahead;
-      HWY_UNROLL(8)
+      HWY_UNROLL(16)
       for (int64_t at = 0; at < chunk * int64_t{sizeof(float)}; at += 64) {
         __builtin_prefetch(soon + at);
       }
@@ -113,9 +116,8 @@ class StreamRunner {
 
   // The last chunk of a row may read on into the next, but must write nothing there.
   void stage(int64_t count) {
-    for (std::size_t s = 0; s < job_.streams.size(); ++s) {
+    for (const std::size_t s : std::span(walking_, walking_count_)) {
       const Stream& stream = job_.streams[s];
-      if (stream.use == Stream::Use::spread) continue;
       if (stream.use == Stream::Use::read && stream.end - places_[s] >= chunk * size_in(stream))
         continue;
       if (stream.use != Stream::Use::write) copy(own_chunk(s), places_[s], count * size_in(stream));
@@ -133,6 +135,8 @@ class StreamRunner {
 
   const StreamJob job_;
   std::byte* places_[StreamJob::most_places];
+  std::uint8_t walking_[StreamJob::most_places];  // The streams that move along a row.
+  std::size_t walking_count_ = 0;
 };
 
 void run_streams(const StreamJob& job, int64_t rows, int64_t width) {

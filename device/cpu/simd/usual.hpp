@@ -1,0 +1,68 @@
+// Part of kernels.cpp: f32 functions with a formula for their usual arguments, which the compiler
+// vectorises. The C library does the rest. The coefficients for the sine are S. L. Moshier's.
+
+constexpr double wide_rounder = 0x1.8p52;  // Adding it leaves an integer in the low bits.
+
+// sin(x + quarters pi / 2)
+template <int quarters>
+struct Sine {
+  static HWY_INLINE bool is_usual(float x, float /*y*/) { return std::fabs(x) <= 0x1p16F; }
+  static float otherwise(float x, float /*y*/) { return quarters == 0 ? std::sin(x) : std::cos(x); }
+
+  static HWY_INLINE float usual(float x, float /*y*/) {
+    // In double precision, since x may lie very near a multiple of pi / 2.
+    const double n = x * 0.6366197723675814 + wide_rounder - wide_rounder;
+    const auto r = static_cast<float>(x - n * 1.5707963267341256 - n * 6.077100506506192e-11);
+    const int turn = static_cast<int>(n) + quarters;
+    const float z = r * r;
+    const float odd = (-1.9515295891e-4F * z + 8.3321608736e-3F) * z - 1.6666654611e-1F;
+    const float even = (2.4433157118e-5F * z - 1.3887316255e-3F) * z + 4.1666645683e-2F;
+    const float size = (turn & 1) != 0 ? even * z * z - 0.5F * z + 1 : x == 0 ? x : odd * z * r + r;
+    return (turn & 2) != 0 ? -size : size;
+  }
+};
+
+struct Power {
+  static HWY_INLINE bool is_usual(float x, float y) {
+    return (x >= std::numeric_limits<float>::min()) & (x < infinity) & (std::fabs(y) < infinity);
+  }
+  static float otherwise(float x, float y) { return std::pow(x, y); }
+
+  // 2^(y log2 x), by the series of atanh and of exp, in double precision.
+  static HWY_INLINE float usual(float x, float y) {
+    const auto bits = std::bit_cast<std::int32_t>(x);
+    const std::int32_t exponent = (bits - std::bit_cast<std::int32_t>(0.70710678F)) >> 23;
+    const double near_one = std::bit_cast<float>(bits - exponent * (1 << 23));
+    const double s = (near_one - 1) / (near_one + 1);
+    double series = 0;
+    HWY_UNROLL(7)
+    for (int k = 13; k > 0; k -= 2) series = series * (s * s) + 1.0 / k;
+    const double wanted = y * (exponent + 2 * std::numbers::log2e * s * series);
+    const double power = wanted < -160 ? -160 : wanted > 130 ? 130 : wanted;
+    const double shifted = power + wide_rounder;
+    const double rest = (power - (shifted - wide_rounder)) * std::numbers::ln2;
+    double growth = 1;
+    HWY_UNROLL(9)
+    for (int k = 9; k > 0; --k) growth = growth * (rest * (1.0 / k)) + 1;
+    const auto scale = std::bit_cast<double>((std::bit_cast<std::uint64_t>(shifted) + 1023) << 52);
+    return static_cast<float>(growth * scale);
+  }
+};
+
+// A Map. No element's result depends on its neighbours.
+template <class Function>
+void map_usual(void* to, const void* first, const void* second, const void* /*c*/, int64_t count) {
+  const auto* x = static_cast<const float*>(first);
+  const auto* y = static_cast<const float*>(second);
+  auto* out = static_cast<float*>(to);
+  int unusual = 0;
+  for (int64_t i = 0; i < count; ++i) unusual |= Function::is_usual(x[i], y[i]) ? 0 : 1;
+  if (unusual == 0) {
+    for (int64_t i = 0; i < count; ++i) out[i] = Function::usual(x[i], y[i]);
+    return;
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = Function::is_usual(x[i], y[i]) ? Function::usual(x[i], y[i])
+                                            : Function::otherwise(x[i], y[i]);
+  }
+}
