@@ -1,4 +1,4 @@
-option(TUTTI_WITH_ONEDNN "Use oneDNN for f32 convolutions and large products, if it is installed" ON)
+option(TUTTI_WITH_ONEDNN "Use oneDNN for some f32 convolutions, if it is installed" ON)
 
 find_package(hwy 1.0 REQUIRED)
 find_package(Eigen3 3.4 REQUIRED NO_MODULE)

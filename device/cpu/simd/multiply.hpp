@@ -8,7 +8,6 @@ constexpr int64_t staging_bytes = 512 << 10;
 static_assert(block_bytes + band_bytes + staging_bytes <= multiply_scratch_bytes);
 
 // With no more rows than this, each element of b is used so little that reading it sets the pace.
-// The same goes for columns and a.
 constexpr int64_t few = 128;
 
 // `total` things in the fewest parts of at most `most`, as equal as can be: a thin last part would
@@ -112,14 +111,19 @@ class Blocked {
       if (packs_a_) return {packed_a_ + t * block.depth * tile_rows, 1, tile_rows};
       return offset<T>(p_.a, row + tiles.first(t), block.step);
     };
-    const bool streams_a = p_.a.column_stride == 1 && p_.n <= few && p_.m > few;
-    Ahead ahead;
+    // Each row of tiles fetches the a of the next. The last few also fetch the next block of b, so
+    // late that it is still in L2 when its turn comes; where both are due, each has half the steps.
+    const bool fetches_a = p_.a.column_stride == 1 && p_.m > few;
+    const int64_t steps = panels.count * block.depth;
+    Ahead next_a, next_b;
     for (int64_t t = 0; t < tiles.count; ++t) {
-      // The last few tiles fetch the next block, so that it is still there when its turn comes.
-      if (streams_a && t + 1 < tiles.count) {
-        ahead = ahead_of<T>(a_of(t + 1), tiles.size(t + 1), block.depth);
-      } else if (!streams_a && t == std::max<int64_t>(tiles.count - 16, 0) && next.depth > 0) {
-        ahead = ahead_of<T>(offset<T>(p_.b, next.step, next.column), next.depth, next.columns);
+      if (t == std::max<int64_t>(tiles.count - 16, 0) && next.depth > 0) {
+        next_b = ahead_of<T>(offset<T>(p_.b, next.step, next.column), next.depth, next.columns)
+                     .spread_over((tiles.count - t) * steps / (fetches_a ? 2 : 1));
+      }
+      if (fetches_a && t + 1 < tiles.count) {
+        next_a = ahead_of<T>(a_of(t + 1), tiles.size(t + 1), block.depth)
+                     .spread_over(steps / (next_b.lines > 0 ? 2 : 1));
       }
       Tile<T> tile{
           block.depth, a_of(t), nullptr, 0, nullptr, out_stride_, p_.adds || block.step > 0};
@@ -129,7 +133,7 @@ class Blocked {
         const int64_t columns = std::min(panels.size(j) * lanes<T>, block.columns - column);
         find_panel(tile, block, column, columns, t == 0);
         tile.out = out + column;
-        run_tile(tile, tiles.size(t), columns, ahead);
+        run_tile(tile, tiles.size(t), columns, next_a.lines > 0 ? next_a : next_b);
       }
     }
   }

@@ -4,7 +4,7 @@ constexpr int tile_rows = 6;
 constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;  // Of 32 registers, or of 16.
 constexpr int64_t line_bytes = 64;
 
-// Runs of memory that will be read soon. A tile fetches a line of them into L2 at each step, so
+// Runs of memory that will be read soon. A tile fetches a line of them into L2 every few steps, so
 // that the wait for memory hides behind the arithmetic.
 struct Ahead {
   Ahead() = default;
@@ -18,6 +18,12 @@ struct Ahead {
     to_next_run = stride - (per_run - 1) * line_bytes;
   }
 
+  // Fetches that come faster than memory answers would hold up the arithmetic.
+  Ahead spread_over(int64_t steps) {
+    period = std::clamp<int64_t>(steps / lines, 1, 8);
+    return *this;
+  }
+
   // Without a branch, which would be guessed wrong at the end of each run.
   HWY_INLINE void fetch_line() {
     __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);  // NOLINT(*-int-to-ptr)
@@ -29,6 +35,7 @@ struct Ahead {
   std::uintptr_t next = 0;
   int64_t lines = 0, in_run = 0;  // What is left.
   int64_t per_run = 0, to_next_run = 0;
+  int64_t period = 1;  // Steps from one line to the next.
 };
 
 template <class T>
@@ -71,18 +78,18 @@ HWY_NOINLINE void multiply_tile(const Tile<T>& tile, Ahead& shared_ahead) {
     a += tile.a.column_stride;
     b += tile.b_stride;
   };
-  const int64_t fetching = std::min(tile.depth, shared_ahead.lines);
-  if (fetching > 0) {
+  const int64_t fetches = std::min(tile.depth / shared_ahead.period, shared_ahead.lines);
+  if (fetches > 0) {
     Ahead ahead = shared_ahead;
-    for (int64_t left = fetching; left > 0; --left) {
+    for (int64_t left = fetches; left > 0; --left) {
       ahead.fetch_line();
-      step();
+      for (int64_t wait = ahead.period; wait > 0; --wait) step();
     }
     shared_ahead.next = ahead.next;
     shared_ahead.in_run = ahead.in_run;
-    shared_ahead.lines -= fetching;
+    shared_ahead.lines -= fetches;
   }
-  for (int64_t left = tile.depth - fetching; left > 0; --left) step();
+  for (int64_t left = tile.depth - fetches * shared_ahead.period; left > 0; --left) step();
   T* out = tile.out;
   const int64_t out_stride = tile.out_stride;
   const bool adds = tile.adds;
