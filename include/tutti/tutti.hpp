@@ -1,6 +1,10 @@
 // All of tutti.
 #pragma once
 
+#if __cplusplus < 202002L
+#error "tutti needs C++20: compile with -std=c++20"
+#endif
+
 #include "tutti/array.hpp"
 #include "tutti/debug.hpp"
 #include "tutti/error.hpp"
