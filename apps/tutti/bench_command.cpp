@@ -8,6 +8,7 @@
 #include "bench/json.hpp"
 #include "bench/sections.hpp"
 #include "commands.hpp"
+#include "datasets.hpp"
 #include "models.hpp"
 
 namespace tutti::app::bench {
@@ -59,7 +60,7 @@ void add_choice_flags(Flags& flags, Settings& to) {
                 for (const std::string& name : to.models) find_model(name);
               });
   flags.number("--batch-size", to.batch_size, 1, "In place of each model's own");
-  flags.word("--dataset", to.dataset, "In place of each model's own, if it takes images");
+  flags.word("--dataset", to.dataset, "In place of each image model's own: " + dataset_names());
   flags.path("--data-dir", "FOLDER", to.data_dir, "Default: /usr/share/datasets/DATASET");
   flags.number("--largest", to.largest_mib, 1, "The largest collective, in MiB")
       .shows_default(text(to.largest_mib));

@@ -52,6 +52,9 @@ foreach(test IN LISTS api_tests)
 endforeach()
 add_test(NAME cuda_repl COMMAND repl_test "-tc=on any device*")
 tutti_on_stand_in(cuda_repl TUTTI_TEST_DEVICE=cuda)
+add_test(NAME cuda_bench COMMAND tutti_command bench --device cuda --workers 2 --seconds 0
+  --largest 1 --only machine,calls,collectives)
+tutti_on_stand_in(cuda_bench)
 
 # What scripts/gpu-check puts in its bundle.
 add_executable(cuda_benchmark benchmark.cpp)

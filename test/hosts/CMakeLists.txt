@@ -26,6 +26,13 @@ foreach(hosts 2 3)
   set_tests_properties(hosts_${hosts} hosts_${hosts}_property PROPERTIES TIMEOUT 600 PROCESSORS 2)
 endforeach()
 
+set(bench ${launch} 2 $<TARGET_FILE:tutti_command> bench --device cpu --workers 1)
+add_test(NAME hosts_bench COMMAND ${bench} --seconds 0.01 --largest 1 --json)
+set_tests_properties(hosts_bench PROPERTIES PASS_REGULAR_EXPRESSION "\"hosts\":2,.*\"kib\":1024,")
+add_test(NAME hosts_bench_refusal COMMAND ${bench} --only training)
+set_tests_properties(hosts_bench_refusal PROPERTIES PASS_REGULAR_EXPRESSION "measures one host")
+set_tests_properties(hosts_bench hosts_bench_refusal PROPERTIES TIMEOUT 600 PROCESSORS 2)
+
 if(TARGET tutti_cuda)  # With GPUs of their own (NCCL), and with one for all (staged).
   set(cache ${PROJECT_BINARY_DIR}/test/cuda/cache)  # Of kernels, for tutti_on_stand_in.
   foreach(gpus 4 1)
