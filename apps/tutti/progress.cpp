@@ -18,6 +18,8 @@ using namespace std::chrono_literals;
 using Seconds = std::chrono::duration<double>;
 
 bool is_terminal(std::FILE* out) {
+  // Open MPI gives each process a terminal, wherever its own output goes.
+  if (std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr) return false;
   const char* kind = std::getenv("TERM");
   return isatty(fileno(out)) != 0 && (kind == nullptr || std::string_view(kind) != "dumb");
 }

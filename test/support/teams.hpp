@@ -25,6 +25,7 @@ inline int launched_host() {
 
 // Each host has a worker. The rest are dealt out unevenly: two to the last for one to the first.
 inline int workers_here(int workers) {
+  if (launched_hosts() == 1) return workers;
   const int spare = std::max(workers - launched_hosts(), 0);
   return 1 + (launched_host() == 0 ? spare / 3 : 0) +
          (launched_host() == launched_hosts() - 1 ? spare - spare / 3 : 0);
