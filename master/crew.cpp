@@ -171,7 +171,7 @@ void Crew::run_on_master(const Command& command) {
   } catch (...) {
     failure = error_on(0, current_exception_message());
   }
-  if ((failure = hosts_.settle(failure))) raise(*failure);
+  if (const auto settled = hosts_.settle(failure)) raise(*settled);
 }
 
 void Crew::raise(const Failure& failure) {

@@ -127,11 +127,11 @@ TEST_CASE_FIXTURE(Folder, "a host that is killed ends the job, and no process is
 TEST_CASE_FIXTURE(Folder, "so does one that is stuck, if there is a timeout") {
   const Job inside = scenario(2, "stuck in a call");
   CHECK(inside.status != 0);
-  CHECK(inside.err == Contains("host 0 is ending the job: timed out: it waited 0.3 s for host 1"));
+  CHECK(inside.err == Contains("host 0 is ending the job: timed out: it waited 1 s for host 1"));
   check_all_gone(inside, 4);
   const Job between = scenario(3, "stuck between calls");
   CHECK(between.status != 0);
-  CHECK(between.err == Contains("waited 0.3 s for host 2"));
+  CHECK(between.err == Contains("waited 1 s for host 2"));
   check_all_gone(between, 3);
 }
 

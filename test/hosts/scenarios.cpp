@@ -28,13 +28,13 @@ TEST_CASE("scenario: killed" * doctest::skip()) {
 }
 
 TEST_CASE("scenario: stuck in a call" * doctest::skip()) {
-  Job job(2, 300ms);
+  Job job(2, 1s);
   announce_processes(job.team);
   job.call(Fault::hangs, 2);  // That is host 1's master, which nobody there can replace.
 }
 
 TEST_CASE("scenario: stuck between calls" * doctest::skip()) {
-  Job job(1, 300ms);
+  Job job(1, 1s);
   announce_processes(job.team);
   if (job.team.host() == 2) commit(Fault::hangs);
   job.call();

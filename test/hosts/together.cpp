@@ -153,6 +153,31 @@ TEST_CASE("an error on any host is thrown on all, and the next call works") {
   CHECK(job.calls() == job.team.size());
 }
 
+TEST_CASE("a failure leaves no message behind, though long ones were under way") {
+  Team team = uneven_team();
+  const Expr codes = input<std::int32_t>("codes", {rows});
+  const Expr ones = reshape(faulty({codes}, {DType::f32, {rows}}), {rows, 1});
+  const Expr scale = input<float>("scale", {});
+  const Function f = team.function(
+      {.inputs = {codes, scale}, .outputs = {min(sum(ones * full({1, 200'000}, 1) * scale, 0))}});
+  for (int rank = 0; rank < team.size(); ++rank) {
+    Array faults = zeros<std::int32_t>({team.size()});
+    faults.values<std::int32_t>()[rank] = static_cast<std::int32_t>(Fault::throws_late);
+    CHECK_THROWS_AS(f({faults, -1}), WorkerError);
+    check_near(f({zeros<std::int32_t>({team.size()}), 2})[0], {2.0 * team.size()});
+  }
+}
+
+TEST_CASE("a collective on more variables than a rank can queue at once") {
+  Team team = uneven_team();
+  std::vector<Shared> variables;
+  variables.reserve(300);
+  for (int i = 0; i < 300; ++i) variables.push_back(shared("v", scalar(i * 1.0)));
+  team.all_reduce(variables, Reduce::sum);
+  for (double due = 0; const Array& total : team.get(variables))
+    check_near(total, {std::exchange(due, due + team.size())});
+}
+
 TEST_CASE("a worker that dies or stalls is lost on all hosts, and a restart mends the team" *
           doctest::skip(device() != DeviceKind::cpu)) {
   Job job(2, 1s);
