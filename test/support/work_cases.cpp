@@ -220,7 +220,7 @@ void add_matmuls(WorkTable& t) {
                          Shape{1, 2100, 33, 61}, Shape{1, 61, 33, 2100}}) {
     add(DType::f32, s, false);
   }
-  add(DType::f32, {1, 7, 131, 9}, true);
+  for (const Shape& s : {Shape{1, 7, 131, 9}, Shape{2, 1, 43, 131}}) add(DType::f32, s, true);
   for (const DType dtype : floats) add(dtype, {1, 512, 21, 256}, false);
 }
 

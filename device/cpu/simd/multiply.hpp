@@ -192,6 +192,31 @@ void multiply_by_dots(const Product& p, int64_t row_stride, int64_t column_strid
   }
 }
 
+// Adds `rows` rows of b from `first`, each times its element of a, to the one row of the result.
+template <class T, int rows>
+void add_rows(const Product& p, int64_t first) {
+  T* __restrict out = static_cast<T*>(p.out);
+  const T* b = element<T>(p.b, first, 0);
+  T factors[rows];
+  for (int r = 0; r < rows; ++r) factors[r] = *element<T>(p.a, 0, first + r);
+  for (int64_t j = 0, stride = p.b.row_stride, n = p.n; j < n; ++j) {
+    T sum = factors[0] * b[j];
+    for (int r = 1; r < rows; ++r) sum += factors[r] * b[r * stride + j];
+    out[j] += sum;
+  }
+}
+
+// One row uses each element of b once, so b is best read in the order in which it lies.
+bool is_one_long_row(const Product& p) { return p.m == 1 && p.b.column_stride == 1 && p.n > few; }
+
+template <class T>
+void multiply_one_row(const Product& p) {
+  if (!p.adds) std::fill_n(static_cast<T*>(p.out), p.n, 0);
+  int64_t step = 0;
+  for (; step + 4 <= p.k; step += 4) add_rows<T, 4>(p, step);
+  for (; step < p.k; ++step) add_rows<T, 1>(p, step);
+}
+
 // Makes the transpose of the result, b' a', a part at a time, and turns each part round.
 template <class T>
 void multiply_flipped(const Product& product, std::byte* scratch) {
@@ -236,6 +261,8 @@ void multiply(const Product& product, std::byte* scratch) {
   if (dense_along_k && std::min(p.m, p.n) <= 12) {
     return p.m <= p.n ? multiply_by_dots<T>(p, p.n, 1) : multiply_by_dots<T>(transposed(p), 1, p.n);
   }
+  if (is_one_long_row(p)) return multiply_one_row<T>(p);
+  if (is_one_long_row(transposed(p))) return multiply_one_row<T>(transposed(p));
   const double turning = static_cast<double>(p.m * p.n) * cycles_to_move;
   if (product_cost<T>(transposed(p)) + turning < product_cost<T>(p))
     return multiply_flipped<T>(p, scratch);
