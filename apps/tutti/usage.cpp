@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <ctime>
 #include <fstream>
 #include <set>
@@ -30,9 +32,13 @@ double process_age_s() {
   for (int field = 1; field < 20; ++field) fields >> skipped;
   double ticks = 0;
   fields >> ticks;
+  double start = ticks / sysconf(_SC_CLK_TCK);
+  // exec keeps the start time, so scripts/run says when its build ended. Both count from boot.
+  if (const char* exec = std::getenv("TUTTI_EXEC_AT"))
+    start = std::max(start, std::strtod(exec, nullptr));
   timespec now{};
   clock_gettime(CLOCK_BOOTTIME, &now);
-  return now.tv_sec + now.tv_nsec * 1e-9 - ticks / sysconf(_SC_CLK_TCK);
+  return now.tv_sec + now.tv_nsec * 1e-9 - start;
 }
 
 double peak_pss_mb(const std::vector<int>& pids) {
