@@ -2,33 +2,11 @@
 
 #include <algorithm>
 
-#include "device/philox.hpp"
 #include "master/holders.hpp"
 #include "master/transfer.hpp"
 
 namespace tutti::detail {
 namespace {
-
-constexpr std::size_t most_variants = 64;
-constexpr std::size_t most_workspaces = 1024;
-
-// Shared memory may also be the arena of a parent process, which this one's workers do see, but
-// which is not this one's to pin or to count on.
-bool in_arena(const Array& array) {
-  return array.is_shared() && Arena::instance().contains(data_of(array));
-}
-
-std::size_t byte_count(DType dtype, const Dims& dims, const Extents& extents) {
-  std::array<std::int64_t, max_axes> shape{};
-  std::ranges::transform(dims, shape.begin(), [&](Dim dim) { return extents[dim]; });
-  return detail::byte_count(dtype, std::span(shape).first(dims.size()));
-}
-
-const std::int64_t* stage_indices(Resources& resources, const Picked& rows) {
-  if (rows.indices == nullptr) return nullptr;
-  return reinterpret_cast<std::int64_t*>(
-      resources.stage(rows.indices, static_cast<std::size_t>(rows.count) * sizeof *rows.indices));
-}
 
 // The results began as zeros, and each host's ranks have written their parts.
 void merge_results(Hosts& hosts, const std::vector<Array>& results) {
@@ -85,63 +63,6 @@ std::vector<Schedule> Callable::schedules(bool several_slices) {
 void Callable::draw_as(const Callable& other) {
   ordinal_ = other.ordinal_;
   finished_calls_ = other.finished_calls_;
-}
-
-// One worker alone runs all the stages of a pipeline.
-Arrangement Callable::arrangement(bool solo) const {
-  if (solo || team_->size == 1) return {};
-  const int stages = definition_.stages();
-  if (team_->size % stages != 0) {
-    fail("the pipeline has ", stages, " stages, so it needs a multiple of ", stages,
-         " workers, but the team has ", team_->size,
-         "; change `workers`, or the calls of end_stage");
-  }
-  return {stages, team_->size / stages};
-}
-
-// Over stages and places or, if there are none, by sharing out the updates.
-bool Callable::spreads_work(bool solo) const {
-  if (solo || team_->size == 1) return false;
-  return definition_.is_spread() ||
-         (team_->device == DeviceKind::cpu && !team_->hosts().several() &&
-          std::ranges::all_of(stored_, &Stored::identical) &&
-          std::ranges::all_of(definition_.updates(), &Definition::Updated::same_on_all));
-}
-
-Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool several_slices,
-                                     const Rehearsal& how) {
-  const bool spreads = spreads_work(how.solo) && (!how.as_written || definition_.is_spread());
-  auto& variants = variants_[several_slices + 2 * spreads + 4 * how.as_written];
-  if (const auto found = variants.find(outputs); found != variants.end()) return found->second;
-  for (const int output : outputs) {
-    if (output < 0 || output >= definition_.output_count()) {
-      fail("`outputs` asks for number ", output, ", but the function has ",
-           counted(definition_.output_count(), "output"));
-    }
-  }
-  const ScheduleOptions options{several_slices,
-                                !team_->crew().on_host() || team_->hosts().several(),
-                                spreads && !definition_.is_spread(), arrangement(!spreads)};
-  Variant made{definition_.compile(outputs, options,
-                                   team_->device != DeviceKind::reference && !how.as_written),
-               {},
-               {},
-               {}};
-  for (const Schedule& schedule : made.compiled.schedules) {
-    Writer writer;
-    writer(schedule);
-    const std::size_t size = writer.bytes().size();
-    Program& program = made.programs.emplace_back();
-    program.bytes = Arena::instance().allocate(size);
-    copy_bytes(program.bytes.get(), writer.bytes().data(), size);
-    if (team_->hosts().several()) made.digest += digest(writer.bytes().data(), size);
-    program.ticket = team_->resources().ledger().issue();
-    program.reference = {*program.ticket, {static_cast<std::byte*>(program.bytes.get()), size}};
-  }
-  for (const std::optional<Site>& home : made.compiled.homes)
-    made.holders.push_back(home ? std::optional(holders_at(*home, options.team)) : std::nullopt);
-  if (variants.size() >= most_variants) variants.clear();
-  return variants.emplace(outputs, std::move(made)).first->second;
 }
 
 // Puts the function's name before any error.
@@ -280,126 +201,6 @@ void Callable::move_variables(const Variant& variant, bool solo) {
   relocate(*team_, moves);
 }
 
-// A rank reads an input where it lies if it can. Otherwise its rows, and only those, are staged.
-void Callable::add_inputs() {
-  Resources& resources = team_->resources();
-  const bool on_host = team_->crew().on_host();
-  const Arrangement team = binding_.team;
-  Picked batch = binding_.batch;
-  if (team.size() > 1) batch.indices = stage_indices(resources, batch);
-  for (int rank = 0; rank < team.size(); ++rank) team_->action<command::Call>(rank).sources.clear();
-
-  for (std::size_t i = 0; i < binding_.inputs.size(); ++i) {
-    const Array& array = binding_.inputs[i];
-    const bool shared = in_arena(array);
-    const bool sliced = is_sliced(definition_.inputs()[i]);
-    if (shared) resources.pin(Access::data(array));
-    std::byte* staged = nullptr;  // For all ranks or, if it is sliced, for those of one replica.
-    for (int rank = 0; rank < team.size(); ++rank) {
-      command::Source& source = team_->action<command::Call>(rank).sources.emplace_back();
-      const bool readable = shared || (rank == 0 && on_host);
-      std::byte*& data = source.slab.host.data = data_of(array);
-      if (team.stage_of(rank) == 0 && sliced) staged = nullptr;
-      if (!team_->hosts().is_here(rank)) continue;
-      if (!sliced) {
-        if (!readable)
-          data = staged = staged != nullptr ? staged : resources.stage(data, bytes_of(array));
-        continue;
-      }
-      const Picked rows = batch.part(share_of(batch.count, team.replicas, team.replica_of(rank)));
-      const std::size_t each = row_bytes(array.dtype(), array.shape());
-      const auto room = [&] {
-        return resources.stage(
-            detail::byte_count(DType::u8, Shape{rows.count, static_cast<std::int64_t>(each)}));
-      };
-      if (!readable) {
-        if (staged == nullptr) rows.copy_rows(staged = room(), array);
-        data = staged;
-        continue;
-      }
-      source.offset = static_cast<std::size_t>(rows.first) * each;
-      source.indices = rows.indices;
-      if (rows.indices != nullptr && !on_host) source.staging = room();
-    }
-  }
-}
-
-void Callable::complete_command(Variant& variant, int rank) {
-  auto& call = team_->action<command::Call>(rank);
-  const Binding::Part& part = binding_.parts[rank];
-  Program& program = variant.programs[variant.index_for(rank)];
-  call.schedule = program.reference;
-  call.random_key = call_key(team_->seed, ordinal_, finished_calls_);
-  call.slices = binding_.slices;
-  call.stages = binding_.team.stages;
-  call.rows = binding_.rows;
-  call.extents = part.extents;
-
-  const std::int64_t* indices = nullptr;
-  const auto variables = definition_.variables_read();
-  for (std::size_t i = 0; i < variables.size(); ++i) {
-    const Stored::Copy& copy = stored_[i]->copies[rank];
-    command::Source& source = call.sources.emplace_back(command::Source{copy.value.slab});
-    if (!is_sliced(variables[i])) continue;
-    if (indices == nullptr) indices = stage_indices(team_->resources(), part.variable_rows);
-    source.offset = static_cast<std::size_t>(part.variable_rows.first) *
-                    row_bytes(variables[i].dtype(), copy.shape);
-    source.indices = indices;
-  }
-
-  key_.first = part.extents;
-  key_.second.clear();
-  for (const auto& source : call.sources)
-    key_.second.push_back(source.needs_copy(team_->crew().on_host()));
-  auto found = program.workspaces.find(key_);
-  if (found == program.workspaces.end()) {
-    check_assumptions(variant.compiled.requirements, part.extents);
-    if (program.workspaces.size() >= most_workspaces) program.workspaces.clear();
-    const Schedule& schedule = variant.compiled.schedules[variant.index_for(rank)];
-    found =
-        program.workspaces.emplace(key_, lay_out(schedule, key_.first, key_.second).bytes).first;
-  }
-  call.workspace = team_->workspace(rank, found->second);
-}
-
-void Callable::add_updates(const Variant& variant) {
-  const auto& updates = definition_.updates();
-  for (int rank = 0; rank < binding_.team.size(); ++rank) {
-    auto& slabs = team_->action<command::Call>(rank).updates;
-    slabs.assign(updates.size(), {});
-    for (std::size_t i = 0; i < updates.size(); ++i) {
-      Stored& stored = *stored_[updates[i].variable];
-      if (!stored.is_held_by(rank)) continue;
-      const std::size_t bytes = byte_count(definition_.variables()[updates[i].variable].dtype(),
-                                           updates[i].dims, binding_.parts[rank].extents);
-      slabs[i] = !variant.compiled.shared_updates[i] ? spare_of(*team_, stored, rank, bytes)
-                 : rank == 0                         ? shared_spare_of(*team_, stored, bytes)
-                                                     : stored.copies[rank].spare.slab;
-    }
-  }
-}
-
-std::vector<Array> Callable::add_results(const Variant& variant) {
-  const int ranks = binding_.team.size();
-  std::vector<Array> results;
-  results.reserve(variant.compiled.results.size());
-  for (const auto& [type, from_all_ranks] : variant.compiled.results) {
-    Shape shape = binding_.parts[0].extents[type.dims];
-    const std::size_t bytes = detail::byte_count(type.dtype, shape);
-    const bool shared = from_all_ranks && ranks > 1;
-    results.push_back(wrap(type.dtype, std::move(shape),
-                           shared ? Arena::instance().allocate(bytes) : allocate(bytes), shared));
-    if (team_->hosts().several()) std::fill_n(data_of(results.back()), bytes, std::byte{});
-  }
-  for (int rank = 0; rank < ranks; ++rank) {
-    auto& addresses = team_->action<command::Call>(rank).results;
-    addresses.clear();
-    for (const Array& result : results)
-      addresses.push_back(rank == 0 || result.is_shared() ? data_of(result) : nullptr);
-  }
-  return results;
-}
-
 // The one point at which a call takes effect. Nothing here can fail.
 void Callable::commit() {
   const int ranks = binding_.team.size();
@@ -420,31 +221,3 @@ void Callable::commit() {
 }
 
 }  // namespace tutti::detail
-
-namespace tutti {
-namespace {
-
-detail::Callable& checked(const std::shared_ptr<detail::Callable>& callable) {
-  if (!callable) detail::fail("this Function is empty; make one with Team::function");
-  return *callable;
-}
-
-}  // namespace
-
-std::vector<Array> Function::operator()(const Arguments& inputs, const CallOptions& options) const {
-  return checked(callable_).call(inputs, options, false);
-}
-
-std::vector<Array> Function::solo(const Arguments& inputs, const CallOptions& options) const {
-  return checked(callable_).call(inputs, options, true);
-}
-
-std::uint64_t Function::finished_calls() const {
-  return checked(callable_).exchange_finished_calls({});
-}
-
-void Function::set_finished_calls(std::uint64_t count) const {
-  checked(callable_).exchange_finished_calls(count);
-}
-
-}  // namespace tutti

@@ -35,8 +35,8 @@ class Callable {
     Block bytes;
     command::ScheduleRef reference;
     Ledger::Ticket ticket;
-    // The workspace for extents that have passed their checks, by those and the sources copied.
-    std::map<std::pair<Extents, std::vector<bool>>, std::size_t> workspaces;
+    // The workspace for extents that have passed their checks.
+    std::map<command::PlanKey, std::size_t> workspaces;
   };
   // The function as it runs for one choice of outputs, with one slice or with several.
   struct Variant {
@@ -49,9 +49,6 @@ class Callable {
   };
 
   void find_storage();
-  Arrangement arrangement(bool solo) const;
-  bool spreads_work(bool solo) const;
-  Variant& variant(const std::vector<int>& outputs, bool several_slices, const Rehearsal& how);
   template <class Body>
   auto in_turn(Body body);
   std::vector<Array> run(const Arguments& arguments, const CallOptions& options,
@@ -61,11 +58,18 @@ class Callable {
   std::vector<std::map<int, Array>> read_updates();
   std::string deed(const Variant& variant, bool solo) const;
   void move_variables(const Variant& variant, bool solo);
+  void commit();
+
+  // Which schedules serve a call, in variants.cpp.
+  Arrangement arrangement(bool solo) const;
+  bool spreads_work(bool solo) const;
+  Variant& variant(const std::vector<int>& outputs, bool several_slices, const Rehearsal& how);
+
+  // Each rank's command, in call_commands.cpp.
   void add_inputs();
   void complete_command(Variant& variant, int rank);
   void add_updates(const Variant& variant);
   std::vector<Array> add_results(const Variant& variant);
-  void commit();
 
   std::shared_ptr<TeamState> team_;
   FunctionSpec spec_;
@@ -77,7 +81,7 @@ class Callable {
   // By three bits (several slices, spreading its work, as written), and the outputs.
   std::array<std::map<std::vector<int>, Variant>, 8> variants_;
   Binding binding_;
-  std::pair<Extents, std::vector<bool>> key_;
+  command::PlanKey key_;
 };
 
 }  // namespace tutti::detail

@@ -1,4 +1,5 @@
-// Team's life, its functions, its data and its tasks. Its variables are in variables.cpp.
+// Team's life, its functions, its data and its tasks. Its variables are in variables.cpp and
+// collectives.cpp.
 #include "tutti/team.hpp"
 
 #include <algorithm>

@@ -154,10 +154,7 @@ Stored::Copy& present(Stored& stored, const Shared& variable, int rank) {
 }
 
 void check_fits(const Shared& variable, DType dtype, const Shape& shape) {
-  const auto fits = [](Dim dim, std::int64_t extent) {
-    return dim.fixed().value_or(extent) == extent;
-  };
-  if (dtype != variable.dtype() || !std::ranges::equal(variable.dims(), shape, fits)) {
+  if (dtype != variable.dtype() || !fits(variable.dims(), shape)) {
     fail("the variable ", cite(variable), " cannot hold ", dtype, shape,
          "; the dtype must be the same, ",
          "and only an axis that is declared with a name may change its length");

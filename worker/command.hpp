@@ -68,7 +68,23 @@ struct Source {
   }
 };
 
+// All that a plan, and so its workspace, depends on.
+struct PlanKey {
+  Extents extents;
+  std::vector<bool> copied;  // By source.
+  bool operator<(const PlanKey& other) const {
+    return std::tie(extents, copied) < std::tie(other.extents, other.copied);
+  }
+};
+
 struct Call {
+  // Keeps the key's capacity.
+  void fill(PlanKey& key, bool host_device) const {
+    key.extents = extents;
+    key.copied.clear();
+    for (const Source& source : sources) key.copied.push_back(source.needs_copy(host_device));
+  }
+
   ScheduleRef schedule;
   std::uint64_t random_key = 0;
   std::int64_t slices = 1;

@@ -111,10 +111,7 @@ BoundStep& LoadedSchedule::bound_for(Plan& plan, int step, std::int64_t rows_at_
 }
 
 Plan& LoadedSchedule::plan_for(const command::Call& call) {
-  key_.first = call.extents;
-  key_.second.clear();
-  for (const auto& source : call.sources)
-    key_.second.push_back(source.needs_copy(device_.is_host()));
+  call.fill(key_, device_.is_host());
   auto found = plans_.find(key_);
   if (found == plans_.end()) {
     if (plans_.size() >= most_plans) {
@@ -130,7 +127,7 @@ Plan& LoadedSchedule::plan_for(const command::Call& call) {
 Plan LoadedSchedule::make_plan(const command::Call& call) const {
   Plan plan;
   Extents extents = call.extents;
-  plan.layout = lay_out(schedule, extents, key_.second);
+  plan.layout = lay_out(schedule, extents, key_.copied);
   plan.counts.resize(schedule.slots.size());
   for (const Step& step : schedule.steps) {
     if (step.kind != Kind::fold && step.kind != Kind::place) continue;

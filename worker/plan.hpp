@@ -69,7 +69,6 @@ class LoadedSchedule {
   std::vector<void*> constants;
 
  private:
-  using Key = std::pair<Extents, std::vector<bool>>;
   Plan make_plan(const command::Call& call) const;
   void find_stretches(const Section& section);
   BoundStep bind(const Step& step, const Extents& extents, const command::Call& call) const;
@@ -78,8 +77,8 @@ class LoadedSchedule {
 
   Device& device_;
   std::vector<std::shared_ptr<void>> constant_memory_;
-  std::map<Key, Plan> plans_;
-  Key key_;  // Of the latest call.
+  std::map<command::PlanKey, Plan> plans_;
+  command::PlanKey key_;  // Of the latest call.
   std::uint64_t calls_ = 0;
 };
 

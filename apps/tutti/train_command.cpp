@@ -82,6 +82,8 @@ void add_place_flags(Flags& flags, TrainOptions& to) {
       "--sync", to.sync,
       {{"global", nn::Sync::global}, {"average", nn::Sync::average}, {"local", nn::Sync::local}},
       "How workers agree on a step");
+  flags.on("--deterministic", to.team.deterministic, "On GPUs, the same bits on every run");
+  flags.on("--allow-tf32", to.team.allow_tf32, "On GPUs, faster products with errors near 1e-3");
   flags.on("--compress-gradients", to.team.compress_gradients,
            "Send them between hosts in 16 bits");
   flags.number("--slices", to.slices, 1, "Run each share in N pieces, to save memory")

@@ -26,10 +26,11 @@ enum class DeviceKind { automatic, cpu, cuda, reference };
 // `stack` adds a first axis, with one entry a worker. `concat` joins along the first axis.
 enum class Join { stack, concat };
 
+// What kind of team to start.
 struct ForkOptions {
   int workers = 0;  // on this host, the master included; 0: one per GPU, else one per usable core
-  DeviceKind device = DeviceKind::automatic;
-  std::uint64_t seed = 0;
+  DeviceKind device = DeviceKind::automatic;  // CUDA if there is a usable GPU, else the CPU
+  std::uint64_t seed = 0;                     // of the random ops
   std::optional<std::chrono::milliseconds> timeout{};  // longest wait for a worker or a host
   bool deterministic = false;  // on GPUs, the same bits on every run; the CPU always gives them
   bool allow_tf32 = false;     // on GPUs, faster f32 products, with errors near 1e-3
@@ -44,14 +45,16 @@ class Team {
   Team& operator=(Team&& other) noexcept;
   ~Team();
 
-  int size() const;
-  int host() const;  // this one, from 0
-  int hosts() const;
+  int size() const;               // the workers of all hosts, the master included
+  int host() const;               // this one, from 0
+  int hosts() const;              // 1, unless a launcher started several
   std::vector<int> pids() const;  // of this host's workers, in the order of their ranks
   DeviceKind device() const;      // what `automatic` chose
 
+  // Checks and compiles a function. Throws Error for one that cannot give the one-device answer.
   Function function(FunctionSpec spec);
-  void distribute();  // may be called again; a first call of a function does it if need be
+  // Sends all functions to the workers now, and not at their first calls. May be called again.
+  void distribute();
 
   // Arrays in shared memory, which calls read in place. They may be filled and reused.
   Array data(const Array& value);        // a copy
@@ -69,8 +72,7 @@ class Team {
   std::vector<Array> get(const std::vector<Shared>& variables, int rank);
   void set(Shared variable, const Array& value, int rank);
   void set(const std::vector<Shared>& variables, const std::vector<Array>& values, int rank);
-  // The shape that each worker holds: [0] if the variable belongs to the stage or expert of
-  // another.
+  // The shape that each worker holds: [0] if the variable is of another's stage or expert.
   std::vector<Shape> shapes(Shared variable);
   std::vector<std::vector<Shape>> shapes(const std::vector<Shared>& variables);
 
@@ -91,8 +93,7 @@ class Team {
   // Gives every worker all the values, joined along the first axis.
   void all_gather(Shared variable);
   void all_gather(const std::vector<Shared>& variables);
-  // Worker i cuts its rows into runs of counts[i][j], by default evenly, and sends run j to worker
-  // j.
+  // Worker i sends its next counts[i][j] rows to worker j. By default it shares them out evenly.
   void all_to_all(Shared variable, const std::vector<std::vector<std::int64_t>>& counts = {});
   // Reduces the workers' values, with equal weights, into the master's copy or into every copy.
   Array reduce(Shared variable, Reduce op = Reduce::avg);
@@ -116,7 +117,8 @@ class Team {
   std::shared_ptr<detail::TeamState> state_;
 };
 
-Team fork(ForkOptions options = {});  // always write it qualified: POSIX has a `fork` too
+// Starts a team. Call it early, and always qualified: POSIX has a `fork` too.
+Team fork(ForkOptions options = {});
 
 }  // namespace tutti
 #pragma GCC visibility pop

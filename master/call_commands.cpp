@@ -1,0 +1,150 @@
+// Turning a bound call into one command for each rank.
+#include <algorithm>
+
+#include "device/philox.hpp"
+#include "master/callable.hpp"
+#include "master/transfer.hpp"
+
+namespace tutti::detail {
+namespace {
+
+constexpr std::size_t most_workspaces = 1024;
+
+// Shared memory may also be the arena of a parent process, which this one's workers do see, but
+// which is not this one's to pin or to count on.
+bool in_arena(const Array& array) {
+  return array.is_shared() && Arena::instance().contains(data_of(array));
+}
+
+std::size_t byte_count(DType dtype, const Dims& dims, const Extents& extents) {
+  std::array<std::int64_t, max_axes> shape{};
+  std::ranges::transform(dims, shape.begin(), [&](Dim dim) { return extents[dim]; });
+  return detail::byte_count(dtype, std::span(shape).first(dims.size()));
+}
+
+const std::int64_t* stage_indices(Resources& resources, const Picked& rows) {
+  if (rows.indices == nullptr) return nullptr;
+  return reinterpret_cast<std::int64_t*>(
+      resources.stage(rows.indices, static_cast<std::size_t>(rows.count) * sizeof *rows.indices));
+}
+
+}  // namespace
+
+// A rank reads an input where it lies if it can. Otherwise its rows, and only those, are staged.
+void Callable::add_inputs() {
+  Resources& resources = team_->resources();
+  const bool on_host = team_->crew().on_host();
+  const Arrangement team = binding_.team;
+  Picked batch = binding_.batch;
+  if (team.size() > 1) batch.indices = stage_indices(resources, batch);
+  for (int rank = 0; rank < team.size(); ++rank) team_->action<command::Call>(rank).sources.clear();
+
+  for (std::size_t i = 0; i < binding_.inputs.size(); ++i) {
+    const Array& array = binding_.inputs[i];
+    const bool shared = in_arena(array);
+    const bool sliced = is_sliced(definition_.inputs()[i]);
+    if (shared) resources.pin(Access::data(array));
+    std::byte* staged = nullptr;  // For all ranks or, if it is sliced, for those of one replica.
+    for (int rank = 0; rank < team.size(); ++rank) {
+      command::Source& source = team_->action<command::Call>(rank).sources.emplace_back();
+      const bool readable = shared || (rank == 0 && on_host);
+      std::byte*& data = source.slab.host.data = data_of(array);
+      if (team.stage_of(rank) == 0 && sliced) staged = nullptr;
+      if (!team_->hosts().is_here(rank)) continue;
+      if (!sliced) {
+        if (!readable)
+          data = staged = staged != nullptr ? staged : resources.stage(data, bytes_of(array));
+        continue;
+      }
+      const Picked rows = batch.part(share_of(batch.count, team.replicas, team.replica_of(rank)));
+      const std::size_t each = row_bytes(array.dtype(), array.shape());
+      const auto room = [&] {
+        return resources.stage(
+            detail::byte_count(DType::u8, Shape{rows.count, static_cast<std::int64_t>(each)}));
+      };
+      if (!readable) {
+        if (staged == nullptr) rows.copy_rows(staged = room(), array);
+        data = staged;
+        continue;
+      }
+      source.offset = static_cast<std::size_t>(rows.first) * each;
+      source.indices = rows.indices;
+      if (rows.indices != nullptr && !on_host) source.staging = room();
+    }
+  }
+}
+
+void Callable::complete_command(Variant& variant, int rank) {
+  auto& call = team_->action<command::Call>(rank);
+  const Binding::Part& part = binding_.parts[rank];
+  Program& program = variant.programs[variant.index_for(rank)];
+  call.schedule = program.reference;
+  call.random_key = call_key(team_->seed, ordinal_, finished_calls_);
+  call.slices = binding_.slices;
+  call.stages = binding_.team.stages;
+  call.rows = binding_.rows;
+  call.extents = part.extents;
+
+  const std::int64_t* indices = nullptr;
+  const auto variables = definition_.variables_read();
+  for (std::size_t i = 0; i < variables.size(); ++i) {
+    const Stored::Copy& copy = stored_[i]->copies[rank];
+    command::Source& source = call.sources.emplace_back(command::Source{copy.value.slab});
+    if (!is_sliced(variables[i])) continue;
+    if (indices == nullptr) indices = stage_indices(team_->resources(), part.variable_rows);
+    source.offset = static_cast<std::size_t>(part.variable_rows.first) *
+                    row_bytes(variables[i].dtype(), copy.shape);
+    source.indices = indices;
+  }
+
+  call.fill(key_, team_->crew().on_host());
+  auto found = program.workspaces.find(key_);
+  if (found == program.workspaces.end()) {
+    check_assumptions(variant.compiled.requirements, part.extents);
+    if (program.workspaces.size() >= most_workspaces) program.workspaces.clear();
+    const Schedule& schedule = variant.compiled.schedules[variant.index_for(rank)];
+    found =
+        program.workspaces.emplace(key_, lay_out(schedule, key_.extents, key_.copied).bytes).first;
+  }
+  call.workspace = team_->workspace(rank, found->second);
+}
+
+void Callable::add_updates(const Variant& variant) {
+  const auto& updates = definition_.updates();
+  for (int rank = 0; rank < binding_.team.size(); ++rank) {
+    auto& slabs = team_->action<command::Call>(rank).updates;
+    slabs.assign(updates.size(), {});
+    for (std::size_t i = 0; i < updates.size(); ++i) {
+      Stored& stored = *stored_[updates[i].variable];
+      if (!stored.is_held_by(rank)) continue;
+      const std::size_t bytes = byte_count(definition_.variables()[updates[i].variable].dtype(),
+                                           updates[i].dims, binding_.parts[rank].extents);
+      slabs[i] = !variant.compiled.shared_updates[i] ? spare_of(*team_, stored, rank, bytes)
+                 : rank == 0                         ? shared_spare_of(*team_, stored, bytes)
+                                                     : stored.copies[rank].spare.slab;
+    }
+  }
+}
+
+std::vector<Array> Callable::add_results(const Variant& variant) {
+  const int ranks = binding_.team.size();
+  std::vector<Array> results;
+  results.reserve(variant.compiled.results.size());
+  for (const auto& [type, from_all_ranks] : variant.compiled.results) {
+    Shape shape = binding_.parts[0].extents[type.dims];
+    const std::size_t bytes = detail::byte_count(type.dtype, shape);
+    const bool shared = from_all_ranks && ranks > 1;
+    results.push_back(wrap(type.dtype, std::move(shape),
+                           shared ? Arena::instance().allocate(bytes) : allocate(bytes), shared));
+    if (team_->hosts().several()) std::fill_n(data_of(results.back()), bytes, std::byte{});
+  }
+  for (int rank = 0; rank < ranks; ++rank) {
+    auto& addresses = team_->action<command::Call>(rank).results;
+    addresses.clear();
+    for (const Array& result : results)
+      addresses.push_back(rank == 0 || result.is_shared() ? data_of(result) : nullptr);
+  }
+  return results;
+}
+
+}  // namespace tutti::detail
