@@ -198,6 +198,8 @@ void Rank::perform(const command::Exchange& exchange) {
 void Rank::perform(const command::Send& send) {
   std::vector<Sending> sends;
   std::vector<Receiving> receives;
+  sends.reserve(send.sends.size());
+  receives.reserve(send.receives.size());
   for (const auto& [slab, offset, bytes, peer] : send.sends)
     sends.push_back({static_cast<int>(peer), opened_->memory.address(slab) + offset, bytes});
   for (const auto& [slab, offset, bytes, peer] : send.receives)

@@ -47,7 +47,8 @@ std::vector<bool> balance_stages(const Model& model, const nn::Module& net, cons
 
 std::function<Expr(const Expr&)> stage_marker(std::vector<bool> ends) {
   return [ends = std::move(ends), layer = std::size_t{0}](const Expr& y) mutable {
-    return layer < ends.size() && ends[layer++] ? end_stage(y) : y;
+    const std::size_t done = layer++;
+    return done < ends.size() && ends[done] ? end_stage(y) : y;
   };
 }
 
