@@ -167,7 +167,8 @@ void Team::all_gather(const Variables& variables) {
   exchange(team, list, Reduce::gather);
 }
 
-void Team::all_to_all(Shared variable, const std::vector<std::vector<std::int64_t>>& counts) {
+void Team::all_to_all(const Shared& variable,
+                      const std::vector<std::vector<std::int64_t>>& counts) {
   TeamState& team = state();
   const TeamState::Turn turn(team);
   prepare_collective(team, {variable});

@@ -94,7 +94,8 @@ class Team {
   void all_gather(Shared variable);
   void all_gather(const std::vector<Shared>& variables);
   // Worker i sends its next counts[i][j] rows to worker j. By default it shares them out evenly.
-  void all_to_all(Shared variable, const std::vector<std::vector<std::int64_t>>& counts = {});
+  void all_to_all(const Shared& variable,
+                  const std::vector<std::vector<std::int64_t>>& counts = {});
   // Reduces the workers' values, with equal weights, into the master's copy or into every copy.
   Array reduce(Shared variable, Reduce op = Reduce::avg);
   std::vector<Array> reduce(const std::vector<Shared>& variables, Reduce op = Reduce::avg);
