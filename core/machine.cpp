@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <array>
 #include <fstream>
 #include <limits>
 #include <optional>
@@ -57,14 +58,29 @@ std::optional<std::int64_t> memory_limit_of(const fs::path& group) {
 }  // namespace
 
 std::vector<int> allowed_cores() {
-  std::vector<cpu_set_t> mask(16);  // One cpu_set_t holds only 1024 cores.
-  const std::size_t bytes = mask.size() * sizeof(cpu_set_t);
   std::vector<int> cores;
-  if (sched_getaffinity(0, bytes, mask.data()) != 0) return cores;
-  for (int core = 0, count = CPU_COUNT_S(bytes, mask.data()); std::ssize(cores) < count; ++core) {
-    if (CPU_ISSET_S(core, bytes, mask.data())) cores.push_back(core);
-  }
+  move_to_core([&](int core) {
+    cores.push_back(core);
+    return false;
+  });
   return cores;
+}
+
+bool move_to_core(const std::function<bool(int core)>& take) {
+  using Mask = std::array<cpu_set_t, 16>;  // One cpu_set_t holds only 1024 cores.
+  Mask allowed{};
+  if (sched_getaffinity(0, sizeof(Mask), allowed.data()) != 0) return false;
+  for (int core = 0, left = CPU_COUNT_S(sizeof(Mask), allowed.data()); left > 0; ++core) {
+    if (!CPU_ISSET_S(core, sizeof(Mask), allowed.data())) continue;
+    --left;
+    if (!take(core)) continue;
+    Mask only{};
+    CPU_SET_S(core, sizeof(Mask), only.data());
+    const bool moved = sched_setaffinity(0, sizeof(Mask), only.data()) == 0;
+    sched_setaffinity(0, sizeof(Mask), allowed.data());
+    return moved;
+  }
+  return false;
 }
 
 CoreLimits core_limits(const fs::path& root) {

@@ -3,12 +3,16 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <vector>
 
 namespace tutti::detail {
 
 std::vector<int> allowed_cores();  // By this thread's affinity; empty if that is not known.
+// Moves this thread to the first of those that `take` accepts, if any. Its affinity stays as it
+// was.
+bool move_to_core(const std::function<bool(int core)>& take);
 
 // `root` stands for "/", so that tests can supply their own /proc and /sys.
 int usable_cores(const std::filesystem::path& root = "/");

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/machine.hpp"
 #include "shmem/gate.hpp"
 
 namespace tutti::detail {
@@ -42,18 +43,33 @@ class Waiting {
 Mailbox::Mailbox(Board& board, int seat, Watch watch)
     : board_(board), seat_(seat), watch_(std::move(watch)), command_(board[seat].done.load()) {}
 
-// Even with a core for each, the kernel may put two ranks on one, above all on a busy machine. To
-// spin there would only keep the awaited rank from running. A stale `core` costs one yield or spin.
-Patience Mailbox::patience() const {
-  Patience patience = board_.patience();
-  if (patience.spin == Clock::duration::zero()) return patience;
-  const int core = sched_getcpu();
-  const auto is_here = [core](const Seat& other) {
-    return other.core.load(std::memory_order_relaxed) == core;
+// Even with a core for each, the kernel often wakes a rank on the core of the one that woke it, and
+// leaves them there for long. So a rank that finds company moves. Unlike pinning, that leaves the
+// kernel free to make room for other programs. Returns whether it still has company.
+bool Mailbox::keep_apart() {
+  constexpr auto least_stay = std::chrono::milliseconds(20);  // On a busy machine moving is no use.
+  if (board_.patience().spin == Clock::duration::zero()) return true;
+  const auto ranks_on = [&](int core) {
+    return std::ranges::count_if(board_.seats(), [&](const Seat& other) {
+      return other.core.load(std::memory_order_relaxed) == core;
+    });
   };
-  if (!is_here(seat())) seat().core.store(core, std::memory_order_relaxed);
-  if (core >= 0 && std::ranges::count_if(board_.seats(), is_here) > 1) patience.spin = {};
-  return patience;
+  const int core = sched_getcpu();
+  if (seat().core.load(std::memory_order_relaxed) != core)
+    seat().core.store(core, std::memory_order_relaxed);
+  if (core < 0 || ranks_on(core) == 1) return false;
+  if (Clock::now() - moved_at_ < least_stay) return true;
+  moved_at_ = Clock::now();
+  return !move_to_core([&](int other) {
+    if (ranks_on(other) > 0) return false;
+    seat().core.store(other, std::memory_order_relaxed);  // First, so that no other rank follows.
+    return true;
+  });
+}
+
+// To spin against a rank on the same core would only keep it from running.
+Patience Mailbox::patience() {
+  return keep_apart() ? Patience{{}, board_.patience().yield} : board_.patience();
 }
 
 template <class Ready>
@@ -69,6 +85,7 @@ void Mailbox::spin_then_sleep(Ready ready) {
   if (Doorbell::spin(patience(), ready)) return;
   Waiting waiting(*this, watch_);
   while (!seat().bell.sleep(ready, watch_ ? std::optional(tick) : std::nullopt)) waiting.look();
+  keep_apart();
 }
 
 void Mailbox::wait_outside(const std::function<void(const Poll&)>& wait) {
@@ -92,6 +109,7 @@ void Mailbox::post(std::span<const std::string_view> commands) {
   // a barrier takes the whole host, and smaller groups meet by parcels.
   const std::uint64_t first_barrier = barriers_ + 1;
   board_.tidy();
+  keep_apart();
   for (int rank = board_.size() - 1; rank >= 0; --rank) {
     Seat& other = board_[rank];
     other.command = commands[rank];  // No reader is left: collect() saw every `done`.
@@ -117,6 +135,7 @@ std::string_view Mailbox::receive() {
   if (!Doorbell::spin(patience(), posted)) {
     while (!seat().bell.sleep(posted)) {
     }
+    keep_apart();
   }
   begin(seat().posted.load());
   return seat().command;

@@ -80,7 +80,8 @@ class Mailbox {
   void wait(Ready ready);
   template <class Ready>
   void spin_then_sleep(Ready ready);
-  Patience patience() const;
+  bool keep_apart();
+  Patience patience();
   std::uint64_t await_mail(std::uint64_t seen);
   Channel& channel_to(int rank) const;
   void fill(Channel& channel, Parcel parcel, int peer);
@@ -95,6 +96,7 @@ class Mailbox {
   std::uint64_t command_;
   std::uint64_t barriers_ = 0;
   bool alone_ = false;
+  Clock::time_point moved_at_;  // To another core.
 };
 
 }  // namespace tutti::detail

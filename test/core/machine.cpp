@@ -6,9 +6,19 @@
 #include "test/support/checks.hpp"
 #include "test/support/scratch.hpp"
 
+using tutti::detail::allowed_cores;
 using tutti::detail::available_memory;
+using tutti::detail::move_to_core;
 using tutti::detail::usable_cores;
 using tutti::test::Scratch;
+
+TEST_CASE("moving to a core leaves the thread's affinity as it was") {
+  const std::vector<int> cores = allowed_cores();
+  REQUIRE(!cores.empty());
+  CHECK(move_to_core([&](int core) { return core == cores.back(); }));
+  CHECK(allowed_cores() == cores);
+  CHECK(!move_to_core([](int) { return false; }));
+}
 
 TEST_CASE("cores follow the affinity mask") {
   const Scratch root;
