@@ -33,6 +33,7 @@ enum class Name : std::uint32_t {
 // value of the route's name: the most rows that a place can get, or else those that it has at
 // present.
 inline constexpr int most_places = 1 << 16;
+// It keeps 15 bits of the serial. Should two in one function coincide, route_rows refuses them.
 constexpr Name route_name(std::uint32_t serial) { return Name{1U << 31 | serial << 16}; }
 constexpr Name place_name(Name route, int place) {
   return Name{static_cast<std::uint32_t>(route) + place};

@@ -104,6 +104,13 @@ inline bool routes(const Node& node) {
 // Whether it has the rows at a place of an all_to_all.
 inline bool is_routed(const Expr& expr) { return place_in(expr.dims()).has_value(); }
 
+// The place whose rows it has, or counts.
+inline std::optional<Name> place_named_by(const Node& node) {
+  const auto* extent = node.as<op::Extent>();
+  if (extent != nullptr) return place_in(extent->dim);
+  return node.results.empty() ? std::nullopt : place_in(node.results[0].dims);
+}
+
 // For messages: "'x' (f32[rows, 3])", or "f32[3] (from sum at mlp.cpp:12)".
 std::string describe(const Expr& expr);
 // The name of the input or variable that a value is, or was merely moved or cast from; or empty.

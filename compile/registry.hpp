@@ -27,7 +27,8 @@ const TaskInfo& task_info(int id);
 void close_registry();
 
 struct VariableInfo {
-  Array initial;
+  // Zeros, such as an optimizer's state, are not kept, but made when they are needed.
+  std::function<Array()> initial;
   // Each team's storage for it, which so goes with the last handle. Guarded by tables_mutex().
   std::map<const void*, std::shared_ptr<void>> storage;
 };

@@ -147,7 +147,8 @@ class Scheduler {
       fail(node_of(combines[0]).origin,
            ": with several slices, each combine that feeds work on the rows costs another ",
            "pass over them, and this would be pass ", passes_, " where the limit is ", most_passes,
-           "; use one slice, or let each piece keep its own statistics, as nn::Sync::average does");
+           "; use one slice, or let each piece keep its own statistics, as nn::Sync::average and ",
+           "--sync average do");
     }
     for (const Expr& combine : combines) {
       if (sums_products(combine)) begin_total(combine);

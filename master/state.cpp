@@ -142,9 +142,10 @@ Stored& TeamState::stored(const Shared& variable, const std::vector<int>& holder
   stored->name = variable.name();
   stored->copies.resize(size);
   stored->holders = holders;
+  const Array initial = info.initial();
   Writes writes(*this);
-  is_sliced(variable) ? writes.scatter(*stored, from_first_host(*this, *stored, info.initial), {})
-                      : writes.broadcast(*stored, info.initial);
+  is_sliced(variable) ? writes.scatter(*stored, from_first_host(*this, *stored, initial), {})
+                      : writes.broadcast(*stored, initial);
   writes.commit();
   const std::scoped_lock lock(tables_mutex());
   info.storage[this] = stored;

@@ -11,6 +11,9 @@ namespace {
 void check_mixture(const Layer& layer, const Expert& expert, const MixtureOptions& options) {
   layer.require_floats();
   layer.require_positive("experts", options.experts);
+  constexpr std::int64_t most_experts = 1 << 16;  // As places of an all_to_all.
+  if (options.experts > most_experts)
+    layer.refuse("there may be at most ", most_experts, " experts, not ", options.experts);
   layer.require_positive("top_k", options.top_k);
   if (layer.x.dims.size() < 2) layer.refuse("it takes [rows, ..., features], not ", layer.x);
   if (!expert) layer.refuse("it needs a function that builds an expert");

@@ -2,7 +2,7 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 
 add_executable(tutti_command
-  batches.cpp curve.cpp datasets.cpp evaluate.cpp flags.cpp models.cpp progress.cpp report.cpp
+  batches.cpp curve.cpp datasets.cpp evaluate.cpp flags.cpp models.cpp outputs.cpp progress.cpp report.cpp
   resume.cpp signals.cpp stages.cpp step_log.cpp train.cpp trainer.cpp usage.cpp weights.cpp
   breakpoints.cpp hosts.cpp main.cpp doctor_command.cpp repl_command.cpp train_command.cpp)
 include(bench/sources.cmake)

@@ -17,7 +17,7 @@ int main(int argc, char** argv) {
   } catch (const Interrupted& interrupted) {
     end_by(interrupted.signal);
   } catch (const std::exception& error) {
-    std::cerr << "tutti: " << error.what() << '\n';
+    std::cerr << text("tutti: ", error.what(), '\n');  // In one piece: hosts share the terminal.
     return 1;
   }
 }

@@ -26,13 +26,19 @@ Notes fixed_settings(const Dataset& data, const TrainOptions& options) {
 // A run may well go on with other values of these, such as a lower rate after it diverged.
 Notes schedule_settings(const TrainOptions& options) {
   const auto number = [](double value) { return text(std::setprecision(15), value); };
-  return {{"--learning-rate", number(options.learning_rate)},
-          {"--gamma", number(options.gamma)},
-          {"--cosine", options.cosine ? "on" : "off"},
-          {"--rate-warmup", text(options.rate_warmup)},
-          {"--weight-decay", number(options.weight_decay)},
-          {"--clip-norm", options.clip_norm ? number(*options.clip_norm) : "off"},
-          {"dropout", options.dropout ? "on" : "off"}};
+  Notes settings{{"--learning-rate", number(options.learning_rate)},
+                 {"--gamma", number(options.gamma)},
+                 {"--cosine", options.cosine ? "on" : "off"},
+                 {"--rate-warmup", text(options.rate_warmup)},
+                 {"--weight-decay", number(options.weight_decay)},
+                 {"--clip-norm", options.clip_norm ? number(*options.clip_norm) : "off"},
+                 {"dropout", options.dropout ? "on" : "off"}};
+  if (!find_model(options.model).has_experts) return settings;
+  const auto capacity = options.mixture.capacity_factor;
+  settings.insert({{"--top-k", text(options.mixture.top_k)},
+                   {"--aux-weight", number(options.aux_weight)},
+                   {"--capacity-factor", capacity ? number(*capacity) : "off"}});
+  return settings;
 }
 
 const std::string& note(const nn::Checkpoint& checkpoint, const std::string& key) {

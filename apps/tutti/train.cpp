@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <cstdlib>
 #include <numeric>
 
 #include "batches.hpp"
 #include "breakpoints.hpp"
 #include "evaluate.hpp"
 #include "hosts.hpp"
+#include "outputs.hpp"
 #include "progress.hpp"
 #include "resume.hpp"
 #include "signals.hpp"
@@ -49,13 +51,16 @@ nn::Schedule schedule_for(const TrainOptions& options, std::int64_t steps, std::
                        options.rate_warmup);
 }
 
-void check_outputs(const TrainOptions& options) {
-  for (const auto& path : {options.save, options.checkpoint, options.predict, options.log}) {
-    if (path) require_writable(*path);
-  }
-  if (options.checkpoint && !options.resume && std::filesystem::exists(*options.checkpoint)) {
-    fail(options.checkpoint->string(),
-         " exists; add --resume to go on from it, or remove it to start again");
+void warn_of_idle_flags(const TrainOptions& options) {
+  const nn::MixtureOptions& asked = options.mixture;
+  const nn::MixtureOptions usual;
+  if (find_model(options.model).has_experts) {
+    if (asked.top_k > asked.experts)
+      warn("warning: --top-k ", asked.top_k, " is more than the experts, so each row goes to all ",
+           asked.experts);
+  } else if (asked.experts != usual.experts || asked.top_k != usual.top_k ||
+             asked.capacity_factor || options.aux_weight > 0) {
+    warn("warning: ", options.model, " has no experts, so their flags do nothing; see --model moe");
   }
 }
 
@@ -64,8 +69,8 @@ Team fork_for(const TrainOptions& options) {
   Team team = tutti::fork(options.team);
   if (team.size() % options.stages == 0) return team;
   if (options.team.workers != 0 || team.hosts() > 1) {
-    fail("--stages ", options.stages, " does not divide the ", team.size(),
-         " workers; give --workers a multiple of it");
+    fail("--stages ", options.stages, " does not divide the number of workers, ", team.size(),
+         "; choose --workers so that their total is a multiple of it");
   }
   ForkOptions fitting = options.team;
   fitting.workers = std::max(team.size() / options.stages, 1) * options.stages;
@@ -87,6 +92,9 @@ class Loop {
         end_(options.dry_run ? std::min(planned_, first + 1) : planned_),
         progress_(options.json ? stderr : stdout,
                   {end_, batches_.per_epoch(), options.batch_size, first, options.log_interval}) {
+    if (first > planned_)
+      warn("the checkpoint is at step ", first, ", past the ", planned_,
+           " asked for, so none is taken");
     if (options.log && !options.dry_run && trainer.team().host() == 0)
       log_.emplace(*options.log, first);
     if (options.checkpoint && !options.dry_run) signals_.emplace();
@@ -198,12 +206,17 @@ class Loop {
 }  // namespace
 
 Report train(const TrainOptions& options) {
+  check_outputs_differ(options);
+  if (options.dry_run) unsetenv("TUTTI_TRACE");
   Stopwatch watch;
   // Before any data is read, or every process would keep it.
   Team team = fork_for(options);
   watch.lap("fork");
   silent = team.host() != 0;
-  if (team.host() == 0) check_outputs(options);
+  if (options.repl && team.hosts() > 1)
+    fail("--repl cannot serve a team that spans hosts; run on one host");
+  if (team.host() == 0) check_outputs_writable(options);
+  warn_of_idle_flags(options);
   const Dataset data = load_dataset(team, options);
   watch.lap("data");
   Trainer trainer(team, data, options);

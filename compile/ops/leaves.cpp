@@ -4,6 +4,7 @@
 
 #include "compile/ops/build.hpp"
 #include "compile/registry.hpp"
+#include "core/storage.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -114,7 +115,14 @@ Shared shared(std::string name, const Array& initial, std::vector<Dim> dims,
            initial.shape());
   }
   auto info = std::make_shared<VariableInfo>();
-  info->initial = initial.copy();
+  const std::span bytes(data_of(initial), bytes_of(initial));
+  if (std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{}; })) {
+    info->initial = [dtype = initial.dtype(), shape = initial.shape()] {
+      return zeros(dtype, shape);
+    };
+  } else {
+    info->initial = [kept = initial.copy()] { return kept; };
+  }
   const op::Variable op{std::move(name), initial.dtype(), std::move(dims)};
   Shared variable{make_all(op, {}, std::move(info))[0]};
   register_variable(variable);

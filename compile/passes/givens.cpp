@@ -1,5 +1,6 @@
 // Putting other values in place of placeholders.
 #include <algorithm>
+#include <set>
 
 #include "compile/passes/passes.hpp"
 
@@ -18,13 +19,18 @@ Graph apply_givens(const Graph& graph, std::span<const Given> givens) {
         fail(describe(placeholder), " is given twice");
     }
   }
+  std::set<Name> new_routes;
   return rewrite(graph, [&](const Expr& old, Exprs inputs) {
+    const Node& node = node_of(old);
+    // Whatever names the rows at a place must still come after the op that counts them.
+    const auto place = place_named_by(node);
     // What no given reaches stays as it is, so that a replacement shares it: a random op, say.
-    const bool same = std::ranges::equal(inputs, node_of(old).inputs, same_value);
+    const bool same = std::ranges::equal(inputs, node.inputs, same_value) && !(place && new_routes.contains(route_of(*place)));
+    if (!same && node.as<op::Route>()) new_routes.insert(node.as<op::Route>()->route);
     Exprs results = same ? results_of(old) : rebuild(old, std::move(inputs));
     for (const auto& [placeholder, replacement] : givens) {
       // The identity keeps a gradient for the placeholder apart from other uses of the replacement.
-      if (&node_of(placeholder) == &node_of(old))
+      if (&node_of(placeholder) == &node)
         results[index_of(placeholder)] = make(op::Identity{}, {replacement});
     }
     return results;

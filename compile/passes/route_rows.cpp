@@ -39,9 +39,7 @@ class RowRouter {
     const auto [known, is_new] =
         routes_.try_emplace(route.route, Known{route, make_all(route, std::move(inputs)), {}});
     if (!is_new) {
-      refuse(
-          "its destinations depend on whose rows are covered, and this function needs them both ",
-          "piece by piece and for the whole batch; give every output and update the same Reduce");
+      refuse("this function needs it with two sets of destinations; give every output and update the ", "same Reduce, and build a new all_to_all for any givens that change them");
     }
     return known->second.results;
   }

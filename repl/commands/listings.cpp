@@ -55,9 +55,10 @@ void show_graph(Session& session, const Line& line) {
 void show_plan(Session& session, const Line& line) {
   name_in(line.items[0]);
   const Function function = session.function(line.items[0]);
-  const bool several_slices =
-      line.items.size() > 1 && Evaluator(session).integer(setting_in(line.items[1], "slices")) > 1;
-  const std::vector<Schedule> schedules = callable_of(function).schedules(several_slices);
+  const std::int64_t slices =
+      line.items.size() > 1 ? Evaluator(session).integer(setting_in(line.items[1], "slices")) : 1;
+  if (slices < 1) fail("`slices` must be at least 1, not ", slices);
+  const std::vector<Schedule> schedules = callable_of(function).schedules(slices > 1);
   std::vector<std::pair<std::string, std::vector<int>>> plans;  // With the ranks that have each.
   for (int rank = 0; rank < session.team.size(); ++rank) {
     if (rank > 0 && schedules.size() == 1) {

@@ -90,6 +90,18 @@ TEST_CASE_FIXTURE(Refusals, "bad weights, and paths that cannot be written") {
   refused("--steps 0 >/dev/full", "cannot write the report");
 }
 
+TEST_CASE_FIXTURE(Refusals, "no output replaces an input or another output") {
+  const std::string before = contents_of(folder / "data.npz");
+  for (const std::string flag : {"--save", "--checkpoint", "--predict", "--log", "--trace"})
+    refused(flag + " ./data.npz", "also given to --dataset");
+  CHECK(contents_of(folder / "data.npz") == before);
+  refused("--checkpoint run.npz --resume --trace run.npz", "also given to --checkpoint");
+  train("--model logreg --steps 1 --save w.npz --trace t.json --dry-run");
+  CHECK(!std::filesystem::exists(folder / "t.json"));
+  train("--model logreg --steps 1 --save w.npz");
+  train("--model logreg --steps 1 --init w.npz --save w.npz");
+}
+
 TEST_CASE_FIXTURE(Refusals, "training that diverges stops, and saves nothing") {
   refused("--model mlp --learning-rate 1e30 --save w.npz", "is not finite at step");
   save_npz(folder / "big.npz", {{"x", array<float>({2, 1}, {1e30, 1e30})}, {"y", y.slice(0, 2)}});

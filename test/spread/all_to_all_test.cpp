@@ -2,6 +2,25 @@
 #include "test/spread/training.hpp"
 
 namespace tutti::test {
+namespace {
+
+const Kernel copies = kernel("copies", [](KernelCall& call) { call.output(0) = call.input(0); });
+
+}  // namespace
+
+TEST_CASE("givens and kernels work at a place") {
+  const Expr placeholder = input<float>("placeholder", {rows});
+  const Expr x = input<float>("x", {rows});
+  const AllToAll exchange = all_to_all(cast(placeholder > 0, DType::i32), 2);
+  const std::vector<Expr> parts = exchange.send(placeholder);
+  const Expr copied = copies({parts[1]}, {DType::f32, parts[1].dims()});
+  const Expr y = exchange.send_back({ones_like(parts[0]), copied * 2 - mean(parts[1])});
+  std::array teams{team_of(2), tutti::fork({.workers = 1, .device = DeviceKind::reference})};
+  for (Team& team : teams) {
+    const Function f = team.function({.inputs = {x}, .outputs = {y}, .givens = {{placeholder, x}}});
+    check_near(f({array<float>({3}, {-1, 2, 4})})[0], {1, 1, 5});
+  }
+}
 
 TEST_CASE("each place gets its rows in batch order, however few or many they are") {
   constexpr int places = 3;
@@ -87,6 +106,9 @@ TEST_CASE("what has no meaning at a place is refused") {
   CHECK_REFUSED(AllToAll().send(x), "is empty");
   CHECK_REFUSED(all_to_all(to, 0), "places");
   CHECK_REFUSED(end_stage(parts[0]), "send the rows back first");
+  CHECK_REFUSED(copies({parts[1]}, {DType::f32, parts[0].dims()}), "whose rows differ");
+  CHECK_REFUSED(copies({parts[1]}, {DType::f32, x.dims()}), "whose rows differ");
+  CHECK_REFUSED(make(extent(parts[0].dims()[0])), "sends none there");
   CHECK_REFUSED(make(parts[0]), "known only at its place");
   CHECK_REFUSED(make(argmax(parts[0], 0)), "mixes");
   CHECK_REFUSED(make({sum(parts[0]), Reduce::sum}), "come from all workers");

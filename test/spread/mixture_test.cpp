@@ -125,6 +125,7 @@ TEST_CASE("a mixture refuses bad settings") {
     mixture(nn::Module(), x, small_expert, options);
   };
   CHECK_REFUSED(with({.experts = 0}), "experts must be at least 1");
+  CHECK_REFUSED(with({.experts = 70000}), "at most 65536 experts");
   CHECK_REFUSED(with({.top_k = 0}), "top_k must be at least 1");
   CHECK_REFUSED(with({.noise = NAN}), "noise");
   CHECK_REFUSED(with({.capacity_factor = 0}), "capacity factor");
