@@ -211,7 +211,9 @@ void Definition::check_names(const Exprs& order, bool written_by_user) const {
         if (!needs_source || bound.contains(name < Name::first_of_places ? name : route_of(name)))
           continue;
         if (name >= Name::first_of_places)
-          fail(node_of(value).origin, ": it counts the rows at a place of an all_to_all, but this function sends none there");
+          fail(node_of(value).origin,
+               ": it counts the rows at a place of an all_to_all, but this function sends none "
+               "there");
         fail(node_of(value).origin, ": the extent `", named(name),
              "` has no value in this function; ", "list an input, or use a variable, that has it");
       }

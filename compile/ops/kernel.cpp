@@ -19,7 +19,8 @@ void op::UserKernel::infer(Inference& node) const {
   std::erase_if(with_rows, [](const Dims& each) { return rows_in(each) == 0; });
   for (const Dims& other : with_rows) {
     if (place_in(other) == place_in(with_rows[0])) continue;
-    refuse("it has both ", with_rows[0], " and ", other, ", whose rows differ; at a place of an ", "all_to_all, take the result's first axis from the input's dims()");
+    refuse("it has both ", with_rows[0], " and ", other, ", whose rows differ; at a place of an ",
+           "all_to_all, take the result's first axis from the input's dims()");
   }
   node.lays_rows_first();
 }

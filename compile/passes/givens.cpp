@@ -25,7 +25,8 @@ Graph apply_givens(const Graph& graph, std::span<const Given> givens) {
     // Whatever names the rows at a place must still come after the op that counts them.
     const auto place = place_named_by(node);
     // What no given reaches stays as it is, so that a replacement shares it: a random op, say.
-    const bool same = std::ranges::equal(inputs, node.inputs, same_value) && !(place && new_routes.contains(route_of(*place)));
+    const bool same = std::ranges::equal(inputs, node.inputs, same_value) &&
+                      !(place && new_routes.contains(route_of(*place)));
     if (!same && node.as<op::Route>()) new_routes.insert(node.as<op::Route>()->route);
     Exprs results = same ? results_of(old) : rebuild(old, std::move(inputs));
     for (const auto& [placeholder, replacement] : givens) {

@@ -39,7 +39,9 @@ class RowRouter {
     const auto [known, is_new] =
         routes_.try_emplace(route.route, Known{route, make_all(route, std::move(inputs)), {}});
     if (!is_new) {
-      refuse("this function needs it with two sets of destinations; give every output and update the ", "same Reduce, and build a new all_to_all for any givens that change them");
+      refuse(
+          "this function needs it with two sets of destinations; give every output and update the ",
+          "same Reduce, and build a new all_to_all for any givens that change them");
     }
     return known->second.results;
   }
