@@ -58,7 +58,7 @@ Editor::Editor(Completer completer)
   el_set(line, EL_EDITOR, "emacs");
   el_set(line, EL_SIGNAL, 1);  // It puts the terminal right before a signal takes its course.
   el_set(line, EL_HIST, ::history, past);
-  el_set(line, EL_ADDFN, "complete", "Complete a word", on_tab);
+  el_wset(line, EL_ADDFN, L"complete", L"Complete a word", on_tab);  // el_set leaks the names.
   el_set(line, EL_BIND, "^I", "complete", nullptr);
   el_set(line, EL_BIND, "^R", "em-inc-search-prev", nullptr);
   el_set(line, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
