@@ -24,7 +24,9 @@ struct Sine {
 
 struct Power {
   static HWY_INLINE bool is_usual(float x, float y) {
-    return (x >= std::numeric_limits<float>::min()) & (x < infinity) & (std::fabs(y) < infinity);
+    const bool finite_power = std::fabs(y) < infinity;
+    const bool normal_base = x >= std::numeric_limits<float>::min();
+    return normal_base & (x < infinity) & finite_power;
   }
   static float otherwise(float x, float y) { return std::pow(x, y); }
 
