@@ -9,7 +9,7 @@ void Executor::fold(const Step& step, BoundStep& bound) {
   const std::array<void*, 3> buffers{address(step.outputs[0]), address(step.inputs[0]),
                                      address(step.outputs[0])};
   const bool no_term = step.place != Name{}
-                           ? tally_of(step.place).rows_at(index_of(step.place)) == 0
+                           ? rows_at(step.place) == 0
                            : rows_ == 0 && std::get<op::Collect>(step.op).per != Level::team;
   if (no_term) {
     if (!step.per_piece || piece_.index == 0) bound.identity->run(std::span(buffers).first(1));

@@ -98,16 +98,14 @@ void Executor::enter_piece(std::int64_t index) {
 BoundStep& Executor::bound(int at, const Current& piece) const {
   const Step& step = schedule_->steps[at];
   if (step.place != Name{} && step.kind != Kind::fold)
-    return loaded_->bound_for(*plan_, at, tally_of(step.place).padded_rows_at(index_of(step.place)),
-                              *call_);
+    return loaded_->bound_for(*plan_, at, padded_rows_at(step.place), *call_);
   const bool smaller = step.per_piece && piece.rows.count > 0 && piece.rows.count * pieces_ < rows_;
   return plan_->steps[smaller][at];
 }
 
 bool Executor::skipped(const Step& step) const {
   if (!step.per_piece || step.kind == Kind::route) return false;
-  if (step.place != Name{})
-    return step.kind != Kind::fold && tally_of(step.place).rows_at(index_of(step.place)) == 0;
+  if (step.place != Name{}) return step.kind != Kind::fold && rows_at(step.place) == 0;
   if (piece_.rows.count > 0) return false;
   return piece_.index > 0 || (!schedule_->runs_without_rows && step.kind != Kind::fold);
 }
@@ -192,8 +190,7 @@ void Executor::run_observed(int at) {
 Array Executor::read(const Step& step, int slot) {
   Extents extents = call_->extents;
   if (step.per_piece) extents.set(Name::rows, piece_.rows.count);
-  if (step.place != Name{})
-    extents.set(route_of(step.place), tally_of(step.place).padded_rows_at(index_of(step.place)));
+  if (step.place != Name{}) extents.set(route_of(step.place), padded_rows_at(step.place));
   const DType dtype = schedule_->slots[slot].dtype;
   Shape shape = extents[schedule_->slots[slot].dims];
   if (on_host_) return wrap(dtype, std::move(shape), borrowed(address(slot)));

@@ -54,6 +54,10 @@ class Executor {
   BoundStep& bound(int at, const Current& piece) const;
   bool skipped(const Step& step) const;
   Tally& tally_of(Name place) const { return plan_->tallies[{route_of(place), piece_.index}]; }
+  std::int64_t rows_at(Name place) const { return tally_of(place).rows_at(index_of(place)); }
+  std::int64_t padded_rows_at(Name place) const {
+    return tally_of(place).padded_rows_at(index_of(place));
+  }
   std::byte* copy_for(int buffer, const Current& piece) const;
   std::byte* address(int slot) const {
     return addresses_[schedule_->slots[slot].buffer] + plan_->part_offsets[slot];

@@ -149,15 +149,12 @@ class Lowering {
 
   // The rows at a place come from every piece, so nothing there belongs to one piece or worker.
   static void check_routed(const Node& node, const Exprs& inputs, Level level) {
-    const auto* extent = node.as<op::Extent>();
-    const bool counts = extent != nullptr && place_in(extent->dim);
-    if (!counts && !place_in(node.results[0].dims) && std::ranges::none_of(inputs, is_routed))
-      return;
+    if (!place_named_by(node) && std::ranges::none_of(inputs, is_routed)) return;
+    const bool spans_rows = node.as<op::Extent>() || node.row_use != RowUse::keeps;
     const auto is_local = [](const Expr& x) {
       return !is_routed(x) && node_of(x).level != Level::team;
     };
-    if ((level != Level::team && (counts || node.row_use != RowUse::keeps)) ||
-        std::ranges::any_of(inputs, is_local)) {
+    if ((level != Level::team && spans_rows) || std::ranges::any_of(inputs, is_local)) {
       refuse("the rows at a place of an all_to_all come from all workers, so they have no value ",
              "for one piece or worker; compute this for the whole batch, as nn::Sync::global does");
     }
