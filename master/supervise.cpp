@@ -17,6 +17,7 @@
 #include "core/message.hpp"
 #include "master/loss.hpp"
 #include "master/supervisor.hpp"
+#include "master/termination.hpp"
 #include "worker/serve.hpp"
 
 namespace tutti::detail {
@@ -41,6 +42,7 @@ void reset_signals() {
   }
   for (const int signal : ignored_signals) std::signal(signal, SIG_IGN);
   std::signal(SIGTSTP, SIG_IGN);  // It must stay awake to clean up after a suspended job.
+  witness_termination();
   set_signal_mask({SIGCHLD});
 }
 
@@ -138,6 +140,7 @@ class Supervision {
       prctl(PR_SET_NAME, cat("tutti-rank-", request.board->first_rank() + request.rank).c_str());
       for (Descriptor* own : {&socket_, &child_signals_, &master_exit_}) *own = Descriptor();
       std::signal(SIGTSTP, SIG_DFL);
+      outlive_termination_of_job();
       set_signal_mask({});
       (*request.board)[request.rank].pid.store(getpid());
       serve(*request.board, request.rank);

@@ -46,8 +46,20 @@ TEST_CASE("a master that ends by itself leaves no process") {
 TEST_CASE("a master that is ended leaves no process, idle or busy") {
   for (const char* scenario : {"idles", "worker hangs"}) {
     check_nothing_is_left(scenario, 128 + SIGINT, [](int master) { kill(-master, SIGINT); });
+    check_nothing_is_left(scenario, 128 + SIGTERM, [](int master) { kill(-master, SIGTERM); });
     check_nothing_is_left(scenario, 128 + SIGKILL, [](int master) { kill(master, SIGKILL); });
   }
+}
+
+TEST_CASE("a master that handles SIGTERM keeps its workers when the whole job gets it") {
+  Master at_once("dawdles until told");
+  at_once.processes();
+  kill(-at_once.pid(), SIGTERM);
+  at_once.finish();
+
+  Master in_turn("dawdles until told");  // As Slurm does it. The supervisor comes last.
+  for (const int pid : in_turn.processes()) kill(pid, SIGTERM);
+  in_turn.finish();
 }
 
 TEST_CASE("a suspended job whose master is killed leaves no process") {

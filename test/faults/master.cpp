@@ -71,10 +71,10 @@ void loses_its_supervisor(bool busy) {
   survives_a_crash(job);
 }
 
-// Ctrl-C reaches the workers too, and ends the loop.
+// Ctrl-C or SIGTERM reaches the workers too, and ends the loop.
 void dawdles_until_told() {
   static volatile std::sig_atomic_t told = 0;
-  std::signal(SIGINT, [](int) { told = 1; });
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { told = 1; });
   Job job = announced(device() == DeviceKind::cuda ? 4s : 2s);
   while (told == 0) expect(job.call(Fault::dawdles, 2) == 3);
   expect(job.call() == 3);
