@@ -15,6 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::string_view farewell = "has ended";
+constexpr std::string_view failure = "has ended with status ";
 // A program that fails waits so long for the others to come and hear of it.
 constexpr auto time_to_report_failure = 10s;
 
@@ -102,8 +103,7 @@ void World::leave(int status, void* world) {
   std::fflush(nullptr);
   // Host 0 may have much left to write.
   self.limits = {status == 0 ? std::nullopt : std::optional(time_to_report_failure), {}};
-  if (!self.parted_)
-    self.exchange(status == 0 ? cat(farewell) : cat(farewell, " with status ", status));
+  if (!self.parted_) self.exchange(status == 0 ? cat(farewell) : cat(failure, status));
   self.parted_ = "the program is ending, and has left MPI";
   self.wire_.network->finish();
 }
@@ -151,8 +151,12 @@ void World::agree(const std::string& deed) {
   if (other == deeds.end() || other == deeds.begin())
     other = std::ranges::find_if(deeds, [&](const std::string& each) { return each != deeds[0]; });
   if (other == deeds.end()) return;
-  const std::string message = cat("every host must make the same calls, but host 0 ", deeds[0],
-                                  ", while host ", other - deeds.begin(), ' ', *other);
+  const bool failed =
+      std::ranges::any_of(deeds, [](const std::string& each) { return each.starts_with(failure); });
+  const std::string message =
+      cat(failed ? "another host has failed, and its own message says why: "
+                 : "every host must make the same calls, but ",
+          "host 0 ", deeds[0], ", while host ", other - deeds.begin(), ' ', *other);
   if (parted) parted_ = message;
   fail(message);
 }

@@ -1,6 +1,7 @@
 #include "master/hosts.hpp"
 
 #include <cstdlib>
+#include <limits>
 
 #include "collectives/gpu.hpp"
 #include "hosts/world.hpp"
@@ -84,6 +85,20 @@ std::vector<std::string> Hosts::exchange(const std::string& own) { return world_
 
 void Hosts::merge(std::span<const std::span<std::byte>> buffers) {
   if (several()) world_->merge(buffers);
+}
+
+// A reading arrives late by the difference of the clocks and by its journey. The quickest journeys
+// there and back are about equal, and cancel.
+std::chrono::nanoseconds Hosts::clock_lead() {
+  const auto now = [] { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); };
+  std::vector<std::int64_t> lateness(roster().hosts(), std::numeric_limits<std::int64_t>::max());
+  for (int round = 0; round < 32; ++round) {
+    const std::vector<std::int64_t> readings = gather<std::int64_t>(now());
+    const std::int64_t arrival = now();
+    for (std::size_t host = 0; host < readings.size(); ++host)
+      lateness[host] = std::min(lateness[host], arrival - readings[host]);
+  }
+  return std::chrono::nanoseconds((lateness[0] - gather(lateness)[0][host_]) / 2);
 }
 
 void Hosts::attach(Board& board) {

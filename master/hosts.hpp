@@ -53,7 +53,7 @@ class Hosts {
   }
   // Notes an operation that threw. If it did so on this host alone, the next agreement fails.
   void note_refusal() { ++refusals_; }
-  // These two follow an agreement, with nothing between that could throw on one host alone.
+  // These three follow an agreement, with nothing between that could throw on one host alone.
   template <class T>
   std::vector<T> gather(const T& own) {  // By host.
     if (!several()) return {own};
@@ -65,6 +65,8 @@ class Hosts {
   }
   // Each byte must be zero on all hosts but those that have its value. Then all have it.
   void merge(std::span<const std::span<std::byte>> buffers);
+  // How far this host's steady clock is ahead of host 0's, to within half a quick round trip.
+  std::chrono::nanoseconds clock_lead();
 
   // For the Crew.
   Gate* gate() const { return gate_; }

@@ -75,9 +75,10 @@ class TeamState {
   template <class Deed>
   void run(Deed&& deed, const std::string& name = "", bool solo = false) {
     const std::span<Command> commands = commands_here(solo);
-    const Watch::Round round(watch_, commands, name);
+    watch_.annotate(commands);
     resources_->annotate(commands);
     hosts().agree(deed);
+    const Watch::Round round(watch_, hosts(), name);
     solo ? crew_->run_on_master(commands_[0]) : run_on_all();
   }
   // At least `bytes` of workspace on this rank's device.

@@ -103,8 +103,10 @@ void forget_values_of(TeamState& team, std::span<const int> ranks) {
 
 Team fork(ForkOptions options) {
   auto team = Access::make<Team>();
-  Access::state(team) = std::make_shared<TeamState>(options);
-  Access::state(team)->watch().follow_environment(team.host() == 0);
+  TeamState& state = *(Access::state(team) = std::make_shared<TeamState>(options));
+  const TeamState::Turn turn(state, false);
+  state.hosts().allow_time_to_start();
+  state.watch().follow_environment(state.hosts());
   return team;
 }
 

@@ -117,6 +117,45 @@ TEST_CASE_FIXTURE(Folder, "a host that ends early is named") {
   CHECK(job.out == Contains("while host 1 has ended"));
 }
 
+TEST_CASE_FIXTURE(Folder, "a host that fails is not taken for one that makes other calls") {
+  const Job job = try_train(on_hosts(2), "--model mlp --workers 1 --save no/such/folder.npz");
+  CHECK(job.status != 0);
+  CHECK(job.err == Contains("cannot write no/such/folder.npz"));
+  CHECK(job.err == Contains("another host has failed"));
+  CHECK(job.err != Contains("same calls"));
+}
+
+TEST_CASE_FIXTURE(Folder, "host 0 traces and profiles the ranks of all hosts, on one clock") {
+  const std::string flags = "--model mlp --steps 3 --workers 2 ";
+  // As on real hosts, only the first gets the launcher's environment, and the clocks differ.
+  const std::string second = "'" TUTTI_COMMAND
+                             "' train --json --device cpu --dataset data.npz "
+                             "--batch-size 11 " +
+                             flags;
+  const bool shifts_clock = run("unshare --time --monotonic 1000 true").status == 0;
+  const Job job = try_train(
+      on_hosts(1), flags + "--trace t.json --profile : -np 1 " +
+                       (shifts_clock ? "unshare --time --fork --monotonic 1000 " : "") + second);
+  REQUIRE_MESSAGE(job.status == 0, job.err);
+  CHECK(job.err == Contains("\n   3  "));                       // The last rank's row.
+  std::map<int, std::vector<std::pair<double, double>>> steps;  // By rank.
+  const Json trace = Json::parse(contents_of(scratch / "t.json"));
+  for (const Json& event : trace.at("traceEvents")) {
+    if (event.at("name") != "step") continue;
+    const double begin = event.at("ts");
+    steps[event.at("tid")].emplace_back(begin, begin + event.at("dur").get<double>());
+  }
+  REQUIRE(steps.size() == 4);
+  constexpr double clock_error = 20'000;  // Microseconds, on a machine that may be busy.
+  for (const auto& [rank, spans] : steps) {
+    REQUIRE(spans.size() == 3);
+    for (std::size_t step = 0; step < 3; ++step) {  // They share a combine, so they overlap.
+      CHECK(spans[step].first < steps[0][step].second + clock_error);
+      CHECK(steps[0][step].first < spans[step].second + clock_error);
+    }
+  }
+}
+
 TEST_CASE_FIXTURE(Folder, "a host that is killed ends the job, and no process is left") {
   const Job job = scenario(2, "killed");
   CHECK(job.status != 0);
