@@ -1,7 +1,7 @@
 #include "breakpoints.hpp"
 
+#include <cmath>
 #include <limits>
-#include <utility>
 
 #include "text.hpp"
 #include "tutti/debug.hpp"
@@ -19,20 +19,35 @@ bool Breakpoints::due(std::int64_t step) const {
 }
 
 void Breakpoints::stop(std::int64_t step, const std::vector<std::int64_t>& rows, double rate) {
-  if (!std::exchange(introduced_, true)) {
+  const auto offered = static_cast<float>(rate);
+  if (!rate_) {
+    rate_ = shared("rate", scalar(offered));
     warn("the next step is the call step(x, y, rate, batch=batch",
          slices_ > 1 ? text(", slices=", slices_) : "", "); `help` lists the commands");
   }
-  const ReplResult result = repl(trainer_.team(), {.arrays = {{"x", data_.x},
-                                                              {"y", data_.y},
-                                                              {"rate", scalar<float>(rate)},
-                                                              {"batch", array({-1}, rows)}},
-                                                   .can_step = true});
+  trainer_.surviving([&] { trainer_.team().broadcast(*rate_, scalar(offered)); });
+  const ReplResult result = repl(
+      trainer_.team(),
+      {.arrays = {{"x", data_.x}, {"y", data_.y}, {"batch", array({-1}, rows)}}, .can_step = true});
   failed_lines_ += result.failed_lines;
+  follow_rate(offered);
   constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
   next_stop_ = result.steps > 0 && result.steps < never - step ? step + result.steps : never;
   requests_.reset();
   if (!result.input_ended) requests_.emplace();
+}
+
+void Breakpoints::follow_rate(float offered) {
+  float rate = offered;
+  trainer_.surviving([&] { rate = trainer_.team().get(*rate_).item<float>(); });
+  if (rate == offered) return;
+  if (std::isfinite(rate) && rate >= 0) {
+    chosen_rate_ = rate;
+    warn("the rate is ", rate, " from here on, in place of the schedule");
+  } else {
+    ++failed_lines_;
+    warn("the rate must be finite and at least 0, not ", rate, ", so it stays ", offered);
+  }
 }
 
 }  // namespace tutti::app

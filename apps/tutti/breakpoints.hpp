@@ -21,14 +21,19 @@ class Breakpoints {
   // Opens the prompt, where `rows` and `rate` are those of `step`.
   void stop(std::int64_t step, const std::vector<std::int64_t>& rows, double rate);
 
+  // What `set rate` last chose. It takes the schedule's place.
+  std::optional<double> chosen_rate() const { return chosen_rate_; }
   int failed_lines() const { return failed_lines_; }
 
  private:
+  void follow_rate(float offered);
+
   Trainer& trainer_;
   const Split& data_;
   int slices_;
   std::int64_t next_stop_;
-  bool introduced_ = false;
+  std::optional<Shared> rate_;
+  std::optional<double> chosen_rate_;
   int failed_lines_ = 0;
   std::optional<BreakRequests> requests_;
 };

@@ -59,12 +59,13 @@ std::int64_t count(const nn::Checkpoint& checkpoint, const std::string& key) {
 
 }  // namespace
 
-nn::Checkpoint capture_run(Trainer& trainer, const TrainOptions& options) {
+nn::Checkpoint capture_run(Trainer& trainer, const std::vector<Shared>& variables,
+                           const TrainOptions& options) {
   nn::Checkpoint checkpoint;
-  trainer.surviving([&] { checkpoint = nn::capture(trainer.team(), trainer.variables()); });
+  trainer.surviving([&] { checkpoint = nn::capture(trainer.team(), variables); });
   // With local steps, each worker's optimizer has a state of its own.
   for (const Shared& variable :
-       options.sync == nn::Sync::local ? trainer.net().variables() : trainer.variables()) {
+       options.sync == nn::Sync::local ? trainer.net().variables() : variables) {
     if (checkpoint.variables.at(variable.name()).size() == 1) continue;
     warn("warning: the workers' copies of ", variable.name(),
          " should be equal, but have drifted apart");
@@ -75,7 +76,7 @@ nn::Checkpoint capture_run(Trainer& trainer, const TrainOptions& options) {
 
 void save_run(Trainer& trainer, const Dataset& data, const TrainOptions& options,
               std::int64_t steps) {
-  nn::Checkpoint checkpoint = capture_run(trainer, options);
+  nn::Checkpoint checkpoint = capture_run(trainer, trainer.variables(), options);
   for (const auto& [name, copies] : checkpoint.variables) {
     for (const Array& copy : copies)
       require_finite(

@@ -11,7 +11,9 @@ void save_run(Trainer& trainer, const Dataset& data, const TrainOptions& options
 // Returns the number of steps done: 0 if there is no checkpoint yet.
 std::int64_t resume_run(Trainer& trainer, const Dataset& data, const TrainOptions& options);
 
-// The variables as they are, with a warning if copies that should be equal are not.
-nn::Checkpoint capture_run(Trainer& trainer, const TrainOptions& options);
+// Some of the trainer's variables as they are, with a warning if copies that should be equal are
+// not.
+nn::Checkpoint capture_run(Trainer& trainer, const std::vector<Shared>& variables,
+                           const TrainOptions& options);
 
 }  // namespace tutti::app

@@ -90,6 +90,7 @@ class Loop {
         first_(first),
         planned_(options.steps ? *options.steps : options.epochs * batches_.per_epoch()),
         end_(options.dry_run ? std::min(planned_, first + 1) : planned_),
+        schedule_(schedule_for(options, planned_, batches_.per_epoch())),
         progress_(options.json ? stderr : stdout,
                   {end_, batches_.per_epoch(), options.batch_size, first, options.log_interval}) {
     if (first > planned_)
@@ -102,19 +103,17 @@ class Loop {
   }
 
   void run(Report& report) {
-    const nn::Schedule schedule = schedule_for(options_, planned_, batches_.per_epoch());
     const Clock::time_point start = Clock::now();
     Clock::time_point timed_from;
     for (std::int64_t step = first_; step < end_; ++step) {
       if (step - first_ == options_.warmup) timed_from = Clock::now();
-      const double rate = schedule(step);
       if (breakpoints_->due(step)) {
-        stop(step, rate,
+        stop(step,
              text("stopped before step ", step + 1, " of ", end_,
                   report.losses.empty() ? "" : text("; the last loss was ", report.losses.back())));
       }
       const std::uint64_t sent = trainer_.team().bytes_sent();
-      const double loss = take(step, rate);
+      const double loss = take(step);
       bytes_sent_ += trainer_.team().bytes_sent() - sent;
       if (step == first_) {
         report.startup_s = process_age_s();
@@ -122,7 +121,8 @@ class Loop {
       }
       report.losses.push_back(loss);
       if (log_)
-        log_->add(step + 1, step / batches_.per_epoch() + 1, loss, rate, seconds_since(start));
+        log_->add(step + 1, step / batches_.per_epoch() + 1, loss, rate_at(step),
+                  seconds_since(start));
       progress_.step_done(loss);
       save_if_due(step + 1);
     }
@@ -140,27 +140,32 @@ class Loop {
   }
 
  private:
-  void stop(std::int64_t step, double rate, const std::string& reason) {
+  double rate_at(std::int64_t step) const {
+    return breakpoints_->chosen_rate().value_or(schedule_(step));
+  }
+
+  void stop(std::int64_t step, const std::string& reason) {
     if (log_) log_->flush();
     progress_.warn(reason);
-    breakpoints_->stop(step, batches_.rows_at(step), rate);
+    breakpoints_->stop(step, batches_.rows_at(step), rate_at(step));
   }
 
   // A step that fails goes to the prompt, if there is one, and is then tried again.
-  double take(std::int64_t step, double rate) {
+  double take(std::int64_t step) {
     for (bool again = false; true; again = true) {
       try {
-        if (const auto loss = trainer_.step(data_.train, batches_.at(step), rate)) return *loss;
+        if (const auto loss = trainer_.step(data_.train, batches_.at(step), rate_at(step)))
+          return *loss;
       } catch (const WorkerError& error) {
         if (!breakpoints_->active()) throw;
-        stop(step, rate, text("step ", step + 1, " failed: ", error.what()));
+        stop(step, text("step ", step + 1, " failed: ", error.what()));
         continue;
       }
       const std::string problem = text("the loss or a gradient is not finite at step ", step + 1);
       if (!breakpoints_->active() || (again && options_.skip_nan)) return go_past(step, problem);
       const Function& function = trainer_.step_function();
       function.set_finished_calls(function.finished_calls() - 1);  // So dropout draws the same.
-      stop(step, rate, problem + "; `nan` finds its source");
+      stop(step, problem + "; `nan` finds its source");
     }
   }
 
@@ -195,6 +200,7 @@ class Loop {
   Stopwatch& watch_;
   Batches batches_;
   std::int64_t first_, planned_, end_;
+  nn::Schedule schedule_;
   Progress progress_;
   std::optional<StepLog> log_;
   std::optional<DeferredSignals> signals_;  // Only if there is a checkpoint to write.
@@ -237,8 +243,7 @@ Report train(const TrainOptions& options) {
   report.peak_pss_mb = std::reduce(peaks.begin(), peaks.end());
 
   if (options.save && !options.dry_run) {
-    capture_run(trainer, options);  // For its warning.
-    trainer.surviving([&] { save_weights(team, trainer.net(), *options.save); });
+    save_weights(team, capture_run(trainer, trainer.net().variables(), options), *options.save);
     watch.lap("save");
   }
   if (data.test) {

@@ -71,8 +71,9 @@ void load_weights(Team& team, const nn::Module& net, const fs::path& path) {
   }
 }
 
-void save_weights(Team& team, const nn::Module& net, const fs::path& path) {
-  const auto weights = net.weights(team);
+void save_weights(const Team& team, const nn::Checkpoint& captured, const fs::path& path) {
+  Weights weights;
+  for (const auto& [name, copies] : captured.variables) weights[name] = copies[0];
   require_finite(weights, "training diverged, so nothing was saved; lower --learning-rate");
   if (team.host() == 0) (named_safetensors(path) ? save_safetensors : save_npz)(path, weights);
 }

@@ -8,7 +8,8 @@
 namespace tutti::app {
 
 void load_weights(Team& team, const nn::Module& net, const std::filesystem::path& path);
-void save_weights(Team& team, const nn::Module& net, const std::filesystem::path& path);
+void save_weights(const Team& team, const nn::Checkpoint& captured,
+                  const std::filesystem::path& path);
 
 // Throws Error, with a message that starts with `context`, for a NaN or an infinity.
 void require_finite(const std::map<std::string, Array>& weights, const std::string& context);

@@ -128,6 +128,19 @@ TEST_CASE("the trainer stops on a NaN and on a worker's error, and tries the ste
   CHECK(failing.status() == 1);
 }
 
+TEST_CASE("the trainer takes a rate that is set at its prompt") {
+  const Scratch home;
+  write_data(home, 1);
+  home.write("lower", "set rate = 0.25\nstep 2\nset rate = -1\ncontinue\n");
+  Terminal lowered(home, train + "--steps 4 --learning-rate 8 --gamma 0.5 --save set.npz <lower");
+  lowered.expect("the rate is 0.25 from here on");
+  lowered.expect("not -1, so it stays 0.25");
+  CHECK(lowered.status() == 1);
+  Terminal plain(home, train + "--steps 4 --learning-rate 0.25 --save plain.npz </dev/null");
+  REQUIRE(plain.status() == 0);
+  CHECK(contents_of(home / "set.npz") == contents_of(home / "plain.npz"));
+}
+
 TEST_CASE("doctor reports the machine, and each problem with its fix") {
   const Scratch home;
   Terminal well(home, "CUDA_VISIBLE_DEVICES= TUTTI_PLUGIN_PATH=. taskset -c " +
