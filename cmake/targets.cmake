@@ -28,6 +28,31 @@ set(tutti_common_headers
   <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
   <optional> <span> <sstream> <string> <unordered_map> <variant> <vector>)
 
+# Makes a program use the header that `owner` has precompiled, which is for a shared library.
+function(tutti_share_header target owner)
+  target_precompile_headers(${target} REUSE_FROM ${owner})
+  target_compile_options(${target} PRIVATE -fPIC)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
+endfunction()
+
+# For tests and examples, which leave the work to the library: a quick build, not a quick run.
+function(tutti_configure_unoptimised target)
+  if(NOT TARGET tutti_unoptimised)
+    file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
+    add_library(tutti_unoptimised OBJECT ${CMAKE_CURRENT_BINARY_DIR}/nothing.cpp)
+    tutti_configure(tutti_unoptimised)
+    set_target_properties(tutti_unoptimised PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    target_compile_options(tutti_unoptimised PRIVATE -O0)
+    target_precompile_headers(tutti_unoptimised PRIVATE
+      ${tutti_common_headers} <fstream> <iostream> <random> <set> <thread>
+      ${PROJECT_SOURCE_DIR}/include/tutti/tutti.hpp)
+    target_include_directories(tutti_unoptimised PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  endif()
+  tutti_configure(${target})
+  target_compile_options(${target} PRIVATE -O0)
+  tutti_share_header(${target} tutti_unoptimised)
+endfunction()
+
 # tutti_layer(name SOURCES ... USES ... [OWN_FLAGS]) adds the static library tutti_<name>, which
 # becomes part of libtutti. OWN_FLAGS is for one with flags that the shared header cannot serve.
 function(tutti_layer name)

@@ -1,9 +1,7 @@
 find_package(doctest REQUIRED)
 
-# Tests are built for a quick build, not a quick run.
 function(tutti_configure_test target)
-  tutti_configure(${target})
-  target_compile_options(${target} PRIVATE -O0)
+  tutti_configure_unoptimised(${target})
   target_compile_definitions(${target} PRIVATE DOCTEST_CONFIG_SUPER_FAST_ASSERTS)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(${target} PRIVATE doctest::doctest)
@@ -11,7 +9,6 @@ endfunction()
 
 add_library(tutti_test_main STATIC support/main.cpp)
 tutti_configure_test(tutti_test_main)
-target_precompile_headers(tutti_test_main PRIVATE ${tutti_common_headers} <random> <thread>)
 
 # tutti_test(name SOURCES ... LINK ...) adds the program <name>_test, and CTest's test <name>.
 # A folder's tests link that folder alone, so a call upward fails to link.
@@ -19,9 +16,6 @@ function(tutti_test name)
   cmake_parse_arguments(arg "" "" "SOURCES;LINK" ${ARGN})
   add_executable(${name}_test ${arg_SOURCES})
   tutti_configure_test(${name}_test)
-  target_precompile_headers(${name}_test REUSE_FROM tutti_test_main)
-  target_compile_options(${name}_test PRIVATE -fPIC)  # As the shared header was compiled.
-  set_target_properties(${name}_test PROPERTIES POSITION_INDEPENDENT_CODE OFF)
   target_link_libraries(${name}_test PRIVATE tutti_test_main ${arg_LINK})
   add_test(NAME ${name} COMMAND ${name}_test)
   set_tests_properties(${name} PROPERTIES TIMEOUT 1200)

@@ -2,8 +2,7 @@
 foreach(name reductions variables train_local train_scattered train_default accumulate timing
     kernel task transformer)
   add_executable(example_${name} ${name}.cpp)
-  tutti_configure(example_${name})
-  target_compile_options(example_${name} PRIVATE -O0)  # The work is done in the library.
+  tutti_configure_unoptimised(example_${name})
   target_link_libraries(example_${name} PRIVATE tutti::tutti)
   add_test(NAME example_${name} COMMAND example_${name})
   set_tests_properties(example_${name} PROPERTIES TIMEOUT 600)

@@ -11,9 +11,11 @@ include(zoo/sources.cmake)
 target_sources(tutti_command PRIVATE completion/completion.cpp)
 target_include_directories(tutti_command PRIVATE .)
 tutti_configure(tutti_command)
+tutti_share_header(tutti_command tutti_core)
 set_target_properties(tutti_command PROPERTIES
   OUTPUT_NAME tutti RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_definitions(tutti_command PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tutti_command PRIVATE tutti::tutti CLI11::CLI11 nlohmann_json::nlohmann_json)
 # These run once, and their libraries are slow to optimise.
-set_source_files_properties(flags.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(flags.cpp report.cpp PROPERTIES
+  COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

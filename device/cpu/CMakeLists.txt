@@ -11,7 +11,8 @@ set_target_properties(tutti_device_cpu_kernels PROPERTIES UNITY_BUILD OFF)  # Se
 target_compile_options(tutti_device_cpu_kernels PRIVATE
   $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=off -fno-math-errno -fno-trapping-math)
 if(TUTTI_SANITIZE)  # Optimising these with a sanitizer's checks takes minutes.
-  set_source_files_properties(image_kernels.cpp kernels.cpp libraries.cpp PROPERTIES COMPILE_OPTIONS -Og)
+  set_source_files_properties(image_kernels.cpp kernels.cpp libraries.cpp PROPERTIES
+    COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES

@@ -18,7 +18,7 @@ class Child {
  public:
   explicit Child(const std::function<std::string()>& body) {
     std::fflush(nullptr);
-    pid_ = fork();
+    pid_ = ::fork();
     if (pid_ < 0) throw std::runtime_error("cannot fork");
     if (pid_ > 0) return;
     alarm(120);

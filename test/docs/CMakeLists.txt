@@ -6,7 +6,8 @@ add_executable(docs_pages pages.cpp)
 tutti_configure_test(docs_pages)
 target_compile_options(docs_pages PRIVATE -Wno-unused-variable -Wno-unused-but-set-variable)
 target_link_libraries(docs_pages PRIVATE tutti::tutti)
-set_target_properties(docs_pages PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(docs_pages PROPERTIES UNITY_BUILD OFF EXPORT_COMPILE_COMMANDS OFF
+  DISABLE_PRECOMPILE_HEADERS ON)  # So that a page which lacks an include fails.
 
 add_test(NAME docs COMMAND ${CMAKE_COMMAND} "-DPAGES=${pages}" -DPROGRAM=$<TARGET_FILE:docs_pages>
   -P ${CMAKE_CURRENT_SOURCE_DIR}/check.cmake)

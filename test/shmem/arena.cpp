@@ -20,7 +20,7 @@ bool holds_only(const Block& block, std::size_t bytes, char value) {
 }
 
 bool succeeds_in_a_child(const std::function<bool()>& check) {
-  const int child = fork();
+  const int child = ::fork();
   if (child == 0) _exit(check() ? 0 : 1);
   int status = -1;
   return waitpid(child, &status, 0) == child && status == 0;

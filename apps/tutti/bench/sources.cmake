@@ -5,3 +5,4 @@ target_sources(tutti_command PRIVATE
 # The peak is the machine's in every kind of build.
 set_source_files_properties(bench/fma.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 set_source_files_properties(bench/json.cpp PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(bench/fma.cpp bench/json.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
