@@ -12,6 +12,8 @@ build_packages=(
 )
 # shellcheck disable=SC2034  # scripts/lint and .ci/run read it.
 lint_packages=(clang-format-19 clang-tidy-22 git mypy python3-venv shellcheck)
+# shellcheck disable=SC2034  # scripts/sanitize and .ci/run read it.
+sanitize_packages=(clang-22 libclang-rt-22-dev)
 
 # Installs those of the given packages that are missing, or prints the command and exits.
 install_packages() {

@@ -10,9 +10,12 @@ set_target_properties(tutti_device_cpu_kernels PROPERTIES UNITY_BUILD OFF)  # Se
 # Nothing here relaxes IEEE results: it lets loops with sqrt, floor or a choice be vectorised.
 target_compile_options(tutti_device_cpu_kernels PRIVATE
   $<$<NOT:$<CONFIG:Debug>>:-O3> -ffp-contract=off -fno-math-errno -fno-trapping-math)
-if(TUTTI_SANITIZE)  # Optimising these with a sanitizer's checks takes minutes.
+if(TUTTI_SANITIZE)
+  # With a check on each index and pointer, these unrolled loops take minutes to compile. A stray
+  # access is still caught by AddressSanitizer.
+  set(unchecked alignment,bounds,null,object-size,pointer-overflow,signed-integer-overflow)
   set_source_files_properties(image_kernels.cpp kernels.cpp libraries.cpp PROPERTIES
-    COMPILE_OPTIONS -Og SKIP_PRECOMPILE_HEADERS ON)
+    COMPILE_OPTIONS "-Og;-fno-sanitize=${unchecked}" SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES

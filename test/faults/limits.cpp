@@ -34,7 +34,7 @@ TEST_CASE("what is beyond a limit is refused") {
 
 TEST_CASE("a chain of 100,000 ops is built, differentiated, run and freed with no deep stack" *
           only_on_cpu()) {
-  constexpr int ops = 100'000;
+  const int ops = count_from("TUTTI_TEST_CHAIN_OPS", 100'000);
   Team team = team_of(2);
   const Expr x = input<double>("x", {rows});
   Expr y = x;

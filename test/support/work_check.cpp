@@ -2,6 +2,7 @@
 #include <cmath>
 #include <iomanip>
 #include <limits>
+#include <map>
 
 #include "core/message.hpp"
 #include "core/storage.hpp"
@@ -119,11 +120,13 @@ std::string difference(const Outcome& got, const Outcome& expected, const WorkCa
   return found;
 }
 
-}  // namespace
-
-std::string check_case(Device& device, const WorkCase& c, CheckOptions options) {
+Outcome run_on_reference(const WorkCase& c) {
   const auto reference = open_reference_device();
-  const Outcome expected = run(*reference, *reference->prepare(c.work), c, false);
+  return run(*reference, *reference->prepare(c.work), c, false);
+}
+
+std::string compare(Device& device, const WorkCase& c, const Outcome& expected,
+                    CheckOptions options) {
   const auto launch = device.prepare(c.work);
   const Outcome aligned = run(device, *launch, c, false);
   if (auto found = difference(aligned, expected, c); !found.empty()) return found;
@@ -133,13 +136,21 @@ std::string check_case(Device& device, const WorkCase& c, CheckOptions options) 
   return options.same_bits && differs ? "the bits depend on the alignment of the buffers" : "";
 }
 
+}  // namespace
+
+std::string check_case(Device& device, const WorkCase& c, CheckOptions options) {
+  return compare(device, c, run_on_reference(c), options);
+}
+
 std::vector<std::string> check_device(Device& device, CheckOptions options) {
+  static std::map<const WorkCase*, Outcome> expected;  // The reference takes most of the time.
   std::vector<std::string> failures;
   device.enter();
   for (const WorkCase& c : work_cases()) {
     std::string found;
     try {
-      found = check_case(device, c, options);
+      if (!expected.contains(&c)) expected[&c] = run_on_reference(c);
+      found = compare(device, c, expected[&c], options);
     } catch (const Error& error) {
       found = error.what();
     }
