@@ -8,8 +8,6 @@ from .process import Failure, json_of, output_of
 from .results import OURS, Results, Run
 
 FEWEST_STEPS = 3
-# A peer this close to the fastest one may be the fastest when it has had more luck.
-CONTENTION = 0.75
 # Until any peer has run: how much slower than tutti it is taken to be, to choose its steps.
 FIRST_GUESS = 3
 
@@ -34,14 +32,11 @@ class Comparison:
         results.save()
 
     def add_round(self) -> None:
-        """Runs tutti, the peers in contention and those not yet tried, in alternating order."""
+        """Runs every program, in alternating order: one that seems slow may have been unlucky."""
         self.rounds += 1
         for model in self.models:
-            speeds = self.results.peer_speeds(model)
-            enough = CONTENTION * max(speeds.values(), default=0)
             programs = [OURS] + [
-                peer for peer in self.results.peers()
-                if (peer, model) not in self.skipped and speeds.get(peer, math.inf) >= enough]
+                peer for peer in self.results.peers() if (peer, model) not in self.skipped]
             for program in programs if self.rounds % 2 else reversed(programs):
                 outcome = self._measure(program, model)
                 self.results.save()

@@ -62,10 +62,16 @@ class CompareTest(unittest.TestCase):
         self.assertIn("| Geometric mean of 2 |  |  |  |  | **2.00** |", printed)
         self.assertIn("a & b did not run `b`: no such model", printed)
 
-    def test_later_rounds_reverse_the_order_and_leave_out_the_slow(self) -> None:
+    def test_later_rounds_reverse_the_order_and_leave_out_what_failed(self) -> None:
         self.start(2)
-        self.assertEqual(self.turns()[10:], ["narrow a 205", "close a 185", "tutti a 1605",
-                                             "close b 205", "tutti b 105"])
+        self.assertEqual(self.turns()[10:],
+                         ["slow a 25", "narrow a 205", "close a 185", "tutti a 1605",
+                          "slow b 25", "close b 205", "tutti b 105"])
+
+    def test_a_peer_with_a_bad_first_round_can_still_be_the_fastest(self) -> None:
+        self.start(1)
+        self.trainer("slow", a=4000)
+        self.assertIn("| **4,000** | 2.00 |", self.compare("--no-mpi", "--rounds=1"))
 
     def test_added_rounds_keep_the_best_until_it_is_forgotten(self) -> None:
         self.start(1)
