@@ -11,13 +11,11 @@
 
 namespace tutti::detail {
 
-// Whether the CUDA plugin was built with NCCL, and that loads.
-bool has_nccl();
-
-// NCCL if `own_gpus` (no two ranks share a GPU) and NCCL loads. Otherwise the data is staged
-// through `staging`, this rank's block of the arena, and `host`, the shared-memory communicator,
-// which also carries NCCL's unique id. `staging` is equally large on all ranks (a few MiB; larger
-// messages go in chunks), and this pins it. All four must outlive the result.
+// NCCL if `use_nccl`, which all ranks must agree on, and for which no two may share a GPU.
+// Otherwise the data is staged through `staging`, this rank's block of the arena, and `host`, the
+// shared-memory communicator, which also carries NCCL's unique id. `staging` is equally large on
+// all ranks (a few MiB; larger messages go in chunks), and this pins it. All four must outlive the
+// result.
 //
 // Makes no collective call itself: NCCL is set up for each group at its first collective, and again
 // at the first one after `abandon`, which every rank must then have called.
@@ -26,6 +24,6 @@ bool has_nccl();
 // unequal shares repeat different plans. So record the stretches between collectives.
 std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mailbox,
                                                     Communicator& host,
-                                                    std::span<std::byte> staging, bool own_gpus);
+                                                    std::span<std::byte> staging, bool use_nccl);
 
 }  // namespace tutti::detail

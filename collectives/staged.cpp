@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "collectives/courier.hpp"
@@ -170,7 +171,7 @@ class Staged final : public Communicator {
   Mailbox& mailbox_;
   Communicator& host_;
   std::span<std::byte> staging_;
-  std::shared_ptr<void> pinned_;
+  std::optional<std::shared_ptr<void>> pinned_;  // Set once it has been tried.
   StagedCourier courier_;
 
   Group group_;

@@ -24,7 +24,8 @@ struct Piece {
 class Launch {
  public:
   virtual ~Launch() = default;
-  // Queued on the compute lane; never allocates. `buffers` holds the inputs, then the outputs.
+  // Queued on the compute lane. `buffers` holds the inputs, then the outputs. The first run may
+  // allocate and load code, so it must not be recorded; later ones do neither.
   virtual void run(std::span<void* const> buffers) = 0;
 };
 
@@ -61,8 +62,12 @@ class Device {
   virtual void order(Lane /*later*/, Lane /*earlier*/) {}
   // Records what `body` queues, without running it, as one launch that takes no buffers. `body` may
   // run launches, copy on the device, order lanes and queue collectives, and must end with every
-  // lane that it used ordered before the compute lane. Null if the device has no use for that.
-  virtual std::unique_ptr<Launch> record(const std::function<void()>& /*body*/) { return nullptr; }
+  // lane that it used ordered before the compute lane. Null if the device cannot. `replaced` may be
+  // an earlier recording of the same launches on other buffers, whose parts the device can reuse.
+  virtual std::unique_ptr<Launch> record(const std::function<void()>& /*body*/,
+                                         std::unique_ptr<Launch> /*replaced*/) {
+    return nullptr;
+  }
 
   // Waits for all lanes, calling `poll` now and then; if that throws, the wait ends. Throws Error
   // for a queued op that failed, such as on a bad index, and the device stays usable.

@@ -1,8 +1,8 @@
 #include "device/gpus.hpp"
 
 #include <dlfcn.h>
-#include <fcntl.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -14,6 +14,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "core/archive.hpp"
 #include "core/descriptor.hpp"
 #include "core/message.hpp"
 #include "device/cuda_plugin.hpp"
@@ -46,36 +47,40 @@ bool has_nvidia_hardware() {
   return false;
 }
 
-// Small enough to cross a pipe in one piece.
 struct Answer {
-  int count = 0;
-  std::array<char, 2048> problem{};
+  std::vector<GpuInfo> gpus;
+  std::string problem;
+  static auto fields(auto& s) { return std::tie(s.gpus, s.problem); }
 };
 
-[[noreturn]] void answer_and_exit(const CudaDevices& plugin, int pipe) {
+// The socket keeps the answer in one piece.
+[[noreturn]] void answer_and_exit(const CudaDevices& plugin, int socket) {
   Answer answer;
   try {
-    answer.count = plugin.count_gpus();
+    answer.gpus = plugin.list_gpus();
   } catch (const std::exception& error) {
-    std::string_view(error.what()).copy(answer.problem.data(), answer.problem.size() - 1);
+    answer.problem = error.what();
   }
-  _exit(write(pipe, &answer, sizeof answer) < 0 ? 1 : 0);
+  Writer writer;
+  writer(answer);
+  _exit(write(socket, writer.bytes().data(), writer.bytes().size()) < 0 ? 1 : 0);
 }
 
-bool becomes_readable(int pipe) {
+bool becomes_readable(int socket) {
   using namespace std::chrono;
   const auto deadline = steady_clock::now() + survey_limit;
   while (true) {
     const auto left = duration_cast<milliseconds>(deadline - steady_clock::now()).count();
-    pollfd event{pipe, POLLIN, 0};
+    pollfd event{socket, POLLIN, 0};
     const int ready = left > 0 ? poll(&event, 1, static_cast<int>(left)) : 0;
     if (ready >= 0 || errno != EINTR) return ready > 0;
   }
 }
 
-int count_in_child(const CudaDevices& plugin) {
+std::vector<GpuInfo> list_in_child(const CudaDevices& plugin) {
   std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot count the GPUs: ", system_message(errno));
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    fail("cannot count the GPUs: ", system_message(errno));
   const Descriptor in(ends[0]);
   Descriptor out(ends[1]);
   const pid_t child = fork();
@@ -87,13 +92,14 @@ int count_in_child(const CudaDevices& plugin) {
     kill(child, SIGKILL);  // Not awaited: a process stuck inside the driver may never end.
     fail("the NVIDIA driver gave no answer in ", survey_limit.count(), " s; check nvidia-smi");
   }
-  Answer answer;
-  const bool answered = read(in.get(), &answer, sizeof answer) == sizeof answer;
+  std::string bytes(std::size_t{64} << 10, '\0');
+  const bool answered = read(in.get(), bytes.data(), bytes.size()) > 0;
   while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
   }
   if (!answered) fail("the NVIDIA driver crashed while counting the GPUs; check nvidia-smi");
-  if (answer.problem[0] != '\0') fail(answer.problem.data());
-  return answer.count;
+  const auto answer = Reader(bytes).get<Answer>();
+  if (!answer.problem.empty()) fail(answer.problem);
+  return answer.gpus;
 }
 
 }  // namespace
@@ -102,22 +108,32 @@ GpuSurvey survey_gpus() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   const std::string hidden =
       cat("CUDA_VISIBLE_DEVICES=", visible ? visible : "", " leaves no GPU; change or unset it");
-  if (visible && (*visible == '\0' || *visible == '-')) return {0, false, hidden};
+  if (visible && (*visible == '\0' || *visible == '-')) return {{}, false, hidden};
 
   // Loading the driver's library does not start CUDA.
   if (!dlopen("libcuda.so.1", RTLD_LAZY | RTLD_LOCAL)) {
     const std::string reason = dlerror();
-    return {0, has_nvidia_hardware(),
+    return {{},
+            has_nvidia_hardware(),
             cat("there is no NVIDIA driver (", reason,
                 "); install one, or start the container with its GPUs")};
   }
+  std::vector<GpuInfo> gpus;
   try {
-    if (const int count = count_in_child(cuda_devices()); count > 0) return {count, false, ""};
+    gpus = list_in_child(cuda_devices());
+    for (const GpuInfo& gpu : gpus) cuda_devices().check_usable(gpu);
   } catch (const Error& error) {
-    return {0, has_nvidia_hardware(), error.what()};
+    return {{}, !gpus.empty() || has_nvidia_hardware(), error.what()};
   }
-  if (visible) return {0, false, hidden};
-  return {0, has_nvidia_hardware(), "the NVIDIA driver finds no GPU; check nvidia-smi"};
+  if (!gpus.empty()) return {gpus, false, ""};
+  if (visible) return {{}, false, hidden};
+  return {{}, has_nvidia_hardware(), "the NVIDIA driver finds no GPU; check nvidia-smi"};
+}
+
+NvidiaLibraries find_nvidia_libraries() { return cuda_devices().find_libraries(); }
+
+void use_nvidia_libraries(const NvidiaLibraries& libraries) {
+  cuda_devices().use_libraries(libraries);
 }
 
 std::unique_ptr<Device> open_cuda_device(int index, GpuOptions options) {

@@ -1,25 +1,67 @@
-// Finding and opening GPUs. The CUDA back end is a plugin.
+// Finding GPUs and NVIDIA's libraries, and opening a GPU. The CUDA back end is a plugin, which
+// these functions load.
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
+#include <tuple>
+#include <vector>
 
 #include "device/device.hpp"
+#include "device/fallback.hpp"
 
 namespace tutti::detail {
 
+struct GpuInfo {
+  std::string uuid;  // As nvidia-smi prints it. Unlike the index, it is the same in every process.
+  std::string name;
+  int arch = 0;  // 90 for sm_90.
+  std::uint64_t memory_bytes = 0;
+  static auto fields(auto& s) { return std::tie(s.uuid, s.name, s.arch, s.memory_bytes); }
+};
+
 struct GpuSurvey {
-  int count = 0;
+  std::vector<GpuInfo> gpus;      // Those that can be used, by CUDA's index.
   bool hardware_present = false;  // GPUs exist but are unusable. Hiding them all does not count.
-  std::string problem;            // Why `count` is 0, with the fix.
+  std::string problem;            // Why there are none, with the fix.
 };
 
 // Asks a throwaway child, because a process that has started CUDA cannot fork workers that use it.
 GpuSurvey survey_gpus();
 
+// The outcome of the search for one of NVIDIA's libraries.
+struct LibraryFile {
+  std::string name;    // "cuDNN"
+  std::string path;    // Empty if it was not found.
+  std::string source;  // What led to it, such as "$CUDA_HOME".
+  std::string version;
+  std::vector<std::string>
+      rejected;         // Files of its name that were of no use, each with the reason.
+  std::string problem;  // If it was not found: every place tried, and the fix.
+
+  bool found() const { return !path.empty(); }
+  static auto fields(auto& s) {
+    return std::tie(s.name, s.path, s.source, s.version, s.rejected, s.problem);
+  }
+};
+
+struct NvidiaLibraries {
+  LibraryFile driver, nvrtc, cublas, cudnn, nccl;
+  static auto fields(auto& s) { return std::tie(s.driver, s.nvrtc, s.cublas, s.cudnn, s.nccl); }
+};
+
+// Loads those that it finds, which needs no GPU and does not start CUDA. Throws Error only if the
+// plugin is missing.
+NvidiaLibraries find_nvidia_libraries();
+// Makes this process use the files that another has found, as a worker does with its master's.
+void use_nvidia_libraries(const NvidiaLibraries& libraries);
+
 struct GpuOptions {
   bool deterministic = false;
   bool allow_tf32 = false;
+  // The plugin calls this through a pointer, so that it shares libtutti's record of warnings.
+  void (*on_fallback)(Fallback kind, const std::string& cause) = report_fallback;
 };
 
 // Throws Error with the reason. Several may be open in one process, also on one GPU.

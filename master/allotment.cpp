@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <fstream>
 #include <iostream>
 
@@ -12,8 +11,8 @@
 #include "core/message.hpp"
 #include "core/process.hpp"
 #include "core/shape.hpp"
-#include "device/gpus.hpp"
 #include "hosts/launcher.hpp"
+#include "master/gpu_assignment.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -31,14 +30,15 @@ const GpuSurvey& gpus() {
 void choose_device(Offer& offer) {
   if (offer.device != DeviceKind::automatic && offer.device != DeviceKind::cuda) return;
   const GpuSurvey& survey = gpus();
-  if (survey.count == 0 && offer.device == DeviceKind::cuda)
-    fail("cannot use CUDA: ", survey.problem);
-  if (survey.count == 0 && survey.hardware_present) {
-    std::cerr << "tutti: warning: using the CPU, although this machine has a GPU: "
-              << survey.problem << '\n';
+  if (survey.gpus.empty()) {
+    if (offer.device == DeviceKind::cuda) fail("cannot use CUDA: ", survey.problem);
+    if (survey.hardware_present) report_fallback(Fallback::cpu, survey.problem);
+    offer.device = DeviceKind::cpu;
+    return;
   }
-  offer.gpus = survey.count;
-  offer.device = survey.count > 0 ? DeviceKind::cuda : DeviceKind::cpu;
+  offer.device = DeviceKind::cuda;
+  for (const GpuInfo& gpu : survey.gpus) offer.gpus.push_back(gpu.uuid);
+  offer.libraries = find_nvidia_libraries();
 }
 
 // Containers on one kernel have one boot id, but other host names and perhaps other devices.
@@ -64,27 +64,41 @@ bool is_one_core(const std::vector<int>& cores) {
 
 void describe_machine(Offer& offer) {
   offer.machine = machine_name();
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  offer.visible_gpus = visible != nullptr ? visible : "";
   offer.allowed_cores = allowed_cores();
   if (offer.workers == 1 || !is_one_core(offer.allowed_cores)) return;
   std::cerr << cat("tutti: warning: the launcher has pinned this process to one core, and its ",
                    "workers with it; give mpirun --bind-to none, or srun --cpus-per-task\n");
 }
 
-bool share_devices(const Offer& a, const Offer& b, bool gpus) {
-  return a.machine == b.machine &&
-         (gpus ? a.visible_gpus == b.visible_gpus : a.allowed_cores == b.allowed_cores);
+bool share_cores(const Offer& a, const Offer& b) {
+  return a.machine == b.machine && a.allowed_cores == b.allowed_cores;
 }
 
-int workers_of(std::span<const Offer> offers, int host) {
+int cpu_workers_of(std::span<const Offer> offers, int host) {
   const Offer& own = offers[host];
   if (own.workers > 0) return own.workers;
-  const auto shares = [&](const Offer& other) { return share_devices(own, other, own.gpus > 0); };
-  const Share share =
-      share_of(own.gpus > 0 ? own.gpus : own.cores, std::ranges::count_if(offers, shares),
-               std::ranges::count_if(offers.first(host), shares));
+  const auto shares = [&](const Offer& other) { return share_cores(own, other); };
+  const Share share = share_of(own.cores, std::ranges::count_if(offers, shares),
+                               std::ranges::count_if(offers.first(host), shares));
   return std::clamp(static_cast<int>(share.count), 1, most_workers);
+}
+
+// For a team whose ranks all have a GPU to themselves.
+bool all_have_nccl(std::span<const Offer> offers, int team_size) {
+  const LibraryFile& first = offers[0].libraries.nccl;
+  for (std::size_t host = 0; host < offers.size(); ++host) {
+    const LibraryFile& nccl = offers[host].libraries.nccl;
+    if (!nccl.found()) {
+      const std::string where = offers.size() > 1 ? cat("on host ", host, ", ") : "";
+      if (team_size > 1) report_fallback(Fallback::staged_collectives, where + nccl.problem);
+      return false;
+    }
+    if (nccl.version == first.version) continue;
+    fail("the hosts need the same NCCL, but host 0 has ", first.version, " (", first.path,
+         ") and host ", host, " has ", nccl.version, " (", nccl.path,
+         "); install one version on all, or put its folder first in LD_LIBRARY_PATH");
+  }
+  return true;
 }
 
 }  // namespace
@@ -96,6 +110,7 @@ Offer make_offer(const ForkOptions& options) {
   }
   if (options.timeout && options.timeout->count() <= 0)
     fail("the timeout must be positive; leave it out for none");
+  prepare_fallback_reports();
   Offer offer;
   offer.device = options.device;
   offer.workers = options.workers;
@@ -106,23 +121,20 @@ Offer make_offer(const ForkOptions& options) {
 }
 
 Allotment allot(std::span<const Offer> offers, int host) {
-  const int hosts = static_cast<int>(offers.size());
-  Allotment allotment{{0}, offers[host].device, offers[host].gpus, 0, true, offers[host].cores};
-  for (int each = 0; each < hosts; ++each)
-    allotment.starts.push_back(allotment.starts.back() + workers_of(offers, each));
-  // The workers of the hosts before `end` that have the same devices as `of`.
-  const auto sharing = [&](int of, int end, bool gpus) {
-    int workers = 0;
-    for (int other = 0; other < end; ++other) {
-      if (share_devices(offers[of], offers[other], gpus))
-        workers += allotment.starts[other + 1] - allotment.starts[other];
-    }
-    return workers;
-  };
-  allotment.first_gpu = sharing(host, host, true);
-  allotment.crowd = sharing(host, hosts, false);
-  for (int each = 0; each < hosts; ++each)
-    allotment.own_gpus &= offers[each].has_nccl && sharing(each, hosts, true) <= offers[each].gpus;
+  const Offer& own = offers[host];
+  const bool on_gpus = own.device == DeviceKind::cuda;
+  const GpuAssignment assignment = on_gpus ? assign_gpus(offers) : GpuAssignment();
+  Allotment allotment{{0}, own.device, own.cores};
+  for (int each = 0; each < std::ssize(offers); ++each) {
+    const int workers =
+        on_gpus ? static_cast<int>(assignment.gpus[each].size()) : cpu_workers_of(offers, each);
+    allotment.starts.push_back(allotment.starts.back() + workers);
+    if (share_cores(own, offers[each])) allotment.crowd += workers;
+  }
+  if (!on_gpus) return allotment;
+  allotment.gpus = assignment.gpus[host];
+  allotment.use_nccl = !assignment.any_shared && all_have_nccl(offers, allotment.starts.back());
+  allotment.libraries = own.libraries;
   return allotment;
 }
 

@@ -6,6 +6,7 @@
 #include <tuple>
 #include <vector>
 
+#include "device/gpus.hpp"
 #include "tutti/team.hpp"
 
 namespace tutti::detail {
@@ -14,15 +15,16 @@ namespace tutti::detail {
 struct Offer {
   DeviceKind device{};
   int workers = 0;  // Zero for as many as it has devices.
-  int gpus = 0;
   int cores = 0;
-  // Processes that agree in these have the same devices, and share them out.
-  std::string machine, visible_gpus;
+  // Processes that agree in these two have the same cores, and share them out.
+  std::string machine;
   std::vector<int> allowed_cores;
-  bool has_nccl = true;
+  // The UUIDs of its GPUs, by CUDA's index. Indices alone say nothing: under Slurm's
+  // --gpus-per-task every task has a different GPU, and calls it 0.
+  std::vector<std::string> gpus{};
+  NvidiaLibraries libraries{};
   static auto fields(auto& s) {
-    return std::tie(s.device, s.workers, s.gpus, s.cores, s.machine, s.visible_gpus,
-                    s.allowed_cores, s.has_nccl);
+    return std::tie(s.device, s.workers, s.cores, s.machine, s.allowed_cores, s.gpus, s.libraries);
   }
 };
 
@@ -33,13 +35,14 @@ Offer make_offer(const ForkOptions& options);
 struct Allotment {
   std::vector<int> starts;  // As in a Roster.
   DeviceKind device{};
-  int gpus = 0;
-  int first_gpu = 0;      // Its workers take the GPUs in turn from here.
-  bool own_gpus = false;  // In all the team no two ranks share one, and NCCL can join them.
   int cores = 0;
-  int crowd = 0;  // The workers on those cores, other processes' included.
+  int crowd = 0;            // The workers on those cores, other processes' included.
+  std::vector<int> gpus{};  // For each of its workers, CUDA's index of its GPU.
+  bool use_nccl = false;    // In all the team no two ranks share a GPU, and every host has NCCL.
+  NvidiaLibraries libraries{};
 };
 
+// Throws Error if the hosts would use different versions of NCCL.
 Allotment allot(std::span<const Offer> offers, int host);
 
 }  // namespace tutti::detail

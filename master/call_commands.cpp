@@ -22,10 +22,11 @@ std::size_t byte_count(DType dtype, const Dims& dims, const Extents& extents) {
   return detail::byte_count(dtype, std::span(shape).first(dims.size()));
 }
 
-const std::int64_t* stage_indices(Resources& resources, const Picked& rows) {
+const std::int64_t* stage_indices(Resources& resources, const Picked& rows,
+                                  std::optional<Group> users = {}) {
   if (rows.indices == nullptr) return nullptr;
-  return reinterpret_cast<std::int64_t*>(
-      resources.stage(rows.indices, static_cast<std::size_t>(rows.count) * sizeof *rows.indices));
+  return reinterpret_cast<std::int64_t*>(resources.stage_copy(
+      rows.indices, static_cast<std::size_t>(rows.count) * sizeof *rows.indices, users));
 }
 
 }  // namespace
@@ -43,7 +44,8 @@ void Callable::add_inputs() {
     const Array& array = binding_.inputs[i];
     const bool shared = in_arena(array);
     const bool sliced = is_sliced(definition_.inputs()[i]);
-    if (shared) resources.pin(Access::data(array));
+    if (shared && !sliced)
+      resources.pin(Access::data(array), {data_of(array), bytes_of(array)}, Group::everyone());
     std::byte* staged = nullptr;  // For all ranks or, if it is sliced, for those of one replica.
     for (int rank = 0; rank < team.size(); ++rank) {
       command::Source& source = team_->action<command::Call>(rank).sources.emplace_back();
@@ -53,23 +55,33 @@ void Callable::add_inputs() {
       if (!team_->hosts().is_here(rank)) continue;
       if (!sliced) {
         if (!readable)
-          data = staged = staged != nullptr ? staged : resources.stage(data, bytes_of(array));
+          data = staged = staged != nullptr
+                              ? staged
+                              : resources.stage_copy(data, bytes_of(array), Group::everyone());
         continue;
       }
       const Picked rows = batch.part(share_of(batch.count, team.replicas, team.replica_of(rank)));
       const std::size_t each = row_bytes(array.dtype(), array.shape());
-      const auto room = [&] {
-        return resources.stage(
-            detail::byte_count(DType::u8, Shape{rows.count, static_cast<std::int64_t>(each)}));
+      const auto bytes = [&] {
+        return detail::byte_count(DType::u8, Shape{rows.count, static_cast<std::int64_t>(each)});
       };
       if (!readable) {
-        if (staged == nullptr) rows.copy_rows(staged = room(), array);
+        const Group replica{team.rank_at(0, team.replica_of(rank)), 1, team.stages};
+        if (staged == nullptr) rows.copy_rows(staged = resources.stage(bytes(), replica), array);
         data = staged;
         continue;
       }
       source.offset = static_cast<std::size_t>(rows.first) * each;
       source.indices = rows.indices;
-      if (rows.indices != nullptr && !on_host) source.staging = room();
+      if (on_host) continue;
+      // A GPU reads page-locked memory. If the batch is the whole array, the rank locks its own
+      // rows. If it is picked from a data set, the rank copies its rows to a small block that stays
+      // locked.
+      if (rows.indices == nullptr && batch.count == array.shape()[0]) {
+        resources.pin(Access::data(array), {data + source.offset, bytes()}, Group::of(rank));
+      } else {
+        source.staging = resources.stage(bytes(), Group::of(rank));
+      }
     }
   }
 }
@@ -91,10 +103,12 @@ void Callable::complete_command(Variant& variant, int rank) {
     const Stored::Copy& copy = stored_[i]->copies[rank];
     command::Source& source = call.sources.emplace_back(command::Source{copy.value.slab});
     if (!is_sliced(variables[i])) continue;
-    if (indices == nullptr) indices = stage_indices(team_->resources(), part.variable_rows);
+    if (indices == nullptr)
+      indices = stage_indices(team_->resources(), part.variable_rows, Group::of(rank));
     source.offset = static_cast<std::size_t>(part.variable_rows.first) *
                     row_bytes(variables[i].dtype(), copy.shape);
     source.indices = indices;
+    source.moves = binding_.slices > 1 || (copy.value && part.variable_rows.count != copy.shape[0]);
   }
 
   call.fill(key_, team_->crew().on_host());

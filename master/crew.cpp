@@ -16,6 +16,7 @@ using namespace std::chrono_literals;
 // its collectives, which is worth waiting for: killing it would lose its variables.
 constexpr auto time_to_notice = 300ms;
 constexpr auto time_to_drain = 5s;
+constexpr auto time_to_tear_down = 60s;
 constexpr std::size_t gpu_staging_bytes = std::size_t{4} << 20;
 
 Board& make_board(Block& memory, const Hosts& hosts) {
@@ -99,9 +100,11 @@ std::vector<Command> Crew::opening_commands() const {
   std::vector<Command> commands(size());
   for (int rank = 0; rank < seats(); ++rank) {
     auto& open = commands[board_.first_rank() + rank].as<command::Open>();
-    open = {device(), 0, allotment.own_gpus, options_.deterministic, options_.allow_tf32, {}};
+    open = {
+        device(),           0, allotment.use_nccl, options_.deterministic, options_.allow_tf32, {},
+        allotment.libraries};
     if (on_host()) continue;
-    open.gpu = (allotment.first_gpu + rank) % allotment.gpus;
+    open.gpu = allotment.gpus[rank];
     open.staging = {static_cast<std::byte*>(gpu_staging_[rank].get()), gpu_staging_bytes};
   }
   return commands;
@@ -202,7 +205,7 @@ int Crew::rank_to_blame(Clock::duration& waited) {
 
 void Crew::watch(Clock::duration waited) {
   for (int rank = 1; rank < seats(); ++rank) {
-    if (board_[rank].ended.load()) return board_.report_loss(rank);
+    if (board_[rank].dead()) return board_.report_loss(rank);
   }
   if (seats() > 1 && !supervisor_->alive()) return board_.report_loss(1);
   time_out_stalled_rank(waited);
@@ -233,6 +236,7 @@ Failure Crew::handle_loss() {
   stop_workers(time_to_notice, false);
   std::string what = std::exchange(stall_, "");
   const bool stalled = !what.empty();
+  if (stalled) await_teardowns();  // The caller is told that it has been killed.
   if (!stalled)
     what = supervised ? describe_end(seat) : "died with the supervisor process, as did all workers";
   const int team_rank = board_.first_rank() + rank;
@@ -242,7 +246,7 @@ Failure Crew::handle_loss() {
               "; call Team::restart to go on", stalled ? "" : describe_frames(seat))};
 }
 
-// Returns once every worker is gone or, unless `idle_ones_too`, has left its command.
+// Returns once every worker is dead or, unless `idle_ones_too`, has left its command.
 void Crew::stop_workers(Clock::duration grace, bool idle_ones_too) {
   std::vector<int> left(seats() - 1);
   std::iota(left.begin(), left.end(), 1);
@@ -250,7 +254,7 @@ void Crew::stop_workers(Clock::duration grace, bool idle_ones_too) {
   const auto settled = [&] {
     std::erase_if(left, [&](int rank) {
       const bool must_end = idle_ones_too || killed[rank] || rank == board_.lost();
-      return board_[rank].ended.load() || (!must_end && board_[rank].finished());
+      return board_[rank].dead() || (!must_end && board_[rank].finished());
     });
     return left.empty() || !supervisor_->alive();
   };
@@ -264,7 +268,21 @@ void Crew::stop_workers(Clock::duration grace, bool idle_ones_too) {
   kill_left(idle_ones_too);
   wait_until(time_to_drain, settled);
   kill_left(true);
-  if (wait_until(10s, settled) && supervisor_->alive()) return;
+  if (!wait_until(10s, settled) || !supervisor_->alive()) return give_up_supervisor();
+  if (idle_ones_too) await_teardowns();
+}
+
+// Until the kernel has torn a dead worker down, its GPU's memory is taken, its GPU may still write
+// to the pages that it had locked, and the supervisor has yet to write to its seat.
+void Crew::await_teardowns() {
+  const auto torn_down = [&] {
+    const auto lingers = [](Seat& seat) { return seat.dead() && !seat.ended.load(); };
+    return std::ranges::none_of(board_.seats().subspan(1), lingers) || !supervisor_->alive();
+  };
+  if (!wait_until(time_to_tear_down, torn_down) || !supervisor_->alive()) give_up_supervisor();
+}
+
+void Crew::give_up_supervisor() {
   supervisor_->kill();
   for (Seat& seat : board_.seats().subspan(1)) seat.ended.store(true);
 }
@@ -285,6 +303,7 @@ void Crew::restart(const std::function<void(std::span<const int>)>& replacing) {
   for (int attempts_left = 3; true; --attempts_left) {
     if (seats() > 1 && !supervisor_->alive()) board_.report_loss(1);
     if (board_.lost() >= 0) stop_workers(time_to_notice, false);
+    if (seats() > 1) await_teardowns();
     loss_.reset();
     board_.forget_loss();
     std::vector<int> ranks;

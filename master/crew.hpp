@@ -51,6 +51,8 @@ class Crew {
   int rank_to_blame(Clock::duration& waited);
   Failure handle_loss();
   void stop_workers(Clock::duration grace, bool idle_ones_too);
+  void await_teardowns();
+  void give_up_supervisor();
   std::vector<int> in_whole_team(std::span<const int> ranks);
 
   ForkOptions options_;

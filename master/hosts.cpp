@@ -3,7 +3,6 @@
 #include <cstdlib>
 #include <limits>
 
-#include "collectives/gpu.hpp"
 #include "hosts/world.hpp"
 
 namespace tutti::detail {
@@ -46,7 +45,6 @@ Hosts::Hosts(const ForkOptions& options, Offer offer)
     return;
   }
   host_ = world_->host();
-  offer.has_nccl = offer.device == DeviceKind::cuda && has_nccl();
   const std::scoped_lock lock(*this);
   allow_time_to_start();
   agree_on(describe_fork(options, offer.device));

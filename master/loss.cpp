@@ -7,7 +7,11 @@
 #include <csignal>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
+#include <iterator>
 #include <memory>
+#include <optional>
+#include <thread>
 
 #include "core/message.hpp"
 
@@ -23,6 +27,19 @@ std::string describe_frame(const void* address) {
   const std::unique_ptr<char, decltype(&std::free)> name(
       abi::__cxa_demangle(found.dli_sname, nullptr, nullptr, nullptr), std::free);
   return cat(text, ' ', name ? name.get() : found.dli_sname);
+}
+
+// What waitpid will say of a process that the kernel is tearing down. See proc_pid_stat(5).
+std::optional<int> status_of_dying(int pid) {
+  constexpr std::size_t first_field = 3, flags_field = 9, status_field = 52;
+  constexpr unsigned long exiting_flag = 4;
+  std::string line;
+  std::getline(std::ifstream(cat("/proc/", pid, "/stat")), line);
+  std::istringstream rest(line.substr(line.rfind(')') + 1));  // The name, field 2, may be anything.
+  const std::vector<std::string> fields{std::istream_iterator<std::string>(rest), {}};
+  if (fields.size() <= status_field - first_field) return std::nullopt;
+  if ((std::stoul(fields[flags_field - first_field]) & exiting_flag) == 0) return std::nullopt;
+  return std::stoi(fields[status_field - first_field]);
 }
 
 }  // namespace
@@ -42,9 +59,16 @@ std::string describe_stall(Board& board) {
 }
 
 std::string describe_end(const Seat& seat) {
-  const int status = seat.wait_status;
-  if (status < 0) return cat("could not be started: fork: ", system_message(-status));
+  // The kernel's record goes when the supervisor reaps the process, so it is read first.
+  std::optional<int> found = status_of_dying(seat.pid.load());
+  // It may have gone just now, and the supervisor be about to say so.
+  for (int turn = 0; !found && turn < 100 && !seat.ended.load(); ++turn)
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  if (seat.ended.load()) found = seat.wait_status;
   const std::string doing = seat.busy() ? " in " + seat.activity.get() : " while idle";
+  if (!found) return "died" + doing;
+  const int status = *found;
+  if (status < 0) return cat("could not be started: fork: ", system_message(-status));
   if (!WIFSIGNALED(status)) return cat("exited with status ", WEXITSTATUS(status), doing);
   const int signal = WTERMSIG(status);
   const char* name = sigabbrev_np(signal);

@@ -11,7 +11,7 @@ namespace tutti::detail {
 std::string describe_lag(const Seat& seat);
 // "rank 2 (pid 77), which is in ...", for a board on which someone is held up.
 std::string describe_stall(Board& board);
-// "was killed by SIGSEGV in mlp.cpp:12: twice", for a seat that has ended.
+// "was killed by SIGSEGV in mlp.cpp:12: twice", for a seat whose worker is dead.
 std::string describe_end(const Seat& seat);
 // The backtrace that a crash left, a line for each frame; else empty.
 std::string describe_frames(const Seat& seat);

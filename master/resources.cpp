@@ -1,6 +1,7 @@
 #include "master/resources.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "core/process.hpp"
 #include "core/storage.hpp"
@@ -8,7 +9,7 @@
 namespace tutti::detail {
 namespace {
 
-constexpr std::size_t most_idle_pins = 32;
+constexpr std::size_t idle_pins_per_rank = 32;
 constexpr std::size_t most_kept_staging = std::size_t{256} << 20;
 
 }  // namespace
@@ -48,50 +49,58 @@ OwnedSlab Resources::allocate(int rank, std::size_t bytes) {
   return {{*ticket, {nullptr, bytes}}, nullptr, ticket};
 }
 
-std::byte* Resources::stage(std::size_t bytes) {
+std::byte* Resources::stage(std::size_t bytes, std::optional<Group> users) {
   if (staged_ == staging_.size()) staging_.emplace_back();
   Scratch& scratch = staging_[staged_++];
   std::byte* data = scratch.reserve(bytes);
-  pin(scratch.block());
+  if (users) pin(scratch.block(), {data, scratch.size()}, *users);
   return data;
 }
 
-std::byte* Resources::stage(const void* data, std::size_t bytes) {
-  std::byte* copy = stage(bytes);
+std::byte* Resources::stage_copy(const void* data, std::size_t bytes, std::optional<Group> users) {
+  std::byte* copy = stage(bytes, users);
   copy_bytes(copy, data, bytes);
   return copy;
 }
 
-void Resources::pin(const Block& block) {
-  if (on_host_) return;
-  const std::span pages = Arena::pages_of(block);
-  if (pages.empty()) return;
-  const auto same = [&](const Pinned& entry) {
-    return Arena::pages_of(entry.block).data() == pages.data();
-  };
-  const auto found = std::ranges::find_if(pinned_, same);
-  (found != pinned_.end() ? *found : pinned_.emplace_back(Pinned{block, ledger_->issue()})).wanted =
-      true;
+// A small block shares its pages with others, and the driver copies it quickly as it is.
+void Resources::pin(const Block& block, Bytes part, Group users) {
+  if (on_host_ || part.size == 0 || Arena::pages_of(block).empty()) return;
+  const auto found = std::ranges::find_if(pinned_, [&](const Pinned& entry) {
+    return entry.part.data == part.data && entry.part.size == part.size && entry.users == users;
+  });
+  if (found != pinned_.end()) {
+    found->wanted = true;
+  } else {
+    pinned_.push_back({block, part, users, ledger_->issue()});
+  }
 }
 
 void Resources::annotate(std::span<Command> commands) {
   // Ranks forget before they pin, so a block may be let go and taken up again in one command.
+  const std::size_t most_idle_pins = idle_pins_per_rank * roster_.ranks_on(roster_.host);
   std::size_t idle = std::ranges::count(pinned_, false, &Pinned::wanted);
+  // A block that only its pins still own has been dropped by the program.
+  const auto owner_of = [](const Pinned& entry) { return Arena::pages_of(entry.block).data(); };
+  std::map<const void*, long> other_owners;
+  for (const Pinned& entry : std::span(pinned_).first(idle > 0 ? pinned_.size() : 0))
+    --other_owners.try_emplace(owner_of(entry), entry.block.use_count()).first->second;
   std::erase_if(pinned_, [&](const Pinned& entry) {
-    if (entry.wanted || (entry.block.use_count() > 1 && idle <= most_idle_pins)) return false;
+    if (entry.wanted || (other_owners[owner_of(entry)] > 0 && idle <= most_idle_pins)) return false;
     --idle;
     unpinning_.push_back(entry.block);
     return true;
   });
   const std::vector<std::uint64_t> ended = ledger_->ended();
   announced_ = ended.size();
-  for (Command& command : commands) {
+  for (int rank = roster_.starts[roster_.host]; Command & command : commands) {
     command.forget = ended;
     command.pin.clear();
     for (const Pinned& entry : pinned_) {
-      const std::span pages = Arena::pages_of(entry.block);
-      if (entry.wanted) command.pin.push_back({*entry.ticket, {pages.data(), pages.size()}});
+      if (entry.wanted && entry.users.contains(rank))
+        command.pin.push_back({*entry.ticket, entry.part});
     }
+    ++rank;
   }
 }
 

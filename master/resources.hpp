@@ -2,8 +2,8 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "master/scratch.hpp"
@@ -44,11 +44,12 @@ class Resources {
   Ledger& ledger() { return *ledger_; }
   OwnedSlab allocate(int rank, std::size_t bytes);  // Only the size, for a rank on another host.
 
-  // Shared memory that lasts until `end_turn`.
-  std::byte* stage(std::size_t bytes);
-  std::byte* stage(const void* data, std::size_t bytes);  // A copy.
-  // Asks for the block's pages to be page-locked, if the device is a GPU.
-  void pin(const Block& block);
+  // Shared memory that lasts until `end_turn`. `users` are the ranks, if any, whose GPUs copy to or
+  // from it.
+  std::byte* stage(std::size_t bytes, std::optional<Group> users = {});
+  std::byte* stage_copy(const void* data, std::size_t bytes, std::optional<Group> users = {});
+  // Asks `users` to page-lock a part of the block, if the device is a GPU.
+  void pin(const Block& block, Bytes part, Group users);
 
   // Puts the pins and the ended ids into a command for all ranks, or for the master alone.
   void annotate(std::span<Command> commands);
@@ -58,6 +59,8 @@ class Resources {
  private:
   struct Pinned {
     Block block;
+    Bytes part;
+    Group users;
     Ledger::Ticket ticket;
     bool wanted = true;  // By the command at hand.
   };
@@ -67,7 +70,7 @@ class Resources {
   std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
   std::vector<Scratch> staging_;
   std::size_t staged_ = 0;
-  std::deque<Pinned> pinned_;
+  std::vector<Pinned> pinned_;
   // Their pages may not go back to the system while a GPU still has them.
   std::vector<Block> unpinning_;
   std::size_t announced_ = 0;

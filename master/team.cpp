@@ -183,7 +183,8 @@ std::vector<std::string> Team::run(Task task, std::string_view argument) {
   const TeamState::Turn turn(team);
   task_info(Access::id(task));  // Refuses an empty Task.
   const std::vector<Shared> variables = variables_for_tasks(team);
-  const Bytes staged{team.resources().stage(argument.data(), argument.size()), argument.size()};
+  const Bytes staged{team.resources().stage_copy(argument.data(), argument.size()),
+                     argument.size()};
   for (int rank = 0; rank < team.size; ++rank) {
     command::RunTask order{Access::id(task), staged, {}};
     for (const Shared& variable : variables)

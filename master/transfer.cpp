@@ -29,7 +29,9 @@ std::byte* Writes::add(Stored& variable, int rank, DType dtype, Shape shape, boo
   changes_.push_back({&variable, rank, std::move(shape), std::move(value), identical});
   if (!team_.hosts().is_here(rank)) return nullptr;
   if (team_.crew().on_host()) return slab.host.data;
-  if (staged == nullptr) staged = team_.resources().stage(slab.host.size);
+  if (staged == nullptr)
+    staged =
+        team_.resources().stage(slab.host.size, identical ? Group::everyone() : Group::of(rank));
   by_rank_[rank].writes.push_back({slab, staged});
   return staged;
 }
@@ -119,7 +121,8 @@ void Reads::add(const Slab& slab, int rank, std::byte* to) {
 void Reads::read_here(const Slab& slab, int rank, std::byte* to) {
   if (team_.crew().on_host()) return copy_bytes(to, slab.host.data, slab.host.size);
   if (rank != 0) {
-    staged_.push_back({to, {team_.resources().stage(slab.host.size), slab.host.size}});
+    staged_.push_back(
+        {to, {team_.resources().stage(slab.host.size, Group::of(rank)), slab.host.size}});
     to = staged_.back().from.data;
   }
   by_rank_[rank].reads.push_back({slab, to});

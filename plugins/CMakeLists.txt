@@ -12,7 +12,7 @@ function(tutti_plugin name)
 endfunction()
 
 if(TARGET tutti_cuda_parts)
-  tutti_plugin(cuda tutti_cuda_parts $<TARGET_NAME_IF_EXISTS:tutti_nccl>)
+  tutti_plugin(cuda tutti_cuda_parts tutti_nccl)
 endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)  # Only the C interface is used.

@@ -29,6 +29,7 @@ void Seat::vacate() {
   waiting.store(false);
   draining.store(false);
   frame_count.store(0);
+  lifeline.reset();
   ended.store(false);
 }
 

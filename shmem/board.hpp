@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "shmem/doorbell.hpp"
+#include "shmem/lifeline.hpp"
 
 namespace tutti::detail {
 
@@ -56,6 +57,8 @@ struct Seat {
 
   // Makes the seat of a process that has ended ready for a new one.
   void vacate();
+  // For the master. The process may still be there, with its memory and its GPU, until `ended`.
+  bool dead() { return ended.load() || lifeline.is_cut(); }
   bool finished() const { return done.load() == posted.load(); }
   bool busy() const { return !finished() && started.load() == posted.load(); }
   void notify() {
@@ -95,6 +98,7 @@ struct Seat {
   alignas(alignment) std::atomic<int> pid = 0;
   std::atomic<bool> ended = false;
   int wait_status = 0;
+  Lifeline lifeline;
 };
 
 class alignas(alignment) Board {

@@ -12,9 +12,14 @@ struct Group {
   int stride = 1;
   int size = 0;
 
+  static Group everyone() { return {}; }
+  static Group of(int rank) { return {rank, 1, 1}; }
   Group within(int team) const { return size == 0 ? Group{0, 1, team} : *this; }
   int rank_at(int position) const { return first + position * stride; }
   int position_of(int rank) const { return (rank - first) / stride; }
+  bool contains(int rank) const {
+    return size == 0 || (rank >= first && (rank - first) % stride == 0 && position_of(rank) < size);
+  }
   bool operator==(const Group&) const = default;
 };
 

@@ -11,6 +11,7 @@
 
 #include "compile/dim.hpp"
 #include "core/fold.hpp"
+#include "device/gpus.hpp"
 #include "tutti/team.hpp"
 #include "worker/observation.hpp"
 
@@ -35,12 +36,14 @@ namespace command {
 struct Open {
   DeviceKind device{};
   int gpu = 0;
-  bool own_gpus = false;  // No two ranks share one.
+  bool use_nccl = false;
   bool deterministic = false;
   bool allow_tf32 = false;
   Bytes staging;
+  NvidiaLibraries libraries;  // The master's, which every rank on its host uses.
   static auto fields(auto& s) {
-    return std::tie(s.device, s.gpu, s.own_gpus, s.deterministic, s.allow_tf32, s.staging);
+    return std::tie(s.device, s.gpu, s.use_nccl, s.deterministic, s.allow_tf32, s.staging,
+                    s.libraries);
   }
 };
 
@@ -60,12 +63,16 @@ struct Source {
   Slab slab;                              // An input has no id, and lies in host memory.
   std::size_t offset = 0;                 // Of this rank's first row.
   const std::int64_t* indices = nullptr;  // If set, this rank's rows, counted from `offset`.
-  std::byte* staging = nullptr;           // Room to pick an input's rows on their way to a GPU.
+  std::byte* staging = nullptr;  // Page-locked room for an input's rows on their way to a GPU.
+  // Each piece or call takes other rows of a variable. A GPU copies them to one place, because its
+  // recordings hold addresses.
+  bool moves = false;
 
-  // Whether the rank's device cannot read it where it lies.
+  // Whether the rank's device does not read it where it lies.
   bool needs_copy(bool host_device) const {
-    return indices != nullptr || (!host_device && slab.id == 0);
+    return indices != nullptr || (!host_device && (slab.id == 0 || moves));
   }
+  static auto fields(auto& s) { return std::tie(s.slab, s.offset, s.indices, s.staging, s.moves); }
 };
 
 // All that a plan, and so its workspace, depends on.
@@ -175,7 +182,7 @@ struct TaskReply {
 };
 
 struct Command {
-  // Pages of the arena to page-lock until their id is forgotten.
+  // Parts of the arena to page-lock until their id is forgotten.
   std::vector<Slab> pin;
   // Schedules, slabs and pinned pages that no later command names.
   std::vector<std::uint64_t> forget;

@@ -12,9 +12,6 @@ namespace {
 
 using Kind = Step::Kind;
 
-// Variables alternate between two slabs, and pieces between two buffers.
-constexpr std::size_t most_recordings = 8;
-
 }  // namespace
 
 Executor::Executor(Memory& memory, Mailbox& mailbox, Communicator& communicator,
@@ -211,7 +208,11 @@ void Executor::run_step(int at) {
   buffers_.clear();
   switch (step.kind) {
     case Kind::load: point_at_source(at); return load(at, piece_, Lane::compute);
-    case Kind::compute: add_buffers(step, buffers_); return ready.launch->run(buffers_);
+    case Kind::compute:
+      add_buffers(step, buffers_);
+      ready.launch->run(buffers_);
+      ready.has_run = true;
+      return;
     case Kind::kernel:
       add_buffers(step, buffers_);
       return ready.kernel->run(
@@ -235,26 +236,21 @@ void Executor::run_step(int at) {
   }
 }
 
-// Runs a stretch of compute steps as one recorded launch, if it has been seen before.
+// Runs consecutive compute steps as one recorded launch, unless one of them has never run.
 bool Executor::replay(int begin, int end) {
-  buffers_.clear();
+  replay_key_.clear();
   for (int at = begin; at < end; ++at) {
-    if (!skipped(schedule_->steps[at])) add_buffers(schedule_->steps[at], buffers_);
+    if (skipped(schedule_->steps[at])) continue;
+    const BoundStep& ready = bound(at, piece_);
+    if (!ready.has_run) return false;
+    replay_key_.push_back(ready.launch.get());
+    add_buffers(schedule_->steps[at], replay_key_);
   }
-  auto& recordings = bound(begin, piece_).recordings;
-  const auto found = recordings.find(buffers_);
-  if (found == recordings.end()) {
-    if (recordings.size() < most_recordings) recordings.emplace(buffers_, nullptr);
-    return false;
-  }
-  std::unique_ptr<Launch>& recording = found->second;
-  if (!recording) {
-    recording = device_.record([&] {
-      for (int at = begin; at < end; ++at) {
-        if (!skipped(schedule_->steps[at])) run_step(at);
-      }
-    });
-  }
+  Launch* recording = bound(begin, piece_).recordings.find_or_record(replay_key_, device_, [&] {
+    for (int at = begin; at < end; ++at) {
+      if (!skipped(schedule_->steps[at])) run_step(at);
+    }
+  });
   if (recording) recording->run({});
   return recording != nullptr;
 }
@@ -296,9 +292,12 @@ void Executor::load(int at, const Current& piece, Lane lane) {
   if (source.indices != nullptr) {
     const std::span indices(source.indices + rows.first, static_cast<std::size_t>(rows.count));
     pick_rows(on_host_ ? to : source.staging + skipped_bytes, from, indices, ready.unit_bytes);
-    from = source.staging;
+  } else if (source.staging != nullptr) {
+    copy_bytes(source.staging + skipped_bytes, from + skipped_bytes, ready.bytes);
   }
-  if (from_host) device_.copy(to, from + skipped_bytes, ready.bytes, Direction::to_device, lane);
+  if (on_host_) return;
+  device_.copy(to, (source.staging != nullptr ? source.staging : from) + skipped_bytes, ready.bytes,
+               from_host ? Direction::to_device : Direction::on_device, lane);
 }
 
 }  // namespace tutti::detail

@@ -89,6 +89,7 @@ class Executor {
 
   std::vector<std::byte*> addresses_;  // By buffer.
   std::vector<void*> buffers_;
+  std::vector<void*> replay_key_;
   std::vector<Reducing> reducing_;
   std::vector<Gathering> gathering_;
   std::vector<std::size_t> gathered_bytes_;

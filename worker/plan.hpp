@@ -10,6 +10,7 @@
 #include "device/device.hpp"
 #include "shmem/board.hpp"
 #include "worker/command.hpp"
+#include "worker/recordings.hpp"
 #include "worker/router.hpp"
 #include "worker/user_code.hpp"
 
@@ -27,9 +28,8 @@ struct BoundStep {
   std::size_t unit_bytes = 0;  // Of one row of that value, or of all of it if it has no rows.
   std::vector<std::size_t> messages;  // Of a transfer: the bytes for each peer.
 
-  // Of the first in a run of compute steps: the run as the device recorded it, by its addresses.
-  // The first time with any addresses only notes them, and lets the device warm up.
-  std::map<std::vector<void*>, std::unique_ptr<Launch>> recordings;
+  bool has_run = false;   // Of a compute step on a GPU. Only then can it be recorded.
+  Recordings recordings;  // Of the first in a run of compute steps.
 };
 
 struct Plan {

@@ -12,8 +12,10 @@ namespace tutti::detail {
 namespace {
 
 std::unique_ptr<Device> open_device(const command::Open& open) {
-  if (open.device == DeviceKind::cuda)
+  if (open.device == DeviceKind::cuda) {
+    use_nvidia_libraries(open.libraries);
     return open_cuda_device(open.gpu, {open.deterministic, open.allow_tf32});
+  }
   return open.device == DeviceKind::reference ? open_reference_device() : open_cpu_device();
 }
 
@@ -50,7 +52,7 @@ struct Rank::Opened {
         gpu(device.is_host()
                 ? nullptr
                 : open_gpu_communicator(device, mailbox, *host,
-                                        {open.staging.data, open.staging.size}, open.own_gpus)),
+                                        {open.staging.data, open.staging.size}, open.use_nccl)),
         communicator(gpu ? *gpu : *host),
         executor(memory, mailbox, communicator, std::move(wait)) {}
 

@@ -45,6 +45,7 @@ void leave_at_once(int status, void* /*unused*/) {
 
 void serve(Board& board, int rank) {
   on_exit(leave_at_once, nullptr);  // The last to be registered runs first.
+  board[rank].lifeline.hold();
   mark_worker_process();
   catch_crashes(board[rank]);
   {

@@ -107,6 +107,9 @@ class NcclCommunicator final : public Communicator {
   }
 
   void abandon() noexcept override {
+    std::vector<NcclSession*> all;
+    for (NcclSession& session : sessions_) all.push_back(&session);
+    NcclSession::abort_together(all);
     sessions_.clear();
     device_.await_collectives_by({});
     round_ = {};
@@ -236,7 +239,7 @@ class NcclCommunicator final : public Communicator {
 }  // namespace
 
 std::unique_ptr<Communicator> open_nccl_communicator(CudaDevice& device, const NcclGroup& group) {
-  if (!nccl_is_installed()) return nullptr;
+  nccl();
   // Sums made in the NVLink switch vary from call to call.
   if (device.options().deterministic) setenv("NCCL_NVLS_ENABLE", "0", 0);
   return std::make_unique<NcclCommunicator>(device, group);

@@ -9,9 +9,7 @@
 
 namespace tutti::detail::cuda {
 
-bool nccl_is_installed();
-
-// Null if NCCL is not installed.
+// Throws Error if NCCL is missing.
 std::unique_ptr<Communicator> open_nccl_communicator(CudaDevice& device, const NcclGroup& group);
 
 }  // namespace tutti::detail::cuda

@@ -25,8 +25,7 @@ struct NcclGroup {
 
 // Exported by the plugin as `tutti_nccl_entry`.
 struct NcclEntry {
-  bool (*installed)();
-  // Null if NCCL cannot be loaded, or if the device is not the plugin's.
+  // The device must be the plugin's. Throws Error if NCCL is missing.
   std::unique_ptr<Communicator> (*open)(Device& device, const NcclGroup& group);
 };
 

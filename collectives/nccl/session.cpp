@@ -5,23 +5,31 @@
 #include <thread>
 #include <utility>
 
-#include "collectives/nccl/communicator.hpp"
 #include "core/message.hpp"
 #include "device/cuda/lanes.hpp"
 
 namespace tutti::detail::cuda {
 namespace {
 
-constexpr const char* soname = "libnccl.so.2";
+std::string examine_nccl(Library candidate) {
+  int version = 0;
+  Nccl{candidate}.ncclGetVersion(&version);
+  return cat(version / 10000, '.', version / 100 % 100, '.', version % 100);
+}
 
 bool failed(ncclResult_t result) { return result != ncclSuccess && result != ncclInProgress; }
 
 }  // namespace
 
-bool nccl_is_installed() { return try_to_load(soname) != nullptr; }
+LibrarySpec nccl_spec() {
+  return {"NCCL", "libnccl.so.2",
+          cat("install NCCL 2.14 or later, such as pip's nvidia-nccl-cu", CUDA_VERSION / 1000,
+              ", or add its folder to LD_LIBRARY_PATH"),
+          examine_nccl};
+}
 
 const Nccl& nccl() {
-  static const Nccl table{{soname, "install NCCL 2.14 or later"}};
+  static const Nccl table{load(nccl_spec())};
   return table;
 }
 
@@ -68,14 +76,25 @@ void NcclSession::issue(std::span<const Call> calls) {
   await();
 }
 
-// An abort stops this rank's kernels at once, but may then wait until every peer has aborted or
-// died. A stuck peer must not hold this rank, which may be the one to report it, so a thread waits.
-void NcclSession::abort() noexcept {
-  ncclComm_t comm = std::exchange(comm_, nullptr);
-  if (!comm || !context_->is_ours()) return;
+// An abort frees GPU memory, and so waits for every kernel on the GPU, among them any of another
+// communicator that is itself waiting for a dead peer. Within one group, NCCL stops the kernels of
+// all before it waits for any.
+//
+// It may then wait until every peer has aborted or died. A stuck peer must not hold this rank,
+// which may be the one to report it, so a thread does the waiting.
+void NcclSession::abort_together(const std::vector<NcclSession*>& sessions) noexcept {
+  std::vector<ncclComm_t> comms;
+  for (NcclSession* session : sessions) {
+    if (session->comm_) comms.push_back(std::exchange(session->comm_, nullptr));
+  }
+  if (comms.empty() || !sessions[0]->context_->is_ours()) return;
   const auto aborted = std::make_shared<std::promise<void>>();
-  const auto work = [comm, aborted, context = context_] {
-    context->while_current([&] { nccl().ncclCommAbort(comm); });
+  const auto work = [comms, aborted, context = sessions[0]->context_] {
+    context->while_current([&] {
+      nccl().ncclGroupStart();
+      for (ncclComm_t comm : comms) nccl().ncclCommAbort(comm);
+      nccl().ncclGroupEnd();
+    });
     aborted->set_value();
   };
   try {

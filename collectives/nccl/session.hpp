@@ -6,6 +6,7 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "collectives/nccl/group.hpp"
 #include "device/cuda/context.hpp"
@@ -14,6 +15,7 @@ namespace tutti::detail::cuda {
 
 struct Nccl {
   Library library;
+  TUTTI_ENTRY(ncclGetVersion);
   TUTTI_ENTRY(ncclGetErrorString);
   TUTTI_ENTRY(ncclGetLastError);
   TUTTI_ENTRY(ncclGetUniqueId);
@@ -29,13 +31,17 @@ struct Nccl {
   TUTTI_ENTRY(ncclRecv);
 };
 
-const Nccl& nccl();
+LibrarySpec nccl_spec();
+const Nccl& nccl();  // Throws Error if it is missing.
 
 class NcclSession {
  public:
   NcclSession(Context& context, NcclGroup team, Group members);
   NcclSession(const NcclSession&) = delete;
-  ~NcclSession() { abort(); }
+  ~NcclSession() { abort_together({this}); }
+
+  // Ends the communicators of a rank, and whatever is queued on them.
+  static void abort_together(const std::vector<NcclSession*>& sessions) noexcept;
 
   Group members() const { return members_; }
   // Meets the other members. Called once, first.
@@ -47,7 +53,6 @@ class NcclSession {
   bool ready() const;
 
  private:
-  void abort() noexcept;  // Ends whatever is queued.
   void check(ncclResult_t result) const;
   void await() const;
 

@@ -5,23 +5,34 @@ if(NOT CUDAToolkit_FOUND)
   return()
 endif()
 
+# The toolkit has neither cuDNN nor NCCL. Their headers are sought where their libraries will be.
+set(hints ${CUDAToolkit_INCLUDE_DIRS})
+if(DEFINED ENV{CONDA_PREFIX})
+  list(APPEND hints $ENV{CONDA_PREFIX}/include)
+endif()
+find_package(Python3 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND)
+  list(APPEND hints ${Python3_SITELIB}/nvidia/cudnn/include ${Python3_SITELIB}/nvidia/nccl/include)
+endif()
+find_path(TUTTI_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${hints})  # New in cuDNN 9.
+find_path(TUTTI_NCCL_INCLUDE_DIR nccl.h HINTS ${hints})
+if(NOT TUTTI_CUDNN_INCLUDE_DIR OR NOT TUTTI_NCCL_INCLUDE_DIR)
+  set(major ${CUDAToolkit_VERSION_MAJOR})
+  message(WARNING "tutti will run on the CPU alone: GPUs need the headers of cuDNN 9 "
+    "(${TUTTI_CUDNN_INCLUDE_DIR}) and NCCL (${TUTTI_NCCL_INCLUDE_DIR}). "
+    "`pip install nvidia-cudnn-cu${major} nvidia-nccl-cu${major}` gives both.")
+  return()
+endif()
+
 add_library(tutti_cuda_parts STATIC
-  api.cpp blas.cpp compiler.cpp context.cpp device.cpp lanes.cpp pinning.cpp
+  api.cpp blas.cpp compiler.cpp context.cpp device.cpp dnn.cpp dnn_algorithms.cpp dnn_api.cpp
+  lanes.cpp library.cpp pinning.cpp search_path.cpp
   kernels/call.cpp kernels/elementwise.cpp kernels/folds.cpp kernels/images.cpp
   kernels/indexing.cpp kernels/lstm.cpp kernels/simple.cpp)
 tutti_configure(tutti_cuda_parts)
 target_precompile_headers(tutti_cuda_parts REUSE_FROM tutti_core)
-target_include_directories(tutti_cuda_parts SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_include_directories(tutti_cuda_parts SYSTEM PUBLIC
+  ${CUDAToolkit_INCLUDE_DIRS} ${TUTTI_CUDNN_INCLUDE_DIR})
 target_link_libraries(tutti_cuda_parts PUBLIC tutti_device tutti_io ${CMAKE_DL_LIBS})
-set_source_files_properties(api.cpp PROPERTIES
+set_source_files_properties(search_path.cpp PROPERTIES
   COMPILE_DEFINITIONS TUTTI_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
-
-find_path(TUTTI_CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})  # New in 9.
-if(TUTTI_CUDNN_INCLUDE_DIR)
-  target_sources(tutti_cuda_parts PRIVATE dnn.cpp)
-  target_include_directories(tutti_cuda_parts SYSTEM PUBLIC ${TUTTI_CUDNN_INCLUDE_DIR})
-  target_compile_definitions(tutti_cuda_parts INTERFACE TUTTI_HAVE_CUDNN)
-else()
-  target_sources(tutti_cuda_parts PRIVATE no_dnn.cpp)
-  message(STATUS "No cuDNN 9: conv2d on GPUs will use plain kernels, which are far slower")
-endif()

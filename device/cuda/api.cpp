@@ -1,7 +1,5 @@
 #include "device/cuda/api.hpp"
 
-#include <dlfcn.h>
-
 #include "core/message.hpp"
 
 namespace tutti::detail::cuda {
@@ -9,10 +7,36 @@ namespace {
 
 constexpr int toolkit_major = CUDA_VERSION / 1000;
 
-Library toolkit_library(const char* name) {
-  return {cat("lib", name, ".so.", toolkit_major),
-          cat("install the CUDA ", toolkit_major,
-              " libraries, or add their folder to LD_LIBRARY_PATH")};
+// `wheel` is NVIDIA's name for the library on PyPI.
+LibrarySpec toolkit_spec(const char* name, const char* stem, const char* wheel,
+                         std::string (*examine)(Library)) {
+  return {name, cat("lib", stem, ".so.", toolkit_major),
+          cat("install the CUDA ", toolkit_major, " Toolkit or pip's ", wheel,
+              toolkit_major == 12 ? "-cu12" : "", ", or add its folder to LD_LIBRARY_PATH"),
+          examine};
+}
+
+std::string examine_driver(Library candidate) {
+  int version = 0;
+  Driver{candidate}.cuDriverGetVersion(&version);
+  return cat("for CUDA ", version / 1000, '.', version % 1000 / 10);
+}
+
+std::string examine_nvrtc(Library candidate) {
+  int major = 0;
+  int minor = 0;
+  Nvrtc{candidate}.nvrtcVersion(&major, &minor);
+  candidate.load_part(cat("libnvrtc-builtins.so.", major, '.', minor));
+  return cat(major, '.', minor);
+}
+
+std::string examine_cublas(Library candidate) {
+  const auto part = [api = Cublas{candidate}](libraryPropertyType which) {
+    int value = 0;
+    api.cublasGetProperty(which, &value);
+    return value;
+  };
+  return cat(part(MAJOR_VERSION), '.', part(MINOR_VERSION), '.', part(PATCH_LEVEL));
 }
 
 // After one of these, every later call in the process fails.
@@ -24,52 +48,43 @@ bool is_sticky(CUresult result) {
 
 }  // namespace
 
-void* try_to_load(const std::string& soname) {
-  const std::string in_toolkit = TUTTI_CUDA_LIBRARY_DIR "/" + soname;
-  for (const std::string& name : {soname, in_toolkit}) {
-    if (void* handle = dlopen(name.c_str(), RTLD_LAZY | RTLD_LOCAL)) return handle;
-  }
-  return nullptr;
+LibrarySpec driver_spec() {
+  return {"driver", "libcuda.so.1",
+          cat("install an NVIDIA driver for CUDA ", toolkit_major, " or later"), examine_driver,
+          true};
 }
 
-Library::Library(const std::string& soname, std::string advice)
-    : handle_(try_to_load(soname)), advice_(std::move(advice)) {
-  if (!handle_) fail("cannot load ", soname, " (", dlerror(), "); ", advice_);
+LibrarySpec nvrtc_spec() {
+  return toolkit_spec("NVRTC", "nvrtc", "nvidia-cuda-nvrtc", examine_nvrtc);
 }
 
-void* Library::find(const char* symbol) const {
-  void* address = dlsym(handle_, symbol);
-  if (!address) fail("an NVIDIA library is too old (", dlerror(), "); ", advice_);
-  return address;
+LibrarySpec cublas_spec() {
+  return toolkit_spec("cuBLAS", "cublas", "nvidia-cublas", examine_cublas);
 }
 
 const Driver& driver() {
-  static const Driver table{
-      {"libcuda.so.1", cat("install an NVIDIA driver for CUDA ", toolkit_major, " or later")}};
+  static const Driver table{load(driver_spec())};
   return table;
 }
 
 const Nvrtc& nvrtc() {
-  static const Nvrtc table{toolkit_library("nvrtc")};
-  // NVRTC opens this by its name alone, which finds it once it is loaded.
-  [[maybe_unused]] static void* const builtins = [] {
-    int major = 0;
-    int minor = 0;
-    table.nvrtcVersion(&major, &minor);
-    return try_to_load(cat("libnvrtc-builtins.so.", major, '.', minor));
-  }();
+  static const Nvrtc table{load(nvrtc_spec())};
   return table;
 }
 
 const Cublas& cublas() {
-  static const Cublas table{toolkit_library("cublas")};
+  static const Cublas table{load(cublas_spec())};
   return table;
+}
+
+std::string error_name(CUresult result) {
+  const char* name = nullptr;
+  driver().cuGetErrorName(result, &name);
+  return cat(name ? name : "CUDA error", " (", int{result}, ')');
 }
 
 void check(CUresult result, const char* action) {
   if (result == CUDA_SUCCESS) return;
-  const char* name = nullptr;
-  driver().cuGetErrorName(result, &name);
   const char* advice = "";
   if (is_sticky(result)) {
     advice = "; CUDA is now unusable in this process, so run the program again";
@@ -78,7 +93,7 @@ void check(CUresult result, const char* action) {
   } else if (result == CUDA_ERROR_NOT_INITIALIZED) {
     advice = "; CUDA does not survive a fork, so call tutti::fork before anything else uses CUDA";
   }
-  fail("cannot ", action, ": ", name ? name : "CUDA error", " (", int{result}, ')', advice);
+  fail("cannot ", action, ": ", error_name(result), advice);
 }
 
 void check(nvrtcResult result, const char* action) {

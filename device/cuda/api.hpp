@@ -9,25 +9,9 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
-#include <string>
+#include "device/cuda/library.hpp"
 
 namespace tutti::detail::cuda {
-
-// A shared library that stays loaded. Throws Error, ending in `advice`, if it or a symbol is
-// missing.
-class Library {
- public:
-  Library(const std::string& soname, std::string advice);
-  void* find(const char* symbol) const;
-
- private:
-  void* handle_;
-  std::string advice_;
-};
-
-// Loads by the name alone, or else from the toolkit that the plugin was built with. Null if
-// neither.
-void* try_to_load(const std::string& soname);
 
 #define TUTTI_QUOTE(name) #name
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
@@ -44,8 +28,9 @@ struct Driver {
   TUTTI_ENTRY(cuDeviceGet);
   TUTTI_ENTRY(cuDeviceGetName);
   TUTTI_ENTRY(cuDeviceGetAttribute);
+  TUTTI_ENTRY(cuDeviceGetUuid_v2);
+  TUTTI_ENTRY(cuDeviceTotalMem);
   TUTTI_ENTRY(cuDevicePrimaryCtxRetain);
-  TUTTI_ENTRY(cuDevicePrimaryCtxRelease);
   TUTTI_ENTRY(cuCtxPushCurrent);
   TUTTI_ENTRY(cuCtxPopCurrent);
   TUTTI_ENTRY(cuCtxGetStreamPriorityRange);
@@ -74,6 +59,7 @@ struct Driver {
   TUTTI_ENTRY(cuModuleUnload);
   TUTTI_ENTRY(cuLaunchKernel);
   TUTTI_ENTRY(cuGraphInstantiate);
+  TUTTI_ENTRY(cuGraphExecUpdate);
   TUTTI_ENTRY(cuGraphLaunch);
   TUTTI_ENTRY(cuGraphDestroy);
   TUTTI_ENTRY(cuGraphExecDestroy);
@@ -92,10 +78,13 @@ struct Nvrtc {
   TUTTI_ENTRY(nvrtcGetProgramLog);
   TUTTI_ENTRY(nvrtcGetCUBINSize);
   TUTTI_ENTRY(nvrtcGetCUBIN);
+  TUTTI_ENTRY(nvrtcGetPTXSize);
+  TUTTI_ENTRY(nvrtcGetPTX);
 };
 
 struct Cublas {
   Library library;
+  TUTTI_ENTRY(cublasGetProperty);
   TUTTI_ENTRY(cublasGetStatusString);
   TUTTI_ENTRY(cublasCreate);
   TUTTI_ENTRY(cublasDestroy);
@@ -106,9 +95,16 @@ struct Cublas {
   TUTTI_ENTRY(cublasDgemmStridedBatched_64);
 };
 
+LibrarySpec driver_spec();
+LibrarySpec nvrtc_spec();
+LibrarySpec cublas_spec();
+
+// These throw Error if the library is missing.
 const Driver& driver();
 const Nvrtc& nvrtc();
 const Cublas& cublas();
+
+std::string error_name(CUresult result);  // "CUDA_ERROR_OUT_OF_MEMORY (2)"
 
 // These throw Error, which says "cannot <action>".
 void check(CUresult result, const char* action);

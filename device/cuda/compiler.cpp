@@ -16,9 +16,11 @@ namespace {
 
 namespace fs = std::filesystem;
 
+std::string name_of(Target target) { return cat(target.ptx ? "compute_" : "sm_", target.arch); }
+
 // Without FMA, fusing ops does not change their result.
-std::vector<std::string> options_for(int arch) {
-  return {cat("--gpu-architecture=sm_", arch), "--std=c++17", "--fmad=false"};
+std::vector<std::string> options_for(Target target) {
+  return {"--gpu-architecture=" + name_of(target), "--std=c++17", "--fmad=false"};
 }
 
 std::string nvrtc_version() {
@@ -32,7 +34,7 @@ std::string digest(std::string_view bytes) {
   return cat(std::hex, std::hash<std::string_view>{}(bytes));
 }
 
-// An entry is its whole key, the cubin's digest on a line of its own, and the cubin. So neither a
+// An entry is its whole key, the image's digest on a line of its own, and the image. So neither a
 // collision of names nor a damaged file can give a wrong kernel.
 std::optional<std::string> read_entry(const fs::path& path, const std::string& key) {
   std::ostringstream contents;
@@ -40,25 +42,27 @@ std::optional<std::string> read_entry(const fs::path& path, const std::string& k
   const std::string entry = std::move(contents).str();
   const std::size_t end = entry.find('\n', key.size());
   if (!entry.starts_with(key) || end == std::string::npos) return std::nullopt;
-  std::string cubin = entry.substr(end + 1);
-  if (entry.substr(key.size(), end - key.size()) != digest(cubin)) return std::nullopt;
-  return cubin;
+  std::string image = entry.substr(end + 1);
+  if (entry.substr(key.size(), end - key.size()) != digest(image)) return std::nullopt;
+  return image;
 }
 
-bool write_entry(const fs::path& path, const std::string& key, const std::string& cubin) try {
+// Returns what went wrong, if anything.
+std::string write_entry(const fs::path& path, const std::string& key,
+                        const std::string& image) try {
   fs::create_directories(path.parent_path());
-  const std::string entry = cat(key, digest(cubin), '\n', cubin);
+  const std::string entry = cat(key, digest(image), '\n', image);
   AtomicFile file(path);
   file.write(entry.data(), entry.size());
   file.commit();
-  return true;
-} catch (const std::runtime_error&) {
-  return false;
+  return "";
+} catch (const std::runtime_error& error) {
+  return error.what();
 }
 
 }  // namespace
 
-std::string compile_cubin(const std::string& source, int arch) {
+std::string compile_image(const std::string& source, Target target) {
   const Nvrtc& api = nvrtc();
   nvrtcProgram program = nullptr;
   check(api.nvrtcCreateProgram(&program, source.c_str(), "tutti.cu", 0, nullptr, nullptr),
@@ -66,7 +70,7 @@ std::string compile_cubin(const std::string& source, int arch) {
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(
       &program, api.nvrtcDestroyProgram);
 
-  const std::vector<std::string> options = options_for(arch);
+  const std::vector<std::string> options = options_for(target);
   std::vector<const char*> words;
   words.reserve(options.size());
   for (const std::string& option : options) words.push_back(option.c_str());
@@ -77,23 +81,23 @@ std::string compile_cubin(const std::string& source, int arch) {
     check(api.nvrtcGetProgramLogSize(program, &size), "read NVRTC's log");
     std::string log(size, '\0');
     check(api.nvrtcGetProgramLog(program, log.data()), "read NVRTC's log");
-    fail("cannot compile a kernel for sm_", arch, ": ", api.nvrtcGetErrorString(result), '\n',
-         log.c_str());
+    fail("cannot compile a kernel for ", name_of(target), ": ", api.nvrtcGetErrorString(result),
+         '\n', log.c_str());
   }
-  check(api.nvrtcGetCUBINSize(program, &size), "read a cubin");
-  std::string cubin(size, '\0');
-  check(api.nvrtcGetCUBIN(program, cubin.data()), "read a cubin");
-  return cubin;
+  check((target.ptx ? api.nvrtcGetPTXSize : api.nvrtcGetCUBINSize)(program, &size),
+        "read a kernel");
+  std::string image(size, '\0');
+  check((target.ptx ? api.nvrtcGetPTX : api.nvrtcGetCUBIN)(program, image.data()), "read a kernel");
+  return image;
 }
 
-std::string cached_cubin(const std::string& source, int arch, const fs::path& folder) {
-  if (folder.empty()) return compile_cubin(source, arch);
-  const std::string key = cat("NVRTC ", nvrtc_version(), ' ', options_for(arch), '\n', source);
+CachedImage cached_image(const std::string& source, Target target, const fs::path& folder) {
+  if (folder.empty()) return {compile_image(source, target), "HOME is not set"};
+  const std::string key = cat("NVRTC ", nvrtc_version(), ' ', options_for(target), '\n', source);
   const fs::path path = folder / (digest(key) + ".kernel");
-  if (auto cubin = read_entry(path, key)) return std::move(*cubin);
-  std::string cubin = compile_cubin(source, arch);
-  write_entry(path, key, cubin);
-  return cubin;
+  if (auto image = read_entry(path, key)) return {std::move(*image), ""};
+  const std::string image = compile_image(source, target);
+  return {image, write_entry(path, key, image)};
 }
 
 fs::path default_cache_folder() {
@@ -105,21 +109,21 @@ fs::path default_cache_folder() {
   return {};
 }
 
-int target_for(int arch) {
+Target target_for(int arch) {
   int count = 0;
   check(nvrtc().nvrtcGetNumSupportedArchs(&count), "list NVRTC's architectures");
   std::vector<int> known(count);
   check(nvrtc().nvrtcGetSupportedArchs(known.data()), "list NVRTC's architectures");
   int best = 0;
   for (const int each : known) {
-    // A cubin runs on later minor versions of its own major version.
-    if (each / 10 == arch / 10 && each <= arch) best = std::max(best, each);
+    if (each <= arch) best = std::max(best, each);
   }
   if (best == 0) {
     fail("NVRTC ", nvrtc_version(), " cannot compile for a GPU of sm_", arch, ", only for ", known,
          "; hide that GPU with CUDA_VISIBLE_DEVICES, or build tutti with another CUDA Toolkit");
   }
-  return best;
+  const char* forced = std::getenv("CUDA_FORCE_PTX_JIT");
+  return {best, best / 10 != arch / 10 || (forced != nullptr && forced == std::string_view("1"))};
 }
 
 }  // namespace tutti::detail::cuda

@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include <array>
+#include <iomanip>
 #include <utility>
 
 #include "core/message.hpp"
 #include "core/process.hpp"
-#include "device/cuda/compiler.hpp"
 
 namespace tutti::detail::cuda {
 namespace {
@@ -43,23 +43,41 @@ CUdevice device_at(int index) {
   return device;
 }
 
-int arch_of(CUdevice device) {
+// As nvidia-smi prints it. Each instance of a GPU that MIG has split has its own.
+std::string uuid_of(CUdevice device) {
+  CUuuid uuid{};
+  check(driver().cuDeviceGetUuid_v2(&uuid, device), "ask for a GPU's UUID");
+  std::string text = "GPU";
+  for (int i = 0; const unsigned char byte : uuid.bytes) {
+    if (i == 0 || (i >= 4 && i <= 10 && i % 2 == 0)) text += '-';
+    text += cat(std::hex, std::setfill('0'), std::setw(2), int{byte});
+    ++i;
+  }
+  return text;
+}
+
+GpuInfo info_of(CUdevice device) {
   const auto attribute = [&](CUdevice_attribute which) {
     int value = 0;
     check(driver().cuDeviceGetAttribute(&value, which, device), "ask for a GPU's architecture");
     return value;
   };
-  return target_for(10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-                    attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  std::array<char, 256> name{};
+  check(driver().cuDeviceGetName(name.data(), name.size() - 1, device), "ask for a GPU's name");
+  std::size_t memory = 0;
+  check(driver().cuDeviceTotalMem(&memory, device), "ask for a GPU's memory");
+  return {uuid_of(device), name.data(),
+          10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+              attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          memory};
 }
 
 }  // namespace
 
-int count_gpus() {
-  const int count = start_and_count();
-  for (int index = 0; index < count; ++index) arch_of(device_at(index));
-  if (count > 0) cublas();
-  return count;
+std::vector<GpuInfo> list_gpus() {
+  std::vector<GpuInfo> gpus(start_and_count());
+  for (int index = 0; GpuInfo & gpu : gpus) gpu = info_of(device_at(index++));
+  return gpus;
 }
 
 Context::Context(int index) : process_(process_id()) {
@@ -67,18 +85,16 @@ Context::Context(int index) : process_(process_id()) {
     fail("there is no GPU ", index, ": CUDA sees ", counted(count, "GPU"),
          "; check CUDA_VISIBLE_DEVICES");
   }
-  device_ = device_at(index);
-  arch_ = arch_of(device_);
-  std::array<char, 256> name{};
-  check(driver().cuDeviceGetName(name.data(), name.size() - 1, device_), "ask for a GPU's name");
-  name_ = cat("cuda:", index, " (", name.data(), ')');
-  check(driver().cuDevicePrimaryCtxRetain(&context_, device_), cat("open ", name_).c_str());
+  const CUdevice device = device_at(index);
+  const GpuInfo gpu = info_of(device);
+  target_ = target_for(gpu.arch);
+  memory_bytes_ = gpu.memory_bytes;
+  name_ = cat("cuda:", index, " (", gpu.name, ')');
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device), cat("open ", name_).c_str());
 }
 
 Context::~Context() {
-  if (!is_ours()) return;
-  close();
-  driver().cuDevicePrimaryCtxRelease(device_);
+  if (is_ours()) close();
 }
 
 void Context::push() const { check(driver().cuCtxPushCurrent(context_), "use the GPU"); }

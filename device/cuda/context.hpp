@@ -8,19 +8,23 @@
 #include <vector>
 
 #include "device/cuda/api.hpp"
+#include "device/cuda/compiler.hpp"
 
 namespace tutti::detail::cuda {
 
-// Starts CUDA, and checks that each GPU can be used. Throws Error if one cannot.
-int count_gpus();
+// Starts CUDA. Throws Error if the driver is of no use.
+std::vector<GpuInfo> list_gpus();
 
+// The primary context is the one that every library in the process shares. It is retained and never
+// released: the last release would reset it, under any library that uses it without retaining it.
 class Context : public std::enable_shared_from_this<Context> {
  public:
   explicit Context(int index);
   ~Context();
 
   const std::string& name() const { return name_; }
-  int arch() const { return arch_; }  // What to compile for.
+  Target target() const { return target_; }  // What to compile for.
+  std::size_t memory_bytes() const { return memory_bytes_; }
 
   void push() const;
   void pop() const noexcept;
@@ -47,10 +51,10 @@ class Context : public std::enable_shared_from_this<Context> {
   void retire(std::function<void()> release);
 
   int process_;
-  CUdevice device_{};
   CUcontext context_ = nullptr;
   std::string name_;
-  int arch_;
+  Target target_{};
+  std::size_t memory_bytes_ = 0;
 
   std::mutex mutex_;  // Guards the two below.
   std::vector<std::function<void()>> retired_;

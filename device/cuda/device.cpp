@@ -44,6 +44,7 @@ class CudaDevice::Recording final : public Launch {
     if (!std::exchange(uploaded_, true)) device_.await_collectives();
     check(driver().cuGraphLaunch(graph_.get(), device_.lanes()[Lane::compute]), "replay a plan");
   }
+  const std::shared_ptr<CUgraphExec_st>& graph() const { return graph_; }
 
  private:
   CudaDevice& device_;
@@ -132,7 +133,13 @@ void CudaDevice::copy(void* to, const void* from, std::size_t bytes, Direction d
 
 std::shared_ptr<void> CudaDevice::pin(void* host, std::size_t bytes) {
   await_collectives();
-  return pin_pages(context_, host, bytes);
+  auto [pin, refusal] = pin_pages(context_, host, bytes);
+  if (refusal != CUDA_SUCCESS) {
+    options_.on_fallback(Fallback::pageable_memory,
+                         cat("the driver would not page-lock ", byte_size(bytes), ": ",
+                             error_name(refusal), "; free some memory, or raise `ulimit -l`"));
+  }
+  return std::move(pin);
 }
 
 std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
@@ -170,10 +177,15 @@ std::int64_t CudaDevice::subject_number(const std::string& subject) {
 CudaDevice::Kernel CudaDevice::load(KernelCall call) {
   auto found = modules_.find(call.source);
   if (found == modules_.end()) {
-    const std::string cubin = cached_cubin(prelude + call.source, context_->arch(), cache_folder_);
+    const auto [image, problem] =
+        cached_image(prelude + call.source, context_->target(), cache_folder_);
+    if (!problem.empty()) {
+      options_.on_fallback(Fallback::no_kernel_cache,
+                           problem + "; set TUTTI_CACHE_DIR to a folder that can be written");
+    }
     await_collectives();
     CUmodule handle = nullptr;
-    check(driver().cuModuleLoadData(&handle, cubin.data()), "load a kernel");
+    check(driver().cuModuleLoadData(&handle, image.data()), "load a kernel");
     Module module{context_->own(handle, driver().cuModuleUnload), nullptr};
     check(driver().cuModuleGetFunction(&module.function, handle, call.name.c_str()),
           "load a kernel");
@@ -232,12 +244,16 @@ void CudaDevice::note(Uses uses) {
   piece_is_stale_ = false;
 }
 
-std::unique_ptr<Launch> CudaDevice::record(const std::function<void()>& body) {
+std::unique_ptr<Launch> CudaDevice::record(const std::function<void()>& body,
+                                           std::unique_ptr<Launch> replaced) {
   await_collectives();
   recorded_uses_ = {};
-  auto graph = lanes_->capture(body);
-  if (!graph) return nullptr;
-  return std::make_unique<Recording>(*this, std::move(graph), recorded_uses_);
+  auto [graph, refusal] =
+      lanes_->capture(body, replaced ? static_cast<Recording&>(*replaced).graph() : nullptr);
+  if (graph) return std::make_unique<Recording>(*this, std::move(graph), recorded_uses_);
+  options_.on_fallback(Fallback::single_launches,
+                       "the driver would not make the graph: " + error_name(refusal));
+  return nullptr;
 }
 
 void CudaDevice::await_collectives() {

@@ -36,7 +36,8 @@ class CudaDevice final : public Device {
   std::unique_ptr<Launch> prepare(const Work& work) override;
   void set_piece(const Piece& piece) override;
   void order(Lane later, Lane earlier) override { lanes_->order(later, earlier); }
-  std::unique_ptr<Launch> record(const std::function<void()>& body) override;
+  std::unique_ptr<Launch> record(const std::function<void()>& body,
+                                 std::unique_ptr<Launch> replaced) override;
   void wait(const std::function<void()>& poll) override;
 
   // The rest is for launches, and for the NCCL communicator.

@@ -1,222 +1,201 @@
 #include "device/cuda/dnn.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
 #include <utility>
 
 #include "core/message.hpp"
-#include "device/cuda/dnn_api.hpp"
+#include "device/cuda/dnn_algorithms.hpp"
 
 namespace tutti::detail::cuda {
-namespace {
 
 using std::int64_t;
-using Pass = work::Convolution::Pass;
-using Buffers = std::span<void* const>;
 
-// An algorithm that wants more workspace is taken only if none wants less.
-constexpr std::size_t ample_workspace = 256 << 20;
+// One of a convolution's three buffers, seen as [outer, rows, columns]. tutti keeps images
+// channels-last and weights channels-first, so cuDNN needs the last two axes of one or the other
+// swapped.
+struct ConvolutionOperand {
+  int64_t outer, rows, columns;
+  bool swapped;
+  std::unique_ptr<Launch> transpose{};  // Null if the swap would move nothing.
+};
+
+namespace {
+
 // cuDNN's kernels load whole vectors.
 constexpr std::size_t operand_alignment = 16;
 constexpr std::size_t workspace_alignment = 256;
 
-void check(cudnnStatus_t result, const char* action) {
-  if (result == CUDNN_STATUS_SUCCESS) return;
-  fail("cannot ", action, ": ", cudnn().cudnnGetErrorString(result),
-       result == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED
-           ? "; the GPU is out of memory, so use more `slices`"
-           : "");
-}
-
-int64_t weight_count(const work::Convolution& w) {
-  return w.filters * (w.channels / w.groups) * w.height.taps * w.width.taps;
-}
-
-bool suits_cudnn(const work::Convolution& w) {
+// cuDNN counts elements in an int.
+bool fits_cudnn(const work::Convolution& w) {
   const auto padded = [](const work::Sliding& s) { return s.in + 2 * s.padding; };
   const double images = static_cast<double>(w.batch * std::max(w.channels, w.filters)) *
                         static_cast<double>(padded(w.height) * padded(w.width));
   constexpr int most = std::numeric_limits<int>::max();
-  return w.dtype == DType::f32 && w.batch > 0 && images < most && weight_count(w) < most;
+  return images < most && w.filters * (w.channels / w.groups) * w.height.taps * w.width.taps < most;
 }
 
-struct Descriptors {
-  Descriptors(const work::Convolution& work, bool allow_tf32) {
-    const Cudnn& api = cudnn();
-    const char* const action = "describe a convolution to cuDNN";
-    const auto make = [&]<class T>(std::shared_ptr<T>& owner, auto create, auto destroy, auto set,
-                                   auto... settings) {
-      T* made = nullptr;
-      check(create(&made), action);
-      owner.reset(made, destroy);
-      check(set(made, settings...), action);
-    };
-    const auto& [pass, dtype, batch, channels, filters, groups, height, width] = work;
-    make(x, api.cudnnCreateTensorDescriptor, api.cudnnDestroyTensorDescriptor,
-         api.cudnnSetTensor4dDescriptor, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, batch, channels,
-         height.in, width.in);
-    make(y, api.cudnnCreateTensorDescriptor, api.cudnnDestroyTensorDescriptor,
-         api.cudnnSetTensor4dDescriptor, CUDNN_TENSOR_NHWC, CUDNN_DATA_FLOAT, batch, filters,
-         height.out, width.out);
-    make(w, api.cudnnCreateFilterDescriptor, api.cudnnDestroyFilterDescriptor,
-         api.cudnnSetFilter4dDescriptor, CUDNN_DATA_FLOAT, CUDNN_TENSOR_NHWC, filters,
-         channels / groups, height.taps, width.taps);
-    make(sliding, api.cudnnCreateConvolutionDescriptor, api.cudnnDestroyConvolutionDescriptor,
-         api.cudnnSetConvolution2dDescriptor, height.padding, width.padding, height.stride,
-         width.stride, height.dilation, width.dilation, CUDNN_CROSS_CORRELATION, CUDNN_DATA_FLOAT);
-    check(api.cudnnSetConvolutionGroupCount(sliding.get(), static_cast<int>(groups)), action);
-    // The default allows TF32. The math type that the heuristics suggest may even allow f16.
-    check(api.cudnnSetConvolutionMathType(sliding.get(),
-                                          allow_tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH),
-          action);
-  }
+std::string describe(const work::Convolution& w) {
+  constexpr std::array passes{"", "the image gradient of ", "the weight gradient of "};
+  return cat(passes.at(static_cast<std::size_t>(w.pass)), "conv2d of ", w.dtype,
+             Shape{w.batch, w.channels, w.height.in, w.width.in}, " by ",
+             Shape{w.filters, w.channels / w.groups, w.height.taps, w.width.taps});
+}
 
-  std::shared_ptr<cudnnTensorStruct> x, y;
-  std::shared_ptr<cudnnFilterStruct> w;
-  std::shared_ptr<cudnnConvolutionStruct> sliding;
-};
+// In the order of the pass's buffers: two inputs, and then the output.
+std::array<ConvolutionOperand, 3> operands_of(const work::Convolution& w) {
+  const bool last = runs_channels_last(w);
+  ConvolutionOperand x{w.batch, w.height.in * w.width.in, w.channels, !last};
+  ConvolutionOperand y{w.batch, w.height.out * w.width.out, w.filters, !last};
+  ConvolutionOperand weights{w.filters, w.channels / w.groups, w.height.taps * w.width.taps, last};
+  using enum work::Convolution::Pass;
+  if (w.pass == forward) return {std::move(x), std::move(weights), std::move(y)};
+  if (w.pass == image_gradient) return {std::move(y), std::move(weights), std::move(x)};
+  return {std::move(x), std::move(y), std::move(weights)};
+}
 
-// One pass with its algorithm chosen. `run` takes the buffers in the order of work::Convolution.
-struct Routine {
-  std::size_t workspace_bytes;
-  std::function<cudnnStatus_t(const std::array<void*, 3>& buffers, void* workspace)> run;
-};
-
-struct Chooser {
-  // By cuDNN's heuristics, because a choice by timing would differ from run to run.
-  template <class Candidate>
-  std::optional<Routine> choose(auto suggest, auto measure, auto convolve, const auto& first,
-                                const auto& second, const auto& result,
-                                bool swapped = false) const {
-    std::array<Candidate, 32> candidates{};
-    int count = 0;
-    const cudnnStatus_t status =
-        suggest(handle, first.get(), second.get(), d.sliding.get(), result.get(),
-                static_cast<int>(candidates.size()), &count, candidates.data());
-    if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) return std::nullopt;
-    check(status, "choose a convolution algorithm");
-    std::optional<Routine> best;
-    for (const Candidate& candidate : std::span(candidates).first(count)) {
-      std::size_t bytes = 0;
-      if (candidate.status != CUDNN_STATUS_SUCCESS ||
-          (deterministic && candidate.determinism != CUDNN_DETERMINISTIC) ||
-          measure(handle, first.get(), second.get(), d.sliding.get(), result.get(), candidate.algo,
-                  &bytes) != CUDNN_STATUS_SUCCESS ||
-          (best && best->workspace_bytes <= std::max(bytes, ample_workspace))) {
-        continue;
-      }
-      best = {bytes, [=, handle = handle, sliding = d.sliding, algorithm = candidate.algo](
-                         const std::array<void*, 3>& buffers, void* workspace) {
-                const float one = 1;
-                const float zero = 0;
-                return convolve(handle, &one, first.get(), buffers[swapped ? 1 : 0], second.get(),
-                                buffers[swapped ? 0 : 1], sliding.get(), algorithm, workspace,
-                                bytes, &zero, result.get(), buffers[2]);
-              }};
-    }
-    return best;
-  }
-
-  std::optional<Routine> operator()(Pass pass) const {
-    const Cudnn& api = cudnn();
-    if (pass == Pass::forward) {
-      return choose<cudnnConvolutionFwdAlgoPerf_t>(api.cudnnGetConvolutionForwardAlgorithm_v7,
-                                                   api.cudnnGetConvolutionForwardWorkspaceSize,
-                                                   api.cudnnConvolutionForward, d.x, d.w, d.y);
-    }
-    if (pass == Pass::image_gradient) {
-      return choose<cudnnConvolutionBwdDataAlgoPerf_t>(
-          api.cudnnGetConvolutionBackwardDataAlgorithm_v7,
-          api.cudnnGetConvolutionBackwardDataWorkspaceSize, api.cudnnConvolutionBackwardData, d.w,
-          d.y, d.x, true);
-    }
-    return choose<cudnnConvolutionBwdFilterAlgoPerf_t>(
-        api.cudnnGetConvolutionBackwardFilterAlgorithm_v7,
-        api.cudnnGetConvolutionBackwardFilterWorkspaceSize, api.cudnnConvolutionBackwardFilter, d.x,
-        d.y, d.w);
-  }
-
-  cudnnHandle_t handle;
-  Descriptors d;
-  bool deterministic;
-};
-
-// cuDNN wants the weights channels-last too: [filters, taps, channels].
-work::Elementwise weight_transpose(const work::Convolution& w) {
-  int64_t rows = w.channels / w.groups;
-  int64_t columns = w.height.taps * w.width.taps;
-  if (w.pass == Pass::weight_gradient) std::swap(rows, columns);
-  return {{w.filters, columns, rows},
+// [outer, rows, columns] -> [outer, columns, rows]
+work::Elementwise transposition(DType dtype, int64_t outer, int64_t rows, int64_t columns) {
+  return {{outer, columns, rows},
           1,
-          {{w.dtype, work::Elementwise::Load{0, 0, {rows * columns, 1, columns}}}},
+          {{dtype, work::Elementwise::Load{0, 0, {rows * columns, 1, columns}}}},
           {0}};
 }
 
-struct Convolution final : Launch {
-  explicit Convolution(CudaDevice& owner) : device(owner) {}
-
-  void run(Buffers buffers) override {
-    std::array operands{buffers[0], buffers[1], buffers[2]};
-    void* const users = std::exchange(operands[weights], block.get());
-    const auto is_aligned = [](void* p) { return address_of(p) % operand_alignment == 0; };
-    if (!std::ranges::all_of(operands, is_aligned)) return plain->run(buffers);
-    if (!std::exchange(loaded, true)) device.await_collectives();
-    if (weights == 1) transpose->run(std::array{users, block.get()});
-    check(routine.run(operands, static_cast<std::byte*>(block.get()) + workspace_offset),
-          "convolve");
-    if (weights == 2) transpose->run(std::array{block.get(), users});
-  }
-
-  CudaDevice& device;
-  Routine routine{};
-  std::unique_ptr<Launch> plain, transpose;
-  int weights = 0;              // Which buffer they are.
-  std::shared_ptr<void> block;  // The transposed weights, then the workspace.
-  std::size_t workspace_offset = 0;
-  bool loaded = false;  // cuDNN loads a kernel when a shape first needs it.
-};
-
 }  // namespace
 
-const Cudnn& cudnn() {
-  static const Cudnn table{{cat("libcudnn.so.", CUDNN_MAJOR),
-                            cat("conv2d on a GPU needs cuDNN ", CUDNN_MAJOR,
-                                ", so install it, or add its folder to LD_LIBRARY_PATH")}};
-  return table;
+// Runs the best algorithm that works. One can still fail when it is run, or want more memory than
+// the GPU has left; it is then dropped for good, and the next is tried.
+class Dnn::Convolution final : public Launch {
+ public:
+  Convolution(Dnn& dnn, const work::Convolution& work, std::unique_ptr<Launch> plain)
+      : dnn_(dnn),
+        device_(dnn.device_),
+        work_(work),
+        operands_(operands_of(work)),
+        algorithms_(algorithms_for(work, dnn.handle(), device_.options())),
+        plain_(std::move(plain)) {
+    // An algorithm that wants a large part of the GPU is the last resort.
+    const std::size_t ample =
+        std::max<std::size_t>(256 << 20, device_.context().memory_bytes() / 32);
+    std::ranges::stable_sort(algorithms_, {}, [&](const ConvolutionAlgorithm& algorithm) {
+      return std::max(algorithm.workspace_bytes, ample);
+    });
+    for (int i = 0; auto& [outer, rows, columns, swapped, transpose] : operands_) {
+      const bool is_output = i++ == 2;
+      if (!swapped || rows == 1 || columns == 1) continue;
+      transpose = device_.prepare(is_output ? transposition(work.dtype, outer, columns, rows)
+                                            : transposition(work.dtype, outer, rows, columns));
+    }
+    if (algorithms_.empty() || algorithms_[0].workspace_bytes > ample) return;
+    dnn.expected_bytes_ =
+        std::max(dnn.expected_bytes_, copy_offsets({})[3] + algorithms_[0].workspace_bytes);
+  }
+
+  void run(std::span<void* const> buffers) override {
+    // cuDNN loads a kernel when a shape first needs it.
+    if (!std::exchange(has_run_, true)) device_.await_collectives();
+    for (; !algorithms_.empty(); algorithms_.erase(algorithms_.begin())) {
+      try {
+        return convolve(algorithms_[0], {buffers[0], buffers[1], buffers[2]});
+      } catch (const Error& error) {
+        failure_ = error.what();
+      }
+      device_.await_collectives();
+    }
+    if (!is_reported_) {
+      device_.options().on_fallback(
+          Fallback::plain_convolution,
+          cat("cuDNN has no algorithm that works for ", describe(work_),
+              failure_.empty() ? "" : "; the last to be tried gave: ", failure_));
+      is_reported_ = true;
+    }
+    plain_->run(buffers);
+  }
+
+ private:
+  using Buffers = std::array<void*, 3>;
+
+  std::size_t bytes_of(int i) const {
+    return operands_[i].outer * operands_[i].rows * operands_[i].columns * size_of(work_.dtype);
+  }
+
+  // An operand that is transposed or misaligned has a copy in the scratch block. Operand i's lies
+  // from offset i to offset i + 1, and the algorithm's workspace follows them.
+  std::array<std::size_t, 4> copy_offsets(const Buffers& buffers) const {
+    std::array<std::size_t, 4> offsets{};
+    for (int i = 0; i < 3; ++i) {
+      const bool copied = operands_[i].transpose || address_of(buffers[i]) % operand_alignment != 0;
+      offsets[i + 1] = offsets[i] + (copied ? round_up(bytes_of(i), workspace_alignment) : 0);
+    }
+    return offsets;
+  }
+
+  void copy(int i, void* to, void* from) {
+    if (to == from) return;
+    if (operands_[i].transpose) return operands_[i].transpose->run(std::array{from, to});
+    device_.copy(to, from, bytes_of(i), Direction::on_device, Lane::compute);
+  }
+
+  void convolve(const ConvolutionAlgorithm& algorithm, const Buffers& buffers) {
+    const auto offsets = copy_offsets(buffers);
+    const std::size_t bytes = offsets[3] + algorithm.workspace_bytes;
+    if (blocks_.empty() || blocks_.back().bytes < bytes) blocks_.push_back(dnn_.block_of(bytes));
+    auto* const scratch = static_cast<std::byte*>(blocks_.back().memory.get());
+    Buffers given = buffers;
+    for (int i = 0; i < 3; ++i) {
+      if (offsets[i + 1] > offsets[i]) given[i] = scratch + offsets[i];
+    }
+    for (const int input : {0, 1}) copy(input, given[input], buffers[input]);
+    check(algorithm.run(given, scratch + offsets[3]), "convolve");
+    copy(2, buffers[2], given[2]);
+  }
+
+  Dnn& dnn_;
+  CudaDevice& device_;
+  work::Convolution work_;
+  std::array<ConvolutionOperand, 3> operands_;
+  std::vector<ConvolutionAlgorithm> algorithms_;  // Those that have not failed, best first.
+  std::unique_ptr<Launch> plain_;
+  std::vector<Block> blocks_;  // All that it has used, since a recording may hold their addresses.
+  std::string failure_;
+  bool has_run_ = false;
+  bool is_reported_ = false;
+};
+
+cudnnContext* Dnn::handle() {
+  if (handle_) return handle_.get();
+  cudnnHandle_t handle = nullptr;
+  check(cudnn().cudnnCreate(&handle), "start cuDNN");
+  auto owner = device_.context().own(handle, cudnn().cudnnDestroy);
+  check(cudnn().cudnnSetStream(handle, device_.lanes()[Lane::compute]), "start cuDNN");
+  handle_ = std::move(owner);
+  return handle;
+}
+
+// A plan prepares all of its launches before it runs any, so one block usually serves them all.
+Dnn::Block Dnn::block_of(std::size_t bytes) {
+  if (block_.memory && block_.bytes >= bytes) return block_;
+  if (const std::size_t expected = std::exchange(expected_bytes_, 0); expected > bytes) {
+    try {
+      return block_ = {device_.allocate(expected), expected};
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): there may be room for less.
+    }
+  }
+  return block_ = {device_.allocate(bytes), bytes};
 }
 
 std::unique_ptr<Launch> Dnn::prepare(const work::Convolution& work, std::unique_ptr<Launch> plain) {
-  if (!suits_cudnn(work)) return plain;
+  if (work.batch == 0) return plain;  // There is nothing to compute.
+  std::string obstacle = locate(cudnn_spec()).problem;
+  if (!fits_cudnn(work))
+    obstacle = describe(work) + " has 2^31 elements or more; use more `slices`";
+  if (!obstacle.empty()) {
+    device_.options().on_fallback(Fallback::plain_convolution, obstacle);
+    return plain;
+  }
   device_.await_collectives();
-  if (!handle_) {
-    cudnnHandle_t handle = nullptr;
-    check(cudnn().cudnnCreate(&handle), "start cuDNN");
-    auto owner = device_.context().own(handle, cudnn().cudnnDestroy);
-    check(cudnn().cudnnSetStream(handle, device_.lanes()[Lane::compute]), "start cuDNN");
-    handle_ = std::move(owner);
-  }
-  const GpuOptions& options = device_.options();
-  auto routine =
-      Chooser{handle_.get(), {work, options.allow_tf32}, options.deterministic}(work.pass);
-  if (!routine) return plain;
-
-  auto launch = std::make_unique<Convolution>(device_);
-  launch->workspace_offset =
-      divide_up(weight_count(work) * int64_t{sizeof(float)}, workspace_alignment) *
-      workspace_alignment;
-  if (const std::size_t bytes = launch->workspace_offset + routine->workspace_bytes;
-      bytes > block_bytes_) {
-    const std::size_t grown = bytes < ample_workspace ? std::bit_ceil(bytes) : bytes;
-    block_ = device_.allocate(grown);
-    block_bytes_ = grown;
-  }
-  launch->routine = std::move(*routine);
-  launch->plain = std::move(plain);
-  launch->transpose = device_.prepare(weight_transpose(work));
-  launch->weights = work.pass == Pass::weight_gradient ? 2 : 1;
-  launch->block = block_;
-  return launch;
+  return std::make_unique<Convolution>(*this, work, std::move(plain));
 }
 
 }  // namespace tutti::detail::cuda

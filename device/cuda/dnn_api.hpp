@@ -9,6 +9,7 @@ namespace tutti::detail::cuda {
 
 struct Cudnn {
   Library library;
+  TUTTI_ENTRY(cudnnGetVersion);
   TUTTI_ENTRY(cudnnGetErrorString);
   TUTTI_ENTRY(cudnnCreate);
   TUTTI_ENTRY(cudnnDestroy);
@@ -35,6 +36,9 @@ struct Cudnn {
   TUTTI_ENTRY(cudnnConvolutionBackwardFilter);
 };
 
-const Cudnn& cudnn();
+LibrarySpec cudnn_spec();
+const Cudnn& cudnn();  // Throws Error if it is missing.
+
+void check(cudnnStatus_t result, const char* action);
 
 }  // namespace tutti::detail::cuda

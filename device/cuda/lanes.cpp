@@ -57,7 +57,8 @@ void Lanes::wait(const std::function<void()>& poll) const {
   for (const Lane lane : all) wait(lane, poll);
 }
 
-std::shared_ptr<CUgraphExec_st> Lanes::capture(const std::function<void()>& body) {
+Lanes::Capture Lanes::capture(const std::function<void()>& body,
+                              std::shared_ptr<CUgraphExec_st> reused) {
   const Driver& api = driver();
   // Thread-local, so that the program's other threads may go on using CUDA.
   check(api.cuStreamBeginCapture((*this)[Lane::compute], CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
@@ -82,12 +83,17 @@ std::shared_ptr<CUgraphExec_st> Lanes::capture(const std::function<void()>& body
   capturing_ = false;
 
   CUgraph graph = nullptr;
-  if (api.cuStreamEndCapture((*this)[Lane::compute], &graph) != CUDA_SUCCESS) return nullptr;
+  const CUresult ended = api.cuStreamEndCapture((*this)[Lane::compute], &graph);
+  if (ended != CUDA_SUCCESS) return {nullptr, ended};
   const std::unique_ptr<CUgraph_st, decltype(api.cuGraphDestroy)> owner(graph, api.cuGraphDestroy);
   if (failure) std::rethrow_exception(failure);
+  CUgraphExecUpdateResultInfo details{};
+  if (reused && api.cuGraphExecUpdate(reused.get(), graph, &details) == CUDA_SUCCESS)
+    return {std::move(reused)};
   CUgraphExec ready = nullptr;
-  if (api.cuGraphInstantiate(&ready, graph, 0) != CUDA_SUCCESS) return nullptr;
-  return context_.own(ready, api.cuGraphExecDestroy);
+  const CUresult made = api.cuGraphInstantiate(&ready, graph, 0);
+  if (made != CUDA_SUCCESS) return {nullptr, made};
+  return {context_.own(ready, api.cuGraphExecDestroy)};
 }
 
 }  // namespace tutti::detail::cuda

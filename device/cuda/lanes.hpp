@@ -24,8 +24,13 @@ class Lanes {
   void wait(Lane lane, const std::function<void()>& poll) const;
   void wait(const std::function<void()>& poll) const;
 
-  // What `body` queues on any lane, as a graph. Null if CUDA does not allow some of it.
-  std::shared_ptr<CUgraphExec_st> capture(const std::function<void()>& body);
+  struct Capture {
+    std::shared_ptr<CUgraphExec_st> graph;  // Null if CUDA does not allow some of the work.
+    CUresult refusal = CUDA_SUCCESS;
+  };
+  // What `body` queues on any lane, as a graph. If `reused` has the same kernels, it is given the
+  // new arguments and returned, which is far quicker than making another.
+  Capture capture(const std::function<void()>& body, std::shared_ptr<CUgraphExec_st> reused);
   bool capturing() const { return capturing_; }
 
  private:

@@ -26,11 +26,9 @@ std::map<const std::byte*, Range>& ranges() {
   return *table;
 }
 
-std::shared_ptr<void> lock_range(const std::shared_ptr<Context>& context, std::byte* begin,
-                                 std::size_t bytes) {
-  if (driver().cuMemHostRegister(begin, bytes, CU_MEMHOSTREGISTER_PORTABLE) != CUDA_SUCCESS) {
-    return nullptr;
-  }
+Pinning lock_range(const std::shared_ptr<Context>& context, std::byte* begin, std::size_t bytes) {
+  const CUresult result = driver().cuMemHostRegister(begin, bytes, CU_MEMHOSTREGISTER_PORTABLE);
+  if (result != CUDA_SUCCESS) return {nullptr, result};
   // Not put off as other releases are: the owner may give the pages back to the system next.
   std::shared_ptr<void> pin(begin, [context, end = begin + bytes](void* base) {
     if (!context->is_ours()) return;
@@ -39,7 +37,7 @@ std::shared_ptr<void> lock_range(const std::shared_ptr<Context>& context, std::b
     context->while_current([&] { driver().cuMemHostUnregister(base); });
   });
   ranges()[begin + bytes] = {begin, pin};
-  return pin;
+  return {pin};
 }
 
 }  // namespace
@@ -55,9 +53,8 @@ HostRun first_run(const void* host, std::size_t bytes) {
   return {std::min(bytes, run), inside ? range.pin.lock() : nullptr};
 }
 
-std::shared_ptr<void> pin_pages(const std::shared_ptr<Context>& context, void* host,
-                                std::size_t bytes) {
-  if (bytes == 0) return nullptr;
+Pinning pin_pages(const std::shared_ptr<Context>& context, void* host, std::size_t bytes) {
+  if (bytes == 0) return {};
   static const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::size_t lead = reinterpret_cast<std::uintptr_t>(host) % page;
   std::byte* const base = static_cast<std::byte*>(host) - lead;
@@ -71,14 +68,14 @@ std::shared_ptr<void> pin_pages(const std::shared_ptr<Context>& context, void* h
   std::size_t done = 0;
   for (const std::size_t end : ends) {
     while (done < end) {
-      HostRun run = first_run(base + done, end - done);
-      if (!run.pin) run.pin = lock_range(context, base + done, run.bytes);
-      if (!run.pin) return nullptr;
-      pins->push_back(std::move(run.pin));
+      const HostRun run = first_run(base + done, end - done);
+      Pinning part = run.pin ? Pinning{run.pin} : lock_range(context, base + done, run.bytes);
+      if (!part.pin) return part;
+      pins->push_back(std::move(part.pin));
       done += run.bytes;
     }
   }
-  return pins;
+  return {pins};
 }
 
 }  // namespace tutti::detail::cuda

@@ -10,9 +10,11 @@
 
 namespace tutti::detail::cuda {
 
-// Null if the driver will not.
-std::shared_ptr<void> pin_pages(const std::shared_ptr<Context>& context, void* host,
-                                std::size_t bytes);
+struct Pinning {
+  std::shared_ptr<void> pin;  // Keeps the pages locked. Null if there are none, or on a refusal.
+  CUresult refusal = CUDA_SUCCESS;
+};
+Pinning pin_pages(const std::shared_ptr<Context>& context, void* host, std::size_t bytes);
 
 // As much of the start of a host range as one copy may take.
 struct HostRun {

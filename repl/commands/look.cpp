@@ -27,7 +27,7 @@ const char* state_of(int rank, int pid) {
 }
 
 std::string device_of(const Allotment& host, int rank) {
-  if (host.device == DeviceKind::cuda) return cat("cuda:", (host.first_gpu + rank) % host.gpus);
+  if (host.device == DeviceKind::cuda) return cat("cuda:", host.gpus.at(rank));
   return host.device == DeviceKind::reference ? "reference" : "cpu";
 }
 

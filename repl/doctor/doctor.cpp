@@ -4,7 +4,6 @@
 
 #include <iomanip>
 
-#include "collectives/nccl/group.hpp"
 #include "core/machine.hpp"
 #include "core/message.hpp"
 #include "device/cpu/kernels.hpp"
@@ -64,28 +63,40 @@ void examine_memory(Chart& chart) {
       : chart.fact("memory", text);
 }
 
-void examine_plugin(Chart& chart, const Plugin& plugin, bool needed) {
+bool examine_plugin(Chart& chart, const Plugin& plugin, bool needed) {
   const std::string subject = cat(plugin.name, " plugin");
   try {
     plugin.symbol("tutti_plugin_version");
     chart.fact(subject, "loaded");
+    return true;
   } catch (const Error& error) {
     needed ? chart.problem(subject, error.what())
            : chart.fact(subject, cat("not loaded: ", error.what()));
+    return false;
   }
 }
 
+void examine_library(Chart& chart, const LibraryFile& file, bool needed) {
+  if (!file.found())
+    return needed ? chart.problem(file.name, file.problem) : chart.fact(file.name, file.problem);
+  chart.fact(file.name, cat(file.path, " (", file.version, "; ", file.source, ')'));
+  for (const std::string& rejected : file.rejected) chart.fact("", "passed over " + rejected);
+}
+
+// The survey has reported the lack of any that a GPU cannot start without.
+void examine_libraries(Chart& chart, const NvidiaLibraries& libraries, std::size_t gpus) {
+  for (const LibraryFile* file : {&libraries.driver, &libraries.nvrtc, &libraries.cublas})
+    examine_library(chart, *file, false);
+  examine_library(chart, libraries.cudnn, gpus > 0);
+  examine_library(chart, libraries.nccl, gpus > 1);
+}
+
 // This starts CUDA in the process, so it comes after the last fork.
-void examine_gpus(Chart& chart, int count) {
+void examine_gpus(Chart& chart, const std::vector<GpuInfo>& gpus) {
   try {
-    for (int index = 0; index < count; ++index)
-      chart.fact("GPU", open_cuda_device(index, {})->describe());
-    if (static_cast<const NcclEntry*>(cuda_plugin.symbol("tutti_nccl_entry"))->installed()) {
-      chart.fact("NCCL", "found");
-    } else if (count > 1) {
-      chart.problem("NCCL",
-                    "not found, so collectives go through the host, slowly; install NCCL, "
-                    "and build tutti where CMake finds its header");
+    for (int index = 0; const GpuInfo& gpu : gpus) {
+      chart.fact("GPU", cat(open_cuda_device(index++, {})->describe(), ", sm_", gpu.arch, ", ",
+                            byte_size(gpu.memory_bytes), ", ", gpu.uuid));
     }
   } catch (const Error& error) {
     chart.problem("GPU", error.what());
@@ -111,18 +122,19 @@ bool tutti::doctor(std::ostream& out) {
   examine_cores(chart);
   examine_memory(chart);
   chart.fact("vectors", cpu::best_kernels().name);
-  const GpuSurvey gpus = survey_gpus();
-  if (gpus.hardware_present) {
-    chart.problem("GPUs", gpus.problem);
+  const auto [gpus, unusable, problem] = survey_gpus();
+  if (unusable) {
+    chart.problem("GPUs", problem);
   } else {
-    chart.fact("GPUs", gpus.count > 0 ? cat(gpus.count, " usable") : "none: " + gpus.problem);
+    chart.fact("GPUs", gpus.empty() ? "none: " + problem : cat(gpus.size(), " usable"));
   }
-  examine_plugin(chart, cuda_plugin, gpus.hardware_present);
+  if (examine_plugin(chart, cuda_plugin, unusable))
+    examine_libraries(chart, find_nvidia_libraries(), gpus.size());
   examine_plugin(chart, mpi_plugin, false);  // Under a launcher, the self-test needs it.
   run_self_test(chart, DeviceKind::cpu, "CPU");
-  if (gpus.count > 0) {
-    run_self_test(chart, DeviceKind::cuda, gpus.count > 1 ? "GPUs" : "GPU");
-    examine_gpus(chart, gpus.count);
+  if (!gpus.empty()) {
+    run_self_test(chart, DeviceKind::cuda, gpus.size() > 1 ? "GPUs" : "GPU");
+    examine_gpus(chart, gpus);
   }
   out << (chart.problems == 0 ? "no problems" : counted(chart.problems, "problem")) << " found\n";
   return chart.problems == 0;

@@ -17,7 +17,8 @@ endif()
 
 if(status EQUAL 0)
   set(sources
-    shmem/board.cpp shmem/doorbell.cpp shmem/gate.cpp shmem/mailbox.cpp test/shmem/mailbox.cpp
+    shmem/board.cpp shmem/doorbell.cpp shmem/gate.cpp shmem/lifeline.cpp shmem/mailbox.cpp
+    test/shmem/mailbox.cpp
     collectives/courier.cpp collectives/fold_blocks.cpp collectives/hierarchical.cpp
     collectives/shared_memory.cpp test/collectives/groups.cpp test/collectives/shared_memory.cpp)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)

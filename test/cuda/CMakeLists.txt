@@ -1,5 +1,5 @@
 if(NOT TARGET tutti_cuda)
-  add_test(NAME cuda COMMAND ${CMAKE_COMMAND} -E echo "Skipped: CMake found no CUDA Toolkit")
+  add_test(NAME cuda COMMAND ${CMAKE_COMMAND} -E echo "Skipped: CMake found no CUDA Toolkit, cuDNN or NCCL")
   set_tests_properties(cuda PROPERTIES SKIP_REGULAR_EXPRESSION Skipped)
   return()
 endif()
@@ -12,20 +12,23 @@ set(cache ${CMAKE_CURRENT_BINARY_DIR}/cache)
 function(tutti_on_stand_in test)
   set(variables
     TUTTI_PLUGIN_PATH=$<TARGET_FILE_DIR:tutti_cuda> TUTTI_CACHE_DIR=${cache}/plugin
-    TUTTI_STAND_IN_CACHE=${cache} ${ARGN})
+    TUTTI_STAND_IN_CACHE=${cache} TUTTI_STRICT=1 ${ARGN})
   set(changes
-    LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tutti_stand_in>
+    LD_LIBRARY_PATH=path_list_prepend:$<TARGET_FILE_DIR:tutti_stand_in_cuda>
     CUDA_VISIBLE_DEVICES=unset:)
   set_tests_properties(${test} PROPERTIES
     ENVIRONMENT "${variables}" ENVIRONMENT_MODIFICATION "${changes}"
     FAIL_REGULAR_EXPRESSION "stand-in: " FIXTURES_SETUP cuda_kernels TIMEOUT 600)
 endfunction()
 
-set(parts tutti_cuda_parts $<TARGET_NAME_IF_EXISTS:tutti_nccl>)
+set(parts tutti_cuda_parts tutti_nccl)
 tutti_test(cuda_device SOURCES convolution_test.cpp device_test.cpp LINK tutti_work_cases)
 tutti_test(cuda_stand_in SOURCES strictness_test.cpp survey_test.cpp LINK ${parts})
 tutti_test(cuda_collectives SOURCES collectives_test.cpp LINK tutti_collectives)
-foreach(test cuda_device cuda_stand_in cuda_collectives)
+tutti_test(cuda_fallbacks SOURCES fallback_test.cpp libraries_test.cpp LINK tutti::tutti)
+target_compile_definitions(cuda_fallbacks_test PRIVATE
+  STAND_IN="$<TARGET_FILE_DIR:tutti_stand_in_cuda>")
+foreach(test cuda_device cuda_stand_in cuda_collectives cuda_fallbacks)
   tutti_on_stand_in(${test})
   add_dependencies(${test}_test tutti_cuda ${stand_ins})
 endforeach()
@@ -60,10 +63,21 @@ tutti_on_stand_in(cuda_bench)
 add_executable(cuda_benchmark benchmark.cpp)
 tutti_configure_test(cuda_benchmark)
 target_link_libraries(cuda_benchmark PRIVATE tutti::tutti)
+get_directory_property(examples DIRECTORY ${PROJECT_SOURCE_DIR}/apps/examples BUILDSYSTEM_TARGETS)
+list(FILTER examples INCLUDE REGEX ^example_)
 list(TRANSFORM api_tests APPEND _test OUTPUT_VARIABLE bundled)
-list(APPEND bundled cuda_device_test cuda_collectives_test cuda_benchmark tutti_cuda)
+list(APPEND bundled ${examples} cuda_benchmark cuda_collectives_test cuda_device_test faults_master
+  repl_test tutti_command tutti_cuda)
 add_custom_target(tutti_gpu_check)
-add_dependencies(tutti_gpu_check ${bundled})
+add_dependencies(tutti_gpu_check ${bundled} ${stand_ins})
 list(TRANSFORM bundled REPLACE ".+" "$<TARGET_FILE:\\0>\n")
 string(JOIN "" bundled ${bundled})
 file(GENERATE OUTPUT bundled.txt CONTENT "${bundled}")
+
+find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
+if(Python3_FOUND)
+  add_test(NAME cuda_bundle COMMAND ${Python3_EXECUTABLE} -B
+    ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test.py)
+  set_tests_properties(cuda_bundle PROPERTIES
+    ENVIRONMENT TUTTI_BUILD_DIR=${PROJECT_BINARY_DIR} TIMEOUT 600)
+endif()

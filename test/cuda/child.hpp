@@ -14,6 +14,12 @@
 
 namespace tutti::test {
 
+inline std::string contents_of(const detail::Descriptor& file) {
+  std::string bytes(lseek(file.get(), 0, SEEK_END), '\0');
+  if (pread(file.get(), bytes.data(), bytes.size(), 0) < 0) throw std::runtime_error("cannot read");
+  return bytes;
+}
+
 class Child {
  public:
   explicit Child(const std::function<std::string()>& body) {
@@ -37,8 +43,7 @@ class Child {
   std::string join() const {
     int status = 0;
     if (waitpid(pid_, &status, 0) < 0 || status != 0) return "crashed";
-    std::string reply(lseek(reply_.get(), 0, SEEK_END), '\0');
-    return pread(reply_.get(), reply.data(), reply.size(), 0) < 0 ? "crashed" : reply;
+    return contents_of(reply_);
   }
 
  private:
@@ -47,5 +52,15 @@ class Child {
 };
 
 inline std::string in_child(const std::function<std::string()>& body) { return Child(body).join(); }
+
+// The same, after what it and its own children wrote to standard error.
+inline std::string output_of_child(const std::function<std::string()>& body) {
+  const detail::Descriptor log(memfd_create("log", MFD_CLOEXEC));
+  const std::string reply = in_child([&] {
+    dup2(log.get(), STDERR_FILENO);
+    return body();
+  });
+  return contents_of(log) + reply;
+}
 
 }  // namespace tutti::test

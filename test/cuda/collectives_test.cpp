@@ -21,13 +21,13 @@ using Bytes = std::vector<std::uint8_t>;
 
 // One process of a team. What goes wrong in it is thrown, and comes back as text.
 struct Rank {
-  Rank(Board& board, int own, std::span<std::byte> staging, bool own_gpus)
+  Rank(Board& board, int own, std::span<std::byte> staging, bool use_nccl, int gpu_index)
       : rank(own),
         size(board.size()),
         mailbox(board, own),
-        gpu(own_gpus ? own : 0),
+        gpu(gpu_index),
         host(open_shared_memory_communicator(mailbox)),
-        comm(open_gpu_communicator(*gpu, mailbox, *host, staging, own_gpus)) {}
+        comm(open_gpu_communicator(*gpu, mailbox, *host, staging, use_nccl)) {}
 
   void begin_command() {
     if (rank == 0) {
@@ -49,12 +49,22 @@ struct Rank {
   std::unique_ptr<Communicator> host, comm;
 };
 
+// NCCL refuses two ranks on one GPU, unless each claims to be on a host of its own; they then talk
+// over sockets. NVIDIA does not support that, but it lets one GPU run real collectives.
+bool fakes_hosts() { return std::getenv("TUTTI_TEST_NCCL_FAKE_HOSTS") != nullptr; }
+
+void pose_as_host(int rank) {
+  setenv("NCCL_HOSTID", cat("host-", rank).c_str(), 1);
+  setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+  setenv("NCCL_NET", "Socket", 1);
+}
+
 void on_every_kind_of_team(int least, std::size_t staging_bytes,
                            const std::function<void(Rank&)>& body) {
-  static const int gpus = survey_gpus().count;
-  for (const bool own_gpus : {true, false}) {
-    for (int size = least; size <= (own_gpus ? std::min(gpus, 3) : 3); ++size) {
-      CAPTURE(own_gpus);
+  static const int gpus = static_cast<int>(survey_gpus().gpus.size());
+  for (const bool use_nccl : {true, false}) {
+    for (int size = least; size <= (use_nccl && !fakes_hosts() ? std::min(gpus, 3) : 3); ++size) {
+      CAPTURE(use_nccl);
       CAPTURE(size);
       const Block seats = Arena::instance().allocate(Board::bytes_for(size));
       const Block staging = Arena::instance().allocate(size * staging_bytes);
@@ -64,7 +74,8 @@ void on_every_kind_of_team(int least, std::size_t staging_bytes,
         children.emplace_back([&] {
           auto* block = static_cast<std::byte*>(staging.get()) + own * staging_bytes;
           try {
-            Rank rank(board, own, {block, staging_bytes}, own_gpus);
+            if (fakes_hosts()) pose_as_host(own);
+            Rank rank(board, own, {block, staging_bytes}, use_nccl, use_nccl ? own % gpus : 0);
             rank.begin_command();
             body(rank);
             if (board.lost() < 0) rank.mailbox.barrier();
@@ -270,6 +281,21 @@ TEST_CASE("after a rank fails, before or after the set-up, the next collective w
 TEST_CASE("no rank waits for one that is lost") {
   on_every_kind_of_team(2, 1024, [](Rank& self) {
     check_gather(self, {1, 1, 1}, Receiver::apart);
+    self.mailbox.barrier();
+    survive(self, [&] {
+      self.mailbox.board().report_loss(self.rank);
+      _exit(0);
+    });
+  });
+}
+
+TEST_CASE("a rank with two communicators leaves a collective of the second, whose peer is lost") {
+  on_every_kind_of_team(3, 1024, [](Rank& self) {
+    if (self.rank < 2) {
+      float* sum = self.gpu.upload(std::vector<float>(4));
+      self.comm->reduce(std::array{Reducing{sum, sum, 4, DType::f32, Fold::sum}}, {0, 1, 2});
+    }
+    check_reduce<float>(self, Fold::sum, false, 100, Receiver::apart);
     self.mailbox.barrier();
     survive(self, [&] {
       self.mailbox.board().report_loss(self.rank);

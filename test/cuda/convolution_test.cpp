@@ -47,6 +47,25 @@ TEST_CASE("a convolution is true f32 unless TF32 is allowed") {
   }
 }
 
+TEST_CASE("windows of zeros give zeros, and a NaN reaches only its own windows") {
+  const work::Sliding sliding{side, side, 3, 1, 1, 1};
+  Floats x(4 * side * side * channels);
+  x[0] = NAN;  // In the corner, so four windows hold it.
+  const Floats weights(channels * channels * 9, 0.3F);
+  for (const bool allow_tf32 : {false, true}) {
+    Gpu gpu(0, {.allow_tf32 = allow_tf32});
+    for (const Pass pass : {Pass::forward, Pass::image_gradient}) {
+      auto* out = gpu.upload(x);
+      gpu.run(work::Convolution{pass, DType::f32, 4, channels, channels, 1, sliding, sliding},
+              {gpu.upload(x), gpu.upload(weights), out});
+      const Floats y = gpu.download(out, x.size());
+      CHECK(std::ranges::count_if(y, [](float value) { return std::isnan(value); }) ==
+            4 * channels);
+      CHECK(std::ranges::count(y, 0.F) == std::ssize(y) - 4 * channels);
+    }
+  }
+}
+
 TEST_CASE("a deterministic convolution matches the reference, and repeats its bits") {
   Gpu gpu(0, {.deterministic = true});
   for (const WorkCase& c : work_cases()) {
@@ -63,16 +82,17 @@ TEST_CASE("a deterministic convolution matches the reference, and repeats its bi
   for (int turn = 0; turn < 3; ++turn) CHECK(gradient() == first);
 }
 
-TEST_CASE("a recorded convolution keeps its workspace when a larger one is prepared") {
+TEST_CASE("a recorded convolution keeps its workspace when a larger one is run") {
   Gpu gpu;
   const Floats x = images(1, 1);
   auto* out = gpu.upload(Floats(x.size()));
   const std::vector<void*> buffers{gpu.upload(x), gpu.upload(identity()), out};
   const auto launch = gpu->prepare(pointwise(Pass::forward, 1));
   launch->run(buffers);
-  const auto recording = gpu->record([&] { launch->run(buffers); });
+  const auto recording = gpu->record([&] { launch->run(buffers); }, nullptr);
   REQUIRE(recording);
-  gpu->prepare(pointwise(Pass::forward, 64));
+  const Floats many = images(64, 3);
+  gpu.run(pointwise(Pass::forward, 64), {gpu.upload(many), buffers[1], gpu.upload(many)});
   gpu->copy(out, gpu.upload(images(1, 2)), x.size() * sizeof(float), Direction::on_device,
             Lane::compute);
   gpu->wait({});

@@ -173,15 +173,17 @@ TEST_CASE("a recording runs only when replayed, and sees each new piece and bad 
   const auto iota = gpu->prepare(work::Iota{DType::i64, 2, 1, work::RowsBefore::in_worker});
   const auto take = gpu->prepare(work::Take{{DType::f32, DType::i64, {1, 4, 1}, 2, false, "row"}});
   const auto dot = gpu->prepare(work::Matmul{DType::f32, 1, 1, 2, 1, false, false});
-  const auto plan = gpu->record([&] {
-    uniform->run(std::array<void*, 1>{random});
-    iota->run(std::array<void*, 1>{indices});
-    take->run(std::array<void*, 3>{random, indices, picked});
-    dot->run(std::array<void*, 3>{picked, picked, product});
-    gpu->order(Lane::copy, Lane::compute);
-    gpu->copy(copied, product, 4, Direction::on_device, Lane::copy);
-    gpu->order(Lane::compute, Lane::copy);
-  });
+  const auto plan = gpu->record(
+      [&] {
+        uniform->run(std::array<void*, 1>{random});
+        iota->run(std::array<void*, 1>{indices});
+        take->run(std::array<void*, 3>{random, indices, picked});
+        dot->run(std::array<void*, 3>{picked, picked, product});
+        gpu->order(Lane::copy, Lane::compute);
+        gpu->copy(copied, product, 4, Direction::on_device, Lane::copy);
+        gpu->order(Lane::compute, Lane::copy);
+      },
+      nullptr);
   REQUIRE(plan);
   CHECK(gpu.download(copied, 1)[0] == -1);
   for (const int first : {0, 3, 2, 1}) {
@@ -197,9 +199,30 @@ TEST_CASE("a recording runs only when replayed, and sees each new piece and bad 
   }
 }
 
+TEST_CASE("a recording can be given other buffers while its last replay is still queued") {
+  Gpu gpu;
+  const auto add = gpu->prepare(sum_of_two(2));
+  auto* ones = gpu.upload(Floats{1, 1});
+  const std::array totals{gpu.upload(Floats{0, 1}), gpu.upload(Floats{10, 11}),
+                          gpu.upload(Floats{20, 21})};
+  std::unique_ptr<Launch> recording;
+  for (float* total : totals) {
+    const auto twice = [&] {
+      for (int turn = 0; turn < 2; ++turn) add->run(std::array<void*, 3>{total, ones, total});
+    };
+    recording = gpu->record(twice, std::move(recording));
+    REQUIRE(recording);
+    recording->run({});
+  }
+  for (float first = 2; const float* total : totals) {
+    CHECK(gpu.download(total, 2) == Floats{first, first + 1});
+    first += 10;
+  }
+}
+
 TEST_CASE("a recording that throws leaves the device usable") {
   Gpu gpu;
-  CHECK_REFUSED(gpu->record([] { fail("stop here"); }), "stop here");
+  CHECK_REFUSED(gpu->record([] { fail("stop here"); }, nullptr), "stop here");
   CHECK(gpu.download(gpu.upload(Floats{1, 2}), 2) == Floats{1, 2});
 }
 

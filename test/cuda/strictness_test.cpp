@@ -4,13 +4,10 @@
 #include <array>
 #include <csignal>
 
+#include "collectives/nccl/session.hpp"
 #include "core/message.hpp"
 #include "device/cuda/device.hpp"
 #include "test/cuda/child.hpp"
-
-#ifdef TUTTI_HAVE_NCCL
-#include "collectives/nccl/session.hpp"
-#endif
 
 namespace tutti::test {
 namespace {
@@ -20,9 +17,7 @@ using namespace detail::cuda;
 
 // What the stand-in printed, and what was thrown, while `body` used GPU `index`.
 std::string complaints(const std::function<void(CudaDevice&)>& body, int index = 0) {
-  const Descriptor log(memfd_create("log", MFD_CLOEXEC));
-  const std::string thrown = in_child([&] {
-    dup2(log.get(), STDERR_FILENO);
+  return output_of_child([&] {
     std::signal(SIGSEGV, SIG_DFL);  // Not doctest's handler.
     CudaDevice device(index, {});
     device.enter();
@@ -30,9 +25,6 @@ std::string complaints(const std::function<void(CudaDevice&)>& body, int index =
     device.wait({});
     return "";
   });
-  std::string printed(1000, '\0');
-  printed.resize(pread(log.get(), printed.data(), printed.size(), 0));
-  return printed + thrown;
 }
 
 #define CHECK_CAUGHT(words, ...)                                           \
@@ -103,7 +95,7 @@ TEST_CASE("launches are checked") {
   CHECK_CAUGHT("different barriers", launch(gpu, "if (threadIdx.x < 9) __syncthreads();", nullptr));
   CHECK_CAUGHT("no context is current", gpu.leave(); gpu.allocate(4));
   CHECK_CAUGHT("after a fork", in_child([&] { return cat(gpu.allocate(4)); }));
-  CHECK_CAUGHT("during a capture", ensure(!gpu.record([&] { gpu.allocate(4); })));
+  CHECK_CAUGHT("during a capture", gpu.record([&] { gpu.allocate(4); }, nullptr));
 }
 
 TEST_CASE("page-locking is checked") {
@@ -124,7 +116,6 @@ TEST_CASE("leading dimensions are checked") {
                                             nullptr, 2, 0, nullptr, 3, 0, &one, nullptr, 2, 0, 1));
 }
 
-#ifdef TUTTI_HAVE_NCCL
 // Two ranks, on GPUs 0 and `second_gpu`, each sum `counts[rank]` numbers. Rank 0 then does `next`.
 doctest::String sum_on_two(int second_gpu, std::array<int, 2> counts,
                            const std::function<void(CudaDevice&)>& next) {
@@ -166,7 +157,6 @@ TEST_CASE("collectives are checked") {
   CHECK(sum_on_two(1, {4, 4}, [&](CudaDevice& /*gpu*/) { driver().cuMemAlloc(&address, 4); }) ==
         doctest::Contains("may wait for a queued collective"));
 }
-#endif
 
 }  // namespace
 }  // namespace tutti::test

@@ -18,7 +18,7 @@ doctest::String survey_after(const std::function<void()>& setting_up) {
   const auto body = [&] {
     setting_up();
     const GpuSurvey survey = survey_gpus();
-    return cat(survey.count, ' ', survey.problem);
+    return cat(survey.gpus.size(), ' ', survey.problem);
   };
   return in_child(body).c_str();
 }
@@ -39,6 +39,21 @@ TEST_CASE("the survey says why there is no GPU") {
   CHECK(survey_with("TUTTI_STAND_IN_GPUS", "0") == Contains("0 the NVIDIA driver finds no GPU"));
   CHECK(survey_with("TUTTI_PLUGIN_PATH", "/nowhere") == Contains("is not in [/nowhere]"));
   CHECK(survey_after([] { const Gpu started; }) == Contains("call tutti::fork before"));
+}
+
+TEST_CASE("a GPU has the same UUID whatever its index") {
+  const auto uuids_with = [](const char* visible) {
+    return in_child([&] {
+      setenv("CUDA_VISIBLE_DEVICES", visible, 1);
+      std::string list;
+      for (const GpuInfo& gpu : survey_gpus().gpus) list += gpu.uuid + ' ';
+      return list;
+    });
+  };
+  const std::string third = "GPU-00000000-0000-0000-0000-0000000000a2 ";
+  CHECK(uuids_with("2") == third);
+  CHECK(uuids_with("3,2") == uuids_with("3") + third);
+  CHECK(uuids_with("3") != third);
 }
 
 TEST_CASE("after the survey, a process can still fork users of CUDA") {

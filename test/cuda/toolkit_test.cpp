@@ -1,20 +1,16 @@
 // What the real libraries can check with no GPU.
+#include <dlfcn.h>
+
 #include <cstdlib>
 #include <future>
 
+#include "collectives/nccl/session.hpp"
 #include "core/message.hpp"
-#include "device/cuda/api.hpp"
 #include "device/cuda/compiler.hpp"
+#include "device/cuda/dnn_api.hpp"
 #include "device/cuda/kernels/kernels.hpp"
 #include "test/support/checks.hpp"
 #include "test/support/scratch.hpp"
-
-#ifdef TUTTI_HAVE_CUDNN
-#include "device/cuda/dnn_api.hpp"
-#endif
-#ifdef TUTTI_HAVE_NCCL
-#include "collectives/nccl/session.hpp"
-#endif
 
 namespace tutti::test {
 namespace {
@@ -26,27 +22,26 @@ using namespace detail::cuda;
 bool is_cubin(const std::string& bytes) { return bytes.starts_with("\177ELF"); }
 
 TEST_CASE("every entry of the table is in the real libraries") {
-  CHECK_NOTHROW(Driver{{DRIVER_STUB, ""}});
+  CHECK_NOTHROW(Driver{Library(dlopen(DRIVER_STUB, RTLD_LAZY))});
   CHECK_NOTHROW(nvrtc());
   CHECK_NOTHROW(cublas());
-#ifdef TUTTI_HAVE_CUDNN
   CHECK_NOTHROW(cudnn());
-#endif
-#ifdef TUTTI_HAVE_NCCL
   CHECK_NOTHROW(nccl());
-#endif
-  CHECK_REFUSED(Driver({{"libm.so.6", "get a driver"}}), "cuInit); get a driver");
-  CHECK_REFUSED(Library("libnone.so", "get it"), "cannot load libnone.so");
 }
 
-TEST_CASE("a GPU gets the nearest architecture that it can run") {
-  CHECK(target_for(90) == 90);
-  CHECK(target_for(95) == 90);
+TEST_CASE("a GPU gets the nearest cubin that it can run, or PTX if it is newer than NVRTC") {
+  CHECK(target_for(90) == Target{90});
+  CHECK(target_for(95) == Target{90});
   CHECK_REFUSED(target_for(20), "sm_20");
+  const Target future = target_for(990);
+  CHECK(future.ptx);
+  const std::string ptx = compile_image(prelude + piece_setter().source, future);
+  CHECK(ptx.find(cat(".target sm_", future.arch)) != std::string::npos);
+  CHECK(ptx.back() == '\0');
 }
 
 TEST_CASE("NVRTC's errors come with its log") {
-  CHECK_REFUSED(compile_cubin("no_such_type x;", 80), "no_such_type");
+  CHECK_REFUSED(compile_image("no_such_type x;", {80}), "no_such_type");
 }
 
 TEST_CASE("the kernels' math on floats stays in float") {
@@ -55,7 +50,7 @@ TEST_CASE("the kernels' math on floats stays in float") {
        {"fabs", "floor", "sqrt", "exp", "log", "log1p", "sin", "cos", "tanh", "erf"}) {
     source += cat("static_assert(sizeof ", name, "(x) == 4);");
   }
-  CHECK(is_cubin(compile_cubin(source + "}", 80)));
+  CHECK(is_cubin(compile_image(source + "}", {80})));
 }
 
 TEST_CASE("an elementwise kernel for more than 2^32 elements compiles") {
@@ -63,32 +58,34 @@ TEST_CASE("an elementwise kernel for more than 2^32 elements compiles") {
   const Program huge{{1 << 20, 1 << 20}, 1, {{DType::u8, Program::Load{0, 0, {0, 1}}}}, {0}};
   const std::string source = kernels_for(huge).at(0).source;
   CHECK(source.find("u64 Index") != std::string::npos);
-  CHECK(is_cubin(compile_cubin(prelude + source, 90)));
+  CHECK(is_cubin(compile_image(prelude + source, {90})));
 }
 
 TEST_CASE("the disk cache is used, and survives damage") {
   const Scratch folder;
   const std::string source = prelude + piece_setter().source;
-  const std::string cubin = cached_cubin(source, 80, folder.path());
+  const std::string cubin = cached_image(source, {80}, folder.path()).image;
   REQUIRE(is_cubin(cubin));
   const fs::path entry = fs::directory_iterator(folder.path())->path();
   const std::string whole = contents_of(entry);
 
   const auto long_ago = fs::last_write_time(entry) - std::chrono::hours(1);
   fs::last_write_time(entry, long_ago);
-  CHECK(cached_cubin(source, 80, folder.path()) == cubin);
+  CHECK(cached_image(source, {80}, folder.path()).image == cubin);
   CHECK(fs::last_write_time(entry) == long_ago);
-  CHECK(cached_cubin(source, 90, folder.path()) != cubin);
+  CHECK(cached_image(source, {90}, folder.path()).image != cubin);
 
   std::string flipped = whole;
   flipped[whole.size() - 100] ^= 1;
   for (const std::string& damaged :
        {std::string(), whole.substr(0, 50), whole.substr(0, whole.size() - 1), flipped}) {
     folder.write(entry.filename(), damaged);
-    CHECK(cached_cubin(source, 80, folder.path()) == cubin);
+    CHECK(cached_image(source, {80}, folder.path()).image == cubin);
     CHECK(contents_of(entry) == whole);
   }
-  CHECK(cached_cubin(source, 80, entry / "not a folder") == cubin);
+  const CachedImage unkept = cached_image(source, {80}, entry / "not a folder");
+  CHECK(unkept.image == cubin);
+  CHECK(unkept.problem != "");
 }
 
 // NVRTC takes long to start, so it gets many kernels at once, each in its own namespace.
@@ -115,7 +112,7 @@ TEST_CASE("every kernel that the stand-in ran compiles for sm_80 and sm_90") {
   REQUIRE(batches.size() > 3);
   const auto compile_all = [&](int arch) {
     return std::ranges::all_of(batches, [&](const std::string& batch) {
-      return is_cubin(cached_cubin(batch, arch, fs::path(folder) / "real"));
+      return is_cubin(cached_image(batch, {arch}, fs::path(folder) / "real").image);
     });
   };
   auto other = std::async(std::launch::async, compile_all, 90);

@@ -1,9 +1,8 @@
-# What the tests start when they need a master that is a process of its own.
+# What the tests start when they need a master that is a process of its own. It lies beside them.
 add_executable(faults_master master.cpp)
 tutti_configure_test(faults_master)
 target_link_libraries(faults_master PRIVATE tutti::tutti)
 
 tutti_test(faults LINK tutti::tutti SOURCES
   chaos.cpp deaths.cpp ends.cpp limits.cpp memory.cpp processes.cpp soak.cpp stalls.cpp throws.cpp)
-target_compile_definitions(faults_test PRIVATE FAULTS_MASTER="$<TARGET_FILE:faults_master>")
 add_dependencies(faults_test faults_master)

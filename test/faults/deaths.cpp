@@ -1,4 +1,7 @@
 // Workers and supervisors that die, and restarting.
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
 #include "test/faults/job.hpp"
 #include "test/faults/processes.hpp"
 
@@ -65,6 +68,27 @@ TEST_CASE("a worker that is killed in a collective, or on its way there, is lost
         check_loss(rank, [&](Job& job) { kill_during_collective(job, job.team.pids()[rank]); }),
         "SIGKILL");
   }
+}
+
+// A tracer keeps a dead process from its parent, as a slow teardown of page-locked memory does.
+TEST_CASE("a dead worker is lost at once, however long the kernel takes to let go of it") {
+  CHECK(takes_under(1s, [] {
+    Job job;
+    job.call();
+    const int pid = job.team.pids()[1];
+    if (ptrace(PTRACE_SEIZE, pid, nullptr, nullptr) != 0) {
+      MESSAGE("skipped: this system does not allow ptrace");
+      return Clock::duration();
+    }
+    const auto start = Clock::now();
+    const auto loss = thrown_by<WorkerLost>([&] { kill_during_collective(job, pid); });
+    const auto taken = Clock::now() - start;
+    CHECK_HAS(loss.what(), "was killed by SIGKILL");
+    CHECK(state_of(pid) != 'X');
+    CHECK(waitpid(pid, nullptr, __WALL) == pid);
+    check_recovery(job, 1);
+    return taken;
+  }));
 }
 
 TEST_CASE("a crash leaves its signal, its step and its backtrace") {

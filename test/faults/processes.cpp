@@ -88,8 +88,10 @@ Master::Master(const std::string& scenario, const std::string& setup) {
   posix_spawnattr_setsigdefault(&attributes, &all);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGDEF);
   const std::string script = "ulimit -c 0; " + setup + " exec \"$0\" \"$1\"";
+  const auto program =
+      std::filesystem::canonical("/proc/self/exe").replace_filename("faults_master");
   const std::array<const char*, 6> words{
-      "sh", "-c", script.c_str(), FAULTS_MASTER, scenario.c_str(), nullptr};
+      "sh", "-c", script.c_str(), program.c_str(), scenario.c_str(), nullptr};
   const int error =
       posix_spawnp(&pid_, "sh", &files, &attributes, const_cast<char**>(words.data()), environ);
   posix_spawnattr_destroy(&attributes);

@@ -8,6 +8,7 @@
 #include "hosts/launcher.hpp"
 #include "master/allotment.hpp"
 #include "shmem/roster.hpp"
+#include "test/support/checks.hpp"
 
 using namespace tutti::detail;
 using tutti::DeviceKind;
@@ -20,30 +21,58 @@ TEST_CASE("a group falls into one part for each host that has members") {
 }
 
 TEST_CASE("processes on one machine share out its cores, unless each is bound to its own") {
-  const Offer first{DeviceKind::cpu, 0, 0, 5, "a", "", {0, 1, 2, 3, 4}};
+  const Offer first{DeviceKind::cpu, 0, 5, "a", {0, 1, 2, 3, 4}};
   Offer elsewhere = first;
   elsewhere.machine = "b";
   const Allotment shared = allot(std::vector{first, elsewhere, first}, 2);
   CHECK(shared.starts == std::vector{0, 3, 8, 10});
   CHECK(shared.crowd == 5);
 
-  const Offer bound{DeviceKind::cpu, 0, 0, 2, "a", "", {5, 6}};
+  const Offer bound{DeviceKind::cpu, 0, 2, "a", {5, 6}};
   CHECK(allot(std::vector{first, bound}, 0).starts == std::vector{0, 5, 7});
   CHECK(allot(std::vector{bound, bound, bound}, 0).starts == std::vector{0, 1, 2, 3});
 }
 
+static Offer with_gpus(std::vector<std::string> uuids) {
+  Offer offer{DeviceKind::cuda, 0, 64, "a", {}, std::move(uuids)};
+  offer.libraries.nccl.path = "/lib/libnccl.so.2";
+  offer.libraries.nccl.version = "2.28.9";
+  return offer;
+}
+
 TEST_CASE("they share out its GPUs too, and NCCL is used only if all hosts can") {
-  std::vector offers(3, Offer{DeviceKind::cuda, 0, 4, 64, "a", "", {}});
-  offers[2].machine = "b";
+  std::vector offers(2, with_gpus({"a", "b", "c", "d"}));
+  offers.push_back(with_gpus({"e", "f", "g", "h"}));
   CHECK(allot(offers, 1).starts == std::vector{0, 2, 4, 8});
-  CHECK(allot(offers, 1).first_gpu == 2);
-  CHECK(allot(offers, 2).first_gpu == 0);
-  CHECK(allot(offers, 2).own_gpus);
+  CHECK(allot(offers, 1).gpus == std::vector{2, 3});
+  CHECK(allot(offers, 2).gpus == std::vector{0, 1, 2, 3});
+  CHECK(allot(offers, 2).use_nccl);
   offers[0].workers = 3;
-  CHECK(!allot(offers, 2).own_gpus);
+  CHECK(!allot(offers, 2).use_nccl);
   offers[0].workers = 0;
-  offers[1].has_nccl = false;
-  CHECK(!allot(offers, 2).own_gpus);
+  offers[1].libraries.nccl.version = "2.21.5";
+  CHECK_REFUSED(allot(offers, 2), "host 0 has 2.28.9 (/lib/libnccl.so.2) and host 1 has 2.21.5");
+  offers[1].libraries.nccl = {};
+  CHECK(!allot(offers, 2).use_nccl);
+}
+
+TEST_CASE("GPUs are told apart by UUID, whatever index each process gives them") {
+  const auto gpus_of = [](const std::vector<Offer>& offers, bool apart) {
+    std::string taken;
+    for (int host = 0; host < std::ssize(offers); ++host) {
+      const Allotment allotment = allot(offers, host);
+      CHECK(allotment.use_nccl == apart);
+      for (const int index : allotment.gpus) taken += offers[host].gpus.at(index);
+      taken += ' ';
+    }
+    return taken;
+  };
+  CHECK(gpus_of({with_gpus({"a"}), with_gpus({"b"})}, true) == "a b ");  // Slurm's --gpus-per-task
+  CHECK(gpus_of({with_gpus({"a"}), with_gpus({"a"})}, false) == "a a ");
+  CHECK(gpus_of({with_gpus({"a", "b"}), with_gpus({"b", "a"})}, true) == "a b ");
+  CHECK(gpus_of({with_gpus({"a", "b"}), with_gpus({"a"})}, true) == "b a ");
+  CHECK(gpus_of({with_gpus({"a", "b"}), with_gpus({"b", "c"}), with_gpus({"c", "d"})}, true) ==
+        "a bc d ");
 }
 
 TEST_CASE("compression rounds to the nearest even, and keeps the range, infinities and NaN") {

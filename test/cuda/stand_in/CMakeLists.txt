@@ -1,44 +1,40 @@
-add_library(tutti_stand_in SHARED
-  contexts.cpp cublas.cpp kernels.cpp memory.cpp nvrtc.cpp streams.cpp)
-tutti_configure(tutti_stand_in)
-set_target_properties(tutti_stand_in PROPERTIES CXX_VISIBILITY_PRESET default)
-target_compile_options(tutti_stand_in PRIVATE -Og)
-set_source_files_properties(cublas.cpp PROPERTIES COMPILE_OPTIONS -O2)
-target_include_directories(tutti_stand_in PRIVATE ${PROJECT_SOURCE_DIR})
-target_include_directories(tutti_stand_in SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_compile_definitions(tutti_stand_in PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}"
-  KERNEL_RUNTIME="${CMAKE_CURRENT_SOURCE_DIR}/kernel_runtime.hpp")
-# NCCL's opaque types are defined from private ones, in what a unity build makes an included file.
-target_compile_options(tutti_stand_in PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-target_link_libraries(tutti_stand_in PRIVATE ${CMAKE_DL_LIBS})
+# stand_in(name version SOURCE...) adds lib<name>.so.<version>, as NVIDIA names that library.
+set(stand_ins)
+function(stand_in name version)
+  set(target tutti_stand_in_${name})
+  add_library(${target} SHARED ${ARGN})
+  tutti_configure(${target})
+  set_target_properties(${target} PROPERTIES
+    CXX_VISIBILITY_PRESET default OUTPUT_NAME ${name} SOVERSION ${version})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${target} SYSTEM PRIVATE
+    ${CUDAToolkit_INCLUDE_DIRS} ${TUTTI_CUDNN_INCLUDE_DIR} ${TUTTI_NCCL_INCLUDE_DIR})
+  set(stand_ins ${stand_ins} ${target} PARENT_SCOPE)
+endfunction()
 
-set(major ${CUDAToolkit_VERSION_MAJOR})
-set(names libcuda.so.1 libnvrtc.so.${major} libcublas.so.${major})
-if(TUTTI_NCCL_INCLUDE_DIR)
-  target_sources(tutti_stand_in PRIVATE nccl.cpp)
-  target_include_directories(tutti_stand_in SYSTEM PRIVATE ${TUTTI_NCCL_INCLUDE_DIR})
-  list(APPEND names libnccl.so.2)
-endif()
-foreach(name IN LISTS names)
-  file(CREATE_LINK libtutti_stand_in.so ${CMAKE_CURRENT_BINARY_DIR}/${name} SYMBOLIC)
-endforeach()
-
-# cuDNN's part is a library of its own, since what it does not define is found in the real one.
-set(stand_ins tutti_stand_in)
-if(TUTTI_CUDNN_INCLUDE_DIR)
-  add_library(tutti_stand_in_cudnn SHARED cudnn.cpp)
-  tutti_configure(tutti_stand_in_cudnn)
-  set_target_properties(tutti_stand_in_cudnn PROPERTIES
-    CXX_VISIBILITY_PRESET default OUTPUT_NAME cudnn SOVERSION 9)
-  target_include_directories(tutti_stand_in_cudnn PRIVATE ${PROJECT_SOURCE_DIR})
-  target_include_directories(tutti_stand_in_cudnn SYSTEM PRIVATE
-    ${CUDAToolkit_INCLUDE_DIRS} ${TUTTI_CUDNN_INCLUDE_DIR})
-  target_link_libraries(tutti_stand_in_cudnn PRIVATE tutti_stand_in)
-  foreach(part cnn ops)
-    find_library(TUTTI_CUDNN_${part}_LIBRARY NAMES cudnn_${part} libcudnn_${part}.so.9 REQUIRED
-      HINTS ${TUTTI_CUDNN_INCLUDE_DIR}/../lib ${CUDAToolkit_LIBRARY_DIR})
-    target_link_libraries(tutti_stand_in_cudnn PRIVATE ${TUTTI_CUDNN_${part}_LIBRARY})
-  endforeach()
-  list(APPEND stand_ins tutti_stand_in_cudnn)
-endif()
+stand_in(cuda 1 contexts.cpp kernels.cpp memory.cpp streams.cpp)
+stand_in(nvrtc ${CUDAToolkit_VERSION_MAJOR} nvrtc.cpp)
+stand_in(cublas ${CUDAToolkit_VERSION_MAJOR} cublas.cpp)
+stand_in(cudnn 9 cudnn.cpp)
+stand_in(nccl 2 nccl.cpp)
 set(stand_ins ${stand_ins} PARENT_SCOPE)
+
+target_compile_definitions(tutti_stand_in_cuda PRIVATE HOST_COMPILER="${CMAKE_CXX_COMPILER}"
+  KERNEL_RUNTIME="${CMAKE_CURRENT_SOURCE_DIR}/kernel_runtime.hpp")
+target_link_libraries(tutti_stand_in_cuda PRIVATE ${CMAKE_DL_LIBS})
+foreach(name cublas cudnn nccl)
+  target_link_libraries(tutti_stand_in_${name} PRIVATE tutti_stand_in_cuda)
+endforeach()
+foreach(name cuda nvrtc nccl)
+  target_compile_options(tutti_stand_in_${name} PRIVATE -Og)
+endforeach()
+target_compile_options(tutti_stand_in_cublas PRIVATE -O3)
+# NCCL's opaque types are defined from private ones, in what a unity build makes an included file.
+target_compile_options(tutti_stand_in_nccl PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+
+# What the stand-in for cuDNN does not define is found in the real one.
+foreach(part cnn ops)
+  find_library(TUTTI_CUDNN_${part}_LIBRARY NAMES cudnn_${part} libcudnn_${part}.so.9 REQUIRED
+    HINTS ${TUTTI_CUDNN_INCLUDE_DIR}/../lib ${CUDAToolkit_LIBRARY_DIR})
+  target_link_libraries(tutti_stand_in_cudnn PRIVATE ${TUTTI_CUDNN_${part}_LIBRARY})
+endforeach()

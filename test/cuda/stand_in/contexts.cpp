@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 #include <sstream>
 
 #include "test/cuda/stand_in/machine.hpp"
@@ -75,7 +76,21 @@ CUcontext current() {
 }
 
 int physical_gpu(CUcontext context) { return visible[context->gpu]; }
-int arch_of(CUcontext context) { return physical_gpu(context) % 2 == 0 ? 80 : 90; }
+
+int arch_of(CUcontext context) {
+  const char* chosen = std::getenv("TUTTI_STAND_IN_ARCH");
+  return chosen ? std::atoi(chosen) : physical_gpu(context) % 2 == 0 ? 80 : 90;
+}
+
+bool refuses(std::string_view what) {
+  const char* list = std::getenv("TUTTI_STAND_IN_REFUSES");
+  return list && std::string_view(list).find(what) != std::string_view::npos;
+}
+
+long& stand_in_count(const char* what) {
+  static auto& counts = *new std::map<std::string, long>;
+  return counts[what];
+}
 
 }  // namespace stand_in
 
@@ -124,6 +139,20 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   });
 }
 
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  return call([&] {
+    *uuid = {};
+    uuid->bytes[15] = static_cast<char>(0xA0 + physical_gpu(&context_of(device)));
+  });
+}
+
+CUresult cuDeviceTotalMem(std::size_t* bytes, CUdevice device) {
+  return call([&] {
+    context_of(device);
+    *bytes = gpu_bytes;
+  });
+}
+
 CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return call([&] {
     *context = &context_of(device);
@@ -135,7 +164,7 @@ CUresult cuDevicePrimaryCtxRelease(CUdevice device) {
   return call([&] {
     CUctx_st& context = context_of(device);
     require(context.retained > 0, "a context is released too often", CUDA_ERROR_INVALID_CONTEXT);
-    require(--context.retained > 0 || context.allocated == 0, "a context ends with memory in use");
+    require(--context.retained > 0, "the primary context is reset, under any others who use it");
   });
 }
 

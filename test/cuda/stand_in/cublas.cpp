@@ -57,15 +57,20 @@ cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrices<T> a, Matrices<T> b
         const T* left = a.storage(context, batch);
         const T* right = b.storage(context, batch);
         T* out = c.storage(context, batch);
+        std::vector<T> dense(a.rows * a.columns);  // So that the inner loop runs along memory.
+        for (int64_t p = 0; p < a.columns; ++p) {
+          for (int64_t i = 0; i < a.rows; ++i)
+            dense[p * a.rows + i] = operand(left[i * a.row_step() + p * a.column_step()], tf32);
+        }
         for (int64_t j = 0; j < c.columns; ++j) {
+          std::vector<T> totals(c.rows);
+          for (int64_t p = 0; p < a.columns; ++p) {
+            const T factor = operand(right[p * b.row_step() + j * b.column_step()], tf32);
+            for (int64_t i = 0; i < c.rows; ++i) totals[i] += dense[p * a.rows + i] * factor;
+          }
           for (int64_t i = 0; i < c.rows; ++i) {
-            T total = 0;
-            for (int64_t p = 0; p < a.columns; ++p) {
-              total += operand(left[i * a.row_step() + p * a.column_step()], tf32) *
-                       operand(right[p * b.row_step() + j * b.column_step()], tf32);
-            }
             T& result = out[i + j * c.leading];
-            result = alpha * total + (beta == 0 ? 0 : beta * result);
+            result = alpha * totals[i] + (beta == 0 ? 0 : beta * result);
           }
         }
       }
@@ -80,6 +85,11 @@ using namespace stand_in;
 
 const char* cublasGetStatusString(cublasStatus_t /*status*/) {
   return "an error of the stand-in cuBLAS";
+}
+
+cublasStatus_t cublasGetProperty(libraryPropertyType /*which*/, int* value) {
+  *value = 0;
+  return CUBLAS_STATUS_SUCCESS;
 }
 
 cublasStatus_t cublasCreate(cublasHandle_t* handle) {

@@ -29,25 +29,32 @@ void real(cudnnStatus_t status) {
   require(status == CUDNN_STATUS_SUCCESS, "the real cuDNN refuses a descriptor");
 }
 
-// Dense, channels-last and f32, which is all that the real library has for every pass.
+// Dense, and either channels-last in f32 or channels-first in f64: the real library has every pass
+// for those.
 struct Tensor {
   explicit Tensor(cudnnTensorDescriptor_t tensor) {
-    cudnnDataType_t type{};
-    std::array<int, 4> strides{};
-    real(cudnnGetTensor4dDescriptor(tensor, &type, &n, &c, &h, &w, strides.data(), &strides[1],
-                                    &strides[2], &strides[3]));
-    require(type == CUDNN_DATA_FLOAT && strides == std::array{h * w * c, 1, w * c, c},
-            "an image is not dense NHWC f32");
+    std::array<int, 4> given{};
+    real(cudnnGetTensor4dDescriptor(tensor, &type, &n, &c, &h, &w, given.data(), &given[1],
+                                    &given[2], &given[3]));
+    require(given == strides(), "an image is neither dense NHWC f32 nor dense NCHW f64");
   }
   explicit Tensor(cudnnFilterDescriptor_t filter) {
-    cudnnDataType_t type{};
     cudnnTensorFormat_t format{};
     real(cudnnGetFilter4dDescriptor(filter, &type, &format, &n, &c, &h, &w));
-    require(type == CUDNN_DATA_FLOAT && format == CUDNN_TENSOR_NHWC, "a filter is not NHWC f32");
+    require(format == (type == CUDNN_DATA_FLOAT ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW),
+            "a filter is neither NHWC f32 nor NCHW f64");
   }
   int size() const { return n * c * h * w; }
-  int at(int item, int row, int column) const { return ((item * h + row) * w + column) * c; }
+  std::array<int, 4> strides() const {
+    return type == CUDNN_DATA_FLOAT ? std::array{h * w * c, 1, w * c, c}
+                                    : std::array{c * h * w, h * w, w, 1};
+  }
+  int at(int item, int channel, int row, int column) const {
+    const auto steps = strides();
+    return item * steps[0] + channel * steps[1] + row * steps[2] + column * steps[3];
+  }
 
+  cudnnDataType_t type{};
   int n = 0, c = 0, h = 0, w = 0;
 };
 
@@ -67,12 +74,15 @@ struct Problem {
     require(expected.n == y.n && expected.c == y.c && expected.h == y.h && expected.w == y.w,
             "the output's extents are not those that the real cuDNN expects");
     require(w.c * groups == x.c && w.n % groups == 0, "the groups do not fit the filter");
-    require(mode == CUDNN_CROSS_CORRELATION && type == CUDNN_DATA_FLOAT, "not an f32 correlation");
+    require(mode == CUDNN_CROSS_CORRELATION, "not a correlation");
+    require(x.type == type && w.type == type && y.type == type, "the types differ");
   }
 
   // Calls `body({place in x, place in w, place in y})` for every product.
   void for_each_term(bool backwards, const auto& body) const {
     const int pixels = y.size() / y.c;
+    const int x_step = x.strides()[1];
+    const int w_step = w.strides()[1];
     for (int turn = 0; turn < pixels; ++turn) {
       const int pixel = backwards ? pixels - 1 - turn : turn;
       for (int tap = 0; tap < w.h * w.w; ++tap) {
@@ -80,9 +90,11 @@ struct Problem {
         const int column = pixel % y.w * stride_w - pad_w + tap % w.w * gap_w;
         if (row < 0 || row >= x.h || column < 0 || column >= x.w) continue;
         for (int f = 0; f < y.c; ++f) {
-          const int image = x.at(pixel / y.w / y.h, row, column) + f / (y.c / groups) * w.c;
-          const int filter = w.at(f, tap / w.w, tap % w.w);
-          for (int c = 0; c < w.c; ++c) body(std::array{image + c, filter + c, pixel * y.c + f});
+          const int item = pixel / y.w / y.h;
+          std::array at{x.at(item, f / (y.c / groups) * w.c, row, column),
+                        w.at(f, 0, tap / w.w, tap % w.w),
+                        y.at(item, f, pixel / y.w % y.h, pixel % y.w)};
+          for (int c = 0; c < w.c; ++c, at[0] += x_step, at[1] += w_step) body(at);
         }
       }
     }
@@ -93,54 +105,85 @@ struct Problem {
   cudnnMathType_t math{};
 };
 
-// The heuristics offer these in order, and only the last is fit for every use.
-enum Algorithm : std::uint8_t { failing, unmeasurable, greedy, varying, plain, algorithms };
+// How an algorithm behaves. Only the last is fit for every use.
+enum class Trait : std::uint8_t {
+  unsupported,   // The heuristics say so.
+  unmeasurable,  // Asking for its workspace fails.
+  noisy,         // It mixes neighbouring windows, as FFT and Winograd do.
+  greedy,        // It wants more workspace than there is.
+  broken,        // It fails only when it is run.
+  varying,       // It is not deterministic.
+  sound
+};
+using Offers = std::vector<std::pair<int, Trait>>;
 
-// The real library has gaps too. This one's is a dilation in both directions.
-bool supports(const Problem& p, int algorithm) {
-  return algorithm > unmeasurable && algorithm < algorithms && (p.gap_h == 1 || p.gap_w == 1);
+// The real library's numbers for a pass's algorithms, in the order in which the heuristics give
+// them. `output` is 0 for x, 1 for w and 2 for y.
+Offers offers_for(int output) {
+  using enum Trait;
+  if (output == 0) return {{2, noisy}, {4, unsupported}, {0, varying}, {1, sound}};
+  if (output == 1) return {{5, noisy}, {3, unmeasurable}, {0, varying}, {1, sound}};
+  return {{6, noisy}, {3, unsupported}, {2, greedy}, {1, broken}, {0, sound}};
 }
 
-std::size_t workspace_of(const Problem& p, int algorithm) {
-  return algorithm == greedy ? std::size_t{1} << 40 : p.y.size() * sizeof(float) + algorithm;
+Trait trait_of(int output, int algorithm) {
+  const Offers offers = offers_for(output);
+  const auto found = std::ranges::find(offers, algorithm, &Offers::value_type::first);
+  return found != offers.end() ? found->second : Trait::unsupported;
+}
+
+std::size_t workspace_of(const Problem& p, Trait trait) {
+  if (trait == Trait::greedy) return refuses("workspace") ? gpu_bytes / 10 : gpu_bytes * 512;
+  return p.y.size() * sizeof(float) + static_cast<std::size_t>(trait);
 }
 
 template <class Candidate>
-void suggest(int wanted, int* count, Candidate* candidates) {
+void suggest(int output, int wanted, int* count, Candidate* candidates) {
   may_block("cuDNN's heuristics");
-  *count = std::min<int>(wanted, algorithms);
-  for (int i = 0; i < *count; ++i) {
-    candidates[i] = {};
-    candidates[i].algo = static_cast<decltype(Candidate::algo)>(i);
-    candidates[i].status = i == failing ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
-    candidates[i].determinism = i == varying ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
-    candidates[i].mathType = CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
+  *count = 0;
+  for (const auto& [algorithm, trait] : offers_for(output)) {
+    if (*count == wanted) return;
+    Candidate& candidate = candidates[(*count)++] = {};
+    candidate.algo = static_cast<decltype(Candidate::algo)>(algorithm);
+    candidate.status =
+        trait == Trait::unsupported ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
+    candidate.determinism = trait == Trait::varying ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
+    candidate.mathType = CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
   }
 }
 
 // `buffers` are x, w and y, and `output` says which of them is written.
-void convolve(cudnnHandle_t handle, const Problem& p, int algorithm,
-              std::array<const void*, 3> buffers, int output, void* workspace, std::size_t bytes) {
-  require(supports(p, algorithm), "an unsupported algorithm");
-  require(bytes >= workspace_of(p, algorithm), "the workspace is too small");
+template <class T>
+void convolve(cudnnHandle_t handle, const Problem& p, Trait trait,
+              std::array<const void*, 2> scales, std::array<const void*, 3> buffers, int output,
+              void* workspace, std::size_t bytes) {
+  require(trait > Trait::unmeasurable, "an unsupported algorithm");
+  require(*static_cast<const T*>(scales[0]) == 1 && *static_cast<const T*>(scales[1]) == 0,
+          "alpha and beta are not 1 and 0, in the tensors' type");
+  require(bytes >= workspace_of(p, trait), "the workspace is too small");
   require(p.math != CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION, "a convolution that may round to f16");
   for (const void* address :
        {buffers[0], buffers[1], buffers[2], static_cast<const void*>(workspace)}) {
     require(reinterpret_cast<std::uintptr_t>(address) % 16 == 0, "a misaligned cuDNN operand");
   }
-  const bool backwards = algorithm == varying && ++handle->calls % 2 == 0;
+  require(trait != Trait::broken && !refuses("convolutions"), "");
+  const bool backwards = trait == Trait::varying && ++handle->calls % 2 == 0;
   enqueue(handle->stream, [=, context = handle->context] {
     std::fill_n(resolve(context, workspace, bytes), bytes, std::byte{0xFF});
     const std::array sizes{p.x.size(), p.w.size(), p.y.size()};
-    std::array<float*, 3> data{};
-    for (int i = 0; i < 3; ++i) {
-      data[i] = reinterpret_cast<float*>(resolve(context, buffers[i], sizes[i] * sizeof(float)));
-    }
-    std::fill_n(data[output], sizes[output], 0.F);
-    p.for_each_term(backwards, [&](std::array<int, 3> at) {
-      const auto factor = [&](int i) { return operand(data[i][at[i]], p.math != CUDNN_FMA_MATH); };
-      data[output][at[output]] += factor((output + 1) % 3) * factor((output + 2) % 3);
-    });
+    std::array<T*, 3> data{};
+    for (int i = 0; i < 3; ++i)
+      data[i] = reinterpret_cast<T*>(resolve(context, buffers[i], sizes[i] * sizeof(T)));
+    std::fill_n(data[output], sizes[output], trait == Trait::noisy ? T(1e-9) : T(0));
+    const auto add_terms = [&]<int written>() {
+      p.for_each_term(backwards, [&, tf32 = p.math != CUDNN_FMA_MATH](std::array<int, 3> at) {
+        const auto factor = [&](int i) { return operand(data[i][at[i]], tf32); };
+        data[written][at[written]] += factor((written + 1) % 3) * factor((written + 2) % 3);
+      });
+    };
+    if (output == 0) add_terms.template operator()<0>();
+    if (output == 1) add_terms.template operator()<1>();
+    if (output == 2) add_terms.template operator()<2>();
   });
 }
 
@@ -166,39 +209,36 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
 }
 
 // The three functions of a pass that reads the descriptors `a` and `b`, and writes `c`.
-#define DEFINE_PASS(Name, Short, A, a, B, b, C, c, output)                                         \
-  cudnnStatus_t cudnnGetConvolution##Name##Algorithm_v7(                                           \
-      cudnnHandle_t handle, cudnn##A##Descriptor_t a, cudnn##B##Descriptor_t b,                    \
-      cudnnConvolutionDescriptor_t sliding, cudnn##C##Descriptor_t c, int wanted, int* count,      \
-      cudnnConvolution##Short##AlgoPerf_t* candidates) {                                           \
-    return with_handle(handle, [&] {                                                               \
-      [[maybe_unused]] const Problem checked(x, w, y, sliding);                                    \
-      suggest(wanted, count, candidates);                                                          \
-    });                                                                                            \
-  }                                                                                                \
-  cudnnStatus_t cudnnGetConvolution##Name##WorkspaceSize(                                          \
-      cudnnHandle_t handle, cudnn##A##Descriptor_t a, cudnn##B##Descriptor_t b,                    \
-      cudnnConvolutionDescriptor_t sliding, cudnn##C##Descriptor_t c,                              \
-      cudnnConvolution##Short##Algo_t algorithm, size_t* bytes) {                                  \
-    bool supported = false;                                                                        \
-    with_handle(handle, [&] {                                                                      \
-      const Problem problem(x, w, y, sliding);                                                     \
-      supported = supports(problem, algorithm);                                                    \
-      *bytes = workspace_of(problem, algorithm);                                                   \
-    });                                                                                            \
-    return supported ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_NOT_SUPPORTED;                          \
-  }                                                                                                \
-  cudnnStatus_t cudnnConvolution##Name(                                                            \
-      cudnnHandle_t handle, const void* alpha, cudnn##A##Descriptor_t a, const void* a##_data,     \
-      cudnn##B##Descriptor_t b, const void* b##_data, cudnnConvolutionDescriptor_t sliding,        \
-      cudnnConvolution##Short##Algo_t algorithm, void* workspace, size_t bytes, const void* beta,  \
-      cudnn##C##Descriptor_t c, void* c##_data) {                                                  \
-    return with_handle(handle, [&] {                                                               \
-      require(*static_cast<const float*>(alpha) == 1 && *static_cast<const float*>(beta) == 0,     \
-              "alpha and beta are not the floats 1 and 0");                                        \
-      convolve(handle, {x, w, y, sliding}, algorithm, {x_data, w_data, y_data}, output, workspace, \
-               bytes);                                                                             \
-    });                                                                                            \
+#define DEFINE_PASS(Name, Short, A, a, B, b, C, c, output)                                        \
+  cudnnStatus_t cudnnGetConvolution##Name##Algorithm_v7(                                          \
+      cudnnHandle_t handle, cudnn##A##Descriptor_t a, cudnn##B##Descriptor_t b,                   \
+      cudnnConvolutionDescriptor_t sliding, cudnn##C##Descriptor_t c, int wanted, int* count,     \
+      cudnnConvolution##Short##AlgoPerf_t* candidates) {                                          \
+    return with_handle(handle, [&] {                                                              \
+      [[maybe_unused]] const Problem checked(x, w, y, sliding);                                   \
+      suggest(output, wanted, count, candidates);                                                 \
+    });                                                                                           \
+  }                                                                                               \
+  cudnnStatus_t cudnnGetConvolution##Name##WorkspaceSize(                                         \
+      cudnnHandle_t handle, cudnn##A##Descriptor_t a, cudnn##B##Descriptor_t b,                   \
+      cudnnConvolutionDescriptor_t sliding, cudnn##C##Descriptor_t c,                             \
+      cudnnConvolution##Short##Algo_t algorithm, size_t* bytes) {                                 \
+    const Trait trait = trait_of(output, algorithm);                                              \
+    if (trait <= Trait::unmeasurable) return CUDNN_STATUS_NOT_SUPPORTED;                          \
+    return with_handle(handle, [&] { *bytes = workspace_of({x, w, y, sliding}, trait); });        \
+  }                                                                                               \
+  cudnnStatus_t cudnnConvolution##Name(                                                           \
+      cudnnHandle_t handle, const void* alpha, cudnn##A##Descriptor_t a, const void* a##_data,    \
+      cudnn##B##Descriptor_t b, const void* b##_data, cudnnConvolutionDescriptor_t sliding,       \
+      cudnnConvolution##Short##Algo_t algorithm, void* workspace, size_t bytes, const void* beta, \
+      cudnn##C##Descriptor_t c, void* c##_data) {                                                 \
+    return with_handle(handle, [&] {                                                              \
+      const Problem problem(x, w, y, sliding);                                                    \
+      (problem.x.type == CUDNN_DATA_FLOAT                                                         \
+           ? convolve<float>                                                                      \
+           : convolve<double>)(handle, problem, trait_of(output, algorithm), {alpha, beta},       \
+                               {x_data, w_data, y_data}, output, workspace, bytes);               \
+    });                                                                                           \
   }
 DEFINE_PASS(Forward, Fwd, Tensor, x, Filter, w, Tensor, y, 2)
 DEFINE_PASS(BackwardData, BwdData, Filter, w, Tensor, y, Tensor, x, 0)

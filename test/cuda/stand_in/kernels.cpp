@@ -112,10 +112,13 @@ using namespace stand_in;
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return call_in_context([&] {
     may_block("cuModuleLoadData");
-    const std::string cubin = static_cast<const char*>(image);
-    const std::string arch = std::to_string(arch_of(current())) + '\n';
-    require(cubin.starts_with(arch), "a cubin is not for this GPU", CUDA_ERROR_NO_BINARY_FOR_GPU);
-    *module = Handles<CUmod_st>::add({cubin.substr(arch.size()), {}});
+    const std::string text = static_cast<const char*>(image);
+    const int built_for = std::stoi(text.substr(text.find('_') + 1));
+    const int arch = arch_of(current());
+    const bool cubins_run = built_for / 10 == arch / 10 && !std::getenv("CUDA_FORCE_PTX_JIT");
+    require(built_for <= arch && (text.starts_with("compute_") || cubins_run),
+            "an image is not for this GPU", CUDA_ERROR_NO_BINARY_FOR_GPU);
+    *module = Handles<CUmod_st>::add({text.substr(text.find('\n') + 1), {}});
   });
 }
 
@@ -155,6 +158,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
     for (const signed char* kind = kernel.kinds; *kind != 0; ++kind) {
       std::memcpy(&words.emplace_back(), *parameters++, *kind < 0 ? sizeof(void*) : *kind);
     }
+    if (!stream_in_context(stream).capture) ++stand_in_count("kernel launches");
     enqueue(stream, [=] { run(function, words, blocks, threads); });
   });
 }

@@ -1,11 +1,15 @@
-// A stand-in for NVIDIA's driver, NVRTC, cuBLAS and NCCL, which plays several GPUs on the host. It
-// is one library under all four names, so LD_LIBRARY_PATH puts it behind the plugin's table.
+// A stand-in for NVIDIA's driver, NVRTC, cuBLAS, cuDNN and NCCL, which plays several GPUs on the
+// host. Its libraries have the real ones' names, so LD_LIBRARY_PATH puts them in their place.
 //
 // It takes the least helpful course that the real libraries' documents allow, and prints a line
 // that starts with "stand-in: " for every breach of their rules. It shows nothing about speed.
 //
-//   TUTTI_STAND_IN_GPUS   how many GPUs there are (4); even ones are sm_80, and odd ones sm_90
-//   TUTTI_STAND_IN_CACHE  where kernels' sources and host builds are kept
+//   TUTTI_STAND_IN_GPUS     how many GPUs there are (4)
+//   TUTTI_STAND_IN_ARCH     their architecture; by default even ones are 80, and odd ones 90
+//   TUTTI_STAND_IN_CACHE    where kernels' sources and host builds are kept
+//   TUTTI_STAND_IN_REFUSES  what fails, as it may on a real machine: any of `pinning`, `graphs`,
+//                           `convolutions`, and `workspace` for the best algorithm's memory
+//   TUTTI_STAND_IN_NCCL_VERSION  what NCCL claims to be, such as 22105
 #pragma once
 
 #include <cuda.h>
@@ -18,6 +22,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
@@ -29,6 +34,8 @@ struct CUctx_st {
 };
 
 namespace stand_in {
+
+inline constexpr std::size_t gpu_bytes = std::size_t{2} << 30;
 
 // Queued work. Nothing runs until somebody asks whether a stream has finished.
 struct Node {
@@ -81,8 +88,13 @@ CUresult call_in_context(const std::function<void()>& body);
 CUcontext current();
 int physical_gpu(CUcontext context);
 int arch_of(CUcontext context);
+bool refuses(std::string_view what);
 
-// The live handles of one type.
+// This process's total of "kernel launches", "captures", "graph instantiations", "graph launches"
+// or "locked bytes". Tests find it with dlsym.
+extern "C" long& stand_in_count(const char* what);
+
+// The live handles of one type. Only one of the libraries may use each type.
 template <class T>
 class Handles {
  public:
@@ -110,6 +122,7 @@ inline float operand(float value, bool tf32) {
 }
 
 // streams.cpp
+CUstream_st& live_stream(CUstream stream);
 CUstream_st& stream_in_context(CUstream stream);
 void enqueue(CUstream stream, std::function<void()> work);
 void enqueue_collective(CUstream stream, std::function<bool()> step);

@@ -11,7 +11,6 @@
 namespace stand_in {
 namespace {
 
-constexpr std::size_t capacity = std::size_t{2} << 30;
 constexpr int poison = 0xFE;  // As any dtype, a huge negative number or no bool.
 
 // One mapping: the addresses that the caller sees, which nobody can read; then the bytes, which end
@@ -77,7 +76,8 @@ CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
   return call_in_context([&] {
     may_block("cuMemAlloc");
     require(bytes > 0, "cuMemAlloc of no bytes");
-    require(bytes <= capacity - current()->allocated, "", CUDA_ERROR_OUT_OF_MEMORY);
+    require(bytes <= gpu_bytes - current()->allocated, "", CUDA_ERROR_OUT_OF_MEMORY);
+    require(bytes < gpu_bytes / 16 || !refuses("workspace"), "", CUDA_ERROR_OUT_OF_MEMORY);
     const std::size_t pages = round_up(bytes, page());
     const std::size_t mapped = 2 * pages + page();
     auto* mapping = static_cast<std::byte*>(
@@ -106,28 +106,34 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemGetInfo(std::size_t* free, std::size_t* total) {
   return call_in_context([&] {
-    *free = capacity - current()->allocated;
-    *total = capacity;
+    *free = gpu_bytes - current()->allocated;
+    *total = gpu_bytes;
   });
 }
 
-CUresult cuMemHostRegister(void* host, std::size_t bytes, unsigned /*flags*/) {
+static CUresult lock_pages(void* host, std::size_t bytes) {
   return call_in_context([&] {
     may_block("cuMemHostRegister");
     const auto begin = reinterpret_cast<std::uintptr_t>(host);
     require(bytes > 0 && begin % page() == 0 && bytes % page() == 0, "only whole pages are locked");
-    require(bytes <= capacity, "", CUDA_ERROR_OUT_OF_MEMORY);
+    require(bytes <= gpu_bytes, "", CUDA_ERROR_OUT_OF_MEMORY);
     require(is_locked(host, bytes) == Locked::no, "a page is locked twice",
             CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
     locked[begin] = bytes;
+    stand_in_count("locked bytes") += static_cast<long>(bytes);
   });
+}
+
+CUresult cuMemHostRegister(void* host, std::size_t bytes, unsigned /*flags*/) {
+  return refuses("pinning") ? CUDA_ERROR_OUT_OF_MEMORY : lock_pages(host, bytes);
 }
 
 CUresult cuMemHostUnregister(void* host) {
   return call([&] {
     current();
-    require(locked.erase(reinterpret_cast<std::uintptr_t>(host)) == 1,
-            "no locked range starts there", CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+    const auto range = locked.extract(reinterpret_cast<std::uintptr_t>(host));
+    require(!range.empty(), "no locked range starts there", CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
+    stand_in_count("locked bytes") -= static_cast<long>(range.mapped());
     may_block("cuMemHostUnregister");
   });
 }
@@ -135,7 +141,7 @@ CUresult cuMemHostUnregister(void* host) {
 CUresult cuMemAllocHost(void** host, std::size_t bytes) {
   const std::size_t pages = round_up(bytes, page());
   *host = std::memset(std::aligned_alloc(page(), pages), poison, pages);
-  return cuMemHostRegister(*host, pages, 0);
+  return lock_pages(*host, pages);
 }
 
 CUresult cuMemFreeHost(void* host) {

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdio>
@@ -62,6 +63,8 @@ namespace {
 
 thread_local int group_depth = 0;
 thread_local std::vector<Call> group;
+thread_local bool group_aborts = false;
+auto& links = *new std::map<ncclComm_t, std::weak_ptr<Link>>;  // Of the live communicators.
 auto& unused_ids = *new std::map<std::string, Descriptor>;
 
 struct Bfloat16 {
@@ -252,7 +255,7 @@ ncclResult_t accept(const Call& call) {
   const ncclResult_t result = guarded(ncclSuccess, [&] {
     const ncclComm& comm = Handles<ncclComm>::get(call.comm);
     require(comm.connected && comm.held.empty(), "a communicator is used while it is in progress");
-    require(Handles<CUstream_st>::get(call.stream).context == comm.link->context,
+    require(live_stream(call.stream).context == comm.link->context,
             "a stream is not on the communicator's GPU");
     require(!call.stream->capture, "collectives in a capture are not played");
     require(std::cmp_less(call.signature.root, comm.link->size), "a root or peer is no rank");
@@ -280,6 +283,13 @@ void connect(ncclComm& comm) {
 
 using namespace stand_in;
 
+// The version may be set, so that hosts can differ in it.
+ncclResult_t ncclGetVersion(int* version) {
+  const char* chosen = std::getenv("TUTTI_STAND_IN_NCCL_VERSION");
+  *version = chosen ? std::atoi(chosen) : NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
+
 const char* ncclGetErrorString(ncclResult_t /*result*/) { return "an error of the stand-in NCCL"; }
 const char* ncclGetLastError(ncclComm_t /*comm*/) { return "see its message"; }
 
@@ -304,9 +314,14 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
   return guarded(ncclInProgress, [&] {
     require(config && config->blocking == 0, "a blocking communicator cannot be aborted safely");
     require(rank >= 0 && rank < size && size <= Fabric::most_ranks, "a bad rank or size");
-    require(fabric->gpus[rank].exchange(physical_gpu(current()) + 1) == 0, "an id is used twice");
+    // Ranks that claim to be on different hosts may have the same GPU.
+    const char* host = std::getenv("NCCL_HOSTID");
+    const auto elsewhere = static_cast<int>(host ? std::hash<std::string>{}(host) % 65521 : 0);
+    require(fabric->gpus[rank].exchange(physical_gpu(current()) + 1 + 16 * elsewhere) == 0,
+            "an id is used twice");
     *comm = Handles<ncclComm>::add(ncclComm());
     (*comm)->link = std::make_shared<Link>(Link{fabric, current(), rank, size});
+    links[*comm] = (*comm)->link;
     if (auto entry = unused_ids.extract(path)) (*comm)->file = std::move(entry.mapped());
   });
 }
@@ -325,10 +340,15 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* state) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  return guarded(ncclSuccess, [&] {
+  ncclGroupStart();
+  const ncclResult_t result = guarded(ncclSuccess, [&] {
     Handles<ncclComm>::get(comm).link->aborted = true;
     Handles<ncclComm>::remove(comm);
+    links.erase(comm);
+    group_aborts = true;
   });
+  const ncclResult_t ended = ncclGroupEnd();
+  return result == ncclSuccess ? ended : result;
 }
 
 ncclResult_t ncclGroupStart() {
@@ -340,6 +360,10 @@ ncclResult_t ncclGroupEnd() {
   return guarded(group_depth > 1 ? ncclSuccess : ncclInProgress, [&] {
     require(group_depth > 0, "ncclGroupEnd without ncclGroupStart");
     if (--group_depth > 0) return;
+    // Queued work shares its communicator's link. An abort waits for all of that.
+    const auto is_busy = [](const auto& entry) { return entry.second.use_count() > 1; };
+    require(!std::exchange(group_aborts, false) || std::ranges::none_of(links, is_busy),
+            "an abort waits for another communicator's collective, for ever if a peer has died");
     for (const Call& call : std::exchange(group, {})) {
       call.comm->held.push_back(call);
       call.comm->asked = false;

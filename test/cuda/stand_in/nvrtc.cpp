@@ -1,4 +1,4 @@
-// NVRTC's part: a "cubin" is the architecture on a line, and then the source.
+// NVRTC's part: an image is its target on a line, "sm_80" or "compute_80", and then the source.
 #include <nvrtc.h>
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 struct _nvrtcProgram {
   std::string source;
   std::string cubin;
+  std::string ptx;
 };
 
 namespace {
@@ -35,7 +36,7 @@ nvrtcResult nvrtcGetSupportedArchs(int* list) {
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char* /*name*/,
                                int /*headers*/, const char* const* /*texts*/,
                                const char* const* /*names*/) {
-  *program = new _nvrtcProgram{source, ""};
+  *program = new _nvrtcProgram{source, "", ""};
   return NVRTC_SUCCESS;
 }
 
@@ -47,10 +48,12 @@ nvrtcResult nvrtcDestroyProgram(nvrtcProgram* program) {
 
 // As with the real one, there is no cubin without a real architecture.
 nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int count, const char* const* options) {
-  constexpr std::string_view flag = "--gpu-architecture=sm_";
+  constexpr std::string_view flag = "--gpu-architecture=";
   for (const std::string option : std::span(options, count)) {
     if (!option.starts_with(flag)) continue;
-    program->cubin = option.substr(flag.size()) + '\n' + program->source + '\0';
+    const std::string target = option.substr(flag.size());
+    (target.starts_with("sm_") ? program->cubin : program->ptx) =
+        target + '\n' + program->source + '\0';
   }
   return NVRTC_SUCCESS;
 }
@@ -72,5 +75,15 @@ nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, std::size_t* size) {
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* cubin) {
   std::ranges::copy(program->cubin, cubin);
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, std::size_t* size) {
+  *size = program->ptx.size();
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char* ptx) {
+  std::ranges::copy(program->ptx, ptx);
   return NVRTC_SUCCESS;
 }

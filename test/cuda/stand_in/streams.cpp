@@ -112,6 +112,8 @@ bool all_joined(const CUgraph_st& graph) {
 
 }  // namespace
 
+CUstream_st& live_stream(CUstream stream) { return Handles<CUstream_st>::get(stream); }
+
 CUstream_st& stream_in_context(CUstream stream) {
   require(Handles<CUstream_st>::get(stream).context == current(), "a stream of another context",
           CUDA_ERROR_INVALID_HANDLE);
@@ -210,6 +212,7 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode /*mode*/) {
     require(!stream.capture && !open_capture, "a capture in a capture", CUDA_ERROR_ILLEGAL_STATE);
     stream.capture = std::make_shared<CUgraph_st>(CUgraph_st{{}, handle, {handle}});
     open_capture = stream.capture.get();
+    ++stand_in_count("captures");
   });
 }
 
@@ -227,7 +230,7 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
     }
     capture->origin = nullptr;
     open_capture = nullptr;
-    require(!capture->spoilt, "", CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
+    require(!capture->spoilt && !refuses("graphs"), "", CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     require(joined, "a capture ends with a stream not joined", CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
     *graph = Handles<CUgraph_st>::add(*capture);
   });
@@ -240,7 +243,20 @@ CUresult cuGraphDestroy(CUgraph graph) {
 CUresult cuGraphInstantiate(CUgraphExec* ready, CUgraph graph, unsigned long long /*flags*/) {
   return call_in_context([&] {
     may_block("cuGraphInstantiate");
+    ++stand_in_count("graph instantiations");
     *ready = Handles<CUgraphExec_st>::add({Handles<CUgraph_st>::get(graph).nodes, current()});
+  });
+}
+
+// Launches that are queued already keep their old arguments.
+CUresult cuGraphExecUpdate(CUgraphExec ready, CUgraph graph,
+                           CUgraphExecUpdateResultInfo* /*info*/) {
+  return call_in_context([&] {
+    may_block("cuGraphExecUpdate");
+    Nodes& nodes = Handles<CUgraphExec_st>::get(ready).nodes;
+    require(nodes.size() == Handles<CUgraph_st>::get(graph).nodes.size(), "",
+            CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE);
+    nodes = graph->nodes;
   });
 }
 
@@ -253,6 +269,7 @@ CUresult cuGraphLaunch(CUgraphExec ready, CUstream handle) {
     CUstream_st& stream = stream_in_context(handle);
     require(Handles<CUgraphExec_st>::get(ready).context == current(), "a graph of another context");
     forbid_in_capture("cuGraphLaunch");
+    ++stand_in_count("graph launches");
     std::map<const Node*, std::shared_ptr<Node>> copies;
     std::map<int, std::shared_ptr<Node>> lasts;
     for (const auto& original : ready->nodes) {

@@ -1,0 +1,28 @@
+// The algorithms that cuDNN offers for one pass of one convolution.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <vector>
+
+#include "compile/work.hpp"
+#include "device/cuda/dnn_api.hpp"
+
+namespace tutti::detail::cuda {
+
+// cuDNN wants the weights in the layout of the images. It is fastest with both channels-last, but
+// has all passes in f64 only with both channels-first.
+inline bool runs_channels_last(const work::Convolution& work) { return work.dtype == DType::f32; }
+
+struct ConvolutionAlgorithm {
+  std::size_t workspace_bytes;
+  // Takes the buffers in the order of work::Convolution, and in cuDNN's layout.
+  std::function<cudnnStatus_t(const std::array<void*, 3>& buffers, void* workspace)> run;
+};
+
+// Best first, by cuDNN's heuristics, because a choice by timing would differ from run to run. Any
+// of them may still fail when it is run.
+std::vector<ConvolutionAlgorithm> algorithms_for(const work::Convolution& work,
+                                                 cudnnHandle_t handle, const GpuOptions& options);
+
+}  // namespace tutti::detail::cuda

@@ -1,0 +1,109 @@
+#include "device/cuda/search_path.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+#include <string_view>
+
+namespace tutti::detail::cuda {
+namespace {
+
+using Path = std::filesystem::path;
+using Paths = std::vector<Path>;
+
+void add_new(Paths& list, const Paths& more) {
+  for (const Path& path : more) {
+    if (std::ranges::count(list, path) == 0) list.push_back(path);
+  }
+}
+
+// The entries of a variable that is written as PATH is.
+Paths entries_of(const char* variable) {
+  const char* value = secure_getenv(variable);
+  std::istringstream list(value != nullptr ? value : "");
+  Paths paths;
+  for (std::string entry; std::getline(list, entry, ':');) {
+    std::error_code error;
+    if (!entry.empty()) add_new(paths, {std::filesystem::absolute(entry, error)});
+  }
+  return paths;
+}
+
+Paths below(const Paths& parents, std::initializer_list<const char*> names) {
+  Paths paths;
+  for (const Path& parent : parents) {
+    for (const char* name : names) paths.push_back(parent / name);
+  }
+  return paths;
+}
+
+Paths existing(Paths paths) {
+  std::erase_if(paths, [](const Path& path) {
+    std::error_code error;
+    return !std::filesystem::exists(path, error);
+  });
+  return paths;
+}
+
+// What the shell's PARENT/PREFIX* gives for each parent.
+Paths children_of(const Paths& parents, std::string_view prefix = "") {
+  Paths paths;
+  for (const Path& parent : parents) {
+    Paths children;
+    std::error_code error;
+    for (const auto& child : std::filesystem::directory_iterator(parent, error)) {
+      if (child.path().filename().string().starts_with(prefix)) children.push_back(child.path());
+    }
+    std::ranges::sort(children);
+    add_new(paths, children);
+  }
+  return paths;
+}
+
+// The folders under which a Python keeps its packages: the active environment's first.
+Paths python_prefixes() {
+  Paths prefixes = entries_of("VIRTUAL_ENV");
+  add_new(prefixes, entries_of("CONDA_PREFIX"));
+  for (const Path& python : existing(below(entries_of("PATH"), {"python3"}))) {
+    const Path folder = python.parent_path();
+    // The programs in pyenv's `shims` stand for those of the versions beside it.
+    add_new(prefixes, folder.filename() == "shims"
+                          ? children_of({folder.parent_path() / "versions"})
+                          : Paths{folder.parent_path()});
+  }
+  add_new(prefixes, below(entries_of("HOME"), {".local"}));
+  add_new(prefixes, {"/usr/local"});
+  return prefixes;
+}
+
+// NVIDIA's wheels put their libraries in site-packages/nvidia/*/lib. A folder of packages that has
+// none is listed with that pattern, so that a message shows where tutti looked.
+Paths wheel_folders() {
+  Paths sites = entries_of("PYTHONPATH");
+  const Paths versions = children_of(below(python_prefixes(), {"lib", "lib64"}), "python3");
+  add_new(sites, existing(below(versions, {"site-packages", "dist-packages"})));
+  Paths folders;
+  for (const Path& site : sites) {
+    const Paths found = existing(below(children_of({site / "nvidia"}), {"lib"}));
+    add_new(folders, found.empty() ? Paths{site / "nvidia/*/lib"} : found);
+  }
+  return folders;
+}
+
+}  // namespace
+
+SearchPlace system_loader() { return {"the system's loader", {}, true}; }
+
+std::vector<SearchPlace> library_search_path() {
+  if (const Paths chosen = entries_of("TUTTI_CUDA_LIBRARY_PATH"); !chosen.empty())
+    return {{"$TUTTI_CUDA_LIBRARY_PATH", chosen}};
+  return {{"$LD_LIBRARY_PATH", entries_of("LD_LIBRARY_PATH")},
+          {"$CUDA_HOME", below(entries_of("CUDA_HOME"), {"lib64", "lib"})},
+          {"$CUDA_PATH", below(entries_of("CUDA_PATH"), {"lib64", "lib"})},
+          {"$CONDA_PREFIX", below(entries_of("CONDA_PREFIX"), {"lib"})},
+          {"pip's wheels", wheel_folders()},
+          system_loader(),
+          {"the CUDA Toolkit", {TUTTI_CUDA_LIBRARY_DIR, "/usr/local/cuda/lib64"}}};
+}
+
+}  // namespace tutti::detail::cuda

@@ -1,0 +1,60 @@
+#include "device/fallback.hpp"
+
+#include <sys/mman.h>
+
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <iostream>
+#include <string_view>
+
+#include "core/message.hpp"
+
+namespace tutti::detail {
+namespace {
+
+// What each Fallback does and what that costs, in the order of the enumeration.
+constexpr std::array fallback_costs{
+    "using the CPU, although this machine has a GPU, which would be far faster",
+    "staging collectives through host memory, which is several times slower than NCCL",
+    "convolving with plain kernels, which can be a hundred times slower than cuDNN",
+    "copying through pageable memory, which is slower and keeps the GPU waiting",
+    "launching kernels one by one in place of a CUDA graph, at some microseconds each",
+    "compiling kernels anew in every run, which adds seconds to its start"};
+
+bool is_strict() {
+  const char* text = std::getenv("TUTTI_STRICT");
+  const std::string_view value = text != nullptr ? text : "";
+  if (!value.empty() && value != "0" && value != "1")
+    fail("TUTTI_STRICT must be 1 or 0, not '", value, "'");
+  return value == "1";
+}
+
+// One bit for each Fallback, in a page that forked processes share.
+std::atomic<std::uint32_t>& warned_fallbacks() {
+  static auto* const bits = [] {
+    void* page = mmap(nullptr, sizeof(std::uint32_t), PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (page == MAP_FAILED) fail("cannot map shared memory: ", system_message(errno));
+    return new (page) std::atomic<std::uint32_t>(0);
+  }();
+  return *bits;
+}
+
+}  // namespace
+
+void report_fallback(Fallback kind, const std::string& cause) {
+  const auto index = static_cast<std::size_t>(kind);
+  if (is_strict()) fail("TUTTI_STRICT=1 forbids ", fallback_costs.at(index), ": ", cause);
+  const std::uint32_t bit = 1U << index;
+  if ((warned_fallbacks().fetch_or(bit) & bit) != 0) return;
+  std::cerr << cat("tutti: warning: ", fallback_costs.at(index), ": ", cause, '\n');
+}
+
+void prepare_fallback_reports() {
+  is_strict();
+  warned_fallbacks();
+}
+
+}  // namespace tutti::detail

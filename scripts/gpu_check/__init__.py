@@ -1,0 +1,1 @@
+"""The program in the gpu-check bundle, which tests and times tutti on a machine's GPUs."""
