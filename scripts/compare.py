@@ -6,16 +6,20 @@ RESULTS is saved after every run. If it exists, the rounds are added to it, with
 
 import argparse
 import math
+import os
 import shlex
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
-from comparison import all_reduce, plot, tables, training
-from comparison.process import Failure
+from comparison import all_reduce, peers, plot, tables, training
+from comparison.process import Failure, json_of
 from comparison.results import OURS, Results
 
-BUILT = Path(__file__).resolve().parent.parent / "build" / "bin" / "tutti"
+SCRIPTS = Path(__file__).resolve().parent
+BUILD = Path(os.environ.get("TUTTI_BUILD_DIR") or SCRIPTS.parent / "build").resolve()
+BUILT = BUILD / "bin" / "tutti"
 
 
 def named_command(text: str) -> tuple[str, list[str]]:
@@ -30,9 +34,14 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("results", type=Path, metavar="RESULTS.json")
+    add("--standard-peers", action="store_true",
+        help="PyTorch, DDP, torch.compile and JAX, by the programs in scripts/peers")
+    add("--python", metavar="PROGRAM",
+        help="for those; default: that of build/peers, where pip installs what they need")
+    add("--device", choices=("cpu", "cuda"), help="for tutti and those; default: as tutti chooses")
     add("--peer", type=named_command, action="append", default=[], metavar="NAME=COMMAND",
         help="a set-up that takes the flags of `tutti train` and prints its JSON; may be repeated")
-    add("--tutti", metavar="PROGRAM", help="default: build/bin/tutti")
+    add("--tutti", metavar="PROGRAM", help="default: build/bin/tutti, built if it is missing")
     add("--workers", type=int, metavar="N", help="tutti's, and MPI's; default: one a device")
     add("--models", metavar="NAME,...", help="default: those of `tutti bench --list`")
     add("--rounds", type=int, default=3, metavar="N", help="how many to add; 0 only reports")
@@ -53,9 +62,20 @@ def enroll(results: Results, args: argparse.Namespace) -> None:
     before = results.programs.get(OURS, [str(BUILT), "train"])
     for name in args.forget:
         results.forget(name)
-    team = before[2:] if args.workers is None else ["--workers", str(args.workers)]
-    results.enroll(OURS, [args.tutti or before[0], "train", *team])
-    for name, command in args.peer:
+    program = args.tutti or before[0]
+    if program == str(BUILT) and not BUILT.exists():
+        subprocess.run([SCRIPTS / "run", "--version"], stdout=sys.stderr)
+    team = dict(zip(before[2::2], before[3::2]))
+    team |= {flag: str(value) for flag, value in
+             (("--workers", args.workers), ("--device", args.device)) if value is not None}
+    flags = [word for pair in team.items() for word in pair]
+    results.enroll(OURS, [program, "train", *flags])
+    named = args.peer
+    if args.standard_peers:
+        machine = json_of([program, "bench", *flags, "--only", "calls", "--seconds", "0", "--json"])
+        python = args.python or peers.install(BUILD / "peers", machine["device"])
+        named += peers.standard(python, machine["device"], machine["workers"]).items()
+    for name, command in named:
         results.enroll(name, command)
 
 

@@ -35,7 +35,8 @@ def doctor(bundle: Bundle, attempt: Attempt) -> None:
 
 def main_job(bundle: Bundle, attempt: Attempt) -> None:
     report = bundle.train(attempt, MAIN_JOB, "--device", "cuda")
-    attempt.note(**{key: report[key] for key in ("workers", "accuracy", "samples_per_s", "startup_s")})
+    keys = ("workers", "accuracy", "samples_per_s", "startup_s")
+    attempt.note(**{key: report[key] for key in keys})
     on_cpu = bundle.train(attempt, MAIN_JOB, "--device", "cpu", "--workers", 2)["accuracy"]
     attempt.note(cpu_accuracy=on_cpu)
     if not report["accuracy"] >= max(LEAST_ACCURACY, on_cpu - ACCURACY_SPREAD):
@@ -51,7 +52,8 @@ def few_steps(bundle: Bundle, kind: str, attempt: Attempt) -> None:
                                  "--workers", workers, "--stages", stages, **changes)["losses"])
 
     expected = losses("cpu", 1)
-    teams = {"one worker": (1, {}), "two workers on one GPU": (2, bundle.first_gpu_only())}
+    teams: dict[str, tuple[int, dict[str, str]]] = {
+        "one worker": (1, {}), "two workers on one GPU": (2, bundle.first_gpu_only())}
     if len(bundle.gpus) > 1:
         teams["two workers on two GPUs"] = (2, {})
     differences: dict[str, float] = {}

@@ -19,7 +19,7 @@ from .stage import Attempt, Check, Failed, Skipped
 ROUNDS = 2
 ROUND_S = 0.4
 WARMUP = 4  # Steps: enough for either program to record its CUDA graphs.
-PRECISIONS = {"f32": [], "tf32": ["--allow-tf32"]}
+PRECISIONS: dict[str, list[str]] = {"f32": [], "tf32": ["--allow-tf32"]}
 PYTORCH_MODES = ("eager", "compiled")
 TF32_TOLERANCE = 2e-3
 FULL_GIB = 75  # The batches are for a GPU with this much memory, and are halved to fit a smaller.
@@ -125,7 +125,7 @@ class Speed:
         model = "mlp" if self.bundle.is_stand_in else "resnet50"
         speeds: dict[str, dict[str, float]] = {}
         for gpus in (1, self.require_several_gpus()):
-            flags = f"{self.flags(model, gpus)} --allow-tf32 --warmup {WARMUP} --steps {WARMUP + 20}"
+            flags = f"{self.flags(model, gpus)} --allow-tf32 --warmup {WARMUP} --steps 24"
             ours = self.bundle.train(attempt, flags, "--device", "cuda")
             theirs = json.loads(attempt.run(self.pytorch("torch_train.py", flags, "--json"),
                                             self.pytorch_environment()))
@@ -133,7 +133,7 @@ class Speed:
             attempt.note(model=model, samples_per_s_by_gpus=dict(speeds))
 
     def nccl_bandwidth(self, attempt: Attempt) -> None:
-        """As nccl-tests defines a bus's: each rank sends 2 (n - 1) / n times an all-reduce's size."""
+        """The bus bandwidth: in an all-reduce, each of n ranks sends 2 (n - 1) / n of the size."""
         gpus = self.require_several_gpus()
         report = self.bundle.tutti(attempt, ["bench", "--device", "cuda", "--only", "collectives",
                                              "--seconds", 0.1,
@@ -160,7 +160,8 @@ def ask(pytorch: "subprocess.Popen[str]", mode: str, precision: str, seconds: fl
 
 def checks(bundle: Bundle) -> list[Check]:
     speed = Speed(bundle)
-    return [*(Check(f"{model}-compile-{precision}", partial(speed.compile_pytorch, model, precision))
+    return [*(Check(f"{model}-compile-{precision}",
+                    partial(speed.compile_pytorch, model, precision))
               for model, precision in product(speed.models, PRECISIONS)),
             *(Check(model, partial(speed.compare, model), alone=True) for model in speed.models),
             Check("kernels", speed.kernels, alone=True),

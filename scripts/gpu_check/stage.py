@@ -31,7 +31,7 @@ class Skipped(Exception):
 class Check:
     name: str
     action: Callable[["Attempt"], None]
-    alone: bool = False  # Nothing runs beside it. Otherwise it runs with its neighbours in the list.
+    alone: bool = False  # Nothing runs beside it. Otherwise its neighbours in the list do.
     limit_s: float = 300
 
 
@@ -161,7 +161,7 @@ class Stage:
             check.action(attempt)
         except Skipped as skipped:
             status, reason = "skipped", str(skipped)
-        except Exception as error:  # Even a fault in this program must leave the other checks alone.
+        except Exception as error:  # Even a fault in this program must not stop the other checks.
             if not isinstance(error, Failed):
                 attempt.write(traceback.format_exc())
             status, reason = (attempt.stopped, "") if attempt.stopped else ("failed", str(error))

@@ -1,5 +1,6 @@
 """The second stage: the project's tests and examples on the GPUs, and then compute-sanitizer."""
 
+import os
 import re
 import shutil
 from functools import partial
@@ -53,7 +54,7 @@ def run_example(bundle: Bundle, name: str, attempt: Attempt) -> None:
 
 
 def sanitize(bundle: Bundle, tool: str, words: list[str], attempt: Attempt) -> None:
-    program = shutil.which("compute-sanitizer") or shutil.which("/usr/local/cuda/bin/compute-sanitizer")
+    program = shutil.which("compute-sanitizer", path=f"{os.environ['PATH']}:/usr/local/cuda/bin")
     if program is None or bundle.is_stand_in:
         raise Skipped("it needs compute-sanitizer and a real GPU")
     # Some tests provoke errors from the driver, and look at what tutti makes of them.

@@ -51,7 +51,8 @@ def make_model(args: Namespace, train: data.Split) -> nn.Module:
     if args.init:
         with np.load(args.init) as arrays:
             saved = {name: torch.from_numpy(array) for name, array in arrays.items()}
-        if {k: v.shape for k, v in saved.items()} != {k: v.shape for k, v in weights(model).items()}:
+        wanted = {name: tensor.shape for name, tensor in weights(model).items()}
+        if {name: tensor.shape for name, tensor in saved.items()} != wanted:
             raise ValueError(f"{args.init} does not hold the tensors of {args.model}")
         model.load_state_dict(saved, strict=False)
     if args.no_dropout:
@@ -99,7 +100,8 @@ class Stepper:
 
     def order_rows(self, shuffle: bool) -> None:
         self.shuffle = shuffle
-        self.order = data.batches(len(self.samples[1]), self.args.batch_size, shuffle, self.args.seed)
+        count = len(self.samples[1])
+        self.order = data.batches(count, self.args.batch_size, shuffle, self.args.seed)
 
     def take(self, steps: int) -> list[float]:
         """This worker's part of each step's loss. Only the end waits for a GPU."""
