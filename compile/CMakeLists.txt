@@ -1,6 +1,6 @@
 tutti_layer(compile USES core SOURCES
-  definition.cpp dim.cpp flops.cpp inference.cpp layout.cpp lifetimes.cpp node.cpp origin.cpp
-  print.cpp registry.cpp scheduler.cpp timetable.cpp
+  default_updates.cpp definition.cpp dim.cpp flops.cpp inference.cpp layout.cpp lifetimes.cpp
+  node.cpp origin.cpp print.cpp registry.cpp scheduler.cpp timetable.cpp
   ops/combine.cpp ops/elementwise.cpp ops/grad.cpp ops/indexing.cpp ops/kernel.cpp ops/leaves.cpp
   ops/images.cpp ops/matmul.cpp ops/parts.cpp ops/recurrence.cpp ops/reduction.cpp ops/reshape.cpp
   ops/placing.cpp ops/routing.cpp

@@ -6,6 +6,7 @@
 
 #include "compile/ops/build.hpp"
 #include "compile/passes/passes.hpp"
+#include "compile/timetable.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -13,6 +14,8 @@ namespace {
 Origin origin_as(const Expr& value, const char* call) {
   return {node_of(value).origin.location, call};
 }
+
+bool is_users(Name name) { return name >= Name::first_of_user && name < Name::first_of_places; }
 
 // The dims that a node's results and settings mention.
 Dims mentioned_dims(const Node& node) {
@@ -55,6 +58,11 @@ Definition::Updated trace_update(const Expr& value, int variable,
         !seen.insert(node).second)
       continue;
     if (node->as<op::Variable>()) update.own_reads.push_back(places.at(node));
+    for (const Dim dim : mentioned_dims(*node)) {
+      for (const Name name : names_in(dim)) {
+        if (is_users(name)) update.own_extents.insert(name);
+      }
+    }
     if (node->as<op::UserKernel>()) update.same_on_all = false;  // It may go by its rank.
     for (const Expr& input : node->inputs) pending.push_back(&node_of(input));
   }
@@ -62,7 +70,7 @@ Definition::Updated trace_update(const Expr& value, int variable,
 }
 
 void require_equal_extents(const Node& node, Requirements& needs) {
-  for (const Dim dim : node.results[0].dims) {
+  for (const Dim dim : mentioned_dims(node)) {
     for (const Name name : names_in(dim)) {
       const bool is_new =
           std::ranges::count(needs.combined, name, &Requirements::Combined::name) == 0;
@@ -83,13 +91,18 @@ void note_requirements(const Node& node, Requirements& needs, std::set<std::stri
   const auto* extent = node.as<op::Extent>();
   const auto* collect = node.as<op::Collect>();
   const bool over_team = collect != nullptr && collect->scope == Level::team;
-  const bool divides = extent != nullptr && extent->is_divisor &&
-                       std::ranges::count(names_in(extent->dim), Name::team_rows) > 0;
+  const auto* iota = node.as<op::Iota>();
+  // Each worker multiplies the team's rows by its own value of any other name.
+  const bool counts_team =
+      (extent != nullptr && std::ranges::count(names_in(extent->dim), Name::team_rows) > 0) ||
+      (iota != nullptr && iota->rows_before == work::RowsBefore::in_team &&
+       rows_in(iota->count) > 0);
+  const bool divides = counts_team && extent != nullptr && extent->is_divisor;
   const bool picks =
       over_team && (collect->reduce == Reduce::max || collect->reduce == Reduce::min);
   if ((divides || picks) && !needs.some_rows) needs.some_rows = node.origin;
   if (collect != nullptr && collect->reduce == Reduce::none) needs.one_slice = node.origin;
-  if (over_team) require_equal_extents(node, needs);
+  if (over_team || counts_team) require_equal_extents(node, needs);
 }
 
 }  // namespace
@@ -115,7 +128,9 @@ Definition::Definition(const FunctionSpec& spec)
   std::vector<Level> scopes(spec.outputs.size(), Level::team);
   for (const Output& output : spec.outputs) {
     const Building building(origin_as(output.value, "output"));
-    graph_.push_back(output.reduce ? combine(output.value, *output.reduce) : output.value);
+    const bool gathers_rows = output.reduce == Reduce::gather && has_rows(output.value);
+    const Expr value = gathers_rows ? per_piece(output.value) : output.value;
+    graph_.push_back(output.reduce ? combine(value, *output.reduce) : value);
   }
   if (guarded_) {
     if (spec.update_if.dtype() != DType::boolean || rank_of(spec.update_if) != 0) {
@@ -233,8 +248,9 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   graph = split_reductions(optimize ? keep_channels_last(graph) : graph);
   if (!routes_.empty()) graph = route_rows(graph);
   std::set<std::string> seen;
-  for (const Expr& value : in_order(graph))
-    note_requirements(node_of(value), compiled.requirements, seen);
+  const Exprs order = in_order(graph);
+  for (const Expr& value : order) note_requirements(node_of(value), compiled.requirements, seen);
+  if (options.several_slices) limit_passes(order);
   for (std::size_t i = 0; i < results; ++i)
     compiled.results.push_back({{graph[i].dtype(), graph[i].dims()}, false});
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 
 #include "compile/scheduler.hpp"
@@ -47,9 +48,11 @@ class Definition {
   struct Updated {
     int variable;  // Its place in `variables`.
     Dims dims;
-    // Every worker computes the same value, provided that their copies of `own_reads` are the same.
+    // Every worker computes the same value, provided that their copies of `own_reads` are the same,
+    // and their values of `own_extents`.
     bool same_on_all;
     std::vector<int> own_reads;
+    std::set<Name> own_extents{};
   };
 
   struct Route {

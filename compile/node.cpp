@@ -42,7 +42,8 @@ Node::~Node() {
   pending = nullptr;
 }
 
-Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable) {
+Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable,
+               std::shared_ptr<const DefaultUpdate> default_update) {
   static std::atomic<std::uint64_t> made = 0;
   auto node = std::make_shared<Node>();
   node->op = std::move(op);
@@ -50,6 +51,7 @@ Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable) {
   node->origin = Building::origin();
   node->serial = made++;
   node->variable = std::move(variable);
+  node->default_update = std::move(default_update);
   Inference::run(*node);
   return all_results(node);
 }

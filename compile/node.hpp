@@ -11,6 +11,7 @@
 
 namespace tutti::detail {
 
+struct DefaultUpdate;
 struct VariableInfo;
 
 // Where the batch's rows lie in a value. The extent of `axis` is outer * rows * inner: inner is 28
@@ -61,7 +62,8 @@ struct Node {
   bool follows_combine = false;
   RowUse row_use = RowUse::keeps;
   std::vector<Assumption> assumptions;
-  std::shared_ptr<VariableInfo> variable;  // Of an op::Variable.
+  std::shared_ptr<VariableInfo> variable;               // Of an op::Variable.
+  std::shared_ptr<const DefaultUpdate> default_update;  // Of an op::Identity. No pass keeps it.
 };
 
 // What `gradient` sees of an op. It returns one expression for each input; empty means zero.
@@ -77,7 +79,8 @@ struct Backward {
 };
 
 // Checks the op against its inputs and returns its results. They get the current origin.
-Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable = nullptr);
+Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable = nullptr,
+               std::shared_ptr<const DefaultUpdate> default_update = nullptr);
 inline Expr make(Op op, Exprs inputs = {}) { return make_all(std::move(op), std::move(inputs))[0]; }
 
 const Node& node_of(const Expr& expr);  // Refuses an empty one.

@@ -201,7 +201,8 @@ struct LogSoftmax {
 struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
-  bool adds = false;  // Set only in a schedule, where the output is a total over the pieces.
+  bool adds = false;    // Set only in a schedule, where the output is a total over the pieces.
+  bool padded = false;  // See padded_matmul. Only `gradient` reads it.
   TUTTI_OP("matmul", s.transpose_a, s.transpose_b, s.adds) TUTTI_GRADIENT TUTTI_WORK
 };
 
@@ -243,7 +244,8 @@ struct Recurrence {
   TUTTI_OP("recurrence", s.cell) TUTTI_GRADIENT Composite work(const Sizes& node) const;
 };
 
-// (the states' gradient, weights, states, what was kept) -> (two gradients, scratch).
+// (the states' gradient, weights, states, what was kept, the states as factors of the weights'
+// gradient) -> (two gradients, scratch).
 struct RecurrenceGradient {
   Cell cell{};
   TUTTI_OP("recurrence_gradient", s.cell) Composite work(const Sizes& node) const;
@@ -253,7 +255,8 @@ struct UserKernel {
   int id = 0;
   std::vector<DType> dtypes;
   std::vector<Dims> dims;
-  TUTTI_OP("kernel", s.id, s.dtypes, s.dims) TUTTI_GRADIENT
+  std::uint32_t ordinal = 0;  // Tells two equal calls apart: a kernel may keep state.
+  TUTTI_OP("kernel", s.id, s.dtypes, s.dims, s.ordinal) TUTTI_GRADIENT
 };
 
 // ---- The all-to-all ----------------------------------------------------------------------------
@@ -283,7 +286,7 @@ struct Retrieve {
   TUTTI_OP("retrieve", s.from) TUTTI_GRADIENT
 };
 
-// ---- What the user says about pieces and stages. Lowering replaces these four. -----------------
+// ---- What the user says about pieces and stages. Lowering replaces these. ----------------------
 
 struct EndStage {
   TUTTI_OP("end_stage")
@@ -291,6 +294,10 @@ struct EndStage {
 
 struct Global {
   TUTTI_OP("global")
+};
+
+struct PerPiece {
+  TUTTI_OP("per_piece")
 };
 
 struct Combine {
@@ -301,7 +308,13 @@ struct Combine {
 
 // (scalar, values...), with one result for each value.
 struct Grad {
+  std::vector<bool> reached{};  // By value: whether the scalar depends on it, before any givens.
   TUTTI_OP("grad")
+};
+
+// (scalar, value) -> a bool: whether the scalar depends on the value, once givens are in place.
+struct Reaches {
+  TUTTI_OP("reaches")
 };
 
 // ---- What passes add ---------------------------------------------------------------------------
@@ -334,13 +347,14 @@ struct OwnPart {
 #undef TUTTI_GRADIENT
 #undef TUTTI_WORK
 
-using Op = std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota,
-                        op::Uniform, op::Map, op::Identity, op::Reshape, op::Broadcast,
-                        op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction, op::Scan,
-                        op::TopIndices, op::LogSoftmax, op::Matmul, op::Take, op::ScatterAdd,
-                        op::Convolution, op::Pooling, op::Recurrence, op::RecurrenceGradient,
-                        op::UserKernel, op::Route, op::Dispatch, op::Retrieve, op::EndStage,
-                        op::Global, op::Combine, op::Grad, op::Collect, op::Move, op::OwnPart>;
+using Op =
+    std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota, op::Uniform,
+                 op::Map, op::Identity, op::Reshape, op::Broadcast, op::Transpose, op::Slice,
+                 op::Concat, op::Fused, op::Reduction, op::Scan, op::TopIndices, op::LogSoftmax,
+                 op::Matmul, op::Take, op::ScatterAdd, op::Convolution, op::Pooling, op::Recurrence,
+                 op::RecurrenceGradient, op::UserKernel, op::Route, op::Dispatch, op::Retrieve,
+                 op::EndStage, op::Global, op::PerPiece, op::Combine, op::Grad, op::Reaches,
+                 op::Collect, op::Move, op::OwnPart>;
 
 const op::Route& route_in(const Op& op);  // Of one of the three ops of the all-to-all.
 

@@ -65,9 +65,11 @@ struct Step {
   int time = 0;
   Name place{};  // If set, it works on the rows at this place, however many they are.
   std::vector<char> gradients{};  // Of an exchange: whether each output is one, and not tiny.
+  // Of a kernel that several passes need: the step that runs it, whose outputs the others get.
+  int first_run = -1;
   static auto fields(auto& s) {
     return std::tie(s.kind, s.per_piece, s.op, s.inputs, s.outputs, s.collects, s.label, s.peers,
-                    s.time, s.place, s.gradients);
+                    s.time, s.place, s.gradients, s.first_run);
   }
 };
 

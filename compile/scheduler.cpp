@@ -11,7 +11,6 @@ namespace {
 
 using Kind = Step::Kind;
 
-constexpr int most_passes = 4;
 constexpr std::size_t bucket_bytes = std::size_t{4} << 20;
 constexpr std::size_t least_compressed_bytes = 1024;  // Less may be a norm or a count.
 
@@ -22,7 +21,7 @@ std::size_t known_bytes(const Expr& value) {
   return bytes;
 }
 
-bool per_piece(const Expr& value) { return node_of(value).level == Level::piece; }
+bool is_per_piece(const Expr& value) { return node_of(value).level == Level::piece; }
 
 Kind kind_of(const Node& node) {
   if (node.as<op::UserKernel>()) return Kind::kernel;
@@ -34,7 +33,7 @@ Exprs pass_for(Exprs combines) {
   std::unordered_set<const Node*> seen;
   for (std::size_t next = 0; next < combines.size(); ++next) {
     for (const Expr& input : node_of(combines[next]).inputs) {
-      if (per_piece(input) && seen.insert(&node_of(input)).second)
+      if (is_per_piece(input) && seen.insert(&node_of(input)).second)
         combines.push_back(results_of(input)[0]);
     }
   }
@@ -79,8 +78,9 @@ class Scheduler {
 
   struct Entry {
     int source = -1;
-    int result = -1;  // Of a gather that each rank writes straight into that result.
-    Name place{};     // See Step::place.
+    int result = -1;      // Of a gather that each rank writes straight into that result.
+    Name place{};         // See Step::place.
+    int first_step = -1;  // Of a kernel.
     bool exchanged = false;
     bool is_total = false;  // Of a combine, and of its term; see begin_total.
     bool gradient = false;
@@ -103,7 +103,7 @@ class Scheduler {
     if (const auto place = place_in(value.dims())) return *place;
     for (const Expr& input : node.inputs) {
       const Name place = place_in(input.dims()).value_or(entry(input).place);
-      if (per_piece(input) && place != Name{}) return place;
+      if (is_per_piece(input) && place != Name{}) return place;
     }
     return {};
   }
@@ -138,18 +138,11 @@ class Scheduler {
     for (const Expr& value : round) {
       if (needs_pass(value)) {
         combines.push_back(value);
-      } else if (!per_piece(value)) {
+      } else if (!is_per_piece(value)) {
         emit(value);
       }
     }
     if (combines.empty()) return;
-    if (++passes_ > most_passes) {
-      fail(node_of(combines[0]).origin,
-           ": with several slices, each combine that feeds work on the rows costs another ",
-           "pass over them, and this would be pass ", passes_, " where the limit is ", most_passes,
-           "; use one slice, or let each piece keep its own statistics, as nn::Sync::average and ",
-           "--sync average do");
-    }
     for (const Expr& combine : combines) {
       if (sums_products(combine)) begin_total(combine);
     }
@@ -170,8 +163,8 @@ class Scheduler {
   bool sums_products(const Expr& combine) {
     const Expr& term = node_of(combine).inputs[0];
     return node_of(combine).as<op::Collect>()->reduce == Reduce::sum &&
-           node_of(term).as<op::Matmul>() && per_piece(term) && used_once(term) && is_here(term) &&
-           is_here(combine) && entry(combine).place == Name{};
+           node_of(term).as<op::Matmul>() && is_per_piece(term) && used_once(term) &&
+           is_here(term) && is_here(combine) && entry(combine).place == Name{};
   }
 
   // The total starts as zeros before the pass, and the combine is left with nothing to fold.
@@ -216,7 +209,7 @@ class Scheduler {
     Exprs moves;
     for (const Expr& value : round) {
       if (options_.overlaps && needs_exchange(value)) join.outputs.push_back(slot_of(value));
-      if (node_of(value).as<op::Move>() && !per_piece(value)) moves.push_back(value);
+      if (node_of(value).as<op::Move>() && !is_per_piece(value)) moves.push_back(value);
     }
     if (!join.outputs.empty()) schedule_.steps.push_back(std::move(join));
     emit_transfer(moves);
@@ -238,7 +231,7 @@ class Scheduler {
     }
     step.peers.insert(step.peers.end(), senders.begin(), senders.end());
     if (step.peers.empty()) return;
-    step.per_piece = per_piece(moves[0]);
+    step.per_piece = is_per_piece(moves[0]);
     step.label = cat("the transfer for ", node_of(moves[0]).origin);
     schedule_.steps.push_back(std::move(step));
   }
@@ -291,11 +284,11 @@ class Scheduler {
       self.slots.assign(node.results.size(), elsewhere);
     } else if (self.is_total) {
       if (node.as<op::Matmul>()) add_to_total(value);
-    } else if (node.as<op::Variable>() && !per_piece(value)) {
+    } else if (node.as<op::Variable>() && !is_per_piece(value)) {
       self.slots = {add_buffer(type, Home::variable, self.source)};
     } else if (is_source(node)) {
       self.slots = {add_buffer(type, Home::loaded, self.source)};
-      add_step(Kind::load, value, per_piece(value));
+      add_step(Kind::load, value, is_per_piece(value));
     } else if (const auto* constant = node.as<op::Constant>()) {
       self.slots = {add_buffer(type, Home::constant, static_cast<int>(schedule_.constants.size()))};
       schedule_.constants.push_back(constant->value);
@@ -308,7 +301,19 @@ class Scheduler {
       for (const ValueType& result : node.results)
         self.slots.push_back(is_elsewhere(node, result) ? elsewhere
                                                         : add_buffer(result, Home::workspace));
-      add_step(kind_of(node), value, per_piece(value));
+      add_step(kind_of(node), value, is_per_piece(value));
+      if (node.as<op::UserKernel>()) run_only_once(self);
+    }
+  }
+
+  // A kernel may keep state, so a later pass takes the outputs that the first one got.
+  void run_only_once(Entry& kernel) {
+    const int at = static_cast<int>(schedule_.steps.size()) - 1;
+    if (kernel.first_step < 0) {
+      kernel.first_step = at;
+    } else {
+      schedule_.steps[at].first_run = schedule_.steps[kernel.first_step].first_run =
+          kernel.first_step;
     }
   }
 
@@ -325,7 +330,7 @@ class Scheduler {
                           : options_.team.includes(from, rank_)
                               ? share_input(node)
                               : add_buffer(node.results[0], Home::workspace)};
-    if (per_piece(value)) emit_transfer({&value, 1});
+    if (is_per_piece(value)) emit_transfer({&value, 1});
   }
 
   void emit_collect(const Expr& value, const op::Collect& collect) {
@@ -370,7 +375,6 @@ class Scheduler {
   Exprs order_;
   std::unordered_map<const Node*, int> uses_;
   std::unordered_map<const Node*, Entry> entries_;
-  int passes_ = 0;
   int time_ = 0;
   Schedule schedule_;
 };

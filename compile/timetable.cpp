@@ -74,6 +74,20 @@ std::vector<Exprs> assign_rounds(const Exprs& order) {
 // A piece goes up the stages and down again, one stage a turn, as often as it must. Turn n is at
 // time 2 n, and its operands arrive just before. The next piece is two turns behind, so once the
 // pipeline is full each stage alternates one piece's forward work with another's backward work.
+void limit_passes(const Exprs& order) {
+  constexpr int most_passes = 4;
+  int passes = 0;
+  for (const Exprs& round : assign_rounds(order)) {
+    const auto combine = std::ranges::find_if(round, needs_pass);
+    if (combine == round.end() || ++passes <= most_passes) continue;
+    fail(node_of(*combine).origin,
+         ": with several slices, each combine that feeds work on the rows costs another ",
+         "pass over them, and this would be pass ", passes, " where the limit is ", most_passes,
+         "; use one slice, or let each piece keep its own statistics, as nn::Sync::average and ",
+         "--sync average do");
+  }
+}
+
 std::unordered_map<const Node*, int> assign_times(const Exprs& pass, const Placement& placement,
                                                   int stages) {
   std::unordered_map<const Node*, int> times;

@@ -14,6 +14,10 @@ bool ends_round(const Expr& value);
 // allow, so that few rounds carry it all, and few passes recompute the same rows.
 std::vector<Exprs> assign_rounds(const Exprs& order);
 
+// Throws Error if several slices would take too many passes over the rows. It is asked before the
+// graph is fitted to a team, so that all teams give the same answer.
+void limit_passes(const Exprs& order);
+
 // Step::time for each node of a pass over the pieces.
 std::unordered_map<const Node*, int> assign_times(const Exprs& pass, const Placement& placement,
                                                   int stages);

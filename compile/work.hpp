@@ -19,6 +19,9 @@
 
 namespace tutti::detail::work {
 
+// A plain f32 sum drifts as it grows, so devices keep longer ones than this in f64.
+inline constexpr std::int64_t longest_f32_sum = 64;
+
 // A small program, run for every element of `shape`. It also does all broadcasting, transposing and
 // slicing, through the strides of its loads.
 struct Elementwise {
@@ -148,7 +151,8 @@ struct LogSoftmax {
 };
 
 // One step of an LSTM, without its products. h and c are [batch, width]. The gates i, f, g and o
-// are [batch, 4, width], as is z, which they are before their activations. f32 or f64.
+// are [batch, 4, width], as is z, which they are before their activations. f32 or f64. Where no
+// gradient reaches h or c, none leaves, even if the gates are NaN: such a step is padding.
 struct LstmCell {
   enum class Pass : std::uint8_t {
     forward,   // (z from x, z from h before, c before) -> (gates, c, h)
@@ -171,6 +175,8 @@ struct Sliding {
 // Images are channels-last: x is [batch, height.in, width.in, channels], and y is
 // [batch, height.out, width.out, filters]. The weights w are as the user keeps them,
 // [filters, channels / groups, height.taps, width.taps]. Only `batch` may be zero. f32 or f64.
+// A window of zeros gives exactly zero, and an infinity or a NaN reaches only the sums that have it
+// as a factor. Padding is no factor.
 struct Convolution {
   enum class Pass : std::uint8_t {
     forward,          // (x, w) -> y

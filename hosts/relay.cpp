@@ -6,6 +6,8 @@
 
 #include "core/message.hpp"
 
+#include "core/float_mode.hpp"
+
 namespace tutti::detail {
 
 Relay::Relay(Wire& wire, Board& board)
@@ -17,6 +19,7 @@ Relay::Relay(Wire& wire, Board& board)
     sigfillset(&all);
     sigdelset(&all, SIGALRM);
     pthread_sigmask(SIG_SETMASK, &all, nullptr);
+    StandardFloatMode::enter();
     pthread_setname_np(pthread_self(), "tutti-relay");
     serve();
   });

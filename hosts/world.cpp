@@ -155,7 +155,7 @@ void World::agree(const std::string& deed) {
       std::ranges::any_of(deeds, [](const std::string& each) { return each.starts_with(failure); });
   const std::string message =
       cat(failed ? "another host has failed, and its own message says why: "
-                 : "every host must make the same calls, but ",
+                 : "every host must make the same calls, on the same data, but ",
           "host 0 ", deeds[0], ", while host ", other - deeds.begin(), ' ', *other);
   if (parted) parted_ = message;
   fail(message);

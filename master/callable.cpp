@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compile/default_updates.hpp"
 #include "master/holders.hpp"
 #include "master/transfer.hpp"
 
@@ -20,8 +21,8 @@ void merge_results(Hosts& hosts, const std::vector<Array>& results) {
 
 Callable::Callable(std::shared_ptr<TeamState> team, const FunctionSpec& spec)
     : team_(std::move(team)),
-      spec_(spec),
-      definition_(spec),
+      spec_(with_default_updates(spec)),
+      definition_(spec_),
       was_identical_(definition_.variables().size()) {}
 
 void Callable::enroll(const std::shared_ptr<Callable>& self, std::uint32_t ordinal) {
@@ -89,16 +90,25 @@ auto Callable::in_turn(Body body) {
   }
 }
 
+// A team of one is one device already.
+void Callable::begin_solo(std::optional<Solo>& solo, const CallOptions& options) {
+  find_storage();
+  if (team_->size > 1) solo.emplace(*team_, definition_, stored_, options);
+}
+
 std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions& options,
                                   bool solo) {
   return in_turn([&] {
+    std::optional<Solo> alone;
+    if (solo) begin_solo(alone, options);
+    const CallOptions& chosen = alone ? alone->options() : options;
     std::vector<Array> results = team_->watch().orders.hunt == Hunt::refuses
-                                     ? run_checking_nans(arguments, options, solo)
-                                     : run(arguments, options, {.solo = solo});
-    ++finished_calls_;
+                                     ? run_checking_nans(arguments, chosen, solo)
+                                     : run(arguments, chosen, {.solo = solo});
     const bool wanted = !definition_.guarded() || results.back().item<bool>();
     if (definition_.guarded()) results.pop_back();
-    if (wanted) commit();
+    if (wanted) alone ? commit(*alone) : commit();
+    ++finished_calls_;
     return results;
   });
 }
@@ -122,7 +132,10 @@ Rehearsed Callable::rehearse(const Arguments& arguments, const CallOptions& opti
     const std::unique_ptr<Watch, decltype(restore)> guard(&watch, restore);
     watch.orders.times |= how.times;
     watch.orders.hunt = how.hunts ? Hunt::reports : Hunt::off;
-    Rehearsed done{run(arguments, options, how), {}, std::move(watch.logs)};
+    std::optional<Solo> alone;
+    if (how.solo) begin_solo(alone, options);
+    Rehearsed done{
+        run(arguments, alone ? alone->options() : options, how), {}, std::move(watch.logs)};
     if (definition_.guarded()) done.outputs.pop_back();
     if (how.reads_updates) done.updates = read_updates();
     return done;
@@ -165,16 +178,15 @@ std::vector<Array> Callable::run(const Arguments& arguments, const CallOptions& 
   return results;
 }
 
-// The values of sliced and of large inputs are taken on trust: each host has its own copy.
+// Each host has its own copy of the inputs, so a digest of all that the call uses is part of it.
 std::string Callable::deed(const Variant& variant, bool solo) const {
-  constexpr std::size_t most_compared_bytes = std::size_t{64} << 10;
   std::vector<std::string> inputs;
   std::string batch;
   for (std::size_t i = 0; const Array& array : binding_.inputs) {
     const bool sliced = is_sliced(definition_.inputs()[i++]);
-    const bool compared = !sliced && bytes_of(array) <= most_compared_bytes;
     inputs.push_back(
-        cat(array.dtype(), array.shape(), compared ? digest(data_of(array), bytes_of(array)) : ""));
+        cat(array.dtype(), array.shape(),
+            sliced ? binding_.batch.digest_of(array) : digest(data_of(array), bytes_of(array))));
     if (sliced) batch = cat(binding_.batch, " of ");
   }
   std::vector<std::string> local_rows;
@@ -203,21 +215,44 @@ void Callable::move_variables(const Variant& variant, bool solo) {
 
 // The one point at which a call takes effect. Nothing here can fail.
 void Callable::commit() {
-  const int ranks = binding_.team.size();
   std::ranges::transform(stored_, was_identical_.begin(), &Stored::identical);
   for (const auto& update : definition_.updates()) {
     Stored& stored = *stored_[update.variable];
-    for (int rank = 0; rank < ranks; ++rank) {
+    for (int rank = 0; rank < team_->size; ++rank) {
       if (!stored.is_held_by(rank)) continue;
       Stored::Copy& copy = stored.copies[rank];
       std::swap(copy.value, copy.spare);
       std::ranges::transform(update.dims, copy.shape.begin(),
                              [&](Dim dim) { return binding_.parts[rank].extents[dim]; });
     }
-    stored.identical =
-        ranks == team_->size && update.same_on_all &&
-        std::ranges::all_of(update.own_reads, [&](int read) { return was_identical_[read] != 0; });
+    stored.identical = ends_identical(update);
+    stored.repeats = stored.identical ? 1 : repeats_after(update);
   }
+}
+
+bool Callable::ends_identical(const Definition::Updated& update) const {
+  const auto is_common = [&](Name name) {
+    return std::ranges::all_of(binding_.parts, [&](const Binding::Part& part) {
+      return part.extents[name] == binding_.parts[0].extents[name];
+    });
+  };
+  return update.same_on_all && std::ranges::all_of(update.own_extents, is_common) &&
+         std::ranges::all_of(update.own_reads, [&](int read) { return was_identical_[read] != 0; });
+}
+
+// Stored::repeats, for a variable whose copies may differ after this update.
+int Callable::repeats_after(const Definition::Updated& update) const {
+  const int before = stored_[update.variable]->repeats;
+  const bool builds_on_own = update.variable < std::ssize(definition_.variables_read()) &&
+                             was_identical_[update.variable] == 0;
+  if (!builds_on_own || before == binding_.team.stages) return binding_.team.stages;
+  return update.same_on_all ? before : Stored::entangled;
+}
+
+void Callable::commit(Solo& solo) {
+  std::vector<Array> values;
+  for (const auto& by_rank : read_updates()) values.push_back(by_rank.at(0));
+  solo.commit(spec_.updates, values);
 }
 
 }  // namespace tutti::detail

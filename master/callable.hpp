@@ -6,6 +6,7 @@
 
 #include "master/binding.hpp"
 #include "master/rehearsal.hpp"
+#include "master/solo.hpp"
 
 namespace tutti::detail {
 
@@ -18,7 +19,7 @@ class Callable {
   std::vector<Array> call(const Arguments& arguments, const CallOptions& options, bool solo);
   Rehearsed rehearse(const Arguments& arguments, const CallOptions& options, const Rehearsal& how);
 
-  const FunctionSpec& spec() const { return spec_; }
+  const FunctionSpec& spec() const { return spec_; }  // With its default updates.
   const Definition& definition() const { return definition_; }
   std::vector<Schedule> schedules(bool several_slices);  // By rank, or one for all.
   void draw_as(const Callable& other);  // The random numbers that its next call would.
@@ -51,6 +52,7 @@ class Callable {
   void find_storage();
   template <class Body>
   auto in_turn(Body body);
+  void begin_solo(std::optional<Solo>& solo, const CallOptions& options);
   std::vector<Array> run(const Arguments& arguments, const CallOptions& options,
                          const Rehearsal& how);
   std::vector<Array> run_checking_nans(const Arguments& arguments, const CallOptions& options,
@@ -59,6 +61,9 @@ class Callable {
   std::string deed(const Variant& variant, bool solo) const;
   void move_variables(const Variant& variant, bool solo);
   void commit();
+  void commit(Solo& solo);
+  bool ends_identical(const Definition::Updated& update) const;
+  int repeats_after(const Definition::Updated& update) const;
 
   // Which schedules serve a call, in variants.cpp.
   Arrangement arrangement(bool solo) const;

@@ -20,6 +20,7 @@ struct Exchanged {
   Shape shape;
   std::vector<std::size_t> bytes;  // What each rank gives, if it gathers.
   int first, last;
+  std::shared_ptr<Stored> neutral{};  // What a rank gives if another's copy stands for its own.
 };
 
 // On the CPU a value that all ranks get is written once, for rank 0, and the others share its slab.
@@ -47,14 +48,16 @@ void exchange(TeamState& team, const std::vector<Exchanged>& variables, Reduce o
     order.op = op;
     order.items.clear();
     for (const Exchanged& variable : variables) {
-      order.items.push_back({variable.stored->copies[rank].value.slab,
-                             room_for(team, variable, rank), variable.dtype, variable.bytes});
+      const bool repeats = variable.neutral && !counts_by_itself(*variable.stored, rank);
+      const Stored& source = repeats ? *variable.neutral : *variable.stored;
+      order.items.push_back({source.copies[rank].value.slab, room_for(team, variable, rank),
+                             variable.dtype, variable.bytes});
     }
   }
   team.run([&] {
     std::vector<std::string> names;
     names.reserve(variables.size());
-    for (const auto& [stored, dtype, shape, bytes, first, last] : variables)
+    for (const auto& [stored, dtype, shape, bytes, first, last, neutral] : variables)
       names.push_back(cat('\'', stored->name, "' ", shape, " for ranks ", first, " to ", last - 1));
     return cat("makes the ", op, " of ", summary(names));
   });
@@ -66,7 +69,9 @@ void exchange(TeamState& team, const std::vector<Exchanged>& variables, Reduce o
       std::swap(copy.value, copy.spare);
       copy.shape = variable.shape;
     }
-    variable.stored->identical = variable.last == team.size;
+    Stored& stored = *variable.stored;
+    stored.identical = variable.last == team.size;
+    if (stored.repeats != 1) stored.repeats = stored.identical ? 1 : Stored::entangled;
   }
 }
 
@@ -98,6 +103,17 @@ std::vector<std::int64_t> rows_sent(const Shared& variable, const std::vector<Sh
   return sent;
 }
 
+// On every rank, a value like the variable's that changes no sum or no product.
+std::shared_ptr<Stored> neutral_for(TeamState& team, const Stored& like, DType dtype, Reduce op) {
+  auto neutral = std::make_shared<Stored>(like.name, std::vector<Stored::Copy>(team.size));
+  const Shape& shape = like.copies[0].shape;
+  Writes writes(team);
+  writes.broadcast(*neutral,
+                   op == Reduce::sum ? zeros(dtype, shape) : ones<float>(shape).astype(dtype));
+  writes.commit();
+  return neutral;
+}
+
 void reduce_into(TeamState& team, const Variables& variables, Reduce op, int receivers) {
   prepare_collective(team, variables);
   if (!folds(op))
@@ -119,6 +135,8 @@ void reduce_into(TeamState& team, const Variables& variables, Reduce op, int rec
            " are not equal");
     }
     list.push_back({&stored, dtype, stored.copies[0].shape, {}, 0, receivers});
+    if ((op == Reduce::sum || op == Reduce::prod) && stored.repeats != 1)
+      list.back().neutral = neutral_for(team, stored, dtype, op);
   }
   exchange(team, list, op);
 }
@@ -162,7 +180,8 @@ void Team::all_gather(const Variables& variables) {
                                                    0,
                                                    team.size});
     check_fits(variable, entry.dtype, entry.shape);
-    for (const Stored::Copy& copy : entry.stored->copies) entry.bytes.push_back(copy.value.size());
+    for (int rank = 0; const Stored::Copy& copy : entry.stored->copies)
+      entry.bytes.push_back(counts_by_itself(*entry.stored, rank++) ? copy.value.size() : 0);
   }
   exchange(team, list, Reduce::gather);
 }
@@ -173,6 +192,10 @@ void Team::all_to_all(const Shared& variable,
   const TeamState::Turn turn(team);
   prepare_collective(team, {variable});
   const Shape joined = joined_shape(team, variable, Join::concat);
+  if (team.stored(variable).repeats != 1) {
+    fail("the stages of a pipeline share each value of ", cite(variable),
+         ", so an all_to_all would send its rows twice; gather it, and scatter the result");
+  }
   if (!counts.empty() && std::ssize(counts) != team.size)
     fail("all_to_all takes one list of counts for each of the ", team.size, " workers, not ",
          counts.size());

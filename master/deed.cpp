@@ -1,14 +1,17 @@
 #include "master/deed.hpp"
 
-#include <cstdint>
 #include <iomanip>
 
 #include "core/message.hpp"
 
 namespace tutti::detail {
 
+std::uint64_t hash_of(const void* data, std::size_t bytes) {
+  return std::hash<std::string_view>()({static_cast<const char*>(data), bytes});
+}
+
 std::string digest(const void* data, std::size_t bytes) {
-  const std::size_t hash = std::hash<std::string_view>()({static_cast<const char*>(data), bytes});
+  const std::uint64_t hash = hash_of(data, bytes);
   return cat('#', std::hex, std::setfill('0'), std::setw(8), static_cast<std::uint32_t>(hash));
 }
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "compile/definition.hpp"
 #include "master/transfer.hpp"
+#include "master/variables.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -57,8 +59,30 @@ std::vector<int> holders_at(Site site, Arrangement team) {
   return everywhere ? std::vector<int>() : holders;
 }
 
+void require_equal_copies(TeamState& team, const Shared& variable,
+                          const std::function<int(int)>& stand_in, std::string_view event) {
+  const Stored& stored = team.stored(variable);
+  for (int rank = 0; rank < team.size && !stored.identical; ++rank) {
+    const int own = stored.holder(rank);
+    const int other = stored.holder(stand_in(rank));
+    if (own == other || !stored.copies[own].value) continue;
+    const Array a = read_copies(team, {variable}, own)[0];
+    const Array b = read_copies(team, {variable}, other)[0];
+    if (a.shape() == b.shape() && std::equal(data_of(a), data_of(a) + bytes_of(a), data_of(b)))
+      continue;
+    fail("the copies of ", cite(variable), " on ranks ", other, " and ", own, " differ, and ",
+         event, " would keep only one; all_reduce or broadcast it first");
+  }
+}
+
 void relocate(TeamState& team, std::span<const Relocation> moves) {
   if (moves.empty()) return;
+  for (const Relocation& move : moves) {
+    if (move.holders.empty()) continue;
+    require_equal_copies(
+        team, move.variable, [&](int rank) { return move.holders[rank]; },
+        "placing it on a stage or an expert");
+  }
   Copying copying(team);
   for (const auto& [variable, holders] : moves) {
     Stored& stored = team.stored(variable);

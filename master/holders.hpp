@@ -2,6 +2,7 @@
 // replica and an expert's by one of the team, and each call moves them to where it needs them.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -35,7 +36,13 @@ struct Relocation {
   std::vector<int> holders;
 };
 // Each new holder gets the value that stood for its own, and all other ranks let go of theirs.
+// Throws Error, and moves nothing, if a copy would be let go that differs from its new holder's.
 void relocate(TeamState& team, std::span<const Relocation> moves);
+
+// Throws Error if a rank's copy differs from that of `stand_in(rank)`, which `event` would replace
+// it with.
+void require_equal_copies(TeamState& team, const Shared& variable,
+                          const std::function<int(int)>& stand_in, std::string_view event);
 
 // After a restart: replaces each lost copy of which an identical one is left.
 void recover_lost_copies(TeamState& team);

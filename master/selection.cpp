@@ -26,6 +26,17 @@ void Picked::copy_rows(void* to, const Array& array) const {
              static_cast<std::size_t>(count) * bytes);
 }
 
+std::string Picked::digest_of(const Array& array) const {
+  const std::size_t bytes = row_bytes(array.dtype(), array.shape());
+  const auto row = [&](std::int64_t at) { return data_of(array) + at * bytes; };
+  if (indices == nullptr) return digest(row(first), count * bytes);
+  std::vector<std::uint64_t> hashes;
+  hashes.reserve(count);
+  for (const std::int64_t index : std::span(indices, count))
+    hashes.push_back(hash_of(row(index), bytes));
+  return digest(hashes.data(), hashes.size() * sizeof(std::uint64_t));
+}
+
 std::ostream& operator<<(std::ostream& out, const Picked& rows) {
   if (rows.indices == nullptr)
     return out << "rows " << rows.first << " to " << rows.first + rows.count;

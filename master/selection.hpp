@@ -22,6 +22,7 @@ struct Picked {
   }
   // Copies these rows of `array` to `to`.
   void copy_rows(void* to, const Array& array) const;
+  std::string digest_of(const Array& array) const;  // Of what these rows hold.
 };
 
 // "rows 0 to 8" or "3 rows #0a1b2c3d": equal only for equal rows.

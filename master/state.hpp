@@ -33,6 +33,10 @@ struct Stored {
   // By rank: whose copy stands for that rank's. Empty, unless it belongs to a stage or a place.
   std::vector<int> holders;
   bool identical = false;  // The copies are known to be, so any can replace a lost one.
+  // What a replica of a pipeline computes from its own rows is the value of so many ranks in a row,
+  // and must count once. `entangled` if it has been mixed with values of single workers.
+  int repeats = 1;
+  static constexpr int entangled = 0;
 };
 
 class TeamState {

@@ -67,7 +67,9 @@ void Writes::add_rows(Stored& variable, int rank, const Array& value, const Pick
 
 void Writes::scatter(Stored& variable, const Array& value, std::optional<Picked> rows) {
   const Picked all = rows.value_or(Picked{0, value.shape()[0]});
-  team_.hosts().agree([&] { return cat("scatters ", all, " to '", variable.name, '\''); });
+  team_.hosts().agree([&] {
+    return cat("scatters ", all, " (data ", all.digest_of(value), ") to '", variable.name, '\'');
+  });
   for (int rank = 0; rank < team_.size; ++rank)
     add_rows(variable, rank, value, all.part(share_of(all.count, team_.size, rank)));
 }
@@ -96,8 +98,16 @@ void Writes::commit() {
     if (copy.spare.size() != change.value.size()) copy.spare = {};
     copy.shape = std::move(change.shape);
     copy.value = std::move(change.value);
-    change.variable->identical = change.identical;
-    if (change.spreads) change.variable->holders.clear();
+    Stored& stored = *change.variable;
+    stored.identical = change.identical;
+    if (change.spreads) stored.holders.clear();
+    if (change.identical || change.spreads) {
+      stored.repeats = 1;
+    } else if (!stored.holders.empty()) {
+      stored.repeats = static_cast<int>(std::ranges::count(stored.holders, change.rank));
+    } else if (stored.repeats != 1) {
+      stored.repeats = Stored::entangled;
+    }
   }
 }
 

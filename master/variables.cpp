@@ -31,10 +31,11 @@ Array read_one(TeamState& team, Reads& reads, const Shared& variable, int rank) 
   return value;
 }
 
-Array read_joined(TeamState& team, Reads& reads, const Shared& variable, Join join) {
+Array join_copies(TeamState& team, Reads& reads, const Shared& variable, Join join) {
   Array value = uninitialized(variable.dtype(), joined_shape(team, variable, join));
   std::byte* to = data_of(value);
   for (int rank = 0; rank < team.size; ++rank) {
+    if (join == Join::concat && !counts_by_itself(team.stored(variable), rank)) continue;
     reads.add(variable, rank, to);
     to += present(team.stored(variable), variable, rank).value.size();
   }
@@ -72,7 +73,11 @@ std::vector<Shape> detail::shapes_of(TeamState& team, const Shared& variable) {
 }
 
 Shape detail::joined_shape(TeamState& team, const Shared& variable, Join join) {
-  const std::vector<Shape> shapes = shapes_of(team, variable);
+  std::vector<Shape> shapes;
+  for (int rank = 0; Shape & shape : shapes_of(team, variable)) {
+    if (join == Join::stack || counts_by_itself(team.stored(variable), rank++))
+      shapes.push_back(std::move(shape));
+  }
   Shape joined = shapes[0];
   const int uneven_axes = join == Join::concat ? 1 : 0;
   if (std::ssize(joined) < uneven_axes)
@@ -94,6 +99,21 @@ std::vector<Array> detail::read_copies(TeamState& team, const Variables& variabl
   return read_each(team, variables, [&](Reads& reads, const Shared& variable) {
     return read_one(team, reads, variable, rank);
   });
+}
+
+Array detail::read_joined(TeamState& team, const Shared& variable, Join join) {
+  Reads reads(team);
+  Array value = join_copies(team, reads, variable, join);
+  reads.finish();
+  return value;
+}
+
+bool detail::counts_by_itself(const Stored& stored, int rank) {
+  if (stored.repeats != Stored::entangled) return rank % stored.repeats == 0;
+  fail("the copies of '", stored.name,
+       "' mix values of single workers with values that the stages ",
+       "of a pipeline share, so some would count twice; reduce and reset it before it passes ",
+       "between a function with stages and one without");
 }
 
 Array Team::get(Shared variable) { return get(Variables{std::move(variable)})[0]; }
@@ -118,7 +138,7 @@ std::vector<Array> Team::get(const Variables& variables) {
   TeamState& team = state();
   const TeamState::Turn turn(team);
   return read_each(team, variables, [&](Reads& reads, const Shared& variable) {
-    return is_sliced(variable) ? read_joined(team, reads, variable, Join::concat)
+    return is_sliced(variable) ? join_copies(team, reads, variable, Join::concat)
                                : read_one(team, reads, variable, 0);
   });
 }
@@ -134,7 +154,7 @@ std::vector<Array> Team::gather(const Variables& variables, Join join) {
   TeamState& team = state();
   const TeamState::Turn turn(team);
   return read_each(team, variables, [&](Reads& reads, const Shared& variable) {
-    return read_joined(team, reads, variable, join);
+    return join_copies(team, reads, variable, join);
   });
 }
 

@@ -82,7 +82,14 @@ Checkpoint capture(Team& team, const std::vector<Shared>& variables) {
 
 void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint& checkpoint) {
   check_names(variables);
-  for (const Shared& variable : variables) copies_for(variable, checkpoint);
+  for (const Shared& variable : variables) {
+    const auto copies = std::ssize(copies_for(variable, checkpoint));
+    if (copies == 1 || copies == team.size()) continue;
+    refuse("the checkpoint has ", copies, " copies of ", variable.name(),
+           ", which differ, but the ", "team has ", team.size(), "; use ", copies,
+           " workers, or first replace them in ",
+           "Checkpoint::variables by one, such as their sum or their average");
+  }
   for (const auto& [name, copies] : checkpoint.variables) {
     if (std::ranges::count(variables, name, &Shared::name) == 0)
       refuse("the checkpoint has the variable ", name, ", which the program lacks");

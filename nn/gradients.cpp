@@ -1,6 +1,7 @@
 // Making gradients, and changing them before a step.
 #include <cmath>
 
+#include "compile/ops/build.hpp"
 #include "nn/optimizer.hpp"
 #include "tutti/ops.hpp"
 
@@ -22,12 +23,23 @@ void detail::check_gradients(const std::vector<Shared>& parameters,
 }
 
 namespace nn {
+namespace {
+
+// Changes a gradient, and keeps for the optimizer whether the loss reaches its parameter.
+void change(Expr& gradient, const Expr& changed, Line line) {
+  const detail::Building building("the optimizer", line.where);
+  const Expr reached = detail::reach_of(gradient);
+  gradient = detail::is_empty(reached) ? changed : where(reached, changed, 0);
+}
+
+}  // namespace
 
 std::vector<Expr> gradients(const Arg& loss, const std::vector<Shared>& parameters, Sync sync) {
   std::vector<Expr> result = grad(loss, parameters);
   // Sync::global needs no more: an update is the one-device answer by default.
   if (sync == Sync::average) {
-    for (Expr& gradient : result) gradient = combine({gradient, loss.location}, Reduce::avg);
+    for (Expr& gradient : result)
+      change(gradient, combine({gradient, loss.location}, Reduce::avg), {loss.location});
   }
   return result;
 }
@@ -43,7 +55,8 @@ std::vector<Expr> clip_by_global_norm(const std::vector<Expr>& gradients, double
     squares = squares + sum(square(cast(line(gradient), DType::f64)));
   const Expr factor = minimum(limit / (sqrt(squares) + 1e-6), 1);  // The margin is PyTorch's.
   std::vector<Expr> clipped = gradients;
-  for (Expr& gradient : clipped) gradient = line(gradient) * cast(factor, gradient.dtype());
+  for (Expr& gradient : clipped)
+    change(gradient, line(gradient) * cast(factor, gradient.dtype()), line);
   return clipped;
 }
 
@@ -56,7 +69,7 @@ std::vector<Expr> add_weight_decay(const std::vector<Expr>& gradients,
   detail::check_gradients(parameters, gradients, line);
   std::vector<Expr> result = gradients;
   for (std::size_t i = 0; i < result.size() && decay > 0; ++i)
-    result[i] = line(result[i]) + line(parameters[i]) * decay;
+    change(result[i], line(result[i]) + line(parameters[i]) * decay, line);
   return result;
 }
 

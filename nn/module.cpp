@@ -3,6 +3,7 @@
 #include <optional>
 #include <random>
 
+#include "compile/default_updates.hpp"
 #include "nn/support.hpp"
 #include "tutti/nn/module.hpp"
 
@@ -31,6 +32,7 @@ struct Module::Tree {
     Shared variable;
     Kind kind;
     std::optional<Arg> next{};  // what `track` was last given
+    Expr output{};              // what it returned, if anything
   };
 
   // Nested in a public class, it would otherwise be exported.
@@ -115,14 +117,26 @@ void Module::track(const Shared& statistic, const Arg& next) const {
                 ", but its next value is ", type_of(next.value));
   }
   entry->next = next;
+  entry->output = {};
+}
+
+Expr Module::track(const Shared& statistic, const Arg& output,
+                   const std::function<Expr(const Expr&)>& next) const {
+  if (!next) Line{output.location}.refuse("track: it needs a function that gives the next value");
+  track(statistic, {next(statistic), output.location});
+  const detail::Building building("track", output);
+  return tree_->find(statistic.name())->output = detail::marked(output.value, {statistic, next});
 }
 
 std::vector<Update> Module::updates(Sync sync) const {
   std::vector<Update> updates;
-  for (const auto& [variable, kind, next] : tree_->entries) {
+  for (const auto& [variable, kind, next, output] : tree_->entries) {
     if (!next || !variable.name().starts_with(prefix_)) continue;
-    updates.push_back({variable, sync == Sync::average ? combine(*next, Reduce::avg) : next->value,
-                       sync == Sync::local ? Scope::worker : Scope::team});
+    const detail::Building building("track", *next);
+    const bool averaged = sync == Sync::average;
+    Expr value = averaged ? combine(*next, Reduce::avg) : next->value;
+    if (!detail::is_empty(output)) value = detail::marked(value, {variable, {}, output, averaged});
+    updates.push_back({variable, value, sync == Sync::local ? Scope::worker : Scope::team});
   }
   return updates;
 }

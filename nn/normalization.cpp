@@ -73,32 +73,37 @@ Expr batch_norm(const Module& module, const Arg& x, double epsilon, double momen
   if (!module.training())
     return finish(x - channels.spread(running_mean), scale_for(running_var), affine.bias);
 
-  // x is centred on a constant that equals the mean, and `offset`, which is zero, makes up for it
-  // in every derivative. The gradient then takes two independent sums over x, not three in a chain.
-  const Expr mean = channels.mean(x.value);
-  const Expr centre = stop_gradient(line(mean));
-  const Expr offset = line(mean) - centre;
+  // x is centred on a constant, the rounded mean. `offset` is what the rounding lost, and makes up
+  // for the constant in every derivative. The gradient then takes two independent sums over x, not
+  // three in a chain.
+  const Expr centre = stop_gradient(line(channels.mean(x.value)));
   const Expr centred = x - channels.spread(centre);
-  const Expr variance = line(channels.mean(square(line(centred)))) - square(line(offset));
+  const Expr offset = channels.mean(centred);
+  const Expr squares = line(channels.mean(square(line(centred)))) - square(line(offset));
+  const Expr variance = where(line(line(squares) < 0), 0, squares);
+  const Expr scale = scale_for(variance);
+  Expr y = finish(centred, scale, line(affine.bias) - line(offset) * scale);
 
   // A batch with too few values to estimate a statistic leaves it as it is.
   const Expr& n = channels.count();
   const auto follow = [&](const Shared& running, const Expr& estimate, int fewest) {
-    const Expr next = line(line(running) * (1 - momentum)) + line(estimate) * momentum;
-    module.track(running, line(where(line(line(n) >= fewest), next, running)));
+    y = module.track(running, line(y), [=](const Expr& old) {
+      const Expr next = line(line(old) * (1 - momentum)) + line(estimate) * momentum;
+      return where(line(line(n) >= fewest), next, old);
+    });
   };
-  follow(running_mean, mean, 1);
+  follow(running_mean, line(centre) + offset, 1);
   follow(running_var, line(variance) * (line(n) / (line(n) - 1)), 2);
-
-  const Expr scale = scale_for(variance);
-  return finish(centred, scale, line(affine.bias) - line(offset) * scale);
+  return y;
 }
 
 Expr layer_norm(const Module& module, const Arg& x, double epsilon) {
   const Layer layer("layer_norm", x);
   const Line line = layer.line;
   const Affine affine = make_affine(module, layer, layer.width(-1), epsilon);
-  const Expr centred = x - mean(x, -1, true);
+  // Measured from its first element, a row loses no digits to what all its elements have in common.
+  const Expr shifted = x - stop_gradient(line(slice(x, -1, 0, 1)));
+  const Expr centred = line(shifted) - mean(line(shifted), -1, true);
   const Expr variance = mean(line(square(line(centred))), -1, true);
   const Expr standard = line(centred) / sqrt(line(line(variance) + epsilon));
   return line(line(standard) * affine.weight) + affine.bias;

@@ -1,9 +1,22 @@
 // From a loss and a rule to the updates of a function.
 #include "nn/optimizer.hpp"
 
+#include <limits>
+
+#include "compile/ops/build.hpp"
 #include "tutti/ops.hpp"
 
 namespace tutti::detail {
+namespace {
+
+// A state that decays would stick at the smallest numbers, on which some CPUs are very slow.
+Expr without_subnormals(const Expr& state) {
+  const double least = state.dtype() == DType::f32 ? std::numeric_limits<float>::min()
+                                                   : std::numeric_limits<double>::min();
+  return where(abs(state) < least, 0, state);
+}
+
+}  // namespace
 
 nn::Optimizer OptimizerState::make(OptimizerRule rule) {
   nn::Optimizer optimizer;
@@ -14,16 +27,22 @@ nn::Optimizer OptimizerState::make(OptimizerRule rule) {
 
 void OptimizerState::step(const Shared& parameter, const Expr& gradient, const Operand& rate,
                           Scope scope, nn::Line line, std::vector<Update>& updates) {
+  const Building building("the optimizer", line.where);
+  const Expr reached = reach_of(gradient);
+  const auto update = [&](const Shared& variable, const Expr& next) {
+    updates.push_back({variable, is_empty(reached) ? next : where(reached, next, variable), scope});
+    return next;
+  };
   const auto advance = [&](const std::string& name, const std::function<Expr(const Expr&)>& next) {
     const Shared state = slot(parameter, name, nn::type_of(parameter), line);
-    return updates.emplace_back(Update{state, next(state), scope}).value;
+    return update(state, without_subnormals(next(state)));
   };
   const auto count = [&] {
     const Shared steps = slot(parameter, "steps", {DType::i64, {}}, line);
-    return updates.emplace_back(Update{steps, steps + 1, scope}).value;
+    return update(steps, steps + 1);
   };
   const Expr direction = rule_({gradient, advance, count});
-  updates.push_back({parameter, line(parameter) - line(line(direction) * rate), scope});
+  update(parameter, line(parameter) - line(line(direction) * rate));
 }
 
 Shared OptimizerState::slot(const Shared& parameter, const std::string& name, const Type& type,

@@ -23,8 +23,14 @@ Expr velocity(const Step& step, double decay) {
   return step.advance("velocity", [&](const Expr& old) { return step.gradient + decay * old; });
 }
 
-Expr running_mean(const Step& step, const char* name, double decay, const Expr& value) {
-  return step.advance(name, [&](const Expr& old) { return decay * old + (1 - decay) * value; });
+// In this order, as in PyTorch, since the square alone may overflow where the mean does not.
+Expr with_square(const Expr& mean, double decay, const Expr& value) {
+  return decay * mean + (1 - decay) * value * value;
+}
+
+Expr square_mean(const Step& step, double decay) {
+  return step.advance("square_mean",
+                      [&](const Expr& old) { return with_square(old, decay, step.gradient); });
 }
 
 }  // namespace
@@ -55,10 +61,8 @@ Optimizer adagrad(double epsilon) {
 Optimizer rmsprop(double decay, double epsilon) {
   check_decay("rmsprop", decay);
   check_epsilon("rmsprop", epsilon);
-  return make([=](const Step& step) {
-    return step.gradient /
-           (sqrt(running_mean(step, "square_mean", decay, square(step.gradient))) + epsilon);
-  });
+  return make(
+      [=](const Step& step) { return step.gradient / (sqrt(square_mean(step, decay)) + epsilon); });
 }
 
 Optimizer adam(double decay, double square_decay, double epsilon) {
@@ -71,8 +75,9 @@ Optimizer adam(double decay, double square_decay, double epsilon) {
     const DType dtype = step.gradient.dtype();
     const Expr unbias_mean = cast(1 / (1 - pow(decay, t)), dtype);
     const Expr unbias_root = cast(1 / sqrt(1 - pow(square_decay, t)), dtype);
-    const Expr mean = running_mean(step, "mean", decay, step.gradient);
-    const Expr squares = running_mean(step, "square_mean", square_decay, square(step.gradient));
+    const Expr mean = step.advance(
+        "mean", [&](const Expr& old) { return decay * old + (1 - decay) * step.gradient; });
+    const Expr squares = square_mean(step, square_decay);
     return mean * unbias_mean / (sqrt(squares) * unbias_root + epsilon);
   });
 }
@@ -81,11 +86,11 @@ Optimizer adadelta(double decay, double epsilon) {
   check_decay("adadelta", decay);
   check_epsilon("adadelta", epsilon);
   return make([=](const Step& step) {
-    const Expr squares = running_mean(step, "square_mean", decay, square(step.gradient));
+    const Expr squares = square_mean(step, decay);
     Expr direction;
     step.advance("step_square_mean", [&](const Expr& old) {
-      direction = step.gradient * sqrt((old + epsilon) / (squares + epsilon));
-      return decay * old + (1 - decay) * square(direction);
+      direction = sqrt(old + epsilon) / sqrt(squares + epsilon) * step.gradient;
+      return with_square(old, decay, direction);
     });
     return direction;
   });

@@ -27,8 +27,8 @@ Schedule cosine_decay(double rate, std::int64_t steps) {
 Schedule warmed_up(Schedule schedule, std::int64_t steps) {
   if (steps < 0 || !schedule) refuse("warmed_up: it needs a schedule, and at least 0 steps");
   return [schedule = std::move(schedule), steps](std::int64_t step) {
-    return schedule(step) *
-           (step >= steps ? 1 : static_cast<double>(step + 1) / static_cast<double>(steps));
+    if (step >= steps) return schedule(step - steps);
+    return schedule(0) * (static_cast<double>(step + 1) / static_cast<double>(steps));
   };
 }
 

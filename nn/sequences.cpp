@@ -1,4 +1,5 @@
 // Recurrent layers.
+#include "compile/ops/build.hpp"
 #include "nn/layer.hpp"
 
 namespace tutti::nn {
@@ -31,7 +32,7 @@ Expr recurrent(const char* name, const Module& module, const Arg& sequences, std
   const Shared weight_hh = module.parameter("weight_hh_l0", {gates, features}, initial, line.where);
   const Shared bias_ih = module.parameter("bias_ih_l0", {gates}, initial, line.where);
   const Shared bias_hh = module.parameter("bias_hh_l0", {gates}, initial, line.where);
-  const Expr product = matmul(sequences, transpose(line(weight_ih)));
+  const Expr product = detail::padded_matmul(sequences, transpose(line(weight_ih)));
   const Expr biased = line(product) + (line(bias_ih) + bias_hh);
   return recurrence(line(biased), weight_hh, cell);
 }

@@ -30,6 +30,12 @@ std::shared_ptr<void> open_locale() {
   return {locale, freelocale};
 }
 
+Editor& editor_of(EditLine* line) {
+  void* self = nullptr;
+  el_get(line, EL_CLIENTDATA, &self);
+  return *static_cast<Editor*>(self);
+}
+
 const char* prompt_text(EditLine* /*line*/) { return "(tutti) "; }
 
 }  // namespace
@@ -59,6 +65,10 @@ Editor::Editor(Completer completer)
   el_set(line, EL_SIGNAL, 1);  // It puts the terminal right before a signal takes its course.
   el_set(line, EL_HIST, ::history, past);
   el_wset(line, EL_ADDFN, L"complete", L"Complete a word", on_tab);  // el_set leaks the names.
+  el_wset(line, EL_ADDFN, L"begin-paste", L"Pasted text begins", on_paste<true>);
+  el_wset(line, EL_ADDFN, L"end-paste", L"Pasted text ends", on_paste<false>);
+  el_set(line, EL_BIND, "\\e[200~", "begin-paste", nullptr);
+  el_set(line, EL_BIND, "\\e[201~", "end-paste", nullptr);
   el_set(line, EL_BIND, "^I", "complete", nullptr);
   el_set(line, EL_BIND, "^R", "em-inc-search-prev", nullptr);
   el_set(line, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
@@ -69,9 +79,15 @@ Editor::Editor(Completer completer)
 std::optional<std::string> Editor::read() {
   const UsersLocale locale(locale_.get());
   int count = 0;
+  // Bracketed paste: the terminal marks pasted text, in which a tab is a blank.
+  const bool marks = isatty(fileno(screen_)) != 0;
+  if (marks) std::fputs("\x1b[?2004h", screen_);
   const char* typed = el_gets(line_.get(), &count);
+  const bool interrupted = count < 0 && errno == EINTR;
+  if (marks) std::fputs("\x1b[?2004l", screen_);
+  std::fflush(screen_);
   if (typed == nullptr) {
-    const bool interrupted = count < 0 && errno == EINTR;
+    pasting_ = false;
     std::fputc('\n', screen_);
     return interrupted ? std::optional<std::string>("") : std::nullopt;
   }
@@ -84,11 +100,16 @@ std::optional<std::string> Editor::read() {
   return text;
 }
 
+template <bool begins>
+unsigned char Editor::on_paste(EditLine* line, int /*key*/) noexcept {
+  editor_of(line).pasting_ = begins;
+  return CC_NORM;
+}
+
 unsigned char Editor::on_tab(EditLine* line, int /*key*/) noexcept {
-  void* self = nullptr;
-  el_get(line, EL_CLIENTDATA, &self);
+  if (editor_of(line).pasting_) return el_insertstr(line, " ") == 0 ? CC_REFRESH : CC_ERROR;
   try {
-    return static_cast<Editor*>(self)->complete();
+    return editor_of(line).complete();
   } catch (const std::exception&) {
     return CC_ERROR;
   }

@@ -30,11 +30,14 @@ class Editor {
 
  private:
   static unsigned char on_tab(editline* line, int key) noexcept;
+  template <bool begins>
+  static unsigned char on_paste(editline* line, int key) noexcept;
   unsigned char complete();
   void list(const std::vector<std::string>& words) const;
 
   Completer completer_;
   std::FILE* screen_;
+  bool pasting_ = false;      // Between the marks that the terminal puts around pasted text.
   std::string history_file_;  // Empty if there is no home.
   std::shared_ptr<void> locale_;
   std::shared_ptr<struct history> history_;

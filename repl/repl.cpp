@@ -64,10 +64,15 @@ void converse(Session& session) {
   }
 }
 
-// Unlike std::getline, it does not try to hold all of /dev/zero.
-std::optional<std::string> next_line(std::istream& in) {
+// A line ends in LF, CR LF or CR. Unlike std::getline, it does not try to hold all of /dev/zero.
+// `last` is the character before the line: looking past a CR instead could wait on a pipe.
+std::optional<std::string> next_line(std::istream& in, char& last) {
   std::string text;
-  for (char next = 0; text.size() <= longest_line && in.get(next) && next != '\n';) text += next;
+  for (char next = 0; text.size() <= longest_line && in.get(next);) {
+    if (std::exchange(last, next) == '\r' && next == '\n') continue;
+    if (next == '\n' || next == '\r') break;
+    text += next;
+  }
   if (in.bad()) fail("cannot read the script: ", system_message(errno));
   if (text.size() > longest_line)
     fail("a line of the script is longer than ", byte_size(longest_line));
@@ -76,8 +81,9 @@ std::optional<std::string> next_line(std::istream& in) {
 
 void follow_script(Session& session, std::istream& in, const char* name, std::uint32_t& lines) {
   const std::atomic<bool> never = false;
+  char last = 0;
   while (session.leaving == Session::Leaving::no) {
-    const std::optional<std::string> text = next_line(in);
+    const std::optional<std::string> text = next_line(in, last);
     if (session.result.input_ended = !text; !text) return;
     session.source = {name, ++lines};
     session.result.failed_lines += !attempt(session, *text, never);

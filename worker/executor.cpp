@@ -213,11 +213,7 @@ void Executor::run_step(int at) {
       ready.launch->run(buffers_);
       ready.has_run = true;
       return;
-    case Kind::kernel:
-      add_buffers(step, buffers_);
-      return ready.kernel->run(
-          device_, buffers_, mailbox_.rank(),
-          step.per_piece && step.place == Name{} ? rows_before_ + piece_.rows.first : 0, wait_);
+    case Kind::kernel: return run_kernel(at, *ready.kernel);
     case Kind::fold: return fold(step, ready);
     case Kind::place: return place(step, ready);
     case Kind::exchange: return exchange(step);
@@ -234,6 +230,17 @@ void Executor::run_step(int at) {
       device_.copy(address(step.outputs[0]), address(step.inputs[0]), ready.bytes,
                    to_result ? Direction::to_host : Direction::on_device, Lane::compute);
   }
+}
+
+void Executor::run_kernel(int at, BoundKernel& kernel) {
+  const Step& step = schedule_->steps[at];
+  add_buffers(step, buffers_);
+  const auto kept = [&]() -> auto& { return kernel_outputs_[{step.first_run, piece_.index}]; };
+  if (step.first_run >= 0 && step.first_run != at) return kernel.repeat(device_, buffers_, kept());
+  const bool of_batch = step.per_piece && step.place == Name{};
+  kernel.run(device_, buffers_, mailbox_.rank(), of_batch ? rows_before_ + piece_.rows.first : 0,
+             wait_);
+  if (step.first_run == at) kernel.keep_outputs(kept());
 }
 
 // Runs consecutive compute steps as one recorded launch, unless one of them has never run.

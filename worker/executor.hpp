@@ -34,6 +34,7 @@ class Executor {
   void resume_piece(const Section& section, const Stretch& stretch);
   void run_steps(int begin, int end);
   void run_step(int at);
+  void run_kernel(int at, BoundKernel& kernel);
   void run_observed(int at);
   Array read(const Step& step, int slot);
   bool replay(int begin, int end);
@@ -95,6 +96,8 @@ class Executor {
   std::vector<std::size_t> gathered_bytes_;
   std::vector<Sending> sends_;
   std::vector<Receiving> receives_;
+  // By Step::first_run and piece.
+  std::map<std::pair<int, std::int64_t>, std::vector<std::byte>> kernel_outputs_;
   std::shared_ptr<void> indices_;  // On the device: the rows to pick from its variables.
   std::int64_t indices_room_ = 0;
 };

@@ -56,6 +56,15 @@ std::unique_ptr<Launch> prepare(Device& device, const Composite& composite) {
   return std::make_unique<CompositeLaunch>(device, composite);
 }
 
+// An array without elements may have any other extents, and a device's loops would go over them.
+bool has_nothing_to_do(const Op& op, const Sizes& sizes) {
+  const auto is_empty = [](const Sizes::Value& value) { return element_count(value.shape) == 0; };
+  const bool checks_indices =
+      (std::holds_alternative<op::Take>(op) || std::holds_alternative<op::ScatterAdd>(op)) &&
+      !is_empty(sizes.in[1]);
+  return !checks_indices && std::ranges::all_of(sizes.out, is_empty);
+}
+
 std::int64_t elements_per_row(const Slot& slot, const Extents& extents) {
   return element_count(extents[replace_rows(slot.dims, 1)]);
 }
@@ -171,6 +180,8 @@ BoundStep LoadedSchedule::bind_work(const Step& step, const Extents& extents) co
   if (step.kind == Kind::kernel) {
     bound.kernel = std::make_unique<BoundKernel>(std::get<op::UserKernel>(step.op).id, sizes,
                                                  device_.is_host());
+  } else if (has_nothing_to_do(step.op, sizes)) {
+    bound.launch = prepare(device_, Composite());
   } else {
     bound.launch = std::visit([&](const auto& work) { return prepare(device_, work); },
                               work_of(step.op, sizes));

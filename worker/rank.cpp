@@ -6,6 +6,7 @@
 #include "collectives/shared_memory.hpp"
 #include "compile/registry.hpp"
 #include "core/archive.hpp"
+#include "core/float_mode.hpp"
 #include "device/gpus.hpp"
 
 namespace tutti::detail {
@@ -103,6 +104,7 @@ void Rank::carry_out_alone(const Command& command) {
 }
 
 void Rank::perform(const Command& command, bool alone) {
+  const StandardFloatMode float_mode;
   mailbox_.seat().activity.set(activity_of(command));
   std::optional<Observer> observer;
   observer_ = command.watching.any()

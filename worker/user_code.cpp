@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "compile/registry.hpp"
+#include "core/float_mode.hpp"
 #include "core/message.hpp"
 #include "core/process.hpp"
 #include "core/storage.hpp"
@@ -25,6 +26,7 @@ class InUserCode {
   InUserCode(const InUserCode&) = delete;
   ~InUserCode() noexcept(false) {
     inside = false;
+    StandardFloatMode::enter();               // The code may have changed it.
     if (worker_process != 0) flush_output();  // A worker may be killed before it next could.
     device_.enter();
   }
@@ -141,6 +143,22 @@ void BoundKernel::run(Device& device, std::span<void* const> buffers, int rank,
     copy_bytes(data_of(expected), data_of(outputs[i]), bytes_of(expected));
     device.copy(buffers[inputs.size() + i], data_of(expected), bytes_of(expected),
                 Direction::to_device, Lane::compute);
+  }
+}
+
+void BoundKernel::keep_outputs(std::vector<std::byte>& kept) {
+  kept.clear();
+  for (const Array& output : std::span(arrays_).subspan(Access::inputs(call_).size()))
+    kept.insert(kept.end(), data_of(output), data_of(output) + bytes_of(output));
+}
+
+void BoundKernel::repeat(Device& device, std::span<void* const> buffers,
+                         std::span<const std::byte> kept) {
+  for (std::size_t i = Access::inputs(call_).size(); i < arrays_.size(); ++i) {
+    const std::size_t bytes = bytes_of(arrays_[i]);
+    ensure(bytes <= kept.size());
+    device.copy(buffers[i], kept.data(), bytes, Direction::to_device, Lane::compute);
+    kept = kept.subspan(bytes);
   }
 }
 

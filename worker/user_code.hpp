@@ -27,6 +27,9 @@ class BoundKernel {
   BoundKernel(int id, const Sizes& sizes, bool host_device);
   void run(Device& device, std::span<void* const> buffers, int rank, std::int64_t first_row,
            const std::function<void()>& wait);
+  void keep_outputs(std::vector<std::byte>& kept);  // Those of the last run.
+  // In place of a run: gives the outputs that were kept of one with the same shapes.
+  void repeat(Device& device, std::span<void* const> buffers, std::span<const std::byte> kept);
 
  private:
   const std::function<void(KernelCall&)>& body_;

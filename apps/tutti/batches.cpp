@@ -16,13 +16,20 @@ Batches::Batches(std::int64_t samples, const TrainOptions& options)
   if (size_ > samples) fail("--batch-size ", size_, " exceeds the ", samples, " training samples");
 }
 
-Selection Batches::at(std::int64_t step) {
+Range Batches::places_at(std::int64_t step) const {
   const std::int64_t first = step % per_epoch() * size_;
-  return shuffle_ ? Selection(rows_at(step)) : Range{first, first + size_};
+  return {first, std::min(first + size_, samples_)};
+}
+
+std::int64_t Batches::rows_before(std::int64_t step) const {
+  return step / per_epoch() * places_at(per_epoch() - 1).end + places_at(step).begin;
+}
+
+Selection Batches::at(std::int64_t step) {
+  return shuffle_ ? Selection(rows_at(step)) : places_at(step);
 }
 
 std::vector<std::int64_t> Batches::rows_at(std::int64_t step) {
-  const std::int64_t first = step % per_epoch() * size_;
   if (const std::int64_t epoch = step / per_epoch(); epoch != epoch_) {
     epoch_ = epoch;
     order_.resize(samples_);
@@ -30,7 +37,8 @@ std::vector<std::int64_t> Batches::rows_at(std::int64_t step) {
     std::seed_seq seeds{seed_, seed_ >> 32, static_cast<std::uint64_t>(epoch)};  // 32 bits of each
     if (shuffle_) std::ranges::shuffle(order_, std::mt19937_64(seeds));
   }
-  return {order_.begin() + first, order_.begin() + first + size_};
+  const auto [first, end] = places_at(step);
+  return {order_.begin() + first, order_.begin() + end};
 }
 
 }  // namespace tutti::app

@@ -1,7 +1,10 @@
 #include "evaluate.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
+
+#include "text.hpp"
 
 namespace tutti::app {
 namespace {
@@ -10,6 +13,24 @@ struct Predictions {
   Array classes;
   std::vector<std::int64_t> load{};  // By expert.
 };
+
+// A model may turn a NaN into a number, so the samples are looked at as well as the scores.
+void require_classes(const Split& data, const Array& classes) {
+  const auto refuse = [](std::int64_t row, const char* cause) {
+    fail("test row ", row, " has no class: ", cause);
+  };
+  if (data.x.dtype() == DType::f32) {
+    const auto values = data.x.values<float>();
+    const auto bad = std::ranges::find_if_not(values, [](float x) { return std::isfinite(x); });
+    if (bad != values.end())
+      refuse((bad - values.begin()) / (data.x.size() / data.size()),
+             "it holds a NaN or an infinity; remove the row, or fill in the value");
+  }
+  const auto values = classes.values<std::int64_t>();
+  if (const auto bad = std::ranges::find(values, Trainer::no_class); bad != values.end())
+    refuse(bad - values.begin(),
+           "its scores are not finite; check it and the weights for huge values");
+}
 
 Predictions predict_all(Trainer& trainer, const Split& data, const TrainOptions& options,
                         std::int64_t top_k) {
@@ -27,6 +48,7 @@ Predictions predict_all(Trainer& trainer, const Split& data, const TrainOptions&
     std::ranges::transform(all.load, results[1].values<std::int64_t>(), all.load.begin(),
                            std::plus());
   }
+  require_classes(data, all.classes);
   return all;
 }
 

@@ -10,6 +10,9 @@
 
 namespace tutti::app {
 
+// Of weights that have positions and no names.
+enum class WeightLayout : std::uint8_t { by_shapes, lasagne, pytorch };
+
 struct TrainOptions {
   std::string model;
   bool tokens = false;  // The model takes them, not images.
@@ -27,8 +30,8 @@ struct TrainOptions {
 
   std::string optimizer_name = "sgd";
   nn::Optimizer optimizer = nn::sgd();
-  double learning_rate = 0.1;
-  double gamma = 1;  // for the rate, after each epoch
+  double learning_rate = 0;  // If it is not given, the optimizer's default.
+  double gamma = 1;          // for the rate, after each epoch
   bool cosine = false;
   int rate_warmup = 0;
   double weight_decay = 0;
@@ -41,6 +44,7 @@ struct TrainOptions {
   bool shuffle = true;
 
   std::optional<std::filesystem::path> init;
+  WeightLayout init_layout = WeightLayout::by_shapes;
   std::optional<std::filesystem::path> save;
   std::optional<std::filesystem::path> checkpoint;
   bool resume = false;

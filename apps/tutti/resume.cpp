@@ -4,6 +4,7 @@
 #include <charconv>
 #include <iomanip>
 
+#include "batches.hpp"
 #include "hosts.hpp"
 #include "text.hpp"
 #include "weights.hpp"
@@ -12,6 +13,8 @@ namespace tutti::app {
 namespace {
 
 using Notes = std::map<std::string, std::string>;
+
+constexpr const char* epoch_note = "steps in an epoch";
 
 // With the step, these fix the rows of every batch, and the meaning of every variable.
 Notes fixed_settings(const Dataset& data, const TrainOptions& options) {
@@ -57,6 +60,38 @@ std::int64_t count(const nn::Checkpoint& checkpoint, const std::string& key) {
   return value;
 }
 
+// With local steps each worker's optimizer has a state of its own. Another number of workers start
+// from their average, as the weights do after every step.
+void average_copies(nn::Checkpoint& checkpoint, int workers) {
+  std::size_t had = 0;
+  for (auto& [name, copies] : checkpoint.variables) {
+    if (copies.size() == 1 || std::ssize(copies) == workers) continue;
+    had = copies.size();
+    Array mean = zeros<double>(copies[0].shape());
+    const auto totals = mean.values<double>();
+    for (const Array& copy : copies) {
+      if (copy.shape() != mean.shape()) fail("its copies of ", name, " differ in shape");
+      std::ranges::transform(totals, copy.astype(DType::f64).values<double>(), totals.begin(),
+                             std::plus());
+    }
+    for (double& total : totals) total /= static_cast<double>(had);
+    copies = {mean.astype(copies[0].dtype())};
+  }
+  if (had > 0)
+    warn("the states of the checkpoint's ", had, " workers differ, so each now gets their average");
+}
+
+// The step at which the run goes on. A checkpoint that does not say how long an epoch was has
+// epochs of whole batches.
+std::int64_t next_step(const nn::Checkpoint& checkpoint, const Dataset& data,
+                       const TrainOptions& options) {
+  const std::int64_t steps = count(checkpoint, "steps");
+  const std::int64_t whole_batches = data.train.size() / options.batch_size;
+  if (checkpoint.notes.contains(epoch_note) || whole_batches == 0) return steps;
+  const Batches batches(data.train.size(), options);
+  return steps / whole_batches * batches.per_epoch() + steps % whole_batches;
+}
+
 }  // namespace
 
 nn::Checkpoint capture_run(Trainer& trainer, const std::vector<Shared>& variables,
@@ -86,6 +121,7 @@ void save_run(Trainer& trainer, const Dataset& data, const TrainOptions& options
   checkpoint.notes = fixed_settings(data, options);
   checkpoint.notes.merge(schedule_settings(options));
   checkpoint.notes["steps"] = text(steps);
+  checkpoint.notes[epoch_note] = text(Batches(data.train.size(), options).per_epoch());
   checkpoint.notes["calls"] = text(trainer.step_function().finished_calls());
   if (trainer.team().host() == 0) nn::save_checkpoint(*options.checkpoint, checkpoint);
 }
@@ -103,19 +139,20 @@ std::int64_t resume_run(Trainer& trainer, const Dataset& data, const TrainOption
     warn("there is no ", path, " yet, so the run starts from the beginning");
     return 0;
   }
-  const nn::Checkpoint checkpoint = nn::load_checkpoint(path);
+  nn::Checkpoint checkpoint = nn::load_checkpoint(path);
   try {
     for (const auto& [key, value] : fixed_settings(data, options)) {
       if (note(checkpoint, key) != value)
         fail("it was made with ", key, ' ', note(checkpoint, key), ", not ", value);
     }
+    average_copies(checkpoint, trainer.team().size());
     trainer.surviving([&] { nn::restore(trainer.team(), trainer.variables(), checkpoint); });
     trainer.step_function().set_finished_calls(count(checkpoint, "calls"));
     for (const auto& [key, value] : schedule_settings(options)) {
       if (note(checkpoint, key) != value)
         warn(key, " changes from ", note(checkpoint, key), " to ", value);
     }
-    return count(checkpoint, "steps");
+    return next_step(checkpoint, data, options);
   } catch (const Error& error) {
     fail("cannot resume from ", path, ": ", error.what());
   }

@@ -46,9 +46,12 @@ class Stopwatch {
 
 nn::Schedule schedule_for(const TrainOptions& options, std::int64_t steps, std::int64_t per_epoch) {
   const double rate = options.learning_rate;
-  return nn::warmed_up(options.cosine ? nn::cosine_decay(rate, std::max<std::int64_t>(steps, 1))
-                                      : nn::step_decay(rate, options.gamma, per_epoch),
-                       options.rate_warmup);
+  const std::int64_t warmup = options.rate_warmup;
+  if (options.cosine)
+    return nn::warmed_up(nn::cosine_decay(rate, std::max<std::int64_t>(steps - warmup, 1)), warmup);
+  // The rate falls at the end of each epoch that ends after the warm-up.
+  const nn::Schedule decay = nn::step_decay(rate, options.gamma, per_epoch);
+  return nn::warmed_up([=](std::int64_t step) { return decay(step + warmup % per_epoch); }, warmup);
 }
 
 void warn_of_idle_flags(const TrainOptions& options) {
@@ -128,8 +131,8 @@ class Loop {
     }
     watch_.lap("steps");
     if (const std::int64_t timed = end_ - first_ - options_.warmup; timed > 0) {
-      report.samples_per_s =
-          static_cast<double>(timed) / seconds_since(timed_from) * options_.batch_size;
+      const std::int64_t rows = batches_.rows_before(end_) - batches_.rows_before(end_ - timed);
+      report.samples_per_s = static_cast<double>(rows) / seconds_since(timed_from);
     }
     report.host_bytes_per_step = std::ranges::max(from_each_host(
         trainer_.team(), static_cast<double>(bytes_sent_) / std::max<double>(end_ - first_, 1)));
@@ -226,7 +229,7 @@ Report train(const TrainOptions& options) {
   const Dataset data = load_dataset(team, options);
   watch.lap("data");
   Trainer trainer(team, data, options);
-  if (options.init) load_weights(team, trainer.net(), *options.init);
+  if (options.init) load_weights(team, trainer.net(), *options.init, options.init_layout);
   const std::int64_t first = options.resume ? resume_run(trainer, data, options) : 0;
   trainer.surviving([&] { team.distribute(); });
   watch.lap("compile");

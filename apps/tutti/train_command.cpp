@@ -17,6 +17,11 @@ void add_subject_flags(Flags& flags, TrainOptions& to) {
       .shows_default("fashion-mnist, or synthetic-tokens for seq_lstm");
   flags.path("--data-dir", "FOLDER", to.data_dir, "Default: /usr/share/datasets/DATASET");
   flags.path("--init", "FILE", to.init, "Start from these weights: .npz or .safetensors");
+  flags.choice("--init-layout", to.init_layout,
+               {{"auto", WeightLayout::by_shapes},
+                {"lasagne", WeightLayout::lasagne},
+                {"pytorch", WeightLayout::pytorch}},
+               "For weights that have no names");
 }
 
 void add_expert_flags(Flags& flags, TrainOptions& to) {
@@ -30,7 +35,14 @@ void add_expert_flags(Flags& flags, TrainOptions& to) {
                "Drop rows beyond X times an expert's even share");
 }
 
-void add_method_flags(Flags& flags, TrainOptions& to) {
+// PyTorch's. Plain descent keeps the rate of PyTorch's examples, since its 0.001 barely trains.
+double default_rate(const std::string& optimizer) {
+  if (optimizer == "adam") return 0.001;
+  if (optimizer == "adagrad" || optimizer == "rmsprop") return 0.01;
+  return optimizer == "adadelta" ? 1 : 0.1;
+}
+
+void add_method_flags(Flags& flags, TrainOptions& to, std::optional<double>& rate) {
   flags.group("How to train");
   flags
       .choice("--opt", to.optimizer,
@@ -43,8 +55,8 @@ void add_method_flags(Flags& flags, TrainOptions& to) {
                {"rmsprop", nn::rmsprop()}},
               "The optimizer")
       .then([&to](const std::string& name) { to.optimizer_name = name; });
-  flags.number("--learning-rate", to.learning_rate, 0.0, "The size of a step")
-      .shows_default(text(to.learning_rate));
+  flags.number("--learning-rate", rate, 0.0, "The size of a step")
+      .shows_default("0.1, or PyTorch's for adagrad, adam, adadelta and rmsprop");
   const Flag gamma =
       flags.number("--gamma", to.gamma, 0.0, "Multiply the rate by X after each epoch");
   flags.on("--cosine", to.cosine, "Lower the rate to 0 along a cosine").excludes(gamma);
@@ -96,7 +108,7 @@ void add_place_flags(Flags& flags, TrainOptions& to) {
 
 void add_result_flags(Flags& flags, TrainOptions& to) {
   flags.group("Results");
-  flags.on("--validate", to.validate, "Measure the test accuracy after the last step");
+  flags.on("--validate", to.validate, "Measure the accuracy on held-out rows at the end");
   flags.path("--save", "FILE", to.save, "Write the last weights here: .npz or .safetensors");
   flags.path("--predict", "FILE.npy", to.predict, "Write the class of each test sample here");
   flags.path("--log", "FILE.csv", to.log, "Write a line for each step here");
@@ -132,13 +144,17 @@ int train_and_report(TrainOptions& options) {
 
 Action train_command(Flags& flags) {
   const auto options = std::make_shared<TrainOptions>();
+  const auto rate = std::make_shared<std::optional<double>>();
   add_subject_flags(flags, *options);
   add_expert_flags(flags, *options);
-  add_method_flags(flags, *options);
+  add_method_flags(flags, *options, *rate);
   add_trouble_flags(flags, *options);
   add_place_flags(flags, *options);
   add_result_flags(flags, *options);
-  return [options] { return train_and_report(*options); };
+  return [options, rate] {
+    options->learning_rate = rate->value_or(default_rate(options->optimizer_name));
+    return train_and_report(*options);
+  };
 }
 
 }  // namespace tutti::app

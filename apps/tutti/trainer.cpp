@@ -47,7 +47,7 @@ Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
   if (mixture && options.aux_weight > 0) loss = loss + options.aux_weight * mixture->balance_loss;
   const std::vector<Shared> parameters = net_.parameters();
   // Pieces average their gradients, so a sum over the batch is written as a multiple of the mean.
-  const Expr objective = model_.sums_loss ? loss * options.batch_size : loss;
+  const Expr objective = model_.sums_loss ? loss * global(extent(rows, loss.dtype())) : loss;
   auto [gradients, finite] = gradients_of(objective, parameters, options.sync);
   if (options.clip_norm) gradients = nn::clip_by_global_norm(gradients, *options.clip_norm);
   gradients = nn::add_weight_decay(gradients, parameters, options.weight_decay);
@@ -79,7 +79,8 @@ Trainer::Built Trainer::build(const nn::Module& net, std::int64_t top_k) const {
 
 Function Trainer::predictor(std::int64_t top_k) {
   const auto [logits, mixture] = build(net_.evaluation(), top_k);
-  FunctionSpec spec{.name = "predict", .inputs = {x_}, .outputs = {argmax(logits, 1)}};
+  const Expr classes = where(min(isfinite(logits), 1), argmax(logits, 1), no_class);
+  FunctionSpec spec{.name = "predict", .inputs = {x_}, .outputs = {classes}};
   if (mixture) spec.outputs.emplace_back(mixture->load);
   return team_.function(spec);
 }

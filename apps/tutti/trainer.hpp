@@ -17,6 +17,8 @@ class Trainer {
   // has changed.
   std::optional<double> step(const Split& data, Selection batch, double rate);
   // From samples to their classes, as i64, and the load of each expert if the model has any.
+  // A sample whose scores are not all finite gets `no_class`.
+  static constexpr int no_class = -1;
   Function predictor(std::int64_t top_k);
 
   // Runs `body` again, on a restarted team, if a worker is lost. A call that throws changes

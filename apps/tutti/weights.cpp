@@ -54,7 +54,7 @@ void require_finite(const Weights& weights, const std::string& context) {
   }
 }
 
-void load_weights(Team& team, const nn::Module& net, const fs::path& path) {
+void load_weights(Team& team, const nn::Module& net, const fs::path& path, WeightLayout layout) {
   const Weights arrays = holds_safetensors(path) ? load_safetensors(path) : load_npz(path);
   if (arrays.contains("tutti-checkpoint")) {
     fail(path.string(), " is a checkpoint, not weights; give it to --checkpoint with --resume, ",
@@ -62,8 +62,8 @@ void load_weights(Team& team, const nn::Module& net, const fs::path& path) {
   }
   require_finite(arrays, path.string());
   try {
-    net.set_weights(
-        team, is_positional(arrays) ? name_by_position(net, arrays) : from_state_dict(arrays));
+    net.set_weights(team, is_positional(arrays) ? name_by_position(net, arrays, layout)
+                                                : from_state_dict(arrays));
   } catch (const WorkerLost&) {
     throw;
   } catch (const Error& error) {

@@ -3,11 +3,12 @@
 
 #include <filesystem>
 
-#include "tutti/nn.hpp"
+#include "options.hpp"
 
 namespace tutti::app {
 
-void load_weights(Team& team, const nn::Module& net, const std::filesystem::path& path);
+void load_weights(Team& team, const nn::Module& net, const std::filesystem::path& path,
+                  WeightLayout layout);
 void save_weights(const Team& team, const nn::Checkpoint& captured,
                   const std::filesystem::path& path);
 

@@ -22,6 +22,13 @@ void require_gradient(const Node& node);
 // The nodes of `order` that a change in `values` reaches.
 std::unordered_set<const Node*> find_varying(const Exprs& order, const Exprs& values);
 
+// For a gradient that may be zero only because its scalar does not depend on its value: a bool that
+// says whether it does. Empty for any other. `where(reach_of(g), ..., 0)` has the same reach as g.
+Expr reach_of(const Expr& gradient);
+// A product in which some rows of `a` are padding. They get no gradient, so whatever they hold, be
+// it NaN, adds nothing to the gradient for `b`.
+Expr padded_matmul(const Arg& a, const Arg& b);
+
 // The permutations from [N, C, H, W] to [N, H, W, C], and back.
 inline constexpr std::array<int, 4> to_channels_last{0, 2, 3, 1};
 inline constexpr std::array<int, 4> to_channels_first{0, 3, 1, 2};

@@ -1,4 +1,4 @@
-// Ops that reach across pieces: combine, global, and what they are lowered to.
+// Ops that reach across pieces: combine, global, per_piece, and what they are lowered to.
 #include "compile/ops/build.hpp"
 
 namespace tutti::detail {
@@ -96,6 +96,10 @@ void op::Global::infer(Inference& node) const {
   node.result(node.in(0).dtype(), node.in(0).dims());
 }
 
+void op::PerPiece::infer(Inference& node) const {
+  node.result(node.in(0).dtype(), node.in(0).dims());
+}
+
 void op::Combine::infer(Inference& node) const {
   if (reduce < Reduce::avg || reduce > Reduce::none) refuse("that is not a Reduce");
   if (reduce == Reduce::avg && !is_float(node.in(0).dtype())) {
@@ -127,6 +131,11 @@ Expr combine(Arg piece, Reduce op, Scope scope) {
 Expr global(Arg serial) {
   const Building building("global", serial);
   return make(op::Global{}, {serial.value});
+}
+
+Expr per_piece(Arg piece) {
+  const Building building("per_piece", piece);
+  return make(op::PerPiece{}, {piece.value});
 }
 
 }  // namespace tutti

@@ -97,9 +97,11 @@ Exprs op::Map::gradient(const Backward& node) const {
     case Fn::sub: return {dy, -dy};
     case Fn::mul: return {dy * other, dy * x};
     case Fn::div: return {dy / other, -(dy * y) / other};
-    case Fn::pow:  // x^0 and 0^y are constant, where the plain formulas would give NaN.
-      return {dy * where(equal(other, 0), 0, other * pow(x, other - 1)),
+    case Fn::pow: {  // x^0 and 0^y are constant, where the plain formulas would give NaN.
+      const Expr flat = logical_and(equal(other, 0), logical_not(isfinite(1 / x)));
+      return {dy * (other * pow(where(flat, 1, x), other - 1)),
               dy * y * log(where(equal(x, 0), 1, x))};
+    }
     case Fn::maximum:
       return {share_of_gradient(x > other, node), share_of_gradient(x < other, node)};
     case Fn::minimum:
@@ -202,9 +204,10 @@ Expr where(Arg test, Operand yes, Operand no) {
 
 Expr clip(Arg x, Operand low, Operand high) {
   const Building building("clip", x);
-  // Not maximum and minimum: a value that sits on a bound keeps its whole gradient.
-  const Expr raised = where(x < low, low, x);
-  return where(raised > high, high, raised);
+  // Not maximum and minimum: a value that sits on a bound keeps its whole gradient. A
+  // comparison with a NaN bound is false, so the NaN spreads.
+  const Expr raised = where(logical_or(x >= low, isnan(x)), x, low);
+  return where(logical_or(raised <= high, isnan(raised)), raised, high);
 }
 
 Expr isfinite(Arg x) {

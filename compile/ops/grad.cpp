@@ -13,8 +13,9 @@ bool stops_gradient(const Node& node) {
   return identity != nullptr && identity->stops_gradient;
 }
 
-// Refuses now, at the user's line, what lowering would refuse later.
-void check_differentiable(const Expr& scalar, const Exprs& values) {
+// Whether a gradient gets from the scalar to each value. Refuses now, at the user's line, what
+// lowering would refuse later.
+std::vector<bool> find_reached(const Expr& scalar, const Exprs& values) {
   const Exprs order = in_order({&scalar, 1});
   const auto varying = find_varying(order, values);
   const auto varies = [&](const Expr& x) {
@@ -31,6 +32,9 @@ void check_differentiable(const Expr& scalar, const Exprs& values) {
       if (varies(input)) reached.insert(&node_of(input));
     }
   }
+  std::vector<bool> by_value;
+  for (const Expr& value : values) by_value.push_back(reached.contains(&node_of(value)));
+  return by_value;
 }
 
 }  // namespace
@@ -74,6 +78,24 @@ void op::Grad::infer(Inference& node) const {
   node.lays_rows_first();
 }
 
+void op::Reaches::infer(Inference& node) const {
+  node.result(DType::boolean, {});
+  node.contracts_rows();
+}
+
+Expr reach_of(const Expr& gradient) {
+  const Node& node = node_of(gradient);
+  if (const auto* grad = node.as<op::Grad>()) {
+    if (grad->reached[index_of(gradient)]) return {};
+    return make(op::Reaches{}, {node.inputs[0], node.inputs[index_of(gradient) + 1]});
+  }
+  const auto* map = node.as<op::Map>();
+  if (map == nullptr || map->fn != Fn::where) return {};
+  const Node& test = node_of(node.inputs[0]);
+  const Expr& scalar = test.as<op::Broadcast>() ? test.inputs[0] : node.inputs[0];
+  return node_of(scalar).as<op::Reaches>() ? scalar : Expr();
+}
+
 }  // namespace tutti::detail
 
 namespace tutti {
@@ -84,9 +106,7 @@ std::vector<Expr> grad(Arg scalar, const std::vector<Expr>& with_respect_to) {
   const Building building("grad", scalar);
   Exprs inputs{scalar.value};
   inputs.insert(inputs.end(), with_respect_to.begin(), with_respect_to.end());
-  Exprs gradients = make_all(op::Grad{}, std::move(inputs));
-  check_differentiable(scalar.value, with_respect_to);
-  return gradients;
+  return make_all(op::Grad{find_reached(scalar.value, with_respect_to)}, std::move(inputs));
 }
 
 Expr grad(Arg scalar, const Expr& with_respect_to) {

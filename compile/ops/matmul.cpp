@@ -23,12 +23,13 @@ void check_stacks(const Expr& a, const Expr& b) {
 }
 
 // Both have at least two axes.
-Expr product_of_stacks(const Expr& a, const Expr& b) {
+Expr product_of_stacks(const Expr& a, const Expr& b, bool padded = false) {
+  const op::Matmul matmul{.padded = padded};
   if (rank_of(a) > 2 &&
       rank_of(b) == 2) {  // One tall product is faster than many, and copies no b.
     Dims dims = a.dims();
     const Dim tall = product(std::span(dims).first(dims.size() - 1));
-    const Expr flat = product_of(reshaped(a, {tall, dims.back()}), false, b, false);
+    const Expr flat = make(matmul, {reshaped(a, {tall, dims.back()}), b});
     dims.back() = b.dims()[1];
     return reshaped(flat, std::move(dims));
   }
@@ -39,10 +40,16 @@ Expr product_of_stacks(const Expr& a, const Expr& b) {
     dims.insert(dims.end(), x.dims().end() - 2, x.dims().end());
     return broadcast(x, std::move(dims));
   };
-  return product_of(stacked(a), false, stacked(b), false);
+  return make(matmul, {stacked(a), stacked(b)});
 }
 
 }  // namespace
+
+Expr padded_matmul(const Arg& a, const Arg& b) {
+  const Building building("matmul", a);
+  require_same_dtype(a.value, b.value);
+  return product_of_stacks(a.value, b.value, true);
+}
 
 void op::Matmul::infer(Inference& node) const {
   const Expr& a = node.in(0);
@@ -67,8 +74,9 @@ Exprs op::Matmul::gradient(const Backward& node) const {
   Exprs gradients(2);
   // For b first: it is usually the weights, whose gradient can travel while the rest is computed.
   if (node.wanted[1]) {
+    const Expr x = padded ? where(isfinite(a), a, 0) : a;
     gradients[1] =
-        transpose_b ? product_of(dy, true, a, transpose_a) : product_of(a, !transpose_a, dy, false);
+        transpose_b ? product_of(dy, true, x, transpose_a) : product_of(x, !transpose_a, dy, false);
   }
   if (node.wanted[0]) {
     gradients[0] =

@@ -58,7 +58,7 @@ class Loop {
  public:
   Loop(Cell cell, const Sizes::Value& states)
       : dtype(states.dtype),
-        steps(states.shape[0]),
+        steps(element_count(states.shape) == 0 ? 0 : states.shape[0]),
         batch(states.shape[1]),
         width(states.shape[2]),
         gates(gates_of(cell)) {}
@@ -95,6 +95,15 @@ class Loop {
   std::map<int, int> kinds_;
 };
 
+// The states as the weights' gradient multiplies them. Over a row's padding they may overflow, or
+// take up a NaN; the gradient there is zero, and the product must be zero too.
+Expr as_factors(Cell cell, const Expr& states, const Expr& d_states) {
+  // A bounded cell passes a NaN on to the gradient by itself, wherever that is not zero.
+  if (cell != Cell::relu) return where(isnan(states), 0, states);
+  const Expr used = sum(abs(d_states), 2, true);
+  return where(equal(make(op::Scan{0, true}, {used}), 0), 0, states);
+}
+
 }  // namespace
 
 void op::Recurrence::infer(Inference& node) const {
@@ -112,8 +121,9 @@ void op::Recurrence::infer(Inference& node) const {
 }
 
 Exprs op::Recurrence::gradient(const Backward& node) const {
-  const Exprs results =
-      make_all(RecurrenceGradient{cell}, {node.dy(), node.in[1], node.out[0], node.out[1]});
+  const Exprs results = make_all(
+      RecurrenceGradient{cell},
+      {node.dy(), node.in[1], node.y(), node.out[1], as_factors(cell, node.y(), node.dy())});
   return {results[0], results[1], Expr()};
 }
 
@@ -152,7 +162,7 @@ void op::RecurrenceGradient::infer(Inference& node) const {
 }
 
 Composite op::RecurrenceGradient::work(const Sizes& node) const {
-  enum Buffer : int { d_states, weights, states, kept, d_inputs, d_weights, scratch };
+  enum Buffer : int { d_states, weights, states, kept, factors, d_inputs, d_weights, scratch };
   // The planes of scratch: what flows back into h, and into c (two in turn).
   enum Plane : int { carried_h = 0, carried_c = 1 };
   Loop loop(cell, node.in[0]);
@@ -170,10 +180,13 @@ Composite op::RecurrenceGradient::work(const Sizes& node) const {
       Program p = loop.program();
       const int dh = p.load_sum(loop.plane(d_states, t), dh_later, last);
       const int h = p.load(loop.plane(states, t));
-      const int bound = p.number(cell == Cell::tanh ? 1 : 0);
-      p.store(cell == Cell::tanh ? p(Fn::mul, dh, p(Fn::sub, bound, p(Fn::mul, h, h)))
-                                 : p(Fn::where, p(Fn::less, bound, h), dh, bound),
-              dz);
+      const int zero = p.number(0);
+      if (cell == Cell::tanh) {  // No gradient stays none, even for a state that is NaN.
+        const int slope = p(Fn::sub, p.number(1), p(Fn::mul, h, h));
+        p.store(p(Fn::where, p(Fn::equal, dh, zero), zero, p(Fn::mul, dh, slope)), dz);
+      } else {
+        p.store(p(Fn::where, p(Fn::less, zero, h), dh, zero), dz);
+      }
       loop.call(cell_kind(false, last), p.work, p.buffers);
     }
     if (t > 0) {
@@ -184,7 +197,7 @@ Composite op::RecurrenceGradient::work(const Sizes& node) const {
   // One product for all steps: each z but the first against the state before it.
   const std::int64_t pairs = std::max<std::int64_t>(loop.steps - 1, 0) * loop.batch;
   loop.call(weight_product, loop.product(z_width, pairs, loop.width, true, false),
-            {loop.plane(d_inputs, pairs > 0 ? loop.gates : 0), {states, 0}, {d_weights, 0}});
+            {loop.plane(d_inputs, pairs > 0 ? loop.gates : 0), {factors, 0}, {d_weights, 0}});
   return std::move(loop.composite);
 }
 

@@ -86,7 +86,12 @@ Exprs op::Reduction::gradient(const Backward& node) const {
     const Expr is_zero = equal(x, 0);
     const Expr nonzero = where(is_zero, 1, x);
     const Expr other_zeros = spread(count(is_zero)) - cast(is_zero, x.dtype());
-    return {where(other_zeros > 0, 0, spread(node.dy() * reduce(nonzero, *this)) / nonzero)};
+    const Expr others = spread(node.dy() * reduce(nonzero, *this)) / nonzero;
+    // One other zero stays in as a factor, so that the second derivative sees it.
+    const Expr zeros = where(is_zero, x, 0);
+    const Expr other_zero = spread(reduce(zeros, {Fold::sum, axes, scope})) - zeros;
+    const Expr factor = where(logical_and(equal(other_zeros, 1), isfinite(others)), others, 0);
+    return {where(other_zeros > 0, factor * other_zero, others)};
   }
   const Expr is_extreme = equal(x, spread(node.y()));  // Ties share evenly.
   return {cast(is_extreme, x.dtype()) * spread(node.dy() / count(is_extreme))};
@@ -172,7 +177,11 @@ Expr mean(Arg x, Axes axes, bool keepdims) {
 Expr var(Arg x, Axes axes, bool keepdims) {
   const Building building("var", x);
   // Two passes, since the mean of squares less the squared mean cancels badly.
-  return mean(square(x - mean(x, axes, true)), axes, keepdims);
+  const Expr centred = x - mean(x, axes, true);
+  const Expr squares = mean(square(centred), axes, keepdims);
+  // The mean of `centred` is not zero but what the first mean lost to rounding.
+  const Expr excess = minimum(square(mean(centred, axes, keepdims)), squares);
+  return squares - stop_gradient(where(isfinite(excess), excess, 0));
 }
 
 Expr logsumexp(Arg x, Axes axes, bool keepdims) {

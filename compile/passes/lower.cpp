@@ -16,17 +16,22 @@ Level level_of(Mode mode) { return static_cast<Level>(std::min(mode, Mode::piece
 
 Mode mode_of_inputs(const Node& node, Mode mode) {
   if (node.as<op::Global>()) return Mode::team;
+  if (node.as<op::PerPiece>()) return std::max(mode, Mode::piece);
   const auto* combine = node.as<op::Combine>();
   if (combine == nullptr) return mode;
+  if (combine->reduce == Reduce::gather && has_rows(node.inputs[0]))
+    return combine->scope == Scope::team ? Mode::team : Mode::worker;
   if (combine->scope == Scope::team && combine->reduce == Reduce::avg)
     return Mode::piece_to_average;
   if (combine->scope == Scope::team && combine->reduce == Reduce::sum) return Mode::piece_to_sum;
   return Mode::piece;
 }
 
+bool asks_about_values(const Node& node) { return node.as<op::Grad>() || node.as<op::Reaches>(); }
+
 // A Grad's other inputs say what to differentiate for; it does not need their values.
 std::span<const Expr> operands(const Node& node) {
-  return std::span(node.inputs).first(node.as<op::Grad>() ? 1 : node.inputs.size());
+  return std::span(node.inputs).first(asks_about_values(node) ? 1 : node.inputs.size());
 }
 
 class Lowering {
@@ -46,9 +51,12 @@ class Lowering {
       const Node& node = node_of(value);
       for_each_mode(node, [&](Mode mode) {
         entries_[&node].lowered[static_cast<std::size_t>(mode)] =
-            node.as<op::Grad>() ? lower_grad(node, mode) : lower_node(value, mode);
+            node.as<op::Grad>()      ? lower_grad(node, mode)
+            : node.as<op::Reaches>() ? lower_reaches(node, mode)
+                                     : lower_node(value, mode);
       });
       if (node.as<op::Uniform>()) ++random_ops_;
+      if (node.as<op::UserKernel>()) ++kernels_;
     }
     Graph result;
     for (std::size_t i = 0; i < graph.size(); ++i) {
@@ -114,7 +122,8 @@ class Lowering {
     for (const Expr& input : node.inputs)
       inputs.push_back(lowered(input, mode_of_inputs(node, mode)));
 
-    if (node.as<op::Global>() || node.as<op::EndStage>()) return {make(op::Identity{}, inputs)};
+    if (node.as<op::Global>() || node.as<op::PerPiece>() || node.as<op::EndStage>())
+      return {make(op::Identity{}, inputs)};
     if (!routes(node)) check_routed(node, inputs, level);
     if (const auto* combine = node.as<op::Combine>()) {
       return {collect(inputs[0], combine->reduce,
@@ -132,6 +141,8 @@ class Lowering {
       iota->rows_before = std::array{in_team, in_worker, none}[static_cast<std::size_t>(level)];
     } else if (auto* uniform = std::get_if<op::Uniform>(&op)) {
       uniform->ordinal = random_ops_;
+    } else if (auto* kernel = std::get_if<op::UserKernel>(&op)) {
+      kernel->ordinal = kernels_;
     } else if (auto* scan = std::get_if<op::Scan>(&op)) {
       if (rows_in(value.dims()[scan->axis]) > 0) scan->scope = level;
     }
@@ -164,9 +175,19 @@ class Lowering {
     const auto found = std::ranges::find_if(node.inputs, has_rows);
     const std::string operand = found == node.inputs.end() ? "its result" : describe(*found);
     refuse(node.as<op::UserKernel>() ? "this kernel does not keep" : "it mixes", " the rows of ",
-           operand,
-           ", which are split over the workers, so it cannot give the one-device answer; name a ",
-           "Reduce to compute it piece by piece, or combine(..., Reduce::gather) the rows first");
+           operand, ", which are split over the workers, so it cannot give the one-device answer; ",
+           "combine(..., Reduce::gather) the rows first, or compute it piece by piece, with ",
+           "per_piece or by naming a Reduce");
+  }
+
+  Exprs lower_reaches(const Node& node, Mode mode) {
+    Exprs copies;
+    for_each_mode(node_of(node.inputs[1]),
+                  [&](Mode used) { copies.push_back(lowered(node.inputs[1], used)); });
+    const Expr& scalar = lowered(node.inputs[0], mode);
+    const bool reaches = find_varying(in_order({&scalar, 1}), copies).contains(&node_of(scalar));
+    const Building building(node.origin);
+    return {fill(Number(reaches), DType::boolean, {})};
   }
 
   Exprs lower_grad(const Node& node, Mode mode) {
@@ -205,6 +226,7 @@ class Lowering {
   const Stages& stages_;
   std::unordered_map<const Node*, Entry> entries_;
   std::uint32_t random_ops_ = 0;
+  std::uint32_t kernels_ = 1;  // Those that a gradient brings in have 0, and equal ones merge.
 };
 
 // Each rank scans all the rows of the scope, and keeps its own.
@@ -223,11 +245,12 @@ Graph lower(const Graph& graph, std::span<const Level> scopes, const Stages& sta
   // Only a kernel's gradient can bring in these, since it runs the user's code during lowering.
   for (const Expr& value : in_order(lowered)) {
     const Node& node = node_of(value);
-    if (node.as<op::Global>() || node.as<op::Combine>() || node.as<op::Grad>() ||
-        node.as<op::EndStage>() || (node.as<op::Uniform>() && node.origin.in_gradient)) {
+    if (node.as<op::Global>() || node.as<op::PerPiece>() || node.as<op::Combine>() ||
+        node.as<op::Grad>() || node.as<op::EndStage>() ||
+        (node.as<op::Uniform>() && node.origin.in_gradient)) {
       fail(node.origin,
-           ": a kernel's gradient may not use grad, global, combine, end_stage or random ops; ",
-           "pass such a value to the kernel as an input");
+           ": a kernel's gradient may not use grad, global, per_piece, combine, end_stage or ",
+           "random ops; pass such a value to the kernel as an input");
     }
   }
   return lowered;

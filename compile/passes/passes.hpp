@@ -18,8 +18,8 @@ struct Stages {
 Stages find_stages(const Graph& graph);
 
 // Makes explicit whose rows each step covers. Root i is computed as if `scopes[i]`, the team or one
-// worker, were one device. The result has no EndStage, Global, Combine or Grad, and its random ops
-// are numbered in the order in which they were made.
+// worker, were one device. The result has none of the ops that speak of pieces, stages or
+// gradients. Its random ops and its kernels are numbered in the order in which they were made.
 Graph lower(const Graph& graph, std::span<const Level> scopes, const Stages& stages = {});
 
 // Users' images are [N, C, H, W], and convolutions work channels-last. This moves the transposes

@@ -24,7 +24,10 @@ class RowRouter {
       return rebuild(old, std::move(inputs));
     if (node.row_use == RowUse::mixes)
       refuse("it mixes the rows at a place of an all_to_all; work on them one by one, or sum them");
-    mask(node, inputs);
+    // An op that contracts rows is linear in its first operand. A product needs both masked, since
+    // zero times an infinity is NaN.
+    mask(node, inputs, inputs[0]);
+    if (node.as<op::Matmul>() || node.as<op::Convolution>()) mask(node, inputs, inputs[1]);
     return rebuild(old, std::move(inputs));
   }
 
@@ -73,11 +76,7 @@ class RowRouter {
     return make(std::move(uniform), {known.positions[index_of(place)]});
   }
 
-  // An op that contracts rows is linear in its first operand, and a product in both.
-  void mask(const Node& node, Exprs& inputs) {
-    const auto size = [](const Expr& x) { return factor_of(product(x.dims())); };
-    const bool product_of_two = node.as<op::Matmul>() || node.as<op::Convolution>();
-    Expr& x = inputs[product_of_two && size(inputs[1]) < size(inputs[0]) ? 1 : 0];
+  void mask(const Node& node, const Exprs& inputs, Expr& x) {
     const Name place = *place_in(x.dims());
     const int axis = type_of(x).rows.axis;
     Dim inner = type_of(x).rows.most_inner;

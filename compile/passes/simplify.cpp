@@ -89,6 +89,7 @@ class Simplifier {
     if ((map.fn == Fn::mul || map.fn == Fn::div) && is_one(in[1])) return in[0];
     if (map.fn == Fn::mul && is_one(in[0])) return in[1];
     const auto* fill = node_of(in[0]).as<op::Fill>();
+    if (map.fn == Fn::where && fill != nullptr) return in[fill->value.real != 0 ? 1 : 2];
     if (map.fn == Fn::neg && fill != nullptr && is_float(fill->dtype)) {
       return unique(op::Fill{Number(-fill->value.real), fill->dtype, fill->dims}, {})[0];
     }

@@ -15,7 +15,7 @@ Stages find_stages(const Graph& graph) {
   Stages stages;
   for (const Expr& value : order) {
     const Node& node = node_of(value);
-    int stage = node.as<op::Grad>() ? after_gradient : 0;
+    int stage = node.as<op::Grad>() || node.as<op::Reaches>() ? after_gradient : 0;
     for (const Expr& input : node.inputs) stage = std::max(stage, stages.of[&node_of(input)]);
     if (node.as<op::EndStage>()) {
       if (stage == after_gradient)

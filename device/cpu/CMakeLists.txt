@@ -21,9 +21,9 @@ endif()
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
   along_axis.cpp convolution.cpp device.cpp elementwise.cpp libraries.cpp matmul.cpp movement.cpp
   pooling.cpp sources.cpp stream_code.cpp streamed.cpp tiled.cpp
-  direct_convolution.cpp winograd_convolution.cpp)
-set_source_files_properties(convolution.cpp pooling.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON
-  COMPILE_OPTIONS "-ftree-vectorize;-fno-trapping-math")
+  convolution_repairs.cpp direct_convolution.cpp unfolded_convolution.cpp winograd_convolution.cpp)
+set_source_files_properties(convolution_repairs.cpp pooling.cpp unfolded_convolution.cpp
+  PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-ftree-vectorize;-fno-trapping-math")
 target_link_libraries(tutti_device_cpu PRIVATE Eigen3::Eigen)
 
 # oneDNN's own CMake package would also demand the OpenCL headers.

@@ -8,6 +8,7 @@
 
 #include "device/cpu/ahead.hpp"
 #include "device/cpu/convolution.hpp"
+#include "device/cpu/convolution_repairs.hpp"
 #include "device/cpu/image_kernels.hpp"
 
 namespace tutti::detail::cpu {
@@ -140,7 +141,10 @@ class DirectConvolution final : public Launch {
         correlate(result + first * g_.result_size(), count);
       }
     }
-    if (sums) unpack_weights(result);
+    if (sums) return unpack_weights(result);
+    // A joined pixel has zero weights for its neighbours' taps.
+    const int telling = g_.source_size() < g_.result_size() ? 0 : 2;
+    if (g_.joined > 1 && !is_finite(w_, io, telling)) repair_non_finite(w_, io);
   }
 
  private:

@@ -68,14 +68,14 @@ struct Spectra {
 };
 
 // Winograd's F(tile x tile, taps x taps). Between these transforms, a convolution is one matrix
-// product for each point.
+// product for each point. Those that give results return whether all of them are finite.
 struct Winograd {
   std::int64_t tile, taps;
   void (*from_inputs)(const float* images, const Tiles& tiles, const Spectra& to);
   void (*from_outputs)(const float* images, const Tiles& tiles, const Spectra& to);
-  void (*to_outputs)(float* images, const Tiles& tiles, const Spectra& from);
+  bool (*to_outputs)(float* images, const Tiles& tiles, const Spectra& from);
   void (*from_filters)(const float* weights, const Filters& filters, const Spectra& to);
-  void (*to_filters)(float* weights, const Filters& filters, const Spectra& from, bool adds);
+  bool (*to_filters)(float* weights, const Filters& filters, const Spectra& from, bool adds);
 
   std::int64_t side() const { return tile + taps - 1; }
   std::int64_t points() const { return side() * side(); }

@@ -10,21 +10,17 @@
 namespace tutti::detail::cpu {
 namespace {
 
-// A single row or column is dense either way, and its strides may say either.
-bool is_transposed(const Strided& matrix, std::int64_t columns) {
-  return matrix.column_stride != 1 || matrix.row_stride != columns;
-}
-
 template <class T>
 void eigen_multiply(const Product& p, std::byte* /*scratch*/) {
   using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
   const auto view = [](const Strided& matrix, std::int64_t rows, std::int64_t columns,
                        const auto& body) {
     const auto* data = static_cast<const T*>(matrix.data);
-    if (is_transposed(matrix, columns)) {
-      body(Eigen::Map<const Matrix>(data, columns, rows).transpose());
+    using Rows = Eigen::Map<const Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
+    if (matrix.column_stride != 1) {
+      body(Rows(data, columns, rows, matrix.column_stride).transpose());
     } else {
-      body(Eigen::Map<const Matrix>(data, rows, columns));
+      body(Rows(data, rows, columns, std::max(matrix.row_stride, columns)));
     }
   };
   Eigen::Map<Matrix> out(static_cast<T*>(p.out), p.m, p.n);

@@ -42,6 +42,60 @@ void for_each_run(const work::Indexing& w, const void* indices, const Body& body
   }
 }
 
+// An f32 scatter-add in which one entry may get very many values. Each time that a run of entries
+// has taken longest_f32_sum more, they move on to totals in f64, which it is given the first time.
+class LongScatterAdd final : public Launch {
+ public:
+  LongScatterAdd(const work::ScatterAdd& work, Context& context)
+      : w_(work),
+        scratch_(context.scratch),
+        add_(context.kernels.map(Fn::add, DType::f32, DType::f32)),
+        drain_(context.kernels.drain),
+        run_(work.along ? 1 : work.table.inner),
+        runs_(work.table.outer * work.table.length * work.table.inner / run_) {
+    const int64_t values = work.table.outer * work.count * work.table.inner;
+    const int64_t totals = std::min(runs_ * run_, values / work::longest_f32_sum);
+    scratch_.reserve(runs_ * sizeof(Tally) + totals * sizeof(double));
+  }
+
+  void run(Buffers io) override {
+    const auto* values = static_cast<const float*>(io[0]);
+    auto* table = static_cast<float*>(io[2]);
+    auto* tallies = scratch_.data<Tally>();
+    auto* next_totals = reinterpret_cast<double*>(tallies + runs_);
+    std::fill_n(table, runs_ * run_, 0);
+    std::fill_n(tallies, runs_, Tally{});
+    for_each_run(w_, io[1], [&](int64_t entry, int64_t value, int64_t count) {
+      if (count == 1) {
+        table[entry] += values[value];
+      } else {
+        add_(table + entry, table + entry, values + value, nullptr, count);
+      }
+      Tally& tally = tallies[count == 1 ? entry : entry / count];
+      if (++tally.terms % work::longest_f32_sum != 0) return;
+      if (tally.totals == nullptr) next_totals = std::fill_n(tally.totals = next_totals, count, 0);
+      drain_(tally.totals, table + entry, count);
+    });
+    for (const Tally& tally : std::span(tallies, runs_)) {
+      for (int64_t i = 0; tally.totals != nullptr && i < run_; ++i)
+        table[i] = static_cast<float>(tally.totals[i] + table[i]);
+      table += run_;
+    }
+  }
+
+ private:
+  struct Tally {
+    int64_t terms;
+    double* totals;
+  };
+
+  work::ScatterAdd w_;
+  Scratch& scratch_;
+  Map add_;
+  decltype(Kernels::drain) drain_;
+  int64_t run_, runs_;
+};
+
 }  // namespace
 
 std::unique_ptr<Launch> prepare(const work::Concat& work, Context& context) {
@@ -76,6 +130,8 @@ std::unique_ptr<Launch> prepare(const work::Take& work, Context& /*context*/) {
 }
 
 std::unique_ptr<Launch> prepare(const work::ScatterAdd& work, Context& context) {
+  if (work.dtype == DType::f32 && work.count > work::longest_f32_sum && work.table.inner > 0)
+    return std::make_unique<LongScatterAdd>(work, context);
   const Map add = context.kernels.map(Fn::add, work.dtype, work.dtype);
   return launch_of([w = work, add](Buffers io) {
     with_type(w.dtype, [&]<class T>(T) {

@@ -133,6 +133,8 @@ bool suits_onednn(const work::Convolution& w) {
   };
   const std::int64_t image =
       std::max(w.height.in * w.width.in * w.channels, w.height.out * w.width.out * w.filters);
+  // Its weight gradient is one f32 sum over each image, at best.
+  if (w.pass == Pass::weight_gradient && w.height.out * w.width.out > 1 << 16) return false;
   return ordinary(w.height) && ordinary(w.width) && image < std::numeric_limits<int>::max() / 4;
 }
 

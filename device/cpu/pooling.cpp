@@ -24,8 +24,9 @@ void largest(const Window& window, const T* x, T* __restrict out, int64_t channe
 }
 
 // Adds `owed` to dx where x is the best, and clears it there, so that a later equal gets nothing.
-template <class T>
-void pay_first(const T* x, const T* best, T* __restrict owed, T* __restrict dx, int64_t channels) {
+template <class Sum, class T>
+void pay_first(const T* x, const T* best, T* __restrict owed, Sum* __restrict dx,
+               int64_t channels) {
   for (int64_t c = 0; c < channels; ++c) {
     const T amount = owed[c];
     const T value = x[c];
@@ -36,8 +37,8 @@ void pay_first(const T* x, const T* best, T* __restrict owed, T* __restrict dx, 
   }
 }
 
-template <class T>
-void add_scaled(T* __restrict to, const T* from, T scale, int64_t channels, T least) {
+template <class Sum, class T>
+void add_scaled(Sum* __restrict to, const T* from, Sum scale, int64_t channels, T least) {
   for (int64_t c = 0; c < channels; ++c) to[c] += (from[c] < least ? least : from[c]) * scale;
 }
 
@@ -48,28 +49,31 @@ void for_each_window(const work::Pooling& w, const Body& body) {
   for (int64_t y = 0; y < end; y += w.channels, window.advance()) body(window, y);
 }
 
-template <class T>
-void pool(const work::Pooling& w, const T* x, T* y) {
-  const T share = 1 / static_cast<T>(w.height.taps * w.width.taps);
+// `sums` is room for one pixel.
+template <class Sum, class T>
+void pool(const work::Pooling& w, const T* x, T* y, Sum* sums) {
+  const Sum share = 1 / static_cast<Sum>(w.height.taps * w.width.taps);
   const T least = w.rectified ? 0 : identity<T>(Fold::max);
   for_each_window(w, [&](const Window& window, int64_t at) {
     if (w.pass == work::Pooling::Pass::max) return largest(window, x, y + at, w.channels, least);
-    std::fill_n(y + at, w.channels, T{0});
+    std::fill_n(sums, w.channels, Sum{0});
     window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
-      add_scaled(y + at, x + pixel * w.channels, share, w.channels, least);
+      add_scaled(sums, x + pixel * w.channels, share, w.channels, least);
     });
+    std::copy_n(sums, w.channels, y + at);
   });
 }
 
-template <class T>
-void unpool(const work::Pooling& w, const T* x, const T* dy, T* dx, T* scratch) {
+// `scratch` is room for two pixels.
+template <class Sum, class T>
+void unpool(const work::Pooling& w, const T* x, const T* dy, Sum* dx, T* scratch) {
   const int64_t channels = w.channels;
   const int64_t size = w.batch * w.height.in * w.width.in * channels;
-  const T share = 1 / static_cast<T>(w.height.taps * w.width.taps);
+  const Sum share = 1 / static_cast<Sum>(w.height.taps * w.width.taps);
   const T least = identity<T>(Fold::max);
   T* best = scratch;
   T* owed = scratch + channels;
-  std::fill_n(dx, size, T{0});
+  std::fill_n(dx, size, Sum{0});
   for_each_window(w, [&](const Window& window, int64_t at) {
     if (w.pass == work::Pooling::Pass::average_gradient) {
       return window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
@@ -90,12 +94,33 @@ bool shrinks(const work::Pooling& w) {
   return w.pass == work::Pooling::Pass::max || w.pass == work::Pooling::Pass::average;
 }
 
+// An average has a term for each tap, and a gradient one for each window that holds its pixel.
+bool has_long_sums(const work::Pooling& w) {
+  const auto terms = [&](const work::Sliding& s) {
+    return shrinks(w) ? s.taps : std::min(s.out, (s.taps - 1) / s.stride + 1);
+  };
+  return terms(w.height) * terms(w.width) > work::longest_f32_sum;
+}
+
 template <class T>
 void pool_any_windows(const work::Pooling& w, Buffers io, const Scratch& scratch) {
   const auto* x = static_cast<const T*>(io[0]);
   auto* out = static_cast<T*>(io.back());
-  if (shrinks(w)) return pool(w, x, out);
-  unpool(w, x, static_cast<const T*>(io.end()[-2]), out, scratch.data<T>());
+  const auto* dy = static_cast<const T*>(io.end()[-2]);
+  if (!has_long_sums(w)) {
+    return shrinks(w) ? pool(w, x, out, scratch.data<T>())
+                      : unpool(w, x, dy, out, scratch.data<T>());
+  }
+  auto* sums = scratch.data<double>();
+  if (shrinks(w)) return pool(w, x, out, sums);
+  work::Pooling one = w;
+  one.batch = 1;
+  const int64_t image = w.height.in * w.width.in * w.channels;
+  const bool has_x = io.size() == 3;
+  for (int64_t n = 0; n < w.batch; ++n, dy += w.height.out * w.width.out * w.channels) {
+    unpool(one, has_x ? x + n * image : nullptr, dy, sums, reinterpret_cast<T*>(sums + image));
+    std::copy_n(sums, image, out + n * image);
+  }
 }
 
 bool halves(const work::Sliding& s) { return s.taps == 2 && s.stride == 2 && s.padding == 0; }
@@ -134,7 +159,8 @@ std::unique_ptr<Launch> prepare(const work::Pooling& work, Context& context) {
     return launch_of(
         [w = work, &kernels = best_image_kernels()](Buffers io) { halve(w, io, kernels.halving); });
   }
-  context.scratch.reserve(2 * work.channels * size_of(work.dtype));
+  const int64_t image = has_long_sums(work) && !shrinks(work) ? work.height.in * work.width.in : 0;
+  context.scratch.reserve((2 + image) * work.channels * sizeof(double));
   const auto routine =
       work.dtype == DType::f32 ? pool_any_windows<float> : pool_any_windows<double>;
   return launch_of([w = work, routine, &context](Buffers io) { routine(w, io, context.scratch); });

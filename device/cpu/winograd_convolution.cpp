@@ -7,6 +7,7 @@
 
 #include "device/cpu/ahead.hpp"
 #include "device/cpu/convolution.hpp"
+#include "device/cpu/convolution_repairs.hpp"
 #include "device/cpu/image_kernels.hpp"
 
 namespace tutti::detail::cpu {
@@ -96,7 +97,7 @@ class WinogradConvolution final : public Launch {
  public:
   WinogradConvolution(const work::Convolution& work, const Winograd& method,
                       const ImageKernels& kernels, Scratch& scratch)
-      : pass_(work.pass),
+      : work_(work),
         method_(method),
         kernels_(kernels),
         scratch_(scratch),
@@ -116,7 +117,8 @@ class WinogradConvolution final : public Launch {
     const auto* images = static_cast<const float*>(io[0]);
     const auto* second = static_cast<const float*>(io[1]);
     auto* result = static_cast<float*>(io[2]);
-    const bool sums = pass_ == Pass::weight_gradient;
+    const bool sums = work_.pass == Pass::weight_gradient;
+    finite_ = true;
     for_each_run(c_.tiles, b_.block, [&](Run block) {
       for_each_run(c_.filters.inputs, b_.chunk, [&](Run chunk) {
         method_.from_inputs(images + chunk.first, part(c_.in, block, chunk), inputs(chunk));
@@ -129,6 +131,8 @@ class WinogradConvolution final : public Launch {
         correlate(second, result, block, panel);
       });
     });
+    if (!finite_) repair_non_finite(work_, io);
+    clear_zero_windows(work_, io);
   }
 
  private:
@@ -147,7 +151,7 @@ class WinogradConvolution final : public Launch {
                 chunk.count, 1, by.data, by.row_stride, out.data, outputs_.rows(), chunk.first > 0},
                in, by, out);
     });
-    method_.to_outputs(images + panel.first, part(c_.out, block, panel), out);
+    finite_ &= method_.to_outputs(images + panel.first, part(c_.out, block, panel), out);
   }
 
   void sum_filters(const float* dy, float* weights, Run block, Run panel) {
@@ -163,8 +167,8 @@ class WinogradConvolution final : public Launch {
                 later && b_.keeps_filters},
                in, by, out);
       if (b_.keeps_filters && block.first + block.count < c_.tiles) return;
-      method_.to_filters(weights + offset(panel, chunk), part(panel, chunk), out,
-                         later && !b_.keeps_filters);
+      finite_ &= method_.to_filters(weights + offset(panel, chunk), part(panel, chunk), out,
+                                    later && !b_.keeps_filters);
     });
   }
 
@@ -224,7 +228,7 @@ class WinogradConvolution final : public Launch {
     return tiles;
   }
 
-  Pass pass_;
+  work::Convolution work_;
   const Winograd& method_;
   const ImageKernels& kernels_;
   Scratch& scratch_;
@@ -234,6 +238,7 @@ class WinogradConvolution final : public Launch {
   Shelf inputs_, outputs_, filters_;
   Offsets channels_;
   Ahead inputs_ahead_, outputs_ahead_, weights_ahead_;
+  bool finite_ = true;  // All the results of this run are, so far.
 };
 
 // Costs are in multiply-adds of vectors.

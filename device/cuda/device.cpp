@@ -59,7 +59,7 @@ CudaDevice::CudaDevice(int index, GpuOptions options)
       cache_folder_(default_cache_folder()) {
   const Current current(*context_);
   lanes_.emplace(*context_);
-  scratch_ = allocate(scratch_bytes);
+  scratch_.push_back(allocate(scratch_size_));
   piece_on_device_ = allocate(sizeof(Piece));
   fault_on_device_ = allocate(sizeof(Fault));
   void* host = nullptr;
@@ -159,6 +159,10 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
   KernelCalls calls = std::visit(generate, work);
   for (const KernelCall& call : calls) {
     if (!piece_setter_ && uses(call.arguments, piece_place)) piece_setter_ = load(piece_setter());
+    if (call.scratch <= scratch_size_) continue;
+    const std::int64_t size = std::max(call.scratch, 2 * scratch_size_);
+    scratch_.push_back(allocate(size));
+    scratch_size_ = size;
   }
   auto launch = std::make_unique<KernelLaunch>(*this, std::move(calls));
   if (const auto* convolution = std::get_if<work::Convolution>(&work)) {
@@ -207,7 +211,7 @@ void CudaDevice::enqueue(const Kernel& kernel, std::span<void* const> buffers, L
   const auto base = [&](int place) -> const void* {
     switch (place) {
       case immediate: return nullptr;
-      case scratch_place: return scratch_.get();
+      case scratch_place: return scratch_.back().get();
       case piece_place: return piece_on_device_.get();
       case fault_place: return fault_on_device_.get();
       default: return buffers[place];

@@ -90,7 +90,9 @@ class CudaDevice final : public Device {
   std::unordered_map<std::string, Module> modules_;  // By source.
   std::unique_ptr<Blas> blas_;                       // Made for the first product.
   std::unique_ptr<Dnn> dnn_;                         // Made for the first convolution.
-  std::shared_ptr<void> scratch_;
+  std::vector<std::shared_ptr<void>>
+      scratch_;  // The last is in use. Recordings may use the others.
+  std::int64_t scratch_size_ = scratch_bytes;
   std::vector<std::uint64_t> words_;  // The arguments of the launch at hand,
   std::vector<void*> parameters_;     // and their addresses.
 

@@ -29,7 +29,7 @@ Number folded(Fold op, Number a, Number b) {
 // Calls `body(o, i)` for every line along the middle axis.
 template <class Body>
 void for_each_line(const AroundAxis& extents, const Body& body) {
-  for (int64_t o = 0; o < extents.outer; ++o) {
+  for (int64_t o = 0; o < extents.outer && extents.inner > 0; ++o) {
     for (int64_t i = 0; i < extents.inner; ++i) body(o, i);
   }
 }
@@ -45,6 +45,7 @@ void for_each_pick(const work::Indexing& w, const void* indices, const Body& bod
     const int64_t index = load(w.index_dtype, indices, j).integer;
     if (index < 0 || index >= w.table.length) throw Error(w.bad_index(index));
   }
+  if (w.count == 0) return;
   for_each_line(w.table, [&](int64_t o, int64_t i) {
     for (int64_t j = 0; j < w.count; ++j) {
       const int64_t value = (o * w.count + j) * w.table.inner + i;

@@ -34,6 +34,10 @@ struct Unit {
   void gradient() const {
     const double i = gate(3, 0), f = gate(3, 1), g = gate(3, 2), o = gate(3, 3);
     const double dh = state(0) + (w.last ? 0 : state(1));
+    if (dh == 0 && (w.last || state(2) == 0)) {
+      set_gates(6, {});
+      return set_state(7, 0);
+    }
     const double dc = dh * o / std::pow(std::cosh(state(4)), 2) + (w.last ? 0 : state(2));
     set_gates(6, {dc * g * i * (1 - i), w.first ? 0 : dc * state(5) * f * (1 - f),
                   dc * i * (1 - g * g), dh * std::tanh(state(4)) * o * (1 - o)});

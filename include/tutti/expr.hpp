@@ -141,10 +141,13 @@ enum class Reduce { avg, sum, prod, max, min, gather, none };
 enum class Scope { team, worker };
 
 // `piece`, computed from each piece alone, then reduced; the result is usable inside the function.
+// A value that has `rows` is gathered as one device would compute it, unless it is `per_piece`.
 Expr combine(Arg piece, Reduce op, Scope scope = Scope::team);
 // What `serial` would be on one device that had the whole batch: every step that contracts `rows`
 // gets its own combine. What lies under an explicit combine is left as it is.
 Expr global(Arg serial);
+// The opposite: `piece` as each piece computes it from its own rows, as if there were no others.
+Expr per_piece(Arg piece);
 
 // The arithmetic in the products, convolutions and recurrences behind these values, at 2 for each
 // multiply-add. `rows` and other names count as 1.

@@ -48,6 +48,9 @@ struct FunctionSpec {
   std::vector<Update> updates{};  // at most one for each variable
   std::vector<Given> givens{};    // applied to all of the above
   Expr update_if{};  // a bool scalar; where the master finds it false, no worker's variables change
+  // Whether it also updates the statistics of the layers that it trains through, such as batch
+  // norm.
+  bool default_updates = true;
 };
 
 // The rows from `begin` up to, but without, `end`.
@@ -106,7 +109,8 @@ class Function {
   // Runs it on the team, and returns its outputs. If it throws, no variable has changed.
   std::vector<Array> operator()(const Arguments& inputs = {},
                                 const CallOptions& options = {}) const;
-  // The same call on the master alone, with the master's copies of the variables.
+  // The same call as one device makes it: the master alone, with all the rows. Updates reach every
+  // worker, but those of Scope::worker, which are the master's own.
   std::vector<Array> solo(const Arguments& inputs = {}, const CallOptions& options = {}) const;
 
   // How many calls have succeeded. Random ops draw by it, so a checkpoint saves and restores it.

@@ -67,12 +67,18 @@ class Checker {
     return std::nullopt;
   }
 
-  // Solo has one value for all ranks.
+  // Solo has one value for all ranks, or all their rows end to end.
   Found updates_against(const Rehearsed& theirs, bool solo) const {
     for (std::size_t i = 0; i < ours_.updates.size(); ++i) {
       const auto& others = theirs.updates[i];
+      std::int64_t rows = 0;
       for (const auto& [rank, value] : ours_.updates[i]) {
-        if (const Found found = differ(value, solo ? others.begin()->second : others.at(rank))) {
+        Array other = solo ? others.begin()->second : others.at(rank);
+        if (solo && is_sliced(spec_.updates[i].variable)) {
+          rows += value.shape()[0];
+          other = other.slice(rows - value.shape()[0], rows);
+        }
+        if (const Found found = differ(value, other)) {
           return cat("the update of ", typed_form(spec_.updates[i].variable.name()), '@', rank,
                      " differs ", *found);
         }
@@ -152,13 +158,7 @@ void check_call(Session& session, const Line& line) {
     if (!drifts_of(session, variable).empty())
       std::cout << "note: the copies of " << variable.name() << " already differ; see `diff`\n";
   }
-  const auto partial = std::ranges::find_if(variables, is_sliced);
-  if (partial == variables.end()) {
-    checker.compare_with({"solo", session.team, true});
-  } else {
-    std::cout << "solo: left out, since it would see only the master's rows of " << partial->name()
-              << '\n';
-  }
+  checker.compare_with({"solo", session.team, true});
   Team reference =
       session.side_team(session.team.size(), DeviceKind::reference, session.state().seed);
   for (const Shared& variable : variables) {

@@ -26,6 +26,8 @@ void show_graph(Session& session, const Line& line);
 void show_plan(Session& session, const Line& line);
 // define.cpp
 void assign(Session& session, const Term& assignment);
+// `a, b = f(x)` and `a, b = b, a`. `rest` starts with the item that has the `=`.
+void unpack(Session& session, std::span<const Term> names, std::span<const Term> rest);
 void declare_inputs(Session& session, const Line& line);
 void declare_variables(Session& session, const Line& line);
 void define_function(Session& session, const Line& line);

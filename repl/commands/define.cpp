@@ -50,13 +50,36 @@ void add_item(Evaluator& evaluator, const Term& item, FunctionSpec& spec) {
   }
 }
 
-}  // namespace
-
-void assign(Session& session, const Term& assignment) {
-  const Term& target = assignment[0];
+void require_assignable(const Session& session, const Term& target) {
   if (!target.is(Term::Kind::name))
     reject(target.span, "only a name can be assigned; `set` changes a variable, or a part of one");
   session.require_new(target.text, target.span);
+}
+
+}  // namespace
+
+void unpack(Session& session, std::span<const Term> names, std::span<const Term> rest) {
+  std::vector<Term> targets(names.begin(), names.end());
+  targets.push_back(rest[0][0]);
+  for (const Term& target : targets) require_assignable(session, target);
+  Evaluator evaluator(session);
+  Value::List values{evaluator.value(rest[0][1])};
+  for (const Term& item : rest.subspan(1)) values.push_back(evaluator.value(item));
+  if (const auto* list = values[0].as<Value::List>(); list != nullptr && values.size() == 1)
+    values = Value::List(*list);
+  const Span right{rest[0][1].span.begin, rest.back().span.end};
+  if (values.size() != targets.size())
+    reject(right, "this is ", counted(values.size(), "value"), " for ", targets.size(), " names");
+  blame(right, [&] {
+    for (Value& value : values) value = settled(session, value);
+  });
+  for (std::size_t i = 0; i < targets.size(); ++i)
+    session.bench->values.insert_or_assign(targets[i].text, values[i]);
+}
+
+void assign(Session& session, const Term& assignment) {
+  const Term& target = assignment[0];
+  require_assignable(session, target);
   const Value value = Evaluator(session).value(assignment[1]);
   blame(assignment[1].span,
         [&] { session.bench->values.insert_or_assign(target.text, settled(session, value)); });

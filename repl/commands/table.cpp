@@ -126,6 +126,7 @@ const Entry* find_command(const std::string& name) {
 void list_commands() {
   Table table("ll");
   table.add({"NAME = VALUE", "name an array, or an expression of inputs and variables"});
+  table.add({"NAME, ... = VALUES", "name each of several: a, b = f(xs)"});
   table.add({"FUNCTION(VALUE, ...)", "call it on the team; `help solo` has the options"});
   for (const Entry& entry : command_table) table.add({entry.usage(), entry.summary});
   std::cout << table.text();
@@ -165,7 +166,7 @@ void refuse_unknown_command(const Session& session, std::string_view text) {
   if (word.kind != Token::Kind::name || find_command(word.text) != nullptr ||
       find_op(word.text) != nullptr || is_constant(word.text) ||
       (next != std::string_view::npos &&
-       std::string_view("=([@+-*<>!").find(text[next]) != std::string_view::npos)) {
+       std::string_view("=([@+-*<>!,").find(text[next]) != std::string_view::npos)) {
     return;
   }
   std::vector<std::string> known = session.names();
@@ -199,6 +200,9 @@ void obey(Session& session, std::string_view text) {
   });
   const Entry* entry = find_command(line.command.text);
   if (entry == nullptr) {
+    const auto first = std::ranges::find(line.items, Term::Kind::assign, &Term::kind);
+    if (first != line.items.begin() && first != line.items.end())
+      return unpack(session, {line.items.begin(), first}, {first, line.items.end()});
     for (const Term& item : line.items)
       item.is(Term::Kind::assign) ? assign(session, item)
                                   : show(session, Evaluator(session).value(item));

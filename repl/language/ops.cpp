@@ -220,6 +220,7 @@ constexpr OpEntry op_table[] = {
     {"grad", "scalar, values", gradients},
     {"combine", "x, by, scope=team", combined},
     {"global", "x", of_any<global>},
+    {"per_piece", "x", of_any<per_piece>},
     {"end_stage", "x", of_any<end_stage>},
     {"all_to_all", "destinations, places", routed},
     {"send", "route, x", sent},

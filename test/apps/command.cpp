@@ -20,7 +20,7 @@ Array pattern(const Shape& shape, std::int64_t salt) {
 
 Command::Command() {
   for (int row = 0; std::int64_t& label : y.values<std::int64_t>()) label = row++ % 3;
-  save_npz(folder / "data.npz", {{"x", x}, {"y", y}});
+  save_npz(folder / "data.npz", {{"x", x}, {"y", y}, {"x_val", x}, {"y_val", y}});
 }
 
 Outcome Command::run(const std::string& arguments, std::optional<unsigned short> columns,

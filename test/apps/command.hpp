@@ -27,7 +27,8 @@ struct Report {
 // The bytes (7 i² + salt i) mod 251, which any language can reproduce.
 Array pattern(const Shape& shape, std::int64_t salt);
 
-// A folder that starts with data.npz: 40 images of 4 by 4, in 3 classes.
+// A folder that starts with data.npz: 40 images of 4 by 4, in 3 classes, and the same again to
+// validate on.
 class Command {
  public:
   Command();

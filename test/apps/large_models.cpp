@@ -22,7 +22,9 @@ TEST_CASE("--stages gives one worker's losses, or says why it cannot") {
 
 TEST_CASE("moe resumes on other workers and stages, and reports on its experts") {
   const Command command;
-  save_npz(command.folder / "data.npz", {{"x", pattern({40, 1, 8, 8}, 3)}, {"y", command.y}});
+  const Array x = pattern({40, 1, 8, 8}, 3);
+  save_npz(command.folder / "data.npz",
+           {{"x", x}, {"y", command.y}, {"x_val", x}, {"y_val", command.y}});
   const std::string training =
       "--model moe --experts 3 --top-k 2 --aux-weight 0.1 --capacity-factor 1.1 --validate ";
   const Report whole = command.train(training + "--steps 4 --workers 1 --save whole.npz");

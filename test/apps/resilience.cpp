@@ -130,7 +130,7 @@ TEST_CASE_FIXTURE(Runs, "the schedule, the log, the timing, predictions and a dr
   std::istringstream log(file("log.csv"));
   std::string line;
   std::getline(log, line);
-  for (const char* rate : {",0.5,", ",1,", ",0.5,", ",0.5,"}) {
+  for (const char* rate : {",0.5,", ",1,", ",1,", ",1,"}) {
     std::getline(log, line);
     CHECK(line.substr(4).c_str() == Contains(rate));
   }

@@ -5,6 +5,8 @@
 #include "test/apps/command.hpp"
 #include "tutti/io.hpp"
 
+#include <numeric>
+
 using namespace tutti;
 using namespace tutti::test;
 
@@ -50,6 +52,7 @@ constexpr double rounding = 2e-6;
 
 TEST_CASE_FIXTURE(Command, "losses are PyTorch's, for any workers and slices") {
   save_npz(folder / "init.npz", patterned_mlp());
+  save_npz(folder / "data.npz", {{"x", x.slice(0, 33)}, {"y", y.slice(0, 33)}});
   for (const auto& [optimizer, losses] : pytorch_losses) {
     // Averaged parameters give the same steps only from even shares: here, of one row each.
     for (const char* team :
@@ -67,7 +70,7 @@ TEST_CASE_FIXTURE(Command, "--init goes on from where --save left off") {
   const std::string common = "--model mlp --no-shuffle --workers 2 ";
   const auto whole = train(common + "--num-epochs 2").losses;
   train(common + "--save half.npz");
-  CHECK(train(common + "--init half.npz").losses == std::vector(whole.begin() + 3, whole.end()));
+  CHECK(train(common + "--init half.npz").losses == std::vector(whole.begin() + 4, whole.end()));
 }
 
 TEST_CASE_FIXTURE(Command, "each epoch visits every row once, in an order that the seed fixes") {
@@ -85,6 +88,54 @@ TEST_CASE_FIXTURE(Command, "each epoch visits every row once, in an order that t
   CHECK(first != second);
   check_close(train(frozen + "--workers 3").losses, first, rounding);
   CHECK(train(frozen + "--seed 1").losses != first);
+}
+
+TEST_CASE_FIXTURE(Command, "in order, an epoch ends with the rows that are left") {
+  const std::string frozen = "--model logreg --learning-rate 0 --no-shuffle --workers 3 ";
+  const auto each = train(frozen + "--batch-size 1").losses;
+  const auto mean_of = [&](int first, int end) {
+    return std::reduce(each.begin() + first, each.begin() + end) / (end - first);
+  };
+  check_close(train(frozen + "--batch-size 19 --steps 4").losses,
+              {mean_of(0, 19), mean_of(19, 38), mean_of(38, 40), mean_of(0, 19)}, rounding);
+}
+
+TEST_CASE_FIXTURE(Command, "each optimizer has PyTorch's default rate") {
+  const std::map<std::string, std::string> rates{
+      {"adam", "0.001"}, {"adagrad", "0.01"}, {"rmsprop", "0.01"}, {"adadelta", "1"}};
+  for (const auto& [optimizer, rate] : rates) {
+    const std::string flags = "--model logreg --opt " + optimizer;
+    CHECK(train(flags).losses == train(flags + " --learning-rate " += rate).losses);
+  }
+}
+
+TEST_CASE_FIXTURE(Command, "a warm-up reaches the rate, and then the cosine takes it down") {
+  train("--model logreg --learning-rate 1 --cosine --rate-warmup 2 --steps 6 --log log.csv");
+  std::istringstream log(contents_of(folder / "log.csv"));
+  Doubles rates;
+  std::string line;
+  for (std::getline(log, line); std::getline(log, line);) {
+    line.erase(line.rfind(','));
+    rates.push_back(std::stod(line.substr(line.rfind(',') + 1)));
+  }
+  check_close(rates, {0.5, 1, 1, 0.853553, 0.5, 0.146447}, 1e-5);
+}
+
+TEST_CASE_FIXTURE(Command, "training rows are not scored, and rows with NaN get no class") {
+  const auto refusal = [&](const std::map<std::string, Array>& arrays, const std::string& flags) {
+    save_npz(folder / "own.npz", arrays);
+    const Outcome outcome = run("train --model logreg --batch-size 8 --dataset own.npz " + flags);
+    return doctest::String(outcome.status == 1 ? outcome.err.c_str() : "");
+  };
+  CHECK(refusal({{"x", x}, {"y", y}}, "--validate") == doctest::Contains("no rows held out"));
+  const Array clean = random_array({40, 16}, 1, DType::f32);
+  for (const float bad : {NAN, INFINITY}) {
+    Array spoilt = clean.copy();
+    spoilt.values<float>()[16 * 17 + 3] = bad;
+    CHECK(refusal({{"x", clean}, {"y", y}, {"x_test", spoilt}}, "--predict p.npy") ==
+          doctest::Contains("row 17 has no class"));
+    CHECK(!std::filesystem::exists(folder / "p.npy"));
+  }
 }
 
 TEST_CASE_FIXTURE(Command, "validation counts every test row once") {

@@ -114,4 +114,31 @@ TEST_CASE("stored checkpoints resume as their runs would have gone on") {
   }
 }
 
+TEST_CASE("the optimizer states of local steps are averaged for another number of workers") {
+  const Command command;
+  command.folder.write("run.ckpt", contents_of(path_of(stored_runs[1])));
+  nn::Checkpoint averaged = nn::load_checkpoint(command.folder / "run.ckpt");
+  for (auto& [name, copies] : averaged.variables) {
+    Doubles mean(copies[0].size());
+    for (const Array& copy : copies) {
+      for (std::size_t i = 0; i < mean.size(); ++i) mean[i] += doubles(copy)[i] / copies.size();
+    }
+    copies = {array<double>(copies[0].shape(), mean).astype(DType::f32)};
+  }
+  nn::save_checkpoint(command.folder / "averaged.ckpt", averaged);
+  const std::string flags = stored_runs[1].flags + " --workers 2 --resume --steps 9 --checkpoint ";
+  check_close(command.train(flags + "run.ckpt").losses,
+              command.train(flags + "averaged.ckpt").losses, 1e-6);
+}
+
+TEST_CASE("a stored run in order, whose epochs had only whole batches, goes on at the same row") {
+  const Command command;
+  nn::Checkpoint checkpoint = nn::load_checkpoint(path_of(stored_runs[1]));
+  checkpoint.notes["shuffling"] = "off";  // Its 5 steps were then an epoch of 3, and 2 more.
+  nn::save_checkpoint(command.folder / "run.ckpt", checkpoint);
+  const std::string flags = " --no-shuffle --checkpoint run.ckpt --resume --num-epochs 2";
+  CHECK(command.train(stored_runs[1].flags + flags).losses.size() ==
+        2);  // 11 rows, and the last 7.
+}
+
 }  // namespace tutti::test

@@ -57,6 +57,17 @@ TEST_CASE("a graph prints one op a line") {
 %2 = sum(%1; axes [0]) : f32[n * 2])");
 }
 
+TEST_CASE("ranks that share memory each compute a part of a large update, and all of a small one") {
+  const auto shared_updates = [](std::int64_t width, bool shares) {
+    return Definition(perceptron(width))
+        .compile({}, {.shares_updates = shares}, true)
+        .shared_updates;
+  };
+  CHECK(shared_updates(256, true) == std::vector(3, true));
+  CHECK(shared_updates(256, false) == std::vector(3, false));
+  CHECK(shared_updates(4, true) == std::vector(3, false));
+}
+
 TEST_CASE("a training step has one round of combines, no transposes and no copies") {
   const Schedule schedule = schedule_of(perceptron(8));
   CHECK(count(schedule, Kind::exchange) == 1);

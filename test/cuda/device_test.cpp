@@ -37,8 +37,8 @@ Floats noise(std::size_t count) {
 
 TEST_CASE("all work matches the reference") {
   const auto device = open_cuda_device(0, {});
-  for (const std::string& failure : check_device(*device, {.same_bits = false}))
-    FAIL_CHECK(failure);
+  const std::vector<std::string> failures = check_device(*device, {.same_bits = false});
+  CHECK_MESSAGE(failures.empty(), cat(failures));
 }
 
 TEST_CASE("the deterministic scatter-add matches the reference, and repeats its bits") {
@@ -49,8 +49,9 @@ TEST_CASE("the deterministic scatter-add matches the reference, and repeats its 
   }
   const Floats values = noise(3000);
   Integers indices(values.size());
-  Floats expected(7);
-  for (std::size_t i = 0; i < values.size(); ++i) expected[indices[i] = i * i % 7] += values[i];
+  std::vector<double> sums(7);
+  for (std::size_t i = 0; i < values.size(); ++i) sums[indices[i] = i * i % 7] += values[i];
+  const Floats expected(sums.begin(), sums.end());
   auto* table = gpu.upload(expected);
   for (int turn = 0; turn < 3; ++turn) {
     gpu.run(work::ScatterAdd{{DType::f32, DType::i64, {1, 7, 1}, 3000, false, ""}},

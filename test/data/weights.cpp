@@ -102,3 +102,17 @@ TEST_CASE_FIXTURE(WeightFiles, "Lasagne's filters are flipped") {
     CHECK(same_arrays(weights(model + init(arrays)), wanted));
   }
 }
+
+TEST_CASE_FIXTURE(WeightFiles, "square matrices by position need their layout to be named") {
+  const Array matrix = random_array({3, 3}, 1, DType::f32);
+  save_npz(folder / "data.npz", {{"x", random_array({40, 3}, 2, DType::f32)}, {"y", y}});
+  const std::string given = init({{"arr_0", matrix}, {"arr_1", zeros<float>({3})}});
+  refused(given, "--init-layout");
+  CHECK(same(weights(given + "--init-layout pytorch").at("fc1.weight"), matrix));
+  CHECK(same(weights(given + "--init-layout lasagne").at("fc1.weight"), permuted(matrix, {1, 0})));
+
+  save_npz(folder / "data.npz", {{"x", x}, {"y", y}});
+  refused(init({{"arr_0", zeros<float>({3, 16})}, {"arr_1", zeros<float>({3})}}) +
+              "--init-layout lasagne",
+          "contradicts");
+}

@@ -39,6 +39,23 @@ TEST_CASE("ranks are global, and every host gets every result") {
   }
 }
 
+TEST_CASE("hosts whose data differ are refused, if a call uses the rows that differ") {
+  Team team = uneven_team();
+  const Expr x = input<double>("x", {rows});
+  const Expr table = input<double>("table", {Dim("n")});
+  const Function f = team.function({.inputs = {x, table}, .outputs = {sum(x) + sum(table)}});
+  const Array equal = ones<double>({20'000});
+  Array own = equal.copy();
+  own.values<double>()[15'000] = team.host();
+  using Rows = std::vector<std::int64_t>;
+  CHECK_REFUSED(f({own, equal}), "same data");
+  CHECK_REFUSED(f({equal, own}), "same data");
+  CHECK_REFUSED(f({own, equal}, {.batch = Rows{3, 15'000}}), "same data");
+  check_near(f({own, equal}, {.batch = Rows{3, 15'001}})[0], {20'002});
+  check_near(f({own, equal}, {.batch = Range{0, 15'000}})[0], {35'000});
+  CHECK_REFUSED(team.scatter(shared("v", zeros<double>({0}), {rows}), own), "same data");
+}
+
 TEST_CASE("variables start from host 0's values") {
   Team team = uneven_team();
   const double own = team.host();

@@ -1,1 +1,2 @@
-tutti_test(nn SOURCES checkpoint.cpp layers.cpp module.cpp optimizer.cpp LINK tutti::tutti)
+tutti_test(nn SOURCES checkpoint.cpp layers.cpp module.cpp optimizer.cpp training.cpp
+  LINK tutti::tutti)

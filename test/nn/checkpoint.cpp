@@ -22,17 +22,21 @@ TEST_CASE("a checkpoint restores copied, differing and sliced variables on any t
     checkpoint.notes = {{"step", "12"}, {"empty", ""}};
     nn::save_checkpoint(folder / "run", checkpoint);
   }
-  const nn::Checkpoint checkpoint = nn::load_checkpoint(folder / "run");
+  nn::Checkpoint checkpoint = nn::load_checkpoint(folder / "run");
   CHECK(checkpoint.notes == std::map<std::string, std::string>{{"step", "12"}, {"empty", ""}});
-  for (const int workers : {2, 3}) {
+  for (const int workers : {3, 2}) {
     Team team = tutti::fork({.workers = workers});
+    if (workers == 2) {
+      check_error([&] { nn::restore(team, variables, checkpoint); }, {"own/with", "3 workers"});
+      checkpoint.variables["own/with/slashes"] = {scalar<std::int64_t>(7)};
+    }
     check_error([&] { nn::restore(team, {same, own}, checkpoint); }, {"sliced", "lacks"});
     check_error([&] { nn::restore(team, {same, own, shared("sliced", scalar(0.0))}, checkpoint); },
                 {"f64[4]"});
     check_near(team.get(same), {0, 0});
     nn::restore(team, variables, checkpoint);
     check_near(team.get(same, 1), {1, NAN});
-    check_near(team.gather(own), workers == 3 ? Doubles{0, 0, 7} : Doubles{0, 0});
+    check_near(team.gather(own), workers == 3 ? Doubles{0, 0, 7} : Doubles{7, 7});
     check_near(team.get(sliced), {1, 2, 3, 4});
   }
 }

@@ -178,6 +178,47 @@ TEST_CASE("every op matches plain loops and the reference device") {
   }
 }
 
+// The axes that have one length in a case go together, so each length is made zero in turn.
+TEST_CASE("with a zero extent on any axis, every op gives the reference's answer, or a refusal") {
+  Teams teams;
+  int answered = 0;
+  for (const OpCase& whole : op_cases()) {
+    std::set<std::int64_t> lengths;
+    for (const OpInput& in : whole.inputs) lengths.insert(in.shape.begin(), in.shape.end());
+    for (const std::int64_t length : lengths) {
+      OpCase c = whole;
+      for (OpInput& in : c.inputs) std::ranges::replace(in.shape, length, 0);
+      INFO("without the axes of length ", length);
+      const auto outcome = [&](Team& team, bool sliced) -> std::vector<Array> {
+        try {
+          const Instance x(
+              c, std::ranges::count(c.dtypes, DType::f32) != 0 ? DType::f32 : c.dtypes[0], sliced);
+          std::vector<Expr> outputs;
+          if (has_gradient(c)) outputs = x.gradients(score(x.result));
+          outputs.push_back(x.result);
+          for (Expr& output : outputs) {
+            if (is_float(output.dtype()))
+              output = where(isnan(output), -7, clip(output, -1e9, 1e9));
+          }
+          return x.evaluate(team, outputs);
+        } catch (const WorkerLost&) {
+          throw;
+        } catch (const Error&) {
+          return {};
+        }
+      };
+      teams.each_way(c, [&](Team& team, bool sliced) {
+        const std::vector<Array> got = outcome(team, sliced);
+        const std::vector<Array> want = outcome(teams.reference, sliced);
+        REQUIRE(got.size() == want.size());
+        for (std::size_t i = 0; i < got.size(); ++i) CHECK(mismatch(got[i], want[i], 1e-4) == "");
+        answered += got.empty() ? 0 : 1;
+      });
+    }
+  }
+  CHECK(answered > 300);
+}
+
 TEST_CASE("every gradient matches finite differences of the plain loops") {
   Teams teams;
   for (const OpCase& c : op_cases()) {

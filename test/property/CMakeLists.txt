@@ -1,1 +1,2 @@
-tutti_test(property SOURCES collectives_test.cpp graphs_test.cpp LINK tutti::tutti)
+tutti_test(property SOURCES collectives_test.cpp graphs_test.cpp wide_graphs_test.cpp
+  LINK tutti::tutti)

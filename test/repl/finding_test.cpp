@@ -81,7 +81,8 @@ TEST_CASE_FIXTURE(Prompt, "check gives both sides the same random numbers, and k
   CHECK(say("check f(xs, slices=2)") == "solo: agrees\nthe reference device: agrees");
   CHECK_SAYS("def g(x) = argmax(x, 0) by sum, var(x) by avg\ncheck g(xs, outputs=1)",
              "piece by piece");
-  CHECK_SAYS("var d: f32[rows, 2] = xs\ndef h() = sum(d)\ncheck h()", "solo: left out");
+  CHECK_SAYS("var d: f32[rows, 2] = xs\ndef h() = sum(d), d := d - mean(d)\ncheck h()",
+             "solo: agrees");
 }
 
 TEST_CASE_FIXTURE(Prompt, "nan finds the source, and passes over those that do no harm") {

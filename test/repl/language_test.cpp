@@ -63,6 +63,8 @@ TEST_CASE_FIXTURE(Prompt, "every op gives the values that it should") {
       "input to: i64[rows], x: f32[rows]\nroute = all_to_all(to, 2)\nat = send(route, x)\n"
       "def routed(to, x) = send_back(route, [at[0] * 10, at[1] * 100])\n";
   CHECK(say(all + "routed([1, 0, -1, 1], [1, 2, 3, 4])") == "f32[4] [100, 20, 0, 400]");
+  all += "def own(x) = per_piece(x - mean(x))\n";
+  CHECK(say(all + "own([1, 3, 5, 9, 7])") == "f32[5] [-1, 1, -2, 2, 0]");
   for (const auto& [value, expected] : op_cases) {
     INFO(value);
     say("save " + file + ' ' + value);
@@ -72,6 +74,23 @@ TEST_CASE_FIXTURE(Prompt, "every op gives the values that it should") {
   std::istringstream names(say("help ops"));
   for (std::string name; names >> name;)
     CHECK_MESSAGE(all.find(std::isalpha(name[0]) ? name + '(' : name) != std::string::npos, name);
+}
+
+TEST_CASE_FIXTURE(Prompt, "several names take several values, all or none") {
+  say("input x: f32[rows]\ndef f(x) = sum(x), max(x)\na = 0");
+  CHECK(say("a, b = f([1, 2, 4])\na, b") == "f32[] 7\nf32[] 4");
+  CHECK(say("a, b = b, a\na, b") == "f32[] 4\nf32[] 7");
+  refuses("a, b, c = f([1])", "2 values for 3 names");
+  refuses("a, b = 1", "1 value for 2 names");
+  refuses("a + 1, b = 1, 2", "only a name");
+  CHECK(say("a, b") == "f32[] 4\nf32[] 7");
+}
+
+TEST_CASE_FIXTURE(Prompt, "lines may end in LF, CR LF or CR") {
+  for (const std::string end : {"\n", "\r\n", "\r"}) {
+    CHECK(say("# a comment" + end + "a = 2.0" + end + end + "a * a" + end) == "4");
+    refuses("a = 1" + end + end + "a +" + end, "s:3");
+  }
 }
 
 TEST_CASE_FIXTURE(Prompt, "data is drawn once, and an expression of a variable stays one") {
@@ -90,7 +109,7 @@ TEST_CASE_FIXTURE(Prompt,
   CHECK(say("f(xs, 1, batch=[6, 6, 0], outputs=0)") == "f32[] 4");
   CHECK(say("f(xs, 1, batch=1:7, slices=2)[1]") == "f32[] 6");
   CHECK(say("solo f(xs, 1, outputs=[1])") == "f32[] 21");
-  CHECK(say("gather total") == "f32[3] [75, 54, 54]");
+  CHECK(say("gather total") == "f32[3] [75, 75, 75]");
   CHECK(say("var d: f32[rows] = xs\ndef g() = d + 1\ng(local_batch=0:1), d[4]") ==
         "f32[3] [1, 4, 6]\nf32[] 4");
 }

@@ -22,6 +22,17 @@ void write_data(const Scratch& home, float in_row_10) {
 
 }  // namespace
 
+TEST_CASE("a tab in pasted text is a blank") {
+  const Scratch home;
+  Terminal user(home, fresh_prompt);
+  user.expect("\x1b[?2004h");
+  user.enter("n2 = 99\n");
+  user.enter("\x1b[200~v = [1,\t2]\x1b[201~\n");
+  user.enter("v\n");
+  user.expect("i64[2] ");
+  CHECK(user.expect("]") == "[1, 2");
+}
+
 TEST_CASE("a terminal gets completion, editing and a history that lasts") {
   const Scratch home;
   save_npy(home / "numbers.npy", scalar(41));

@@ -31,7 +31,10 @@ TEST_CASE("copies that differ, solo calls and vetoes keep their meaning for a la
   check_copies({3, 3, 3});
   f.solo({1});
   f.solo({1});
-  check_copies({5, 3, 3});
+  check_copies({5, 5, 5});
+  team.broadcast(v, array<double>({size}, Doubles(size, 3)));
+  team.set(v, array<double>({size}, Doubles(size, 5)), 0);
+  CHECK_REFUSED(f.solo({1}), "differ");
   check_near(f({1})[0], {6 * size});
   check_copies({6, 4, 4});
   team.broadcast(v);

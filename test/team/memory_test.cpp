@@ -53,6 +53,17 @@ TEST_CASE("an input in shared memory is held once, however many workers read it"
   CHECK(shared_mebibytes() - before < 2);
 }
 
+TEST_CASE("the workers hold one copy of a large variable that they update together") {
+  Team team = cpu_team(4);
+  const Shared w = shared("w", ones<float>({1 << 22}));  // 16 MiB
+  const Expr x = input<float>("x", {rows});
+  const Function step = team.function({.inputs = {x}, .updates = {{w, w * mean(x)}}});
+  const double before = shared_mebibytes();
+  for (int call = 0; call < 3; ++call) step({array<float>({2}, {1, 3})});
+  CHECK(shared_mebibytes() - before < 2 * 16 + 2);  // The value and its spare, not four of each.
+  CHECK(team.get(w, 3).values<float>()[12345] == 8);
+}
+
 TEST_CASE("a variable's storage goes with its last handle or function") {
   Team team = cpu_team(2);
   const double before = shared_mebibytes();

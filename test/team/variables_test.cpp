@@ -12,8 +12,8 @@ TEST_CASE("all updates read the old values, and run whichever outputs are asked 
   check_near(swap()[0], {1});
   check_near(swap({}, {.outputs = {1, 0, 0}})[2], {2});
   check_near(swap.solo({}, {.outputs = {1}})[0], {3});
-  check_near(team.gather(a), {2, 1});
-  check_near(team.gather(b), {1, 2});
+  check_near(team.gather(a), {2, 2});
+  check_near(team.gather(b), {1, 1});
 }
 
 TEST_CASE("update_if decides for all workers whether the updates apply") {
@@ -50,7 +50,9 @@ TEST_CASE("sliced variables are picked by local_batch, beside sliced inputs") {
           {.batch = Rows{4, 4, 0}, .local_batch = {Rows{2, 2}, Range{1, 2}}, .slices = slices})[0],
         {35, 35, 51});
   }
-  check_near(f.solo({xs}, {.batch = Range{0, 3}})[0], {11, 22, 33});
+  check_near(f.solo({xs})[0], {11, 22, 33, 44, 55});
+  check_near(f.solo({xs}, {.batch = Range{0, 4}, .local_batch = {Rows{1, 0}}})[0],
+             {21, 12, 53, 44});
   check_error([&] { f({xs}, {.batch = Range{0, 4}}); }, {"equally many", "'x'", "'table'"});
 
   const auto centre = team.function({.updates = {{table, table - mean(table)}}});

@@ -49,6 +49,8 @@ CASES = [
     # float64 too. On one batch again and again, the loss falls by 3% and ties move it by 2e-6.
     normed("vgg16", data="one_batch", rate=1e-5),
     normed("vgg19", steps=1),
+    normed("vgg19", data="one_batch", rate=1e-5, steps=3),
+    normed("resnet50", data="one_batch", rate=3e-7, steps=2),
 ]
 OPTIMIZERS: dict[str, Callable[..., optim.Optimizer]] = {
     "sgd": optim.SGD,

@@ -17,8 +17,13 @@ constexpr std::int64_t most_classes = 1 << 24;
 using Names = std::vector<std::string>;
 const Names train_samples{"x", "x_train", "train_images"};
 const Names train_labels{"y", "y_train", "train_labels"};
-const Names test_samples{"x_test", "test_images"};
-const Names test_labels{"y_test", "test_labels"};
+// The rows that are held out: a test set or, failing that, a validation set.
+struct HeldOut {
+  Names samples, labels;
+};
+const HeldOut held_out[] = {
+    {{"x_test", "test_images"}, {"y_test", "test_labels"}},
+    {{"x_val", "x_valid", "val_images"}, {"y_val", "y_valid", "val_labels"}}};
 
 class Archive {
  public:
@@ -69,12 +74,13 @@ class Archive {
   std::map<std::string, Array> arrays_;
 };
 
-Split load_test(Team& team, const Archive& archive, std::int64_t classes, bool validate) {
-  const Source x = archive.samples(test_samples);
-  if (!validate && !archive.has(test_labels)) {
+Split load_test(Team& team, const Archive& archive, const HeldOut& names, std::int64_t classes,
+                bool validate) {
+  const Source x = archive.samples(names.samples);
+  if (!validate && !archive.has(names.labels)) {
     return {team.data(x.array), team.data(DType::i64, {x.array.shape()[0]})};
   }
-  const Labels y = archive.labels(test_labels);
+  const Labels y = archive.labels(names.labels);
   if (y.classes > classes) {
     fail(y.numbers.name, " has ", y.classes, " classes, but the training labels have ", classes,
          "; add training rows of the last class, or save y one-hot with a column for each class");
@@ -90,10 +96,17 @@ Dataset load_archive(Team& team, const TrainOptions& options) {
   const Source x = archive.samples(train_samples);
   const Labels y = archive.labels(train_labels);
   Dataset data{share(team, x, y), {}, y.classes};
-  if (wants_test(options)) {
-    const bool has_test = archive.has(test_samples) || archive.has(test_labels);
-    data.test = has_test ? load_test(team, archive, y.classes, options.validate) : data.train;
+  if (!wants_test(options)) return data;
+  for (const HeldOut& names : held_out) {
+    if (!archive.has(names.samples) && !archive.has(names.labels)) continue;
+    data.test = load_test(team, archive, names, y.classes, options.validate);
+    return data;
   }
+  if (options.validate) {
+    fail(options.dataset, " has no rows held out for --validate, and the training rows would ",
+         "flatter the model; save x_test and y_test, or x_val and y_val");
+  }
+  data.test = data.train;  // Only to be predicted.
   return data;
 }
 

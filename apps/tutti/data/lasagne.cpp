@@ -37,7 +37,8 @@ Array flipped(const Array& filters) {
 }
 
 // Whether the layout is Lasagne's and not PyTorch's. Only matrices that are not square can tell.
-bool has_lasagne_layout(const std::vector<Shared>& variables, const Weights& arrays) {
+bool has_lasagne_layout(const std::vector<Shared>& variables, const Weights& arrays,
+                        WeightLayout layout) {
   std::string as_lasagne, as_pytorch;
   for (std::size_t i = 0; i < variables.size(); ++i) {
     const Array& array = arrays.at(key_at(i));
@@ -54,6 +55,13 @@ bool has_lasagne_layout(const std::vector<Shared>& variables, const Weights& arr
     fail(as_lasagne, " is [inputs, outputs], as in Lasagne, but ", as_pytorch,
          " is not; save them under PyTorch's names and in its layout");
   }
+  if (as_lasagne.empty() && as_pytorch.empty()) {
+    if (layout != WeightLayout::by_shapes) return layout == WeightLayout::lasagne;
+    fail("its matrices are all square, so their layout cannot be told; add --init-layout pytorch ",
+         "if they are [outputs, inputs], or --init-layout lasagne if they are [inputs, outputs]");
+  }
+  if (layout == (as_pytorch.empty() ? WeightLayout::pytorch : WeightLayout::lasagne))
+    fail("the shape of ", as_lasagne, as_pytorch, " contradicts --init-layout; leave that out");
   return as_pytorch.empty();
 }
 
@@ -66,12 +74,12 @@ bool is_positional(const Weights& arrays) {
   return !arrays.empty();
 }
 
-Weights name_by_position(const nn::Module& net, const Weights& arrays) {
+Weights name_by_position(const nn::Module& net, const Weights& arrays, WeightLayout layout) {
   const std::vector<Shared> variables = net.variables();
   if (arrays.size() != variables.size()) {
     fail("it has ", arrays.size(), " arrays by position, but the model has ", variables.size());
   }
-  const bool lasagne = has_lasagne_layout(variables, arrays);
+  const bool lasagne = has_lasagne_layout(variables, arrays, layout);
   if (lasagne && variables.size() != net.parameters().size()) {
     fail("Lasagne keeps batch norm in another form; save the weights under PyTorch's names");
   }

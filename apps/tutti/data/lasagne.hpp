@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "tutti/nn.hpp"
+#include "options.hpp"
 
 namespace tutti::app {
 
@@ -12,6 +12,6 @@ using Weights = std::map<std::string, Array>;
 
 bool is_positional(const Weights& arrays);
 // The same under the model's names and in its layout. Throws Error if they do not fit.
-Weights name_by_position(const nn::Module& net, const Weights& arrays);
+Weights name_by_position(const nn::Module& net, const Weights& arrays, WeightLayout layout);
 
 }  // namespace tutti::app

@@ -44,6 +44,17 @@ class FirstLanes {
   hn::Mask<decltype(d)> mask_;
 };
 
+// Notes whether all the values that it has seen are finite.
+class FiniteCheck {
+ public:
+  HWY_INLINE FiniteCheck() : nans_(hn::Zero(d)) {}
+  HWY_INLINE void see(Floats value) { nans_ = hn::Or(nans_, hn::Sub(value, value)); }
+  HWY_INLINE bool passed() const { return hn::AllTrue(d, nans_ == hn::Zero(d)); }
+
+ private:
+  Floats nans_;
+};
+
 // Transposes the square that `lanes` vectors form.
 HWY_INLINE void transpose([[maybe_unused]] Floats* rows) {
 #if HWY_TARGET != HWY_SCALAR

@@ -10,6 +10,7 @@ struct Singly {
   static void store(T value, T* to, int64_t /*ahead*/) { *to = value; }
   static T sigmoid(T x) { return on_element<Fn::sigmoid>(x); }
   static T tanh(T x) { return std::tanh(x); }
+  static T zero_if_both_are(T a, T b, T value) { return a == 0 && b == 0 ? 0 : value; }
 };
 
 // What the steps keep outgrows L2, so each access fetches its place in a later row.
@@ -27,6 +28,9 @@ struct ByVectors {
   }
   static HWY_INLINE Floats sigmoid(Floats x) { return vector_sigmoid(x); }
   static HWY_INLINE Floats tanh(Floats x) { return vector_tanh(x); }
+  static HWY_INLINE Floats zero_if_both_are(Floats a, Floats b, Floats value) {
+    return hn::IfThenZeroElse(hn::Or(a, b) == hn::Zero(f32), value);
+  }
 };
 
 // The same columns of one row in each buffer.
@@ -79,13 +83,14 @@ HWY_INLINE void cell_gradient(const work::LstmCell& w, const CellPlace<Lanes>& a
   const auto o = at.gate(gates, 3), squashed = Lanes::tanh(at.state(c_now));
   const auto dh = w.last ? at.state(dh_given) : at.state(dh_given) + at.state(dh_later);
   const auto through_h = dh * o * (one - squashed * squashed);
-  const auto dc = w.last ? through_h : through_h + at.state(dc_later);
+  const auto later = w.last ? Lanes::constant(0) : at.state(dc_later);
+  const auto dc = through_h + later;
   const auto dz_f = w.first ? Lanes::constant(0) : dc * at.state(c_before) * (f * (one - f));
-  at.set_gate(dz, 0, dc * g * (i * (one - i)));
-  at.set_gate(dz, 1, dz_f);
-  at.set_gate(dz, 2, dc * i * (one - g * g));
-  at.set_gate(dz, 3, dh * squashed * (o * (one - o)));
-  at.set_state(dc_before, dc * f);
+  at.set_gate(dz, 0, Lanes::zero_if_both_are(dh, later, dc * g * (i * (one - i))));
+  at.set_gate(dz, 1, Lanes::zero_if_both_are(dh, later, dz_f));
+  at.set_gate(dz, 2, Lanes::zero_if_both_are(dh, later, dc * i * (one - g * g)));
+  at.set_gate(dz, 3, Lanes::zero_if_both_are(dh, later, dh * squashed * (o * (one - o))));
+  at.set_state(dc_before, Lanes::zero_if_both_are(dh, later, dc * f));
 }
 
 template <class Lanes, auto body>

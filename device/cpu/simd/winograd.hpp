@@ -76,11 +76,12 @@ void from_tiles(const float* images, const Tiles& tiles, const Spectra& spectra)
 }
 
 template <int tile, int side>
-void to_tiles(float* images, const Tiles& tiles, const Spectra& spectra) {
+bool to_tiles(float* images, const Tiles& tiles, const Spectra& spectra) {
   const auto [data, point_stride, row_stride] = spectra;
   const int64_t pixel_stride = tiles.pixel_stride;
   const int64_t to_next_line = (tiles.width - tile + 1) * pixel_stride;
   TileWalk<tile> walk(tiles, tile);
+  FiniteCheck check;
   for (int64_t t = 0; t < tiles.count; ++t, walk.advance()) {
     for (int64_t c = 0; c < tiles.channels; c += lanes) {
       const FirstLanes part(tiles.channels - c);
@@ -91,10 +92,12 @@ void to_tiles(float* images, const Tiles& tiles, const Spectra& spectra) {
           [&](int, int) HWY_ATTR { return hn::Load(d, take_step(from, point_stride)); },
           [&](int j, int i, Floats value) HWY_ATTR {
             float* at = take_step(to, j + 1 < tile ? pixel_stride : to_next_line);
+            check.see(value);
             if (HWY_LIKELY(has_pixel(inside, i, j))) part.store(value, at);
           });
     }
   }
+  return check.passed();
 }
 
 // The taps of up to `lanes` filters, one filter in each lane.
@@ -166,7 +169,8 @@ void from_filters(const float* weights, const Filters& filters, const Spectra& s
 
 // Ignores `flipped`.
 template <int taps, int side>
-void to_filters(float* weights, const Filters& filters, const Spectra& spectra, bool adds) {
+bool to_filters(float* weights, const Filters& filters, const Spectra& spectra, bool adds) {
+  FiniteCheck check;
   const auto [inputs, outputs, input_stride, output_stride, flipped] = filters;
   const auto [data, point_stride, row_stride] = spectra;
   for (int64_t f = 0; f < outputs; f += lanes) {
@@ -176,11 +180,12 @@ void to_filters(float* weights, const Filters& filters, const Spectra& spectra, 
       transform_square<EvaluateTransposed<taps, side>>(
           [&](int i, int j)
               HWY_ATTR { return scaled<side>(i, j, hn::Load(d, take_step(from, point_stride))); },
-          [&](int j, int i, Floats value) HWY_ATTR { g.values[i * taps + j] = value; });
+          [&](int j, int i, Floats value) HWY_ATTR { check.see(g.values[i * taps + j] = value); });
       g.write(weights + c * input_stride + f * output_stride, output_stride, outputs - f,
               3 * input_stride, adds);
     }
   }
+  return check.passed();
 }
 
 template <int tile, int taps, int side = tile + taps - 1>

@@ -42,6 +42,7 @@ struct KernelCall {
   std::string source;  // To follow the prelude.
   std::vector<Argument> arguments;
   std::int64_t blocks;
+  std::int64_t scratch = scratch_bytes;  // How much of scratch_place it may use.
 };
 using KernelCalls = std::vector<KernelCall>;
 

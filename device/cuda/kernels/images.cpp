@@ -117,18 +117,18 @@ constexpr const char* pooling_bodies[] = {R"(
                                           R"(
   EACH(i64, e, count) {
     SPLIT(e, h_out, w_out, channels);
-    const T share = 1 / T(h_taps * w_taps);
-    T total = 0;
+    const Sum share = 1 / Sum(h_taps * w_taps);
+    Sum total = 0;
     INPUTS_OF(h, h, y, i) INPUTS_OF(w, w, x, j) total += RECTIFY(a[X_AT(n, y, x) + c]) * share;
-    out[e] = total;
+    out[e] = T(total);
   })",
                                           R"(
   EACH(i64, e, count) {
     SPLIT(e, h_in, w_in, channels);
-    const T share = 1 / T(h_taps * w_taps);
-    T total = 0;
+    const Sum share = 1 / Sum(h_taps * w_taps);
+    Sum total = 0;
     OUTPUTS_OF(h, h, y, i) OUTPUTS_OF(w, w, x, j) total += b[Y_AT(n, y, x) + c] * share;
-    out[e] = rectified && !(a[e] > 0) ? T(0) : total;
+    out[e] = rectified && !(a[e] > 0) ? T(0) : T(total);
   })"};
 
 }  // namespace
@@ -156,6 +156,7 @@ KernelCalls kernels_for(const work::Pooling& work) {
       batch * channels * (shrinks ? height.out * width.out : height.in * width.in);
   const int inputs = pass == max_gradient || (rectified && !shrinks) ? 2 : 1;
   return {windowed("pooling", work, channels, inputs, count)
+              .type("Sum", height.taps * width.taps > work::longest_f32_sum ? DType::f64 : dtype)
               .integer("rectified", rectified ? 1 : 0)
               .finish(pooling_bodies[static_cast<int>(pass)], blocks_for(count))};
 }

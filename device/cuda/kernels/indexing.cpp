@@ -24,15 +24,22 @@ constexpr const char* check_indices = R"(
     fault->length = length;
   })";
 
-// Buffer 0 is `in` and buffer 2 is `out`. The body uses `threads` threads.
-KernelCall indexing(KernelBuilder kernel, const work::Indexing& work, int64_t subject,
-                    std::string_view body, int64_t threads) {
+// Where the results go: to buffer 2, or to a table of f64 in the scratch.
+struct Destination {
+  DType dtype;
+  int place;
+};
+
+// Buffer 0 is `in`, and the destination is `out`. The body uses `threads` threads.
+KernelCall indexing(KernelBuilder kernel, const work::Indexing& work, Destination to,
+                    int64_t subject, std::string_view body, int64_t threads) {
   return kernel.type("T", work.dtype)
+      .type("Out", to.dtype)
       .type("Index", work.index_dtype)
       .declare("#define GOOD(index) (u64(i64(index)) < u64(length))")
       .pointer("const T* __restrict__ in", 0)
       .pointer("const Index* __restrict__ indices", 1)
-      .pointer("T* out", 2)
+      .pointer("Out* out", to.place)
       .pointer("Fault* fault", fault_place)
       .integer("subject", subject)
       .integer("length", work.table.length)
@@ -45,8 +52,8 @@ KernelCall indexing(KernelBuilder kernel, const work::Indexing& work, int64_t su
 }
 
 // Runs `action` for each value `e`, whose place in the table is `entry` if `good`.
-KernelCall for_each_value(const char* name, const work::Indexing& work, int64_t subject,
-                          std::string_view action) {
+KernelCall for_each_value(const char* name, const work::Indexing& work, Destination to,
+                          int64_t subject, std::string_view action) {
   const std::string body = cat(R"(
   EACH(i64, e, threads) {
     const i64 row = e / inner, index = indices[along ? e : row % count];
@@ -54,51 +61,70 @@ KernelCall for_each_value(const char* name, const work::Indexing& work, int64_t 
     const bool good = GOOD(index);
     )",
                                action, "\n  }");
-  return indexing(KernelBuilder(name), work, subject, body,
+  return indexing(KernelBuilder(name), work, to, subject, body,
                   work.table.outer * work.count * work.table.inner);
 }
 
 // Each entry of the table has one thread, which adds its values in order. To find work for more
 // threads, a line's entries are dealt out to `groups` of them.
-KernelCall add_in_order(const work::ScatterAdd& work, int64_t subject) {
+KernelCall add_in_order(const work::ScatterAdd& work, Destination to, int64_t subject) {
   const int64_t lines = work.table.outer * work.table.inner;
   const int64_t wanted =
       std::min({65536 / std::max<int64_t>(lines, 1), work.table.length, work.count});
   const auto groups = static_cast<int64_t>(std::bit_floor<std::uint64_t>(wanted | 1));
-  return indexing(KernelBuilder("scatter_add_in_order").integer("groups", groups), work, subject,
+  return indexing(KernelBuilder("scatter_add_in_order").integer("groups", groups), work, to,
+                  subject,
                   R"(
   EACH(i64, e, threads) {
     const i64 i = e % inner, group = e / inner % groups, o = e / inner / groups;
     for (i64 j = 0; j < count; ++j) {
       const i64 value = (o * count + j) * inner + i, index = indices[along ? value : j];
       if (!GOOD(index) || (index & (groups - 1)) != group) continue;
-      T& entry = out[(o * length + index) * inner + i];
-      entry = plus(entry, in[value]);
+      Out& entry = out[(o * length + index) * inner + i];
+      entry = plus(entry, Out(in[value]));
     }
   })",
                   lines * groups);
+}
+
+KernelCall over_wide_table(const char* name, int64_t entries, std::string_view action) {
+  KernelCall call = KernelBuilder(name)
+                        .pointer("f64* wide", scratch_place)
+                        .pointer("f32* out", 2)
+                        .integer("entries", entries)
+                        .finish(cat("\n  EACH(i64, e, entries) ", action), blocks_for(entries));
+  call.scratch = entries * int64_t{sizeof(double)};
+  return call;
 }
 
 }  // namespace
 
 KernelCalls kernels_for(const work::Take& work, int64_t subject) {
   if (work.index_count() == 0) return {};
-  return {for_each_value("take", work, subject, "out[e] = good ? in[entry] : T(0);")};
+  return {
+      for_each_value("take", work, {work.dtype, 2}, subject, "out[e] = good ? in[entry] : T(0);")};
 }
 
 KernelCalls kernels_for(const work::ScatterAdd& work, int64_t subject, bool deterministic) {
   const auto [outer, length, inner] = work.table;
-  KernelCalls calls = zero_fill(work.dtype, 2, outer * length * inner);
+  const int64_t entries = outer * length * inner;
+  // One entry may get all the values. Two more passes over the table are then worth their time.
+  const bool wide =
+      work.dtype == DType::f32 && work.count > 16 * work::longest_f32_sum && entries > 0;
+  const Destination to = wide ? Destination{DType::f64, scratch_place} : Destination{work.dtype, 2};
+  KernelCalls calls = wide ? KernelCalls{over_wide_table("clear_wide", entries, "wide[e] = 0;")}
+                           : zero_fill(work.dtype, 2, entries);
   if (work.index_count() == 0) return calls;
   // There is no atomic add for bytes, and only floats feel the order.
   if (work.dtype == DType::u8 || (deterministic && is_float(work.dtype))) {
-    calls.push_back(add_in_order(work, subject));
+    calls.push_back(add_in_order(work, to, subject));
   } else {
-    calls.push_back(for_each_value("scatter_add", work, subject,
+    calls.push_back(for_each_value("scatter_add", work, to, subject,
                                    work.dtype == DType::i64
                                        ? "if (good) atomicAdd((u64*)out + entry, u64(in[e]));"
-                                       : "if (good) atomicAdd(out + entry, in[e]);"));
+                                       : "if (good) atomicAdd(out + entry, Out(in[e]));"));
   }
+  if (wide) calls.push_back(over_wide_table("narrow", entries, "out[e] = f32(wide[e]);"));
   return calls;
 }
 

@@ -25,6 +25,10 @@ constexpr const char* cell_gradient = R"(
     const T i = gates[at], f = gates[at + width], g = gates[at + 2 * width];
     const T o = gates[at + 3 * width], squashed = tanh(c_now[e]), one = 1;
     const T dh = last ? dh_given[e] : dh_given[e] + dh_later[e];
+    if (dh == T(0) && (last || dc_later[e] == T(0))) {
+      dz[at] = dz[at + width] = dz[at + 2 * width] = dz[at + 3 * width] = dc_before[e] = T(0);
+      continue;
+    }
     const T dc = dh * o * (one - squashed * squashed) + (last ? T(0) : dc_later[e]);
     dz[at] = dc * g * (i * (one - i));
     dz[at + width] = first ? T(0) : dc * c_before[e] * (f * (one - f));

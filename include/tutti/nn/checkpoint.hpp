@@ -22,9 +22,9 @@ struct Checkpoint {
 
 // Reads the variables, whose names must differ. A sliced variable is stored whole.
 Checkpoint capture(Team& team, const std::vector<Shared>& variables);
-// Sets the variables on every worker. Copies that differed are put back rank by rank if the team is
-// as large as it was; otherwise all get the master's. A missing, extra or misshapen variable is an
-// Error and changes nothing.
+// Sets the variables on every worker. Copies that differed are put back rank by rank. It is an
+// Error, and changes nothing, if the team has not one worker for each of them, or if a variable is
+// missing, extra or misshapen.
 void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint& checkpoint);
 
 // Saving is atomic: a full disk or a kill leaves the earlier file whole.

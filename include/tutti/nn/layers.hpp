@@ -32,13 +32,13 @@ Expr global_max_pool2d(const Arg& images);
 
 // ---- Normalization -----------------------------------------------------------------------------
 
-// Of each channel of [N, C, ...]. Training uses the batch's statistics, and Module::updates moves
-// the running ones towards them by `momentum`. Evaluation uses the running ones.
+// Of each channel of [N, C, ...]. Training uses the batch's statistics, and a function that trains
+// through it moves the running ones towards them by `momentum`. Evaluation uses the running ones.
 Expr batch_norm(const Module& module, const Arg& x, double epsilon = 1e-5, double momentum = 0.1);
 // Over the last axis.
 Expr layer_norm(const Module& module, const Arg& x, double epsilon = 1e-5);
 
-// ---- Sequences, [steps, N, C], padded at the end with any finite values ------------------------
+// ---- Sequences, [steps, N, C], padded at the end with any values -------------------------------
 
 // The state after each step, [steps, N, features], from a state of zeros.
 Expr rnn(const Module& module, const Arg& sequences, std::int64_t features, Cell cell = Cell::tanh);

@@ -47,7 +47,11 @@ class Module {
                    std::source_location where = std::source_location::current()) const;
   // For layers: gives a statistic its next value, in place of any that was given before.
   void track(const Shared& statistic, const Arg& next) const;
-  // The updates that keep this branch's statistics. A training function needs them too.
+  // Returns `output`, marked so that a function which trains through it also turns the statistic
+  // into `next(its value)`. A function with several such outputs applies each in turn.
+  Expr track(const Shared& statistic, const Arg& output,
+             const std::function<Expr(const Expr&)>& next) const;
+  // The updates of this branch's statistics, for a function that should make them without training.
   std::vector<Update> updates(Sync sync = Sync::global) const;
   std::vector<Shared> variables() const;  // parameters and statistics, in the order they were made
 

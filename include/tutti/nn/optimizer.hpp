@@ -20,6 +20,7 @@ namespace tutti::nn {
 class Optimizer {
  public:
   // The updates for one step down the gradient of `loss`. `rate` may be an input of the function.
+  // A parameter that the loss does not reach stays as it is, and so does its state.
   std::vector<Update> minimize(const Arg& loss, const std::vector<Shared>& parameters,
                                const Operand& rate, Sync sync = Sync::global) const;
   // The same from gradients that you made, one for each parameter.
@@ -64,8 +65,9 @@ std::vector<Expr> add_weight_decay(const std::vector<Expr>& gradients,
 using Schedule = std::function<double(std::int64_t step)>;
 // Times `gamma`, every so many steps.
 Schedule step_decay(double rate, double gamma, std::int64_t every);
-Schedule cosine_decay(double rate, std::int64_t steps);     // down to 0 after `steps`
-Schedule warmed_up(Schedule schedule, std::int64_t steps);  // rises to it in a straight line
+Schedule cosine_decay(double rate, std::int64_t steps);  // down to 0 after `steps`
+// Rises in a straight line to the schedule's first rate, over `steps`. Then the schedule starts.
+Schedule warmed_up(Schedule schedule, std::int64_t steps);
 
 }  // namespace tutti::nn
 #pragma GCC visibility pop

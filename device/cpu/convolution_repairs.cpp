@@ -1,0 +1,234 @@
+#include "device/cpu/convolution_repairs.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "device/cpu/windows.hpp"
+
+namespace tutti::detail::cpu {
+namespace {
+
+using std::int64_t;
+using Pass = work::Convolution::Pass;
+
+// Without a branch, so that the loop is vectorised.
+template <class T>
+bool all_finite(const T* values, int64_t count) {
+  using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
+  Bits nans = 0;
+  for (int64_t i = 0; i < count; ++i) nans |= std::bit_cast<Bits>(values[i] * 0);
+  return nans << 1 == 0;  // A zero may be negative.
+}
+
+bool all_zero(const float* values, int64_t count) {
+  constexpr int64_t line = 16;  // Most often the first few tell.
+  for (int64_t first = 0; first < count; first += line) {
+    std::uint32_t bits = 0;
+    for (int64_t i = first; i < std::min(first + line, count); ++i)
+      bits |= std::bit_cast<std::uint32_t>(values[i]);
+    if (bits << 1 != 0) return false;
+  }
+  return true;
+}
+
+// Single results, by their definition. A sum ends at its first NaN, which keeps a batch that is all
+// NaN about as fast as any other.
+template <class T>
+class PlainSums {
+ public:
+  PlainSums(const work::Convolution& work, Buffers io)
+      : w_(work),
+        a_(static_cast<const T*>(io[0])),
+        b_(static_cast<const T*>(io[1])),
+        depth_(work.channels / work.groups),
+        breadth_(work.filters / work.groups),
+        taps_(work.height.taps * work.width.taps) {
+    if (work.pass != Pass::weight_gradient) return;
+    const int64_t x = buffer_size(work, 0) / work.batch;
+    const int64_t y = buffer_size(work, 1) / work.batch;
+    while (suspect_ < work.batch && all_finite(a_ + suspect_ * x, x) &&
+           all_finite(b_ + suspect_ * y, y))
+      ++suspect_;
+  }
+
+  double operator()(int64_t at) const {
+    if (w_.pass == Pass::forward) return forward(at / w_.filters, at % w_.filters);
+    if (w_.pass == Pass::image_gradient) return image_gradient(at / w_.channels, at % w_.channels);
+    return weight_gradient(at / taps_ / depth_, at / taps_ % depth_, at % taps_);
+  }
+
+ private:
+  static void add_products(double& sum, const T* a, const T* b, int64_t b_stride, int64_t count) {
+    for (int64_t i = 0; i < count && !std::isnan(sum); ++i) sum += double{a[i]} * b[i * b_stride];
+  }
+
+  // The output position whose tap reads this input position, or -1.
+  static int64_t reader_of(const work::Sliding& s, int64_t position, int64_t tap) {
+    const int64_t start = position + s.padding - tap * s.dilation;
+    return start >= 0 && start % s.stride == 0 && start / s.stride < s.out ? start / s.stride : -1;
+  }
+
+  double forward(int64_t pixel, int64_t f) const {
+    double sum = 0;
+    Window(w_.height, w_.width, pixel).for_each_tap([&](int64_t source, int64_t tap) {
+      add_products(sum, a_ + source * w_.channels + f / breadth_ * depth_,
+                   b_ + f * depth_ * taps_ + tap, taps_, depth_);
+    });
+    return sum;
+  }
+
+  double image_gradient(int64_t pixel, int64_t c) const {
+    const int64_t image = pixel / w_.width.in / w_.height.in;
+    const int64_t f = c / depth_ * breadth_;
+    double sum = 0;
+    for (int64_t tap = 0; tap < taps_ && !std::isnan(sum); ++tap) {
+      const int64_t i =
+          reader_of(w_.height, pixel / w_.width.in % w_.height.in, tap / w_.width.taps);
+      const int64_t j = reader_of(w_.width, pixel % w_.width.in, tap % w_.width.taps);
+      if (i < 0 || j < 0) continue;
+      add_products(sum, a_ + ((image * w_.height.out + i) * w_.width.out + j) * w_.filters + f,
+                   b_ + (f * depth_ + c % depth_) * taps_ + tap, depth_ * taps_, breadth_);
+    }
+    return sum;
+  }
+
+  double weight_gradient(int64_t f, int64_t d, int64_t tap) const {
+    const auto& [down, across] = std::tie(w_.height, w_.width);
+    const int64_t top = tap / across.taps * down.dilation - down.padding;
+    const int64_t left = tap % across.taps * across.dilation - across.padding;
+    double sum = 0;
+    for (int64_t line = 0; line < w_.batch * down.out && !std::isnan(sum); ++line) {
+      const int64_t image = (suspect_ + line / down.out) % w_.batch;
+      const int64_t row = top + line % down.out * down.stride;
+      if (row < 0 || row >= down.in) continue;
+      const T* x =
+          a_ + (image * down.in + row) * across.in * w_.channels + f / breadth_ * depth_ + d;
+      const T* dy = b_ + (image * down.out + line % down.out) * across.out * w_.filters + f;
+      for (int64_t j = 0, column = left; j < across.out; ++j, column += across.stride) {
+        if (column >= 0 && column < across.in)
+          sum += double{x[column * w_.channels]} * dy[j * w_.filters];
+      }
+    }
+    return sum;
+  }
+
+  const work::Convolution& w_;
+  const T *a_, *b_;
+  int64_t depth_, breadth_, taps_;  // The channels and the filters of one group.
+  int64_t suspect_ = 0;             // The first image with a value that is not finite.
+};
+
+template <class T>
+void repair(const work::Convolution& work, Buffers io) {
+  const PlainSums<T> plain(work, io);
+  auto* results = static_cast<T*>(io[2]);
+  for (int64_t at = 0, end = buffer_size(work, 2); at < end; ++at) {
+    if (!std::isfinite(results[at])) results[at] = static_cast<T>(plain(at));
+  }
+}
+
+// Zero times an infinite weight is still NaN.
+void clear_if_finite(float& result) { result = std::isfinite(result) ? 0 : result; }
+
+// The image gradient slides over dy as the forward pass does over x.
+work::Sliding backwards(const work::Sliding& s) {
+  return {s.out, s.in, s.taps, 1, s.taps - 1 - s.padding, 1};
+}
+
+// The windows of a square of taps by taps results all hold one pixel, so mostly only it is read.
+void clear_pixels(const work::Convolution& w, const float* source, float* results) {
+  const bool back = w.pass == Pass::image_gradient;
+  const work::Sliding down = back ? backwards(w.height) : w.height;
+  const work::Sliding across = back ? backwards(w.width) : w.width;
+  const int64_t inputs = back ? w.filters : w.channels;
+  const int64_t outputs = back ? w.channels : w.filters;
+  const auto is_zero = [&](int64_t pixel) { return all_zero(source + pixel * inputs, inputs); };
+  const auto clear_if_zero = [&](int64_t pixel) {
+    bool zero = true;
+    Window(down, across, pixel).for_each_tap([&](int64_t tap_pixel, int64_t /*place*/) {
+      zero = zero && is_zero(tap_pixel);
+    });
+    if (zero) std::for_each_n(results + pixel * outputs, outputs, clear_if_finite);
+  };
+  const auto common = [](const work::Sliding& s, int64_t first) {
+    return std::min(first + s.taps - 1 - s.padding, s.in - 1);
+  };
+  for (int64_t n = 0; n < w.batch; ++n) {
+    for (int64_t top = 0; top < down.out; top += down.taps) {
+      for (int64_t left = 0; left < across.out; left += across.taps) {
+        if (!is_zero((n * down.in + common(down, top)) * across.in + common(across, left)))
+          continue;
+        for (int64_t i = top; i < std::min(top + down.taps, down.out); ++i) {
+          for (int64_t j = left; j < std::min(left + across.taps, across.out); ++j)
+            clear_if_zero((n * down.out + i) * across.out + j);
+        }
+      }
+    }
+  }
+}
+
+// Whether this tap ever joins a pixel of x and a pixel of dy of which neither is all zeros.
+bool joins_something(const work::Convolution& w, const float* x, const float* dy, int64_t tap) {
+  const auto& [down, across] = std::tie(w.height, w.width);
+  for (int64_t line = 0; line < w.batch * down.out; ++line) {
+    const int64_t row = line % down.out + tap / across.taps - down.padding;
+    for (int64_t j = 0; j < across.out && row >= 0 && row < down.in; ++j) {
+      const int64_t column = j + tap % across.taps - across.padding;
+      const int64_t pixel = (line / down.out * down.in + row) * across.in + column;
+      if (column >= 0 && column < across.in && !all_zero(x + pixel * w.channels, w.channels) &&
+          !all_zero(dy + (line * across.out + j) * w.filters, w.filters))
+        return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+int64_t buffer_size(const work::Convolution& w, int buffer) {
+  const int64_t x = w.batch * w.height.in * w.width.in * w.channels;
+  const int64_t y = w.batch * w.height.out * w.width.out * w.filters;
+  const int64_t weights = w.filters * (w.channels / w.groups) * w.height.taps * w.width.taps;
+  if (w.pass == Pass::forward) return std::array{x, weights, y}[buffer];
+  return (w.pass == Pass::image_gradient ? std::array{y, weights, x}
+                                         : std::array{x, y, weights})[buffer];
+}
+
+bool is_finite(const work::Convolution& work, Buffers io, int buffer) {
+  const int64_t count = buffer_size(work, buffer);
+  return work.dtype == DType::f32 ? all_finite(static_cast<const float*>(io[buffer]), count)
+                                  : all_finite(static_cast<const double*>(io[buffer]), count);
+}
+
+void repair_non_finite(const work::Convolution& work, Buffers io) {
+  work.dtype == DType::f32 ? repair<float>(work, io) : repair<double>(work, io);
+}
+
+void clear_zero_windows(const work::Convolution& work, Buffers io) {
+  const auto* first = static_cast<const float*>(io[0]);
+  auto* results = static_cast<float*>(io[2]);
+  if (work.pass != Pass::weight_gradient) return clear_pixels(work, first, results);
+  const int64_t taps = work.height.taps * work.width.taps;
+  for (int64_t tap = 0; tap < taps; ++tap) {
+    if (joins_something(work, first, static_cast<const float*>(io[1]), tap)) continue;
+    for (int64_t at = tap, end = buffer_size(work, 2); at < end; at += taps)
+      clear_if_finite(results[at]);
+  }
+}
+
+std::unique_ptr<Launch> ignoring_padding(const work::Convolution& work,
+                                         std::unique_ptr<Launch> fast) {
+  const bool padded = work.height.padding + work.width.padding > 0 ||
+                      (work.pass == Pass::image_gradient && work.height.taps * work.width.taps > 1);
+  if (!padded) return fast;
+  // Padding meets the second operand. The result would show the harm as well, and may be smaller.
+  const int telling = buffer_size(work, 1) < buffer_size(work, 2) ? 1 : 2;
+  return launch_of([work, telling, fast = std::move(fast)](Buffers io) {
+    fast->run(io);
+    if (!is_finite(work, io, telling)) repair_non_finite(work, io);
+  });
+}
+
+}  // namespace tutti::detail::cpu
