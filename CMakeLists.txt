@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(tutti VERSION 0.1.0 LANGUAGES CXX
   DESCRIPTION "Runs a function written for one device on every GPU or core")
 
@@ -20,6 +20,9 @@ include(cmake/targets.cmake)
 if(TUTTI_BUILD_TESTS)
   enable_testing()
 endif()
+
+find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(Threads REQUIRED)
 
 # A folder may use only those before it.
 foreach(folder core io shmem compile device collectives hosts plugins worker master repl nn)

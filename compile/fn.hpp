@@ -16,6 +16,7 @@ enum class Fn : std::uint8_t {
   sign,  // -1, 0 or 1; NaN for NaN
   relu,  // NaN for NaN
   floor,
+  flush_subnormal,  // 0 for a subnormal number, else the number itself
   sqrt,
   exp,
   log,
@@ -58,6 +59,7 @@ inline constexpr std::array<FnInfo, static_cast<std::size_t>(Fn::where) + 1> fn_
     {"sign", 1, Accepts::numbers},
     {"relu", 1, Accepts::numbers},
     {"floor", 1, Accepts::floats},
+    {"flush_subnormal", 1, Accepts::floats},
     {"sqrt", 1, Accepts::floats},
     {"exp", 1, Accepts::floats},
     {"log", 1, Accepts::floats},

@@ -50,9 +50,37 @@ std::vector<fs::path> control_groups(const fs::path& root, const std::string& co
   return folders;
 }
 
+// Above memory.high nothing is killed, but the kernel slows the group to a crawl.
 std::optional<std::int64_t> memory_limit_of(const fs::path& group) {
-  const auto unified = first_number(group / "memory.max");
-  return unified ? unified : first_number(group / "memory.limit_in_bytes");
+  std::optional<std::int64_t> lowest;
+  for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+    if (const auto limit = first_number(group / file))
+      lowest = std::min(lowest.value_or(*limit), *limit);
+  }
+  return lowest;
+}
+
+// Without cached files, inodes and names, which the kernel drops before it kills.
+std::int64_t memory_held_by(const fs::path& group) {
+  const auto stat = [&](const char* key) { return field(group / "memory.stat", key).value_or(0); };
+  if (const auto used = first_number(group / "memory.current"))
+    return *used - stat("inactive_file") - stat("active_file") - stat("slab_reclaimable");
+  // Version 1 does not say how much of the kernel's memory is cache. Most of a large amount is.
+  return first_number(group / "memory.usage_in_bytes").value_or(0) - stat("total_inactive_file") -
+         stat("total_active_file") - first_number(group / "memory.kmem.usage_in_bytes").value_or(0);
+}
+
+// ZFS has a cache of its own, which shrinks on demand but is no part of MemAvailable.
+std::int64_t reclaimable_from_zfs(const fs::path& root) {
+  std::ifstream in(root / "proc/spl/kstat/zfs/arcstats");
+  std::int64_t bytes = 0;
+  for (std::string line; std::getline(in, line);) {
+    std::string key, type;
+    std::int64_t value = 0;
+    std::istringstream(line) >> key >> type >> value;
+    bytes += key == "size" ? value : key == "c_min" ? -value : 0;
+  }
+  return std::max<std::int64_t>(bytes, 0);
 }
 
 }  // namespace
@@ -116,17 +144,15 @@ std::optional<std::size_t> memory_limit(const fs::path& root) {
 
 std::size_t available_memory(const fs::path& root) {
   std::int64_t available = std::numeric_limits<std::int64_t>::max();
-  if (const auto kib = field(root / "proc/meminfo", "MemAvailable:")) available = *kib * 1024;
+  const auto kib = [&](const char* key) { return field(root / "proc/meminfo", key); };
+  if (const auto free = kib("MemAvailable:")) available = *free * 1024 + reclaimable_from_zfs(root);
+  // Without overcommit, touching shared memory beyond this limit gives SIGBUS.
+  if (const auto limit = kib("CommitLimit:");
+      limit && first_number(root / "proc/sys/vm/overcommit_memory") == 2)
+    available = std::min(available, (*limit - kib("Committed_AS:").value_or(0)) * 1024);
   for (const fs::path& group : control_groups(root, "memory")) {
-    const bool unified = fs::exists(group / "memory.max");
-    const auto limit = memory_limit_of(group);
-    if (!limit) continue;
-    const auto used = first_number(group / (unified ? "memory.current" : "memory.usage_in_bytes"));
-    std::int64_t cache = 0;  // The kernel drops cached files before it kills.
-    for (const char* key : {"inactive_file", "active_file"}) {
-      cache += field(group / "memory.stat", unified ? key : cat("total_", key)).value_or(0);
-    }
-    available = std::min(available, *limit - std::max<std::int64_t>(used.value_or(0) - cache, 0));
+    if (const auto limit = memory_limit_of(group))
+      available = std::min(available, *limit - std::max<std::int64_t>(memory_held_by(group), 0));
   }
   return static_cast<std::size_t>(std::max<std::int64_t>(available, 0));
 }
@@ -135,8 +161,11 @@ void require_memory(std::size_t bytes, std::size_t promised) {
   const std::size_t available = available_memory();
   const std::size_t left = available - std::min(available, promised);
   if (bytes <= left) return;
+  const char* check = std::getenv("TUTTI_CHECK_MEMORY");
+  if (check != nullptr && check == std::string_view("0")) return;
   fail("out of memory: ", byte_size(static_cast<double>(bytes)), " is needed, but this machine or ",
-       "its control group has only ", byte_size(static_cast<double>(left)), " left");
+       "its control group has only ", byte_size(static_cast<double>(left)),
+       " left (TUTTI_CHECK_MEMORY=0 goes on regardless)");
 }
 
 }  // namespace tutti::detail

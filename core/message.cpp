@@ -4,7 +4,11 @@
 #include <iomanip>
 #include <system_error>
 
+#include "core/text.hpp"
+
 namespace tutti::detail {
+
+void fail_with(const std::string& message) { throw Error(printable(message)); }
 
 std::string counted(std::size_t count, const std::string& noun) {
   return cat(count, ' ', noun, count == 1 ? "" : "s");

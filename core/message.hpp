@@ -31,9 +31,11 @@ template <class... Parts>
   return std::move(out).str();
 }
 
+// Any part may be a name from a file, so control characters, line ends too, are spelled out.
+[[noreturn]] void fail_with(const std::string& message);
 template <class... Parts>
 [[noreturn, gnu::cold]] void fail(const Parts&... parts) {
-  throw Error(cat(parts...));
+  fail_with(cat(parts...));
 }
 
 std::string counted(std::size_t count, const std::string& noun);  // "1 row", "2 rows"

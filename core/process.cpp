@@ -3,7 +3,9 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <fstream>
 #include <memory>
+#include <string>
 
 namespace tutti::detail {
 namespace {
@@ -27,6 +29,13 @@ State& state() {
 }  // namespace
 
 int process_id() { return state().pid; }
+
+char process_state(int pid) {
+  std::string line;
+  std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), line);
+  const std::size_t at = line.rfind(')') + 2;  // It follows the name, which may be anything.
+  return at < line.size() ? line[at] : '\0';
+}
 
 std::recursive_mutex& tables_mutex() { return state().mutex; }
 

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "core/text.hpp"
+
 namespace tutti::detail {
 
 void Table::add(std::vector<std::string> cells) {
   cells.resize(sides_.size());
+  for (std::string& cell : cells) cell = printable(cell);  // A name may come from a file.
   rows_.push_back(std::move(cells));
 }
 

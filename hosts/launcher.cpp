@@ -1,28 +1,42 @@
 #include "hosts/launcher.hpp"
 
+#include <algorithm>
 #include <cstdlib>
 #include <string_view>
 
 namespace tutti::detail {
 namespace {
 
-std::string_view setting(const char* variable) {
+bool is_set(const char* variable) {
   const char* text = std::getenv(variable);
-  return text != nullptr ? text : "";
+  return text != nullptr && *text != '\0';
+}
+
+int number_in(const char* variable) {  // 0 if there is none.
+  return is_set(variable) ? std::atoi(std::getenv(variable)) : 0;
 }
 
 }  // namespace
 
 std::optional<Launcher> find_launcher() {
-  if (const auto alone = setting("TUTTI_ALONE"); !alone.empty() && alone != "0") return {};
-  // Slurm's comes last, since it may only have counted the daemons of an mpirun. Its SLURM_PROCID
-  // and SLURM_NTASKS prove nothing: a batch script has them too.
-  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
-    const char* text = std::getenv(variable);
-    if (const int processes = text != nullptr ? std::atoi(text) : 0; processes > 0)
-      return Launcher{variable, processes};
+  if (is_set("TUTTI_ALONE") && std::getenv("TUTTI_ALONE") != std::string_view("0")) return {};
+  // Slurm's variables come last, since they may only have counted the daemons of an mpirun.
+  if (const int size = number_in("OMPI_COMM_WORLD_SIZE"); size > 0)
+    return Launcher{"OMPI_COMM_WORLD_SIZE", size};
+  // A batch job that is submitted from inside a step inherits the step's variables, but gets its
+  // own SLURM_NTASKS. Hydra, the mpiexec of MPICH and Intel MPI, sets its variables afresh.
+  const int tasks = number_in("SLURM_STEP_NUM_TASKS");
+  const int hydra_ranks = number_in("MPI_LOCALNRANKS");
+  const bool inherited = is_set("SLURM_NTASKS") && number_in("SLURM_NTASKS") < tasks;
+  if (inherited && hydra_ranks == 0) return {};
+  if (const int size = number_in("PMI_SIZE"); size > 0) return Launcher{"PMI_SIZE", size};
+  if (is_set("PMI_ID"))
+    return Launcher{"PMI_ID", {}, std::max(hydra_ranks, number_in("PMI_ID") + 1)};
+  if (tasks > 0) {  // srun sets this whether or not it serves MPI.
+    const bool serves_mpi = is_set("PMIX_RANK") || is_set("I_MPI_PMI_LIBRARY");
+    return Launcher{"SLURM_STEP_NUM_TASKS", tasks, tasks, serves_mpi};
   }
-  if (!setting("PMIX_RANK").empty()) return Launcher{"PMIX_RANK", {}};
+  if (is_set("PMIX_RANK")) return Launcher{"PMIX_RANK", {}, number_in("PMIX_RANK") + 1};
   return {};
 }
 

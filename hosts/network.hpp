@@ -35,6 +35,7 @@ class Network {
   virtual ~Network() = default;
   virtual int host() const = 0;
   virtual int hosts() const = 0;
+  virtual int largest_tag() const = 0;
 
   virtual Request send(Address to, const void* data, int bytes) = 0;
   virtual Request receive(Address from, void* data, int bytes) = 0;

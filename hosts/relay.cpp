@@ -2,16 +2,24 @@
 
 #include <pthread.h>
 
+#include <cmath>
 #include <csignal>
 
-#include "core/message.hpp"
-
 #include "core/float_mode.hpp"
+#include "core/message.hpp"
 
 namespace tutti::detail {
 
 Relay::Relay(Wire& wire, Board& board)
     : wire_(wire), board_(board), gate_(*board.gate()), roster_(gate_.roster()) {
+  const int tags = wire.network->largest_tag() - first_rank_tag + 1;  // Two for each pair of seats.
+  for (int host = 0; host < roster_.hosts(); ++host) {
+    if (const int seats = roster_.ranks_on(host); 2 * seats * seats > tags) {
+      fail("this MPI has tags for ", static_cast<int>(std::sqrt(tags / 2)),
+           " workers on a host, but host ", host, " has ", seats,
+           "; use fewer, or launch several processes on each machine");
+    }
+  }
   clients_.assign(board.size(), {AllReduce(wire), false, 0,
                                  std::vector<bool>(std::size_t{2} * roster_.team_size())});
   thread_ = std::thread([this] {

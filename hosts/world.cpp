@@ -19,22 +19,31 @@ constexpr std::string_view failure = "has ended with status ";
 // A program that fails waits so long for the others to come and hear of it.
 constexpr auto time_to_report_failure = 10s;
 
-std::unique_ptr<Network> reach_others(const Launcher& launcher) {
+constexpr const char* launch_advice =
+    "use the mpirun of the MPI that tutti was built with, or srun with --mpi=pmix for Open MPI and "
+    "--mpi=pmi2 for MPICH";
+
+// The process that has joined. A forked child inherits the launcher's variables, but is no host.
+std::atomic<int> world_owner = 0;
+
+std::unique_ptr<Network> reach_others(const Launcher& launcher, const Limits& limits) {
   const auto refuse = [&](const auto&... cause) {
     fail("a launcher started this process (", launcher.variable, " is set), but ", cause...,
          ". To make each process a team of its own, set TUTTI_ALONE=1");
   };
+  if (!launcher.serves_mpi) refuse("it has not set up MPI; ", launch_advice);
   const MpiEntry* entry = nullptr;
   try {
     entry = static_cast<const MpiEntry*>(mpi_plugin.symbol("tutti_mpi_entry"));
   } catch (const Error& error) {
     refuse(error.what());
   }
+  const StartWatch watch(limits);
   std::unique_ptr<Network> network = entry->join();
-  if (launcher.processes.value_or(network->hosts()) != network->hosts()) {
-    refuse("MPI sees ", network->hosts(), " of its ", *launcher.processes,
-           " processes; use the mpirun of the MPI that tutti was built with, or srun --mpi=pmix");
-  }
+  const int launched =
+      launcher.processes.value_or(std::max(launcher.least_processes, network->hosts()));
+  if (launched != network->hosts())
+    refuse("MPI sees ", network->hosts(), " of its ", launched, " processes; ", launch_advice);
   return network;
 }
 
@@ -68,20 +77,20 @@ class Incoming {
 
 }  // namespace
 
-World* World::join() {
+bool World::has_joined() { return world_owner.load() == process_id(); }
+
+World* World::join(const Limits& limits) {
   static std::mutex joining;
-  static int owner = 0;  // A forked child inherits the launcher's variables, but is no host.
   static World* world = nullptr;  // Never destroyed: a static Team may outlive it.
   const auto launcher = find_launcher();
   if (!launcher || launcher->processes == 1) return nullptr;
   const std::scoped_lock lock(joining);
   if (world == nullptr) {
-    world = new World(reach_others(*launcher));
-    owner = process_id();
-    on_exit([](int status, void* self) { owner == process_id() ? leave(status, self) : void(); },
-            world);
+    world = new World(reach_others(*launcher, limits));
+    world_owner.store(process_id());
+    on_exit([](int status, void* self) { has_joined() ? leave(status, self) : void(); }, world);
   }
-  return owner == process_id() && world->hosts() > 1 ? world : nullptr;
+  return has_joined() && world->hosts() > 1 ? world : nullptr;
 }
 
 void World::lock() {

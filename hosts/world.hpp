@@ -11,20 +11,16 @@
 #include <vector>
 
 #include "hosts/relay.hpp"
+#include "hosts/start_watch.hpp"
 
 namespace tutti::detail {
-
-// How long a host waits for the others.
-struct Limits {
-  std::optional<std::chrono::milliseconds> timeout;  // After which it ends the job.
-  std::optional<std::chrono::milliseconds> warning;
-};
 
 class World {
  public:
   // Joins MPI the first time, so fork the supervisor before. Null if this process is on its own.
   // Throws Error if it was launched with others, but cannot reach them.
-  static World* join();
+  static World* join(const Limits& limits);
+  static bool has_joined();  // In this process.
 
   int host() const { return wire_.network->host(); }
   int hosts() const { return wire_.network->hosts(); }

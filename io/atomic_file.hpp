@@ -1,30 +1,26 @@
-// Writing a file so that its name always holds the old contents or the new, whole.
+// Writing a file so that its name always holds the old contents or the new, whole. The new ones go
+// to a draft, which is discarded unless it is committed.
 #pragma once
 
 #include <cstddef>
-#include <filesystem>
-#include <string>
 
-#include "core/descriptor.hpp"
+#include "io/destination.hpp"
 
 namespace tutti::detail {
 
 class AtomicFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path);
-  ~AtomicFile();  // Discards the draft unless it was committed.
 
-  // The draft lies beside the file. A library may write it by name in place of `write`.
-  const std::filesystem::path& draft() const { return draft_; }
-  void write(const void* data, std::size_t bytes);
-  void commit();
+  void write(const void* data, std::size_t bytes);                         // Appends.
+  const OwnDescriptor& draft() const { return destination_.side_file(); }  // In place of `write`.
+  void commit() { destination_.replace_by_side_file(); }
 
-  [[noreturn]] void refuse(const std::string& reason) const;
+  [[noreturn]] void refuse(const std::string& reason) const { destination_.refuse(reason); }
 
  private:
-  std::filesystem::path path_;
-  std::filesystem::path draft_;
-  Descriptor file_;
+  Destination destination_;
+  off_t size_ = 0;
 };
 
 }  // namespace tutti::detail

@@ -40,9 +40,9 @@ CifarBatch load_cifar(const std::filesystem::path& path, int classes) {
   const std::size_t label_bytes = classes == 10 ? 1 : 2;
   const std::size_t record_bytes = label_bytes + image_bytes;
   if (bytes.empty() || bytes.size() % record_bytes != 0) {
-    input->refuse("its ", bytes.size(), " bytes are not whole records of ", record_bytes,
-                  ": it is truncated, or is not CIFAR-", classes, "; download cifar-", classes,
-                  "-binary.tar.gz again");
+    input->refuse_as_other("its ", bytes.size(), " bytes are not whole records of ", record_bytes,
+                           ": it is truncated, or is not CIFAR-", classes, "; download cifar-",
+                           classes, "-binary.tar.gz again");
   }
   const auto rows = static_cast<std::int64_t>(bytes.size() / record_bytes);
   CifarBatch batch{uninitialized(DType::u8, {rows, 3, 32, 32}), uninitialized(DType::u8, {rows})};
@@ -51,8 +51,8 @@ CifarBatch load_cifar(const std::filesystem::path& path, int classes) {
     const char* image = bytes.data() + row * record_bytes + label_bytes;
     labels[row] = static_cast<std::uint8_t>(image[-1]);
     if (labels[row] >= classes) {
-      input->refuse("record ", row, " has the label ", int{labels[row]},
-                    ": the file is damaged, or is not CIFAR-", classes);
+      input->refuse_as_other("record ", row, " has the label ", int{labels[row]},
+                             ": the file is damaged, or is not CIFAR-", classes);
     }
     copy_bytes(data_of(batch.images) + row * image_bytes, image, image_bytes);
   }

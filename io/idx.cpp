@@ -55,7 +55,7 @@ Array load_idx_into(const std::filesystem::path& path,
   input->read(word.data(), word.size());
   const auto encoding = encoding_of(word[2]);
   if (word[0] != 0 || word[1] != 0 || !encoding) {
-    input->refuse("this is not an IDX file: it does not start with 00 00 and a type");
+    input->refuse_as_other("this is not an IDX file: it does not start with 00 00 and a type");
   }
   Shape shape(word[3]);
   for (std::int64_t& extent : shape) {

@@ -19,6 +19,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr const char* truncated = "the file is truncated; copy or download it again";
+constexpr std::size_t start_bytes = 64;
 constexpr std::size_t longest_read = 1U << 30;
 
 bool is_gzip(const std::uint8_t* start) { return start[0] == 0x1F && start[1] == 0x8B; }
@@ -130,23 +131,43 @@ Array decode(const Input& input, const Array& raw, Encoding encoding, const Shap
     }
     return result;
   }
-  input.refuse("its elements are of type ", encoding.kind, encoding.size,
-               ", which tutti cannot hold; save them as float32, float64 or integers");
+  input.refuse_elements("its elements are of type ", encoding.kind, encoding.size,
+                        ", which tutti cannot hold; save them as float32, float64 or integers");
 }
 
 }  // namespace
 
-void Input::expect(std::uint64_t bytes) const {
-  if (bytes > left_) refuse(truncated, " (its header asks for ", bytes, " more bytes)");
+std::string_view Input::start() {
+  if (start_) return *start_;
+  std::string bytes(start_bytes, '\0');
+  std::size_t done = 0;
+  for (std::size_t got = 1; got != 0 && done < bytes.size(); done += got)
+    got = read_some(&bytes[done], bytes.size() - done);
+  return start_.emplace(bytes, 0, done);
+}
+
+std::string Input::describe_start() {
+  if (start().empty()) return " (the file is empty)";
+  return cat(start().size() < start_bytes ? " (all that it holds is \"" : " (it starts with \"",
+             start(), "\")");
+}
+
+void Input::refuse_as_truncated(const std::string& detail) {
+  refuse(truncated, start().size() < start_bytes ? describe_start() : detail);
+}
+
+void Input::expect(std::uint64_t bytes) {
+  if (bytes > left_) refuse_as_truncated(cat(" (its header asks for ", bytes, " more bytes)"));
 }
 
 void Input::read(void* to, std::size_t bytes) {
   expect(bytes);
-  if (read_up_to(to, bytes) != bytes) refuse(truncated);
+  if (read_up_to(to, bytes) != bytes) refuse_as_truncated("");
 }
 
 std::size_t Input::read_up_to(void* to, std::size_t bytes) {
-  std::size_t done = 0;
+  std::size_t done = start().copy(static_cast<char*>(to), bytes, start_read_);
+  start_read_ += done;
   for (std::size_t got = 1; got != 0 && done < bytes; done += got) {
     got = read_some(static_cast<std::byte*>(to) + done, std::min(bytes - done, longest_read));
   }
@@ -155,7 +176,7 @@ std::size_t Input::read_up_to(void* to, std::size_t bytes) {
 }
 
 void Input::expect_end() {
-  if (char extra = 0; read_some(&extra, 1) != 0) {
+  if (char extra = 0; read_up_to(&extra, 1) != 0) {
     refuse("it holds more data than its header describes: it is damaged, or holds several arrays");
   }
 }

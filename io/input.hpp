@@ -5,12 +5,19 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "core/message.hpp"
+#include "core/text.hpp"
 #include "tutti/array.hpp"
 
 namespace tutti::detail {
+
+// An array's elements are of a type that tutti has no dtype for.
+struct UnfitElements : Error {
+  using Error::Error;
+};
 
 class Input {
  public:
@@ -18,8 +25,10 @@ class Input {
   Input(std::string name, std::uint64_t most_bytes) : name_(std::move(name)), left_(most_bytes) {}
   virtual ~Input() = default;
 
+  // The first few bytes, or all if there are fewer. They are still there to be read.
+  std::string_view start();
   // Throws unless `bytes` more can be there. Call it before allocating room for them.
-  void expect(std::uint64_t bytes) const;
+  void expect(std::uint64_t bytes);
   void read(void* to, std::size_t bytes);
   // Reads fewer than `bytes` only at the end, and says how many.
   std::size_t read_up_to(void* to, std::size_t bytes);
@@ -30,13 +39,28 @@ class Input {
   [[noreturn]] void refuse(const Parts&... parts) const {
     fail(name_, ": ", parts...);
   }
+  // For a file of another kind than was expected. It shows how the file starts, since that is often
+  // an error page or a pointer that was downloaded in its place.
+  template <class... Parts>
+  [[noreturn]] void refuse_as_other(const Parts&... parts) {
+    refuse(parts..., describe_start());
+  }
+  template <class... Parts>
+  [[noreturn]] void refuse_elements(const Parts&... parts) const {
+    throw UnfitElements(printable(cat(name_, ": ", parts...)));
+  }
 
  protected:
   virtual std::size_t read_some(void* to, std::size_t bytes) = 0;  // 0 at the end
 
  private:
+  std::string describe_start();
+  [[noreturn]] void refuse_as_truncated(const std::string& detail);
+
   std::string name_;
   std::uint64_t left_;
+  std::optional<std::string> start_;
+  std::size_t start_read_ = 0;
 };
 
 // Deflate cannot shrink data by more than this.

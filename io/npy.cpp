@@ -22,19 +22,20 @@ class Header {
   Encoding encoding() const {
     std::string_view rest = value("descr");
     if (rest.starts_with('[')) {
-      input_.refuse("it holds records; save each field as an array of its own");
+      input_.refuse_elements("it holds records; save each field as an array of its own");
     }
     if (rest.size() < 4 || (rest[0] != '\'' && rest[0] != '"')) damaged();
     const std::string_view descr = rest.substr(1, rest.find(rest[0], 1) - 1);
     rest = descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
     if (rest.starts_with('O')) {
-      input_.refuse("it holds pickled Python objects; save a plain numeric array, ",
-                    "for example with np.asarray(x, dtype=np.float32)");
+      input_.refuse_elements("it holds pickled Python objects; save a plain numeric array, ",
+                             "for example with np.asarray(x, dtype=np.float32)");
     }
     if (rest.size() != 2 || std::string_view("buif").find(rest[0]) == std::string_view::npos ||
         std::string_view("1248").find(rest[1]) == std::string_view::npos) {
-      input_.refuse("its elements are of type '", descr.substr(0, 20),
-                    "', which tutti cannot hold; save them as float32, float64 or integers");
+      input_.refuse_elements(
+          "its elements are of type '", descr.substr(0, 20),
+          "', which tutti cannot hold; save them as float32, float64 or integers");
     }
     return {rest[0], static_cast<std::size_t>(rest[1] - '0'), descr.starts_with('>')};
   }
@@ -104,7 +105,8 @@ Array read_npy(Input& input) {
   input.read(start.data(), start.size());
   const std::string_view seen(start.data(), start.size());
   if (seen.starts_with("PK")) input.refuse("this is a zip archive, not an npy file; use load_npz");
-  if (!seen.starts_with(magic)) input.refuse("this is not an npy file; write it with np.save");
+  if (!seen.starts_with(magic))
+    input.refuse_as_other("this is not an npy file; write it with np.save");
   const int version = static_cast<unsigned char>(start[6]);
   if (version < 1 || version > 3) input.refuse("npy version ", version, " is not known");
 

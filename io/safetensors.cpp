@@ -8,7 +8,7 @@
 #include "core/shape.hpp"
 #include "core/storage.hpp"
 #include "io/atomic_file.hpp"
-#include "io/input.hpp"
+#include "io/safetensors.hpp"
 #include "tutti/io.hpp"
 
 namespace tutti {
@@ -126,7 +126,8 @@ std::string read_header(Input& input) {
   input.read(&length, sizeof length);
   input.read(&brace, 1);
   if (brace != '{' || length < 2 || length > longest_header) {
-    input.refuse("this is not a safetensors file; write it with safetensors.torch.save_file");
+    input.refuse_as_other(
+        "this is not a safetensors file; write it with safetensors.torch.save_file");
   }
   input.expect(length - 1);
   std::string text(length, brace);
@@ -167,13 +168,15 @@ std::string quoted_name(const AtomicFile& file, const std::string& name) {
 
 }  // namespace
 
-std::map<std::string, Array> load_safetensors(const std::filesystem::path& path) {
-  const auto input = open_input(path, Inflate::never);
+bool detail::starts_as_safetensors(std::string_view start) {
+  return start.size() > 8 && start.substr(4, 5) == std::string_view("\0\0\0\0{", 5);
+}
+
+std::map<std::string, Array> detail::read_safetensors(Input& input) {
   std::map<std::string, Array> arrays;
-  for (const Tensor& tensor : read_tensors(*input)) {
-    arrays[tensor.name] = read_array(*input, tensor.encoding, tensor.shape);
-  }
-  input->expect_end();
+  for (const Tensor& tensor : read_tensors(input))
+    arrays[tensor.name] = read_array(input, tensor.encoding, tensor.shape);
+  input.expect_end();
   return arrays;
 }
 

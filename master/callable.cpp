@@ -80,6 +80,8 @@ auto Callable::in_turn(Body body) {
     return body();
   } catch (const WorkerLost&) {
     throw;
+  } catch (const Cancelled&) {
+    throw;
   } catch (const WorkerError& error) {
     if (!team_->crew().on_host()) team_->drop_workspaces();  // One may be too large to allocate.
     throw WorkerError(error.rank(), name.empty() ? error.what() : cat(name, ": ", error.what()));
@@ -173,7 +175,8 @@ std::vector<Array> Callable::run(const Arguments& arguments, const CallOptions& 
   for (int rank = 0; rank < binding_.team.size(); ++rank) complete_command(chosen, rank);
   add_updates(chosen);
   std::vector<Array> results = add_results(chosen);
-  team_->run([&] { return deed(chosen, solo); }, spec_.name, solo);
+  team_->run([&] { return deed(chosen, solo); }, spec_.name, solo,
+             options.cancel ? &*options.cancel : team_->prompts_cancel.load());
   if (team_->hosts().several()) merge_results(team_->hosts(), results);
   return results;
 }

@@ -27,7 +27,11 @@ Board& make_board(Block& memory, const Hosts& hosts) {
 }
 
 Failure error_on(int rank, std::string_view message) {
-  return {false, rank, cat("rank ", rank, ": ", message)};
+  return {Failure::Kind::error, rank, cat("rank ", rank, ": ", message)};
+}
+
+Failure cancellation() {
+  return {Failure::Kind::cancelled, 0, "the call was cancelled, and changed nothing"};
 }
 
 // Polls, since the supervisor may not touch the board after it has marked the last seat as ended.
@@ -133,12 +137,12 @@ void Crew::post(std::span<const Command> commands) {
   mailbox_.post(posted_);
 }
 
-void Crew::run(std::span<const Command> commands) {
+void Crew::run(std::span<const Command> commands, const CancelToken* cancel) {
   require_whole();
-  const auto failure = hosts_.settle(run_here(commands));
+  const auto failure = hosts_.settle(run_here(commands, cancel));
   if (!failure) return;
   // This host's part may have succeeded, but either all ranks abandon their collectives or none.
-  if (hosts_.several() && !on_host() && !failure->lost) {
+  if (hosts_.several() && !on_host() && failure->kind != Failure::Kind::lost) {
     const std::vector<Command> opening = opening_commands();
     post(std::span(opening).subspan(board_.first_rank()));
     master_->carry_out(opening[board_.first_rank()]);
@@ -147,7 +151,8 @@ void Crew::run(std::span<const Command> commands) {
   raise(*failure);
 }
 
-std::optional<Failure> Crew::run_here(std::span<const Command> commands) {
+std::optional<Failure> Crew::run_here(std::span<const Command> commands,
+                                      const CancelToken* cancel) {
   commands = commands.subspan(board_.first_rank());
   try {
     post(commands);
@@ -156,29 +161,35 @@ std::optional<Failure> Crew::run_here(std::span<const Command> commands) {
     throw;
   }
   hosts_.begin_command(mailbox_.command());
+  mailbox_.watch_cancel(cancel);
   master_->carry_out(commands[0]);
   mailbox_.collect();
+  const bool cancelled = mailbox_.stop_watching_cancel();
   hosts_.end_command();
   starting_.clear();
   if (board_.lost() >= 0) return handle_loss();
   for (int rank = 0; rank < seats(); ++rank) {
     if (board_[rank].failed) return error_on(board_.first_rank() + rank, board_[rank].error.data());
   }
-  return std::nullopt;
+  return cancelled ? std::optional(cancellation()) : std::nullopt;
 }
 
-void Crew::run_on_master(const Command& command) {
+void Crew::run_on_master(const Command& command, const CancelToken* cancel) {
   std::optional<Failure> failure;
+  mailbox_.begin_alone();
+  mailbox_.watch_cancel(cancel);
   try {
     if (hosts_.is_here(0)) master_->carry_out_alone(command);
   } catch (...) {
     failure = error_on(0, current_exception_message());
   }
+  if (mailbox_.stop_watching_cancel()) failure = cancellation();
   if (const auto settled = hosts_.settle(failure)) raise(*settled);
 }
 
 void Crew::raise(const Failure& failure) {
-  if (!failure.lost) throw WorkerError(failure.rank, failure.message);
+  if (failure.kind == Failure::Kind::cancelled) throw Cancelled(failure.message);
+  if (failure.kind == Failure::Kind::error) throw WorkerError(failure.rank, failure.message);
   throw WorkerLost(loss_.emplace(failure.rank, failure.message));
 }
 
@@ -208,8 +219,18 @@ void Crew::watch(Clock::duration waited) {
     if (board_[rank].dead()) return board_.report_loss(rank);
   }
   if (seats() > 1 && !supervisor_->alive()) return board_.report_loss(1);
-  time_out_stalled_rank(waited);
-  if (board_.lost() < 0) hosts_.watch(waited);
+  mailbox_.notice_cancel();
+  if (waited < excused_) excused_ = {};  // This is a new wait.
+  if (is_being_debugged()) excused_ = waited;
+  time_out_stalled_rank(waited - excused_);
+  if (board_.lost() < 0) hosts_.watch(waited - excused_);
+}
+
+bool Crew::is_being_debugged() {
+  if (!options_.timeout && starting_.empty()) return false;  // Then time does not matter.
+  return std::ranges::any_of(board_.seats().subspan(1), [](const Seat& seat) {
+    return !seat.finished() && process_state(seat.pid.load()) == 't';
+  });
 }
 
 void Crew::time_out_stalled_rank(Clock::duration waited) {
@@ -239,9 +260,10 @@ Failure Crew::handle_loss() {
   if (stalled) await_teardowns();  // The caller is told that it has been killed.
   if (!stalled)
     what = supervised ? describe_end(seat) : "died with the supervisor process, as did all workers";
+  if (supervisor_->was_cut_off()) what += ", since the program has closed tutti's descriptors";
   const int team_rank = board_.first_rank() + rank;
   const std::string where = hosts_.several() ? cat(" on host ", hosts_.roster().host) : "";
-  return {true, team_rank,
+  return {Failure::Kind::lost, team_rank,
           cat("rank ", team_rank, " (pid ", seat.pid.load(), where, ") ", what,
               "; call Team::restart to go on", stalled ? "" : describe_frames(seat))};
 }
@@ -289,7 +311,6 @@ void Crew::give_up_supervisor() {
 
 // Each host gives some of its own ranks.
 std::vector<int> Crew::in_whole_team(std::span<const int> ranks) {
-  hosts_.agree([] { return "restarts its team"; });
   std::vector<int> own;
   for (const int rank : ranks) own.push_back(board_.first_rank() + rank);
   std::vector<int> all;
@@ -304,6 +325,9 @@ void Crew::restart(const std::function<void(std::span<const int>)>& replacing) {
     if (seats() > 1 && !supervisor_->alive()) board_.report_loss(1);
     if (board_.lost() >= 0) stop_workers(time_to_notice, false);
     if (seats() > 1) await_teardowns();
+    hosts_.agree([] { return "restarts its team"; });
+    if (hosts_.several() && std::ranges::min(hosts_.gather<int>(supervisor_->alive())) == 0)
+      raise({Failure::Kind::lost, loss_ ? loss_->rank() : 0, Supervisor::lost_under_mpi});
     loss_.reset();
     board_.forget_loss();
     std::vector<int> ranks;
@@ -321,7 +345,8 @@ void Crew::restart(const std::function<void(std::span<const int>)>& replacing) {
       for (const int useless : ranks)
         supervisor_->send({Request::Kind::kill, useless, &board_, {}});
       board_.report_loss(rank);
-      raise({true, board_.first_rank() + rank, cat("the restart failed: ", error.what())});
+      raise({Failure::Kind::lost, board_.first_rank() + rank,
+             cat("the restart failed: ", error.what())});
     }
   }
 }

@@ -30,10 +30,11 @@ class Crew {
   // Throws WorkerLost if a worker has been lost since the last restart.
   void require_whole();
 
-  // Gives each rank its command, and returns when all have succeeded. Throws WorkerError or
-  // WorkerLost; even then no worker touches any memory afterwards. The hosts must have agreed.
-  void run(std::span<const Command> commands);
-  void run_on_master(const Command& command);
+  // Gives each rank its command, and returns when all have succeeded. Throws WorkerError,
+  // WorkerLost or Cancelled; even then no worker touches any memory afterwards. The hosts must have
+  // agreed.
+  void run(std::span<const Command> commands, const CancelToken* cancel = nullptr);
+  void run_on_master(const Command& command, const CancelToken* cancel);
 
   // Replaces the lost workers, and first tells `replacing` their ranks.
   void restart(const std::function<void(std::span<const int>)>& replacing);
@@ -44,9 +45,10 @@ class Crew {
   void start(std::span<const int> ranks);
   std::vector<Command> opening_commands() const;
   void post(std::span<const Command> commands);
-  std::optional<Failure> run_here(std::span<const Command> commands);
+  std::optional<Failure> run_here(std::span<const Command> commands, const CancelToken* cancel);
   [[noreturn]] void raise(const Failure& failure);
   void watch(Clock::duration waited);
+  bool is_being_debugged();
   void time_out_stalled_rank(Clock::duration waited);
   int rank_to_blame(Clock::duration& waited);
   Failure handle_loss();
@@ -69,6 +71,7 @@ class Crew {
   Writer writer_;
   std::vector<int> starting_;  // The ranks whose processes are new.
   std::string stall_;          // What the rank that timed out was doing.
+  Clock::duration excused_{};  // Of the master's wait: until a debugger last let a worker go.
   struct Pulse {
     std::uint64_t count = 0;
     Clock::duration seen_at{};  // Within the master's wait.

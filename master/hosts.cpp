@@ -39,7 +39,10 @@ void wait_at_least(Limits& limits, std::chrono::milliseconds time) {
 }  // namespace
 
 Hosts::Hosts(const ForkOptions& options, Offer offer)
-    : world_(World::join()), timeout_(options.timeout), stall_warning_(stall_warning_delay()) {
+    : timeout_(options.timeout), stall_warning_(stall_warning_delay()) {
+  Limits to_start{timeout_, stall_warning_};
+  wait_at_least(to_start, least_time_to_start);
+  world_ = World::join(to_start);
   if (!several()) {
     allotment_ = allot({&offer, 1}, 0);
     return;
@@ -123,7 +126,7 @@ std::optional<Failure> Hosts::settle(std::optional<Failure> own) {
   if (!several()) return own;
   std::optional<Failure> worst;
   for (const Failure& failure : gather(own.value_or(Failure()))) {
-    if (!failure.message.empty() && (!worst || failure.lost > worst->lost)) worst = failure;
+    if (failure.kind > (worst ? worst->kind : Failure::Kind::none)) worst = failure;
   }
   if (worst) world_->clear_away(*relay_);
   return worst;

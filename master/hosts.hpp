@@ -21,10 +21,12 @@ class World;
 
 // How a command went wrong.
 struct Failure {
-  bool lost = false;  // Else an error.
+  enum class Kind : std::uint8_t { none, cancelled, error, lost };  // From the least grave.
+
+  Kind kind = Kind::none;
   int rank = 0;
   std::string message;
-  static auto fields(auto& s) { return std::tie(s.lost, s.rank, s.message); }
+  static auto fields(auto& s) { return std::tie(s.kind, s.rank, s.message); }
 };
 
 class Hosts {
@@ -74,7 +76,7 @@ class Hosts {
   void begin_command(std::uint64_t command);
   void watch(Clock::duration waited);  // Ends the job if the ranks have waited too long.
   void end_command();
-  // Returns the same on every host: a loss before an error, and the lowest rank's.
+  // Returns the same on every host: the gravest, and of those the lowest rank's.
   std::optional<Failure> settle(std::optional<Failure> own);
   [[noreturn]] void end_job(const std::string& reason);
 
@@ -82,7 +84,7 @@ class Hosts {
   void agree_on(std::string deed);
   std::vector<std::string> exchange(const std::string& own);
 
-  World* world_;
+  World* world_ = nullptr;
   int host_ = 0;
   int team_number_ = 0;
   int refusals_ = 0;

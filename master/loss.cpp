@@ -29,6 +29,20 @@ std::string describe_frame(const void* address) {
   return cat(text, ' ', name ? name.get() : found.dli_sname);
 }
 
+// glibc can do this only from 2.32 on.
+std::string signal_name(int signal) {
+#define TUTTI_SIGNAL(name) std::pair(name, #name)
+  for (const auto& [number, name] :
+       {TUTTI_SIGNAL(SIGABRT), TUTTI_SIGNAL(SIGALRM), TUTTI_SIGNAL(SIGBUS), TUTTI_SIGNAL(SIGFPE),
+        TUTTI_SIGNAL(SIGHUP), TUTTI_SIGNAL(SIGILL), TUTTI_SIGNAL(SIGKILL), TUTTI_SIGNAL(SIGSEGV),
+        TUTTI_SIGNAL(SIGSYS), TUTTI_SIGNAL(SIGTERM), TUTTI_SIGNAL(SIGTRAP), TUTTI_SIGNAL(SIGUSR1),
+        TUTTI_SIGNAL(SIGUSR2), TUTTI_SIGNAL(SIGXCPU), TUTTI_SIGNAL(SIGXFSZ)}) {
+    if (number == signal) return name;
+  }
+#undef TUTTI_SIGNAL
+  return cat("signal ", signal);
+}
+
 // What waitpid will say of a process that the kernel is tearing down. See proc_pid_stat(5).
 std::optional<int> status_of_dying(int pid) {
   constexpr std::size_t first_field = 3, flags_field = 9, status_field = 52;
@@ -71,8 +85,7 @@ std::string describe_end(const Seat& seat) {
   if (status < 0) return cat("could not be started: fork: ", system_message(-status));
   if (!WIFSIGNALED(status)) return cat("exited with status ", WEXITSTATUS(status), doing);
   const int signal = WTERMSIG(status);
-  const char* name = sigabbrev_np(signal);
-  return cat("was killed by ", name != nullptr ? cat("SIG", name) : cat("signal ", signal), doing,
+  return cat("was killed by ", signal_name(signal), doing,
              signal == SIGKILL ? " (the kernel sends that when memory runs out)" : "");
 }
 

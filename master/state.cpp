@@ -102,9 +102,12 @@ std::span<Command> TeamState::commands_here(bool solo) {
                                       solo ? (host == 0 ? 1 : 0) : roster.ranks_on(host));
 }
 
-void TeamState::run_on_all() {
+void TeamState::run_on_all(const CancelToken* cancel) {
   try {
-    crew_->run(commands_);
+    crew_->run(commands_, cancel);
+  } catch (const Cancelled&) {
+    resources_->all_have_read();
+    throw;
   } catch (const WorkerError&) {
     resources_->all_have_read();
     throw;

@@ -77,13 +77,14 @@ class TeamState {
   }
   // `deed` is as for Hosts::agree, and the name is for the timeline.
   template <class Deed>
-  void run(Deed&& deed, const std::string& name = "", bool solo = false) {
+  void run(Deed&& deed, const std::string& name = "", bool solo = false,
+           const CancelToken* cancel = nullptr) {
     const std::span<Command> commands = commands_here(solo);
     watch_.annotate(commands);
     resources_->annotate(commands);
     hosts().agree(deed);
     const Watch::Round round(watch_, hosts(), name);
-    solo ? crew_->run_on_master(commands_[0]) : run_on_all();
+    solo ? crew_->run_on_master(commands_[0], cancel) : run_on_all(cancel);
   }
   // At least `bytes` of workspace on this rank's device.
   Slab workspace(int rank, std::size_t bytes);
@@ -100,13 +101,14 @@ class TeamState {
   const std::uint64_t seed;
   std::uint32_t functions_made = 0;
   std::vector<std::weak_ptr<Callable>> functions;
-  std::shared_ptr<void> workbench;  // What was defined at the prompt.
+  std::shared_ptr<void> workbench;                           // What was defined at the prompt.
+  std::atomic<const CancelToken*> prompts_cancel = nullptr;  // For calls that bring none.
 
  private:
   TeamState(const ForkOptions& options, std::unique_ptr<Crew> crew);
   void drop_variables();
   std::span<Command> commands_here(bool solo);
-  void run_on_all();
+  void run_on_all(const CancelToken* cancel);
 
   const int owner_;
   std::mutex mutex_;

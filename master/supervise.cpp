@@ -1,23 +1,21 @@
 // The supervisor process. It has one thread, and runs none of the program's code.
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
-#include <filesystem>
-#include <fstream>
 #include <map>
 
 #include "core/message.hpp"
+#include "core/process.hpp"
+#include "master/inheritance.hpp"
+#include "master/job_signals.hpp"
 #include "master/loss.hpp"
 #include "master/supervisor.hpp"
-#include "master/termination.hpp"
 #include "worker/serve.hpp"
 
 namespace tutti::detail {
@@ -35,39 +33,12 @@ void set_signal_mask(std::initializer_list<int> blocked) {
   sigprocmask(SIG_SETMASK, &mask, nullptr);
 }
 
-void reset_signals() {
-  for (int signal = 1; signal < NSIG; ++signal) {
-    // What `nohup` asked for still holds.
-    if (std::signal(signal, SIG_DFL) == SIG_IGN && signal == SIGHUP) std::signal(signal, SIG_IGN);
-  }
+void reset_signals(int master) {
+  for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
   for (const int signal : ignored_signals) std::signal(signal, SIG_IGN);
   std::signal(SIGTSTP, SIG_IGN);  // It must stay awake to clean up after a suspended job.
-  witness_termination();
+  witness_job_signals(master);
   set_signal_mask({SIGCHLD});
-}
-
-// A pipe or socket that stayed open here would never show its other end that the master closed it.
-// The numbers stay taken, so that a stale use fails and reaches no other file.
-void let_go_of_pipes(int keep) {
-  std::vector<int> found;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", error)) {
-    const int fd = std::atoi(entry.path().filename().c_str());
-    struct stat status{};
-    if (fd > STDERR_FILENO && fd != keep && fstat(fd, &status) == 0 &&
-        (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode))) {
-      found.push_back(fd);
-    }
-  }
-  const Descriptor nothing(open("/", O_PATH | O_CLOEXEC));
-  for (const int fd : found) dup3(nothing.get(), fd, O_CLOEXEC);
-}
-
-bool is_stopped(int pid) {
-  std::string line;
-  std::getline(std::ifstream(cat("/proc/", pid, "/stat")), line);
-  const std::size_t state = line.rfind(')') + 2;
-  return state < line.size() && (line[state] == 'T' || line[state] == 't');
 }
 
 class Supervision {
@@ -140,7 +111,7 @@ class Supervision {
       prctl(PR_SET_NAME, cat("tutti-rank-", request.board->first_rank() + request.rank).c_str());
       for (Descriptor* own : {&socket_, &child_signals_, &master_exit_}) *own = Descriptor();
       std::signal(SIGTSTP, SIG_DFL);
-      outlive_termination_of_job();
+      outlive_job_signals();
       set_signal_mask({});
       (*request.board)[request.rank].pid.store(getpid());
       serve(*request.board, request.rank);
@@ -177,7 +148,7 @@ class Supervision {
       if (std::exchange(team.progress, progress) != progress || !board->someone_is_held_up()) {
         team.stalled = {};
         team.warned = false;
-      } else if (!team.warned && !is_stopped(master_)) {
+      } else if (!team.warned && std::toupper(process_state(master_)) != 'T') {
         team.stalled += elapsed;
         if (team.stalled < team.warn_after) continue;
         const std::string line = cat("tutti: warning: the team has waited ",
@@ -201,9 +172,9 @@ class Supervision {
 void supervise(Descriptor socket, int master) {
   try {
     prctl(PR_SET_NAME, "tutti-supervise");
-    reset_signals();
+    reset_signals(master);
     prctl(PR_SET_PDEATHSIG, SIGCONT);  // Even if it was stopped, it must clean up after the master.
-    let_go_of_pipes(socket.get());
+    detach_descriptors(socket.get());
     Supervision(std::move(socket), master).run();
   } catch (...) {  // It must not unwind into its copy of the program.
     _exit(1);

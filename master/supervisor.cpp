@@ -10,8 +10,9 @@
 #include "compile/registry.hpp"
 #include "core/message.hpp"
 #include "core/process.hpp"
+#include "hosts/world.hpp"
+#include "master/inheritance.hpp"
 #include "shmem/arena.hpp"
-#include "shmem/own_descriptor.hpp"
 #include "worker/user_code.hpp"
 
 namespace tutti::detail {
@@ -22,6 +23,7 @@ std::shared_ptr<Supervisor> Supervisor::current() {
   const bool ours = *instance && (*instance)->owner_ == process_id();
   if (ours && (*instance)->alive()) return *instance;
   if (ours) (*instance)->kill();
+  if (World::has_joined()) fail(lost_under_mpi);
   instance->reset(new Supervisor);
   return *instance;
 }
@@ -33,10 +35,11 @@ Supervisor::Supervisor() : owner_(process_id()) {
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
     fail("cannot start the workers: socketpair: ", system_message(errno));
   }
-  socket_ = own_descriptor(ends[0]);
-  Descriptor far_end = own_descriptor(ends[1]);
+  socket_ = OwnDescriptor(ends[0]);
+  const OwnDescriptor far_end(ends[1]);
   if (!socket_ || !far_end) fail("cannot start the workers: too many open files");
   flush_output();  // Or each worker would print it again.
+  stop_openmp_threads();
   // The child must not run one of the program's handlers before it has reset them.
   sigset_t all;
   sigset_t before;
@@ -45,8 +48,8 @@ Supervisor::Supervisor() : owner_(process_id()) {
   pid_ = ::fork();
   const int error = errno;
   if (pid_ == 0) {
-    socket_ = Descriptor();
-    supervise(std::move(far_end), owner_);
+    socket_ = OwnDescriptor();
+    supervise(Descriptor(far_end.get()), owner_);
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (pid_ < 0) fail("cannot start the workers: fork: ", system_message(error));
@@ -56,20 +59,22 @@ void Supervisor::send(const Request& request) const {
   // A supervisor that is dead, or too stuck to read, shows by not acting. The caller waits for
   // that.
   pollfd room{socket_.get(), POLLOUT, 0};
+  if (room.fd < 0) return;
   while (poll(&room, 1, 1000) < 0 && errno == EINTR) {
   }
-  ::send(socket_.get(), &request, sizeof request, MSG_NOSIGNAL | MSG_DONTWAIT);
+  ::send(room.fd, &request, sizeof request, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 bool Supervisor::alive() const {
   pollfd hangup{socket_.get(), 0, 0};
-  return poll(&hangup, 1, 0) <= 0;
+  return hangup.fd >= 0 && poll(&hangup, 1, 0) <= 0;
 }
 
 void Supervisor::kill() {
   const std::scoped_lock lock(tables_mutex());
   if (pid_ == 0) return;
-  if (alive()) ::kill(pid_, SIGKILL);  // Else its pid may be another process's by now.
+  // Only while it is our child: once reaped, its pid may be another process's.
+  if (waitpid(pid_, nullptr, WNOHANG) == 0) ::kill(pid_, SIGKILL);
   while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
   }
   pid_ = 0;

@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "core/descriptor.hpp"
+#include "core/own_descriptor.hpp"
 #include "shmem/board.hpp"
 
 namespace tutti::detail {
@@ -24,11 +25,17 @@ class Supervisor {
   // This process's supervisor. A new one is forked only if there is none yet, or it has died.
   static std::shared_ptr<Supervisor> current();
 
+  // A fork after MPI_Init can corrupt memory on RDMA networks.
+  static constexpr const char* lost_under_mpi =
+      "a supervisor process has died, and no other can be forked once MPI has started; start the "
+      "job again from a checkpoint";
+
   void send(const Request& request) const;
   // Once it is not, all its workers have been killed too.
   bool alive() const;
   // For one that no longer carries out requests. Returns when it and its workers are gone.
   void kill();
+  bool was_cut_off() const { return !socket_; }  // The program has closed its descriptor.
   int pid() const { return pid_; }
 
  private:
@@ -36,7 +43,7 @@ class Supervisor {
 
   int owner_;
   int pid_ = 0;
-  Descriptor socket_;
+  OwnDescriptor socket_;
 };
 
 // The supervisor's side. Ends the process, and all workers, when the master has ended.

@@ -5,12 +5,15 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
+#include <fstream>
 #include <iostream>
 #include <map>
 
-#include "core/descriptor.hpp"
 #include "core/message.hpp"
+#include "core/own_descriptor.hpp"
 #include "core/process.hpp"
+#include "io/destination.hpp"
 #include "io/json.hpp"
 #include "shmem/doorbell.hpp"
 
@@ -18,9 +21,18 @@ namespace tutti::detail {
 
 class Timeline::File {
  public:
-  explicit File(const std::string& path)
-      : path_(path),
-        file_(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666)) {
+  explicit File(const std::string& path) : path_(path) {
+    // The trace begins before the program has opened its inputs, and one of them may be this file.
+    std::string start(opening.size(), ' ');
+    if (std::error_code unknown; std::filesystem::is_regular_file(path, unknown)) {
+      start.resize(std::ifstream(path).read(start.data(), std::ssize(start)).gcount());
+      if (!opening.starts_with(start))
+        fail("the trace would overwrite ", path,
+             ", which is no trace; remove it, or name another file");
+      std::ignore = Destination(path);  // It may be read-only.
+    }
+    file_ = OwnDescriptor(
+        open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666));
     if (!file_ || !write(std::string(opening)))
       fail("cannot write the trace to ", path, ": ", system_message(errno));
   }
@@ -37,11 +49,11 @@ class Timeline::File {
   // Each event starts with a comma.
   void append(const std::string& events) {
     const std::scoped_lock lock(tables_mutex());
-    if (!file_ || write(size_ == std::ssize(opening) ? events.substr(1) : events)) return;
+    if (ended_ || write(size_ == std::ssize(opening) ? events.substr(1) : events)) return;
     std::cerr << cat("tutti: warning: the trace ends here, since writing ", path_,
                      " failed: ", system_message(errno), '\n');
     if (ftruncate(file_.get(), size_) == 0) write("");
-    file_ = Descriptor();
+    ended_ = true;
   }
 
   std::atomic<int> teams = 0;
@@ -52,19 +64,15 @@ class Timeline::File {
 
   // Over the closing brackets, which it then writes anew.
   bool write(const std::string& events) {
-    const std::string text = events + "\n]}\n";
-    for (std::size_t done = 0; done < text.size();) {
-      const ssize_t wrote = pwrite(file_.get(), &text[done], text.size() - done, size_ + done);
-      if (wrote < 0 && errno != EINTR) return false;
-      done += std::max<ssize_t>(wrote, 0);
-    }
+    if (!file_.write_at(size_, events + "\n]}\n")) return false;
     size_ += std::ssize(events);
     return true;
   }
 
   const int owner_ = process_id();
   std::string path_;
-  Descriptor file_;
+  OwnDescriptor file_;
+  bool ended_ = false;
   off_t size_ = 0;
 };
 
@@ -76,9 +84,12 @@ std::string as_microseconds(std::int64_t nanoseconds) {
          std::to_string(1000 + nanoseconds % 1000).substr(1);
 }
 
+// From 1, since some versions of Perfetto take 0 for the process's id.
+std::string thread_id(int rank) { return std::to_string(rank + 1); }
+
 std::string naming_event(const char* what, int team, int rank, const std::string& name) {
   return cat(",\n{\"name\":\"", what, R"(","ph":"M","pid":)", std::to_string(team),
-             ",\"tid\":", std::to_string(rank), R"(,"args":{"name":")", name, "\"}}");
+             ",\"tid\":", thread_id(rank), R"(,"args":{"name":")", name, "\"}}");
 }
 
 }  // namespace
@@ -125,8 +136,7 @@ void Timeline::add_rank(const std::string& command, int rank, const Log& log) {
 void Timeline::add_event(const std::string& fields, int rank, std::int64_t begin,
                          std::int64_t end) {
   pending_ += ",\n{" + fields + R"(,"ph":"X","pid":)" + std::to_string(team_) +
-              ",\"tid\":" + std::to_string(rank) +
-              ",\"ts\":" + as_microseconds(begin - file_->start) +
+              ",\"tid\":" + thread_id(rank) + ",\"ts\":" + as_microseconds(begin - file_->start) +
               ",\"dur\":" + as_microseconds(end - begin) + '}';
 }
 

@@ -41,8 +41,14 @@ Expr global_avg_pool2d(const Arg& images) {
 }
 
 Expr global_max_pool2d(const Arg& images) {
-  Layer("global_max_pool2d", images).require_axes(4, layout);
-  return max(images, {2, 3});
+  const Layer layer("global_max_pool2d", images);
+  layer.require_axes(4, layout);
+  // Not max, which shares a tie's gradient: pooling gives it all to the first.
+  const Line line = layer.line;
+  const Expr pixels =
+      reshape(images, {layer.x.dims[0], layer.x.dims[1], layer.x.dims[2] * layer.x.dims[3]});
+  const Expr first = expand_dims(line(argmax(line(pixels), 2)), 2);
+  return squeeze(line(take_along_axis(line(pixels), first, 2)), 2);
 }
 
 }  // namespace tutti::nn

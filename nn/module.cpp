@@ -147,37 +147,4 @@ Module Module::evaluation() const {
   return view;
 }
 
-std::map<std::string, Array> Module::weights(Team& team) const {
-  const std::vector<Shared> variables = this->variables();
-  const std::vector<Array> values = team.get(variables);
-  std::map<std::string, Array> named;
-  for (std::size_t i = 0; i < variables.size(); ++i) {
-    named[variables[i].name().substr(prefix_.size())] = values[i];
-  }
-  return named;
-}
-
-void Module::set_weights(Team& team, const std::map<std::string, Array>& weights) const {
-  const std::vector<Shared> variables = this->variables();
-  std::map<std::string, Array> unused = weights;
-  std::vector<Array> values;
-  for (const Shared& variable : variables) {
-    const std::string name = variable.name().substr(prefix_.size());
-    const auto entry = unused.extract(name);
-    if (!entry) refuse("the weights lack ", name, ", which the model has as ", type_of(variable));
-    const Array& value = entry.mapped();
-    const Type given = type_of(value.dtype(), value.shape());
-    if (given.dims != variable.dims() || is_float(given.dtype) != is_float(variable.dtype())) {
-      refuse("the weights have ", name, " as ", given, ", but the model has it as ",
-             type_of(variable));
-    }
-    values.push_back(given.dtype == variable.dtype() ? value : value.astype(variable.dtype()));
-  }
-  if (!unused.empty()) {
-    refuse("the weights have ", unused.begin()->first, ", which the model lacks",
-           variables.empty() ? "; it has no parameters until its layers have been called" : "");
-  }
-  team.broadcast(variables, values);
-}
-
 }  // namespace tutti::nn

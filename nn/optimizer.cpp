@@ -1,8 +1,6 @@
 // From a loss and a rule to the updates of a function.
 #include "nn/optimizer.hpp"
 
-#include <limits>
-
 #include "compile/ops/build.hpp"
 #include "tutti/ops.hpp"
 
@@ -10,11 +8,7 @@ namespace tutti::detail {
 namespace {
 
 // A state that decays would stick at the smallest numbers, on which some CPUs are very slow.
-Expr without_subnormals(const Expr& state) {
-  const double least = state.dtype() == DType::f32 ? std::numeric_limits<float>::min()
-                                                   : std::numeric_limits<double>::min();
-  return where(abs(state) < least, 0, state);
-}
+Expr without_subnormals(const Expr& state) { return make(op::Map{Fn::flush_subnormal}, {state}); }
 
 }  // namespace
 

@@ -4,6 +4,7 @@
 #include <source_location>
 #include <sstream>
 
+#include "core/message.hpp"
 #include "tutti/expr.hpp"
 
 namespace tutti::nn {
@@ -12,7 +13,7 @@ template <class... Parts>
 [[noreturn, gnu::cold]] void refuse(const Parts&... parts) {
   std::ostringstream message;
   (message << ... << parts);
-  throw Error(message.str());
+  detail::fail_with(message.str());
 }
 
 // The user's line. `line(x)` is an operand that makes an op cite it.

@@ -54,6 +54,12 @@ class Mpi final : public Network {
 
   int host() const override { return host_; }
   int hosts() const override { return hosts_; }
+  int largest_tag() const override {
+    const int* bound = nullptr;
+    int found = 0;  // The standard says that it always is.
+    check_mpi(MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&bound), &found));
+    return *bound;
+  }
 
   Request send(Address to, const void* data, int bytes) override {
     AnyRequest request{};

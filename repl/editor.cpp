@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "core/message.hpp"
+#include "core/text.hpp"
 
 namespace tutti::detail::prompt {
 namespace {
@@ -82,8 +83,9 @@ std::optional<std::string> Editor::read() {
   // Bracketed paste: the terminal marks pasted text, in which a tab is a blank.
   const bool marks = isatty(fileno(screen_)) != 0;
   if (marks) std::fputs("\x1b[?2004h", screen_);
+  errno = 0;
   const char* typed = el_gets(line_.get(), &count);
-  const bool interrupted = count < 0 && errno == EINTR;
+  const bool interrupted = errno == EINTR;
   if (marks) std::fputs("\x1b[?2004l", screen_);
   std::fflush(screen_);
   if (typed == nullptr) {
@@ -122,8 +124,9 @@ unsigned char Editor::complete() {
   if (words.empty()) return CC_ERROR;
   const auto common = std::ranges::mismatch(words.front(), words.back()).in1;
   const std::string more(words.front().begin() + typed, common);
-  if (!more.empty()) return el_insertstr(line_.get(), more.c_str()) == 0 ? CC_REFRESH : CC_ERROR;
-  if (words.size() == 1) return CC_NORM;
+  if (!more.empty() && printable(more) == more)
+    return el_insertstr(line_.get(), more.c_str()) == 0 ? CC_REFRESH : CC_ERROR;
+  if (words.size() == 1 && more.empty()) return CC_NORM;
   list(words);
   return CC_REDISPLAY;
 }
@@ -133,7 +136,7 @@ void Editor::list(const std::vector<std::string>& words) const {
   std::string text = "\n";
   for (std::size_t i = 0, start = 0; i < std::min(words.size(), most_listed); ++i) {
     if (text.size() - start + words[i].size() >= 78) start = (text += '\n').size();
-    text += words[i] + "  ";
+    text += printable(words[i]) + "  ";
   }
   if (words.size() > most_listed) text += cat("and ", words.size() - most_listed, " more");
   std::fputs((text + '\n').c_str(), screen_);

@@ -5,27 +5,38 @@
 namespace tutti::detail::prompt {
 namespace {
 
-std::atomic<std::atomic<bool>*> current_flag = nullptr;
+std::atomic<const CancelToken*> current_token = nullptr;
+std::atomic<bool> was_interrupted = false;
 
-void raise_flag(int /*signal*/) {
-  if (std::atomic<bool>* flag = current_flag.load()) flag->store(true);
+void note_interrupt(int /*signal*/) {
+  was_interrupted.store(true);
+  if (const CancelToken* token = current_token.load()) token->cancel();
 }
 
 }  // namespace
 
-Interrupts::Interrupts() : memory_(Arena::instance().allocate(sizeof(std::atomic<bool>))) {
-  std::atomic<bool>* none = nullptr;
-  if (!current_flag.compare_exchange_strong(none, new (memory_.get()) std::atomic<bool>(false)))
+Interrupts::Interrupts(const CancelToken& token) : token_(token) {
+  const CancelToken* none = nullptr;
+  if (!current_token.compare_exchange_strong(none, &token))
     fail("another thread already has a prompt on this terminal");
   struct sigaction action{};
-  action.sa_handler = raise_flag;
+  action.sa_handler = note_interrupt;
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, &old_);
 }
 
 Interrupts::~Interrupts() {
   sigaction(SIGINT, &old_, nullptr);
-  current_flag.store(nullptr);
+  take();
+  current_token.store(nullptr);
+}
+
+bool Interrupts::take() const {
+  if (!was_interrupted.load()) return false;
+  // In this order, a second Ctrl-C between the two cannot leave the token cancelled unexplained.
+  was_interrupted.store(false);
+  token_.reset();
+  return true;
 }
 
 }  // namespace tutti::detail::prompt

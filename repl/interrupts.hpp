@@ -1,24 +1,24 @@
 // Ctrl-C at the prompt.
 #pragma once
 
-#include <atomic>
 #include <csignal>
 
-#include "shmem/arena.hpp"
+#include "tutti/cancel.hpp"
 
 namespace tutti::detail::prompt {
 
-// While it lives, SIGINT only raises a flag that every rank can see. One may live at a time.
+// While it lives, SIGINT only cancels the token. One may live at a time.
 class Interrupts {
  public:
-  Interrupts();
+  explicit Interrupts(const CancelToken& token);
   Interrupts(const Interrupts&) = delete;
   ~Interrupts();
 
-  std::atomic<bool>& flag() const { return *static_cast<std::atomic<bool>*>(memory_.get()); }
+  // Whether Ctrl-C has come since this was last asked. If so, the token is reset.
+  bool take() const;
 
  private:
-  Block memory_;
+  const CancelToken& token_;
   struct sigaction old_{};
 };
 

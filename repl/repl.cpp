@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/process.hpp"
+#include "core/text.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/completion.hpp"
 #include "repl/interrupts.hpp"
@@ -35,32 +36,43 @@ void report(const Session& session, std::string_view text, const std::exception&
                    "error: ", cited ? "" : place, message, '\n');
 }
 
+void report_interruption(const Session& session) {
+  std::string changes;
+  for (const std::string& change : session.changes)
+    changes += (changes.empty() ? "" : ", ") + change;
+  std::cout.flush();
+  std::cerr << (changes.empty()
+                    ? "\ninterrupted; the call changed nothing\n"
+                    : "\ninterrupted; only what had finished stands: " + printable(changes) + '\n');
+}
+
 // False if the line failed.
-bool attempt(Session& session, std::string_view text, const std::atomic<bool>& interrupted) {
+bool attempt(Session& session, std::string_view text) {
+  session.changes.clear();
   try {
     obey(session, text);
     return true;
   } catch (const std::exception& error) {
-    if (interrupted.load()) {
-      std::cerr << "\ninterrupted; the call changed nothing\n";
-    } else {
-      report(session, text, error);
-    }
+    session.cancel.cancelled() ? report_interruption(session) : report(session, text, error);
     return false;
   }
 }
 
+bool goes_on(const Session& session) {
+  return session.leaving == Session::Leaving::no && !session.cancel.cancelled();
+}
+
 void converse(Session& session) {
   Editor editor([&](std::string_view typed) { return completions_for(session, typed); });
-  const Interrupts interrupts;
-  const Session::Stoppable stoppable(session, interrupts.flag());
-  while (session.leaving == Session::Leaving::no) {
+  for (const Interrupts interrupts(session.cancel);
+       goes_on(session) || (interrupts.take() && goes_on(session));) {
     std::cout.flush();
     const std::optional<std::string> text = editor.read();
+    // In a search or an escape sequence, libedit takes a signal for the end of the input.
+    if (session.cancel.cancelled()) continue;
     if (session.result.input_ended = !text; !text) return;
-    interrupts.flag().store(false);
     session.source = {"prompt", session.bench->lines_typed += !text->empty()};
-    attempt(session, *text, interrupts.flag());
+    attempt(session, *text);
   }
 }
 
@@ -76,17 +88,19 @@ std::optional<std::string> next_line(std::istream& in, char& last) {
   if (in.bad()) fail("cannot read the script: ", system_message(errno));
   if (text.size() > longest_line)
     fail("a line of the script is longer than ", byte_size(longest_line));
+  if (is_utf16(text)) fail("the script is in UTF-16; save it as UTF-8");
+  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
   return in || !text.empty() ? std::optional(text) : std::nullopt;
 }
 
 void follow_script(Session& session, std::istream& in, const char* name, std::uint32_t& lines) {
-  const std::atomic<bool> never = false;
   char last = 0;
-  while (session.leaving == Session::Leaving::no) {
+  while (goes_on(session)) {
     const std::optional<std::string> text = next_line(in, last);
+    if (session.cancel.cancelled()) return;  // A signal may have cut the line short.
     if (session.result.input_ended = !text; !text) return;
     session.source = {name, ++lines};
-    session.result.failed_lines += !attempt(session, *text, never);
+    session.result.failed_lines += !attempt(session, *text);
     std::cout.flush();
   }
 }
@@ -114,7 +128,8 @@ ReplResult repl(Team& team, const ReplOptions& options) {
   Session session(team, options);
   detail::prompt::run(session);
   session.bench->any_line_failed |= session.result.failed_lines > 0;
-  if (session.leaving != Session::Leaving::quitting) return session.result;
+  session.result.quit = session.leaving == Session::Leaving::quitting;
+  if (!session.result.quit || options.can_quit) return session.result;
   session.state().close();
   std::exit(session.bench->any_line_failed ? 1 : 0);
 }

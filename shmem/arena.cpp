@@ -1,9 +1,9 @@
 #include "shmem/arena.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <boost/interprocess/managed_external_buffer.hpp>
@@ -13,14 +13,14 @@
 
 #include "core/machine.hpp"
 #include "core/message.hpp"
+#include "core/own_descriptor.hpp"
 #include "core/process.hpp"
 #include "core/shape.hpp"
-#include "shmem/own_descriptor.hpp"
 
 namespace tutti::detail {
 
 struct Mapping {
-  Descriptor file;
+  OwnDescriptor file;  // Only to ask how much of it is in use.
   std::byte* base;
   std::size_t size;
 };
@@ -52,7 +52,7 @@ std::size_t wanted_size() {
 }
 
 Mapping map_arena() {
-  Descriptor file = own_descriptor(memfd_create("tutti", MFD_CLOEXEC));
+  OwnDescriptor file(memfd_create("tutti", MFD_CLOEXEC));
   if (!file) fail("cannot make shared memory: memfd_create: ", system_message(errno));
   for (std::size_t size = wanted_size(); size >= mebibyte; size /= 2) {
     if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) continue;
@@ -79,9 +79,7 @@ struct Arena::Heap {
     const auto offset = static_cast<std::size_t>(static_cast<std::byte*>(address) - map.base);
     const std::size_t begin = round_up(offset, page_size());
     const std::size_t end = (offset + bytes) / page_size() * page_size();
-    const bool punched =
-        begin < end && fallocate(map.file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-                                 static_cast<off_t>(begin), static_cast<off_t>(end - begin)) == 0;
+    const bool punched = begin < end && madvise(map.base + begin, end - begin, MADV_REMOVE) == 0;
     return {map.base + (punched ? begin : offset), map.base + (punched ? end : offset)};
   }
 
@@ -135,7 +133,15 @@ Arena& Arena::instance() {
 }
 
 Block Arena::allocate(std::size_t bytes) {
-  if (bytes > heap_->map.size) require_memory(bytes);  // Before rounding up can overflow.
+  const auto refuse = [&] {
+    fail("out of memory: ", byte_size(static_cast<double>(bytes)), " does not fit in the ",
+         byte_size(static_cast<double>(heap_->map.size)),
+         " of shared memory that this process could map; raise `ulimit -v` and `ulimit -f`");
+  };
+  if (bytes > heap_->map.size) {  // Before rounding up can overflow.
+    require_memory(bytes);
+    refuse();
+  }
   bytes = round_up(std::max<std::size_t>(bytes, 1), alignment);
   const std::size_t boundary = bytes >= returned_from ? page_size() : alignment;
   bytes = round_up(bytes, boundary);
@@ -152,11 +158,7 @@ Block Arena::allocate(std::size_t bytes) {
       heap.keep_at_most(0);
       address = heap.blocks.allocate_aligned(bytes, boundary, std::nothrow);
     }
-    if (address == nullptr) {
-      fail("out of memory: ", byte_size(static_cast<double>(bytes)), " does not fit in the ",
-           byte_size(static_cast<double>(heap.map.size)),
-           " of shared memory that this process could map; raise `ulimit -v` and `ulimit -f`");
-    }
+    if (address == nullptr) refuse();
     heap.allocated += bytes;
   }
   return {address, Releaser{this, {static_cast<std::byte*>(address), bytes}}};
@@ -204,7 +206,7 @@ std::size_t Arena::allocated_bytes() const {
 
 std::size_t Arena::resident_bytes() const {
   struct stat status{};
-  fstat(heap_->map.file.get(), &status);
+  if (fstat(heap_->map.file.get(), &status) != 0) return heap_->allocated;
   return static_cast<std::size_t>(status.st_blocks) * 512;
 }
 

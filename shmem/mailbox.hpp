@@ -9,8 +9,10 @@
 #include <functional>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "shmem/board.hpp"
+#include "tutti/cancel.hpp"
 
 namespace tutti::detail {
 
@@ -46,13 +48,27 @@ class Mailbox {
   // For the master, to work without the others: no earlier abort then stops `check`.
   void begin_alone() { alone_ = true; }
 
+  // For the master. Until `stop_watching_cancel`, which says whether that happened, it aborts the
+  // command as soon as it notices that the token is cancelled. The token may be null.
+  void watch_cancel(const CancelToken* token) { cancel_ = token; }
+  bool notice_cancel() {
+    if (cancel_ == nullptr || cancelled_ || !cancel_->cancelled()) return cancelled_;
+    if (!alone_) abort();
+    return cancelled_ = true;
+  }
+  bool stop_watching_cancel() {
+    notice_cancel();
+    cancel_ = nullptr;
+    return std::exchange(cancelled_, false);
+  }
+
   // For a worker: sleeps until there is a new command.
   std::string_view receive();
 
   // For every rank, within a command.
   void barrier();  // Throws Aborted.
-  void check() const {
-    if (!alone_ && board_.aborted(command_)) throw Aborted{};
+  void check() {
+    if (notice_cancel() || (!alone_ && board_.aborted(command_))) throw Aborted{};
   }
   // Parcels, one at a time from a rank to another. None of these waits.
   void offer(int to, Parcel parcel);
@@ -96,6 +112,8 @@ class Mailbox {
   std::uint64_t command_;
   std::uint64_t barriers_ = 0;
   bool alone_ = false;
+  const CancelToken* cancel_ = nullptr;
+  bool cancelled_ = false;
   Clock::time_point moved_at_;  // To another core.
 };
 

@@ -17,15 +17,14 @@ enum class Hunt : std::uint8_t {
 };
 
 struct Watching {
-  bool any() const { return logs() || hunt != Hunt::off || stop != nullptr; }
+  bool any() const { return logs() || hunt != Hunt::off; }
   bool logs() const { return times || hunt == Hunt::reports; }
 
   bool times = false;
   Hunt hunt = Hunt::off;
-  const std::atomic<bool>* stop = nullptr;  // Once true, it fails the call before the next step.
-  std::byte* log = nullptr;                 // Gets the serialised Log.
+  std::byte* log = nullptr;  // Gets the serialised Log.
   std::size_t log_room = 0;
-  static auto fields(auto& s) { return std::tie(s.times, s.hunt, s.stop, s.log, s.log_room); }
+  static auto fields(auto& s) { return std::tie(s.times, s.hunt, s.log, s.log_room); }
 };
 
 enum class Effort : std::uint8_t { prepare, op, copy, collective, wait };

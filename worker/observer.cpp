@@ -33,7 +33,6 @@ Observer::~Observer() {
 }
 
 void Observer::before(const StepView& view) {
-  if (orders_.stop != nullptr && orders_.stop->load(std::memory_order_relaxed)) fail("interrupted");
   close_event();
   if (hunt_) hunt_->before(view);
   if (!orders_.times) return;

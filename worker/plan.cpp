@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/archive.hpp"
+#include "core/interruption.hpp"
 #include "shmem/mailbox.hpp"
 
 namespace tutti::detail {
@@ -38,6 +39,7 @@ class CompositeLaunch final : public Launch {
   void run(std::span<void* const> buffers) override {
     std::array<void*, Elementwise::most_buffers> parts{};
     for (const auto& call : calls_) {
+      interruption_point();
       std::ranges::transform(call.buffers, parts.begin(), [&](Composite::Part part) {
         return static_cast<std::byte*>(buffers[part.buffer]) + part.offset;
       });
@@ -249,7 +251,8 @@ void rethrow_for(const Step& step) {
     throw;
   } catch (...) {
     const std::string message = current_exception_message();
-    fail(message.starts_with(step.label) ? "" : step.label + ": ", message);
+    // Not `fail`: a kernel's own message may have several lines.
+    throw Error(message.starts_with(step.label) ? message : step.label + ": " + message);
   }
 }
 

@@ -7,6 +7,7 @@
 #include "compile/registry.hpp"
 #include "core/archive.hpp"
 #include "core/float_mode.hpp"
+#include "core/interruption.hpp"
 #include "device/gpus.hpp"
 
 namespace tutti::detail {
@@ -94,7 +95,6 @@ void Rank::carry_out(const Command& command) noexcept {
 }
 
 void Rank::carry_out_alone(const Command& command) {
-  mailbox_.begin_alone();
   try {
     perform(command, true);
   } catch (...) {
@@ -165,6 +165,7 @@ void Rank::perform(const command::Load& load) {
 }
 
 void Rank::perform(const command::Call& call) {
+  const Interruptible interruptible([this] { mailbox_.check(); });
   opened_->executor.run(loaded(call.schedule), call, observer_);
 }
 

@@ -4,18 +4,19 @@ find_package(nlohmann_json 3.9 REQUIRED)
 add_executable(tutti_command
   batches.cpp curve.cpp datasets.cpp evaluate.cpp flags.cpp models.cpp outputs.cpp progress.cpp report.cpp
   resume.cpp signals.cpp stages.cpp step_log.cpp train.cpp trainer.cpp usage.cpp weights.cpp
-  breakpoints.cpp hosts.cpp main.cpp doctor_command.cpp repl_command.cpp train_command.cpp)
+  breakpoints.cpp hosts.cpp loop.cpp main.cpp doctor_command.cpp repl_command.cpp train_command.cpp)
 include(bench/sources.cmake)
 include(data/sources.cmake)
 include(zoo/sources.cmake)
 target_sources(tutti_command PRIVATE completion/completion.cpp)
-target_include_directories(tutti_command PRIVATE .)
+target_include_directories(tutti_command PRIVATE . ${PROJECT_SOURCE_DIR})
 tutti_configure(tutti_command)
 tutti_share_header(tutti_command tutti_core)
 set_target_properties(tutti_command PROPERTIES
   OUTPUT_NAME tutti RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 target_compile_definitions(tutti_command PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tutti_command PRIVATE tutti::tutti CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(tutti_command PRIVATE
+  tutti::tutti Boost::headers CLI11::CLI11 nlohmann_json::nlohmann_json PkgConfig::libisal)
 # These run once, and their libraries are slow to optimise.
 set_source_files_properties(flags.cpp report.cpp PROPERTIES
   COMPILE_OPTIONS -O0 SKIP_PRECOMPILE_HEADERS ON)

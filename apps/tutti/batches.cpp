@@ -12,7 +12,8 @@ Batches::Batches(std::int64_t samples, const TrainOptions& options)
     : samples_(samples),
       size_(options.batch_size),
       shuffle_(options.shuffle),
-      seed_(options.team.seed) {
+      seed_(options.team.seed),
+      planned_steps_(options.steps ? *options.steps : options.epochs * per_epoch()) {
   if (size_ > samples) fail("--batch-size ", size_, " exceeds the ", samples, " training samples");
 }
 

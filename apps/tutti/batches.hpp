@@ -15,6 +15,7 @@ class Batches {
   Batches(std::int64_t samples, const TrainOptions& options);
 
   std::int64_t per_epoch() const { return (samples_ + (shuffle_ ? 0 : size_ - 1)) / size_; }
+  std::int64_t planned_steps() const { return planned_steps_; }  // By --steps or --num-epochs.
   std::int64_t rows_before(std::int64_t step) const;  // How many the earlier steps take in all.
   Selection at(std::int64_t step);
   std::vector<std::int64_t> rows_at(std::int64_t step);  // The same, listed.
@@ -26,6 +27,7 @@ class Batches {
   std::int64_t size_;
   bool shuffle_;
   std::uint64_t seed_;
+  std::int64_t planned_steps_;
   std::int64_t epoch_ = -1;  // the one that `order_` is for
   std::vector<std::int64_t> order_;
 };

@@ -9,8 +9,12 @@
 namespace tutti::app {
 
 Breakpoints::Breakpoints(Trainer& trainer, const Split& data, const TrainOptions& options,
-                         std::int64_t first)
-    : trainer_(trainer), data_(data), slices_(options.slices), next_stop_(first) {
+                         const Position& start)
+    : trainer_(trainer),
+      data_(data),
+      slices_(options.slices),
+      next_stop_(start.steps),
+      chosen_rate_(start.chosen_rate) {
   if (options.repl) requests_.emplace();
 }
 
@@ -26,14 +30,20 @@ void Breakpoints::stop(std::int64_t step, const std::vector<std::int64_t>& rows,
          slices_ > 1 ? text(", slices=", slices_) : "", "); `help` lists the commands");
   }
   trainer_.surviving([&] { trainer_.team().broadcast(*rate_, scalar(offered)); });
+  rearm_step_token();
   const ReplResult result = repl(
-      trainer_.team(),
-      {.arrays = {{"x", data_.x}, {"y", data_.y}, {"batch", array({-1}, rows)}}, .can_step = true});
+      trainer_.team(), {.arrays = {{"x", data_.x}, {"y", data_.y}, {"batch", array({-1}, rows)}},
+                        .can_step = true,
+                        .can_quit = true,
+                        .cancel = step_token()});
+  has_quit_ = result.quit;
   failed_lines_ += result.failed_lines;
   follow_rate(offered);
   constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
   next_stop_ = result.steps > 0 && result.steps < never - step ? step + result.steps : never;
+  if (step_token().cancelled()) next_stop_ = step;  // It has ended only a line of a script.
   requests_.reset();
+  rearm_step_token();
   if (!result.input_ended) requests_.emplace();
 }
 

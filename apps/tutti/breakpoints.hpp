@@ -5,14 +5,15 @@
 #include <string>
 #include <vector>
 
+#include "resume.hpp"
 #include "signals.hpp"
-#include "trainer.hpp"
 
 namespace tutti::app {
 
 class Breakpoints {
  public:
-  Breakpoints(Trainer& trainer, const Split& data, const TrainOptions& options, std::int64_t first);
+  Breakpoints(Trainer& trainer, const Split& data, const TrainOptions& options,
+              const Position& start);
 
   // False without --repl, and once the prompt's input has ended.
   bool active() const { return requests_.has_value(); }
@@ -23,6 +24,7 @@ class Breakpoints {
 
   // What `set rate` last chose. It takes the schedule's place.
   std::optional<double> chosen_rate() const { return chosen_rate_; }
+  bool has_quit() const { return has_quit_; }
   int failed_lines() const { return failed_lines_; }
 
  private:
@@ -35,6 +37,7 @@ class Breakpoints {
   std::optional<Shared> rate_;
   std::optional<double> chosen_rate_;
   int failed_lines_ = 0;
+  bool has_quit_ = false;
   std::optional<BreakRequests> requests_;
 };
 

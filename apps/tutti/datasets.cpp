@@ -37,8 +37,8 @@ Dataset load_named(Team& team, const TrainOptions& options) {
 }  // namespace
 
 Dataset load_dataset(Team& team, const TrainOptions& options) {
-  Dataset data =
-      options.dataset.ends_with(".npz") ? load_archive(team, options) : load_named(team, options);
+  Dataset data = detail::has_extension(options.dataset, ".npz") ? load_archive(team, options)
+                                                                : load_named(team, options);
   const Array& x = data.train.x;
   if (data.test && (data.test->x.dtype() != x.dtype() ||
                     data.test->x.slice(0, 1).shape() != x.slice(0, 1).shape())) {

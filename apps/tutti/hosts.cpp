@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "signals.hpp"
-
 namespace tutti::app {
 
 std::vector<double> from_each_host(Team& team, double own) {
@@ -14,8 +12,11 @@ std::vector<double> from_each_host(Team& team, double own) {
   return all;
 }
 
-int signal_on_any_host(Team& team) {
-  return static_cast<int>(std::ranges::max(from_each_host(team, DeferredSignals::received())));
+Requests agree_on(Team& team, Requests own) {
+  if (team.hosts() == 1) return own;
+  const auto most = static_cast<int>(
+      std::ranges::max(from_each_host(team, 2 * own.stop_signal + (own.save ? 1 : 0))));
+  return {most / 2, most % 2 != 0};
 }
 
 }  // namespace tutti::app

@@ -8,7 +8,13 @@
 namespace tutti::app {
 
 std::vector<double> from_each_host(Team& team, double own);
-// What DeferredSignals has received on any host. All must then stop after the same step.
-int signal_on_any_host(Team& team);
+
+// What signals and the clock ask of a run.
+struct Requests {
+  int stop_signal;  // Or 0. A stop saves too.
+  bool save;
+};
+// The most that any host asks for, since all must do it after the same step.
+Requests agree_on(Team& team, Requests own);
 
 }  // namespace tutti::app

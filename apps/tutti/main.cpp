@@ -1,8 +1,24 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
 #include <exception>
 #include <iostream>
 
 #include "commands.hpp"
 #include "signals.hpp"
+
+namespace {
+
+// Or the first file that we open would get its number, and with it all that we print. A write to
+// its stand-in fails as it would have.
+void fill_closed_streams() {
+  for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
+  }
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
   using namespace tutti::app;
@@ -12,8 +28,12 @@ int main(int argc, char** argv) {
       {"repl", "Open a prompt on a fresh team", repl_command},
       {"doctor", "Check this machine, and test a team on it", doctor_command},
   };
+  fill_closed_streams();
+  std::signal(SIGXFSZ, SIG_IGN);  // A write beyond `ulimit -f` then fails, as on a full disk.
   try {
-    return dispatch(commands, argc, argv);
+    const int status = dispatch(commands, argc, argv);
+    if (!std::cout.flush() || std::ferror(stdout) != 0) fail("cannot write to standard output");
+    return status;
   } catch (const Interrupted& interrupted) {
     end_by(interrupted.signal);
   } catch (const std::exception& error) {

@@ -10,9 +10,6 @@
 
 namespace tutti::app {
 
-// Of weights that have positions and no names.
-enum class WeightLayout : std::uint8_t { by_shapes, lasagne, pytorch };
-
 struct TrainOptions {
   std::string model;
   bool tokens = false;  // The model takes them, not images.
@@ -44,9 +41,10 @@ struct TrainOptions {
   bool shuffle = true;
 
   std::optional<std::filesystem::path> init;
-  WeightLayout init_layout = WeightLayout::by_shapes;
+  nn::WeightLayout init_layout = nn::WeightLayout::by_shapes;
   std::optional<std::filesystem::path> save;
   std::optional<std::filesystem::path> checkpoint;
+  double checkpoint_interval = 600;  // seconds
   bool resume = false;
   std::optional<std::filesystem::path> predict;
   std::optional<std::filesystem::path> log;

@@ -1,14 +1,25 @@
-// The files that a run will write, checked before it starts.
+// The files that a run will write: checked before it starts, and written so that the failure of one
+// loses no other.
 #pragma once
 
+#include <functional>
+
 #include "options.hpp"
+#include "tutti/io.hpp"
 
 namespace tutti::app {
 
 // Throws Error if one of them would replace an input, or another of them. Call it before the fork,
 // which begins the trace.
 void check_outputs_differ(const TrainOptions& options);
-// Throws Error if one cannot be written.
-void check_outputs_writable(const TrainOptions& options);
+// The same for a file of a named data set, which is found later.
+void check_no_output_is(const std::filesystem::path& data_file, const TrainOptions& options);
+// Throws Error if one cannot be written, or another run is writing it.
+std::vector<FileReservation> reserve_outputs(const TrainOptions& options);
+// Throws Error if the disk or `ulimit -f` leaves no room for these variables in that file.
+void check_room(const std::filesystem::path& path, const std::vector<Shared>& variables);
+
+// False if `write` threw an Error, which is then printed. The run goes on, and exits with 1.
+bool try_to_write(const std::function<void()>& write);
 
 }  // namespace tutti::app

@@ -1,5 +1,6 @@
 #include "progress.hpp"
 
+#include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 #include <iomanip>
 
 #include "curve.hpp"
+#include "signals.hpp"
 #include "text.hpp"
 
 namespace tutti::app {
@@ -113,8 +115,17 @@ void Progress::show_running(Clock::time_point now) {
 void Progress::write(const std::string& characters) {
   if (silent) return;
   constexpr const char* erase_line = "\r\033[K";
-  std::fprintf(out_, "%s%s", terminal_ ? erase_line : "", characters.c_str());
+  const std::string all = (terminal_ ? erase_line : "") + characters;
   std::fflush(out_);
+  // Not by stdio, which would wait for a reader that has stalled even after a signal to stop.
+  for (std::string_view left = all; !left.empty();) {
+    if (pollfd room{fileno(out_), POLLOUT, 0};
+        StopRequests::received() != 0 && poll(&room, 1, 0) <= 0)
+      return;
+    const ssize_t wrote = ::write(fileno(out_), left.data(), left.size());
+    if (wrote < 0 && errno != EINTR) return;
+    left.remove_prefix(std::max<ssize_t>(wrote, 0));
+  }
 }
 
 }  // namespace tutti::app

@@ -1,8 +1,9 @@
 // `tutti repl`: a prompt on a fresh team.
-#include <iostream>
+#include <cstdlib>
 #include <memory>
 
 #include "commands.hpp"
+#include "core/paths.hpp"
 #include "tutti/debug.hpp"
 
 namespace tutti::app {
@@ -19,9 +20,16 @@ Action repl_command(Flags& flags) {
       .shows_default(text(options->team.seed));
   add_trace_flags(flags);
   return [options] {
+    const char* trace = std::getenv("TUTTI_TRACE");
+    for (const auto& other :
+         {options->script.value_or("/dev/stdin"), {"/dev/stdout"}, {"/dev/stderr"}}) {
+      if (trace != nullptr && detail::is_same_file(trace, other))
+        fail("--trace would overwrite ", trace, ", which is also ", other.string(),
+             "; name another file");
+    }
     Team team = tutti::fork(options->team);
-    const ReplResult result = repl(team, {.script = options->script.value_or("")});
-    if (!std::cout.flush()) fail("cannot write to standard output");
+    const ReplResult result =
+        repl(team, {.script = options->script.value_or(""), .can_quit = true});
     return result.failed_lines > 0 ? 1 : 0;
   };
 }

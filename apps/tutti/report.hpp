@@ -24,7 +24,9 @@ struct Report {
   std::map<std::int64_t, double> accuracy_by_k{};        // with each row sent to k experts
   std::vector<std::int64_t> expert_load{};               // test rows
   std::vector<std::pair<std::string, double>> timing{};  // seconds, by part of the run
-  int failed_lines = 0;                                  // of a script for --repl; not printed
+  // These are not printed.
+  bool failed = false;  // a line of a script for --repl did, or an output could not be written
+  bool quit = false;    // at the prompt, so there is nothing to report
 };
 
 std::string as_json(const Report& report);  // one line

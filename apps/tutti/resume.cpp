@@ -1,11 +1,14 @@
 #include "resume.hpp"
 
+#include <isa-l/crc.h>
+
 #include <algorithm>
 #include <charconv>
 #include <iomanip>
 
 #include "batches.hpp"
 #include "hosts.hpp"
+#include "outputs.hpp"
 #include "text.hpp"
 #include "weights.hpp"
 
@@ -15,6 +18,8 @@ namespace {
 using Notes = std::map<std::string, std::string>;
 
 constexpr const char* epoch_note = "steps in an epoch";
+constexpr const char* cosine_note = "the length of the --cosine schedule";
+constexpr const char* rate_note = "the rate set at the prompt";
 
 // With the step, these fix the rows of every batch, and the meaning of every variable.
 Notes fixed_settings(const Dataset& data, const TrainOptions& options) {
@@ -26,22 +31,77 @@ Notes fixed_settings(const Dataset& data, const TrainOptions& options) {
           {"the training data", describe(data.train.x)}};
 }
 
+std::string number(double value) { return text(std::setprecision(15), value); }
+const char* on_or_off(bool on) { return on ? "on" : "off"; }
+
 // A run may well go on with other values of these, such as a lower rate after it diverged.
 Notes schedule_settings(const TrainOptions& options) {
-  const auto number = [](double value) { return text(std::setprecision(15), value); };
-  Notes settings{{"--learning-rate", number(options.learning_rate)},
-                 {"--gamma", number(options.gamma)},
-                 {"--cosine", options.cosine ? "on" : "off"},
-                 {"--rate-warmup", text(options.rate_warmup)},
-                 {"--weight-decay", number(options.weight_decay)},
-                 {"--clip-norm", options.clip_norm ? number(*options.clip_norm) : "off"},
-                 {"dropout", options.dropout ? "on" : "off"}};
+  return {{"--learning-rate", number(options.learning_rate)},
+          {"--gamma", number(options.gamma)},
+          {"--cosine", on_or_off(options.cosine)},
+          {"--rate-warmup", text(options.rate_warmup)}};
+}
+
+std::string checksum(const Split& data) {
+  std::uint32_t crc = 0;
+  const auto add = [&]<class T>(const Array& array, T /*element*/) {
+    if (array.dtype() != dtype_of<T>()) return;
+    const auto values = array.values<T>();
+    crc = crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(values.data()),
+                          values.size() * sizeof(T));
+  };
+  for (const Array& array : {data.x, data.y}) {
+    add(array, std::uint8_t());
+    add(array, std::int32_t());
+    add(array, std::int64_t());
+    add(array, float());
+  }
+  return text(std::hex, crc);
+}
+
+// All else that changes the course of a run beyond rounding. An empty value has no effect on it.
+Notes course_settings(const Team& team, const Dataset& data, const TrainOptions& options) {
+  constexpr const char* syncs[] = {"global", "average", "local"};
+  const auto if_it_matters = [](bool matters, const auto& value) {
+    return matters ? text(value) : "";
+  };
+  const bool by_pieces = options.sync != nn::Sync::global;
+  Notes settings{
+      {"--weight-decay", number(options.weight_decay)},
+      {"--clip-norm", options.clip_norm ? number(*options.clip_norm) : "off"},
+      {"dropout", on_or_off(options.dropout)},
+      {"--on-nan", options.skip_nan ? "skip" : "stop"},
+      {"--sync", syncs[static_cast<int>(options.sync)]},
+      {"--slices", if_it_matters(by_pieces, options.slices)},
+      {"the number of workers that share the rows",
+       if_it_matters(by_pieces, team.size() / options.stages)},
+      {"--allow-tf32", on_or_off(options.team.allow_tf32 && team.device() == DeviceKind::cuda)},
+      {"--compress-gradients", on_or_off(options.team.compress_gradients && team.hosts() > 1)},
+      {"the checksum of the training data", checksum(data.train)}};
+  // A run that only evaluates takes no batch.
+  if (options.cosine && options.steps.value_or(options.epochs) > 0) {
+    settings[cosine_note] = text(Batches(data.train.size(), options).planned_steps(), " steps");
+  }
   if (!find_model(options.model).has_experts) return settings;
   const auto capacity = options.mixture.capacity_factor;
   settings.insert({{"--top-k", text(options.mixture.top_k)},
                    {"--aux-weight", number(options.aux_weight)},
                    {"--capacity-factor", capacity ? number(*capacity) : "off"}});
   return settings;
+}
+
+// Returns whether there were any. Nothing can be said of a setting that a checkpoint lacks.
+bool tell_of_changes(const nn::Checkpoint& checkpoint, const Notes& settings) {
+  bool changed = false;
+  for (const auto& [key, value] : settings) {
+    const auto old = checkpoint.notes.find(key);
+    if (old == checkpoint.notes.end() || old->second == value || old->second.empty() ||
+        value.empty())
+      continue;
+    warn(key, " changes from ", old->second, " to ", value);
+    changed = true;
+  }
+  return changed;
 }
 
 const std::string& note(const nn::Checkpoint& checkpoint, const std::string& key) {
@@ -51,12 +111,13 @@ const std::string& note(const nn::Checkpoint& checkpoint, const std::string& key
   return found->second;
 }
 
-std::int64_t count(const nn::Checkpoint& checkpoint, const std::string& key) {
+template <class T>
+T number_in(const nn::Checkpoint& checkpoint, const std::string& key) {
   const std::string& digits = note(checkpoint, key);
-  std::int64_t value = -1;
+  T value = -1;
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  if (error != std::errc() || end != digits.data() + digits.size() || value < 0)
-    fail("its count of ", key, " is damaged");
+  if (error != std::errc() || end != digits.data() + digits.size() || !(value >= 0))
+    fail(std::is_integral_v<T> ? "its count of " : "its note of ", key, " is damaged");
   return value;
 }
 
@@ -85,7 +146,7 @@ void average_copies(nn::Checkpoint& checkpoint, int workers) {
 // epochs of whole batches.
 std::int64_t next_step(const nn::Checkpoint& checkpoint, const Dataset& data,
                        const TrainOptions& options) {
-  const std::int64_t steps = count(checkpoint, "steps");
+  const std::int64_t steps = number_in<std::int64_t>(checkpoint, "steps");
   const std::int64_t whole_batches = data.train.size() / options.batch_size;
   if (checkpoint.notes.contains(epoch_note) || whole_batches == 0) return steps;
   const Batches batches(data.train.size(), options);
@@ -109,27 +170,37 @@ nn::Checkpoint capture_run(Trainer& trainer, const std::vector<Shared>& variable
   return checkpoint;
 }
 
-void save_run(Trainer& trainer, const Dataset& data, const TrainOptions& options,
-              std::int64_t steps) {
-  nn::Checkpoint checkpoint = capture_run(trainer, trainer.variables(), options);
+Checkpoints::Checkpoints(Trainer& trainer, const Dataset& data, const TrainOptions& options)
+    : trainer_(trainer),
+      data_(data),
+      options_(options),
+      fixed_(fixed_settings(data, options)),
+      schedule_(schedule_settings(options)),
+      course_(course_settings(trainer.team(), data, options)) {}
+
+bool Checkpoints::save(const Position& position) const {
+  nn::Checkpoint checkpoint = capture_run(trainer_, trainer_.variables(), options_);
   for (const auto& [name, copies] : checkpoint.variables) {
     for (const Array& copy : copies)
       require_finite(
           {{name, copy}},
           "training diverged, so the checkpoint was left as it was; lower --learning-rate");
   }
-  checkpoint.notes = fixed_settings(data, options);
-  checkpoint.notes.merge(schedule_settings(options));
-  checkpoint.notes["steps"] = text(steps);
-  checkpoint.notes[epoch_note] = text(Batches(data.train.size(), options).per_epoch());
-  checkpoint.notes["calls"] = text(trainer.step_function().finished_calls());
-  if (trainer.team().host() == 0) nn::save_checkpoint(*options.checkpoint, checkpoint);
+  Notes& notes = checkpoint.notes;
+  for (const Notes& settings : {fixed_, schedule_, course_})
+    notes.insert(settings.begin(), settings.end());
+  notes["steps"] = text(position.steps);
+  notes[epoch_note] = text(Batches(data_.train.size(), options_).per_epoch());
+  notes["calls"] = text(trainer_.step_function().finished_calls());
+  if (position.chosen_rate) notes[rate_note] = text(std::setprecision(17), *position.chosen_rate);
+  return trainer_.team().host() != 0 ||
+         try_to_write([&] { nn::save_checkpoint(*options_.checkpoint, checkpoint); });
 }
 
-std::int64_t resume_run(Trainer& trainer, const Dataset& data, const TrainOptions& options) {
-  const std::string path = options.checkpoint->string();
+Position Checkpoints::resume() const {
+  const std::string path = options_.checkpoint->string();
   const bool exists = std::filesystem::exists(path);
-  if (const auto seen = from_each_host(trainer.team(), exists);
+  if (const auto seen = from_each_host(trainer_.team(), exists);
       std::ranges::count(seen, exists) != std::ssize(seen)) {
     fail("host ", std::ranges::find(seen, true) - seen.begin(), " has ", path, " but host ",
          std::ranges::find(seen, false) - seen.begin(),
@@ -137,25 +208,38 @@ std::int64_t resume_run(Trainer& trainer, const Dataset& data, const TrainOption
   }
   if (!exists) {
     warn("there is no ", path, " yet, so the run starts from the beginning");
-    return 0;
+    return {};
   }
   nn::Checkpoint checkpoint = nn::load_checkpoint(path);
   try {
-    for (const auto& [key, value] : fixed_settings(data, options)) {
-      if (note(checkpoint, key) != value)
-        fail("it was made with ", key, ' ', note(checkpoint, key), ", not ", value);
-    }
-    average_copies(checkpoint, trainer.team().size());
-    trainer.surviving([&] { nn::restore(trainer.team(), trainer.variables(), checkpoint); });
-    trainer.step_function().set_finished_calls(count(checkpoint, "calls"));
-    for (const auto& [key, value] : schedule_settings(options)) {
-      if (note(checkpoint, key) != value)
-        warn(key, " changes from ", note(checkpoint, key), " to ", value);
-    }
-    return next_step(checkpoint, data, options);
+    return restore(std::move(checkpoint));
   } catch (const Error& error) {
     fail("cannot resume from ", path, ": ", error.what());
   }
+}
+
+Position Checkpoints::restore(nn::Checkpoint checkpoint) const {
+  for (const auto& [key, value] : fixed_) {
+    if (note(checkpoint, key) != value)
+      fail("it was made with ", key, ' ', note(checkpoint, key), ", not ", value);
+  }
+  average_copies(checkpoint, trainer_.team().size());
+  trainer_.surviving([&] { nn::restore(trainer_.team(), trainer_.variables(), checkpoint); });
+  trainer_.step_function().set_finished_calls(number_in<std::int64_t>(checkpoint, "calls"));
+  const bool has_new_schedule = tell_of_changes(checkpoint, schedule_);
+  tell_of_changes(checkpoint, course_);
+  if (options_.cosine && !has_new_schedule && !checkpoint.notes.contains(cosine_note))
+    warn(
+        "the checkpoint does not record the length of its --cosine schedule; the rate follows "
+        "today's");
+  Position position{next_step(checkpoint, data_, options_)};
+  if (!checkpoint.notes.contains(rate_note)) return position;
+  const auto rate = number_in<double>(checkpoint, rate_note);
+  warn(rate_note, ", ", rate,
+       has_new_schedule ? ", gives way to the new schedule"
+                        : ", stays in place of the schedule; another --learning-rate ends that");
+  if (!has_new_schedule) position.chosen_rate = rate;
+  return position;
 }
 
 }  // namespace tutti::app

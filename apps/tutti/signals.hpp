@@ -1,30 +1,45 @@
-// Ctrl-C and SIGTERM, for a run that wants to save itself first, or to stop at a prompt.
+// The signals that a run answers: by saving itself, by stopping, or by opening a prompt.
 #pragma once
+
+#include <csignal>
+#include <vector>
+
+#include "tutti/cancel.hpp"
 
 namespace tutti::app {
 
-// While it lives, these signals are only noted. A second Ctrl-C ends the program at once.
-class DeferredSignals {
- public:
-  DeferredSignals();
-  DeferredSignals(const DeferredSignals&) = delete;
-  ~DeferredSignals();
+// For the training step. StopRequests and BreakRequests cancel it, since a launcher may follow
+// SIGTERM with SIGKILL sooner than a step would end.
+const CancelToken& step_token();
+void rearm_step_token();  // Resets it, unless a stop has been asked for.
 
-  static int received();  // 0 for none
+// Gives signals a handler while it lives.
+class Handlers {
+ public:
+  Handlers(const std::vector<int>& signals, void (*handler)(int), int flags);
+  Handlers(const Handlers&) = delete;
+  ~Handlers();
+
+ private:
+  std::vector<std::pair<int, struct sigaction>> earlier_;
+};
+
+// While it lives, Ctrl-C, SIGTERM, a hangup and the limit on CPU time are only noted. A second
+// Ctrl-C ends the program at once.
+struct StopRequests : Handlers {
+  StopRequests();
+  static int received();  // The signal, or 0.
 };
 
 // While it lives, the first Ctrl-C is only noted, and goes to no other handler.
-class BreakRequests {
- public:
+struct BreakRequests : Handlers {
   BreakRequests();
-  BreakRequests(const BreakRequests&) = delete;
-  ~BreakRequests();
-
   static bool received();
-
- private:
-  void (*earlier_)(int);
 };
+
+// From now on SIGUSR1 and SIGUSR2, by which schedulers warn of a time limit, are only noted.
+void accept_save_requests();
+bool take_save_request();
 
 // Unwinds a run that has saved itself.
 struct Interrupted {

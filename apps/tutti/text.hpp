@@ -5,6 +5,7 @@
 #include <sstream>
 #include <string>
 
+#include "core/text.hpp"
 #include "tutti/array.hpp"
 
 namespace tutti::app {
@@ -16,9 +17,10 @@ std::string text(const Parts&... parts) {
   return out.str();
 }
 
+// Any part may be a name from a file, so control characters are spelled out, here and in `warn`.
 template <class... Parts>
 [[noreturn]] void fail(const Parts&... parts) {
-  throw Error(text(parts...));
+  throw Error(detail::printable(text(parts...)));
 }
 
 // Set on all hosts but the first, which speaks for them. They still report their errors.
@@ -26,7 +28,7 @@ inline bool silent = false;
 
 template <class... Parts>
 void warn(const Parts&... parts) {
-  if (!silent) std::fputs(text("tutti: ", parts..., '\n').c_str(), stderr);
+  if (!silent) std::fputs(("tutti: " + detail::printable(text(parts...)) + '\n').c_str(), stderr);
 }
 
 // "u8[60000, 28, 28]"

@@ -16,11 +16,12 @@ void add_subject_flags(Flags& flags, TrainOptions& to) {
   flags.word("--dataset", to.dataset, dataset_names())
       .shows_default("fashion-mnist, or synthetic-tokens for seq_lstm");
   flags.path("--data-dir", "FOLDER", to.data_dir, "Default: /usr/share/datasets/DATASET");
-  flags.path("--init", "FILE", to.init, "Start from these weights: .npz or .safetensors");
+  flags.path("--init", "FILE", to.init,
+             "Start from these weights: .npz, .safetensors, or an index or folder of shards");
   flags.choice("--init-layout", to.init_layout,
-               {{"auto", WeightLayout::by_shapes},
-                {"lasagne", WeightLayout::lasagne},
-                {"pytorch", WeightLayout::pytorch}},
+               {{"auto", nn::WeightLayout::by_shapes},
+                {"lasagne", nn::WeightLayout::lasagne},
+                {"pytorch", nn::WeightLayout::pytorch}},
                "For weights that have no names");
 }
 
@@ -78,7 +79,10 @@ void add_trouble_flags(Flags& flags, TrainOptions& to) {
   flags.group("When things go wrong");
   const Flag checkpoint =
       flags.path("--checkpoint", "FILE", to.checkpoint,
-                 "Save the run here after each epoch, and on Ctrl-C or SIGTERM");
+                 "Save the run here after each epoch, and on Ctrl-C, SIGTERM or SIGUSR1");
+  flags.number("--checkpoint-interval", to.checkpoint_interval, 0.0, "Also save it every X seconds")
+      .shows_default(text(to.checkpoint_interval))
+      .needs(checkpoint);
   flags.on("--resume", to.resume, "Go on from the checkpoint, if there is one").needs(checkpoint);
   flags.number("--timeout", to.timeout, 0.001, "Give up a worker or a host after X seconds");
   flags.choice("--on-nan", to.skip_nan, {{"stop", false}, {"skip", true}},
@@ -135,9 +139,8 @@ int train_and_report(TrainOptions& options) {
     options.team.timeout = std::chrono::ceil<std::chrono::milliseconds>(limit);
   }
   const Report report = train(options);
-  if (!silent && !(std::cout << (options.json ? as_json(report) : as_table(report)) << std::flush))
-    fail("cannot write the report to standard output");
-  return report.failed_lines > 0 ? 1 : 0;
+  if (!silent && !report.quit) std::cout << (options.json ? as_json(report) : as_table(report));
+  return report.failed ? 1 : 0;
 }
 
 }  // namespace

@@ -85,8 +85,9 @@ Function Trainer::predictor(std::int64_t top_k) {
   return team_.function(spec);
 }
 
-std::optional<double> Trainer::step(const Split& data, Selection batch, double rate) {
-  const CallOptions call{.batch = std::move(batch), .slices = options_.slices};
+std::optional<double> Trainer::step(const Split& data, Selection batch, double rate,
+                                    const CancelToken& cancel) {
+  const CallOptions call{.batch = std::move(batch), .slices = options_.slices, .cancel = cancel};
   std::vector<Array> results;
   surviving([&] { results = step_({data.x, data.y, rate}, call); });
   if (!results[1].item<bool>()) return std::nullopt;
@@ -105,7 +106,8 @@ void Trainer::surviving(const std::function<void()>& body) {
       const std::string_view message = lost.what();
       const std::string_view cause = message.substr(0, message.find(';'));
       if (restarts == most_restarts)
-        fail("giving up after ", restarts, " restarts in a row: ", message);
+        throw Error(text("giving up after ", restarts,
+                         " restarts in a row: ", message));  // With its backtrace's lines.
       warn(cause, "; restarting it");
     }
   }

@@ -14,8 +14,9 @@ class Trainer {
   Trainer(Team& team, const Dataset& data, const TrainOptions& options);
 
   // Returns the batch's loss. If that or a gradient is not finite, returns nothing, and no variable
-  // has changed.
-  std::optional<double> step(const Split& data, Selection batch, double rate);
+  // has changed. Nor has any if it throws Cancelled.
+  std::optional<double> step(const Split& data, Selection batch, double rate,
+                             const CancelToken& cancel);
   // From samples to their classes, as i64, and the load of each expert if the model has any.
   // A sample whose scores are not all finite gets `no_class`.
   static constexpr int no_class = -1;

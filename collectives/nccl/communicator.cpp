@@ -108,6 +108,7 @@ class NcclCommunicator final : public Communicator {
 
   void abandon() noexcept override {
     std::vector<NcclSession*> all;
+    all.reserve(sessions_.size());
     for (NcclSession& session : sessions_) all.push_back(&session);
     NcclSession::abort_together(all);
     sessions_.clear();

@@ -81,6 +81,7 @@ Exprs op::Map::gradient(const Backward& node) const {
   const Expr& dy = node.dy();
   switch (fn) {
     case Fn::cast: return {cast(dy, x.dtype())};
+    case Fn::flush_subnormal: return {dy};
     case Fn::neg: return {-dy};
     case Fn::abs: return {dy * sign(x)};
     case Fn::relu: return {where(y > 0, dy, 0)};  // By y, so that x need not be kept.

@@ -23,13 +23,6 @@ std::optional<Fused::View> view_of(const Node& node) {
 // Fills and views cost nothing inside a program, so each user gets its own.
 bool is_free(const Node& node) { return node.as<op::Fill>() || view_of(node); }
 
-// Whether a program can add up this sum as it goes. The rows at a place must show in a result.
-bool is_fusable_sum(const Node& node) {
-  const auto* sum = node.as<op::Reduction>();
-  return sum != nullptr && sum->fold == Fold::sum && sum->axes.front() == 0 &&
-         node.inputs[0].dtype() == DType::f32 && !is_routed(node.inputs[0]);
-}
-
 struct Member {
   static constexpr int nobody = std::numeric_limits<int>::max();
 
@@ -201,6 +194,13 @@ class Fusion {
 };
 
 }  // namespace
+
+// The rows at a place must show in a result.
+bool is_fusable_sum(const Node& node) {
+  const auto* sum = node.as<op::Reduction>();
+  return sum != nullptr && sum->fold == Fold::sum && sum->axes.front() == 0 &&
+         node.inputs[0].dtype() == DType::f32 && !is_routed(node.inputs[0]);
+}
 
 Graph fuse(const Graph& graph, bool merge) {
   const Graph ready = merge ? recompute_cheap_steps(graph) : graph;

@@ -44,6 +44,8 @@ Graph share_updates(const Graph& graph, std::size_t results);
 
 // Gives each elementwise user of a cheap step its own copy, which fusion then need not store.
 Graph recompute_cheap_steps(const Graph& graph);
+// Whether a fused program can add up this sum as it goes.
+bool is_fusable_sum(const Node& node);
 
 // Turns every elementwise op, view and fill into op::Fused; if `merge`, into as few as it can, each
 // with the sum that may follow it.

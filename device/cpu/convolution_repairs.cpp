@@ -23,14 +23,17 @@ bool all_finite(const T* values, int64_t count) {
 }
 
 bool all_zero(const float* values, int64_t count) {
-  constexpr int64_t line = 16;  // Most often the first few tell.
-  for (int64_t first = 0; first < count; first += line) {
+  const auto are_zero = [&](int64_t first, int64_t length) {
     std::uint32_t bits = 0;
-    for (int64_t i = first; i < std::min(first + line, count); ++i)
-      bits |= std::bit_cast<std::uint32_t>(values[i]);
-    if (bits << 1 != 0) return false;
+    for (int64_t i = 0; i < length; ++i) bits |= std::bit_cast<std::uint32_t>(values[first + i]);
+    return bits << 1 == 0;
+  };
+  constexpr int64_t line = 16;  // Most often the first few tell.
+  int64_t first = 0;
+  for (; first + line <= count; first += line) {
+    if (!are_zero(first, line)) return false;
   }
-  return true;
+  return are_zero(first, count - first);
 }
 
 // Single results, by their definition. A sum ends at its first NaN, which keeps a batch that is all
@@ -137,37 +140,69 @@ work::Sliding backwards(const work::Sliding& s) {
   return {s.out, s.in, s.taps, 1, s.taps - 1 - s.padding, 1};
 }
 
-// The windows of a square of taps by taps results all hold one pixel, so mostly only it is read.
-void clear_pixels(const work::Convolution& w, const float* source, float* results) {
-  const bool back = w.pass == Pass::image_gradient;
-  const work::Sliding down = back ? backwards(w.height) : w.height;
-  const work::Sliding across = back ? backwards(w.width) : w.width;
-  const int64_t inputs = back ? w.filters : w.channels;
-  const int64_t outputs = back ? w.channels : w.filters;
-  const auto is_zero = [&](int64_t pixel) { return all_zero(source + pixel * inputs, inputs); };
-  const auto clear_if_zero = [&](int64_t pixel) {
-    bool zero = true;
-    Window(down, across, pixel).for_each_tap([&](int64_t tap_pixel, int64_t /*place*/) {
-      zero = zero && is_zero(tap_pixel);
-    });
-    if (zero) std::for_each_n(results + pixel * outputs, outputs, clear_if_finite);
-  };
-  const auto common = [](const work::Sliding& s, int64_t first) {
-    return std::min(first + s.taps - 1 - s.padding, s.in - 1);
-  };
-  for (int64_t n = 0; n < w.batch; ++n) {
-    for (int64_t top = 0; top < down.out; top += down.taps) {
-      for (int64_t left = 0; left < across.out; left += across.taps) {
-        if (!is_zero((n * down.in + common(down, top)) * across.in + common(across, left)))
-          continue;
-        for (int64_t i = top; i < std::min(top + down.taps, down.out); ++i) {
-          for (int64_t j = left; j < std::min(left + across.taps, across.out); ++j)
-            clear_if_zero((n * down.out + i) * across.out + j);
-        }
+// Clears the results of one image whose windows hold only zeros.
+class ZeroWindows {
+ public:
+  explicit ZeroWindows(const work::Convolution& w, bool back)
+      : down_(back ? backwards(w.height) : w.height),
+        across_(back ? backwards(w.width) : w.width),
+        inputs_(back ? w.filters : w.channels),
+        outputs_(back ? w.channels : w.filters) {}
+
+  // The windows of a square of taps by taps results all hold one pixel, so mostly only it is read.
+  void clear(const float* sources, float* results, int64_t image) {
+    source_ = sources + image * down_.in * across_.in * inputs_;
+    result_ = results + image * down_.out * across_.out * outputs_;
+    witness_ = {-1, -1};
+    for (int64_t top = 0; top < down_.out; top += down_.taps) {
+      for (int64_t left = 0; left < across_.out; left += across_.taps) {
+        if (is_zero(reach(down_, top).end - 1, reach(across_, left).end - 1))
+          clear_square(top, left);
       }
     }
   }
-}
+
+ private:
+  struct Reach {
+    bool holds(int64_t position) const { return position >= begin && position < end; }
+    int64_t begin, end;
+  };
+  static Reach reach(const work::Sliding& s, int64_t result) {
+    return {std::max<int64_t>(result - s.padding, 0), std::min(result - s.padding + s.taps, s.in)};
+  }
+
+  bool is_zero(int64_t row, int64_t column) const {
+    return all_zero(source_ + (row * across_.in + column) * inputs_, inputs_);
+  }
+
+  // It looks from the far corner, so that what it finds lies in the next windows too.
+  bool is_zero(Reach rows, Reach columns) {
+    if (rows.holds(witness_.first) && columns.holds(witness_.second)) return false;
+    for (int64_t column = columns.end - 1; column >= columns.begin; --column) {
+      for (int64_t row = rows.end - 1; row >= rows.begin; --row) {
+        if (is_zero(row, column)) continue;
+        witness_ = {row, column};
+        return false;
+      }
+    }
+    return true;
+  }
+
+  void clear_square(int64_t top, int64_t left) {
+    for (int64_t i = top; i < std::min(top + down_.taps, down_.out); ++i) {
+      for (int64_t j = left; j < std::min(left + across_.taps, across_.out); ++j) {
+        if (is_zero(reach(down_, i), reach(across_, j)))
+          std::for_each_n(result_ + (i * across_.out + j) * outputs_, outputs_, clear_if_finite);
+      }
+    }
+  }
+
+  work::Sliding down_, across_;
+  int64_t inputs_, outputs_;  // Channels.
+  const float* source_ = nullptr;
+  float* result_ = nullptr;
+  std::pair<int64_t, int64_t> witness_;  // The row and column of the last pixel that was not zero.
+};
 
 // Whether this tap ever joins a pixel of x and a pixel of dy of which neither is all zeros.
 bool joins_something(const work::Convolution& w, const float* x, const float* dy, int64_t tap) {
@@ -209,7 +244,11 @@ void repair_non_finite(const work::Convolution& work, Buffers io) {
 void clear_zero_windows(const work::Convolution& work, Buffers io) {
   const auto* first = static_cast<const float*>(io[0]);
   auto* results = static_cast<float*>(io[2]);
-  if (work.pass != Pass::weight_gradient) return clear_pixels(work, first, results);
+  if (work.pass != Pass::weight_gradient) {
+    ZeroWindows windows(work, work.pass == Pass::image_gradient);
+    for (int64_t image = 0; image < work.batch; ++image) windows.clear(first, results, image);
+    return;
+  }
   const int64_t taps = work.height.taps * work.width.taps;
   for (int64_t tap = 0; tap < taps; ++tap) {
     if (joins_something(work, first, static_cast<const float*>(io[1]), tap)) continue;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <map>
 
+#include "core/interruption.hpp"
 #include "device/cpu/ahead.hpp"
 #include "device/cpu/convolution.hpp"
 #include "device/cpu/convolution_repairs.hpp"
@@ -131,6 +132,7 @@ class DirectConvolution final : public Launch {
     if (!sums) pack_weights(second);
     std::fill_n(padded(), block_ * g_.padded_size(), 0);
     for (int64_t first = 0; first < w_.batch; first += block_) {
+      interruption_point();
       const int64_t count = std::min(block_, w_.batch - first);
       pad(images + first * g_.source_size(), count);
       ahead_ = {block_after(first, images, g_.source_size()),

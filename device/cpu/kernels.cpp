@@ -12,13 +12,12 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/interruption.hpp"
 #include "core/message.hpp"
+#include "device/cpu/simd/targets.hpp"
 #include "device/cpu/stream.hpp"
 #include "device/philox.hpp"
 
-// Each target costs build time, and the kernels need vectors whose width is a constant.
-#define HWY_DISABLED_TARGETS \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "device/cpu/kernels.cpp"
 #include <hwy/foreach_target.h>

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/interruption.hpp"
 #include "device/cpu/launch.hpp"
 #include "device/cpu/libraries.hpp"
 
@@ -16,6 +17,7 @@ void integer_multiply(const Product& p, std::byte* /*scratch*/) {
   auto* out = static_cast<T*>(p.out);
   if (!p.adds) std::fill_n(out, p.m * p.n, T{0});
   for (int64_t i = 0; i < p.m; ++i, out += p.n) {
+    interruption_point();
     for (int64_t q = 0; q < p.k; ++q) {
       const T left = a[i * p.a.row_stride + q * p.a.column_stride];
       const T* b = static_cast<const T*>(p.b.data) + q * p.b.row_stride;

@@ -141,6 +141,9 @@ bool suits_onednn(const work::Convolution& w) {
 }  // namespace
 
 std::unique_ptr<Launch> prepare_with_onednn(const work::Convolution& work, Context& context) try {
+  // Each worker must keep to one thread, and of a build on TBB we cannot ask that.
+  const unsigned threading = dnnl_version()->cpu_runtime;
+  if (threading != DNNL_RUNTIME_OMP && threading != DNNL_RUNTIME_SEQ) return nullptr;
   if (!suits_onednn(work)) return nullptr;
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const Layouts layouts = layouts_of(work);

@@ -24,6 +24,8 @@ struct Instruction {
     add_to,  // a += accumulator
     call,    // a = map(b, c), after which the accumulator holds nothing
     neg,
+    abs,
+    flush_subnormal,
     relu,
     sqrt,
     add,

@@ -15,6 +15,8 @@ struct Native {
   Code on_first, on_last;
 };
 constexpr Native natives[] = {{Fn::neg, Code::neg, Code::neg},
+                              {Fn::abs, Code::abs, Code::abs},
+                              {Fn::flush_subnormal, Code::flush_subnormal, Code::flush_subnormal},
                               {Fn::relu, Code::relu, Code::relu},
                               {Fn::sqrt, Code::sqrt, Code::sqrt},
                               {Fn::add, Code::add, Code::add},

@@ -1,6 +1,7 @@
 // Convolution as matrix products: the windows of a block of pixels are copied out as rows.
 #include <algorithm>
 
+#include "core/interruption.hpp"
 #include "device/cpu/convolution.hpp"
 #include "device/cpu/windows.hpp"
 
@@ -52,6 +53,7 @@ class Unfolded final : public Launch {
       pair_weights(at(1, length_ * filters_), [](T& users, T& ours) { ours = users; });
     }
     for (int64_t first = 0; first < pixels_; first += block_) {
+      interruption_point();
       const int64_t count = std::min(block_, pixels_ - first);
       const auto y = [&](int buffer) { return at(buffer, filters_) + first * w_.filters; };
       switch (w_.pass) {

@@ -5,6 +5,7 @@
 // unless they are few and serve several blocks, they exist for one chunk of one panel at a time.
 #include <algorithm>
 
+#include "core/interruption.hpp"
 #include "device/cpu/ahead.hpp"
 #include "device/cpu/convolution.hpp"
 #include "device/cpu/convolution_repairs.hpp"
@@ -120,6 +121,7 @@ class WinogradConvolution final : public Launch {
     const bool sums = work_.pass == Pass::weight_gradient;
     finite_ = true;
     for_each_run(c_.tiles, b_.block, [&](Run block) {
+      interruption_point();
       for_each_run(c_.filters.inputs, b_.chunk, [&](Run chunk) {
         method_.from_inputs(images + chunk.first, part(c_.in, block, chunk), inputs(chunk));
       });

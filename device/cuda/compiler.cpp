@@ -81,8 +81,8 @@ std::string compile_image(const std::string& source, Target target) {
     check(api.nvrtcGetProgramLogSize(program, &size), "read NVRTC's log");
     std::string log(size, '\0');
     check(api.nvrtcGetProgramLog(program, log.data()), "read NVRTC's log");
-    fail("cannot compile a kernel for ", name_of(target), ": ", api.nvrtcGetErrorString(result),
-         '\n', log.c_str());
+    throw Error(cat("cannot compile a kernel for ", name_of(target), ": ",
+                    api.nvrtcGetErrorString(result), '\n', log.c_str()));
   }
   check((target.ptx ? api.nvrtcGetPTXSize : api.nvrtcGetCUBINSize)(program, &size),
         "read a kernel");

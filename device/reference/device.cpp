@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "core/interruption.hpp"
 #include "core/message.hpp"
 #include "device/philox.hpp"
 #include "device/reference/elementwise.hpp"
@@ -144,6 +145,7 @@ struct Interpreter {
       auto* out = static_cast<T*>(io[2]);
       for (int64_t s = 0; s < w.batch; ++s, a += w.m * w.k, b += w.k * w.n) {
         for (int64_t i = 0; i < w.m; ++i) {
+          interruption_point();
           for (int64_t j = 0; j < w.n; ++j) {
             Sum total = w.adds ? static_cast<Sum>(*out) : 0;
             for (int64_t p = 0; p < w.k; ++p) {

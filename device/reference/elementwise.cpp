@@ -80,10 +80,16 @@ Wide on_integers(Fn fn, Wide a, Wide b) {
   }
 }
 
-Number evaluate(const work::Elementwise::Apply& step, const std::vector<Number>& values) {
+Number evaluate(const work::Elementwise::Apply& step, DType dtype,
+                const std::vector<Number>& values) {
   const auto argument = [&](int i) { return values[step.arguments[i]]; };
   const Number a = argument(0);
   if (step.fn == Fn::cast) return a;
+  if (step.fn == Fn::flush_subnormal) {
+    const int kind =
+        dtype == DType::f32 ? std::fpclassify(static_cast<float>(a.real)) : std::fpclassify(a.real);
+    return kind == FP_SUBNORMAL || kind == FP_ZERO ? Number(0.0) : a;
+  }
   if (step.fn == Fn::where) return argument(a.integer != 0 ? 1 : 2);
   const Number b = argument(info(step.fn).arity - 1);
   if (!a.is_integer) return Number(on_floats(step.fn, a.real, b.real));
@@ -119,7 +125,7 @@ void interpret(const work::Elementwise& program, std::span<void* const> buffers)
       if (const auto* from = std::get_if<Program::Load>(&source)) {
         values[v] = load(dtype, buffers[from->input], address(*from, position));
       } else if (const auto* step = std::get_if<Program::Apply>(&source)) {
-        values[v] = rounded(evaluate(*step, values), dtype);
+        values[v] = rounded(evaluate(*step, dtype, values), dtype);
       } else {
         values[v] = rounded(std::get<Number>(source), dtype);
       }

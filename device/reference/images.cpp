@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/interruption.hpp"
+
 namespace tutti::detail::reference {
 namespace {
 
@@ -17,6 +19,7 @@ template <class Body>
 void for_each_window(int64_t batch, const work::Sliding& down, const work::Sliding& across,
                      const Body& body) {
   for (int64_t pixel = 0; pixel < batch * down.out * across.out; ++pixel) {
+    interruption_point();
     const int64_t image = pixel / across.out / down.out;
     std::vector<Tap> taps;
     for (int64_t i = 0; i < down.taps; ++i) {

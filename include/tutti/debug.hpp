@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <iosfwd>
 #include <map>
+#include <optional>
 #include <string>
 
 #include "tutti/team.hpp"
@@ -16,12 +17,16 @@ struct ReplOptions {
   std::map<std::string, Array> arrays{};  // the prompt knows them by these names
   std::filesystem::path script{};         // read in place of standard input
   bool can_step = false;                  // the caller honours ReplResult::steps
+  bool can_quit = false;  // the caller honours ReplResult::quit, say to save its work first
+  // Ends the line at hand and returns, as for a SIGTERM. Ctrl-C cancels it too, and then resets it.
+  std::optional<CancelToken> cancel{};
 };
 
 struct ReplResult {
   std::int64_t steps = 0;    // after `step N`: call again when that many are done
   bool input_ended = false;  // so calling again is of no use
   int failed_lines = 0;      // of a script or a pipe; typos at a terminal do not count
+  bool quit = false;         // after `quit`, with ReplOptions::can_quit: end the program
 };
 
 // A prompt on the live team. Returns at `continue`, `step` or the end of the input; `quit` ends the

@@ -32,5 +32,10 @@ class WorkerLost : public Error {
   int rank_;
 };
 
+// The call's CancelToken was cancelled. No variable changed, and the team is still usable.
+struct Cancelled : Error {
+  using Error::Error;
+};
+
 }  // namespace tutti
 #pragma GCC visibility pop

@@ -9,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "tutti/cancel.hpp"
 #include "tutti/expr.hpp"
 
 namespace tutti::detail {
@@ -77,6 +78,7 @@ struct CallOptions {
   std::vector<Selection> local_batch{};  // rows of sliced variables: one for all, or one each
   int slices = 1;                        // run each worker's share in this many pieces
   std::vector<int> outputs{};            // only these, in order (empty: all); updates still run
+  std::optional<CancelToken> cancel{};   // ends the call early, with Cancelled
 };
 
 // An array, or a number for a scalar input, converted to that input's dtype: `f({xs, 0.1})`.
@@ -95,7 +97,8 @@ class Argument {
 // One argument for each input, in the order of FunctionSpec::inputs.
 class Arguments {
  public:
-  Arguments(std::initializer_list<Argument> arguments = {}) : list_(arguments) {}
+  Arguments() = default;
+  Arguments(std::initializer_list<Argument> arguments) : list_(arguments) {}
   Arguments(const std::vector<Array>& arrays) : list_(arrays.begin(), arrays.end()) {}
 
  private:

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "tutti/array.hpp"
@@ -15,12 +16,29 @@ namespace tutti {
 Array load_npy(const std::filesystem::path& path);
 void save_npy(const std::filesystem::path& path, const Array& array);
 std::map<std::string, Array> load_npz(const std::filesystem::path& path);
+// Only the arrays whose names `wanted` accepts. The others may hold anything, such as strings.
+std::map<std::string, Array> load_npz_if(const std::filesystem::path& path,
+                                         const std::function<bool(const std::string&)>& wanted);
 void save_npz(const std::filesystem::path& path, const std::map<std::string, Array>& arrays);
 
-// Half-precision tensors are loaded as f32. Saving is atomic.
+// `path` is a file, the index of a sharded model, or a folder that has one of those. Half-precision
+// tensors are loaded as f32. Saving is atomic.
 std::map<std::string, Array> load_safetensors(const std::filesystem::path& path);
 void save_safetensors(const std::filesystem::path& path,
                       const std::map<std::string, Array>& arrays);
+
+// As load_npz or load_safetensors, by what the file holds. For nn::Module::set_weights.
+std::map<std::string, Array> load_weights(const std::filesystem::path& path);
+
+// For a long job's outputs. It throws Error unless the file could be saved now, and no other
+// reservation of it is alive, in any process. Copies share one, which ends with its process too.
+class FileReservation {
+ public:
+  explicit FileReservation(const std::filesystem::path& path);
+
+ private:
+  std::shared_ptr<void> held_;
+};
 
 // MNIST's format, plain or gzipped.
 Array load_idx(const std::filesystem::path& path);

@@ -6,6 +6,7 @@
 #endif
 
 #include "tutti/array.hpp"
+#include "tutti/cancel.hpp"
 #include "tutti/debug.hpp"
 #include "tutti/error.hpp"
 #include "tutti/expr.hpp"

@@ -96,10 +96,10 @@ void compare_copies(Session& session, const Line& line) {
   int differing = 0;
   for (const auto& [name, variable] : all ? session.variables() : variables) {
     const std::vector<std::string> drifts = drifts_of(session, variable);
-    for (const std::string& drift : drifts) std::cout << name << ": " << drift << '\n';
+    for (const std::string& drift : drifts) std::cout << printable(name) << ": " << drift << '\n';
     differing += !drifts.empty();
     if (all || !drifts.empty()) continue;
-    std::cout << name << ": " << sameness_of(session, variable) << '\n';
+    std::cout << printable(name) << ": " << sameness_of(session, variable) << '\n';
   }
   if (all && differing == 0) std::cout << "the copies of every variable are identical\n";
 }

@@ -83,6 +83,7 @@ void assign(Session& session, const Term& assignment) {
   const Value value = Evaluator(session).value(assignment[1]);
   blame(assignment[1].span,
         [&] { session.bench->values.insert_or_assign(target.text, settled(session, value)); });
+  session.changes.push_back("the value of " + target.text);
 }
 
 void declare_inputs(Session& session, const Line& line) {
@@ -114,6 +115,7 @@ void declare_variables(Session& session, const Line& line) {
       session.bench->variables.emplace(name, variable);
     });
     session.bench->values.erase(name);
+    session.changes.push_back("the variable " + name);
   }
 }
 

@@ -1,4 +1,7 @@
 // `load` and `save`.
+#include "core/paths.hpp"
+#include "core/text.hpp"
+#include "io/npz.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/commands/placement.hpp"
 #include "tutti/io.hpp"
@@ -7,16 +10,20 @@ namespace tutti::detail::prompt {
 namespace {
 
 bool is_archive(const Token& path) {
-  if (!path.text.ends_with(".npy") && !path.text.ends_with(".npz"))
+  if (!has_extension(path.text, ".npy") && !has_extension(path.text, ".npz"))
     reject(path.span, "the file's name must end in .npy or .npz");
-  return path.text.ends_with(".npz");
+  return has_extension(path.text, ".npz");
 }
 
 std::map<std::string, Array> read_arrays(const Line& line) {
   const std::filesystem::path path = line.path.text;
   if (is_archive(line.path)) {
     if (!line.items.empty()) reject(line.items[0].span, "an archive's arrays keep their own names");
-    return load_npz(path);
+    const auto skip = [](const std::string& name) {
+      std::cout << "left out " << typed_form(name) << ", which does not hold numbers\n";
+      return true;
+    };
+    return read_npz(path, [](const std::string& /*name*/) { return true; }, skip);
   }
   return {{line.items.empty() ? path.stem().string() : name_in(line.items[0]), load_npy(path)}};
 }
@@ -45,6 +52,12 @@ void load_file(Session& session, const Line& line) {
 }
 
 void save_file(Session& session, const Line& line) {
+  const char* trace = std::getenv("TUTTI_TRACE");
+  if (trace != nullptr && is_same_file(line.path.text, trace))
+    reject(line.path.span, "this would overwrite the trace; name another file");
+  if (is_same_file(line.path.text,
+                   session.options.script.empty() ? "/dev/stdin" : session.options.script))
+    reject(line.path.span, "this would overwrite the script; name another file");
   Evaluator evaluator(session);
   if (!is_archive(line.path)) {
     if (line.items.size() != 1) reject(line.path.span, "an .npy file holds one value");

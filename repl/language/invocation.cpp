@@ -38,7 +38,7 @@ Selection selection_of(Session& session, const Term& term) {
                evaluator.integer(term[1])};
 }
 
-Invocation::Invocation(Session& session, const Term& call) {
+Invocation::Invocation(Session& session, const Term& call) : changes_(session.changes) {
   if (!call.is(Term::Kind::call)) reject(call.span, "expected a call, such as f(xs)");
   function = session.function(call);
   const Exprs& inputs = callable_of(function).spec().inputs;
@@ -55,6 +55,9 @@ Invocation::Invocation(Session& session, const Term& call) {
 
 Value Invocation::run(bool solo) const {
   const auto results = solo ? function.solo(arguments, options) : function(arguments, options);
+  const FunctionSpec& spec = callable_of(function).spec();
+  if (!spec.updates.empty())
+    changes_.push_back("a call of " + (spec.name.empty() ? "fn" : spec.name));
   return results.size() == 1 ? Value{results[0]} : list_of(results);
 }
 

@@ -14,6 +14,9 @@ struct Invocation {
   Function function;
   std::vector<Array> arguments;
   CallOptions options;
+
+ private:
+  std::vector<std::string>& changes_;  // The session's.
 };
 
 // `begin:end`, or an array of indices.

@@ -40,7 +40,7 @@ std::string underline(std::string_view line, Span where) {
   std::ranges::replace_if(shown, [](unsigned char byte) { return byte < ' '; }, ' ');
   const std::size_t indent = characters_in(shown.substr(0, begin - first));
   const std::size_t width = characters_in(shown.substr(begin - first, where.end - begin));
-  return cat("  ", shown, "\n  ", std::string(indent, ' '), '^',
+  return cat("  ", printable(shown), "\n  ", std::string(indent, ' '), '^',
              std::string(std::max<std::size_t>(width, 1) - 1, '~'), '\n');
 }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/message.hpp"
+#include "core/text.hpp"
 
 namespace tutti::detail::prompt {
 
@@ -22,7 +23,7 @@ struct Mistake : Error {
 
 template <class... Parts>
 [[noreturn]] void reject(Span where, const Parts&... parts) {
-  throw Mistake(where, cat(parts...));
+  throw Mistake(where, printable(cat(parts...)));
 }
 
 // Two lines: the part of `line` around `where`, and a caret under it.

@@ -46,17 +46,18 @@ T require_named(const std::vector<Named<T>>& list, const Term& word, const char*
 }  // namespace
 
 Session::Session(Team& live, const ReplOptions& given)
-    : team(live), options(given), bench(workbench_of(live)) {
+    : team(live),
+      options(given),
+      bench(workbench_of(live)),
+      cancel(given.cancel.value_or(CancelToken())) {
+  state().prompts_cancel.store(&cancel);
   for (const auto& [name, array] : options.arrays) bench->values[name] = {array};
 }
 
 Session::~Session() {
+  const TeamState::Turn turn(state(), false);  // Another thread's call may be using the token.
+  state().prompts_cancel.store(nullptr);
   for (const auto& [name, array] : options.arrays) bench->values.erase(name);
-}
-
-void Session::stop_calls_on(const std::atomic<bool>* flag) {
-  const TeamState::Turn turn(state(), false);
-  state().watch().orders.stop = stop_ = flag;
 }
 
 std::vector<Named<Shared>> Session::variables() const {
@@ -158,7 +159,7 @@ Array Session::compute(const Expr& expr) {
 Team Session::side_team(int workers, DeviceKind device, std::uint64_t seed) const {
   auto side = Access::make<Team>();
   Access::state(side) = std::make_shared<TeamState>(ForkOptions{workers, device, seed});
-  Access::state(side)->watch().orders.stop = stop_;
+  Access::state(side)->prompts_cancel.store(&cancel);
   return side;
 }
 

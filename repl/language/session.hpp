@@ -55,30 +55,14 @@ class Session {
   // A team for the prompt's own use. It leaves no trace, and Ctrl-C stops its calls too.
   Team side_team(int workers, DeviceKind device, std::uint64_t seed) const;
 
-  // While it lives, calls fail at their next step once `flag`, which lies in the arena, is true.
-  class Stoppable {
-   public:
-    Stoppable(Session& session, const std::atomic<bool>& flag) : session_(session) {
-      session.stop_calls_on(&flag);
-    }
-    Stoppable(const Stoppable&) = delete;
-    ~Stoppable() { session_.stop_calls_on(nullptr); }
-
-   private:
-    Session& session_;
-  };
-
   Team& team;
   const ReplOptions& options;
   const std::shared_ptr<Workbench> bench;
-  SourceLine source;  // The line at hand.
+  SourceLine source;                 // The line at hand.
+  const CancelToken cancel;          // For all calls, the side teams' too.
+  std::vector<std::string> changes;  // What the line at hand has done for good so far.
   ReplResult result;
   enum class Leaving { no, resuming, quitting } leaving = Leaving::no;
-
- private:
-  void stop_calls_on(const std::atomic<bool>* flag);
-
-  const std::atomic<bool>* stop_ = nullptr;
 };
 
 inline Callable& callable_of(const Function& function) { return *Access::callable(function); }

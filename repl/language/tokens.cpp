@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "core/text.hpp"
+
 namespace tutti::detail::prompt {
 namespace {
 
@@ -56,7 +58,7 @@ bool is_name_character(char character) {
 
 std::string typed_form(const std::string& name) {
   const bool plain = starts_name(name[0]) && std::ranges::all_of(name, is_name_character);
-  return plain ? name : '`' + name + '`';
+  return plain ? name : '`' + printable(name) + '`';
 }
 
 Token token_at(std::string_view line, std::size_t from) {

@@ -53,7 +53,7 @@ std::string output_of(Words arguments) {
   std::string said = err.contents();
   said.erase(said.find_last_not_of('\n') + 1);
   if (WIFSIGNALED(status)) said = strsignal(WTERMSIG(status));
-  fail("`tutti ", joined(arguments), "` failed:\n", said.substr(said.rfind('\n') + 1));
+  fail("`tutti ", joined(arguments), "` failed: ", said.substr(said.rfind('\n') + 1));
 }
 
 Speed train_for(const Bench& bench, const Run& run, std::int64_t timed_steps) {

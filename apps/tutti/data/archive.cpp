@@ -1,6 +1,5 @@
 // A user's own data, in an npz archive.
 #include <algorithm>
-#include <cctype>
 #include <vector>
 
 #include "data/loaders.hpp"
@@ -25,10 +24,28 @@ const HeldOut held_out[] = {
     {{"x_test", "test_images"}, {"y_test", "test_labels"}},
     {{"x_val", "x_valid", "val_images"}, {"y_val", "y_valid", "val_labels"}}};
 
+const Names layout_flag{"channels_last"};
+
+bool is_among(const std::string& name, const Names& names) {
+  return std::ranges::count(names, detail::lower_case(name)) != 0;
+}
+
+bool is_used(const std::string& name) {
+  return is_among(name, train_samples) || is_among(name, train_labels) ||
+         is_among(name, layout_flag) || std::ranges::any_of(held_out, [&](const HeldOut& set) {
+           return is_among(name, set.samples) || is_among(name, set.labels);
+         });
+}
+
 class Archive {
  public:
   explicit Archive(const TrainOptions& options)
-      : path_(options.dataset), tokens_(options.tokens), arrays_(load_npz(path_)) {}
+      : path_(options.dataset),
+        tokens_(options.tokens),
+        arrays_(load_npz_if(path_, [this](const std::string& name) {
+          all_names_ += text(all_names_.empty() ? "" : ", ", name);
+          return is_used(name);
+        })) {}
 
   bool has(const Names& names) const { return find(names).has_value(); }
 
@@ -43,9 +60,7 @@ class Archive {
   std::optional<std::string> find(const Names& names) const {
     std::optional<std::string> found;
     for (const auto& [key, array] : arrays_) {
-      std::string lower = key;
-      for (char& letter : lower) letter = std::tolower(static_cast<unsigned char>(letter));
-      if (std::ranges::find(names, lower) == names.end()) continue;
+      if (!is_among(key, names)) continue;
       if (found) fail(path_, " has both ", *found, " and ", key, "; save only the one to be used");
       found = key;
     }
@@ -55,14 +70,14 @@ class Archive {
   Source member(const Names& names) const {
     const auto key = find(names);
     if (!key) {
-      fail(path_, " has no array named ", names[0], " (it has: ", names_in(arrays_),
+      fail(path_, " has no array named ", names[0], " (it has: ", all_names_,
            "); save x and y, and for a test set x_test and y_test");
     }
     return {text(path_, ": ", *key), arrays_.at(*key)};
   }
 
   std::optional<bool> channels_last() const {
-    const auto key = find({"channels_last"});
+    const auto key = find(layout_flag);
     if (!key) return std::nullopt;
     const Array& flag = arrays_.at(*key);
     if (flag.size() != 1) fail(path_, ": ", *key, " is ", describe(flag), "; save True or False");
@@ -71,7 +86,8 @@ class Archive {
 
   std::string path_;
   bool tokens_;
-  std::map<std::string, Array> arrays_;
+  std::string all_names_;
+  std::map<std::string, Array> arrays_;  // Only those that may be used.
 };
 
 Split load_test(Team& team, const Archive& archive, const HeldOut& names, std::int64_t classes,

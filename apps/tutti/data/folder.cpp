@@ -1,5 +1,6 @@
 #include "data/folder.hpp"
 
+#include "outputs.hpp"
 #include "text.hpp"
 
 namespace tutti::app {
@@ -19,8 +20,11 @@ fs::file_status status_of(const fs::path& path) {
 std::optional<fs::path> find_file(const fs::path& folder, const std::string& name) {
   std::string dotted = name;
   if (const auto dash = name.find("-idx"); dash != std::string::npos) dotted[dash] = '.';
+  const std::string capitals =
+      name.ends_with(".bin") ? fs::path(name).replace_extension(".BIN").string() : name;
   for (const fs::path& parent : {folder, folder / name}) {
-    for (const std::string& spelling : {name, dotted, name + ".gz", dotted + ".gz"}) {
+    for (const std::string& spelling : {name, dotted, capitals, name + ".gz", dotted + ".gz",
+                                        name + ".GZ", dotted + ".GZ", capitals + ".GZ"}) {
       const fs::file_status status = status_of(parent / spelling);
       if (fs::exists(status) && !fs::is_directory(status)) return parent / spelling;
     }
@@ -30,7 +34,7 @@ std::optional<fs::path> find_file(const fs::path& folder, const std::string& nam
 
 }  // namespace
 
-Folder::Folder(const TrainOptions& options, const Layout& layout) {
+Folder::Folder(const TrainOptions& options, const Layout& layout) : options_(options) {
   const fs::path root = options.data_dir.value_or("/usr/share/datasets/" + options.dataset);
   if (fs::is_regular_file(status_of(root))) {
     fail(root.string(), " is a file; give --data-dir the folder that has ", layout.first_file,
@@ -58,6 +62,7 @@ Folder::Folder(const TrainOptions& options, const Layout& layout) {
 fs::path Folder::operator/(const std::string& name) const {
   const auto file = find_file(path_, name);
   if (!file) fail("cannot find ", name, " in ", path_.string(), "; put it beside the other files");
+  check_no_output_is(*file, options_);
   return *file;
 }
 

@@ -28,10 +28,11 @@ class Folder {
   // Looks in --data-dir, or else in /usr/share/datasets/NAME. Throws Error if the set is not there.
   Folder(const TrainOptions& options, const Layout& layout);
 
-  // The file under any of its spellings. Throws Error if it is missing.
+  // The file under any of its spellings. Throws Error if it is missing, or is an output of the run.
   std::filesystem::path operator/(const std::string& name) const;
 
  private:
+  const TrainOptions& options_;
   std::filesystem::path path_;
 };
 

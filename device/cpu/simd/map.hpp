@@ -51,6 +51,8 @@ HWY_INLINE T on_element(T a) {
   if constexpr (fn == Fn::sign) return a > 0 ? T{1} : is_negative(a) ? static_cast<T>(-1) : a;
   if constexpr (fn == Fn::relu) return is_negative(a) ? T{0} : a;
   if constexpr (fn == Fn::floor) return std::floor(a);
+  if constexpr (fn == Fn::flush_subnormal)
+    return std::fabs(a) < std::numeric_limits<T>::min() ? T{0} : a;
   if constexpr (fn == Fn::sqrt) return std::sqrt(a);
   if constexpr (fn == Fn::exp) return std::exp(a);
   if constexpr (fn == Fn::log) return std::log(a);

@@ -117,6 +117,7 @@ class Blocked {
     const int64_t steps = panels.count * block.depth;
     Ahead next_a, next_b;
     for (int64_t t = 0; t < tiles.count; ++t) {
+      if (t % 256 == 0) interruption_point();
       if (t == std::max<int64_t>(tiles.count - 16, 0) && next.depth > 0) {
         next_b = ahead_of<T>(offset<T>(p_.b, next.step, next.column), next.depth, next.columns)
                      .spread_over((tiles.count - t) * steps / (fetches_a ? 2 : 1));

@@ -36,6 +36,8 @@ HWY_INLINE void run_chunk(std::span<const Instruction> code, std::byte* const* p
       case add_to: TUTTI_EACH(hn::StoreU(x + hn::LoadU(f32, a + at), f32, a + at));
       case call: i.map(a, places[i.b], places[i.c], nullptr, chunk); TUTTI_EACH(x = splat(0));
       case neg: TUTTI_EACH(x = hn::Neg(x));
+      case abs: TUTTI_EACH(x = hn::Abs(x));
+      case flush_subnormal: TUTTI_EACH(x = hn::IfThenZeroElse(hn::Abs(x) < splat(0x1p-126F), x));
       case relu: TUTTI_EACH(x = hn::IfThenZeroElse(x < splat(0), x));
       case sqrt: TUTTI_EACH(x = hn::Sqrt(x));
       case add: TUTTI_EACH(x = x + hn::LoadU(f32, a + at));

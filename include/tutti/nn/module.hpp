@@ -22,6 +22,13 @@ enum class Sync {
   local,    // each worker steps on its own rows; follow with team.all_reduce(parameters)
 };
 
+// Of weights that have positions and no names. See docs/data.md.
+enum class WeightLayout {
+  by_shapes,  // as the matrices that are not square show
+  lasagne,    // matrices are [inputs, outputs], and filters are flipped
+  pytorch,    // matrices are [outputs, inputs]
+};
+
 // Makes a parameter's first value from its shape and a seed.
 using Initializer = std::function<Array(const Shape& shape, std::uint64_t seed)>;
 Initializer uniform_init(double bound);     // between -bound and bound
@@ -62,7 +69,9 @@ class Module {
   // The variables by their names within this branch, in the form that save_npz takes.
   std::map<std::string, Array> weights(Team& team) const;
   // Sets them on every worker. A missing, extra or misshapen array is an Error and changes nothing.
-  void set_weights(Team& team, const std::map<std::string, Array>& weights) const;
+  // Names may be those of a PyTorch model that was wrapped or compiled, or arr_0, arr_1 and so on.
+  void set_weights(Team& team, const std::map<std::string, Array>& weights,
+                   WeightLayout layout = WeightLayout::by_shapes) const;
 
  private:
   struct Tree;

@@ -1,13 +1,13 @@
-#include "data/lasagne.hpp"
-
+// Weights that have positions and no names, as Lasagne's scripts save them.
 #include <algorithm>
 
-#include "text.hpp"
+#include "nn/support.hpp"
+#include "nn/weights.hpp"
 
-namespace tutti::app {
+namespace tutti::nn {
 namespace {
 
-std::string key_at(std::size_t position) { return text("arr_", position); }
+std::string key_at(std::size_t position) { return "arr_" + std::to_string(position); }
 
 Shape shape_of(const Shared& variable) {
   Shape shape;
@@ -46,22 +46,26 @@ bool has_lasagne_layout(const std::vector<Shared>& variables, const Weights& arr
     const bool straight = array.shape() == shape;
     const bool crossed = shape.size() == 2 && array.shape() == Shape{shape[1], shape[0]};
     if (!straight && !crossed) {
-      fail(key_at(i), " is ", describe(array), ", but the tensor in that position is ",
-           variables[i].name(), ", ", describe(variables[i].dtype(), shape));
+      refuse(key_at(i), " is ", type_of(array.dtype(), array.shape()),
+             ", but the tensor in that position is ", variables[i].name(), ", ",
+             type_of(variables[i]));
     }
     if (shape.size() == 2 && straight != crossed) (crossed ? as_lasagne : as_pytorch) = key_at(i);
   }
   if (!as_lasagne.empty() && !as_pytorch.empty()) {
-    fail(as_lasagne, " is [inputs, outputs], as in Lasagne, but ", as_pytorch,
-         " is not; save them under PyTorch's names and in its layout");
+    refuse(as_lasagne, " is [inputs, outputs], as in Lasagne, but ", as_pytorch,
+           " is not; save them under PyTorch's names and in its layout");
   }
   if (as_lasagne.empty() && as_pytorch.empty()) {
     if (layout != WeightLayout::by_shapes) return layout == WeightLayout::lasagne;
-    fail("its matrices are all square, so their layout cannot be told; add --init-layout pytorch ",
-         "if they are [outputs, inputs], or --init-layout lasagne if they are [inputs, outputs]");
+    refuse(
+        "its matrices are all square, so their layout cannot be told; add --init-layout pytorch ",
+        "if they are [outputs, inputs], or --init-layout lasagne if they are [inputs, outputs]",
+        " (in C++, a WeightLayout)");
   }
   if (layout == (as_pytorch.empty() ? WeightLayout::pytorch : WeightLayout::lasagne))
-    fail("the shape of ", as_lasagne, as_pytorch, " contradicts --init-layout; leave that out");
+    refuse("the shape of ", as_lasagne, as_pytorch,
+           " contradicts --init-layout, or the WeightLayout; leave that out");
   return as_pytorch.empty();
 }
 
@@ -74,23 +78,24 @@ bool is_positional(const Weights& arrays) {
   return !arrays.empty();
 }
 
-Weights name_by_position(const nn::Module& net, const Weights& arrays, WeightLayout layout) {
+std::vector<Array> match_by_position(const Module& net, const Weights& arrays,
+                                     WeightLayout layout) {
   const std::vector<Shared> variables = net.variables();
   if (arrays.size() != variables.size()) {
-    fail("it has ", arrays.size(), " arrays by position, but the model has ", variables.size());
+    refuse("it has ", arrays.size(), " arrays by position, but the model has ", variables.size());
   }
   const bool lasagne = has_lasagne_layout(variables, arrays, layout);
   if (lasagne && variables.size() != net.parameters().size()) {
-    fail("Lasagne keeps batch norm in another form; save the weights under PyTorch's names");
+    refuse("Lasagne keeps batch norm in another form; save the weights under PyTorch's names");
   }
-  Weights named;
+  std::vector<Array> values;
   for (std::size_t i = 0; i < variables.size(); ++i) {
     Array array = arrays.at(key_at(i));
     if (lasagne && array.shape().size() == 2) array = transposed(array);
     if (lasagne && array.shape().size() == 4) array = flipped(array);
-    named[variables[i].name()] = array;
+    values.push_back(array);
   }
-  return named;
+  return values;
 }
 
-}  // namespace tutti::app
+}  // namespace tutti::nn

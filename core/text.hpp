@@ -1,0 +1,47 @@
+// Text that comes from outside: names in files, and the names of files. The command uses these too,
+// so they need no linking.
+#pragma once
+
+#include <boost/locale/utf.hpp>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace tutti::detail {
+
+// What some editors put at the start of a file in UTF-8.
+inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+
+inline bool is_utf16(std::string_view start) {
+  return start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF");
+}
+
+// With each control character, and each byte that is not UTF-8, written as \x1b is. A terminal then
+// shows it, and obeys none of it.
+inline std::string printable(std::string_view text) {
+  std::string shown;
+  for (auto at = text.begin(); at != text.end();) {
+    auto next = at;
+    const auto code = boost::locale::utf::utf_traits<char>::decode(next, text.end());
+    if ((code >= 0x20 && code < 0x7F) || (code >= 0xA0 && code <= 0x10FFFF)) {
+      shown.append(std::exchange(at, next), next);
+      continue;
+    }
+    constexpr std::string_view digits = "0123456789abcdef";
+    const auto byte = static_cast<unsigned char>(*at++);
+    shown += {'\\', 'x', digits[byte / 16], digits[byte % 16]};
+  }
+  return shown;
+}
+
+inline std::string lower_case(std::string text) {  // Of ASCII, in any locale.
+  for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
+  return text;
+}
+
+// In any letter case. `extension` is in lower case, with its dot.
+inline bool has_extension(const std::string& name, std::string_view extension) {
+  return lower_case(name).ends_with(extension);
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,30 @@
+// Bounds the wait in MPI_Init, which blocks until every host has come and has no timeout.
+#pragma once
+
+#include <chrono>
+#include <future>
+#include <optional>
+#include <thread>
+
+namespace tutti::detail {
+
+// How long a host waits for the others.
+struct Limits {
+  std::optional<std::chrono::milliseconds> timeout;  // After which it ends the job.
+  std::optional<std::chrono::milliseconds> warning;
+};
+
+// While it lives, a thread keeps to those limits. Nothing can interrupt MPI_Init, so at the timeout
+// it ends the process, and the launcher then ends the others.
+class StartWatch {
+ public:
+  explicit StartWatch(const Limits& limits);
+  StartWatch(const StartWatch&) = delete;
+  ~StartWatch() { started_.set_value(); }
+
+ private:
+  std::promise<void> started_;
+  std::jthread thread_;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,110 @@
+// A model's weights as people have them: one file, or a folder of safetensors shards with an index,
+//   {"weight_map": {"fc1.weight": "model-00001-of-00002.safetensors", ...}}
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "core/text.hpp"
+#include "io/safetensors.hpp"
+#include "tutti/io.hpp"
+
+namespace tutti {
+namespace {
+
+using namespace detail;
+namespace fs = std::filesystem;
+
+bool starts_as_json(std::string_view start) {
+  if (starts_as_safetensors(start)) return false;  // Its first byte, of a length, may be anything.
+  if (start.starts_with(byte_order_mark)) start.remove_prefix(byte_order_mark.size());
+  const std::size_t first = start.find_first_not_of(" \t\r\n");
+  return first != std::string_view::npos && start[first] == '{';
+}
+
+// The folder's one index or, if it has none, its one safetensors file.
+fs::path entry_of(const fs::path& folder) {
+  std::error_code error;
+  for (const char* extension : {".safetensors.index.json", ".safetensors"}) {
+    std::vector<std::string> found;
+    for (const auto& entry : fs::directory_iterator(folder, error)) {
+      const std::string name = entry.path().filename();
+      if (!name.starts_with('.') && has_extension(name, extension)) found.push_back(name);
+    }
+    if (error) fail("cannot open ", folder.string(), ": ", error.message());
+    if (found.size() == 1) return folder / found[0];
+    if (found.empty()) continue;
+    std::ranges::sort(found);
+    fail(folder.string(), " has both ", found[0], " and ", found[1],
+         "; name one, or if they are shards, add their model.safetensors.index.json");
+  }
+  fail(folder.string(), " is a folder with no .safetensors file; name the file of the weights");
+}
+
+// By shard, the tensors that it should hold.
+std::map<std::string, std::set<std::string>> read_index(Input& input) {
+  constexpr std::size_t longest = 100'000'000;
+  std::string text, piece(1 << 16, '\0');
+  while (const std::size_t got = input.read_up_to(piece.data(), piece.size())) {
+    if (text.append(piece, 0, got).size() > longest)
+      input.refuse_as_other("it is too long for an index of shards");
+  }
+  const auto index = nlohmann::json::parse(text, nullptr, false);
+  if (index.is_discarded())
+    input.refuse_as_other("its JSON is not valid; copy or download it again");
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object())
+    input.refuse_as_other("this is JSON, but has no weight_map, as an index of shards would");
+  std::map<std::string, std::set<std::string>> shards;
+  for (const auto& [name, file] : map->get_ref<const nlohmann::json::object_t&>()) {
+    const fs::path path =
+        fs::path(file.is_string() ? file.get<std::string>() : "").lexically_normal();
+    if (path.empty() || path.is_absolute() || *path.begin() == "..")
+      input.refuse("the shard of ", name, " must be a file within the index's folder");
+    shards[path].insert(name);
+  }
+  return shards;
+}
+
+std::map<std::string, Array> read_shards(Input& index, const fs::path& folder) {
+  const auto shards = read_index(index);
+  for (const auto& [file, names] : shards) {  // Before gigabytes are read.
+    if (std::error_code unknown; !fs::exists(folder / file, unknown))
+      index.refuse("its shard ", file, " is missing; put it beside the index");
+  }
+  std::map<std::string, Array> listed, unlisted;
+  for (const auto& [file, names] : shards) {
+    std::map<std::string, Array> arrays =
+        read_safetensors(*open_input(folder / file, Inflate::never));
+    for (const std::string& name : names) {
+      if (!listed.insert(arrays.extract(name)).inserted)
+        index.refuse("it lists ", name, " in ", file,
+                     ", which lacks it; they may be of different saves");
+    }
+    unlisted.merge(arrays);
+    if (!arrays.empty())
+      index.refuse("several shards hold ", arrays.begin()->first, " against its word");
+  }
+  listed.merge(unlisted);
+  return listed;
+}
+
+}  // namespace
+
+std::map<std::string, Array> load_safetensors(const fs::path& path) {
+  std::error_code unknown;
+  const fs::path file = fs::is_directory(path, unknown) ? entry_of(path) : path;
+  const auto input = open_input(file, Inflate::never);
+  return starts_as_json(input->start()) ? read_shards(*input, file.parent_path())
+                                        : read_safetensors(*input);
+}
+
+std::map<std::string, Array> load_weights(const fs::path& path) {
+  if (std::error_code unknown; fs::is_directory(path, unknown)) return load_safetensors(path);
+  const std::string start(open_input(path, Inflate::never)->start());
+  // The name only picks the reader that says what is wrong with a file that is neither.
+  const bool is_safetensors = starts_as_safetensors(start) || starts_as_json(start) ||
+                              (has_extension(path, ".safetensors") && !start.starts_with("PK"));
+  return is_safetensors ? load_safetensors(path) : load_npz(path);
+}
+
+}  // namespace tutti

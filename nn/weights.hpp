@@ -1,0 +1,16 @@
+// Matching the arrays of a file of weights to a model's variables.
+#pragma once
+
+#include "tutti/nn/module.hpp"
+
+namespace tutti::nn {
+
+using Weights = std::map<std::string, Array>;
+
+// Whether they are named arr_0, arr_1 and so on, as np.savez names arrays that it is given in a
+// row.
+bool is_positional(const Weights& arrays);
+// Such arrays for `net.variables()`, in PyTorch's layout. Throws Error if they do not fit.
+std::vector<Array> match_by_position(const Module& net, const Weights& arrays, WeightLayout layout);
+
+}  // namespace tutti::nn
