@@ -102,7 +102,24 @@ void note_requirements(const Node& node, Requirements& needs, std::set<std::stri
       over_team && (collect->reduce == Reduce::max || collect->reduce == Reduce::min);
   if ((divides || picks) && !needs.some_rows) needs.some_rows = node.origin;
   if (collect != nullptr && collect->reduce == Reduce::none) needs.one_slice = node.origin;
+  const bool adds_up =
+      over_team && (collect->reduce == Reduce::sum || collect->reduce == Reduce::prod);
+  if (adds_up) needs.distinct_copies = node.origin;
   if (over_team || counts_team) require_equal_extents(node, needs);
+}
+
+// Lowering copies a kernel that is needed both for the whole batch and piece by piece, and equal
+// copies have been merged since. Any that are left would step a simulator twice.
+void require_one_run_of_each_kernel(const Graph& graph) {
+  std::set<std::uint32_t> seen;
+  for (const Expr& value : in_order(graph)) {
+    const auto* kernel = node_of(value).as<op::UserKernel>();
+    if (kernel == nullptr || kernel->ordinal == 0 || seen.insert(kernel->ordinal).second) continue;
+    fail(node_of(value).origin,
+         ": this kernel would run twice: once on inputs that the whole batch gives, and once on ",
+         "those that a piece gives alone; put all its uses under a Reduce or per_piece, or its "
+         "inputs under global");
+  }
 }
 
 }  // namespace
@@ -254,7 +271,10 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   for (std::size_t i = 0; i < results; ++i)
     compiled.results.push_back({{graph[i].dtype(), graph[i].dims()}, false});
 
-  if (optimize) graph = rectify_pooling(simplify(graph));
+  if (optimize) {
+    graph = rectify_pooling(simplify(graph));
+    require_one_run_of_each_kernel(graph);
+  }
   if (options.shares_updates) graph = share_updates(graph, results);
   graph = fuse(graph, optimize);
   for (const Expr& update : std::span(graph).subspan(results))

@@ -27,6 +27,7 @@ struct Requirements {
   std::vector<Combined> combined;   // Names that must have one value on all workers.
   std::optional<Origin> some_rows;  // The batch may not be empty.
   std::optional<Origin> one_slice;
+  std::optional<Origin> distinct_copies;  // With nothing sliced, it counts every worker's once.
 };
 
 struct Compiled {

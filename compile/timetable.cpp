@@ -71,9 +71,6 @@ std::vector<Exprs> assign_rounds(const Exprs& order) {
   return rounds;
 }
 
-// A piece goes up the stages and down again, one stage a turn, as often as it must. Turn n is at
-// time 2 n, and its operands arrive just before. The next piece is two turns behind, so once the
-// pipeline is full each stage alternates one piece's forward work with another's backward work.
 void limit_passes(const Exprs& order) {
   constexpr int most_passes = 4;
   int passes = 0;
@@ -88,6 +85,9 @@ void limit_passes(const Exprs& order) {
   }
 }
 
+// A piece goes up the stages and down again, one stage a turn, as often as it must. Turn n is at
+// time 2 n, and its operands arrive just before. The next piece is two turns behind, so once the
+// pipeline is full each stage alternates one piece's forward work with another's backward work.
 std::unordered_map<const Node*, int> assign_times(const Exprs& pass, const Placement& placement,
                                                   int stages) {
   std::unordered_map<const Node*, int> times;

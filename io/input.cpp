@@ -153,7 +153,7 @@ std::string Input::describe_start() {
 }
 
 void Input::refuse_as_truncated(const std::string& detail) {
-  refuse(truncated, start().size() < start_bytes ? describe_start() : detail);
+  refuse(truncated, detail, start().size() < start_bytes ? describe_start() : "");
 }
 
 void Input::expect(std::uint64_t bytes) {

@@ -70,7 +70,7 @@ std::map<std::string, Array> detail::read_npz(const std::filesystem::path& path,
       fail(path.string(), ": the archive is damaged: ", zip_strerror(archive.get()));
     }
     std::string name = member.name;
-    if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
+    if (name.ends_with('/')) continue;
     if (name.ends_with(".pkl")) fail(path.string(), ": ", pickled);
     if (member.comp_size > unclaimed) {
       fail(path.string(), ": the archive is damaged: its members claim more than it holds");

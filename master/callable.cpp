@@ -169,6 +169,7 @@ std::vector<Array> Callable::run(const Arguments& arguments, const CallOptions& 
   binding_.bind(definition_, stored_, arguments, options, arrangement(solo));
   Variant& chosen = variant(options.outputs, binding_.slices > 1, how);
   binding_.check(chosen.compiled.requirements, options);
+  require_distinct_copies(chosen.compiled.requirements);
   move_variables(chosen, solo);
 
   add_inputs();
@@ -179,6 +180,19 @@ std::vector<Array> Callable::run(const Arguments& arguments, const CallOptions& 
              options.cancel ? &*options.cancel : team_->prompts_cancel.load());
   if (team_->hosts().several()) merge_results(team_->hosts(), results);
   return results;
+}
+
+void Callable::require_distinct_copies(const Requirements& needs) const {
+  const auto read = definition_.variables_read();
+  if (!needs.distinct_copies || binding_.team.size() == 1) return;
+  for (std::size_t i = 0; i < read.size(); ++i) {
+    if (stored_[i]->repeats == 1 || stored_[i]->repeats == binding_.team.stages) continue;
+    if (std::ranges::any_of(definition_.inputs(), is_sliced) ||
+        std::ranges::any_of(read, is_sliced))
+      return;
+    fail(*needs.distinct_copies, ": the stages of a pipeline share each value of ", cite(read[i]),
+         ", which this would count once for each; use Team::reduce or all_reduce");
+  }
 }
 
 // Each host has its own copy of the inputs, so a digest of all that the call uses is part of it.

@@ -59,6 +59,7 @@ class Callable {
                                        bool solo);
   std::vector<std::map<int, Array>> read_updates();
   std::string deed(const Variant& variant, bool solo) const;
+  void require_distinct_copies(const Requirements& needs) const;
   void move_variables(const Variant& variant, bool solo);
   void commit();
   void commit(Solo& solo);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/access.hpp"
+#include "master/state.hpp"
 #include "nn/support.hpp"
 #include "tutti/io.hpp"
 
@@ -12,6 +14,7 @@ namespace {
 constexpr std::int64_t version = 1;
 const std::string version_key = "tutti-checkpoint";
 const std::string notes_folder = "notes/";
+const std::string repeats_folder = "repeats/";
 
 std::string folder_of(std::size_t rank) {
   return rank == 0 ? "variables/" : "rank-" + std::to_string(rank) + '/';
@@ -42,6 +45,14 @@ void check_names(const std::vector<Shared>& variables) {
   }
 }
 
+// Returns Stored::repeats, and replaces it if one is given.
+int exchange_repeats(Team& team, const Shared& variable, std::optional<int> repeats) {
+  detail::TeamState& state = *detail::Access::state(team);
+  const detail::TeamState::Turn turn(state);
+  int& stored = state.stored(variable).repeats;
+  return std::exchange(stored, repeats.value_or(stored));
+}
+
 const std::vector<Array>& copies_for(const Shared& variable, const Checkpoint& checkpoint) {
   const auto found = checkpoint.variables.find(variable.name());
   if (found == checkpoint.variables.end() || found->second.empty())
@@ -68,6 +79,10 @@ Checkpoint capture(Team& team, const std::vector<Shared>& variables) {
     checkpoint.variables[variables[i].name()] = {masters[i]};
   std::vector<Shared> copied = variables;
   std::erase_if(copied, is_sliced);
+  for (const Shared& variable : copied) {
+    if (const int repeats = exchange_repeats(team, variable, {}); repeats != 1)
+      checkpoint.repeats[variable.name()] = repeats;
+  }
   for (int rank = 1; rank < team.size(); ++rank) {
     const std::vector<Array> values = team.get(copied, rank);
     for (std::size_t i = 0; i < copied.size(); ++i) {
@@ -97,8 +112,13 @@ void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint&
   for (const Shared& variable : variables) {
     const std::vector<Array>& copies = copies_for(variable, checkpoint);
     is_sliced(variable) ? team.scatter(variable, copies[0]) : team.broadcast(variable, copies[0]);
-    if (is_sliced(variable) || std::ssize(copies) != team.size()) continue;
-    for (int rank = 1; rank < team.size(); ++rank) team.set(variable, copies[rank], rank);
+    if (is_sliced(variable)) continue;
+    for (int rank = 1; rank < std::ssize(copies); ++rank) team.set(variable, copies[rank], rank);
+    if (const auto found = checkpoint.repeats.find(variable.name());
+        found != checkpoint.repeats.end())
+      exchange_repeats(
+          team, variable,
+          std::ssize(copies) == team.size() && team.size() > 1 ? found->second : team.size());
   }
 }
 
@@ -110,6 +130,8 @@ void save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkp
   }
   for (const auto& [key, text] : checkpoint.notes)
     arrays[notes_folder + key] = array<std::uint8_t>({-1}, {text.begin(), text.end()});
+  for (const auto& [name, repeats] : checkpoint.repeats)
+    arrays[repeats_folder + name] = scalar(repeats);
   save_npz(path, arrays);
 }
 
@@ -128,6 +150,9 @@ Checkpoint load_checkpoint(const std::filesystem::path& path) {
     if (key.starts_with(notes_folder) && value.dtype() == DType::u8) {
       const auto letters = value.values<std::uint8_t>();
       checkpoint.notes[key.substr(notes_folder.size())].assign(letters.begin(), letters.end());
+    } else if (key.starts_with(repeats_folder) && value.dtype() == DType::i32 &&
+               value.size() == 1 && value.item<int>() >= 0) {
+      checkpoint.repeats[key.substr(repeats_folder.size())] = value.item<int>();
     } else if (key.starts_with(folder_of(0))) {
       const std::string name = key.substr(folder_of(0).size());
       std::vector<Array>& copies = checkpoint.variables[name];
@@ -136,7 +161,7 @@ Checkpoint load_checkpoint(const std::filesystem::path& path) {
         copies.push_back(copy->second);
     }
   }
-  std::size_t understood = checkpoint.notes.size();
+  std::size_t understood = checkpoint.notes.size() + checkpoint.repeats.size();
   for (const auto& [name, copies] : checkpoint.variables) understood += copies.size();
   if (understood != arrays.size())
     refuse(path.string(), " is damaged: it has members that no checkpoint has");

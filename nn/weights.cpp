@@ -26,6 +26,14 @@ bool is_counter(const std::string& name) {
   return ('.' + name).ends_with(".num_batches_tracked") || name == "n_averaged";
 }
 
+Array fitted(const Shared& variable, const std::string& name, const Array& value) {
+  const Type given = type_of(value.dtype(), value.shape());
+  if (given.dims != variable.dims() || is_float(given.dtype) != is_float(variable.dtype()))
+    refuse("the weights have ", name, " as ", given, ", but the model has it as ",
+           type_of(variable));
+  return given.dtype == variable.dtype() ? value : value.astype(variable.dtype());
+}
+
 // An array under a variable's very name is that variable's. The others are compared unwrapped.
 std::vector<Array> match_by_name(const std::vector<Shared>& variables, std::size_t prefix,
                                  Weights weights) {
@@ -44,7 +52,7 @@ std::vector<Array> match_by_name(const std::vector<Shared>& variables, std::size
     const auto entry = exact[i] ? std::move(exact[i]) : others.extract(unwrapped(name));
     if (!entry)
       refuse("the weights lack ", name, ", which the model has as ", type_of(variables[i]));
-    values.push_back(entry.mapped());
+    values.push_back(fitted(variables[i], name, entry.mapped()));
   }
   for (const auto& [name, array] : others) {
     if (is_counter(name)) continue;
@@ -72,17 +80,11 @@ void Module::set_weights(Team& team, const Weights& weights, WeightLayout layout
   const std::vector<Shared> variables = this->variables();
   const bool by_position = is_positional(weights) &&
                            std::ranges::count(variables, prefix_ + "arr_0", &Shared::name) == 0;
-  std::vector<Array> values = by_position ? match_by_position(*this, weights, layout)
-                                          : match_by_name(variables, prefix_.size(), weights);
-  for (std::size_t i = 0; i < variables.size(); ++i) {
-    const Type given = type_of(values[i].dtype(), values[i].shape());
-    const Type wanted = type_of(variables[i]);
-    if (given.dims != wanted.dims || is_float(given.dtype) != is_float(wanted.dtype)) {
-      refuse("the weights have ", variables[i].name().substr(prefix_.size()), " as ", given,
-             ", but the model has it as ", wanted);
-    }
-    if (given.dtype != wanted.dtype) values[i] = values[i].astype(wanted.dtype);
-  }
+  if (!by_position)
+    return team.broadcast(variables, match_by_name(variables, prefix_.size(), weights));
+  std::vector<Array> values = match_by_position(*this, weights, layout);
+  for (std::size_t i = 0; i < variables.size(); ++i)
+    values[i] = fitted(variables[i], variables[i].name(), values[i]);
   team.broadcast(variables, values);
 }
 

@@ -1,5 +1,7 @@
 #include "datasets.hpp"
 
+#include <isa-l/crc.h>
+
 #include <map>
 
 #include "data/loaders.hpp"
@@ -40,12 +42,31 @@ Dataset load_dataset(Team& team, const TrainOptions& options) {
   Dataset data = detail::has_extension(options.dataset, ".npz") ? load_archive(team, options)
                                                                 : load_named(team, options);
   const Array& x = data.train.x;
-  if (data.test && (data.test->x.dtype() != x.dtype() ||
-                    data.test->x.slice(0, 1).shape() != x.slice(0, 1).shape())) {
+  for (const std::optional<Split>& test : {data.test, data.unlabelled}) {
+    if (!test ||
+        (test->x.dtype() == x.dtype() && test->x.slice(0, 1).shape() == x.slice(0, 1).shape()))
+      continue;
     fail(options.dataset, ": the training samples are ", describe(x), ", but the test samples are ",
-         describe(data.test->x), "; only their number may differ");
+         describe(test->x), "; only their number may differ");
   }
   return data;
+}
+
+std::string checksum(const Split& data) {
+  std::uint32_t crc = 0;
+  const auto add = [&]<class T>(const Array& array, T /*element*/) {
+    if (array.dtype() != dtype_of<T>()) return;
+    const auto values = array.values<T>();
+    crc = crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(values.data()),
+                          values.size() * sizeof(T));
+  };
+  for (const Array& array : {data.x, data.y}) {
+    add(array, std::uint8_t());
+    add(array, std::int32_t());
+    add(array, std::int64_t());
+    add(array, float());
+  }
+  return text(std::hex, crc);
 }
 
 std::string dataset_names() { return names_in(named) + ", FILE.npz"; }

@@ -22,9 +22,11 @@ struct Dataset {
   Split train;
   std::optional<Split> test;  // only if wanted; its samples are of the same type
   std::int64_t classes;
+  std::optional<Split> unlabelled{};  // for --predict, if --validate must take other rows
 };
 
 Dataset load_dataset(Team& team, const TrainOptions& options);
 std::string dataset_names();
+std::string checksum(const Split& data);  // Of its samples and labels.
 
 }  // namespace tutti::app

@@ -62,6 +62,12 @@ double accuracy(const Array& predicted, const Array& labels) {
 
 }  // namespace
 
+Array predict(Trainer& trainer, const Split& data, const TrainOptions& options) {
+  return predict_all(trainer, data, options,
+                     std::min(options.mixture.top_k, options.mixture.experts))
+      .classes;
+}
+
 Array evaluate(Trainer& trainer, const Split& data, const TrainOptions& options, Report& report) {
   const std::int64_t trained_k = std::min(options.mixture.top_k, options.mixture.experts);
   const auto [classes, load] = predict_all(trainer, data, options, trained_k);

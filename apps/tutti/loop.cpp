@@ -145,14 +145,17 @@ void Loop::save_if_due() {
                 take_save_request() || (has_news && (is_time || breakpoints_->has_quit()))});
   if (requests.stop_signal == 0 && !requests.save && !ends_epoch) return;
   save();
+  // More steps could only be lost. After the last, the other outputs may still be written.
+  if (save_failed_ && step_ < end_)
+    fail("stopping after step ", step_,
+         ", since the run cannot be saved; any earlier checkpoint is whole");
   // Asked again, since one may have come during the save. This also keeps the other hosts alive
   // until host 0 has written, as a launcher kills all once one has ended.
   const int signal = agree_on(trainer_.team(), {StopRequests::received(), false}).stop_signal;
   if (signal == 0 && !breakpoints_->has_quit()) return;
-  progress_.warn(text("stopped after step ", step_,
-                      save_failed_
-                          ? ", which could not be saved"
-                          : "; add --resume to go on from " + options_.checkpoint->string()));
+  if (!save_failed_)
+    progress_.warn(text("stopped after step ", step_, "; add --resume to go on from ",
+                        options_.checkpoint->string()));
   if (signal != 0) throw Interrupted{signal};
 }
 

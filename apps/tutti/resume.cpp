@@ -1,7 +1,5 @@
 #include "resume.hpp"
 
-#include <isa-l/crc.h>
-
 #include <algorithm>
 #include <charconv>
 #include <iomanip>
@@ -40,23 +38,6 @@ Notes schedule_settings(const TrainOptions& options) {
           {"--gamma", number(options.gamma)},
           {"--cosine", on_or_off(options.cosine)},
           {"--rate-warmup", text(options.rate_warmup)}};
-}
-
-std::string checksum(const Split& data) {
-  std::uint32_t crc = 0;
-  const auto add = [&]<class T>(const Array& array, T /*element*/) {
-    if (array.dtype() != dtype_of<T>()) return;
-    const auto values = array.values<T>();
-    crc = crc32_gzip_refl(crc, reinterpret_cast<const unsigned char*>(values.data()),
-                          values.size() * sizeof(T));
-  };
-  for (const Array& array : {data.x, data.y}) {
-    add(array, std::uint8_t());
-    add(array, std::int32_t());
-    add(array, std::int64_t());
-    add(array, float());
-  }
-  return text(std::hex, crc);
 }
 
 // All else that changes the course of a run beyond rounding. An empty value has no effect on it.

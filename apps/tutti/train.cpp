@@ -103,7 +103,8 @@ Report train(const TrainOptions& options) {
     watch.lap("save");
   }
   if (data.test) {
-    const Array predicted = evaluate(trainer, *data.test, options, report);
+    Array predicted = evaluate(trainer, *data.test, options, report);
+    if (data.unlabelled) predicted = predict(trainer, *data.unlabelled, options);
     if (options.predict && !options.dry_run && team.host() == 0)
       report.failed |= !try_to_write([&] { save_npy(*options.predict, predicted); });
     watch.lap("test");

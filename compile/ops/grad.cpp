@@ -89,11 +89,23 @@ Expr reach_of(const Expr& gradient) {
     if (grad->reached[index_of(gradient)]) return {};
     return make(op::Reaches{}, {node.inputs[0], node.inputs[index_of(gradient) + 1]});
   }
+  if (node.as<op::Combine>() || node.as<op::Global>()) return reach_of(node.inputs[0]);
   const auto* map = node.as<op::Map>();
-  if (map == nullptr || map->fn != Fn::where) return {};
-  const Node& test = node_of(node.inputs[0]);
-  const Expr& scalar = test.as<op::Broadcast>() ? test.inputs[0] : node.inputs[0];
-  return node_of(scalar).as<op::Reaches>() ? scalar : Expr();
+  if (map == nullptr) return {};
+  const Node& first = node_of(node.inputs[0]);
+  const Expr& scalar = first.as<op::Broadcast>() ? first.inputs[0] : node.inputs[0];
+  if (map->fn == Fn::where && node_of(scalar).as<op::Reaches>()) return scalar;
+  // A gradient that is scaled or clipped is still that gradient. One with a term added is another.
+  constexpr std::array keep_zero{Fn::cast, Fn::neg,     Fn::sign,    Fn::mul,
+                                 Fn::div,  Fn::maximum, Fn::minimum, Fn::where};
+  if (std::ranges::count(keep_zero, map->fn) == 0) return {};
+  const Expr* only = nullptr;
+  for (const Expr& operand : std::span(node.inputs).subspan(map->fn == Fn::where ? 1 : 0)) {
+    if (node_of(operand).as<op::Fill>() || node_of(operand).as<op::Broadcast>()) continue;
+    if (only != nullptr) return {};
+    only = &operand;
+  }
+  return only != nullptr ? reach_of(*only) : Expr();
 }
 
 }  // namespace tutti::detail

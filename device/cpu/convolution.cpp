@@ -57,15 +57,23 @@ std::unique_ptr<Launch> prepare_by_windows(const work::Convolution& work, Contex
   return ignoring_padding(work, std::move(launch));
 }
 
-// By a sample. With such filters, as in one that copies its input, many sums are exactly zero whose
-// windows are not.
-bool are_mostly_zero(const float* weights, int64_t count) {
-  constexpr int64_t samples = 32;
+// By a sample. With masked or pruned filters, many sums are exactly zero whose windows are not.
+bool have_zeros(const float* weights, int64_t count) {
+  constexpr int64_t samples = 128;
   constexpr int64_t stride = 7919;  // A prime, so that it meets every tap.
-  int64_t others = 0;
-  for (int64_t i = 0; i < samples && others <= samples / 4; ++i)
-    others += weights[i * stride % count] != 0;
-  return others <= samples / 4;
+  bool found = false;
+  for (int64_t i = 0, at = 0, step = stride % count; i < samples; ++i) {
+    found |= weights[at] == 0;
+    at += at + step < count ? step : step - count;
+  }
+  return found;
+}
+
+// Only the unfolded kernel cuts the sum over a window into short ones.
+bool has_huge_windows(const work::Convolution& w) {
+  const int64_t terms =
+      (w.pass == Pass::forward ? w.channels : w.filters) / w.groups * w.height.taps * w.width.taps;
+  return w.pass != Pass::weight_gradient && terms > 1 << 14;
 }
 
 }  // namespace
@@ -76,14 +84,19 @@ std::unique_ptr<Launch> prepare(const work::Convolution& work, Context& context)
     const std::size_t bytes = buffer_size(work, 2) * size_of(work.dtype);
     return launch_of([=](Buffers io) { std::memset(io[2], 0, bytes); });
   }
-  if (work.dtype == DType::f64) return ignoring_padding(work, prepare_unfolded(work, context));
+  if (work.dtype == DType::f64 || has_huge_windows(work))
+    return ignoring_padding(work, prepare_unfolded(work, context));
   auto winograd = with_short_sums(prepare_winograd, most_pixels_in_runs, work, context);
   if (!winograd) return prepare_by_windows(work, context);
-  if (work.pass == Pass::weight_gradient) return winograd;
   return launch_of([work, &context, winograd = std::move(winograd),
                     by_windows = std::unique_ptr<Launch>()](Buffers io) mutable {
-    if (!are_mostly_zero(static_cast<const float*>(io[1]), buffer_size(work, 1)))
-      return winograd->run(io);
+    if (work.pass == Pass::weight_gradient) {
+      winograd->run(io);
+      if (clear_empty_sums(work, io)) return;
+    } else if (!have_zeros(static_cast<const float*>(io[1]), buffer_size(work, 1))) {
+      winograd->run(io);
+      return clear_zero_windows(work, io);
+    }
     if (!by_windows) by_windows = prepare_by_windows(work, context);
     by_windows->run(io);
   });

@@ -120,7 +120,18 @@ class Unfolded final : public Launch {
   static void add(T* __restrict to, const T* from, int64_t count) {
     for (int64_t i = 0; i < count; ++i) to[i] += from[i];
   }
-  void multiply(const Product& product) { multiply_(product, scratch_.data()); }
+  // In short sums, so that a huge window does not drift.
+  void multiply(Product product) {
+    constexpr int64_t chunk = 4096;
+    for (int64_t left = product.k; left > 0; left -= chunk) {
+      product.k = std::min(left, chunk);
+      multiply_(product, scratch_.data());
+      product.adds = true;
+      if (left <= chunk) return;
+      product.a.data = static_cast<const T*>(product.a.data) + chunk * product.a.column_stride;
+      product.b.data = static_cast<const T*>(product.b.data) + chunk * product.b.row_stride;
+    }
+  }
 
   work::Convolution w_;
   Scratch& scratch_;

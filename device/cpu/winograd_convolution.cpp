@@ -134,7 +134,6 @@ class WinogradConvolution final : public Launch {
       });
     });
     if (!finite_) repair_non_finite(work_, io);
-    clear_zero_windows(work_, io);
   }
 
  private:

@@ -2,40 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "test/apps/command.hpp"
+#include "test/apps/runs.hpp"
 
 namespace tutti::test {
 namespace {
 
 using doctest::Contains;
-
-// Dropout, a shuffle, a schedule and an optimizer with state: all that a checkpoint must hold.
-const std::string training =
-    "train --model custom_mlp:1,8,0.2,0.3 --dataset data.npz --batch-size 7 --opt adam "
-    "--learning-rate 0.01 --gamma 0.999 --workers 2 ";
-const std::string resumable = training + "--checkpoint run.ckpt --resume ";
-
-struct Runs : Command {
-  // Runs `action` in the background once the first checkpoint exists. $$ is the command's process.
-  Outcome run_and(const std::string& action, const std::string& arguments) const {
-    return run(
-        arguments, {},
-        "trap '' XFSZ; (for i in $(seq 6000); do [ -e run.ckpt ] && break; sleep 0.01; done; " +
-            action + ") >/dev/null 2>&1 &");
-  }
-  std::string file(const std::string& name) const { return contents_of(folder / name); }
-  std::int64_t steps_saved() const {
-    return std::stoll(nn::load_checkpoint(folder / "run.ckpt").notes.at("steps"));
-  }
-
-  // Goes on from the checkpoint for a few steps, and compares with a run that never stopped.
-  void check_resumes_exactly(const std::string& more = "") const {
-    const std::string steps = more + " --steps " + std::to_string(steps_saved() + 8);
-    REQUIRE(run(resumable + steps + " --save resumed.npz").status == 0);
-    REQUIRE(run(training + steps + " --save whole.npz").status == 0);
-    CHECK(file("resumed.npz") == file("whole.npz"));
-  }
-};
 
 }  // namespace
 
@@ -45,7 +17,7 @@ TEST_CASE_FIXTURE(Runs, "a run that is killed, and resumed, ends with the same b
 }
 
 TEST_CASE_FIXTURE(Runs, "SIGTERM and Ctrl-C save the run") {
-  for (const std::string signal : {"TERM", "INT"}) {
+  for (const std::string signal : {"TERM", "INT", "HUP"}) {
     std::filesystem::remove(folder / "run.ckpt");
     const Outcome outcome = run_and("kill -" + signal + " $$", resumable + "--steps 100000000");
     CHECK(outcome.status == -1);
@@ -53,6 +25,49 @@ TEST_CASE_FIXTURE(Runs, "SIGTERM and Ctrl-C save the run") {
           Contains(("stopped after step " + std::to_string(steps_saved())).c_str()));
     check_resumes_exactly();
   }
+}
+
+TEST_CASE_FIXTURE(Runs, "SIGUSR1 and the clock save a run in the middle of an epoch") {
+  save_npz(folder / "data.npz",
+           {{"x", zeros<float>({3'000'000, 1})}, {"y", zeros<std::uint8_t>({3'000'000})}});
+  const std::string flags =
+      resumable + "--batch-size 1 --steps 100000000 --log-interval 1 >progress";
+  const std::string then_kill =
+      "for i in $(seq 6000); do [ -e run.ckpt ] && break; sleep 0.01; done; kill -KILL $$";
+  run(flags + " --checkpoint-interval 0.05", {}, "(" + then_kill + ") >/dev/null 2>&1 &");
+  CHECK(steps_saved() < 3'000'000);
+  std::filesystem::remove(folder / "run.ckpt");
+  std::filesystem::remove(folder / "progress");
+  run(flags, {},
+      "(for i in $(seq 6000); do [ -s progress ] && break; sleep 0.01; done; kill -USR1 $$; " +
+          then_kill + ") >/dev/null 2>&1 &");
+  CHECK(steps_saved() < 3'000'000);
+}
+
+TEST_CASE_FIXTURE(Runs, "`quit` keeps the steps, and a rate set at the prompt survives a resume") {
+  folder.write("typed", "set rate = 0.125\nstep 3\nquit\n");
+  CHECK(run(resumable + "--steps 9 --repl --save w.npz <typed").status == 0);
+  CHECK(steps_saved() == 3);
+  CHECK(exists(folder / "w.npz"));
+  run(resumable + "--steps 4 --log log.csv");
+  CHECK(file("log.csv").find(",0.125,") != std::string::npos);
+  CHECK(run(resumable + "--steps 5 --log new.csv --learning-rate 0.5").err.c_str() ==
+        Contains("gives way"));
+  CHECK(file("new.csv").find(",0.5,") != std::string::npos);
+}
+
+TEST_CASE_FIXTURE(Runs, "whatever changes the course of a resumed run gets a notice") {
+  const std::string flags =
+      "train --model logreg --dataset data.npz --batch-size 7 --cosine --workers 2 --checkpoint "
+      "run.ckpt --resume --steps ";
+  REQUIRE(run(flags + "2").status == 0);
+  CHECK(run(flags + "2 --workers 3 --slices 2").err.empty());
+  CHECK(run(flags + "3").err.c_str() == Contains("--cosine schedule changes from 2 steps to 3"));
+  CHECK(run(flags + "3 --on-nan skip").err.c_str() == Contains("--on-nan changes"));
+  CHECK(run(flags + "4 --sync local").err.c_str() == Contains("--sync changes"));
+  CHECK(run(flags + "4 --sync local --workers 1").err.c_str() == Contains("number of workers"));
+  save_npz(folder / "data.npz", {{"x", pattern(x.shape(), 5)}, {"y", y}});
+  CHECK(run(flags + "4").err.c_str() == Contains("training data changes"));
 }
 
 TEST_CASE_FIXTURE(Runs, "a run goes on from the middle of an epoch, under every --sync") {

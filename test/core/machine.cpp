@@ -68,6 +68,22 @@ TEST_CASE("memory is the least that the machine and any control group have left"
     CHECK(available_memory(root.path()) == 0);
     root.write("sys/fs/cgroup/job/memory.stat", "anon 9\ninactive_file 2000\nactive_file 500\n");
     CHECK(available_memory(root.path()) == 1500);
+    root.write("sys/fs/cgroup/job/memory.stat", "active_file 500\nslab_reclaimable 4000\n");
+    CHECK(available_memory(root.path()) == 3500);
+    root.write("sys/fs/cgroup/job/step/memory.high", "700\n");
+    CHECK(available_memory(root.path()) == 700);
+  }
+  SUBCASE("ZFS") {
+    root.write("proc/spl/kstat/zfs/arcstats",
+               "name type data\nc_min 4 100\nsize 4 900\nl2_size 4 7\n");
+    CHECK(available_memory(root.path()) == 1024800);
+  }
+  SUBCASE("no overcommit") {
+    root.write("proc/meminfo",
+               "MemAvailable: 1000 kB\nCommitLimit: 600 kB\nCommitted_AS: 500 kB\n");
+    CHECK(available_memory(root.path()) == 1024000);
+    root.write("proc/sys/vm/overcommit_memory", "2\n");
+    CHECK(available_memory(root.path()) == 102400);
   }
   SUBCASE("cgroup v1") {
     root.write("proc/self/cgroup", "7:memory:/job\n");

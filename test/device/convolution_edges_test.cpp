@@ -52,6 +52,12 @@ struct Operands {
     } else if (trouble == 3) {  // Each filter copies one channel, and the channels have holes.
       for (std::size_t i = 0; i < w.size(); ++i) w[i] *= i % (w.size() / l.filters) == 0 ? 1 : 0;
       for (std::size_t i = 0; i < x.size(); ++i) x[i] *= i % 5 == 0 ? 0 : 1;
+    } else if (trouble ==
+               4) {  // A mask on the last taps; one channel is black but for its last row.
+      const int64_t taps = l.taps * l.taps;
+      for (int64_t i = 0; i < std::ssize(w); ++i) w[i] *= i % taps > taps / 2 ? 0 : 1;
+      for (int64_t pixel = 0; pixel < l.batch * l.side * l.side; ++pixel)
+        x[pixel * l.channels] *= pixel / l.side % l.side == l.side - 1 ? 1 : 0;
     }
   }
 
@@ -81,7 +87,7 @@ TEST_CASE("zero windows give zero, and an infinity or a NaN reaches only its own
   for (const EdgeLayer& l : edge_layers) {
     const int64_t out = (l.side + 2 * l.padding - l.taps) / l.stride + 1;
     const detail::work::Sliding along{l.side, out, l.taps, l.stride, l.padding, 1};
-    for (int turn = 0; turn < 15; ++turn) {
+    for (int turn = 0; turn < 18; ++turn) {
       const Operands o(l, out, turn / 3);
       const int pass = turn % 3;
       const Convolution work{static_cast<Convolution::Pass>(pass),

@@ -107,3 +107,11 @@ TEST_CASE("a program may do as it likes with threads, children and descriptors")
     Master(scenario).finish();
   }
 }
+
+TEST_CASE("the program keeps its files, its locks, its signals and its OpenMP") {
+  for (const char* scenario :
+       {"has a lock", "closes all descriptors", "handles signals", "uses OpenMP"}) {
+    INFO(scenario);
+    Master(scenario).finish();
+  }
+}

@@ -1,7 +1,10 @@
 // Programs that need a process to themselves. The argument names one, and it checks itself.
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/wait.h>
 
 #include <cstdio>
+#include <filesystem>
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -166,6 +169,67 @@ void has_no_standard_streams() {
   survives_a_crash(job);
 }
 
+// As a daemon does. Its own files then get the numbers that tutti's had.
+void closes_all_descriptors() {
+  if (device() == DeviceKind::cuda) return;  // The driver's would go too.
+  const std::string trace =
+      std::filesystem::temp_directory_path() / ("tutti-trace-" + std::to_string(getpid()));
+  setenv("TUTTI_TRACE", trace.c_str(), 1);
+  Job job;
+  job.call();
+  unlink(trace.c_str());
+  for (int fd = STDERR_FILENO + 1; fd < 256; ++fd) close(fd);
+  const std::string own(1 << 22, 'x');
+  std::vector<std::FILE*> files(8);
+  for (std::FILE*& file : files)
+    expect(write(fileno(file = std::tmpfile()), own.data(), own.size()) > 0);
+  job.team.data<float>({1 << 24});
+  expect(message_of<WorkerLost>([&] {
+           while (true) job.call();
+         }).find("closed tutti's descriptors") != std::string::npos);
+  job.team.restart();
+  expect(job.call() > 0);
+  for (std::FILE* file : files) {
+    std::string found(own.size() + 1, ' ');
+    found.resize(pread(fileno(file), found.data(), found.size(), 0));
+    expect(found == own);
+  }
+}
+
+void has_a_lock() {
+  std::FILE* file = std::tmpfile();
+  const int again = open(("/proc/self/fd/" + std::to_string(fileno(file))).c_str(), O_RDWR);
+  expect(flock(fileno(file), LOCK_EX) == 0);
+  const Job job;
+  std::fclose(file);
+  expect(flock(again, LOCK_EX | LOCK_NB) == 0);
+}
+
+// The handlers come after the fork, and the signals go to the job, and then to one worker.
+void handles_signals() {
+  Job job;
+  expect(getpgrp() == getpid());
+  std::signal(SIGHUP, SIG_IGN);
+  for (const int signal : {SIGUSR1, SIGUSR2, SIGXCPU, SIGRTMIN}) std::signal(signal, [](int) {});
+  for (const int signal : {SIGUSR1, SIGXCPU, SIGRTMIN}) kill(0, signal);
+  for (const int signal : {SIGUSR2, SIGHUP}) kill(job.team.pids()[1], signal);
+  dawdle(500ms);
+  expect(job.call() == 3);
+}
+
+void uses_openmp() {
+  static const auto threads = [] {
+    int count = 0;
+#pragma omp parallel reduction(+ : count) num_threads(2)
+    ++count;
+    return std::to_string(count);
+  };
+  const Task counts = task("counts", [](Worker&, std::string_view) { return threads(); });
+  const std::string before = threads();
+  expect(tutti::fork({.workers = 2, .timeout = 20s}).run(counts, "") ==
+         std::vector{before, before});
+}
+
 void has_little_address_space() {
   Job job;
   expect(job.team.data<float>({10'000'000}).values<float>().back() == 0);
@@ -203,6 +267,10 @@ const std::map<std::string, void (*)()> scenarios{
     {"has a POSIX child", has_a_posix_child},
     {"leaves a child", leaves_a_child},
     {"has a pipe", has_a_pipe},
+    {"has a lock", has_a_lock},
+    {"closes all descriptors", closes_all_descriptors},
+    {"handles signals", handles_signals},
+    {"uses OpenMP", uses_openmp},
     {"has no standard streams", has_no_standard_streams},
     {"has little address space", has_little_address_space}};
 

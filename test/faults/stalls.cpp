@@ -1,6 +1,11 @@
 // Ranks that fall behind, and jobs that only seem to.
+#include <sys/ptrace.h>
+#include <sys/wait.h>
+
 #include <array>
+#include <future>
 #include <memory>
+#include <thread>
 
 #include "test/faults/job.hpp"
 #include "test/faults/processes.hpp"
@@ -108,4 +113,20 @@ TEST_CASE("a bad TUTTI_STALL_WARNING is refused") {
   Master master("returns", "export TUTTI_STALL_WARNING=soon;");
   CHECK(master.wait() != 0);
   CHECK_HAS(master.output(), "positive number of seconds");
+}
+
+TEST_CASE("a worker that a debugger holds does not time out") {
+  Job job(3, timeout);
+  job.call();
+  std::promise<bool> attached;
+  std::future<bool> is_attached = attached.get_future();
+  const std::jthread debugger([&, pid = job.team.pids()[1]] {
+    const bool may = ptrace(PTRACE_SEIZE, pid, 0, 0) == 0;
+    if (may && ptrace(PTRACE_INTERRUPT, pid, 0, 0) == 0) waitpid(pid, nullptr, __WALL);
+    attached.set_value(may);
+    std::this_thread::sleep_for(timeout + 500ms);
+    ptrace(PTRACE_DETACH, pid, 0, 0);
+  });
+  WARN_MESSAGE(is_attached.get(), "this system allows no debugger");
+  CHECK(job.call() > 0);
 }

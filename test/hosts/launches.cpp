@@ -143,7 +143,8 @@ TEST_CASE_FIXTURE(Folder, "host 0 traces and profiles the ranks of all hosts, on
   for (const Json& event : trace.at("traceEvents")) {
     if (event.at("name") != "step") continue;
     const double begin = event.at("ts");
-    steps[event.at("tid")].emplace_back(begin, begin + event.at("dur").get<double>());
+    steps[event.at("tid").get<int>() - 1].emplace_back(begin,
+                                                       begin + event.at("dur").get<double>());
   }
   REQUIRE(steps.size() == 4);
   constexpr double clock_error = 20'000;  // Microseconds, on a machine that may be busy.

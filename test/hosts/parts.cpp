@@ -1,11 +1,14 @@
 // What can be checked without a launcher.
 #include <doctest/doctest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdlib>
 
 #include "hosts/compression.hpp"
 #include "hosts/launcher.hpp"
+#include "hosts/start_watch.hpp"
 #include "master/allotment.hpp"
 #include "shmem/roster.hpp"
 #include "test/support/checks.hpp"
@@ -99,8 +102,28 @@ TEST_CASE("a launcher shows in the environment, but a Slurm batch script does no
   CHECK(!find_launcher());
   setenv("SLURM_STEP_NUM_TASKS", "4", 1);
   CHECK(find_launcher()->processes == 4);
+  CHECK(!find_launcher()->serves_mpi);
+  setenv("PMIX_RANK", "0", 1);
+  CHECK(find_launcher()->serves_mpi);
+  setenv("SLURM_NTASKS", "1", 1);  // A job that was submitted from inside that step.
+  CHECK(!find_launcher());
+  setenv("PMI_ID", "0", 1);
+  setenv("MPI_LOCALNRANKS", "3", 1);
+  CHECK(find_launcher()->least_processes == 3);
   setenv("OMPI_COMM_WORLD_SIZE", "8", 1);
   CHECK(find_launcher()->processes == 8);
   setenv("TUTTI_ALONE", "1", 1);
   CHECK(!find_launcher());
+}
+
+TEST_CASE("a host that waits too long for MPI to start ends its process") {
+  const int child = ::fork();
+  if (child == 0) {
+    const StartWatch watch({.timeout = std::chrono::milliseconds(100), .warning = {}});
+    sleep(60);
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  CHECK(WEXITSTATUS(status) == 1);
 }

@@ -21,6 +21,16 @@ Function summing(Team& team, const char* name) {
   return team.function({.name = name, .inputs = {x, scale}, .outputs = {sum(x * scale)}});
 }
 
+TEST_CASE("a cancel on one host ends the call on all") {
+  Team team = uneven_team();
+  const Function f = summing(team, "f");
+  const CancelToken token;
+  if (team.host() == 1) token.cancel();
+  CHECK_THROWS_AS(f({ones<double>({9, 2}), 1}, {.cancel = token}), Cancelled);
+  CHECK_THROWS_AS(f.solo({ones<double>({9, 2}), 1}, {.cancel = token}), Cancelled);
+  CHECK(f({ones<double>({9, 2}), 1})[0].item<double>() == 18);
+}
+
 TEST_CASE("ranks are global, and every host gets every result") {
   Team team = uneven_team();
   REQUIRE(team.hosts() == launched_hosts());

@@ -1,7 +1,5 @@
 #include <sys/resource.h>
 
-#include <csignal>
-
 #include "test/io/bytes.hpp"
 
 using namespace tutti;
@@ -18,14 +16,10 @@ class SmallDisk {
     const rlimit small{1000, old_limit_.rlim_max};
     setrlimit(RLIMIT_FSIZE, &small);
   }
-  ~SmallDisk() {
-    setrlimit(RLIMIT_FSIZE, &old_limit_);
-    std::signal(SIGXFSZ, old_handler_);
-  }
+  ~SmallDisk() { setrlimit(RLIMIT_FSIZE, &old_limit_); }
 
  private:
   rlimit old_limit_{};
-  sighandler_t old_handler_ = std::signal(SIGXFSZ, SIG_IGN);
 };
 
 }  // namespace

@@ -126,4 +126,38 @@ TEST_CASE("what a sequence's padding holds, or makes of the state, reaches no gr
   }
 }
 
+TEST_CASE("a gradient that is scaled or clipped still tells that the loss does not reach it") {
+  Team team = tutti::fork({.workers = 1});
+  const Shared used = shared("used", scalar(1.0)), unused = shared("unused", scalar(1.0));
+  const nn::Optimizer optimizer = nn::momentum();
+  team.function({.updates = optimizer.minimize(used + unused, {used, unused}, 0.5)})();
+  std::vector<Expr> gradients = nn::gradients(square(used), {used, unused});
+  for (Expr& gradient : gradients) gradient = clip(gradient / 4, -1, 1);
+  team.function({.updates = optimizer.apply({used, unused}, gradients, 0.5)})();
+  CHECK(team.get(unused).item<double>() == 0.5);
+}
+
+TEST_CASE("global max pooling gives a tie's gradient to the first, as pooling does") {
+  Team team = tutti::fork({.workers = 2});
+  const Expr x = input<double>("x", {rows, 1, 2, 2});
+  const Function f =
+      team.function({.inputs = {x}, .outputs = {grad(sum(nn::global_max_pool2d(x)), x)}});
+  CHECK(doubles(f({array<double>({2, 1, 2, 2}, {0, 3, 3, 1, 2, 2, 2, 2})})[0]) ==
+        Doubles{0, 1, 0, 0, 1, 0, 0, 0});
+}
+
+TEST_CASE("weights load under the names of a wrapped model, and by position") {
+  Team team = tutti::fork({.workers = 1});
+  const nn::Module net;
+  const Shared weight = net["module"]["fc"].parameter("weight", {1, 2}, nn::constant_init(0));
+  for (const char* name :
+       {"module.fc.weight", "module.module._checkpoint_wrapped_module.fc._orig_mod.weight"}) {
+    net.set_weights(team,
+                    {{name, array<double>({1, 2}, {1, 2})}, {"bn.num_batches_tracked", scalar(1)}});
+    CHECK(doubles(team.get(weight)) == Doubles{1, 2});
+    net.set_weights(team, {{"arr_0", array<float>({2, 1}, {3, 4})}});
+    CHECK(doubles(team.get(weight)) == Doubles{3, 4});
+  }
+}
+
 }  // namespace tutti::test

@@ -71,11 +71,15 @@ TEST_CASE("Ctrl-C drops a line or ends a long call, and the team goes on") {
   user.expect("half a line");
   std::this_thread::sleep_for(std::chrono::milliseconds(100));  // Until it reads again.
   user.type("\003");
-  user.enter("111 * 3, slow(xs, slices=3000000)\n");  // This would take an hour.
+  user.enter("\022");  // Ctrl-R.
+  user.expect("bck:");
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  user.type("\003");
+  user.enter("a = 1, 111 * 3, slow(xs, slices=3000000)\n");  // This would take an hour.
   user.expect("333");
   std::this_thread::sleep_for(std::chrono::milliseconds(300));
   user.type("\003");
-  user.expect("interrupted");
+  user.expect("interrupted; only what had finished stands: the value of a");
   user.enter("slow(0 * xs[:3]), max(gather(w))\n");
   user.expect("f32[] 1\n");
   user.enter("\004");

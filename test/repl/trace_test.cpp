@@ -26,7 +26,7 @@ std::vector<Json> spans_in(const std::filesystem::path& path, int team, int rank
   std::vector<Json> spans;
   const Json trace = Json::parse(contents_of(path));
   for (const Json& event : trace.at("traceEvents")) {
-    if (event.at("ph") == "X" && event.at("pid") == team && event.at("tid") == rank)
+    if (event.at("ph") == "X" && event.at("pid") == team && event.at("tid") == rank + 1)
       spans.push_back(event);
   }
   return spans;

@@ -1,5 +1,6 @@
 // A variable that only some workers hold still acts as if each had a copy.
 #include "test/spread/training.hpp"
+#include "test/support/scratch.hpp"
 
 namespace tutti::test {
 namespace {
@@ -100,6 +101,24 @@ TEST_CASE("the padding at a place turns no infinity into NaN") {
     place = 0;
     check_near(f({places, filled(1, 1), filled(2, INFINITY)})[0], {INFINITY, INFINITY});
     check_near(f({places, filled(1, INFINITY), filled(2, 1)})[0], {INFINITY, INFINITY});
+  }
+}
+
+TEST_CASE(
+    "a replica's own value counts once after a restore, and a graph does not count it twice") {
+  const Expr x = input<double>("x", {rows});
+  for (const int workers : {2, 4}) {
+    Team team = team_of(workers);
+    const Shared total = shared("total", scalar(0.0));
+    team.function({.inputs = {x}, .updates = {{total, total + sum(end_stage(x)), Scope::worker}}})(
+        {array<double>({3}, {1, 2, 4})});
+    CHECK_THROWS_WITH_AS(team.function({.outputs = {{total, Reduce::sum}}})(),
+                         doctest::Contains("Team::reduce"), Error);
+    const Scratch folder;
+    nn::save_checkpoint(folder / "run", nn::capture(team, {total}));
+    Team later = team_of(workers);
+    nn::restore(later, {total}, nn::load_checkpoint(folder / "run"));
+    CHECK(later.reduce(total, Reduce::sum).item<double>() == 7);
   }
 }
 

@@ -116,4 +116,21 @@ TEST_CASE("solo reads all the rows of a sliced variable, and leaves each worker 
   check_near(team.reduce(seen, Reduce::sum), {16});
 }
 
+TEST_CASE("a kernel that would have to run twice on a piece is refused") {
+  Team team = team_of(1);
+  const Expr x = input<double>("x", {rows});
+  const Expr reward = simulator({x - mean(x)}, {DType::f64, {rows}});
+  CHECK_THROWS_WITH_AS(
+      team.function({.inputs = {x}, .outputs = {reward, {mean(reward), Reduce::avg}}})(
+          {ones<double>({4})}),
+      doctest::Contains("would run twice"), Error);
+}
+
+TEST_CASE("the sum over a huge window of a convolution does not drift") {
+  Team team = tutti::fork({.workers = 1, .device = DeviceKind::cpu});
+  const Expr x = input<float>("x", {1, 1, 500, 500});
+  const Function f = team.function({.inputs = {x}, .outputs = {conv2d(x, x * 4e-6)}});
+  CHECK(f({ones<float>({1, 1, 500, 500})})[0].item<double>() == doctest::Approx(1).epsilon(1e-5));
+}
+
 }  // namespace tutti::test

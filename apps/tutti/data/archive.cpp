@@ -115,6 +115,11 @@ Dataset load_archive(Team& team, const TrainOptions& options) {
   if (!wants_test(options)) return data;
   for (const HeldOut& names : held_out) {
     if (!archive.has(names.samples) && !archive.has(names.labels)) continue;
+    if (options.validate && &names == held_out && !archive.has(names.labels) &&
+        archive.has(held_out[1].labels)) {
+      if (options.predict) data.unlabelled = load_test(team, archive, names, y.classes, false);
+      continue;
+    }
     data.test = load_test(team, archive, names, y.classes, options.validate);
     return data;
   }

@@ -18,6 +18,8 @@ struct Checkpoint {
   std::map<std::string, std::vector<Array>> variables;
   // Whatever else the program needs, such as its step and Function::finished_calls.
   std::map<std::string, std::string> notes;
+  // Of a variable that each replica of a pipeline updates by itself: how many ranks share a value.
+  std::map<std::string, int> repeats{};
 };
 
 // Reads the variables, whose names must differ. A sliced variable is stored whole.
