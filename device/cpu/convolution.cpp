@@ -88,12 +88,10 @@ std::unique_ptr<Launch> prepare(const work::Convolution& work, Context& context)
     return ignoring_padding(work, prepare_unfolded(work, context));
   auto winograd = with_short_sums(prepare_winograd, most_pixels_in_runs, work, context);
   if (!winograd) return prepare_by_windows(work, context);
+  if (work.pass == Pass::weight_gradient) return winograd;
   return launch_of([work, &context, winograd = std::move(winograd),
                     by_windows = std::unique_ptr<Launch>()](Buffers io) mutable {
-    if (work.pass == Pass::weight_gradient) {
-      winograd->run(io);
-      if (clear_empty_sums(work, io)) return;
-    } else if (!have_zeros(static_cast<const float*>(io[1]), buffer_size(work, 1))) {
+    if (!have_zeros(static_cast<const float*>(io[1]), buffer_size(work, 1))) {
       winograd->run(io);
       return clear_zero_windows(work, io);
     }

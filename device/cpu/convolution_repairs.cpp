@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 
 #include "device/cpu/windows.hpp"
 
@@ -204,37 +203,6 @@ class ZeroWindows {
   std::pair<int64_t, int64_t> witness_;  // The row and column of the last pixel that was not zero.
 };
 
-// Whether `test(pixel of x, pixel of dy)` holds for any two pixels that this tap joins.
-template <class Test>
-bool any_joined(const work::Convolution& w, Buffers io, int64_t tap, const Test& test) {
-  const auto& [down, across] = std::tie(w.height, w.width);
-  const int64_t top = tap / across.taps - down.padding, left = tap % across.taps - across.padding;
-  for (int64_t n = 0; n < w.batch; ++n) {
-    for (int64_t i = std::max<int64_t>(-top, 0); i < std::min(down.out, down.in - top); ++i) {
-      const int64_t x_line = (n * down.in + i + top) * across.in + left;
-      const int64_t dy_line = (n * down.out + i) * across.out;
-      for (int64_t j = std::max<int64_t>(-left, 0); j < std::min(across.out, across.in - left);
-           ++j) {
-        if (test(static_cast<const float*>(io[0]) + (x_line + j) * w.channels,
-                 static_cast<const float*>(io[1]) + (dy_line + j) * w.filters))
-          return true;
-      }
-    }
-  }
-  return false;
-}
-
-// Of the finite ones.
-float largest_magnitude(const float* values, int64_t count) {
-  constexpr auto infinity = std::bit_cast<std::int32_t>(std::numeric_limits<float>::infinity());
-  std::int32_t largest = 0;  // Magnitudes are in the order of their bits.
-  for (int64_t i = 0; i < count; ++i) {
-    const std::int32_t bits = std::bit_cast<std::int32_t>(values[i]) & 0x7FFFFFFF;
-    largest = std::max(largest, bits < infinity ? bits : 0);
-  }
-  return std::bit_cast<float>(largest);
-}
-
 }  // namespace
 
 int64_t buffer_size(const work::Convolution& w, int buffer) {
@@ -260,47 +228,6 @@ void clear_zero_windows(const work::Convolution& work, Buffers io) {
   ZeroWindows windows(work, work.pass == Pass::image_gradient);
   for (int64_t image = 0; image < work.batch; ++image)
     windows.clear(static_cast<const float*>(io[0]), static_cast<float*>(io[2]), image);
-}
-
-// What rounding leaves of an empty sum is tiny beside the largest entry, so only tiny entries are
-// looked into, and most of those soon show a term. But the largest may be noise too.
-bool clear_empty_sums(const work::Convolution& w, Buffers io) {
-  auto* results = static_cast<float*>(io[2]);
-  const int64_t count = buffer_size(w, 2), taps = w.height.taps * w.width.taps;
-  const auto have_terms = [&](const float* x, const float* dy) {
-    return !all_zero(x, w.channels) && !all_zero(dy, w.filters);
-  };
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    if (any_joined(w, io, tap, have_terms)) continue;
-    for (int64_t at = tap; at < count; at += taps) clear_if_finite(results[at]);
-  }
-  const int64_t pixels = w.batch * w.height.out * w.width.out;
-  int64_t looks_left = pixels + count * pixels / 256;  // About a tenth of the gradient's own time.
-  float tiny = 0;  // It starts from a sample, and rises with the entries that have been seen.
-  const auto raise_tiny = [&](int64_t first, int64_t length) {
-    tiny =
-        std::max(tiny, 2e-5F * largest_magnitude(results + first, std::min(length, count - first)));
-  };
-  for (int64_t first = 0; first < count; first += count / 32 + 1) raise_tiny(first, taps);
-  constexpr int64_t block = 4096, line = 64;  // One is read twice while it is in the cache.
-  const auto is_suspect = [&](float value) { return (value != 0) & (std::fabs(value) <= tiny); };
-  for (int64_t first = 0; first < count; first += line) {
-    if (first % block == 0) raise_tiny(first, block);
-    const int64_t end = std::min(first + line, count);
-    int suspects = 0;
-    for (int64_t at = first; at < end; ++at) suspects |= is_suspect(results[at]);
-    for (int64_t at = first; suspects != 0 && at < end; ++at) {
-      if (!is_suspect(results[at])) continue;
-      const auto has_term = [&, c = at / taps % w.channels, f = at / taps / w.channels](
-                                const float* x, const float* dy) {
-        --looks_left;
-        return x[c] != 0 && dy[f] != 0;
-      };
-      if (!any_joined(w, io, at % taps, has_term)) results[at] = 0;
-      if (looks_left < 0) return false;
-    }
-  }
-  return true;
 }
 
 std::unique_ptr<Launch> ignoring_padding(const work::Convolution& work,

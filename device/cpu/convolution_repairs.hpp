@@ -14,12 +14,9 @@ bool is_finite(const work::Convolution& work, Buffers io, int buffer);  // In al
 
 // Computes anew, term by term, each result that is not finite.
 void repair_non_finite(const work::Convolution& work, Buffers io);
-// Sets to zero the results whose windows hold only zeros. For f32, with square filters, one group,
+// Sets to zero the pixels whose windows hold only zeros. For f32, with square filters, one group,
 // a stride and a dilation of 1, and less padding than taps.
 void clear_zero_windows(const work::Convolution& work, Buffers io);
-// The same for a weight gradient: the entries whose terms are all zero. False if it gave up, since
-// there are so many that it is quicker to compute the gradient in another way.
-bool clear_empty_sums(const work::Convolution& work, Buffers io);
 
 // For a launch that takes padding for zeros, which an infinity turns into NaN.
 std::unique_ptr<Launch> ignoring_padding(const work::Convolution& work,

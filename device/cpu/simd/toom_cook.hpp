@@ -101,6 +101,27 @@ struct EvaluateTransposed {
   }
 };
 
+// Given magnitudes, what EvaluateTransposed would give if none of its terms cancelled.
+template <int terms, int side>
+struct BoundOfEvaluateTransposed {
+  static constexpr int ins = side;
+  static constexpr int outs = terms;
+
+  static HWY_INLINE void apply(const Floats* in, Floats* out) {
+    HWY_UNROLL(3)
+    for (int pair = 0; pair < Points<side>::pairs; ++pair) {
+      const Floats both = in[2 * pair + 1] + in[2 * pair + 2];
+      HWY_UNROLL(5)
+      for (int k = 0; k < terms; ++k) {
+        const double power = points<side>.powers[pair][k];
+        out[k] = pair == 0 ? times(power, both) : plus_times(out[k], power, both);
+      }
+    }
+    out[0] = out[0] + in[0];
+    out[terms - 1] = out[terms - 1] + in[side - 1];
+  }
+};
+
 template <int side>
 struct InterpolateTransposed {
   static constexpr int ins = side;

@@ -167,9 +167,12 @@ void from_filters(const float* weights, const Filters& filters, const Spectra& s
   }
 }
 
-// Ignores `flipped`.
+// Ignores `flipped`. After a relu many entries of a gradient have no term but zeros. Here they come
+// out as what rounding leaves of terms that cancel, and Adam would take a full step on that. So an
+// entry that is no larger than its rounding error becomes zero.
 template <int taps, int side>
 bool to_filters(float* weights, const Filters& filters, const Spectra& spectra, bool adds) {
+  constexpr double noise = 32 * 0x1p-24;  // Of its terms. The most that was seen is under half.
   FiniteCheck check;
   const auto [inputs, outputs, input_stride, output_stride, flipped] = filters;
   const auto [data, point_stride, row_stride] = spectra;
@@ -177,10 +180,21 @@ bool to_filters(float* weights, const Filters& filters, const Spectra& spectra, 
     for (int64_t c = 0; c < inputs; ++c) {
       TapVectors<taps> g;
       const float* from = data + c * row_stride + f;
+      transform_square<BoundOfEvaluateTransposed<taps, side>>(
+          [&](int i, int j) HWY_ATTR {
+            return hn::Abs(scaled<side>(i, j, hn::Load(d, take_step(from, point_stride))));
+          },
+          [&](int j, int i, Floats bound)
+              HWY_ATTR { g.values[i * taps + j] = times(noise, bound); });
+      from = data + c * row_stride + f;
       transform_square<EvaluateTransposed<taps, side>>(
           [&](int i, int j)
               HWY_ATTR { return scaled<side>(i, j, hn::Load(d, take_step(from, point_stride))); },
-          [&](int j, int i, Floats value) HWY_ATTR { check.see(g.values[i * taps + j] = value); });
+          [&](int j, int i, Floats value) HWY_ATTR {
+            Floats& tap = g.values[i * taps + j];
+            tap = hn::IfThenZeroElse(hn::Abs(value) < tap, value);
+            check.see(value);
+          });
       g.write(weights + c * input_stride + f * output_stride, output_stride, outputs - f,
               3 * input_stride, adds);
     }
