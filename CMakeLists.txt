@@ -23,6 +23,7 @@ endif()
 
 find_package(Boost 1.74 REQUIRED CONFIG)
 find_package(Threads REQUIRED)
+include(cmake/highway.cmake)
 
 # A folder may use only those before it.
 foreach(folder core io shmem compile device collectives hosts plugins worker master repl nn)

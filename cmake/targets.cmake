@@ -11,6 +11,7 @@ function(tutti_configure target)
   target_compile_options(${target} PRIVATE
     -Wall -Wextra $<$<BOOL:${TUTTI_WERROR}>:-Werror> $<$<CONFIG:Release>:-O2>
     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
+  target_link_libraries(${target} PRIVATE Threads::Threads)  # Part of glibc only from 2.34 on.
   if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
     # It warns of a function that libstdc++'s own stable_sort calls, and of each loop that was
     # declared safe to vectorise but cannot be.

@@ -1,6 +1,6 @@
 tutti_layer(core SOURCES
   array.cpp array_print.cpp dtype.cpp interruption.cpp machine.cpp message.cpp own_descriptor.cpp
   plugin.cpp process.cpp shape.cpp storage.cpp summary.cpp table.cpp)
-target_link_libraries(tutti_core PUBLIC Boost::headers Threads::Threads PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(tutti_core PUBLIC Boost::headers PRIVATE ${CMAKE_DL_LIBS})
 set_source_files_properties(plugin.cpp PROPERTIES
   COMPILE_DEFINITIONS TUTTI_PLUGIN_VERSION="${PROJECT_VERSION}")

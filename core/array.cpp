@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/interruption.hpp"
 #include "core/message.hpp"
 #include "core/shape.hpp"
 #include "core/storage.hpp"
@@ -51,14 +52,18 @@ Array Array::copy() const { return astype(dtype_); }
 
 Array Array::astype(DType dtype) const {
   Array result = uninitialized(dtype, shape_);
-  if (dtype == dtype_) {
-    copy_bytes(data_of(result), data_of(*this), bytes_of(*this));
-    return result;
-  }
   with_type(dtype_, [&]<class From>(From) {
     with_type(dtype, [&]<class To>(To) {
-      std::ranges::transform(values<From>(), result.values<To>().data(),
-                             [](From value) { return convert<To>(value); });
+      const From* from = values<From>().data();
+      To* to = result.values<To>().data();
+      in_interruptible_runs(size_, [&](std::int64_t first, std::int64_t length) {
+        if constexpr (std::is_same_v<From, To>) {
+          std::copy_n(from + first, length, to + first);
+        } else {
+          std::transform(from + first, from + first + length, to + first,
+                         [](From value) { return convert<To>(value); });
+        }
+      });
     });
   });
   return result;

@@ -1,7 +1,9 @@
 // Lets one long op, such as a huge matrix product, end early when its call has been cancelled or
-// has failed on another rank.
+// has failed on another rank. The prompt ends its own long work in the same way.
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <functional>
 
 namespace tutti::detail {
@@ -20,5 +22,16 @@ class Interruptible {
 
 // For a kernel's outer loop. It takes a few nanoseconds. If it throws, the outputs are discarded.
 void interruption_point();
+
+// Calls `body(first, length)` for runs of some milliseconds' work that cover `count` elements, with
+// an interruption point between them.
+template <class Body>
+void in_interruptible_runs(std::int64_t count, const Body& body) {
+  constexpr std::int64_t run = 1 << 22;
+  for (std::int64_t first = 0; first < count; first += run) {
+    if (first > 0) interruption_point();
+    body(first, std::min(run, count - first));
+  }
+}
 
 }  // namespace tutti::detail

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/interruption.hpp"
 #include "core/message.hpp"
 #include "core/storage.hpp"
 
@@ -18,6 +19,7 @@ Summary summarize(const Array& array) {
     Summary summary;
     const auto* elements = reinterpret_cast<const T*>(data_of(array));
     for (std::int64_t i = 0; i < array.size(); ++i) {
+      if (i % (1 << 20) == 0) interruption_point();
       const auto value = static_cast<double>(elements[i]);
       if (std::isfinite(value)) {
         summary.lowest = std::min(summary.lowest, value);

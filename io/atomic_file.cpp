@@ -1,5 +1,6 @@
 #include "io/atomic_file.hpp"
 
+#include "core/interruption.hpp"
 #include "core/message.hpp"
 
 namespace tutti::detail {
@@ -13,9 +14,13 @@ AtomicFile::AtomicFile(const std::filesystem::path& path) : destination_(path) {
 }
 
 void AtomicFile::write(const void* data, std::size_t bytes) {
-  if (!draft().write_at(size_, {static_cast<const char*>(data), bytes}))
-    refuse(system_message(errno));
-  size_ += static_cast<off_t>(bytes);
+  in_interruptible_runs(
+      static_cast<std::int64_t>(bytes), [&](std::int64_t first, std::int64_t length) {
+        if (!draft().write_at(
+                size_, {static_cast<const char*>(data) + first, static_cast<std::size_t>(length)}))
+          refuse(system_message(errno));
+        size_ += length;
+      });
 }
 
 }  // namespace tutti::detail

@@ -13,16 +13,17 @@
 namespace tutti::detail {
 
 Destination::Destination(const std::filesystem::path& path) : given_(path), owner_(process_id()) {
+  if (std::error_code unknown; exists(path, unknown) && !is_regular_file(path, unknown))
+    refuse("it is not a regular file");
   const std::filesystem::path target = write_target(path);
   name_ = target.filename();
   folder_ = OwnDescriptor(open(target.parent_path().c_str(), O_PATH | O_DIRECTORY | O_CLOEXEC));
   if (!folder_) refuse(system_message(errno));
   struct stat old{};
-  if (fstatat(folder_.get(), name_.empty() ? "." : name_.c_str(), &old, 0) != 0) {
+  if (fstatat(folder_.get(), name_.c_str(), &old, 0) != 0) {
     if (errno != ENOENT) refuse(system_message(errno));
     return;
   }
-  if (!S_ISREG(old.st_mode)) refuse("it is not a regular file");
   // A rename would not ask. The mode shows what the owner meant, even to root.
   if ((old.st_mode & 0222) == 0 || faccessat(folder_.get(), name_.c_str(), W_OK, AT_EACCESS) != 0)
     refuse("it is read-only; make it writable, or name another file");
@@ -91,8 +92,8 @@ namespace tutti {
 FileReservation::FileReservation(const std::filesystem::path& path) {
   const auto destination = std::make_shared<detail::Destination>(path);
   if (!destination->claim("lock")) {
-    destination->refuse("another run is writing it, and holds " + destination->side_name() +
-                        "; wait for that run, or name another file");
+    destination->refuse("a run that has not ended is writing it, and holds " +
+                        destination->side_name() + "; wait for that run, or name another file");
   }
   held_ = destination;
 }

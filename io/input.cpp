@@ -10,6 +10,7 @@
 #include <limits>
 
 #include "core/descriptor.hpp"
+#include "core/interruption.hpp"
 #include "core/shape.hpp"
 #include "core/storage.hpp"
 
@@ -20,7 +21,7 @@ static_assert(std::endian::native == std::endian::little);
 
 constexpr const char* truncated = "the file is truncated; copy or download it again";
 constexpr std::size_t start_bytes = 64;
-constexpr std::size_t longest_read = 1U << 30;
+constexpr std::size_t longest_read = 1U << 24;
 
 bool is_gzip(const std::uint8_t* start) { return start[0] == 0x1F && start[1] == 0x8B; }
 
@@ -169,6 +170,7 @@ std::size_t Input::read_up_to(void* to, std::size_t bytes) {
   std::size_t done = start().copy(static_cast<char*>(to), bytes, start_read_);
   start_read_ += done;
   for (std::size_t got = 1; got != 0 && done < bytes; done += got) {
+    interruption_point();
     got = read_some(static_cast<std::byte*>(to) + done, std::min(bytes - done, longest_read));
   }
   left_ -= std::min<std::uint64_t>(left_, done);

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "core/paths.hpp"
 #include "core/text.hpp"
 #include "io/safetensors.hpp"
 #include "tutti/io.hpp"
@@ -41,7 +42,9 @@ fs::path entry_of(const fs::path& folder) {
 }
 
 // By shard, the tensors that it should hold.
-std::map<std::string, std::set<std::string>> read_index(Input& input) {
+using Shards = std::map<std::string, std::set<std::string>>;
+
+Shards read_index(Input& input) {
   constexpr std::size_t longest = 100'000'000;
   std::string text, piece(1 << 16, '\0');
   while (const std::size_t got = input.read_up_to(piece.data(), piece.size())) {
@@ -54,7 +57,7 @@ std::map<std::string, std::set<std::string>> read_index(Input& input) {
   const auto map = index.find("weight_map");
   if (map == index.end() || !map->is_object())
     input.refuse_as_other("this is JSON, but has no weight_map, as an index of shards would");
-  std::map<std::string, std::set<std::string>> shards;
+  Shards shards;
   for (const auto& [name, file] : map->get_ref<const nlohmann::json::object_t&>()) {
     const fs::path path =
         fs::path(file.is_string() ? file.get<std::string>() : "").lexically_normal();
@@ -65,8 +68,17 @@ std::map<std::string, std::set<std::string>> read_index(Input& input) {
   return shards;
 }
 
-std::map<std::string, Array> read_shards(Input& index, const fs::path& folder) {
-  const auto shards = read_index(index);
+// Beside the index or, if that is a link with no shards beside it, beside its target.
+fs::path folder_of_shards(const fs::path& index, const Shards& shards) {
+  std::error_code unknown;
+  const bool is_there =
+      shards.empty() || fs::exists(index.parent_path() / shards.begin()->first, unknown);
+  return (is_there ? index : write_target(index)).parent_path();
+}
+
+std::map<std::string, Array> read_shards(Input& index, const fs::path& path) {
+  const Shards shards = read_index(index);
+  const fs::path folder = folder_of_shards(path, shards);
   for (const auto& [file, names] : shards) {  // Before gigabytes are read.
     if (std::error_code unknown; !fs::exists(folder / file, unknown))
       index.refuse("its shard ", file, " is missing; put it beside the index");
@@ -94,8 +106,18 @@ std::map<std::string, Array> load_safetensors(const fs::path& path) {
   std::error_code unknown;
   const fs::path file = fs::is_directory(path, unknown) ? entry_of(path) : path;
   const auto input = open_input(file, Inflate::never);
-  return starts_as_json(input->start()) ? read_shards(*input, file.parent_path())
-                                        : read_safetensors(*input);
+  return starts_as_json(input->start()) ? read_shards(*input, file) : read_safetensors(*input);
+}
+
+std::vector<fs::path> files_of_weights(const fs::path& path) {
+  std::error_code unknown;
+  std::vector<fs::path> files{fs::is_directory(path, unknown) ? entry_of(path) : path};
+  const auto input = open_input(files[0], Inflate::never);
+  if (!starts_as_json(input->start())) return files;
+  const Shards shards = read_index(*input);
+  const fs::path folder = folder_of_shards(files[0], shards);
+  for (const auto& [file, names] : shards) files.push_back(folder / file);
+  return files;
 }
 
 std::map<std::string, Array> load_weights(const fs::path& path) {

@@ -84,7 +84,7 @@ std::map<std::string, Array> detail::read_npz(const std::filesystem::path& path,
     try {
       if (!arrays.emplace(name, read_npy(input)).second) input.refuse("the name occurs twice");
     } catch (const UnfitElements& unfit) {
-      if (!may_skip(name)) fail(unfit.what(), ", or leave it out, as load_npz_if can");
+      if (!may_skip(name)) fail(unfit.what(), ", or leave it out (in C++, load_npz_if can)");
     }
   }
   return arrays;

@@ -5,6 +5,7 @@
 #include <array>
 #include <deque>
 
+#include "core/interruption.hpp"
 #include "core/storage.hpp"
 #include "core/text.hpp"
 #include "io/atomic_file.hpp"
@@ -33,7 +34,8 @@ struct DraftSource {
             zip_source_seek_compute_offset(self.position, self.size, data, length, &self.error);
         return self.position < 0 ? -1 : 0;
       case ZIP_SOURCE_WRITE:
-        if (!self.draft.write_at(self.position, {static_cast<const char*>(data), length})) {
+        if (self.is_interrupted() ||
+            !self.draft.write_at(self.position, {static_cast<const char*>(data), length})) {
           zip_error_set(&self.error, ZIP_ER_WRITE, errno);
           return -1;
         }
@@ -43,7 +45,16 @@ struct DraftSource {
     }
   }
 
+  bool is_interrupted() try {
+    interruption_point();
+    return false;
+  } catch (...) {  // It may not pass through libzip, which is C.
+    interruption = std::current_exception();
+    return true;
+  }
+
   const OwnDescriptor& draft;
+  std::exception_ptr interruption{};
   zip_int64_t position = 0, size = 0;
   zip_error_t error{};
 };
@@ -95,7 +106,10 @@ void save_npz(const std::filesystem::path& path, const std::map<std::string, Arr
       file.refuse(zip_strerror(archive.get()));
     }
   }
-  if (zip_close(archive.get()) != 0) file.refuse(zip_strerror(archive.get()));
+  if (zip_close(archive.get()) != 0) {
+    if (draft.interruption) std::rethrow_exception(draft.interruption);
+    file.refuse(zip_strerror(archive.get()));
+  }
   std::ignore = archive.release();  // Closing freed it.
   file.commit();
 }

@@ -3,7 +3,6 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
@@ -49,7 +48,8 @@ class Supervision {
     sigaddset(&children, SIGCHLD);
     child_signals_ = Descriptor(signalfd(-1, &children, SFD_NONBLOCK | SFD_CLOEXEC));
     // The socket alone would not do: a child of the master may hold its other end open.
-    master_exit_ = Descriptor(static_cast<int>(syscall(SYS_pidfd_open, master, 0)));
+    constexpr long pidfd_open = 434;  // On every architecture. Headers before Linux 5.3 lack it.
+    master_exit_ = Descriptor(static_cast<int>(syscall(pidfd_open, master, 0)));
   }
 
   void run() {

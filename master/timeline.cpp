@@ -1,6 +1,7 @@
 #include "master/timeline.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,34 +22,42 @@ namespace tutti::detail {
 
 class Timeline::File {
  public:
+  // An earlier trace stays until there is something to replace it with, since a run may be refused
+  // at its start.
   explicit File(const std::string& path) : path_(path) {
     // The trace begins before the program has opened its inputs, and one of them may be this file.
-    std::string start(opening.size(), ' ');
+    std::string start;
     if (std::error_code unknown; std::filesystem::is_regular_file(path, unknown)) {
+      start.resize(opening.size());
       start.resize(std::ifstream(path).read(start.data(), std::ssize(start)).gcount());
       if (!opening.starts_with(start))
         fail("the trace would overwrite ", path,
              ", which is no trace; remove it, or name another file");
       std::ignore = Destination(path);  // It may be read-only.
     }
-    file_ = OwnDescriptor(
-        open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NONBLOCK, 0666));
-    if (!file_ || !write(std::string(opening)))
+    file_ = OwnDescriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NONBLOCK, 0666));
+    is_anothers_ = file_ && !start.empty() && flock(file_.get(), LOCK_EX | LOCK_NB) != 0 &&
+                   errno == EWOULDBLOCK;
+    if (is_anothers_) return;
+    if (!file_ || (start.empty() && !write(std::string(opening))))
       fail("cannot write the trace to ", path, ": ", system_message(errno));
+    flock(file_.get(), LOCK_EX | LOCK_NB);
   }
 
-  // A child of POSIX fork adds its process id to the name of a file that its parent writes.
+  // A process adds its id to the name of a file that another is writing, such as its parent.
   static std::shared_ptr<File> at(const std::string& path) {
     static auto* const files = new std::map<std::string, std::shared_ptr<File>>;
     const std::scoped_lock lock(tables_mutex());
     std::shared_ptr<File>& file = (*files)[path];
     if (!file) file = std::make_shared<File>(path);
-    return file->owner_ == process_id() ? file : at(cat(path, '.', process_id()));
+    return file->owner_ == process_id() && !file->is_anothers_ ? file
+                                                               : at(cat(path, '.', process_id()));
   }
 
   // Each event starts with a comma.
   void append(const std::string& events) {
     const std::scoped_lock lock(tables_mutex());
+    if (size_ == 0 && !ended_ && ftruncate(file_.get(), 0) == 0) write(std::string(opening));
     if (ended_ || write(size_ == std::ssize(opening) ? events.substr(1) : events)) return;
     std::cerr << cat("tutti: warning: the trace ends here, since writing ", path_,
                      " failed: ", system_message(errno), '\n');
@@ -72,6 +81,7 @@ class Timeline::File {
   const int owner_ = process_id();
   std::string path_;
   OwnDescriptor file_;
+  bool is_anothers_ = false;
   bool ended_ = false;
   off_t size_ = 0;
 };

@@ -78,7 +78,8 @@ Shared Module::Tree::make(Kind kind, const std::string& prefix, std::string_view
     line.refuse("the initializer of ", path, " made ", type_of(value.dtype(), value.shape()),
                 ", not ", type_of(value.dtype(), shape));
   }
-  entries.push_back({shared(path, value, line.where), kind});
+  const Entry entry{shared(path, value, line.where), kind};
+  entries.push_back(entry);
   return entries.back().variable;
 }
 

@@ -4,6 +4,7 @@
 #include <fstream>
 #include <set>
 
+#include "core/interruption.hpp"
 #include "core/process.hpp"
 #include "core/text.hpp"
 #include "repl/commands/commands.hpp"
@@ -50,6 +51,9 @@ void report_interruption(const Session& session) {
 bool attempt(Session& session, std::string_view text) {
   session.changes.clear();
   try {
+    const Interruptible interruptible([&] {
+      if (session.cancel.cancelled()) throw Cancelled("interrupted");
+    });
     obey(session, text);
     return true;
   } catch (const std::exception& error) {

@@ -6,6 +6,7 @@
 
 #include "compile/registry.hpp"
 #include "core/float_mode.hpp"
+#include "core/interruption.hpp"
 #include "core/message.hpp"
 #include "core/process.hpp"
 #include "core/storage.hpp"
@@ -33,6 +34,7 @@ class InUserCode {
 
  private:
   Device& device_;
+  Interruptible never_{[] {}};  // Our exceptions must not pass through the user's code.
 };
 
 class TaskWorker final : public Worker {

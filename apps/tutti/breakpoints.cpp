@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "outputs.hpp"
 #include "text.hpp"
 #include "tutti/debug.hpp"
 
@@ -12,7 +13,7 @@ Breakpoints::Breakpoints(Trainer& trainer, const Split& data, const TrainOptions
                          const Position& start)
     : trainer_(trainer),
       data_(data),
-      slices_(options.slices),
+      options_(options),
       next_stop_(start.steps),
       chosen_rate_(start.chosen_rate) {
   if (options.repl) requests_.emplace();
@@ -27,7 +28,8 @@ void Breakpoints::stop(std::int64_t step, const std::vector<std::int64_t>& rows,
   if (!rate_) {
     rate_ = shared("rate", scalar(offered));
     warn("the next step is the call step(x, y, rate, batch=batch",
-         slices_ > 1 ? text(", slices=", slices_) : "", "); `help` lists the commands");
+         options_.slices > 1 ? text(", slices=", options_.slices) : "",
+         "); `help` lists the commands");
   }
   trainer_.surviving([&] { trainer_.team().broadcast(*rate_, scalar(offered)); });
   rearm_step_token();
@@ -35,7 +37,8 @@ void Breakpoints::stop(std::int64_t step, const std::vector<std::int64_t>& rows,
       trainer_.team(), {.arrays = {{"x", data_.x}, {"y", data_.y}, {"batch", array({-1}, rows)}},
                         .can_step = true,
                         .can_quit = true,
-                        .cancel = step_token()});
+                        .cancel = step_token(),
+                        .inputs = inputs_of(options_)});
   has_quit_ = result.quit;
   failed_lines_ += result.failed_lines;
   follow_rate(offered);

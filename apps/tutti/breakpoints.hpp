@@ -32,7 +32,7 @@ class Breakpoints {
 
   Trainer& trainer_;
   const Split& data_;
-  int slices_;
+  const TrainOptions& options_;
   std::int64_t next_stop_;
   std::optional<Shared> rate_;
   std::optional<double> chosen_rate_;

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "hosts.hpp"
+#include "outputs.hpp"
 #include "text.hpp"
 #include "usage.hpp"
 
@@ -18,6 +19,14 @@ nn::Schedule schedule_for(const TrainOptions& options, std::int64_t steps, std::
   // The rate falls at the end of each epoch that ends after the warm-up.
   const nn::Schedule decay = nn::step_decay(rate, options.gamma, per_epoch);
   return nn::warmed_up([=](std::int64_t step) { return decay(step + warmup % per_epoch); }, warmup);
+}
+
+// The log of a run that finds no checkpoint to resume, perhaps because its name was mistyped.
+void set_aside(const std::filesystem::path& log) {
+  if (!std::filesystem::exists(log)) return;
+  const std::filesystem::path earlier = unused_name(log, "earlier");
+  std::filesystem::copy_file(log, earlier);
+  warn("the earlier log is now ", earlier.string());
 }
 
 }  // namespace
@@ -40,15 +49,17 @@ Loop::Loop(Trainer& trainer, const Dataset& data, const TrainOptions& options,
   if (first_ > planned_)
     warn("the checkpoint is at step ", first_, ", past the ", planned_,
          " asked for, so none is taken");
-  if (options.log && !options.dry_run && trainer.team().host() == 0)
+  if (options.log && !options.dry_run && trainer.team().host() == 0) {
+    if (options.resume && first_ == 0) set_aside(*options.log);
     log_.emplace(*options.log, first_);
+  }
   if (checkpoints != nullptr) stop_requests_.emplace();
   breakpoints_.emplace(trainer, data.train, options, start);
 }
 
 void Loop::run(Report& report) {
   Clock::time_point timed_from;
-  while (step_ < end_ && !breakpoints_->has_quit()) {
+  while (step_ < end_ && !breakpoints_->has_quit() && !cannot_save_) {
     if (step_ - first_ == options_.warmup) timed_from = Clock::now();
     if (breakpoints_->due(step_)) {
       open_prompt(
@@ -61,8 +72,12 @@ void Loop::run(Report& report) {
   }
   watch_.lap("steps");
   if (log_) log_->flush();
-  report.failed = breakpoints_->failed_lines() > 0 || save_failed_ || (log_ && !log_->is_whole());
-  if (report.quit = breakpoints_->has_quit(); report.quit) return;
+  report.failed = breakpoints_->failed_lines() > 0 || cannot_save_ || (log_ && !log_->is_whole());
+  if (step_ < end_) {
+    report.stopped_after = step_;
+    if (checkpoints_ != nullptr && step_ > 0 && !cannot_save_) tell_how_to_resume();
+    return;
+  }
   if (const std::int64_t timed = end_ - first_ - options_.warmup; timed > 0) {
     const std::int64_t rows = batches_.rows_before(end_) - batches_.rows_before(end_ - timed);
     report.samples_per_s = static_cast<double>(rows) / seconds_since(timed_from);
@@ -81,6 +96,8 @@ double Loop::rate_at(std::int64_t step) const {
 void Loop::open_prompt(const std::string& reason) {
   if (log_) log_->flush();
   progress_.warn(reason);
+  // A prompt may stay open for hours. One that could not save is all the more needed.
+  if (checkpoints_ != nullptr && step_ > saved_.steps) try_to_write([&] { save(); });
   breakpoints_->stop(step_, batches_.rows_at(step_), rate_at(step_));
 }
 
@@ -144,28 +161,32 @@ void Loop::save_if_due() {
                {StopRequests::received(),
                 take_save_request() || (has_news && (is_time || breakpoints_->has_quit()))});
   if (requests.stop_signal == 0 && !requests.save && !ends_epoch) return;
-  save();
-  // More steps could only be lost. After the last, the other outputs may still be written.
-  if (save_failed_ && step_ < end_)
-    fail("stopping after step ", step_,
-         ", since the run cannot be saved; any earlier checkpoint is whole");
+  const bool has_failed = !save();
   // Asked again, since one may have come during the save. This also keeps the other hosts alive
   // until host 0 has written, as a launcher kills all once one has ended.
   const int signal = agree_on(trainer_.team(), {StopRequests::received(), false}).stop_signal;
-  if (signal == 0 && !breakpoints_->has_quit()) return;
-  if (!save_failed_)
-    progress_.warn(text("stopped after step ", step_, "; add --resume to go on from ",
-                        options_.checkpoint->string()));
-  if (signal != 0) throw Interrupted{signal};
+  cannot_save_ = from_each_host(trainer_.team(), has_failed ? 1 : 0)[0] != 0;
+  if (cannot_save_ && step_ < end_)
+    progress_.warn(text("stopping after step ", step_, ", since more could only be lost"));
+  if (cannot_save_ || signal == 0) return;
+  tell_how_to_resume();
+  throw Interrupted{signal};
 }
 
-void Loop::save() {
+void Loop::tell_how_to_resume() {
+  progress_.warn(text("stopped after step ", step_, "; add --resume to go on from ",
+                      options_.checkpoint->string()));
+}
+
+bool Loop::save() {
   if (log_) log_->flush();
   watch_.lap("steps");
-  saved_ = {step_, breakpoints_->chosen_rate()};
-  save_failed_ = !checkpoints_->save(saved_);
+  const Position position{step_, breakpoints_->chosen_rate()};
+  const bool is_saved = checkpoints_->save(position);
+  if (is_saved) saved_ = position;
   saved_at_ = Clock::now();
   watch_.lap("checkpoints");
+  return is_saved;
 }
 
 }  // namespace tutti::app

@@ -27,7 +27,8 @@ class Loop {
   double go_past(const std::string& problem);
   void record(double loss, Report& report);
   void save_if_due();
-  void save();
+  bool save();
+  void tell_how_to_resume();
 
   Trainer& trainer_;
   const Dataset& data_;
@@ -44,8 +45,8 @@ class Loop {
   std::optional<Breakpoints> breakpoints_;     // After those, since it takes Ctrl-C from them.
   Clock::time_point started_ = Clock::now();
   Clock::time_point saved_at_ = started_;
-  Position saved_;  // Where the last save was tried.
-  bool save_failed_ = false;
+  Position saved_;  // What the checkpoint holds.
+  bool cannot_save_ = false;
   std::int64_t skipped_ = 0;
   std::uint64_t bytes_sent_ = 0;
 };

@@ -34,31 +34,39 @@ void require_distinct(const NamedFile& output, const NamedFile& other) {
        other.role.starts_with("--") ? "given to " : "", other.role, "; name another file");
 }
 
-// What --init may read besides the file that it names.
-std::vector<fs::path> shards_of(const fs::path& init) {
-  std::error_code unknown;
-  const bool is_folder = fs::is_directory(init, unknown);
-  std::vector<fs::path> files;
-  if (!is_folder && !detail::has_extension(init, ".json")) return files;
-  for (const fs::path& file :
-       fs::directory_iterator(is_folder ? init : fs::absolute(init).parent_path(), unknown)) {
-    if (detail::has_extension(file, ".safetensors") || detail::has_extension(file, ".index.json"))
-      files.push_back(file);
-  }
-  return files;
+// What is wrong with --init is reported when it is loaded.
+std::vector<fs::path> files_of_init(const TrainOptions& options) try {
+  return options.init ? files_of_weights(*options.init) : std::vector<fs::path>();
+} catch (const Error&) {
+  return {*options.init};
 }
 
 }  // namespace
 
+std::vector<fs::path> inputs_of(const TrainOptions& options) {
+  std::vector<fs::path> inputs = files_of_init(options);
+  inputs.emplace_back(options.dataset);
+  return inputs;
+}
+
+fs::path unused_name(const fs::path& path, const std::string& tag) {
+  fs::path name = path;
+  for (int number = 1; fs::exists(name); ++number) {
+    name.replace_filename(text(path.stem().string().substr(0, 200), '-', tag,
+                               number > 1 ? text('-', number) : "", path.extension().string()));
+  }
+  return name;
+}
+
 void check_outputs_differ(const TrainOptions& options) {
-  std::vector<NamedFile> taken{{"--init", options.init},
-                               {"the standard output", "/dev/stdout"},
+  std::vector<NamedFile> taken{{"the standard output", "/dev/stdout"},
                                {"the standard error", "/dev/stderr"}};
   if (options.repl) taken.push_back({"the standard input", "/dev/stdin"});
   if (detail::has_extension(options.dataset, ".npz"))
     taken.push_back({"--dataset", options.dataset});
-  for (const fs::path& shard : options.init ? shards_of(*options.init) : std::vector<fs::path>())
-    taken.push_back({"in the model that --init reads", shard});
+  const std::vector<fs::path> weights = files_of_init(options);
+  for (const fs::path& file : weights)
+    taken.push_back({weights.size() == 1 ? "--init" : "in the model that --init reads", file});
   for (const NamedFile& output : outputs_of(options)) {
     for (const NamedFile& other : taken) {
       if (output.role != "--save" || other.role != "--init") require_distinct(output, other);

@@ -19,6 +19,11 @@ std::vector<FileReservation> reserve_outputs(const TrainOptions& options);
 // Throws Error if the disk or `ulimit -f` leaves no room for these variables in that file.
 void check_room(const std::filesystem::path& path, const std::vector<Shared>& variables);
 
+std::vector<std::filesystem::path> inputs_of(
+    const TrainOptions& options);  // That a prompt could save over.
+// `path` if no file has it, and else NAME-TAG.EXTENSION, with a number if need be.
+std::filesystem::path unused_name(const std::filesystem::path& path, const std::string& tag);
+
 // False if `write` threw an Error, which is then printed. The run goes on, and exits with 1.
 bool try_to_write(const std::function<void()>& write);
 

@@ -31,6 +31,11 @@ int columns(std::FILE* out) {
   return ioctl(fileno(out), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+bool would_hold_up_a_stop(std::FILE* out) {
+  pollfd room{fileno(out), POLLOUT, 0};
+  return StopRequests::received() != 0 && poll(&room, 1, 0) <= 0;
+}
+
 // "4:07" or "1:04:07"
 std::string clock_time(Seconds time) {
   const auto seconds = std::llround(time.count());
@@ -78,7 +83,7 @@ void Progress::step_done(double loss) {
 
 void Progress::warn(const std::string& message) {
   write("");
-  app::warn(message);
+  if (!would_hold_up_a_stop(stderr)) app::warn(message);
 }
 
 void Progress::show_curve(const std::vector<double>& losses) {
@@ -119,9 +124,7 @@ void Progress::write(const std::string& characters) {
   std::fflush(out_);
   // Not by stdio, which would wait for a reader that has stalled even after a signal to stop.
   for (std::string_view left = all; !left.empty();) {
-    if (pollfd room{fileno(out_), POLLOUT, 0};
-        StopRequests::received() != 0 && poll(&room, 1, 0) <= 0)
-      return;
+    if (would_hold_up_a_stop(out_)) return;
     const ssize_t wrote = ::write(fileno(out_), left.data(), left.size());
     if (wrote < 0 && errno != EINTR) return;
     left.remove_prefix(std::max<ssize_t>(wrote, 0));

@@ -26,7 +26,7 @@ struct Report {
   std::vector<std::pair<std::string, double>> timing{};  // seconds, by part of the run
   // These are not printed.
   bool failed = false;  // a line of a script for --repl did, or an output could not be written
-  bool quit = false;    // at the prompt, so there is nothing to report
+  std::optional<std::int64_t> stopped_after{};  // steps, by `quit` or a failed checkpoint
 };
 
 std::string as_json(const Report& report);  // one line

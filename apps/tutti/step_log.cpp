@@ -34,11 +34,20 @@ std::optional<char> separator_of_header(std::string line) {
   return std::nullopt;
 }
 
-std::int64_t step_of(std::string_view line) {  // 0 if it has none.
+// 0 for a line of the user's own.
+std::int64_t step_of(std::string_view line, char separator) {
   line.remove_prefix(std::min(line.find_first_not_of("\" "), line.size()));
   std::int64_t step = 0;
-  std::from_chars(line.data(), line.data() + line.size(), step);
-  return step;
+  line.remove_prefix(std::from_chars(line.data(), line.data() + line.size(), step).ptr -
+                     line.data());
+  line.remove_prefix(std::min(line.find_first_not_of("\" "), line.size()));
+  return line.empty() || line[0] == separator ? step : 0;
+}
+
+// Whether one of a step's five numbers has a comma in it.
+bool has_decimal_comma(std::string_view line, char separator) {
+  return separator != ',' && std::ranges::count(line.substr(0, line.find(',')), separator) < 5 &&
+         line.find(',') != std::string_view::npos;
 }
 
 }  // namespace
@@ -57,7 +66,10 @@ void StepLog::keep_lines_before(std::int64_t first_step) {
   if (header.starts_with(old)) return;  // There is none, or a kill has cut it short.
   std::string_view rest = old;
   std::string kept(take_line(rest));
-  const std::optional<char> separator = separator_of_header(kept);
+  const bool has_excels_hint = kept.find("sep=") <= detail::byte_order_mark.size() + 1;
+  const std::string titles(has_excels_hint ? take_line(rest) : kept);
+  if (has_excels_hint) kept += titles;
+  const std::optional<char> separator = separator_of_header(titles);
   if (!separator) {
     fail("cannot go on with the log ", path_.string(), ": it ",
          detail::is_utf16(old) ? "is in UTF-16"
@@ -65,14 +77,15 @@ void StepLog::keep_lines_before(std::int64_t first_step) {
          "; save it as CSV in UTF-8 with those columns first, or give --log another file");
   }
   dialect_.separator = *separator;
-  if (*separator != ',' && rest.find(',') != std::string_view::npos) dialect_.decimal_point = ',';
-  if (const std::size_t end = kept.find_first_of("\r\n"); end != std::string::npos)
-    dialect_.line_end = kept.substr(end);
+  if (const std::size_t end = titles.find_first_of("\r\n"); end != std::string::npos)
+    dialect_.line_end = titles.substr(end);
   while (!rest.empty()) {
     const std::string_view line = take_line(rest);
     // A kill may have cut the last line anywhere, and an editor may have taken its line end.
-    const bool is_cut = rest.empty() && std::ranges::count(line, *separator) < 4;
-    if (!is_cut && step_of(line) <= first_step) kept += line;
+    const std::int64_t step = step_of(line, *separator);
+    const bool is_cut = step > 0 && rest.empty() && std::ranges::count(line, *separator) < 4;
+    if (!is_cut && step <= first_step) kept += line;
+    if (step > 0 && has_decimal_comma(line, *separator)) dialect_.decimal_point = ',';
   }
   if (!kept.ends_with('\n') && !kept.ends_with('\r')) kept += dialect_.line_end;
   size_ = std::ranges::mismatch(kept, old).in1 - kept.begin();

@@ -43,11 +43,28 @@ Team fork_for(const TrainOptions& options) {
 }
 
 // Weights from a run that was cut short take the place of no others.
-void save_after_quit(Trainer& trainer, const TrainOptions& options, Report& report) {
-  if (!options.save || options.dry_run || report.losses.empty()) return;
-  if (std::filesystem::exists(*options.save))
-    return warn("`quit` leaves ", options.save->string(), " as it was");
-  report.failed |= !save_weights(trainer, options);
+bool save_unfinished(Trainer& trainer, const TrainOptions& options, std::int64_t steps) {
+  const std::filesystem::path path = unused_name(*options.save, text("step", steps));
+  if (!save_weights(trainer, options, path)) return false;
+  warn("the weights after step ", steps, " are in ", path.string());
+  return true;
+}
+
+// Measures the memory and writes --save. A signal waits for that, or it would lose the whole run.
+void finish(Trainer& trainer, const TrainOptions& options, Report& report, Stopwatch& watch) {
+  Team& team = trainer.team();
+  const bool saves = options.save && !options.dry_run;
+  const StopRequests deferred;
+  const std::vector<double> peaks = from_each_host(team, peak_pss_mb(team.pids()));
+  report.peak_pss_mb = std::reduce(peaks.begin(), peaks.end());
+  if (saves && !report.stopped_after) {
+    report.failed |= !save_weights(trainer, options, *options.save);
+    watch.lap("save");
+  } else if (saves && !report.losses.empty()) {
+    report.failed |= !save_unfinished(trainer, options, *report.stopped_after);
+  }
+  if (const int signal = agree_on(team, {StopRequests::received(), false}).stop_signal)
+    throw Interrupted{signal};
 }
 
 }  // namespace
@@ -78,6 +95,8 @@ Report train(const TrainOptions& options) {
   std::optional<Checkpoints> checkpoints;
   if (options.checkpoint) checkpoints.emplace(trainer, data, options);
   const Position start = options.resume ? checkpoints->resume() : Position();
+  if (options.init && start.steps > 0)
+    warn("the checkpoint's weights take the place of those of --init");
   trainer.surviving([&] { team.distribute(); });
   watch.lap("compile");
 
@@ -91,17 +110,8 @@ Report train(const TrainOptions& options) {
     Loop(trainer, data, options, checkpoints && !options.dry_run ? &*checkpoints : nullptr, start,
          watch)
         .run(report);
-  if (report.quit) {
-    save_after_quit(trainer, options, report);
-    return report;
-  }
-  const std::vector<double> peaks = from_each_host(team, peak_pss_mb(team.pids()));
-  report.peak_pss_mb = std::reduce(peaks.begin(), peaks.end());
-
-  if (options.save && !options.dry_run) {
-    report.failed |= !save_weights(trainer, options);
-    watch.lap("save");
-  }
+  finish(trainer, options, report, watch);
+  if (report.stopped_after) return report;
   if (data.test) {
     Array predicted = evaluate(trainer, *data.test, options, report);
     if (data.unlabelled) predicted = predict(trainer, *data.unlabelled, options);

@@ -139,7 +139,7 @@ int train_and_report(TrainOptions& options) {
     options.team.timeout = std::chrono::ceil<std::chrono::milliseconds>(limit);
   }
   const Report report = train(options);
-  if (!silent && !report.quit &&
+  if (!silent && !report.stopped_after &&
       !(std::cout << (options.json ? as_json(report) : as_table(report)) << std::flush))
     fail("cannot write the report to standard output");
   return report.failed ? 1 : 0;

@@ -37,15 +37,15 @@ void start_from_weights(Trainer& trainer, const TrainOptions& options) {
   }
 }
 
-bool save_weights(Trainer& trainer, const TrainOptions& options) {
+bool save_weights(Trainer& trainer, const TrainOptions& options,
+                  const std::filesystem::path& path) {
   Weights weights;
   for (const auto& [name, copies] :
        capture_run(trainer, trainer.net().variables(), options).variables)
     weights[name] = copies[0];
   require_finite(weights, "training diverged, so nothing was saved; lower --learning-rate");
-  const auto save =
-      detail::has_extension(*options.save, ".safetensors") ? save_safetensors : save_npz;
-  return trainer.team().host() != 0 || try_to_write([&] { save(*options.save, weights); });
+  const auto save = detail::has_extension(path, ".safetensors") ? save_safetensors : save_npz;
+  return trainer.team().host() != 0 || try_to_write([&] { save(path, weights); });
 }
 
 }  // namespace tutti::app

@@ -6,7 +6,8 @@
 namespace tutti::app {
 
 void start_from_weights(Trainer& trainer, const TrainOptions& options);
-bool save_weights(Trainer& trainer, const TrainOptions& options);  // As try_to_write.
+// As try_to_write.
+bool save_weights(Trainer& trainer, const TrainOptions& options, const std::filesystem::path& path);
 
 // Throws Error, with a message that starts with `context`, for a NaN or an infinity.
 void require_finite(const std::map<std::string, Array>& weights, const std::string& context);

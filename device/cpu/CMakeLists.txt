@@ -1,6 +1,5 @@
 option(TUTTI_WITH_ONEDNN "Use oneDNN for some f32 convolutions, if it is installed" ON)
 
-find_package(hwy 1.0 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)  # No version: Eigen 5 would take 3.4 for a wish for 3.x.
 
 # One copy of the inner loops for each vector width. These flags cannot use the shared header.

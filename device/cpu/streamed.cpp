@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/interruption.hpp"
 #include "device/cpu/program.hpp"
 #include "device/cpu/stream_code.hpp"
 
@@ -71,9 +72,12 @@ class StreamedLaunch final : public Launch {
     for (std::size_t s = 0; s < streams_.size(); ++s) open(streams_[s], origins_[s], io);
     if (sum_width_ > 0) begin_sum();
     // Partial sums in f32 are kept short, so that the error does not grow with the length.
-    const int64_t band = sum_width_ > 0 ? 32 : rows_.rows;
-    for (int64_t row = 0; row < rows_.rows; row += band)
+    const int64_t band =
+        sum_width_ > 0 ? 32 : std::max<int64_t>((1 << 22) / std::max<int64_t>(rows_.width, 1), 1);
+    for (int64_t row = 0; row < rows_.rows; row += band) {
+      if (row > 0) interruption_point();
       run_band(std::min(band, rows_.rows - row), rows_.width);
+    }
     if (rows_.rest > 0) run_band(1, rows_.rest);
     if (sum_width_ > 0) end_sum(static_cast<float*>(io.back()));
   }

@@ -7,6 +7,7 @@
 #include <array>
 #include <vector>
 
+#include "core/interruption.hpp"
 #include "device/cpu/program.hpp"
 
 namespace tutti::detail::cpu {
@@ -270,9 +271,10 @@ class TiledLaunch final : public Launch {
                            width());
     }
     const bool flat = is_flat();
-    for (int64_t row = 0; row < height(); row += tile_rows_) {
+    for (int64_t row = 0, tiles = 0; row < height(); row += tile_rows_) {
       const int64_t rows = std::min(tile_rows_, height() - row);
       for (int64_t column = 0; column < width(); column += tile_columns_) {
+        if (++tiles % 1024 == 0) interruption_point();
         const int64_t columns = std::min(tile_columns_, width() - column);
         for (int64_t pass = 0; pass < (flat ? 1 : rows); ++pass) {
           for (std::size_t s = 0; s < sources_.size(); ++s) {

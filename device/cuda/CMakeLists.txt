@@ -1,5 +1,5 @@
 # The plugin takes only headers from the toolkit. It loads NVIDIA's libraries when it runs.
-find_package(CUDAToolkit 12.1 QUIET GLOBAL)
+find_package(CUDAToolkit 12.1 QUIET)
 if(NOT CUDAToolkit_FOUND)
   message(STATUS "No CUDA Toolkit 12.1 or later: tutti will run on the CPU alone")
   return()

@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tutti/team.hpp"
 
@@ -20,6 +21,7 @@ struct ReplOptions {
   bool can_quit = false;  // the caller honours ReplResult::quit, say to save its work first
   // Ends the line at hand and returns, as for a SIGTERM. Ctrl-C cancels it too, and then resets it.
   std::optional<CancelToken> cancel{};
+  std::vector<std::filesystem::path> inputs{};  // files that `save` may not replace
 };
 
 struct ReplResult {

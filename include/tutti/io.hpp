@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "tutti/array.hpp"
 
@@ -29,6 +30,8 @@ void save_safetensors(const std::filesystem::path& path,
 
 // As load_npz or load_safetensors, by what the file holds. For nn::Module::set_weights.
 std::map<std::string, Array> load_weights(const std::filesystem::path& path);
+// The files that it would read: one, or an index and its shards.
+std::vector<std::filesystem::path> files_of_weights(const std::filesystem::path& path);
 
 // For a long job's outputs. It throws Error unless the file could be saved now, and no other
 // reservation of it is alive, in any process. Copies share one, which ends with its process too.

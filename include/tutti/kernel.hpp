@@ -70,9 +70,9 @@ class Worker {
 
 // Code that runs once on every worker, outside any graph: bytes in, bytes out. See Team::run.
 class Task {
- private:
+ protected:  // Clang would take a private field for unused.
   friend struct detail::Access;
-  [[maybe_unused]] int id_ = -1;
+  int id_ = -1;
 };
 
 // Registers a task.

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <iomanip>
 
+#include "core/interruption.hpp"
 #include "core/summary.hpp"
 #include "core/table.hpp"
 #include "repl/commands/commands.hpp"
@@ -35,7 +36,8 @@ std::vector<std::string> figures_of(const std::string& label, const Array& value
   long double count = 0;
   long double mean = 0;
   long double squares = 0;
-  for (const double x : value.astype(DType::f64).values<double>()) {
+  for (std::int64_t seen = 0; const double x : value.astype(DType::f64).values<double>()) {
+    if (++seen % (1 << 20) == 0) interruption_point();
     if (!std::isfinite(x)) continue;
     const long double step = x - mean;
     mean += step / ++count;

@@ -28,6 +28,19 @@ std::map<std::string, Array> read_arrays(const Line& line) {
   return {{line.items.empty() ? path.stem().string() : name_in(line.items[0]), load_npy(path)}};
 }
 
+// Which also refuses the outputs of a run, this one's or another's.
+FileReservation reserve(const Session& session, const Token& path) {
+  std::vector<std::filesystem::path> in_use = session.options.inputs;
+  in_use.insert(in_use.end(), {session.options.script, "/dev/stdin", "/dev/stdout", "/dev/stderr"});
+  if (const char* trace = std::getenv("TUTTI_TRACE")) in_use.emplace_back(trace);
+  for (const std::filesystem::path& file : in_use) {
+    if (!file.empty() && is_same_file(path.text, file))
+      reject(path.span, "this would overwrite ", file.string(),
+             ", which the program uses; name another file");
+  }
+  return FileReservation(path.text);
+}
+
 }  // namespace
 
 void load_file(Session& session, const Line& line) {
@@ -52,12 +65,7 @@ void load_file(Session& session, const Line& line) {
 }
 
 void save_file(Session& session, const Line& line) {
-  const char* trace = std::getenv("TUTTI_TRACE");
-  if (trace != nullptr && is_same_file(line.path.text, trace))
-    reject(line.path.span, "this would overwrite the trace; name another file");
-  if (is_same_file(line.path.text,
-                   session.options.script.empty() ? "/dev/stdin" : session.options.script))
-    reject(line.path.span, "this would overwrite the script; name another file");
+  const FileReservation reservation = reserve(session, line.path);
   Evaluator evaluator(session);
   if (!is_archive(line.path)) {
     if (line.items.size() != 1) reject(line.path.span, "an .npy file holds one value");

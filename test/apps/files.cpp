@@ -24,10 +24,26 @@ TEST_CASE_FIXTURE(Runs, "no output replaces another file of the run, by whatever
   CHECK(load_npz(folder / "data.npz").contains("x"));
 }
 
+TEST_CASE_FIXTURE(Runs, "the prompt and a run that is refused leave a run's files alone") {
+  const std::string flags = training + "--checkpoint run.npz --trace t.json --log log.csv ";
+  folder.write("typed", "step 2\nsave data.npz\nsave run.npz\nquit\n");
+  folder.write("w.npz", "precious");
+  CHECK(run(flags + "--repl --save w.npz <typed").status == 1);
+  CHECK(load_npz(folder / "data.npz").contains("x"));
+  CHECK(nn::load_checkpoint(folder / "run.npz").notes.at("steps") == "2");
+  CHECK(file("w.npz") == "precious");
+  CHECK(load_npz(folder / "w-step2.npz").contains("fc1.weight"));
+  const std::string trace = file("t.json"), log = file("log.csv");
+  CHECK(run(flags).status == 1);
+  CHECK(file("t.json") == trace);
+  run(flags + "--checkpoint mistyped.npz --resume");
+  CHECK(file("log-earlier.csv") == log);
+}
+
 TEST_CASE_FIXTURE(Runs, "a second run on one checkpoint is refused") {
   run_and("'" TUTTI_COMMAND "' " + resumable + "2>second; kill $$",
           resumable + "--steps 100000000");
-  CHECK(file("second").find("another run is writing it") != std::string::npos);
+  CHECK(file("second").find("is writing it") != std::string::npos);
   check_resumes_exactly();
 }
 
@@ -70,6 +86,8 @@ TEST_CASE_FIXTURE(Runs, "a log goes on in the way that a spreadsheet saved it") 
   const std::string header = "step,epoch,loss,learning_rate,seconds,note\r";
   CHECK(after(header + "4,1,1,1,1\r2,1,2,1,1,ok\r1,1,3,1,1\r")
             .starts_with(header + "2,1,2,1,1,ok\r1,1,3,1,1\r3,1,"));
+  CHECK(after(header + "2026 notes\r1,1,3,1,1\rmean,,3")
+            .starts_with(header + "2026 notes\r1,1,3,1,1\rmean,,3\r3,1,"));
   CHECK(after("my notes\n") == "my notes\n");
 }
 

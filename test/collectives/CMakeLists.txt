@@ -5,7 +5,8 @@ tutti_test(collectives SOURCES groups.cpp shared_memory.cpp LINK tutti_collectiv
 set(probe ${CMAKE_CURRENT_BINARY_DIR}/thread_sanitizer_probe)
 set(status unavailable)
 if(NOT TUTTI_SANITIZE)
-  try_compile(probe_built SOURCE_FROM_CONTENT probe.cpp "int main() {}"
+  file(CONFIGURE OUTPUT ${probe}.cpp CONTENT "int main() {}")
+  try_compile(probe_built ${probe}_build ${probe}.cpp
     COMPILE_DEFINITIONS -fsanitize=thread LINK_OPTIONS -fsanitize=thread COPY_FILE ${probe})
   foreach(way "setarch;${CMAKE_SYSTEM_PROCESSOR};-R" env)
     if(probe_built AND NOT status EQUAL 0)

@@ -8,6 +8,5 @@ target_precompile_headers(tutti_work_cases REUSE_FROM tutti_core)
 target_compile_options(tutti_work_cases PRIVATE $<$<CONFIG:Release>:-Og>)
 target_link_libraries(tutti_work_cases PUBLIC tutti_device_reference)
 
-find_package(hwy REQUIRED)
 tutti_test(device SOURCES convolution_edges_test.cpp convolution_test.cpp cpu_test.cpp philox_test.cpp
   LINK tutti_device_cpu tutti_work_cases hwy::hwy ${CMAKE_DL_LIBS})

@@ -1,5 +1,5 @@
 # Each page's code must succeed and print the page's `output` blocks, and its links must lead somewhere.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 include(${CMAKE_CURRENT_LIST_DIR}/blocks.cmake)
 
 foreach(page IN LISTS PAGES)

@@ -1,6 +1,6 @@
 # Writes pages.cpp, whose main runs the page that its argument names. A page's blocks of C++ are the
 # body of one function, in order. A block may instead be a whole program.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 include(${CMAKE_CURRENT_LIST_DIR}/blocks.cmake)
 
 set(includes "#include <chrono>\n#include <iostream>\n#include <tutti/tutti.hpp>\n")

@@ -22,7 +22,11 @@ struct Holding {
 };
 
 std::int64_t heap_in_use_kib() {
+#if __GLIBC_PREREQ(2, 33)
   const auto heap = mallinfo2();
+#else
+  const auto heap = mallinfo();
+#endif
   return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd) / 1024;
 }
 

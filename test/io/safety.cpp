@@ -69,7 +69,7 @@ TEST_CASE("a file has one reservation at a time, by any of its paths") {
   std::filesystem::create_symlink("run.npz", folder / "link");
   {
     const FileReservation first(folder / "run.npz");
-    CHECK_THROWS_WITH_AS(FileReservation(folder / "link"), Contains("another run"), Error);
+    CHECK_THROWS_WITH_AS(FileReservation(folder / "link"), Contains("is writing it"), Error);
     save_npy(folder / "run.npz", scalar(1));
     CHECK_THROWS_AS(FileReservation(folder / "run.npz"), Error);
   }

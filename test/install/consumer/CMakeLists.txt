@@ -1,6 +1,6 @@
 # A user's project. Each .cpp file in the folder PROGRAMS is a program. It fetches tutti from
 # TUTTI_URL if that is set, and otherwise finds an installed one.
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.22)
 project(consumer LANGUAGES CXX)
 enable_testing()
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
