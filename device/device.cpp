@@ -1,5 +1,6 @@
 #include "device/device.hpp"
 
+#include "core/interruption.hpp"
 #include "core/storage.hpp"
 
 namespace tutti::detail {
@@ -8,7 +9,11 @@ std::shared_ptr<void> Device::allocate(std::size_t bytes) { return detail::alloc
 
 void Device::copy(void* to, const void* from, std::size_t bytes, Direction /*direction*/,
                   Lane /*lane*/) {
-  copy_bytes(to, from, bytes);
+  in_interruptible_runs(static_cast<std::int64_t>(bytes),
+                        [&](std::int64_t first, std::int64_t length) {
+                          copy_bytes(static_cast<std::byte*>(to) + first,
+                                     static_cast<const std::byte*>(from) + first, length);
+                        });
 }
 
 }  // namespace tutti::detail

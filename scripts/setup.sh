@@ -10,6 +10,10 @@ build_packages=(
   libisal-dev libopenmpi-dev libzip-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
   dataset-fashion-mnist dpkg-dev file procps
 )
+# Ubuntu 22.04 has no Highway 1, which CMake then fetches.
+if grep -qsx 'VERSION_CODENAME=jammy' /etc/os-release; then
+  build_packages=("${build_packages[@]/libhwy-dev/git}")
+fi
 # shellcheck disable=SC2034  # scripts/lint and .ci/run read it.
 lint_packages=(clang-format-19 clang-tidy-22 git mypy python3-venv shellcheck)
 # shellcheck disable=SC2034  # scripts/sanitize and .ci/run read it.

@@ -18,6 +18,8 @@ struct Rows {
   int64_t rows, width, rest;
 };
 
+constexpr int64_t longest_band = 1 << 22;  // Elements between interruption points.
+
 // Whether the rows could be of any multiple of their width. A row that is the same each time, such
 // as a bias, is then repeated in scratch.
 bool rows_can_join(const Program& program, const StreamCode& code) {
@@ -43,6 +45,8 @@ std::optional<Rows> choose_rows(const Program& program, const StreamCode& code, 
     const int64_t period = std::lcm(height > 1 ? width : 1, sum_width);
     const int64_t exact = std::lcm(period, 512);
     width = std::min<int64_t>(count, exact <= 4096 ? exact : round_up(2048, period));
+  } else if (rows_can_join(program, code)) {
+    width = std::min(width, longest_band);
   }
   if (2 * width < chunk || width % sum_width != 0) return std::nullopt;
   return Rows{count / width, width, count % width};
@@ -73,7 +77,8 @@ class StreamedLaunch final : public Launch {
     if (sum_width_ > 0) begin_sum();
     // Partial sums in f32 are kept short, so that the error does not grow with the length.
     const int64_t band =
-        sum_width_ > 0 ? 32 : std::max<int64_t>((1 << 22) / std::max<int64_t>(rows_.width, 1), 1);
+        sum_width_ > 0 ? 32
+                       : std::max<int64_t>(longest_band / std::max<int64_t>(rows_.width, 1), 1);
     for (int64_t row = 0; row < rows_.rows; row += band) {
       if (row > 0) interruption_point();
       run_band(std::min(band, rows_.rows - row), rows_.width);

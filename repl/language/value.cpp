@@ -111,7 +111,7 @@ const std::string& name_in(const Term& term) {
   return term.text;
 }
 
-const Term& setting_in(const Term& term, const std::string& name) {
+const Term& setting_in(const Term& term, const char* name) {
   if (!term.is(Term::Kind::assign) || term[0].text != name)
     reject(term.span, "expected ", name, "=...");
   return term[1];

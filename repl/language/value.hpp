@@ -58,7 +58,7 @@ std::size_t choice_of(const Term& word, const std::vector<std::string>& choices)
 DType dtype_named(const Term& word);
 Reduce reduce_named(const Term& word);
 Join join_named(const Term& word);
-const std::string& name_in(const Term& term);                       // Which must be just a name.
-const Term& setting_in(const Term& term, const std::string& name);  // The VALUE of `name=VALUE`.
+const std::string& name_in(const Term& term);                // Which must be just a name.
+const Term& setting_in(const Term& term, const char* name);  // The VALUE of `name=VALUE`.
 
 }  // namespace tutti::detail::prompt

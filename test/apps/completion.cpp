@@ -28,7 +28,9 @@ struct Completing : Command {
     Words flags{"--help"};
     std::istringstream lines(run(command + " --help").out);
     for (std::string line; std::getline(lines, line);) {
-      if (line.starts_with("  --")) flags.insert(line.substr(2, line.find(' ', 2) - 2));
+      const std::size_t at = line.find_first_not_of(' ');  // Newer CLI11 indents further.
+      if (at <= 10 && line.substr(at).starts_with("--"))
+        flags.insert(line.substr(at, line.find(' ', at) - at));
     }
     return flags;
   }

@@ -3,8 +3,7 @@ add_library(tutti_work_cases STATIC
   ../support/work_cases.cpp ../support/work_check.cpp ../support/work_elementwise.cpp
   ../support/work_images.cpp)
 tutti_configure(tutti_work_cases)
-target_precompile_headers(tutti_work_cases REUSE_FROM tutti_core)
-# Quicker to build than -O2. The shared header of an unoptimised build would not fit it.
+# Quicker to build than -O2. No shared header fits it.
 target_compile_options(tutti_work_cases PRIVATE $<$<CONFIG:Release>:-Og>)
 target_link_libraries(tutti_work_cases PUBLIC tutti_device_reference)
 

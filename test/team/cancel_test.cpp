@@ -1,4 +1,6 @@
 // A cancelled call ends early, changes nothing, and leaves the team usable.
+#include <algorithm>
+#include <numeric>
 #include <thread>
 
 #include "test/support/checks.hpp"
@@ -71,6 +73,18 @@ TEST_CASE("a cancel ends a call inside one long op") {
         f({ones<float>({1, 1, 2000, 2000}), ones<float>({1, 1, 1000, 1000})}, {.cancel = token}),
         Cancelled);
   }
+}
+
+TEST_CASE("an op that is cut into runs, so that it can be cancelled, gives every element") {
+  Team team = tutti::fork({.workers = 1, .device = DeviceKind::cpu});
+  constexpr std::int64_t count = 9'000'001;
+  const Expr x = input<float>("x", {count});
+  Array xs = zeros<float>({count});
+  std::iota(xs.values<float>().begin(), xs.values<float>().end(), 0.0F);
+  const Array ys = team.function({.inputs = {x}, .outputs = {x + 1}})({xs})[0];
+  CHECK(std::ranges::equal(ys.slice(0, count - 1).values<float>(),
+                           xs.slice(1, count).values<float>()));
+  CHECK(ys.values<float>().back() == count);
 }
 
 }  // namespace tutti::test

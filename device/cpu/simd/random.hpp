@@ -53,7 +53,7 @@ void random_numbers(void* to, std::uint64_t key, std::uint32_t ordinal, std::uin
                     int64_t count) {
   constexpr int64_t per_counter = 16 / sizeof(T);
   constexpr int64_t counters = 128;
-  HWY_ALIGN std::uint32_t words[4 * counters];
+  HWY_ALIGN std::uint32_t words[4 * counters] = {};
   auto* out = static_cast<T*>(to);
   while (count > 0) {
     const auto skipped = static_cast<int64_t>(first % per_counter);

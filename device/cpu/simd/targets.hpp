@@ -5,4 +5,6 @@
 // newest processors and for which nothing here is tuned.
 #pragma once
 
-#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
+#define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_SCALAR))
+// The baseline is then HWY_SCALAR with every compiler. Highway's emulated vectors give 0 for x / 0.
+#define HWY_BROKEN_EMU128 1
