@@ -217,7 +217,10 @@ void Executor::run_step(int at) {
     case Kind::fold: return fold(step, ready);
     case Kind::place: return place(step, ready);
     case Kind::exchange: return exchange(step);
-    case Kind::join: communicator_.join(); return device_.order(Lane::compute, Lane::collective);
+    case Kind::join:
+      // A solo call has begun no exchange, and a call that failed may have left some.
+      if (team_.size() > 1) communicator_.join();
+      return device_.order(Lane::compute, Lane::collective);
     case Kind::transfer:
       queue_transfer(step, ready);
       if (step.time == 0) finish_transfers();  // It is no part of a pass.

@@ -22,7 +22,7 @@ Function summing(Team& team, const char* name) {
 }
 
 TEST_CASE("a cancel on one host ends the call on all") {
-  Team team = uneven_team();
+  Team team = tutti::fork({.workers = 2, .device = device()});
   const Function f = summing(team, "f");
   const CancelToken token;
   if (team.host() == 1) token.cancel();

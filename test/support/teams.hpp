@@ -16,10 +16,12 @@ inline DeviceKind device() {
 // Under mpirun, how many hosts it started and which this is.
 inline int launched_hosts() {
   const char* count = std::getenv("OMPI_COMM_WORLD_SIZE");
+  if (count == nullptr) count = std::getenv("PMI_SIZE");
   return count != nullptr ? std::atoi(count) : 1;
 }
 inline int launched_host() {
   const char* host = std::getenv("OMPI_COMM_WORLD_RANK");
+  if (host == nullptr) host = std::getenv("PMI_RANK");
   return host != nullptr ? std::atoi(host) : 0;
 }
 
