@@ -10,7 +10,7 @@ build_packages=(
   libisal-dev libopenmpi-dev libzip-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
   dataset-fashion-mnist dpkg-dev file procps
 )
-# Ubuntu 22.04 has no Highway 1, which CMake then fetches.
+# Ubuntu 22.04 is older than Highway 1, which CMake then fetches.
 if grep -qsx 'VERSION_CODENAME=jammy' /etc/os-release; then
   build_packages=("${build_packages[@]/libhwy-dev/git}")
 fi
