@@ -168,10 +168,11 @@ std::optional<Failure> Crew::run_here(std::span<const Command> commands,
   hosts_.end_command();
   starting_.clear();
   if (board_.lost() >= 0) return handle_loss();
+  if (cancelled) return cancellation();
   for (int rank = 0; rank < seats(); ++rank) {
     if (board_[rank].failed) return error_on(board_.first_rank() + rank, board_[rank].error.data());
   }
-  return cancelled ? std::optional(cancellation()) : std::nullopt;
+  return std::nullopt;
 }
 
 void Crew::run_on_master(const Command& command, const CancelToken* cancel) {

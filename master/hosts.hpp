@@ -21,7 +21,8 @@ class World;
 
 // How a command went wrong.
 struct Failure {
-  enum class Kind : std::uint8_t { none, cancelled, error, lost };  // From the least grave.
+  // From the least grave. A rank that abandons its collectives for a cancel may make others fail.
+  enum class Kind : std::uint8_t { none, error, cancelled, lost };
 
   Kind kind = Kind::none;
   int rank = 0;
