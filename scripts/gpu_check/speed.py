@@ -67,8 +67,11 @@ class Speed:
                 "--device", "cpu" if self.bundle.is_stand_in else "cuda", *more]
 
     def pytorch_environment(self) -> dict[str, str]:
+        # These lead to the stand-in's libraries, which pip's PyTorch would load as its own.
+        hidden = ("LD_LIBRARY_PATH", "PYTHONPATH") if self.bundle.is_stand_in else ()
         return {"TORCHINDUCTOR_CACHE_DIR": str(self.bundle.scratch / "inductor"),
-                "TORCHINDUCTOR_COMPILE_THREADS": "1", **os.environ}
+                "TORCHINDUCTOR_COMPILE_THREADS": "1",
+                **{name: value for name, value in os.environ.items() if name not in hidden}}
 
     def compile_pytorch(self, model: str, precision: str, attempt: Attempt) -> None:
         """Fills torch.compile's cache. One after another, these would take the whole stage."""
