@@ -2,7 +2,6 @@
 #pragma once
 
 #include <source_location>
-#include <sstream>
 
 #include "core/message.hpp"
 #include "tutti/expr.hpp"
@@ -11,9 +10,7 @@ namespace tutti::nn {
 
 template <class... Parts>
 [[noreturn, gnu::cold]] void refuse(const Parts&... parts) {
-  std::ostringstream message;
-  (message << ... << parts);
-  detail::fail_with(message.str());
+  detail::fail(parts...);
 }
 
 // The user's line. `line(x)` is an operand that makes an op cite it.

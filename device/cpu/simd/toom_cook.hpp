@@ -80,7 +80,8 @@ struct Evaluate {
   }
 };
 
-template <int terms, int side>
+// With `of_magnitudes` it never subtracts, and so gives the size of the terms behind each result.
+template <int terms, int side, bool of_magnitudes = false>
 struct EvaluateTransposed {
   static constexpr int ins = side;
   static constexpr int outs = terms;
@@ -88,33 +89,12 @@ struct EvaluateTransposed {
   static HWY_INLINE void apply(const Floats* in, Floats* out) {
     HWY_UNROLL(3)
     for (int pair = 0; pair < Points<side>::pairs; ++pair) {
-      const Floats halves[2] = {in[2 * pair + 1] + in[2 * pair + 2],
-                                in[2 * pair + 1] - in[2 * pair + 2]};
+      const Floats sum = in[2 * pair + 1] + in[2 * pair + 2];
+      const Floats halves[2] = {sum, of_magnitudes ? sum : in[2 * pair + 1] - in[2 * pair + 2]};
       HWY_UNROLL(5)
       for (int k = 0; k < terms; ++k) {
         const double power = points<side>.powers[pair][k];
         out[k] = pair == 0 ? times(power, halves[k % 2]) : plus_times(out[k], power, halves[k % 2]);
-      }
-    }
-    out[0] = out[0] + in[0];
-    out[terms - 1] = out[terms - 1] + in[side - 1];
-  }
-};
-
-// Given magnitudes, what EvaluateTransposed would give if none of its terms cancelled.
-template <int terms, int side>
-struct BoundOfEvaluateTransposed {
-  static constexpr int ins = side;
-  static constexpr int outs = terms;
-
-  static HWY_INLINE void apply(const Floats* in, Floats* out) {
-    HWY_UNROLL(3)
-    for (int pair = 0; pair < Points<side>::pairs; ++pair) {
-      const Floats both = in[2 * pair + 1] + in[2 * pair + 2];
-      HWY_UNROLL(5)
-      for (int k = 0; k < terms; ++k) {
-        const double power = points<side>.powers[pair][k];
-        out[k] = pair == 0 ? times(power, both) : plus_times(out[k], power, both);
       }
     }
     out[0] = out[0] + in[0];

@@ -180,7 +180,7 @@ bool to_filters(float* weights, const Filters& filters, const Spectra& spectra, 
     for (int64_t c = 0; c < inputs; ++c) {
       TapVectors<taps> g;
       const float* from = data + c * row_stride + f;
-      transform_square<BoundOfEvaluateTransposed<taps, side>>(
+      transform_square<EvaluateTransposed<taps, side, true>>(
           [&](int i, int j) HWY_ATTR {
             return hn::Abs(scaled<side>(i, j, hn::Load(d, take_step(from, point_stride))));
           },
