@@ -6,27 +6,29 @@
 #include <optional>
 #include <span>
 
-#include "core/fold.hpp"
+#include "core/reduce_op.hpp"
 #include "core/shape.hpp"
-#include "shmem/roster.hpp"
+#include "shmem/topology.hpp"
 
 namespace tutti::detail {
 
-// Folds `count` elements across the ranks, by the rules of core/fold.hpp. Every receiver gets the
-// same bits. Sums and products come only in i32, i64, f32 and f64. `count` may be zero.
+// Folds `count` elements across the ranks, by the rules of core/reduce_op.hpp. Every receiver gets
+// the same bits. Sums and products come only in i32, i64, f32 and f64. `count` may be zero.
 struct Reducing {
   const void* send;
   void* receive;  // May be `send`. Null on a rank that does not want the result.
   std::int64_t count;
   DType dtype;
-  Fold fold;
+  ReduceOp reduce_op;
   bool average = false;  // Divides a sum of floats by the number of ranks.
   // The only elements of the result that this rank will read; the others may be left as they are.
   // All ranks name a part or none does, and the parts tile the item.
   std::optional<Share> part{};
   bool gradient = false;  // It may be compressed between hosts.
 
-  bool may_be_compressed() const { return gradient && dtype == DType::f32 && fold == Fold::sum; }
+  bool may_be_compressed() const {
+    return gradient && dtype == DType::f32 && reduce_op == ReduceOp::sum;
+  }
 };
 
 // Joins the ranks' bytes in rank order. Any rank may give none, so this also broadcasts.
@@ -48,7 +50,7 @@ struct Receiving {
   std::size_t bytes;
 };
 
-// Buffers are in the memory of the rank's device, and the work is queued on its collective lane.
+// Buffers are in the memory of the rank's device, and the work is queued on its collective stream.
 // Only if the team is on one host may a `receive` that has elements be null.
 // A call throws Aborted if the command fails, or a rank is lost, while it waits.
 class Communicator {
@@ -74,7 +76,7 @@ class Communicator {
   // Called now and then while the rank waits for its device. Throws Error if the transport failed.
   virtual void poll() {}
   // Called on every surviving rank after a command failed: drops whatever is still queued, so that
-  // the device's lanes drain. The next collective works again.
+  // the device's streams drain. The next collective works again.
   virtual void abandon() noexcept {}
 };
 

@@ -7,7 +7,7 @@
 #include "collectives/staged.hpp"
 #include "core/message.hpp"
 #include "device/cuda_plugin.hpp"
-#include "shmem/gate.hpp"
+#include "shmem/proxy_queues.hpp"
 
 namespace tutti::detail {
 
@@ -25,9 +25,9 @@ std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mai
     std::ranges::copy(staging.first(message.size()), message.begin());
   };
   const auto watched = [&mailbox](const auto& wait) { mailbox.wait_outside(wait); };
-  const Gate* gate = mailbox.board().gate();
+  const ProxyQueues* proxy_queues = mailbox.control().proxy_queues();
   const NcclGroup team{mailbox.rank(), mailbox.team_size(), broadcast, watched,
-                       gate && gate->compresses()};
+                       proxy_queues && proxy_queues->compresses()};
   return static_cast<const NcclEntry*>(cuda_plugin.symbol("tutti_nccl_entry"))->open(device, team);
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "core/message.hpp"
-#include "shmem/gate.hpp"
+#include "shmem/proxy_queues.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -16,9 +16,9 @@ class Hierarchical final : public Communicator {
  public:
   Hierarchical(Mailbox& mailbox, std::unique_ptr<Communicator> local)
       : mailbox_(mailbox),
-        gate_(*mailbox.board().gate()),
-        roster_(gate_.roster()),
-        desk_(gate_.desk(mailbox.seat_number())),
+        proxy_queues_(*mailbox.control().proxy_queues()),
+        topology_(proxy_queues_.topology()),
+        desk_(proxy_queues_.desk(mailbox.seat_number())),
         local_(std::move(local)) {}
 
   void reduce(std::span<const Reducing> items, Group group) override {
@@ -28,7 +28,7 @@ class Hierarchical final : public Communicator {
   }
 
   void start_reduce(std::span<const Reducing> items, Group group) override {
-    group = group.within(roster_.team_size());
+    group = group.within(topology_.team_size());
     const Group here = part_here(group);
     if (here.size == group.size) return local_->reduce(items, group);
     reducing_.assign(items.begin(), items.end());
@@ -48,7 +48,7 @@ class Hierarchical final : public Communicator {
   void join() override { finish_from(0); }
 
   void gather(std::span<const Gathering> items, Group group) override {
-    group = group.within(roster_.team_size());
+    group = group.within(topology_.team_size());
     const Group here = part_here(group);
     if (here.size == group.size) return local_->gather(items, group);
     gathering_.clear();
@@ -86,8 +86,8 @@ class Hierarchical final : public Communicator {
 
   Group part_here(Group group) const {
     Group here;
-    roster_.for_each_part(group, [&](Group part) {
-      if (roster_.is_here(part.first)) here = part;
+    topology_.for_each_part(group, [&](Group part) {
+      if (topology_.is_here(part.first)) here = part;
     });
     return here;
   }
@@ -111,13 +111,15 @@ class Hierarchical final : public Communicator {
       for (; batch > 0; --batch, items = items.subspan(1)) {
         const Reducing& item = items[0];
         ensure(item.receive != nullptr || item.count == 0);
-        const bool compressed = gate_.compresses() && item.may_be_compressed();
+        const bool compressed = proxy_queues_.compresses() && item.may_be_compressed();
         const int divisor = item.average ? group.size : 1;
         desk_[next++] = {
-            {item.receive, item.count, item.dtype, item.fold, divisor, compressed}, group, batch};
+            {item.receive, item.count, item.dtype, item.reduce_op, divisor, compressed},
+            group,
+            batch};
       }
       desk_.posted.store(next);
-      gate_.call();
+      proxy_queues_.call();
     }
   }
 
@@ -126,7 +128,7 @@ class Hierarchical final : public Communicator {
     receives_.clear();
     for (const Gathering& item : items) {
       const std::span own = place_of(here, group, item);
-      roster_.for_each_part(group, [&](Group part) {
+      topology_.for_each_part(group, [&](Group part) {
         if (part == here) return;
         const std::span theirs = place_of(part, group, item);
         sends_.push_back({part.first, own.data(), own.size()});
@@ -160,8 +162,8 @@ class Hierarchical final : public Communicator {
   }
 
   Mailbox& mailbox_;
-  Gate& gate_;
-  Roster roster_;
+  ProxyQueues& proxy_queues_;
+  Topology topology_;
   Desk& desk_;
   std::unique_ptr<Communicator> local_;
 

@@ -8,7 +8,7 @@
 
 namespace tutti::detail {
 
-// `local` serves groups that lie on this host. The mailbox's board must have a gate.
+// `local` serves groups that lie on this host. The mailbox's control block must have a gate.
 std::unique_ptr<Communicator> open_hierarchical_communicator(Mailbox& mailbox,
                                                              std::unique_ptr<Communicator> local);
 

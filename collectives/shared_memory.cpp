@@ -4,9 +4,9 @@
 
 #include <algorithm>
 
-#include "collectives/courier.hpp"
-#include "collectives/fold_blocks.hpp"
 #include "collectives/hierarchical.hpp"
+#include "collectives/peer_transport.hpp"
+#include "collectives/reduce_blocks.hpp"
 #include "core/storage.hpp"
 
 namespace tutti::detail {
@@ -16,10 +16,10 @@ class SharedMemoryCommunicator final : public Communicator {
  public:
   explicit SharedMemoryCommunicator(Mailbox& mailbox)
       : mailbox_(mailbox),
-        seats_(mailbox.board().seats()),
-        courier_(mailbox),
-        terms_(seats_.size()),
-        totals_(seats_.size()) {}
+        rank_states_(mailbox.control().rank_states()),
+        transport_(mailbox),
+        terms_(rank_states_.size()),
+        totals_(rank_states_.size()) {}
 
   void reduce(std::span<const Reducing> items, Group group) override {
     in_rounds(items, group,
@@ -36,7 +36,7 @@ class SharedMemoryCommunicator final : public Communicator {
   }
 
   void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) override {
-    courier_.transfer(sends, receives);
+    transport_.transfer(sends, receives);
   }
 
  private:
@@ -44,11 +44,11 @@ class SharedMemoryCommunicator final : public Communicator {
   void in_rounds(std::span<const Item> items, Group group, Share do_share) {
     group_ = group.within(mailbox_.team_size());
     while (!items.empty()) {
-      const auto round = items.first(std::min(items.size(), Seat::most_postings));
+      const auto round = items.first(std::min(items.size(), RankState::most_postings));
       for (std::size_t i = 0; i < round.size(); ++i) {
         // A repeated call posts the same again; not writing leaves the line in the others' caches.
         const Posting posting{round[i].send, round[i].receive};
-        if (Posting& own = mailbox_.seat().postings[i]; own != posting) own = posting;
+        if (Posting& own = mailbox_.rank_state().postings[i]; own != posting) own = posting;
       }
       meet();
       for (std::size_t i = 0; i < round.size(); ++i) do_share(round[i], i);
@@ -60,13 +60,13 @@ class SharedMemoryCommunicator final : public Communicator {
   // Where a group is not all of this host, an empty parcel says that its sender has arrived, and
   // the taking of it that its receiver is done.
   void meet() {
-    if (group_.size == std::ssize(seats_)) return mailbox_.barrier();
+    if (group_.size == std::ssize(rank_states_)) return mailbox_.barrier();
     for (int at = 0; at < group_.size; ++at) mailbox_.offer(group_.rank_at(at), {});
     await_each([this](int rank) { return mailbox_.offered(rank) != nullptr; });
   }
 
   void part() {
-    if (group_.size == std::ssize(seats_)) return mailbox_.barrier();
+    if (group_.size == std::ssize(rank_states_)) return mailbox_.barrier();
     for (int at = 0; at < group_.size; ++at) mailbox_.take(group_.rank_at(at));
     await_each([this](int rank) { return mailbox_.was_taken(rank); });
   }
@@ -101,17 +101,18 @@ class SharedMemoryCommunicator final : public Communicator {
       if (receive != nullptr && (!item.part || group_.rank_at(at) == mailbox_.rank()))
         totals_[receivers++] = static_cast<std::byte*>(receive) + offset;
     }
-    fold_blocks(std::span(terms_).first(group_.size), std::span(totals_).first(receivers), count,
-                item.dtype, item.fold, item.average ? group_.size : 1);
+    reduce_blocks(std::span(terms_).first(group_.size), std::span(totals_).first(receivers), count,
+                  item.dtype, item.reduce_op, item.average ? group_.size : 1);
   }
 
   const Posting& posted(int position, std::size_t posting) const {
-    return seats_[group_.rank_at(position) - mailbox_.board().first_rank()].postings[posting];
+    return rank_states_[group_.rank_at(position) - mailbox_.control().first_rank()]
+        .postings[posting];
   }
 
   Mailbox& mailbox_;
-  std::span<Seat> seats_;
-  Courier courier_;
+  std::span<RankState> rank_states_;
+  PeerTransport transport_;
   Group group_;  // Of the collective at hand.
   std::vector<const void*> terms_;
   std::vector<void*> totals_;
@@ -121,7 +122,7 @@ class SharedMemoryCommunicator final : public Communicator {
 
 std::unique_ptr<Communicator> open_shared_memory_communicator(Mailbox& mailbox) {
   auto local = std::make_unique<SharedMemoryCommunicator>(mailbox);
-  if (mailbox.board().gate() == nullptr) return local;
+  if (mailbox.control().proxy_queues() == nullptr) return local;
   return open_hierarchical_communicator(mailbox, std::move(local));
 }
 

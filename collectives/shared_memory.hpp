@@ -8,7 +8,7 @@
 
 namespace tutti::detail {
 
-// If the board has a gate, it reaches the other hosts through that.
+// If the control block has a gate, it reaches the other hosts through that.
 std::unique_ptr<Communicator> open_shared_memory_communicator(Mailbox& mailbox);
 
 }  // namespace tutti::detail

@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "collectives/courier.hpp"
+#include "collectives/peer_transport.hpp"
 #include "core/message.hpp"
 
 namespace tutti::detail {
@@ -16,10 +16,10 @@ void await_device(Device& device, Mailbox& mailbox) {
 }
 
 // The staging block has a place for a part on its way to each rank, and one for a part from it.
-class StagedCourier final : public Courier {
+class StagedCourier final : public PeerTransport {
  public:
   StagedCourier(Device& device, Mailbox& mailbox, std::span<std::byte> staging)
-      : Courier(mailbox, place_bytes(mailbox, staging)),
+      : PeerTransport(mailbox, place_bytes(mailbox, staging)),
         device_(device),
         mailbox_(mailbox),
         staging_(staging) {}
@@ -31,7 +31,7 @@ class StagedCourier final : public Courier {
   void* place(int number) const { return &staging_[number * place_bytes(mailbox_, staging_)]; }
 
   const void* pack(const Sending& part) override {
-    copy(place(2 * part.to), part.data, part.bytes, Direction::to_host);
+    copy(place(2 * part.to), part.data, part.bytes, Direction::to_cpu);
     return place(2 * part.to);
   }
   void* landing_place(const Receiving& part) override { return place(2 * part.from + 1); }
@@ -39,7 +39,7 @@ class StagedCourier final : public Courier {
     copy(part.data, landing_place(part), part.bytes, Direction::to_device);
   }
   void copy(void* to, const void* from, std::size_t bytes, Direction direction) {
-    device_.copy(to, from, bytes, direction, Lane::collective);
+    device_.copy(to, from, bytes, direction, Stream::collective);
     await_device(device_, mailbox_);
   }
 
@@ -49,8 +49,8 @@ class StagedCourier final : public Courier {
 };
 
 // Items are cut into chunks, and as many chunks as fit in the staging block make one round. All
-// ranks cut alike. A round's copies back and the next round's copies out share one lane, and the
-// host touches the block only after waiting for that lane, so one block is enough.
+// ranks cut alike. A round's copies back and the next round's copies out share one stream, and the
+// host touches the block only after waiting for that stream, so one block is enough.
 class Staged final : public Communicator {
  public:
   Staged(Device& device, Mailbox& mailbox, Communicator& host, std::span<std::byte> staging)
@@ -58,7 +58,7 @@ class Staged final : public Communicator {
         mailbox_(mailbox),
         host_(host),
         staging_(staging.first(staging.size() / alignment * alignment)),
-        courier_(device, mailbox, staging_) {
+        transport_(device, mailbox, staging_) {
     ensure(std::ssize(staging_) >= 2 * mailbox.team_size());
   }
 
@@ -73,7 +73,7 @@ class Staged final : public Communicator {
                                deliver(chunk, item.receive, done),
                                static_cast<std::int64_t>(chunk.size() / element),
                                item.dtype,
-                               item.fold,
+                               item.reduce_op,
                                item.average,
                                {},
                                item.gradient});
@@ -99,7 +99,7 @@ class Staged final : public Communicator {
   void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) override {
     start({});
     await_device(device_, mailbox_);  // The last round's copies back may still read the block.
-    courier_.transfer(sends, receives);
+    transport_.transfer(sends, receives);
   }
 
  private:
@@ -146,8 +146,8 @@ class Staged final : public Communicator {
   }
 
   void copy_out(std::byte* to, const void* from, std::size_t offset, std::size_t bytes) {
-    device_.copy(to, static_cast<const std::byte*>(from) + offset, bytes, Direction::to_host,
-                 Lane::collective);
+    device_.copy(to, static_cast<const std::byte*>(from) + offset, bytes, Direction::to_cpu,
+                 Stream::collective);
   }
 
   // Returns where the host is to put the result.
@@ -162,7 +162,7 @@ class Staged final : public Communicator {
     if (!reductions_.empty()) host_.reduce(reductions_, group_);
     if (!gathers_.empty()) host_.gather(gathers_, group_);
     for (const auto& [to, from] : deliveries_) {
-      device_.copy(to, from.data(), from.size(), Direction::to_device, Lane::collective);
+      device_.copy(to, from.data(), from.size(), Direction::to_device, Stream::collective);
     }
     clear();
   }
@@ -172,7 +172,7 @@ class Staged final : public Communicator {
   Communicator& host_;
   std::span<std::byte> staging_;
   std::optional<std::shared_ptr<void>> pinned_;  // Set once it has been tried.
-  StagedCourier courier_;
+  StagedCourier transport_;
 
   Group group_;
   std::size_t used_ = 0;

@@ -9,7 +9,7 @@ namespace {
 // Whose rows a value is computed from, and so whose statistics it has.
 struct Rows {
   Scope scope = Scope::team;
-  bool averaged = false;  // Each piece's own, which are then averaged over the scope.
+  bool averaged = false;  // Each micro-batch's own, which are then averaged over the scope.
   auto operator<=>(const Rows&) const = default;
 };
 
@@ -72,7 +72,7 @@ Update chained(const Search::Found& found, Rows rows) {
   Expr value = variable;
   for (const auto& [serial, mark] : found.marks) value = mark->default_update->next(value);
   if (!rows.averaged) return {variable, value, rows.scope};
-  const Building building(first.origin);
+  const LocationScope location(first.origin);
   value = combine(value, Reduce::avg, rows.scope);
   if (rows.scope == Scope::worker) value = where(extent(tutti::rows) > 0, value, variable);
   return {variable, value, rows.scope};

@@ -4,7 +4,7 @@
 
 #include <functional>
 
-#include "compile/node.hpp"
+#include "compile/graph/node.hpp"
 #include "tutti/function.hpp"
 
 namespace tutti::detail {
@@ -17,7 +17,7 @@ struct DefaultUpdate {
   // In place of `next`, in an update that a function lists by itself: a marked value, whose default
   // updates it stands for if the function has no others for this variable.
   Expr fallback{};
-  bool averaged = false;  // Of such an update: each piece makes its own.
+  bool averaged = false;  // Of such an update: each micro-batch makes its own.
 };
 
 Expr marked(const Expr& value, DefaultUpdate update);

@@ -6,7 +6,7 @@
 
 #include "compile/ops/build.hpp"
 #include "compile/passes/passes.hpp"
-#include "compile/timetable.hpp"
+#include "compile/schedule/rounds.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -15,7 +15,9 @@ Origin origin_as(const Expr& value, const char* call) {
   return {node_of(value).origin.location, call};
 }
 
-bool is_users(Name name) { return name >= Name::first_of_user && name < Name::first_of_places; }
+bool is_users(Symbol name) {
+  return name >= Symbol::first_of_user && name < Symbol::first_of_places;
+}
 
 // The dims that a node's results and settings mention.
 Dims mentioned_dims(const Node& node) {
@@ -28,7 +30,7 @@ Dims mentioned_dims(const Node& node) {
 
 // The update's value, with the dims that the variable allows.
 Expr conform(const Update& update) {
-  const Building building(origin_as(update.value, "update"));
+  const LocationScope location(origin_as(update.value, "update"));
   const Dims& declared = update.variable.dims();
   Dims dims = update.value.dims();
   bool fits = update.value.dtype() == update.variable.dtype() && dims.size() == declared.size();
@@ -53,13 +55,13 @@ Definition::Updated trace_update(const Expr& value, int variable,
   for (std::vector pending{&node_of(value)}; update.same_on_all && !pending.empty();) {
     const Node* node = pending.back();
     pending.pop_back();
-    if (node->as<op::Collect>() ||
+    if (node->as<op::Collective>() ||
         (node->as<op::Reduction>() && node->as<op::Reduction>()->scope == Level::team) ||
         !seen.insert(node).second)
       continue;
     if (node->as<op::Variable>()) update.own_reads.push_back(places.at(node));
     for (const Dim dim : mentioned_dims(*node)) {
-      for (const Name name : names_in(dim)) {
+      for (const Symbol name : symbols_in(dim)) {
         if (is_users(name)) update.own_extents.insert(name);
       }
     }
@@ -71,10 +73,10 @@ Definition::Updated trace_update(const Expr& value, int variable,
 
 void require_equal_extents(const Node& node, Requirements& needs) {
   for (const Dim dim : mentioned_dims(node)) {
-    for (const Name name : names_in(dim)) {
+    for (const Symbol name : symbols_in(dim)) {
       const bool is_new =
           std::ranges::count(needs.combined, name, &Requirements::Combined::name) == 0;
-      if (is_new && name != Name::rows) needs.combined.push_back({name, node.origin});
+      if (is_new && name != Symbol::rows) needs.combined.push_back({name, node.origin});
     }
   }
 }
@@ -89,12 +91,12 @@ void note_requirements(const Node& node, Requirements& needs, std::set<std::stri
     needs.checks.push_back({assumption, node.origin, std::move(operands)});
   }
   const auto* extent = node.as<op::Extent>();
-  const auto* collect = node.as<op::Collect>();
+  const auto* collect = node.as<op::Collective>();
   const bool over_team = collect != nullptr && collect->scope == Level::team;
   const auto* iota = node.as<op::Iota>();
   // Each worker multiplies the team's rows by its own value of any other name.
   const bool counts_team =
-      (extent != nullptr && std::ranges::count(names_in(extent->dim), Name::team_rows) > 0) ||
+      (extent != nullptr && std::ranges::count(symbols_in(extent->dim), Symbol::team_rows) > 0) ||
       (iota != nullptr && iota->rows_before == work::RowsBefore::in_team &&
        rows_in(iota->count) > 0);
   const bool divides = counts_team && extent != nullptr && extent->is_divisor;
@@ -108,7 +110,7 @@ void note_requirements(const Node& node, Requirements& needs, std::set<std::stri
   if (over_team || counts_team) require_equal_extents(node, needs);
 }
 
-// Lowering copies a kernel that is needed both for the whole batch and piece by piece, and equal
+// Lowering copies a kernel that is needed both for the whole batch and per micro-batch, and equal
 // copies have been merged since. Any that are left would step a simulator twice.
 void require_one_run_of_each_kernel(const Graph& graph) {
   std::set<std::uint32_t> seen;
@@ -117,7 +119,8 @@ void require_one_run_of_each_kernel(const Graph& graph) {
     if (kernel == nullptr || kernel->ordinal == 0 || seen.insert(kernel->ordinal).second) continue;
     fail(node_of(value).origin,
          ": this kernel would run twice: once on inputs that the whole batch gives, and once on ",
-         "those that a piece gives alone; put all its uses under a Reduce or per_piece, or its "
+         "those that a micro-batch gives alone; put all its uses under a Reduce or per_piece, or "
+         "its "
          "inputs under global");
   }
 }
@@ -144,7 +147,7 @@ Definition::Definition(const FunctionSpec& spec)
 
   std::vector<Level> scopes(spec.outputs.size(), Level::team);
   for (const Output& output : spec.outputs) {
-    const Building building(origin_as(output.value, "output"));
+    const LocationScope location(origin_as(output.value, "output"));
     const bool gathers_rows = output.reduce == Reduce::gather && has_rows(output.value);
     const Expr value = gathers_rows ? per_piece(output.value) : output.value;
     graph_.push_back(output.reduce ? combine(value, *output.reduce) : value);
@@ -191,11 +194,11 @@ Definition::Definition(const FunctionSpec& spec)
   for (std::size_t i = 0; i < graph_.size(); ++i) {
     Expr& value = graph_[i];
     const bool is_output = i < results;
-    const Building building(origin_as(value, is_output ? "output" : "update"));
+    const LocationScope location(origin_as(value, is_output ? "output" : "update"));
     if (has_rows(value)) {
       value = collect(value, Reduce::gather, is_output ? Level::team : Level::worker);
-    } else if (node_of(value).level == Level::piece) {
-      refuse(describe(value), " differs from piece to piece; combine it");
+    } else if (node_of(value).level == Level::micro_batch) {
+      refuse(describe(value), " differs from micro-batch to micro-batch; combine it");
     }
   }
   std::unordered_map<const Node*, int> places;
@@ -226,10 +229,10 @@ void Definition::find_sources(const Exprs& order) {
 
 // Every name must get its value from somewhere. Lowering uses `rows` even if nothing is sliced.
 void Definition::check_names(const Exprs& order, bool written_by_user) const {
-  std::set<Name> bound;
+  std::set<Symbol> bound;
   const auto note = [&](const Expr& source) {
     for (const Dim dim : source.dims()) {
-      for (const Name name : names_in(dim)) bound.insert(name);
+      for (const Symbol name : symbols_in(dim)) bound.insert(name);
     }
   };
   std::ranges::for_each(inputs_, note);
@@ -237,12 +240,12 @@ void Definition::check_names(const Exprs& order, bool written_by_user) const {
   for (const Route& route : routes_) bound.insert(route.name);
   for (const Expr& value : order) {
     for (const Dim dim : mentioned_dims(node_of(value))) {
-      for (const Name name : names_in(dim)) {
+      for (const Symbol name : symbols_in(dim)) {
         const bool needs_source =
-            name >= Name::first_of_user || (name == Name::rows && written_by_user);
-        if (!needs_source || bound.contains(name < Name::first_of_places ? name : route_of(name)))
+            name >= Symbol::first_of_user || (name == Symbol::rows && written_by_user);
+        if (!needs_source || bound.contains(name < Symbol::first_of_places ? name : route_of(name)))
           continue;
-        if (name >= Name::first_of_places)
+        if (name >= Symbol::first_of_places)
           fail(node_of(value).origin,
                ": it counts the rows at a place of an all_to_all, but this function sends none "
                "there");
@@ -275,12 +278,12 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
     graph = rectify_pooling(simplify(graph));
     require_one_run_of_each_kernel(graph);
   }
-  if (options.shares_updates) graph = share_updates(graph, results);
+  if (options.shards_updates) graph = shard_updates(graph, results);
   graph = fuse(graph, optimize);
   for (const Expr& update : std::span(graph).subspan(results))
-    compiled.shared_updates.push_back(is_part(update.dims()));
+    compiled.sharded_updates.push_back(is_part(update.dims()));
 
-  const Placement placement = place_on(graph, options.team, compiled);
+  const PlacedGraph placement = place_on(graph, options.team, compiled);
   Exprs sources = inputs_;
   sources.insert(sources.end(), variables_.begin(), variables_.end());
   for (int rank = 0; rank < (placement.sites.empty() ? 1 : options.team.size()); ++rank) {
@@ -296,21 +299,21 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   return compiled;
 }
 
-Placement Definition::place_on(const Graph& graph, Arrangement team, Compiled& compiled) const {
-  compiled.homes.assign(variables_.size(), Site{});
-  if (!is_spread() || team.size() == 1) return {graph};
+PlacedGraph Definition::place_on(const Graph& graph, Mesh team, Compiled& compiled) const {
+  compiled.placements.assign(variables_.size(), Placement{});
+  if (!is_model_parallel() || team.size() == 1) return {graph};
   Exprs updated;
   for (const Updated& update : updates_) updated.push_back(variables_[update.variable]);
-  Placement placement = place(graph, updated, team.stages);
+  PlacedGraph placement = place(graph, updated, team.stages);
   for (std::size_t i = 0; i < variables_.size(); ++i) {
     const Node& variable = node_of(variables_[i]);
     require_equal_extents(variable, compiled.requirements);  // Values pass between any two ranks.
     const auto found = placement.sites.find(&variable);
-    compiled.homes[i] =
+    compiled.placements[i] =
         found != placement.sites.end() ? std::optional(found->second) : std::nullopt;
   }
   for (std::size_t i = 0; i < updates_.size(); ++i)
-    compiled.homes[updates_[i].variable] = placement.roots[compiled.results.size() + i];
+    compiled.placements[updates_[i].variable] = placement.roots[compiled.results.size() + i];
   return placement;
 }
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <span>
 
-#include "compile/scheduler.hpp"
+#include "compile/schedule/scheduler.hpp"
 #include "tutti/function.hpp"
 
 namespace tutti::detail {
@@ -19,7 +19,7 @@ struct Requirements {
     std::string operands;
   };
   struct Combined {
-    Name name;
+    Symbol name;
     Origin origin;
   };
 
@@ -40,8 +40,8 @@ struct Compiled {
   std::vector<Schedule> schedules;  // By rank, or one for all.
   std::vector<Result> results;
   // As Definition::variables: where each must be held. Nothing for one that is not used.
-  std::vector<std::optional<Site>> homes;
-  std::vector<bool> shared_updates;  // By update: each rank writes its part of one value for all.
+  std::vector<std::optional<Placement>> placements;
+  std::vector<bool> sharded_updates;  // By update: each rank writes its part of one value for all.
 };
 
 class Definition {
@@ -53,11 +53,11 @@ class Definition {
     // and their values of `own_extents`.
     bool same_on_all;
     std::vector<int> own_reads;
-    std::set<Name> own_extents{};
+    std::set<Symbol> own_extents{};
   };
 
   struct Route {
-    Name name;
+    Symbol name;
     Dim per_row;  // How many rows a place can get for each of the batch.
   };
 
@@ -79,12 +79,12 @@ class Definition {
   int stages() const { return stages_; }
   const std::vector<Route>& routes() const { return routes_; }
   // Whether its ranks do different work, and hold different variables.
-  bool is_spread() const { return stages_ > 1 || !routes_.empty(); }
+  bool is_model_parallel() const { return stages_ > 1 || !routes_.empty(); }
 
  private:
   void find_sources(const Exprs& order);
   void check_names(const Exprs& order, bool written_by_user) const;
-  Placement place_on(const Graph& graph, Arrangement team, Compiled& compiled) const;
+  PlacedGraph place_on(const Graph& graph, Mesh team, Compiled& compiled) const;
 
   Exprs inputs_;
   bool guarded_;

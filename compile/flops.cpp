@@ -29,7 +29,7 @@ double multiplications(const Node& node) {
 
 double tutti::flops(const std::vector<Expr>& values) {
   using namespace detail;
-  std::map<Name, double> shares;  // By route: the rows that one place gets for each of the batch.
+  std::map<Symbol, double> shares;  // By route: the rows that one place gets for each of the batch.
   double total = 0;
   for (const Expr& value : in_order(lower(values, std::vector(values.size(), Level::team)))) {
     const Node& node = node_of(value);

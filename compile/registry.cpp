@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "compile/node.hpp"
+#include "compile/graph/node.hpp"
 #include "core/process.hpp"
 
 namespace tutti {

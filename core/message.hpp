@@ -1,4 +1,4 @@
-// Building error messages, and checking our own invariants.
+// LocationScope error messages, and checking our own invariants.
 #pragma once
 
 #include <cstddef>

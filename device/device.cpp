@@ -8,7 +8,7 @@ namespace tutti::detail {
 std::shared_ptr<void> Device::allocate(std::size_t bytes) { return detail::allocate(bytes); }
 
 void Device::copy(void* to, const void* from, std::size_t bytes, Direction /*direction*/,
-                  Lane /*lane*/) {
+                  Stream /*stream*/) {
   in_interruptible_runs(static_cast<std::int64_t>(bytes),
                         [&](std::int64_t first, std::int64_t length) {
                           copy_bytes(static_cast<std::byte*>(to) + first,

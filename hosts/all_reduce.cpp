@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "collectives/fold_blocks.hpp"
+#include "collectives/reduce_blocks.hpp"
 #include "core/storage.hpp"
 #include "hosts/compression.hpp"
 
@@ -98,7 +98,7 @@ void AllReduce::send_terms() {
   }
 }
 
-void AllReduce::fold(const Slice& slice) {
+void AllReduce::reduce_op(const Slice& slice) {
   if (slice.of.compressed) {  // In f32, so that the error does not grow with the number of hosts.
     expand(halves(terms_[0], slice.offset), slice.floats());
     for (std::size_t peer = 1; peer < peers.size(); ++peer)
@@ -110,14 +110,14 @@ void AllReduce::fold(const Slice& slice) {
   for (std::size_t peer = 0; peer < peers.size(); ++peer)
     addresses_.push_back(&terms_[peer][slice.offset]);
   void* const total = &shares_[own_][slice.offset];
-  fold_blocks(addresses_, {&total, 1}, slice.count, slice.of.dtype, slice.of.fold,
-              slice.of.divisor);
+  reduce_blocks(addresses_, {&total, 1}, slice.count, slice.of.dtype, slice.of.reduce_op,
+                slice.of.divisor);
 }
 
 void AllReduce::send_totals() {
   folded_ = true;
   const std::span own = room(shares_[own_], own_);
-  for_each_slice(own_, [this](const Slice& slice) { fold(slice); });
+  for_each_slice(own_, [this](const Slice& slice) { reduce_op(slice); });
   for (std::size_t turn = 1; turn < peers.size(); ++turn) {
     const std::size_t peer = (own_ + turn) % peers.size();
     const auto [host, tag_to, tag_from] = peers[peer];

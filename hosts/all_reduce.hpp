@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "hosts/wire.hpp"
-#include "shmem/gate.hpp"
+#include "shmem/proxy_queues.hpp"
 
 namespace tutti::detail {
 
@@ -45,7 +45,7 @@ class AllReduce {
   std::size_t for_each_slice(std::size_t peer, Visit visit) const;
   std::span<std::byte> room(std::vector<std::byte>& buffer, std::size_t peer) const;
   void send_terms();
-  void fold(const Slice& slice);
+  void reduce_op(const Slice& slice);
   void send_totals();
 
   int host_;

@@ -200,7 +200,7 @@ void World::merge(std::span<const std::span<std::byte>> buffers) {
       merging_.peers.push_back({each, merge_tag, merge_tag});
     merging_.subtotals.clear();
     for (const std::span<std::byte> buffer : buffers)
-      merging_.subtotals.push_back({buffer.data(), std::ssize(buffer), DType::u8, Fold::max});
+      merging_.subtotals.push_back({buffer.data(), std::ssize(buffer), DType::u8, ReduceOp::max});
     merging_.start();
     await([&] {
       return merging_.advance() ? std::nullopt : std::optional(merging_.flight.awaited_host());
@@ -210,9 +210,9 @@ void World::merge(std::span<const std::span<std::byte>> buffers) {
 
 // A send cannot be cancelled, so each host learns how many pieces were sent to it, and receives
 // those that nobody asked for.
-void World::clear_away(Relay& relay) {
+void World::clear_away(ProxyThread& proxy) {
   or_end_job([&] {
-    relay.recall();
+    proxy.recall();
     Writer counts;
     counts(wire_.sent);
     std::vector<std::uint64_t> due;
@@ -221,7 +221,7 @@ void World::clear_away(Relay& relay) {
     std::vector<std::byte> bin;
     Flight stray(wire_);
     await([&]() -> std::optional<int> {
-      const bool settled = relay.settled();
+      const bool settled = proxy.settled();
       while (stray.landed() && wire_.received != due) {
         const auto piece = wire_.network->probe({Line::data, Address::any, Address::any});
         if (!piece) break;

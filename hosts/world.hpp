@@ -10,7 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "hosts/relay.hpp"
+#include "hosts/proxy_thread.hpp"
 #include "hosts/start_watch.hpp"
 
 namespace tutti::detail {
@@ -38,7 +38,7 @@ class World {
   // Each byte must be zero on all hosts but those that have its value. Then all have it.
   void merge(std::span<const std::span<std::byte>> buffers);
   // After a command has failed: takes all its messages off the network.
-  void clear_away(Relay& relay);
+  void clear_away(ProxyThread& proxy);
 
   // Ends the job for a host, if one is known, that has kept this one waiting too long.
   [[noreturn]] void time_out(std::optional<int> late_host);

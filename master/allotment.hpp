@@ -33,7 +33,7 @@ Offer make_offer(const ForkOptions& options);
 
 // One host's part of the outcome.
 struct Allotment {
-  std::vector<int> starts;  // As in a Roster.
+  std::vector<int> starts;  // As in a Topology.
   DeviceKind device{};
   int cores = 0;
   int crowd = 0;            // The workers on those cores, other processes' included.

@@ -18,8 +18,8 @@ bool bind_names(Extents& extents, const Expr& source, const Shape& shape, bool l
   for (std::size_t axis = is_sliced(source) ? 1 : 0; axis < shape.size(); ++axis) {
     const Dim dim = source.dims()[axis];
     Dim known = factor_of(dim);
-    std::vector<Name> unknown;
-    for (const Name name : names_in(dim)) {
+    std::vector<Symbol> unknown;
+    for (const Symbol name : symbols_in(dim)) {
       extents.find(name) ? void(known = known * named(name)) : unknown.push_back(name);
     }
     const std::int64_t factor = extents[known];
@@ -129,7 +129,7 @@ void Binding::bind_rank(const Definition& function, std::span<Stored* const> sto
     if (complete) break;
   }
 
-  // With nothing sliced, each worker is one piece of weight 1.
+  // With nothing sliced, each worker is one micro-batch of weight 1.
   const int replica = team.replica_of(rank);
   std::int64_t& own = rows[replica];
   own = sliced != nullptr ? share_of(batch.count, team.replicas, replica).count : 1;
@@ -153,8 +153,7 @@ void Binding::bind_rank(const Definition& function, std::span<Stored* const> sto
 }
 
 void Binding::bind(const Definition& function, std::span<Stored* const> stored,
-                   const Arguments& arguments, const CallOptions& options,
-                   Arrangement arrangement) {
+                   const Arguments& arguments, const CallOptions& options, Mesh arrangement) {
   team = arrangement;
   const Expr* sliced_input = bind_inputs(function, arguments, options);
   check_options(function, options, sliced_input,
@@ -168,36 +167,37 @@ void Binding::bind(const Definition& function, std::span<Stored* const> stored,
 
 void Binding::bind_row_counts(const Definition& function) {
   std::int64_t team_rows = 0;
-  std::int64_t team_pieces = 0;
-  std::int64_t at_once = 0;  // With one piece from each replica.
+  std::int64_t team_micro_batches = 0;
+  std::int64_t at_once = 0;  // With one micro-batch from each replica.
   for (const std::int64_t own : rows) {
     team_rows += own;
-    team_pieces += std::min(own, slices);
+    team_micro_batches += std::min(own, slices);
     at_once += share_of(own, slices, 0).count;
   }
   for (int rank = 0; rank < team.size(); ++rank) {
     const std::int64_t own = rows[team.replica_of(rank)];
     Extents& extents = parts[rank].extents;
-    extents.set(Name::rows, share_of(own, slices, 0).count);
-    extents.set(Name::worker_rows, own);
-    extents.set(Name::team_rows, team_rows);
-    extents.set(Name::master_rows, rows[0]);
-    extents.set(Name::worker_pieces, std::min(own, slices));
-    extents.set(Name::team_pieces, team_pieces);
-    extents.set(Name::replicas, team.replicas);
-    extents.set(Name::part, rank);
+    extents.set(Symbol::rows, share_of(own, slices, 0).count);
+    extents.set(Symbol::worker_rows, own);
+    extents.set(Symbol::team_rows, team_rows);
+    extents.set(Symbol::master_rows, rows[0]);
+    extents.set(Symbol::worker_micro_batches, std::min(own, slices));
+    extents.set(Symbol::team_micro_batches, team_micro_batches);
+    extents.set(Symbol::replicas, team.replicas);
+    extents.set(Symbol::replica, rank);
     for (const auto& [name, per_row] : function.routes())
       extents.set(name, extents[per_row * at_once]);
   }
 }
 
 void Binding::check(const Requirements& requirements, const CallOptions& options) const {
-  if (requirements.some_rows && parts[0].extents[Name::team_rows] == 0) {
+  if (requirements.some_rows && parts[0].extents[Symbol::team_rows] == 0) {
     fail(*requirements.some_rows, ": the batch is empty, so it has no average, maximum or minimum");
   }
   if (requirements.one_slice && options.slices > 1) {
     fail(*requirements.one_slice,
-         ": Reduce::none keeps one piece's value, so `slices` must be 1, not ", options.slices);
+         ": Reduce::none keeps one micro-batch's value, so `slices` must be 1, not ",
+         options.slices);
   }
   for (const auto& [name, origin] : requirements.combined) {
     for (std::size_t rank = 1; rank < parts.size(); ++rank) {
@@ -210,10 +210,12 @@ void Binding::check(const Requirements& requirements, const CallOptions& options
 }
 
 void check_assumptions(const Requirements& requirements, Extents extents) {
-  const std::int64_t pieces = extents[Name::worker_pieces];
-  extents.set(Name::rows, pieces == 0 ? 0 : extents[Name::worker_rows] / pieces);  // The smallest.
+  const std::int64_t micro_batches = extents[Symbol::worker_micro_batches];
+  extents.set(Symbol::rows, micro_batches == 0
+                                ? 0
+                                : extents[Symbol::worker_rows] / micro_batches);  // The smallest.
   for (const auto& [assumption, origin, operands] : requirements.checks) {
-    if (pieces == 0 && rows_in(assumption.have) > 0 && !requirements.one_slice)
+    if (micro_batches == 0 && rows_in(assumption.have) > 0 && !requirements.one_slice)
       continue;  // It will not run.
     const std::int64_t have = extents[assumption.have];
     const std::int64_t need = extents[assumption.need];

@@ -20,13 +20,13 @@ struct Binding {
   std::vector<Array> inputs;
   Picked batch;  // Of the sliced inputs.
   std::int64_t slices = 1;
-  Arrangement team;
+  Mesh team;
   std::vector<std::int64_t> rows;  // By replica.
   std::vector<Part> parts;         // By rank.
 
   // `stored` is in the order of Definition::variables. Throws Error for any misuse.
   void bind(const Definition& function, std::span<Stored* const> stored, const Arguments& arguments,
-            const CallOptions& options, Arrangement arrangement);
+            const CallOptions& options, Mesh arrangement);
   // What holds across the ranks.
   void check(const Requirements& requirements, const CallOptions& options) const;
 

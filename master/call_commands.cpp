@@ -34,8 +34,8 @@ const std::int64_t* stage_indices(Resources& resources, const Picked& rows,
 // A rank reads an input where it lies if it can. Otherwise its rows, and only those, are staged.
 void Callable::add_inputs() {
   Resources& resources = team_->resources();
-  const bool on_host = team_->crew().on_host();
-  const Arrangement team = binding_.team;
+  const bool on_cpu = team_->crew().on_cpu();
+  const Mesh team = binding_.team;
   Picked batch = binding_.batch;
   if (team.size() > 1) batch.indices = stage_indices(resources, batch);
   for (int rank = 0; rank < team.size(); ++rank) team_->action<command::Call>(rank).sources.clear();
@@ -49,8 +49,8 @@ void Callable::add_inputs() {
     std::byte* staged = nullptr;  // For all ranks or, if it is sliced, for those of one replica.
     for (int rank = 0; rank < team.size(); ++rank) {
       command::Source& source = team_->action<command::Call>(rank).sources.emplace_back();
-      const bool readable = shared || (rank == 0 && on_host);
-      std::byte*& data = source.slab.host.data = data_of(array);
+      const bool readable = shared || (rank == 0 && on_cpu);
+      std::byte*& data = source.handle.host.data = data_of(array);
       if (team.stage_of(rank) == 0 && sliced) staged = nullptr;
       if (!team_->hosts().is_here(rank)) continue;
       if (!sliced) {
@@ -73,7 +73,7 @@ void Callable::add_inputs() {
       }
       source.offset = static_cast<std::size_t>(rows.first) * each;
       source.indices = rows.indices;
-      if (on_host) continue;
+      if (on_cpu) continue;
       // A GPU reads page-locked memory. If the batch is the whole array, the rank locks its own
       // rows. If it is picked from a data set, the rank copies its rows to a small block that stays
       // locked.
@@ -101,7 +101,7 @@ void Callable::complete_command(Variant& variant, int rank) {
   const auto variables = definition_.variables_read();
   for (std::size_t i = 0; i < variables.size(); ++i) {
     const Stored::Copy& copy = stored_[i]->copies[rank];
-    command::Source& source = call.sources.emplace_back(command::Source{copy.value.slab});
+    command::Source& source = call.sources.emplace_back(command::Source{copy.value.handle});
     if (!is_sliced(variables[i])) continue;
     if (indices == nullptr)
       indices = stage_indices(team_->resources(), part.variable_rows, Group::of(rank));
@@ -111,7 +111,7 @@ void Callable::complete_command(Variant& variant, int rank) {
     source.moves = binding_.slices > 1 || (copy.value && part.variable_rows.count != copy.shape[0]);
   }
 
-  call.fill(key_, team_->crew().on_host());
+  call.fill(key_, team_->crew().on_cpu());
   auto found = program.workspaces.find(key_);
   if (found == program.workspaces.end()) {
     check_assumptions(variant.compiled.requirements, part.extents);
@@ -126,16 +126,16 @@ void Callable::complete_command(Variant& variant, int rank) {
 void Callable::add_updates(const Variant& variant) {
   const auto& updates = definition_.updates();
   for (int rank = 0; rank < binding_.team.size(); ++rank) {
-    auto& slabs = team_->action<command::Call>(rank).updates;
-    slabs.assign(updates.size(), {});
+    auto& handles = team_->action<command::Call>(rank).updates;
+    handles.assign(updates.size(), {});
     for (std::size_t i = 0; i < updates.size(); ++i) {
       Stored& stored = *stored_[updates[i].variable];
       if (!stored.is_held_by(rank)) continue;
       const std::size_t bytes = byte_count(definition_.variables()[updates[i].variable].dtype(),
                                            updates[i].dims, binding_.parts[rank].extents);
-      slabs[i] = !variant.compiled.shared_updates[i] ? spare_of(*team_, stored, rank, bytes)
-                 : rank == 0                         ? shared_spare_of(*team_, stored, bytes)
-                                                     : stored.copies[rank].spare.slab;
+      handles[i] = !variant.compiled.sharded_updates[i] ? spare_of(*team_, stored, rank, bytes)
+                   : rank == 0                          ? shared_spare_of(*team_, stored, bytes)
+                                                        : stored.copies[rank].spare.handle;
     }
   }
 }

@@ -26,7 +26,7 @@ Callable::Callable(std::shared_ptr<TeamState> team, const FunctionSpec& spec)
       was_identical_(definition_.variables().size()) {}
 
 void Callable::enroll(const std::shared_ptr<Callable>& self, std::uint32_t ordinal) {
-  if (definition_.is_spread()) {
+  if (definition_.is_model_parallel()) {
     const auto& holders = variant({}, false, {}).holders;
     for (std::size_t i = 0; i < holders.size(); ++i) {
       if (holders[i]) team_->stored(definition_.variables()[i], *holders[i]);
@@ -83,7 +83,7 @@ auto Callable::in_turn(Body body) {
   } catch (const Cancelled&) {
     throw;
   } catch (const WorkerError& error) {
-    if (!team_->crew().on_host()) team_->drop_workspaces();  // One may be too large to allocate.
+    if (!team_->crew().on_cpu()) team_->drop_workspaces();  // One may be too large to allocate.
     throw WorkerError(error.rank(), name.empty() ? error.what() : cat(name, ": ", error.what()));
   } catch (const Error& error) {
     fail(name.empty() ? "" : name + ": ", error.what());
@@ -154,14 +154,14 @@ std::vector<std::map<int, Array>> Callable::read_updates() {
       if (!stored.is_held_by(rank)) continue;
       by_rank[rank] = uninitialized(definition_.variables()[update.variable].dtype(),
                                     binding_.parts[rank].extents[update.dims]);
-      reads.add(stored.copies[rank].spare.slab, rank, data_of(by_rank[rank]));
+      reads.add(stored.copies[rank].spare.handle, rank, data_of(by_rank[rank]));
     }
   }
   reads.finish();
   return values;
 }
 
-// Leaves the updates in the spare slabs.
+// Leaves the updates in the spare buffers.
 std::vector<Array> Callable::run(const Arguments& arguments, const CallOptions& options,
                                  const Rehearsal& how) {
   const bool solo = how.solo;
@@ -248,7 +248,7 @@ void Callable::commit() {
 }
 
 bool Callable::ends_identical(const Definition::Updated& update) const {
-  const auto is_common = [&](Name name) {
+  const auto is_common = [&](Symbol name) {
     return std::ranges::all_of(binding_.parts, [&](const Binding::Part& part) {
       return part.extents[name] == binding_.parts[0].extents[name];
     });

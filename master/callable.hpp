@@ -67,7 +67,7 @@ class Callable {
   int repeats_after(const Definition::Updated& update) const;
 
   // Which schedules serve a call, in variants.cpp.
-  Arrangement arrangement(bool solo) const;
+  Mesh arrangement(bool solo) const;
   bool spreads_work(bool solo) const;
   Variant& variant(const std::vector<int>& outputs, bool several_slices, const Rehearsal& how);
 

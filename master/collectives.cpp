@@ -23,14 +23,15 @@ struct Exchanged {
   std::shared_ptr<Stored> neutral{};  // What a rank gives if another's copy stands for its own.
 };
 
-// On the CPU a value that all ranks get is written once, for rank 0, and the others share its slab.
+// On the CPU a value that all ranks get is written once, for rank 0, and the others share its
+// buffer.
 bool is_written_once(TeamState& team, const Exchanged& variable) {
-  return variable.first == 0 && variable.last == team.size && team.crew().on_host() &&
+  return variable.first == 0 && variable.last == team.size && team.crew().on_cpu() &&
          !team.hosts().several();
 }
 
 // Where a rank's new value goes; nowhere if it is sent none.
-Slab room_for(TeamState& team, const Exchanged& variable, int rank) {
+BufferHandle room_for(TeamState& team, const Exchanged& variable, int rank) {
   Stored& stored = *variable.stored;
   if (is_written_once(team, variable)) {
     if (rank != 0) return {};
@@ -50,7 +51,7 @@ void exchange(TeamState& team, const std::vector<Exchanged>& variables, Reduce o
     for (const Exchanged& variable : variables) {
       const bool repeats = variable.neutral && !counts_by_itself(*variable.stored, rank);
       const Stored& source = repeats ? *variable.neutral : *variable.stored;
-      order.items.push_back({source.copies[rank].value.slab, room_for(team, variable, rank),
+      order.items.push_back({source.copies[rank].value.handle, room_for(team, variable, rank),
                              variable.dtype, variable.bytes});
     }
   }
@@ -116,7 +117,7 @@ std::shared_ptr<Stored> neutral_for(TeamState& team, const Stored& like, DType d
 
 void reduce_into(TeamState& team, const Variables& variables, Reduce op, int receivers) {
   prepare_collective(team, variables);
-  if (!folds(op))
+  if (!reduces(op))
     fail("variables reduce by avg, sum, prod, max or min, not ", op, "; see gather and broadcast");
   std::vector<Exchanged> list;
   for (const Shared& variable : variables) {
@@ -214,11 +215,12 @@ void Team::all_to_all(const Shared& variable,
   std::vector<std::size_t> read(team.size);
   for (int to = 0; to < team.size; ++to) {
     check_fits(variable, variable.dtype(), after[to]);
-    const Slab slab = spare_of(team, stored, to, after[to][0] * each);
+    const BufferHandle handle = spare_of(team, stored, to, after[to][0] * each);
     std::size_t written = 0;
     for (int from = 0; from < team.size; ++from) {
       const std::size_t bytes = sent[from][to] * each;
-      shipment.add({from, stored.copies[from].value.slab, read[from]}, {to, slab, written}, bytes);
+      shipment.add({from, stored.copies[from].value.handle, read[from]}, {to, handle, written},
+                   bytes);
       read[from] += bytes;
       written += bytes;
     }

@@ -1,5 +1,6 @@
 // A team's processes on this host: starting them, giving them commands, and dealing with their
-// loss. The public members number ranks as the team does, and the private ones as the board does.
+// loss. The public members number ranks as the team does, and the private ones as the control block
+// does.
 #pragma once
 
 #include <optional>
@@ -20,12 +21,14 @@ class Crew {
   Crew(const Crew&) = delete;
   ~Crew();
 
-  int size() const { return board_.team_size(); }
+  int size() const { return control_.team_size(); }
   DeviceKind device() const { return hosts_.allotment().device; }
-  bool on_host() const { return device() != DeviceKind::cuda; }
+  bool on_cpu() const { return device() != DeviceKind::cuda; }
   Hosts& hosts() { return hosts_; }
   std::vector<int> pids() const;
-  std::size_t reply_bytes(int rank) const { return board_[rank - board_.first_rank()].reply_bytes; }
+  std::size_t reply_bytes(int rank) const {
+    return control_[rank - control_.first_rank()].reply_bytes;
+  }
 
   // Throws WorkerLost if a worker has been lost since the last restart.
   void require_whole();
@@ -41,7 +44,7 @@ class Crew {
 
  private:
   Crew(const ForkOptions& options, Offer offer);
-  int seats() const { return board_.size(); }
+  int rank_states() const { return control_.size(); }
   void start(std::span<const int> ranks);
   std::vector<Command> opening_commands() const;
   void post(std::span<const Command> commands);
@@ -59,9 +62,9 @@ class Crew {
 
   ForkOptions options_;
   std::shared_ptr<Supervisor> supervisor_;
-  Block board_memory_;  // Outlives the relay, which `hosts_` has.
+  Block control_memory_;  // Outlives the proxy thread, which `hosts_` has.
   Hosts hosts_;
-  Board& board_;
+  ControlBlock& control_;
   Mailbox mailbox_;
   std::vector<Block> gpu_staging_;
   std::optional<Rank> master_;
@@ -76,7 +79,7 @@ class Crew {
     std::uint64_t count = 0;
     Clock::duration seen_at{};  // Within the master's wait.
   };
-  std::vector<Pulse> pulses_ = std::vector<Pulse>(seats());
+  std::vector<Pulse> pulses_ = std::vector<Pulse>(rank_states());
   std::optional<WorkerLost> loss_;
 };
 

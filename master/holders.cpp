@@ -17,7 +17,7 @@ class Copying {
   void add(Stored& stored, int from, int to) {
     const Stored::Copy& source = stored.copies[from];
     const OwnedSlab value = team_.resources().allocate(to, source.value.size());
-    shipment_.add({from, source.value.slab}, {to, value.slab}, value.size());
+    shipment_.add({from, source.value.handle}, {to, value.handle}, value.size());
     copies_.emplace_back(&stored.copies[to], Stored::Copy{source.shape, value, {}});
   }
 
@@ -35,8 +35,8 @@ class Copying {
 }  // namespace
 
 void Shipment::add(const End& from, const End& to, std::size_t bytes) {
-  by_rank_[from.rank].sends.push_back({from.slab, from.offset, bytes, to.rank});
-  by_rank_[to.rank].receives.push_back({to.slab, to.offset, bytes, from.rank});
+  by_rank_[from.rank].sends.push_back({from.handle, from.offset, bytes, to.rank});
+  by_rank_[to.rank].receives.push_back({to.handle, to.offset, bytes, from.rank});
 }
 
 void Shipment::run(std::string_view purpose) {
@@ -51,7 +51,7 @@ void Shipment::run(std::string_view purpose) {
   });
 }
 
-std::vector<int> holders_at(Site site, Arrangement team) {
+std::vector<int> holders_at(Placement site, Mesh team) {
   std::vector<int> holders(team.size());
   bool everywhere = true;
   for (int rank = 0; rank < team.size(); ++rank)

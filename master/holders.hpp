@@ -6,17 +6,17 @@
 #include <span>
 #include <vector>
 
-#include "compile/site.hpp"
+#include "compile/graph/placement.hpp"
 #include "master/state.hpp"
 
 namespace tutti::detail {
 
-// Copies between the ranks' slabs, all in one command.
+// Copies between the ranks' buffers, all in one command.
 class Shipment {
  public:
   struct End {
     int rank;
-    Slab slab;
+    BufferHandle handle;
     std::size_t offset = 0;
   };
 
@@ -29,7 +29,7 @@ class Shipment {
   std::vector<command::Send> by_rank_;
 };
 
-std::vector<int> holders_at(Site site, Arrangement team);  // As Stored::holders.
+std::vector<int> holders_at(Placement site, Mesh team);  // As Stored::holders.
 
 struct Relocation {
   Shared variable;

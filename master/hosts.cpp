@@ -54,8 +54,9 @@ Hosts::Hosts(const ForkOptions& options, Offer offer)
   static int teams = 0;
   team_number_ = teams++;
   allotment_ = allot(gather(offer), host_);
-  gate_memory_ = Arena::instance().allocate(Gate::bytes_for(roster()));
-  gate_ = &Gate::create(gate_memory_.get(), roster(), options.compress_gradients);
+  proxy_queues_memory_ = Arena::instance().allocate(ProxyQueues::bytes_for(topology()));
+  proxy_queues_ =
+      &ProxyQueues::create(proxy_queues_memory_.get(), topology(), options.compress_gradients);
 }
 
 Hosts::~Hosts() = default;
@@ -92,7 +93,7 @@ void Hosts::merge(std::span<const std::span<std::byte>> buffers) {
 // there and back are about equal, and cancel.
 std::chrono::nanoseconds Hosts::clock_lead() {
   const auto now = [] { return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count(); };
-  std::vector<std::int64_t> lateness(roster().hosts(), std::numeric_limits<std::int64_t>::max());
+  std::vector<std::int64_t> lateness(topology().hosts(), std::numeric_limits<std::int64_t>::max());
   for (int round = 0; round < 32; ++round) {
     const std::vector<std::int64_t> readings = gather<std::int64_t>(now());
     const std::int64_t arrival = now();
@@ -102,24 +103,24 @@ std::chrono::nanoseconds Hosts::clock_lead() {
   return std::chrono::nanoseconds((lateness[0] - gather(lateness)[0][host_]) / 2);
 }
 
-void Hosts::attach(Board& board) {
-  if (several()) relay_ = std::make_unique<Relay>(world_->wire(), board);
+void Hosts::attach(ControlBlock& control) {
+  if (several()) proxy_ = std::make_unique<ProxyThread>(world_->wire(), control);
 }
 
 void Hosts::begin_command(std::uint64_t command) {
-  if (several()) relay_->begin(command);
+  if (several()) proxy_->begin(command);
 }
 
 void Hosts::watch(Clock::duration waited) {
   if (!several() || !world_->limits.timeout) return;
   const auto so_far = std::chrono::duration_cast<std::chrono::milliseconds>(waited);
   if (so_far - time_to_sound_alarm < *world_->limits.timeout) return;
-  const auto paused = relay_->pause();
+  const auto paused = proxy_->pause();
   world_->time_out({});
 }
 
 void Hosts::end_command() {
-  if (several() && relay_->end()) wait_at_least(world_->limits, time_to_stop_workers);
+  if (several() && proxy_->end()) wait_at_least(world_->limits, time_to_stop_workers);
 }
 
 std::optional<Failure> Hosts::settle(std::optional<Failure> own) {
@@ -128,7 +129,7 @@ std::optional<Failure> Hosts::settle(std::optional<Failure> own) {
   for (const Failure& failure : gather(own.value_or(Failure()))) {
     if (failure.kind > (worst ? worst->kind : Failure::Kind::none)) worst = failure;
   }
-  if (worst) world_->clear_away(*relay_);
+  if (worst) world_->clear_away(*proxy_);
   return worst;
 }
 

@@ -12,11 +12,11 @@
 #include "master/allotment.hpp"
 #include "master/deed.hpp"
 #include "shmem/arena.hpp"
-#include "shmem/gate.hpp"
+#include "shmem/proxy_queues.hpp"
 
 namespace tutti::detail {
 
-class Relay;
+class ProxyThread;
 class World;
 
 // How a command went wrong.
@@ -39,8 +39,8 @@ class Hosts {
 
   bool several() const { return world_ != nullptr; }
   const Allotment& allotment() const { return allotment_; }
-  Roster roster() const { return {allotment_.starts, host_}; }
-  bool is_here(int rank) const { return roster().is_here(rank); }
+  Topology topology() const { return {allotment_.starts, host_}; }
+  bool is_here(int rank) const { return topology().is_here(rank); }
   std::chrono::milliseconds stall_warning() const { return stall_warning_; }
   std::uint64_t bytes_sent() const;
 
@@ -72,8 +72,8 @@ class Hosts {
   std::chrono::nanoseconds clock_lead();
 
   // For the Crew.
-  Gate* gate() const { return gate_; }
-  void attach(Board& board);
+  ProxyQueues* proxy_queues() const { return proxy_queues_; }
+  void attach(ControlBlock& control);
   void begin_command(std::uint64_t command);
   void watch(Clock::duration waited);  // Ends the job if the ranks have waited too long.
   void end_command();
@@ -92,9 +92,9 @@ class Hosts {
   std::optional<std::chrono::milliseconds> timeout_;
   std::chrono::milliseconds stall_warning_;
   Allotment allotment_;
-  Block gate_memory_;
-  Gate* gate_ = nullptr;
-  std::unique_ptr<Relay> relay_;
+  Block proxy_queues_memory_;
+  ProxyQueues* proxy_queues_ = nullptr;
+  std::unique_ptr<ProxyThread> proxy_;
 };
 
 // Starting many processes, or a GPU, takes longer than a step.

@@ -58,28 +58,28 @@ std::optional<int> status_of_dying(int pid) {
 
 }  // namespace
 
-std::string describe_lag(const Seat& seat) {
-  return seat.busy() ? "is in " + seat.activity.get() : "has not begun its work";
+std::string describe_lag(const RankState& rank_state) {
+  return rank_state.busy() ? "is in " + rank_state.activity.get() : "has not begun its work";
 }
 
-std::string describe_stall(Board& board) {
+std::string describe_stall(ControlBlock& control) {
   constexpr const char* advice = "; ForkOptions::timeout makes this an error";
-  const int behind = board.rank_behind();
-  const Seat& seat = board[behind];
-  if (board.gate() != nullptr && seat.held_up())
-    return cat("another host, in ", seat.activity.get(), advice);
-  return cat("rank ", board.first_rank() + behind, " (pid ", seat.pid.load(), "), which ",
-             describe_lag(seat), behind == 0 ? "" : advice);
+  const int behind = control.rank_behind();
+  const RankState& rank_state = control[behind];
+  if (control.proxy_queues() != nullptr && rank_state.held_up())
+    return cat("another host, in ", rank_state.activity.get(), advice);
+  return cat("rank ", control.first_rank() + behind, " (pid ", rank_state.pid.load(), "), which ",
+             describe_lag(rank_state), behind == 0 ? "" : advice);
 }
 
-std::string describe_end(const Seat& seat) {
+std::string describe_end(const RankState& rank_state) {
   // The kernel's record goes when the supervisor reaps the process, so it is read first.
-  std::optional<int> found = status_of_dying(seat.pid.load());
+  std::optional<int> found = status_of_dying(rank_state.pid.load());
   // It may have gone just now, and the supervisor be about to say so.
-  for (int turn = 0; !found && turn < 100 && !seat.ended.load(); ++turn)
+  for (int turn = 0; !found && turn < 100 && !rank_state.ended.load(); ++turn)
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  if (seat.ended.load()) found = seat.wait_status;
-  const std::string doing = seat.busy() ? " in " + seat.activity.get() : " while idle";
+  if (rank_state.ended.load()) found = rank_state.wait_status;
+  const std::string doing = rank_state.busy() ? " in " + rank_state.activity.get() : " while idle";
   if (!found) return "died" + doing;
   const int status = *found;
   if (status < 0) return cat("could not be started: fork: ", system_message(-status));
@@ -89,12 +89,12 @@ std::string describe_end(const Seat& seat) {
              signal == SIGKILL ? " (the kernel sends that when memory runs out)" : "");
 }
 
-std::string describe_frames(const Seat& seat) {
+std::string describe_frames(const RankState& rank_state) {
   constexpr int handler_frames = 2;  // The handler, and the kernel's return stub.
   std::string text;
-  for (int i = handler_frames; i < seat.frame_count.load(); ++i) {
+  for (int i = handler_frames; i < rank_state.frame_count.load(); ++i) {
     text += cat(text.empty() ? "\nbacktrace:" : "", "\n  #", i - handler_frames, ' ',
-                describe_frame(seat.frames[i]));
+                describe_frame(rank_state.frames[i]));
   }
   return text;
 }

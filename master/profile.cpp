@@ -45,11 +45,11 @@ void Profile::add(std::span<const Log> logs) {
     complete_ = complete_ && log.room_wanted == 0;
     ranks_[rank][waiting] += end - log.end;  // Done, while others were not.
     for (const Log::Event& event : log.events) {
-      const Log::Site& site = log.sites[event.site];
+      const Log::Label& label = log.labels[event.label];
       const std::int64_t time = event.end - event.begin - event.waited;
-      ranks_[rank][static_cast<std::size_t>(site.effort)] += time;
-      if (site.effort == Effort::wait) continue;
-      Total& total = ops_[{site.name, site.source}];
+      ranks_[rank][static_cast<std::size_t>(label.effort)] += time;
+      if (label.effort == Effort::wait) continue;
+      Total& total = ops_[{label.name, label.source}];
       total.time += time;
       ++total.runs;
     }

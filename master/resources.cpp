@@ -40,8 +40,8 @@ void Ledger::told(std::size_t count) {
 }
 
 OwnedSlab Resources::allocate(int rank, std::size_t bytes) {
-  if (!roster_.is_here(rank)) return {{1, {nullptr, bytes}}, nullptr, nullptr};
-  if (on_host_) {
+  if (!topology_.is_here(rank)) return {{1, {nullptr, bytes}}, nullptr, nullptr};
+  if (on_cpu_) {
     Block block = Arena::instance().allocate(bytes);
     return {{1, {static_cast<std::byte*>(block.get()), bytes}}, block, nullptr};  // Any id will do.
   }
@@ -65,7 +65,7 @@ std::byte* Resources::stage_copy(const void* data, std::size_t bytes, std::optio
 
 // A small block shares its pages with others, and the driver copies it quickly as it is.
 void Resources::pin(const Block& block, Bytes part, Group users) {
-  if (on_host_ || part.size == 0 || Arena::pages_of(block).empty()) return;
+  if (on_cpu_ || part.size == 0 || Arena::pages_of(block).empty()) return;
   const auto found = std::ranges::find_if(pinned_, [&](const Pinned& entry) {
     return entry.part.data == part.data && entry.part.size == part.size && entry.users == users;
   });
@@ -78,22 +78,25 @@ void Resources::pin(const Block& block, Bytes part, Group users) {
 
 void Resources::annotate(std::span<Command> commands) {
   // Ranks forget before they pin, so a block may be let go and taken up again in one command.
-  const std::size_t most_idle_pins = idle_pins_per_rank * roster_.ranks_on(roster_.host);
+  const std::size_t most_idle_pins = idle_pins_per_rank * topology_.ranks_on(topology_.host);
   std::size_t idle = std::ranges::count(pinned_, false, &Pinned::wanted);
   // A block that only its pins still own has been dropped by the program.
-  const auto owner_of = [](const Pinned& entry) { return Arena::pages_of(entry.block).data(); };
+  const auto owner_of_expert = [](const Pinned& entry) {
+    return Arena::pages_of(entry.block).data();
+  };
   std::map<const void*, long> other_owners;
   for (const Pinned& entry : std::span(pinned_).first(idle > 0 ? pinned_.size() : 0))
-    --other_owners.try_emplace(owner_of(entry), entry.block.use_count()).first->second;
+    --other_owners.try_emplace(owner_of_expert(entry), entry.block.use_count()).first->second;
   std::erase_if(pinned_, [&](const Pinned& entry) {
-    if (entry.wanted || (other_owners[owner_of(entry)] > 0 && idle <= most_idle_pins)) return false;
+    if (entry.wanted || (other_owners[owner_of_expert(entry)] > 0 && idle <= most_idle_pins))
+      return false;
     --idle;
     unpinning_.push_back(entry.block);
     return true;
   });
   const std::vector<std::uint64_t> ended = ledger_->ended();
   announced_ = ended.size();
-  for (int rank = roster_.starts[roster_.host]; Command & command : commands) {
+  for (int rank = topology_.starts[topology_.host]; Command & command : commands) {
     command.forget = ended;
     command.pin.clear();
     for (const Pinned& entry : pinned_) {

@@ -1,4 +1,4 @@
-// What the master keeps on the ranks' behalf: slabs, staging memory and pinned pages.
+// What the master keeps on the ranks' behalf: buffers, staging memory and pinned pages.
 #pragma once
 
 #include <atomic>
@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "master/scratch.hpp"
-#include "shmem/roster.hpp"
+#include "shmem/topology.hpp"
 #include "worker/command.hpp"
 
 namespace tutti::detail {
@@ -29,17 +29,17 @@ class Ledger : public std::enable_shared_from_this<Ledger> {
 };
 
 struct OwnedSlab {
-  Slab slab;
+  BufferHandle handle;
   Block block;            // On a host device.
   Ledger::Ticket ticket;  // On any other.
 
-  explicit operator bool() const { return slab.id != 0; }
-  std::size_t size() const { return slab.host.size; }
+  explicit operator bool() const { return handle.id != 0; }
+  std::size_t size() const { return handle.host.size; }
 };
 
 class Resources {
  public:
-  Resources(bool on_host, Roster roster) : on_host_(on_host), roster_(roster) {}
+  Resources(bool on_cpu, Topology topology) : on_cpu_(on_cpu), topology_(topology) {}
 
   Ledger& ledger() { return *ledger_; }
   OwnedSlab allocate(int rank, std::size_t bytes);  // Only the size, for a rank on another host.
@@ -65,8 +65,8 @@ class Resources {
     bool wanted = true;  // By the command at hand.
   };
 
-  bool on_host_;
-  Roster roster_;
+  bool on_cpu_;
+  Topology topology_;
   std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
   std::vector<Scratch> staging_;
   std::size_t staged_ = 0;

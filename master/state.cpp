@@ -26,12 +26,12 @@ TeamState::TeamState(const ForkOptions& options) : TeamState(options, start_crew
 
 TeamState::TeamState(const ForkOptions& options, std::unique_ptr<Crew> crew)
     : size(crew->size()),
-      host(crew->hosts().roster().host),
-      host_count(crew->hosts().roster().hosts()),
+      host(crew->hosts().topology().host),
+      host_count(crew->hosts().topology().hosts()),
       device(crew->device()),
       seed(options.seed),
       owner_(process_id()),
-      resources_(std::make_unique<Resources>(crew->on_host(), crew->hosts().roster())),
+      resources_(std::make_unique<Resources>(crew->on_cpu(), crew->hosts().topology())),
       workspaces_(size),
       commands_(size),
       crew_(std::move(crew)) {}
@@ -97,9 +97,9 @@ TeamState::Turn::~Turn() {
 }
 
 std::span<Command> TeamState::commands_here(bool solo) {
-  const Roster roster = hosts().roster();
-  return std::span(commands_).subspan(roster.starts[host],
-                                      solo ? (host == 0 ? 1 : 0) : roster.ranks_on(host));
+  const Topology topology = hosts().topology();
+  return std::span(commands_).subspan(topology.starts[host],
+                                      solo ? (host == 0 ? 1 : 0) : topology.ranks_on(host));
 }
 
 void TeamState::run_on_all(const CancelToken* cancel) {
@@ -115,7 +115,7 @@ void TeamState::run_on_all(const CancelToken* cancel) {
   resources_->all_have_read();
 }
 
-Slab TeamState::workspace(int rank, std::size_t bytes) {
+BufferHandle TeamState::workspace(int rank, std::size_t bytes) {
   OwnedSlab& workspace = workspaces_[rank];
   if (!workspace || !worth_keeping(workspace.size(), bytes)) {
     workspace = {};
@@ -125,7 +125,7 @@ Slab TeamState::workspace(int rank, std::size_t bytes) {
       fail(error.what(), "; run the call in more `slices`, or on a smaller batch");
     }
   }
-  return workspace.slab;
+  return workspace.handle;
 }
 
 void TeamState::drop_workspaces() {

@@ -19,7 +19,7 @@ struct Stored {
   struct Copy {
     Shape shape;
     // None if it was lost with a worker, or the rank is no holder. It is never written again, so on
-    // a host device identical copies may be one slab.
+    // a host device identical copies may be one buffer.
     OwnedSlab value;
     // The next value is written here, and the master swaps the two once every rank has succeeded.
     // So no failure, not even a worker's death, can leave a value half written.
@@ -87,7 +87,7 @@ class TeamState {
     solo ? crew_->run_on_master(commands_[0], cancel) : run_on_all(cancel);
   }
   // At least `bytes` of workspace on this rank's device.
-  Slab workspace(int rank, std::size_t bytes);
+  BufferHandle workspace(int rank, std::size_t bytes);
   void drop_workspaces();
 
   // Made on first use, and then only on these Stored::holders.

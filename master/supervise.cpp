@@ -70,7 +70,7 @@ class Supervision {
 
  private:
   struct Child {
-    Board* board;
+    ControlBlock* control;
     int rank;
   };
   struct Watched {
@@ -83,7 +83,7 @@ class Supervision {
 
   milliseconds longest_sleep() const {
     milliseconds limit(master_exit_ && child_signals_ ? 3'600'000 : 200);
-    for (const auto& [board, team] : teams_)
+    for (const auto& [control, team] : teams_)
       limit = std::min(limit, std::max(team.warn_after / 12, milliseconds(10)));
     return limit;
   }
@@ -96,7 +96,7 @@ class Supervision {
       spawn(request);
     } else {
       for (const auto& [pid, worker] : workers_) {
-        if (worker.board == request.board && worker.rank == request.rank) kill(pid, SIGKILL);
+        if (worker.control == request.control && worker.rank == request.rank) kill(pid, SIGKILL);
       }
     }
     return true;
@@ -108,17 +108,17 @@ class Supervision {
     if (pid == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (getppid() != supervisor) _exit(1);  // It died before that call.
-      prctl(PR_SET_NAME, cat("tutti-rank-", request.board->first_rank() + request.rank).c_str());
+      prctl(PR_SET_NAME, cat("tutti-rank-", request.control->first_rank() + request.rank).c_str());
       for (Descriptor* own : {&socket_, &child_signals_, &master_exit_}) *own = Descriptor();
       std::signal(SIGTSTP, SIG_DFL);
       outlive_job_signals();
       set_signal_mask({});
-      (*request.board)[request.rank].pid.store(getpid());
-      serve(*request.board, request.rank);
+      (*request.control)[request.rank].pid.store(getpid());
+      serve(*request.control, request.rank);
     }
-    if (pid < 0) return announce_end({request.board, request.rank}, -errno);
-    workers_[pid] = {request.board, request.rank};
-    Watched& team = teams_[request.board];
+    if (pid < 0) return announce_end({request.control, request.rank}, -errno);
+    workers_[pid] = {request.control, request.rank};
+    Watched& team = teams_[request.control];
     team.warn_after = request.warn_after;
     ++team.workers;
   }
@@ -130,22 +130,23 @@ class Supervision {
     for (int pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
       const auto worker = workers_.extract(pid);
       if (!worker) continue;
-      if (--teams_[worker.mapped().board].workers == 0) teams_.erase(worker.mapped().board);
+      if (--teams_[worker.mapped().control].workers == 0) teams_.erase(worker.mapped().control);
       announce_end(worker.mapped(), status);
     }
   }
 
   static void announce_end(Child worker, int status) {
-    Seat& seat = (*worker.board)[worker.rank];
-    seat.wait_status = status;
-    worker.board->report_loss(worker.rank);
-    seat.ended.store(true);  // The last access: the master may free the board once it sees this.
+    RankState& rank_state = (*worker.control)[worker.rank];
+    rank_state.wait_status = status;
+    worker.control->report_loss(worker.rank);
+    rank_state.ended.store(
+        true);  // The last access: the master may free the control block once it sees this.
   }
 
   void warn_of_stalls(Clock::duration elapsed) {
-    for (auto& [board, team] : teams_) {
-      const std::uint64_t progress = board->progress();
-      if (std::exchange(team.progress, progress) != progress || !board->someone_is_held_up()) {
+    for (auto& [control, team] : teams_) {
+      const std::uint64_t progress = control->progress();
+      if (std::exchange(team.progress, progress) != progress || !control->someone_is_held_up()) {
         team.stalled = {};
         team.warned = false;
       } else if (!team.warned && std::toupper(process_state(master_)) != 'T') {
@@ -153,7 +154,7 @@ class Supervision {
         if (team.stalled < team.warn_after) continue;
         const std::string line = cat("tutti: warning: the team has waited ",
                                      std::chrono::duration<double>(team.warn_after).count(),
-                                     " s for ", describe_stall(*board), '\n');
+                                     " s for ", describe_stall(*control), '\n');
         team.warned = write(STDERR_FILENO, line.data(), line.size()) != 0;
       }
     }
@@ -164,7 +165,7 @@ class Supervision {
   Descriptor child_signals_;
   Descriptor master_exit_;
   std::map<int, Child> workers_;  // By pid.
-  std::map<Board*, Watched> teams_;
+  std::map<ControlBlock*, Watched> teams_;
 };
 
 }  // namespace

@@ -7,16 +7,16 @@
 
 #include "core/descriptor.hpp"
 #include "core/own_descriptor.hpp"
-#include "shmem/board.hpp"
+#include "shmem/control_block.hpp"
 
 namespace tutti::detail {
 
-// Requests get no answer: what comes of them shows on the board.
+// Requests get no answer: what comes of them shows on the control block.
 struct Request {
   enum class Kind : int { spawn, kill };
   Kind kind;
   int rank;
-  Board* board;
+  ControlBlock* control;
   std::chrono::milliseconds warn_after;  // How long the team may stall before a warning.
 };
 

@@ -36,7 +36,7 @@ command::RunTask::Variable entry_for(const Shared& variable, const Stored& store
           variable.dtype(),
           std::move(declared),
           stored.copies[holder].shape,
-          stored.copies[rank].value.slab,
+          stored.copies[rank].value.handle,
           holder};
 }
 
@@ -93,7 +93,7 @@ void share_replies(TeamState& team, const std::vector<Shared>& variables,
 
 // A GPU's memory goes with its worker. The arena's does not.
 void forget_values_of(TeamState& team, std::span<const int> ranks) {
-  if (team.crew().on_host()) return;
+  if (team.crew().on_cpu()) return;
   for (const Shared& variable : team.variables()) {
     for (const int rank : ranks) team.stored(variable).copies[rank].value = {};
   }

@@ -126,21 +126,22 @@ void Timeline::add(const std::string& command, std::span<const Log> logs) {
 void Timeline::add_rank(const std::string& command, int rank, const Log& log) {
   static constexpr std::array<const char*, efforts> categories{"prepare", "op", "copy",
                                                                "collective", "wait"};
-  const auto is_step = [](const Log::Site& site) { return !site.source.empty(); };
-  if (log.room_wanted != 0 || std::ranges::any_of(log.sites, is_step)) {
+  const auto is_step = [](const Log::Label& label) { return !label.source.empty(); };
+  if (log.room_wanted != 0 || std::ranges::any_of(log.labels, is_step)) {
     const std::string name = (command.empty() ? "a call" : command) +
                              (log.room_wanted != 0 ? " (too many steps to record)" : "");
     add_event("\"name\":" + json_string(name) + R"(,"cat":"call")", rank, log.begin, log.end);
   }
   std::vector<std::string> fields;
-  fields.reserve(log.sites.size());
-  for (const Log::Site& site : log.sites) {
-    fields.push_back("\"name\":" + json_string(site.name) + R"(,"cat":")" +
-                     categories[static_cast<std::size_t>(site.effort)] + R"(","args":{"source":)" +
-                     json_string(site.source) + ",\"slice\":");
+  fields.reserve(log.labels.size());
+  for (const Log::Label& label : log.labels) {
+    fields.push_back("\"name\":" + json_string(label.name) + R"(,"cat":")" +
+                     categories[static_cast<std::size_t>(label.effort)] + R"(","args":{"source":)" +
+                     json_string(label.source) + ",\"slice\":");
   }
   for (const Log::Event& event : log.events)
-    add_event(fields[event.site] + std::to_string(event.piece) + '}', rank, event.begin, event.end);
+    add_event(fields[event.label] + std::to_string(event.micro_batch) + '}', rank, event.begin,
+              event.end);
 }
 
 void Timeline::add_event(const std::string& fields, int rank, std::int64_t begin,

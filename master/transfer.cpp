@@ -7,10 +7,10 @@
 namespace tutti::detail {
 namespace {
 
-// The master reads and writes a host device's slabs itself, so then there is nothing to send.
+// The master reads and writes a host device's buffers itself, so then there is nothing to send.
 template <class Deed>
 void run_transfers(TeamState& team, std::vector<command::Transfer>& by_rank, Deed deed) {
-  if (team.crew().on_host()) return team.hosts().agree(deed);
+  if (team.crew().on_cpu()) return team.hosts().agree(deed);
   for (int rank = 0; rank < team.size; ++rank)
     team.action<command::Transfer>(rank) = std::move(by_rank[rank]);
   team.run(deed);
@@ -25,14 +25,14 @@ std::string cite_copy(const Stored& variable, int rank, const Shape& shape) {
 std::byte* Writes::add(Stored& variable, int rank, DType dtype, Shape shape, bool identical,
                        std::byte* staged) {
   OwnedSlab value = team_.resources().allocate(rank, byte_count(dtype, shape));
-  const Slab slab = value.slab;
+  const BufferHandle handle = value.handle;
   changes_.push_back({&variable, rank, std::move(shape), std::move(value), identical});
   if (!team_.hosts().is_here(rank)) return nullptr;
-  if (team_.crew().on_host()) return slab.host.data;
+  if (team_.crew().on_cpu()) return handle.host.data;
   if (staged == nullptr)
     staged =
-        team_.resources().stage(slab.host.size, identical ? Group::everyone() : Group::of(rank));
-  by_rank_[rank].writes.push_back({slab, staged});
+        team_.resources().stage(handle.host.size, identical ? Group::everyone() : Group::of(rank));
+  by_rank_[rank].writes.push_back({handle, staged});
   return staged;
 }
 
@@ -48,7 +48,7 @@ void Writes::broadcast(Stored& variable, const Array& own) {
   for (int rank = 0; rank < team_.size; ++rank) {
     if (!variable.is_held_by(rank)) continue;
     const bool here = team_.hosts().is_here(rank);
-    if (here && filled != nullptr && team_.crew().on_host()) {
+    if (here && filled != nullptr && team_.crew().on_cpu()) {
       changes_.emplace_back(Change(changes_.back())).rank = rank;
       continue;
     }
@@ -76,10 +76,11 @@ void Writes::scatter(Stored& variable, const Array& value, std::optional<Picked>
 
 void Writes::scatter_shard(Stored& variable, const Array& shard,
                            std::span<const std::int64_t> host_rows) {
-  const Roster roster = team_.hosts().roster();
+  const Topology topology = team_.hosts().topology();
   for (int rank = 0; rank < team_.size; ++rank) {
-    const int host = roster.host_of(rank);
-    const Share rows = share_of(host_rows[host], roster.ranks_on(host), rank - roster.starts[host]);
+    const int host = topology.host_of(rank);
+    const Share rows =
+        share_of(host_rows[host], topology.ranks_on(host), rank - topology.starts[host]);
     add_rows(variable, rank, shard, {rows.first, rows.count});
   }
 }
@@ -115,27 +116,27 @@ void Reads::add(const Shared& variable, int rank, std::byte* to) {
   Stored& stored = team_.stored(variable);
   rank = stored.holder(rank);
   const Stored::Copy& asked = present(stored, variable, rank);
-  if (!team_.hosts().several()) return read_here(asked.value.slab, rank, to);
+  if (!team_.hosts().several()) return read_here(asked.value.handle, rank, to);
   subjects_.push_back(cite_copy(stored, rank, asked.shape));
-  if (!stored.identical || !stored.holders.empty()) return add(asked.value.slab, rank, to);
-  const int own = team_.hosts().roster().starts[team_.host];  // Every host has the value already.
-  read_here(present(stored, variable, own).value.slab, own, to);
+  if (!stored.identical || !stored.holders.empty()) return add(asked.value.handle, rank, to);
+  const int own = team_.hosts().topology().starts[team_.host];  // Every host has the value already.
+  read_here(present(stored, variable, own).value.handle, own, to);
 }
 
-void Reads::add(const Slab& slab, int rank, std::byte* to) {
+void Reads::add(const BufferHandle& handle, int rank, std::byte* to) {
   if (team_.hosts().several())
-    std::ranges::fill(merged_.emplace_back(to, slab.host.size), std::byte{});
-  if (team_.hosts().is_here(rank)) read_here(slab, rank, to);
+    std::ranges::fill(merged_.emplace_back(to, handle.host.size), std::byte{});
+  if (team_.hosts().is_here(rank)) read_here(handle, rank, to);
 }
 
-void Reads::read_here(const Slab& slab, int rank, std::byte* to) {
-  if (team_.crew().on_host()) return copy_bytes(to, slab.host.data, slab.host.size);
+void Reads::read_here(const BufferHandle& handle, int rank, std::byte* to) {
+  if (team_.crew().on_cpu()) return copy_bytes(to, handle.host.data, handle.host.size);
   if (rank != 0) {
     staged_.push_back(
-        {to, {team_.resources().stage(slab.host.size, Group::of(rank)), slab.host.size}});
+        {to, {team_.resources().stage(handle.host.size, Group::of(rank)), handle.host.size}});
     to = staged_.back().from.data;
   }
-  by_rank_[rank].reads.push_back({slab, to});
+  by_rank_[rank].reads.push_back({handle, to});
 }
 
 void Reads::finish() {
@@ -174,24 +175,24 @@ void check_fits(const Shared& variable, DType dtype, const Shape& shape) {
   }
 }
 
-Slab spare_of(TeamState& team, Stored& stored, int rank, std::size_t bytes) {
+BufferHandle spare_of(TeamState& team, Stored& stored, int rank, std::size_t bytes) {
   Stored::Copy& copy = stored.copies[rank];
   if (!copy.spare || copy.spare.size() != bytes || copy.spare.block.use_count() > 1) {
     copy.spare = {};
     copy.spare = team.resources().allocate(rank, bytes);
   }
-  return copy.spare.slab;
+  return copy.spare.handle;
 }
 
-Slab shared_spare_of(TeamState& team, Stored& stored, std::size_t bytes) {
+BufferHandle shared_spare_of(TeamState& team, Stored& stored, std::size_t bytes) {
   const OwnedSlab& first = stored.copies[0].spare;
   const auto has_it = [&](const Stored::Copy& copy) { return copy.spare.block == first.block; };
   if (first && first.size() == bytes && std::ranges::all_of(stored.copies, has_it))
-    return first.slab;
+    return first.handle;
   for (Stored::Copy& copy : stored.copies) copy.spare = {};
   const OwnedSlab spare = team.resources().allocate(0, bytes);
   for (Stored::Copy& copy : stored.copies) copy.spare = spare;
-  return spare.slab;
+  return spare.handle;
 }
 
 }  // namespace tutti::detail

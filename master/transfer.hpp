@@ -30,8 +30,8 @@ class Writes {
     bool identical;
     bool spreads = false;
   };
-  // Returns where the bytes must be put: in the slab itself, or in `staged` or new staging memory.
-  // Null for a rank on another host.
+  // Returns where the bytes must be put: in the buffer itself, or in `staged` or new staging
+  // memory. Null for a rank on another host.
   std::byte* add(Stored& variable, int rank, DType dtype, Shape shape, bool identical,
                  std::byte* staged = nullptr);
 
@@ -48,7 +48,7 @@ class Reads {
 
   // `to` is filled by the time that `finish` returns.
   void add(const Shared& variable, int rank, std::byte* to);
-  void add(const Slab& slab, int rank, std::byte* to);
+  void add(const BufferHandle& handle, int rank, std::byte* to);
   void finish();
 
  private:
@@ -56,7 +56,7 @@ class Reads {
     std::byte* to;
     Bytes from;
   };
-  void read_here(const Slab& slab, int rank, std::byte* to);
+  void read_here(const BufferHandle& handle, int rank, std::byte* to);
 
   TeamState& team_;
   std::vector<command::Transfer> by_rank_;
@@ -71,9 +71,9 @@ Array from_first_host(TeamState& team, const Stored& variable, const Array& valu
 Stored::Copy& present(Stored& stored, const Shared& variable, int rank);
 // Throws Error unless the variable can hold such a value.
 void check_fits(const Shared& variable, DType dtype, const Shape& shape);
-// Gives a copy a spare slab of this size, and of its own.
-Slab spare_of(TeamState& team, Stored& stored, int rank, std::size_t bytes);
+// Gives a copy a spare buffer of this size, and of its own.
+BufferHandle spare_of(TeamState& team, Stored& stored, int rank, std::size_t bytes);
 // Gives all the copies one and the same. Only on a host device.
-Slab shared_spare_of(TeamState& team, Stored& stored, std::size_t bytes);
+BufferHandle shared_spare_of(TeamState& team, Stored& stored, std::size_t bytes);
 
 }  // namespace tutti::detail

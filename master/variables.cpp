@@ -228,7 +228,7 @@ void Team::scatter_shard(Shared variable, const Array& shard) {
   });
   const std::vector<std::int64_t> rows = team.hosts().gather(part[0]);
   for (int host = 0; host < team.host_count; ++host) {
-    const int ranks = team.hosts().roster().ranks_on(host);
+    const int ranks = team.hosts().topology().ranks_on(host);
     for (const int rank : {0, ranks - 1}) {
       part[0] = share_of(rows[host], ranks, rank).count;
       check_fits(variable, shard.dtype(), part);

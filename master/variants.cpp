@@ -12,7 +12,7 @@ constexpr std::size_t most_variants = 64;
 }  // namespace
 
 // One worker alone runs all the stages of a pipeline.
-Arrangement Callable::arrangement(bool solo) const {
+Mesh Callable::arrangement(bool solo) const {
   if (solo || team_->size == 1) return {};
   const int stages = definition_.stages();
   if (team_->size % stages != 0) {
@@ -26,7 +26,7 @@ Arrangement Callable::arrangement(bool solo) const {
 // Over stages and places or, if there are none, by sharing out the updates.
 bool Callable::spreads_work(bool solo) const {
   if (solo || team_->size == 1) return false;
-  return definition_.is_spread() ||
+  return definition_.is_model_parallel() ||
          (team_->device == DeviceKind::cpu && !team_->hosts().several() &&
           std::ranges::all_of(stored_, &Stored::identical) &&
           std::ranges::all_of(definition_.updates(), &Definition::Updated::same_on_all));
@@ -34,7 +34,8 @@ bool Callable::spreads_work(bool solo) const {
 
 Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool several_slices,
                                      const Rehearsal& how) {
-  const bool spreads = spreads_work(how.solo) && (!how.as_written || definition_.is_spread());
+  const bool spreads =
+      spreads_work(how.solo) && (!how.as_written || definition_.is_model_parallel());
   auto& variants = variants_[several_slices + 2 * spreads + 4 * how.as_written];
   if (const auto found = variants.find(outputs); found != variants.end()) return found->second;
   for (const int output : outputs) {
@@ -43,9 +44,8 @@ Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool sever
            counted(definition_.output_count(), "output"));
     }
   }
-  const ScheduleOptions options{several_slices,
-                                !team_->crew().on_host() || team_->hosts().several(),
-                                spreads && !definition_.is_spread(), arrangement(!spreads)};
+  const ScheduleOptions options{several_slices, !team_->crew().on_cpu() || team_->hosts().several(),
+                                spreads && !definition_.is_model_parallel(), arrangement(!spreads)};
   Variant made{definition_.compile(outputs, options,
                                    team_->device != DeviceKind::reference && !how.as_written),
                {},
@@ -62,7 +62,7 @@ Callable::Variant& Callable::variant(const std::vector<int>& outputs, bool sever
     program.ticket = team_->resources().ledger().issue();
     program.reference = {*program.ticket, {static_cast<std::byte*>(program.bytes.get()), size}};
   }
-  for (const std::optional<Site>& home : made.compiled.homes)
+  for (const std::optional<Placement>& home : made.compiled.placements)
     made.holders.push_back(home ? std::optional(holders_at(*home, options.team)) : std::nullopt);
   if (variants.size() >= most_variants) variants.clear();
   return variants.emplace(outputs, std::move(made)).first->second;

@@ -27,7 +27,7 @@ namespace {
 
 // Changes a gradient, and keeps for the optimizer whether the loss reaches its parameter.
 void change(Expr& gradient, const Expr& changed, Line line) {
-  const detail::Building building("the optimizer", line.where);
+  const detail::LocationScope location("the optimizer", line.where);
   const Expr reached = detail::reach_of(gradient);
   gradient = detail::is_empty(reached) ? changed : where(reached, changed, 0);
 }

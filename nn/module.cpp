@@ -125,7 +125,7 @@ Expr Module::track(const Shared& statistic, const Arg& output,
                    const std::function<Expr(const Expr&)>& next) const {
   if (!next) Line{output.location}.refuse("track: it needs a function that gives the next value");
   track(statistic, {next(statistic), output.location});
-  const detail::Building building("track", output);
+  const detail::LocationScope location("track", output);
   return tree_->find(statistic.name())->output = detail::marked(output.value, {statistic, next});
 }
 
@@ -133,7 +133,7 @@ std::vector<Update> Module::updates(Sync sync) const {
   std::vector<Update> updates;
   for (const auto& [variable, kind, next, output] : tree_->entries) {
     if (!next || !variable.name().starts_with(prefix_)) continue;
-    const detail::Building building("track", *next);
+    const detail::LocationScope location("track", *next);
     const bool averaged = sync == Sync::average;
     Expr value = averaged ? combine(*next, Reduce::avg) : next->value;
     if (!detail::is_empty(output)) value = detail::marked(value, {variable, {}, output, averaged});

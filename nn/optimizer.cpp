@@ -21,7 +21,7 @@ nn::Optimizer OptimizerState::make(OptimizerRule rule) {
 
 void OptimizerState::step(const Shared& parameter, const Expr& gradient, const Operand& rate,
                           Scope scope, nn::Line line, std::vector<Update>& updates) {
-  const Building building("the optimizer", line.where);
+  const LocationScope location("the optimizer", line.where);
   const Expr reached = reach_of(gradient);
   const auto update = [&](const Shared& variable, const Expr& next) {
     updates.push_back({variable, is_empty(reached) ? next : where(reached, next, variable), scope});

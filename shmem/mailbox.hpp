@@ -1,4 +1,4 @@
-// One rank's end of the protocol on a Board: commands, barriers, parcels, and giving up.
+// One rank's end of the protocol on a ControlBlock: commands, barriers, parcels, and giving up.
 //
 // The master posts a command to every seat and carries it out itself. Each rank then finishes, with
 // or without an error, and the master collects. A rank that fails aborts the command, so the others
@@ -11,7 +11,7 @@
 #include <string_view>
 #include <utility>
 
-#include "shmem/board.hpp"
+#include "shmem/control_block.hpp"
 #include "tutti/cancel.hpp"
 
 namespace tutti::detail {
@@ -26,15 +26,15 @@ class Mailbox {
   using Watch = std::function<void(Clock::duration waited)>;
   static constexpr auto tick = std::chrono::milliseconds(50);
 
-  Mailbox(Board& board, int seat, Watch watch = {});
+  Mailbox(ControlBlock& control, int rank_state, Watch watch = {});
 
   // Ranks here are the team's. Seats are counted from this host's first rank.
-  int rank() const { return board_.first_rank() + seat_; }
-  int seat_number() const { return seat_; }
-  int team_size() const { return board_.team_size(); }
+  int rank() const { return control_.first_rank() + rank_state_; }
+  int seat_number() const { return rank_state_; }
+  int team_size() const { return control_.team_size(); }
   std::uint64_t command() const { return command_; }
-  Board& board() const { return board_; }
-  Seat& seat() const { return board_[seat_]; }
+  ControlBlock& control() const { return control_; }
+  RankState& rank_state() const { return control_[rank_state_]; }
 
   // The hook hears of each wait for another rank, when it is over. An empty one turns that off.
   using WaitHook = std::function<void(Clock::time_point begin)>;
@@ -68,7 +68,7 @@ class Mailbox {
   // For every rank, within a command.
   void barrier();  // Throws Aborted.
   void check() {
-    if (notice_cancel() || (!alone_ && board_.aborted(command_))) throw Aborted{};
+    if (notice_cancel() || (!alone_ && control_.aborted(command_))) throw Aborted{};
   }
   // Parcels, one at a time from a rank to another. None of these waits.
   void offer(int to, Parcel parcel);
@@ -82,12 +82,12 @@ class Mailbox {
   // Calls `step` until it returns true: at once, and whenever a parcel to or from this rank moves.
   template <class Step>
   void work_until(Step&& step) {
-    for (std::uint64_t mail = seat().mail.load(); !step();) mail = await_mail(mail);
+    for (std::uint64_t mail = rank_state().mail.load(); !step();) mail = await_mail(mail);
   }
   // Runs `wait`, which waits for something else, such as a GPU, and calls `poll` now and then.
   using Poll = std::function<void()>;
   void wait_outside(const std::function<void(const Poll& poll)>& wait);
-  void abort() { board_.abort(command_); }
+  void abort() { control_.abort(command_); }
   void finish(std::size_t reply_bytes = 0);
   void finish_with_error(std::string_view message);
 
@@ -105,8 +105,8 @@ class Mailbox {
   void publish_done();
   bool all_done() const;
 
-  Board& board_;
-  int seat_;
+  ControlBlock& control_;
+  int rank_state_;
   Watch watch_;
   WaitHook wait_hook_;
   std::uint64_t command_;

@@ -9,8 +9,8 @@
 #include <variant>
 #include <vector>
 
-#include "compile/dim.hpp"
-#include "core/fold.hpp"
+#include "compile/graph/dim.hpp"
+#include "core/reduce_op.hpp"
 #include "device/gpus.hpp"
 #include "tutti/team.hpp"
 #include "worker/observation.hpp"
@@ -25,7 +25,7 @@ struct Bytes {
 // One rank's memory for one value of a variable. The master owns it. On a host device it lies in
 // the arena; any other device allocates it when it first sees the id, and frees it when told to
 // forget.
-struct Slab {
+struct BufferHandle {
   std::uint64_t id = 0;
   Bytes host;  // Only the size, if the device is not the host.
 };
@@ -60,19 +60,21 @@ struct Load {
 
 // An input or a variable, as one rank reads it in one call.
 struct Source {
-  Slab slab;                              // An input has no id, and lies in host memory.
+  BufferHandle handle;                    // An input has no id, and lies in host memory.
   std::size_t offset = 0;                 // Of this rank's first row.
   const std::int64_t* indices = nullptr;  // If set, this rank's rows, counted from `offset`.
   std::byte* staging = nullptr;  // Page-locked room for an input's rows on their way to a GPU.
-  // Each piece or call takes other rows of a variable. A GPU copies them to one place, because its
-  // recordings hold addresses.
+  // Each micro-batch or call takes other rows of a variable. A GPU copies them to one place,
+  // because its recordings hold addresses.
   bool moves = false;
 
   // Whether the rank's device does not read it where it lies.
-  bool needs_copy(bool host_device) const {
-    return indices != nullptr || (!host_device && (slab.id == 0 || moves));
+  bool needs_copy(bool cpu_device) const {
+    return indices != nullptr || (!cpu_device && (handle.id == 0 || moves));
   }
-  static auto fields(auto& s) { return std::tie(s.slab, s.offset, s.indices, s.staging, s.moves); }
+  static auto fields(auto& s) {
+    return std::tie(s.handle, s.offset, s.indices, s.staging, s.moves);
+  }
 };
 
 // All that a plan, and so its workspace, depends on.
@@ -86,32 +88,32 @@ struct PlanKey {
 
 struct Call {
   // Keeps the key's capacity.
-  void fill(PlanKey& key, bool host_device) const {
+  void fill(PlanKey& key, bool cpu_device) const {
     key.extents = extents;
     key.copied.clear();
-    for (const Source& source : sources) key.copied.push_back(source.needs_copy(host_device));
+    for (const Source& source : sources) key.copied.push_back(source.needs_copy(cpu_device));
   }
 
   ScheduleRef schedule;
   std::uint64_t random_key = 0;
   std::int64_t slices = 1;
-  int stages = 1;                  // See Arrangement.
+  int stages = 1;                  // See Mesh.
   std::vector<std::int64_t> rows;  // By replica; only the master's, in a solo call.
-  Extents extents;                 // `rows` is that of this rank's largest piece.
+  Extents extents;                 // `rows` is that of this rank's largest micro-batch.
   std::vector<Source> sources;
-  std::vector<Slab> updates;
+  std::vector<BufferHandle> updates;
   std::vector<std::byte*> results;
-  Slab workspace;
+  BufferHandle workspace;
   static auto fields(auto& s) {
     return std::tie(s.schedule, s.random_key, s.slices, s.stages, s.rows, s.extents, s.sources,
                     s.updates, s.results, s.workspace);
   }
 };
 
-// Copies between slabs and host memory.
+// Copies between buffers and host memory.
 struct Transfer {
   struct Item {
-    Slab slab;
+    BufferHandle handle;
     std::byte* host = nullptr;
   };
   std::vector<Item> reads, writes;
@@ -121,7 +123,7 @@ struct Transfer {
 // Collectives on variables. `to` has no id on a rank that does not receive.
 struct Exchange {
   struct Item {
-    Slab from, to;
+    BufferHandle from, to;
     DType dtype{};
     std::vector<std::size_t> bytes;  // By rank, to gather; else it reduces.
     static auto fields(auto& s) { return std::tie(s.from, s.to, s.dtype, s.bytes); }
@@ -131,10 +133,10 @@ struct Exchange {
   static auto fields(auto& s) { return std::tie(s.items, s.op); }
 };
 
-// Ranges of slabs, from rank to rank. Those between two ranks match in order.
+// Ranges of buffers, from rank to rank. Those between two ranks match in order.
 struct Send {
   struct Range {
-    Slab slab;
+    BufferHandle handle;
     std::size_t offset = 0;
     std::size_t bytes = 0;
     std::int64_t peer = 0;
@@ -150,10 +152,10 @@ struct RunTask {
     DType dtype{};
     std::vector<std::int64_t> declared;  // -1 for a named axis.
     Shape shape;
-    Slab slab;  // No id if the value was lost, or another rank holds it.
+    BufferHandle handle;  // No id if the value was lost, or another rank holds it.
     int holder = 0;
     static auto fields(auto& s) {
-      return std::tie(s.name, s.dtype, s.declared, s.shape, s.slab, s.holder);
+      return std::tie(s.name, s.dtype, s.declared, s.shape, s.handle, s.holder);
     }
   };
   int task = 0;
@@ -183,8 +185,8 @@ struct TaskReply {
 
 struct Command {
   // Parts of the arena to page-lock until their id is forgotten.
-  std::vector<Slab> pin;
-  // Schedules, slabs and pinned pages that no later command names.
+  std::vector<BufferHandle> pin;
+  // Schedules, buffers and pinned pages that no later command names.
   std::vector<std::uint64_t> forget;
   Watching watching;
   std::variant<command::Stop, command::Open, command::Load, command::Call, command::Transfer,

@@ -1,27 +1,28 @@
-// The steps of a call that bring pieces and ranks together.
+// The steps of a call that bring micro-batches and ranks together.
 #include <numeric>
 
 #include "worker/executor.hpp"
 
 namespace tutti::detail {
 
-void Executor::fold(const Step& step, BoundStep& bound) {
+void Executor::reduce_op(const Step& step, BoundStep& bound) {
   const std::array<void*, 3> buffers{address(step.outputs[0]), address(step.inputs[0]),
                                      address(step.outputs[0])};
-  const bool no_term = step.place != Name{}
+  const bool no_term = step.place != Symbol{}
                            ? rows_at(step.place) == 0
-                           : rows_ == 0 && std::get<op::Collect>(step.op).per != Level::team;
+                           : rows_ == 0 && std::get<op::Collective>(step.op).per != Level::team;
   if (no_term) {
-    if (!step.per_piece || piece_.index == 0) bound.identity->run(std::span(buffers).first(1));
-  } else if (step.per_piece && piece_.index > 0) {
+    if (!step.per_micro_batch || micro_batch_.index == 0)
+      bound.identity->run(std::span(buffers).first(1));
+  } else if (step.per_micro_batch && micro_batch_.index > 0) {
     bound.launch->run(buffers);
   } else if (buffers[0] != buffers[1]) {
-    device_.copy(buffers[0], buffers[1], bound.bytes, Direction::on_device, Lane::compute);
+    device_.copy(buffers[0], buffers[1], bound.bytes, Direction::on_device, Stream::compute);
   }
 }
 
-// How many rows, or else pieces, a replica gives to a gathered value.
-std::int64_t Executor::units_of(int replica, const op::Collect& collect) const {
+// How many rows, or else micro-batches, a replica gives to a gathered value.
+std::int64_t Executor::units_of(int replica, const op::Collective& collect) const {
   const std::int64_t rows = call_->rows[replica];
   if (collect.reduce == Reduce::gather)
     return collect.by_rows ? rows : std::min(rows, call_->slices);
@@ -29,16 +30,16 @@ std::int64_t Executor::units_of(int replica, const op::Collect& collect) const {
 }
 
 void Executor::place(const Step& step, const BoundStep& bound) {
-  const auto& collect = std::get<op::Collect>(step.op);
+  const auto& collect = std::get<op::Collective>(step.op);
   if (units_of(replica_, collect) == 0) return;
-  std::int64_t before = collect.by_rows ? piece_.rows.first : piece_.index;
+  std::int64_t before = collect.by_rows ? micro_batch_.rows.first : micro_batch_.index;
   for (int replica = 0; collect.scope == Level::team && replica < replica_; ++replica)
     before += units_of(replica, collect);
   const bool to_result =
       schedule_->buffers[schedule_->slots[step.outputs[0]].buffer].home == Home::result;
   device_.copy(address(step.outputs[0]) + static_cast<std::size_t>(before) * bound.unit_bytes,
                address(step.inputs[0]), bound.bytes,
-               to_result ? Direction::to_host : Direction::on_device, Lane::compute);
+               to_result ? Direction::to_cpu : Direction::on_device, Stream::compute);
 }
 
 void Executor::exchange(const Step& step) {
@@ -48,12 +49,12 @@ void Executor::exchange(const Step& step) {
   gathering_.clear();
   gathered_bytes_.resize(step.outputs.size() * ranks);
   for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-    const op::Collect& collect = step.collects[i];
+    const op::Collective& collect = step.collects[i];
     const Slot& slot = schedule_->slots[step.outputs[i]];
     std::byte* data = address(step.outputs[i]);
     const std::int64_t count = plan_->counts[step.outputs[i]];
-    if (folds(collect.reduce)) {
-      reducing_.push_back({data, data, count, slot.dtype, fold_of(collect.reduce)});
+    if (reduces(collect.reduce)) {
+      reducing_.push_back({data, data, count, slot.dtype, reduce_op_of(collect.reduce)});
       reducing_.back().gradient = step.gradients[i] != 0;
       if (collect.only_part) reducing_.back().part = call_->extents.part_of(count);
       continue;
@@ -65,7 +66,7 @@ void Executor::exchange(const Step& step) {
         {data + std::accumulate(bytes.begin(), bytes.begin() + replica_, std::size_t{0}), data,
          bytes});
   }
-  device_.order(Lane::collective, Lane::compute);
+  device_.order(Stream::collective, Stream::compute);
   const Group stage{team_.stage_of(mailbox_.rank()), team_.stages, team_.replicas};
   if (!reducing_.empty()) communicator_.start_reduce(reducing_, stage);
   if (!gathering_.empty()) communicator_.gather(gathering_, stage);
@@ -85,9 +86,9 @@ void Executor::queue_transfer(const Step& step, const BoundStep& bound) {
 
 void Executor::finish_transfers() {
   if (sends_.empty() && receives_.empty()) return;
-  device_.order(Lane::collective, Lane::compute);
+  device_.order(Stream::collective, Stream::compute);
   communicator_.transfer(sends_, receives_);
-  device_.order(Lane::compute, Lane::collective);
+  device_.order(Stream::compute, Stream::collective);
   if (observer_ != nullptr && observer_->needs_results()) wait_();
   sends_.clear();
   receives_.clear();
@@ -103,13 +104,14 @@ void Executor::route(int at) {
   if (std::holds_alternative<op::Route>(step.op)) {
     const std::int64_t each = call_->extents[schedule_->slots[step.inputs[0]].dims[1]];
     tally.places = route.places;
-    tally.entries = piece_.rows.count * static_cast<std::int64_t>(row_bytes / sizeof(std::int64_t));
+    tally.entries =
+        micro_batch_.rows.count * static_cast<std::int64_t>(row_bytes / sizeof(std::int64_t));
     tally.most_rows = call_->extents[route.route];
     router_.route(tally, each, buffers);
   } else if (std::holds_alternative<op::Dispatch>(step.op)) {
     router_.dispatch(tally, buffers[1], buffers.subspan(2), row_bytes);
   } else {
-    if (router_.drops_rows(tally)) bound(at, piece_).identity->run(buffers.last(1));
+    if (router_.drops_rows(tally)) bound(at, micro_batch_).identity->run(buffers.last(1));
     router_.retrieve(tally, buffers.back(), buffers.subspan(1, buffers.size() - 2), row_bytes);
   }
 }

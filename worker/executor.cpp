@@ -21,7 +21,7 @@ Executor::Executor(Memory& memory, Mailbox& mailbox, Communicator& communicator,
       mailbox_(mailbox),
       communicator_(communicator),
       wait_(std::move(wait)),
-      on_host_(device_.is_host()),
+      on_cpu_(device_.is_cpu()),
       router_(device_, communicator, wait_) {}
 
 void Executor::run(LoadedSchedule& loaded, const command::Call& call, Observer* observer) {
@@ -33,15 +33,15 @@ void Executor::run(LoadedSchedule& loaded, const command::Call& call, Observer* 
   team_ = {call.stages, static_cast<int>(call.rows.size())};
   replica_ = team_.replica_of(mailbox_.rank());
   rows_ = call.rows[replica_];
-  pieces_ = std::min(rows_, call.slices);
+  micro_batches_ = std::min(rows_, call.slices);
   rows_before_ = std::accumulate(call.rows.begin(), call.rows.begin() + replica_, std::int64_t{0});
   place_buffers();
-  if (!on_host_) upload_indices();
+  if (!on_cpu_) upload_indices();
   if (team_.size() > 1) communicator_.connect();
   router_.begin_call(team_, mailbox_.rank());
   sends_.clear();  // A call that failed may have left some.
   receives_.clear();
-  enter_piece(0);
+  enter_micro_batch(0);
   for (std::size_t index = 0; const Section& section : schedule_->sections) {
     loads_ahead_ = section.loads_ahead;
     section.is_pass ? run_pass(section, loaded.stretches[index])
@@ -58,7 +58,7 @@ void Executor::place_buffers() {
     const auto index = static_cast<std::size_t>(schedule_->buffers[id].index);
     switch (schedule_->buffers[id].home) {
       case Home::workspace: addresses_[id] = workspace_ + plan_->layout.offsets[id]; break;
-      case Home::variable: addresses_[id] = memory_.address(call_->sources[index].slab); break;
+      case Home::variable: addresses_[id] = memory_.address(call_->sources[index].handle); break;
       case Home::constant:
         addresses_[id] = static_cast<std::byte*>(loaded_->constants[index]);
         break;
@@ -71,7 +71,7 @@ void Executor::place_buffers() {
 
 void Executor::upload_indices() {
   const auto picks = [](const command::Source& source) {
-    return source.slab.id != 0 && source.indices != nullptr;
+    return source.handle.id != 0 && source.indices != nullptr;
   };
   const auto variable = std::ranges::find_if(call_->sources, picks);  // All share one selection.
   if (variable == call_->sources.end()) return;
@@ -80,34 +80,37 @@ void Executor::upload_indices() {
     indices_ = device_.allocate(bytes);
     indices_room_ = rows_;
   }
-  device_.copy(indices_.get(), variable->indices, bytes, Direction::to_device, Lane::compute);
+  device_.copy(indices_.get(), variable->indices, bytes, Direction::to_device, Stream::compute);
 }
 
-Executor::Current Executor::piece_at(std::int64_t index) const {
-  return {index, index < pieces_ ? share_of(rows_, pieces_, index) : Share{rows_, 0}};
+Executor::Current Executor::micro_batch_at(std::int64_t index) const {
+  return {index, index < micro_batches_ ? share_of(rows_, micro_batches_, index) : Share{rows_, 0}};
 }
 
-void Executor::enter_piece(std::int64_t index) {
-  piece_ = piece_at(index);
-  device_.set_piece({call_->random_key, rows_before_ + piece_.rows.first, piece_.rows.first});
+void Executor::enter_micro_batch(std::int64_t index) {
+  micro_batch_ = micro_batch_at(index);
+  device_.set_micro_batch(
+      {call_->random_key, rows_before_ + micro_batch_.rows.first, micro_batch_.rows.first});
 }
 
-BoundStep& Executor::bound(int at, const Current& piece) const {
+BoundStep& Executor::bound(int at, const Current& micro_batch) const {
   const Step& step = schedule_->steps[at];
-  if (step.place != Name{} && step.kind != Kind::fold)
+  if (step.place != Symbol{} && step.kind != Kind::reduce_op)
     return loaded_->bound_for(*plan_, at, padded_rows_at(step.place), *call_);
-  const bool smaller = step.per_piece && piece.rows.count > 0 && piece.rows.count * pieces_ < rows_;
+  const bool smaller = step.per_micro_batch && micro_batch.rows.count > 0 &&
+                       micro_batch.rows.count * micro_batches_ < rows_;
   return plan_->steps[smaller][at];
 }
 
 bool Executor::skipped(const Step& step) const {
-  if (!step.per_piece || step.kind == Kind::route) return false;
-  if (step.place != Name{}) return step.kind != Kind::fold && rows_at(step.place) == 0;
-  if (piece_.rows.count > 0) return false;
-  return piece_.index > 0 || (!schedule_->runs_without_rows && step.kind != Kind::fold);
+  if (!step.per_micro_batch || step.kind == Kind::route) return false;
+  if (step.place != Symbol{}) return step.kind != Kind::reduce_op && rows_at(step.place) == 0;
+  if (micro_batch_.rows.count > 0) return false;
+  return micro_batch_.index > 0 || (!schedule_->runs_without_rows && step.kind != Kind::reduce_op);
 }
 
-// A rank that has run out of pieces still serves its places, for as long as any other has some.
+// A rank that has run out of micro-batches still serves its places, for as long as any other has
+// some.
 void Executor::run_pass(const Section& section, std::span<const Stretch> stretches) {
   const std::int64_t most = loaded_->routes_rows ? std::ranges::max(call_->rows) : rows_;
   const std::int64_t turns = std::clamp<std::int64_t>(most, 1, call_->slices);
@@ -116,9 +119,9 @@ void Executor::run_pass(const Section& section, std::span<const Stretch> stretch
     for (const Stretch& stretch : stretches) {
       const auto [index, late] = std::div(now - stretch.time, std::int64_t{Step::period});
       if (late != 0 || index < 0 || index >= turns) continue;
-      enter_piece(index);
-      if (stretches.size() > 1) resume_piece(section, stretch);
-      device_.order(Lane::compute, Lane::copy);
+      enter_micro_batch(index);
+      if (stretches.size() > 1) resume_micro_batch(section, stretch);
+      device_.order(Stream::compute, Stream::copy);
       load_ahead(section, index + 1);
       run_steps(stretch.begin, stretch.end);
     }
@@ -126,18 +129,19 @@ void Executor::run_pass(const Section& section, std::span<const Stretch> stretch
   }
 }
 
-// Off the host, the next piece's inputs are copied while this one computes.
+// Off the host, the next micro-batch's inputs are copied while this one computes.
 void Executor::load_ahead(const Section& section, std::int64_t index) {
-  if (!section.loads_ahead || index >= pieces_) return;
-  device_.order(Lane::copy, Lane::compute);  // The piece before this one used the same buffers.
+  if (!section.loads_ahead || index >= micro_batches_) return;
+  device_.order(Stream::copy,
+                Stream::compute);  // The micro-batch before this one used the same buffers.
   for (int at = section.begin; at < section.end; ++at) {
-    if (schedule_->steps[at].kind == Kind::load) load(at, piece_at(index), Lane::copy);
+    if (schedule_->steps[at].kind == Kind::load) load(at, micro_batch_at(index), Stream::copy);
   }
 }
 
-// In a pipeline other pieces have had their turn since this one last had.
-void Executor::resume_piece(const Section& section, const Stretch& stretch) {
-  for (const int buffer : loaded_->rotating) addresses_[buffer] = copy_for(buffer, piece_);
+// In a pipeline other micro-batches have had their turn since this one last had.
+void Executor::resume_micro_batch(const Section& section, const Stretch& stretch) {
+  for (const int buffer : loaded_->rotating) addresses_[buffer] = copy_for(buffer, micro_batch_);
   for (int at = section.begin; at < stretch.begin; ++at) {
     const Step& step = schedule_->steps[at];
     if (step.kind == Kind::load && !skipped(step)) point_at_source(at);
@@ -148,7 +152,7 @@ void Executor::run_steps(int begin, int end) {
   for (int at = begin; at < end; ++at) {
     const Step& step = schedule_->steps[at];
     if (skipped(step)) continue;
-    mailbox_.seat().activity.set(loaded_->activities[at]);
+    mailbox_.rank_state().activity.set(loaded_->activities[at]);
     mailbox_.check();
     if (observer_ != nullptr) {
       run_observed(at);
@@ -156,7 +160,7 @@ void Executor::run_steps(int begin, int end) {
     }
     try {
       const int run_end = loaded_->run_ends[at];
-      if (!on_host_ && run_end > at + 1 && replay(at, run_end)) {
+      if (!on_cpu_ && run_end > at + 1 && replay(at, run_end)) {
         at = run_end - 1;
       } else {
         run_step(at);
@@ -171,8 +175,8 @@ void Executor::run_observed(int at) {
   const Step& step = schedule_->steps[at];
   const StepView view{*schedule_,
                       at,
-                      piece_.index,
-                      {rows_before_ + piece_.rows.first, piece_.rows.count},
+                      micro_batch_.index,
+                      {rows_before_ + micro_batch_.rows.first, micro_batch_.rows.count},
                       [&](int slot) { return read(step, slot); }};
   observer_->before(view);
   try {
@@ -186,13 +190,13 @@ void Executor::run_observed(int at) {
 
 Array Executor::read(const Step& step, int slot) {
   Extents extents = call_->extents;
-  if (step.per_piece) extents.set(Name::rows, piece_.rows.count);
-  if (step.place != Name{}) extents.set(route_of(step.place), padded_rows_at(step.place));
+  if (step.per_micro_batch) extents.set(Symbol::rows, micro_batch_.rows.count);
+  if (step.place != Symbol{}) extents.set(route_of(step.place), padded_rows_at(step.place));
   const DType dtype = schedule_->slots[slot].dtype;
   Shape shape = extents[schedule_->slots[slot].dims];
-  if (on_host_) return wrap(dtype, std::move(shape), borrowed(address(slot)));
+  if (on_cpu_) return wrap(dtype, std::move(shape), borrowed(address(slot)));
   Array value = uninitialized(dtype, std::move(shape));
-  device_.copy(data_of(value), address(slot), bytes_of(value), Direction::to_host, Lane::compute);
+  device_.copy(data_of(value), address(slot), bytes_of(value), Direction::to_cpu, Stream::compute);
   device_.wait([] {});  // Not `wait_`, which may give up while the copy is under way.
   return value;
 }
@@ -204,23 +208,23 @@ void Executor::add_buffers(const Step& step, std::vector<void*>& list) const {
 
 void Executor::run_step(int at) {
   const Step& step = schedule_->steps[at];
-  BoundStep& ready = bound(at, piece_);
+  BoundStep& ready = bound(at, micro_batch_);
   buffers_.clear();
   switch (step.kind) {
-    case Kind::load: point_at_source(at); return load(at, piece_, Lane::compute);
+    case Kind::load: point_at_source(at); return load(at, micro_batch_, Stream::compute);
     case Kind::compute:
       add_buffers(step, buffers_);
       ready.launch->run(buffers_);
       ready.has_run = true;
       return;
     case Kind::kernel: return run_kernel(at, *ready.kernel);
-    case Kind::fold: return fold(step, ready);
+    case Kind::reduce_op: return reduce_op(step, ready);
     case Kind::place: return place(step, ready);
     case Kind::exchange: return exchange(step);
     case Kind::join:
       // A solo call has begun no exchange, and a call that failed may have left some.
       if (team_.size() > 1) communicator_.join();
-      return device_.order(Lane::compute, Lane::collective);
+      return device_.order(Stream::compute, Stream::collective);
     case Kind::transfer:
       queue_transfer(step, ready);
       if (step.time == 0) finish_transfers();  // It is no part of a pass.
@@ -231,18 +235,20 @@ void Executor::run_step(int at) {
           schedule_->buffers[schedule_->slots[step.outputs[0]].buffer].home == Home::result;
       if (to_result && mailbox_.rank() != 0) return;
       device_.copy(address(step.outputs[0]), address(step.inputs[0]), ready.bytes,
-                   to_result ? Direction::to_host : Direction::on_device, Lane::compute);
+                   to_result ? Direction::to_cpu : Direction::on_device, Stream::compute);
   }
 }
 
 void Executor::run_kernel(int at, BoundKernel& kernel) {
   const Step& step = schedule_->steps[at];
   add_buffers(step, buffers_);
-  const auto kept = [&]() -> auto& { return kernel_outputs_[{step.first_run, piece_.index}]; };
+  const auto kept = [&]() -> auto& {
+    return kernel_outputs_[{step.first_run, micro_batch_.index}];
+  };
   if (step.first_run >= 0 && step.first_run != at) return kernel.repeat(device_, buffers_, kept());
-  const bool of_batch = step.per_piece && step.place == Name{};
-  kernel.run(device_, buffers_, mailbox_.rank(), of_batch ? rows_before_ + piece_.rows.first : 0,
-             wait_);
+  const bool of_batch = step.per_micro_batch && step.place == Symbol{};
+  kernel.run(device_, buffers_, mailbox_.rank(),
+             of_batch ? rows_before_ + micro_batch_.rows.first : 0, wait_);
   if (step.first_run == at) kernel.keep_outputs(kept());
 }
 
@@ -251,49 +257,50 @@ bool Executor::replay(int begin, int end) {
   replay_key_.clear();
   for (int at = begin; at < end; ++at) {
     if (skipped(schedule_->steps[at])) continue;
-    const BoundStep& ready = bound(at, piece_);
+    const BoundStep& ready = bound(at, micro_batch_);
     if (!ready.has_run) return false;
     replay_key_.push_back(ready.launch.get());
     add_buffers(schedule_->steps[at], replay_key_);
   }
-  Launch* recording = bound(begin, piece_).recordings.find_or_record(replay_key_, device_, [&] {
-    for (int at = begin; at < end; ++at) {
-      if (!skipped(schedule_->steps[at])) run_step(at);
-    }
-  });
+  Launch* recording =
+      bound(begin, micro_batch_).recordings.find_or_record(replay_key_, device_, [&] {
+        for (int at = begin; at < end; ++at) {
+          if (!skipped(schedule_->steps[at])) run_step(at);
+        }
+      });
   if (recording) recording->run({});
   return recording != nullptr;
 }
 
-std::byte* Executor::copy_for(int buffer, const Current& piece) const {
+std::byte* Executor::copy_for(int buffer, const Current& micro_batch) const {
   return workspace_ + plan_->layout.offsets[buffer] +
-         piece.index % schedule_->buffers[buffer].copies * plan_->layout.sizes[buffer];
+         micro_batch.index % schedule_->buffers[buffer].copies * plan_->layout.sizes[buffer];
 }
 
 void Executor::point_at_source(int at) {
   const Step& step = schedule_->steps[at];
   const int id = schedule_->slots[step.outputs[0]].buffer;
   const command::Source& source = call_->sources[schedule_->buffers[id].index];
-  const std::int64_t first = step.per_piece ? piece_.rows.first : 0;
-  addresses_[id] = source.needs_copy(on_host_) ? copy_for(id, piece_)
-                                               : memory_.address(source.slab) + source.offset +
-                                                     first * bound(at, piece_).unit_bytes;
+  const std::int64_t first = step.per_micro_batch ? micro_batch_.rows.first : 0;
+  addresses_[id] = source.needs_copy(on_cpu_) ? copy_for(id, micro_batch_)
+                                              : memory_.address(source.handle) + source.offset +
+                                                    first * bound(at, micro_batch_).unit_bytes;
 }
 
-// Copies from the host go on the copy lane if the pass loads ahead, and all else on the compute
-// lane.
-void Executor::load(int at, const Current& piece, Lane lane) {
+// Copies from the host go on the copy stream if the pass loads ahead, and all else on the compute
+// stream.
+void Executor::load(int at, const Current& micro_batch, Stream stream) {
   const int id = schedule_->slots[schedule_->steps[at].outputs[0]].buffer;
   const command::Source& source = call_->sources[schedule_->buffers[id].index];
-  if (!source.needs_copy(on_host_)) return;
-  const bool from_host = !on_host_ && source.slab.id == 0;
-  if (lane != (from_host && loads_ahead_ ? Lane::copy : Lane::compute)) return;
+  if (!source.needs_copy(on_cpu_)) return;
+  const bool from_host = !on_cpu_ && source.handle.id == 0;
+  if (stream != (from_host && loads_ahead_ ? Stream::copy : Stream::compute)) return;
 
-  BoundStep& ready = bound(at, piece);
-  const Share rows = schedule_->steps[at].per_piece ? piece.rows : Share{0, 1};
+  BoundStep& ready = bound(at, micro_batch);
+  const Share rows = schedule_->steps[at].per_micro_batch ? micro_batch.rows : Share{0, 1};
   const std::size_t skipped_bytes = static_cast<std::size_t>(rows.first) * ready.unit_bytes;
-  std::byte* from = memory_.address(source.slab) + source.offset;
-  std::byte* to = copy_for(id, piece);
+  std::byte* from = memory_.address(source.handle) + source.offset;
+  std::byte* to = copy_for(id, micro_batch);
   if (ready.launch) {
     const std::array<void*, 3> buffers{from,
                                        static_cast<std::int64_t*>(indices_.get()) + rows.first, to};
@@ -301,13 +308,13 @@ void Executor::load(int at, const Current& piece, Lane lane) {
   }
   if (source.indices != nullptr) {
     const std::span indices(source.indices + rows.first, static_cast<std::size_t>(rows.count));
-    pick_rows(on_host_ ? to : source.staging + skipped_bytes, from, indices, ready.unit_bytes);
+    pick_rows(on_cpu_ ? to : source.staging + skipped_bytes, from, indices, ready.unit_bytes);
   } else if (source.staging != nullptr) {
     copy_bytes(source.staging + skipped_bytes, from + skipped_bytes, ready.bytes);
   }
-  if (on_host_) return;
+  if (on_cpu_) return;
   device_.copy(to, (source.staging != nullptr ? source.staging : from) + skipped_bytes, ready.bytes,
-               from_host ? Direction::to_device : Direction::on_device, lane);
+               from_host ? Direction::to_device : Direction::on_device, stream);
 }
 
 }  // namespace tutti::detail

@@ -22,7 +22,7 @@ class Executor {
   void run(LoadedSchedule& loaded, const command::Call& call, Observer* observer);
 
  private:
-  struct Current {  // The piece at hand.
+  struct Current {  // The micro-batch at hand.
     std::int64_t index = 0;
     Share rows{};  // Within the worker's share.
   };
@@ -31,7 +31,7 @@ class Executor {
   void upload_indices();
   void run_pass(const Section& section, std::span<const Stretch> stretches);
   void load_ahead(const Section& section, std::int64_t index);
-  void resume_piece(const Section& section, const Stretch& stretch);
+  void resume_micro_batch(const Section& section, const Stretch& stretch);
   void run_steps(int begin, int end);
   void run_step(int at);
   void run_kernel(int at, BoundKernel& kernel);
@@ -39,27 +39,29 @@ class Executor {
   Array read(const Step& step, int slot);
   bool replay(int begin, int end);
   void point_at_source(int at);
-  void load(int at, const Current& piece, Lane lane);
+  void load(int at, const Current& micro_batch, Stream stream);
 
-  // The steps that bring pieces and ranks together, in exchanges.cpp.
-  void fold(const Step& step, BoundStep& bound);
+  // The steps that bring micro-batches and ranks together, in exchanges.cpp.
+  void reduce_op(const Step& step, BoundStep& bound);
   void place(const Step& step, const BoundStep& bound);
   void exchange(const Step& step);
   void queue_transfer(const Step& step, const BoundStep& bound);
   void finish_transfers();
   void route(int at);
-  std::int64_t units_of(int replica, const op::Collect& collect) const;
+  std::int64_t units_of(int replica, const op::Collective& collect) const;
 
-  Current piece_at(std::int64_t index) const;
-  void enter_piece(std::int64_t index);
-  BoundStep& bound(int at, const Current& piece) const;
+  Current micro_batch_at(std::int64_t index) const;
+  void enter_micro_batch(std::int64_t index);
+  BoundStep& bound(int at, const Current& micro_batch) const;
   bool skipped(const Step& step) const;
-  Tally& tally_of(Name place) const { return plan_->tallies[{route_of(place), piece_.index}]; }
-  std::int64_t rows_at(Name place) const { return tally_of(place).rows_at(index_of(place)); }
-  std::int64_t padded_rows_at(Name place) const {
+  Tally& tally_of(Symbol place) const {
+    return plan_->tallies[{route_of(place), micro_batch_.index}];
+  }
+  std::int64_t rows_at(Symbol place) const { return tally_of(place).rows_at(index_of(place)); }
+  std::int64_t padded_rows_at(Symbol place) const {
     return tally_of(place).padded_rows_at(index_of(place));
   }
-  std::byte* copy_for(int buffer, const Current& piece) const;
+  std::byte* copy_for(int buffer, const Current& micro_batch) const;
   std::byte* address(int slot) const {
     return addresses_[schedule_->slots[slot].buffer] + plan_->part_offsets[slot];
   }
@@ -70,7 +72,7 @@ class Executor {
   Mailbox& mailbox_;
   Communicator& communicator_;
   std::function<void()> wait_;
-  const bool on_host_;
+  const bool on_cpu_;
   Router router_;
 
   // Of the call at hand.
@@ -80,12 +82,12 @@ class Executor {
   Observer* observer_ = nullptr;
   Plan* plan_ = nullptr;
   std::byte* workspace_ = nullptr;
-  Arrangement team_;
+  Mesh team_;
   int replica_ = 0;
   std::int64_t rows_ = 0;
-  std::int64_t pieces_ = 0;  // That have rows.
+  std::int64_t micro_batches_ = 0;  // That have rows.
   std::int64_t rows_before_ = 0;
-  Current piece_;
+  Current micro_batch_;
   bool loads_ahead_ = false;
 
   std::vector<std::byte*> addresses_;  // By buffer.
@@ -96,7 +98,7 @@ class Executor {
   std::vector<std::size_t> gathered_bytes_;
   std::vector<Sending> sends_;
   std::vector<Receiving> receives_;
-  // By Step::first_run and piece.
+  // By Step::first_run and micro-batch.
   std::map<std::pair<int, std::int64_t>, std::vector<std::byte>> kernel_outputs_;
   std::shared_ptr<void> indices_;  // On the device: the rows to pick from its variables.
   std::int64_t indices_room_ = 0;

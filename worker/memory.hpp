@@ -1,4 +1,4 @@
-// Where the master's slabs lie on one rank's device.
+// Where the master's buffers lie on one rank's device.
 #pragma once
 
 #include <memory>
@@ -11,24 +11,24 @@ namespace tutti::detail {
 
 class Memory {
  public:
-  explicit Memory(Device& device) : device_(device), on_host_(device.is_host()) {}
+  explicit Memory(Device& device) : device_(device), on_cpu_(device.is_cpu()) {}
 
   Device& device() const { return device_; }
 
-  std::byte* address(const Slab& slab) {
-    return on_host_ || slab.id == 0 ? slab.host.data : on_device(slab);
+  std::byte* address(const BufferHandle& handle) {
+    return on_cpu_ || handle.id == 0 ? handle.host.data : on_device(handle);
   }
-  void pin(const Slab& pages);
+  void pin(const BufferHandle& pages);
   void forget(std::uint64_t id) { held_.erase(id); }
 
-  // Copies a slab to the host and waits for that. For a task, so outside Device::enter.
-  void read_now(void* to, const Slab& slab);
+  // Copies a buffer to the host and waits for that. For a task, so outside Device::enter.
+  void read_now(void* to, const BufferHandle& handle);
 
  private:
-  std::byte* on_device(const Slab& slab);
+  std::byte* on_device(const BufferHandle& handle);
 
   Device& device_;
-  bool on_host_;
+  bool on_cpu_;
   std::unordered_map<std::uint64_t, std::shared_ptr<void>> held_;
 };
 

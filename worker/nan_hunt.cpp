@@ -13,7 +13,7 @@ const Buffer& buffer_behind(const StepView& view, int slot) {
 }
 
 std::pair<int, int> key_for(const StepView& view, int slot) {
-  return {view.schedule.slots[slot].buffer, view.piece % buffer_behind(view, slot).copies};
+  return {view.schedule.slots[slot].buffer, view.micro_batch % buffer_behind(view, slot).copies};
 }
 
 bool computes(const Step& step) {
@@ -21,7 +21,7 @@ bool computes(const Step& step) {
 }
 
 bool totals(const Step& step) {
-  return step.kind == Step::Kind::fold || step.kind == Step::Kind::exchange;
+  return step.kind == Step::Kind::reduce_op || step.kind == Step::Kind::exchange;
 }
 
 // Whether its output is one of its operands too.
@@ -34,7 +34,8 @@ bool accumulates(const Step& step) {
 bool can_overflow(const Step& step, int slot) {
   const auto at = std::ranges::find(step.outputs, slot) - step.outputs.begin();
   const Reduce reduce =
-      (step.kind == Step::Kind::fold ? std::get<op::Collect>(step.op) : step.collects[at]).reduce;
+      (step.kind == Step::Kind::reduce_op ? std::get<op::Collective>(step.op) : step.collects[at])
+          .reduce;
   return reduce == Reduce::sum || reduce == Reduce::prod;
 }
 
@@ -66,7 +67,7 @@ void NanHunt::before(const StepView& view) {
     if (!is_float(view.schedule.slots[slot].dtype)) continue;
     if (computes(step)) {
       meet_operand(view, slot);
-    } else if (step.kind != Step::Kind::fold) {
+    } else if (step.kind != Step::Kind::reduce_op) {
       escape(find(view, slot));
     }
     if (const Held* held = find(view, slot)) operands_.push_back(*held);

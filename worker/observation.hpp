@@ -32,15 +32,15 @@ inline constexpr std::size_t efforts = 5;
 
 // One rank's account of one command. Times are in nanoseconds of the steady clock.
 struct Log {
-  struct Site {
+  struct Label {
     Effort effort{};
     std::string name;
     std::string source;  // The line that built it.
     static auto fields(auto& s) { return std::tie(s.effort, s.name, s.source); }
   };
   struct Event {
-    std::int32_t site = 0;
-    std::int32_t piece = 0;
+    std::int32_t label = 0;
+    std::int32_t micro_batch = 0;
     std::int64_t begin = 0, end = 0;
     std::int64_t waited = 0;  // Within it. Those waits are events too.
   };
@@ -53,12 +53,12 @@ struct Log {
   };
 
   std::int64_t begin = 0, end = 0;  // Zero if the rank took no part.
-  std::vector<Site> sites;
+  std::vector<Label> labels;
   std::vector<Event> events;
   std::vector<Finding> findings;
   std::size_t room_wanted = 0;  // If set, the events did not fit, and were dropped.
   static auto fields(auto& s) {
-    return std::tie(s.begin, s.end, s.sites, s.events, s.findings, s.room_wanted);
+    return std::tie(s.begin, s.end, s.labels, s.events, s.findings, s.room_wanted);
   }
 };
 

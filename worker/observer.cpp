@@ -5,8 +5,8 @@
 namespace tutti::detail {
 namespace {
 
-constexpr int command_site = 0;
-constexpr int wait_site = 1;
+constexpr int command_label = 0;
+constexpr int wait_label = 1;
 
 std::int64_t nanoseconds_at(Clock::time_point time = Clock::now()) {
   return std::chrono::nanoseconds(time.time_since_epoch()).count();
@@ -19,8 +19,8 @@ Observer::Observer(const Watching& orders, Mailbox& mailbox, Effort effort)
   if (orders.hunt != Hunt::off) hunt_.emplace(orders.hunt == Hunt::refuses);
   log_.begin = nanoseconds_at();
   if (!orders.times) return;
-  log_.sites = {{effort, mailbox.seat().activity.get(), ""}, {Effort::wait, "waiting", ""}};
-  open_event(command_site, 0);
+  log_.labels = {{effort, mailbox.rank_state().activity.get(), ""}, {Effort::wait, "waiting", ""}};
+  open_event(command_label, 0);
   mailbox_.on_wait([this](Clock::time_point begin) { note_wait(begin); });
 }
 
@@ -36,10 +36,10 @@ void Observer::before(const StepView& view) {
   close_event();
   if (hunt_) hunt_->before(view);
   if (!orders_.times) return;
-  const auto [site, is_new] = sites_.emplace(view.at, static_cast<int>(log_.sites.size()));
+  const auto [label, is_new] = labels_.emplace(view.at, static_cast<int>(log_.labels.size()));
   if (is_new)
-    log_.sites.push_back({effort_of(view.step()), name_of(view.step()), view.step().label});
-  open_event(site->second, view.piece);
+    log_.labels.push_back({effort_of(view.step()), name_of(view.step()), view.step().label});
+  open_event(label->second, view.micro_batch);
 }
 
 void Observer::after(const StepView& view) {
@@ -48,8 +48,8 @@ void Observer::after(const StepView& view) {
   if (hunt_) hunt_->after(view);
 }
 
-void Observer::open_event(int site, std::int64_t piece) {
-  open_ = {site, static_cast<std::int32_t>(piece), nanoseconds_at()};
+void Observer::open_event(int label, std::int64_t micro_batch) {
+  open_ = {label, static_cast<std::int32_t>(micro_batch), nanoseconds_at()};
 }
 
 void Observer::close_event() {
@@ -59,7 +59,7 @@ void Observer::close_event() {
 }
 
 void Observer::note_wait(Clock::time_point begin) {
-  const Log::Event wait{wait_site, open_ ? open_->piece : 0, nanoseconds_at(begin),
+  const Log::Event wait{wait_label, open_ ? open_->micro_batch : 0, nanoseconds_at(begin),
                         nanoseconds_at()};
   if (open_) open_->waited += wait.end - wait.begin;
   log_.events.push_back(wait);

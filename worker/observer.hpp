@@ -23,7 +23,7 @@ class Observer {
   void after(const StepView& view);
 
  private:
-  void open_event(int site, std::int64_t piece);
+  void open_event(int label, std::int64_t micro_batch);
   void close_event();
   void note_wait(Clock::time_point begin);
   void deliver();
@@ -32,7 +32,7 @@ class Observer {
   Mailbox& mailbox_;
   Log log_;
   std::optional<Log::Event> open_;
-  std::map<int, int> sites_;  // By step.
+  std::map<int, int> labels_;  // By step.
   std::optional<NanHunt> hunt_;
 };
 

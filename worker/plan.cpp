@@ -15,9 +15,9 @@ using Elementwise = work::Elementwise;
 // Shapes that change at every call must not make memory grow.
 constexpr std::size_t most_plans = 128;
 
-Work fold_work(Fold fold, DType dtype, std::int64_t count) {
+Work fold_work(ReduceOp reduce_op, DType dtype, std::int64_t count) {
   constexpr std::array fns{Fn::add, Fn::mul, Fn::maximum, Fn::minimum};
-  const Elementwise::Apply apply{fns[static_cast<std::size_t>(fold)], {0, 1, 0}};
+  const Elementwise::Apply apply{fns[static_cast<std::size_t>(reduce_op)], {0, 1, 0}};
   return Elementwise{{count},
                      2,
                      {{dtype, Elementwise::Load{0, 0, {1}}},
@@ -26,7 +26,7 @@ Work fold_work(Fold fold, DType dtype, std::int64_t count) {
                      {2}};
 }
 
-Work filled(DType dtype, std::int64_t count, Fold with_identity_of) {
+Work filled(DType dtype, std::int64_t count, ReduceOp with_identity_of) {
   return Elementwise{{count}, 0, {{dtype, identity(with_identity_of, dtype)}}, {0}};
 }
 
@@ -85,10 +85,10 @@ LoadedSchedule::LoadedSchedule(Bytes bytes, Device& device) : device_(device) {
   routes_rows = std::ranges::count(schedule.steps, Kind::route, &Step::kind) > 0;
   for (const Array& constant : schedule.constants) {
     void* address = data_of(constant);
-    if (!device.is_host()) {
+    if (!device.is_cpu()) {
       address = constant_memory_.emplace_back(device.allocate(bytes_of(constant))).get();
       device.copy(address, data_of(constant), bytes_of(constant), Direction::to_device,
-                  Lane::compute);
+                  Stream::compute);
     }
     constants.push_back(address);
   }
@@ -102,7 +102,7 @@ void LoadedSchedule::find_stretches(const Section& section) {
     ++found.back().end;
   }
   const auto repeats = [](const Step& step) {
-    return step.kind == Kind::compute && step.place == Name{};
+    return step.kind == Kind::compute && step.place == Symbol{};
   };
   for (const Stretch& stretch : found) {
     for (int at = stretch.begin, end = at; at < stretch.end; at = std::max(end, at + 1)) {
@@ -122,7 +122,7 @@ BoundStep& LoadedSchedule::bound_for(Plan& plan, int step, std::int64_t rows_at_
 }
 
 Plan& LoadedSchedule::plan_for(const command::Call& call) {
-  call.fill(key_, device_.is_host());
+  call.fill(key_, device_.is_cpu());
   auto found = plans_.find(key_);
   if (found == plans_.end()) {
     if (plans_.size() >= most_plans) {
@@ -141,10 +141,10 @@ Plan LoadedSchedule::make_plan(const command::Call& call) const {
   plan.layout = lay_out(schedule, extents, key_.copied);
   plan.counts.resize(schedule.slots.size());
   for (const Step& step : schedule.steps) {
-    if (step.kind != Kind::fold && step.kind != Kind::place) continue;
-    const Slot& piece = schedule.slots[step.inputs[0]];
-    plan.counts[step.outputs[0]] =
-        elements_per_row(piece, extents) * (step.kind == Kind::place ? size_of(piece.dtype) : 1);
+    if (step.kind != Kind::reduce_op && step.kind != Kind::place) continue;
+    const Slot& micro_batch = schedule.slots[step.inputs[0]];
+    plan.counts[step.outputs[0]] = elements_per_row(micro_batch, extents) *
+                                   (step.kind == Kind::place ? size_of(micro_batch.dtype) : 1);
   }
   for (const Slot& slot : schedule.slots) {
     const Buffer& buffer = schedule.buffers[slot.buffer];
@@ -153,15 +153,16 @@ Plan LoadedSchedule::make_plan(const command::Call& call) const {
     plan.part_offsets.push_back(
         within_whole ? extents.part_of(factor_of(slot.dims[0])).first * size_of(slot.dtype) : 0);
   }
-  const std::int64_t rows = extents[Name::rows];
-  const bool uneven = rows * extents[Name::worker_pieces] != extents[Name::worker_rows];
+  const std::int64_t rows = extents[Symbol::rows];
+  const bool uneven = rows * extents[Symbol::worker_micro_batches] != extents[Symbol::worker_rows];
   for (int smaller = 0; smaller <= uneven; ++smaller) {
-    extents.set(Name::rows, rows - smaller);
+    extents.set(Symbol::rows, rows - smaller);
     for (const Step& step : schedule.steps) {
-      const bool always = step.kind == Kind::fold || step.kind == Kind::route;
-      const bool needed = !step.per_piece ? smaller == 0
-                                          : always || (step.place == Name{} &&
-                                                       (rows > 0 || schedule.runs_without_rows));
+      const bool always = step.kind == Kind::reduce_op || step.kind == Kind::route;
+      const bool needed =
+          !step.per_micro_batch
+              ? smaller == 0
+              : always || (step.place == Symbol{} && (rows > 0 || schedule.runs_without_rows));
       try {
         plan.steps[smaller].push_back(needed ? bind(step, extents, call) : BoundStep());
       } catch (...) {
@@ -181,7 +182,7 @@ BoundStep LoadedSchedule::bind_work(const Step& step, const Extents& extents) co
   BoundStep bound;
   if (step.kind == Kind::kernel) {
     bound.kernel = std::make_unique<BoundKernel>(std::get<op::UserKernel>(step.op).id, sizes,
-                                                 device_.is_host());
+                                                 device_.is_cpu());
   } else if (has_nothing_to_do(step.op, sizes)) {
     bound.launch = prepare(device_, Composite());
   } else {
@@ -201,7 +202,7 @@ BoundStep LoadedSchedule::bind_route(const Step& step, const Extents& extents) c
                          ? elements_per_row(slot, extents) * size_of(slot.dtype)
                          : row_bytes(slot.dtype, shape);
   if (retrieves)
-    bound.identity = device_.prepare(filled(slot.dtype, element_count(shape), Fold::sum));
+    bound.identity = device_.prepare(filled(slot.dtype, element_count(shape), ReduceOp::sum));
   return bound;
 }
 
@@ -225,20 +226,20 @@ BoundStep LoadedSchedule::bind(const Step& step, const Extents& extents,
   const std::int64_t per_row = elements_per_row(moved, extents);
   bound.bytes = count * size_of(moved.dtype);
   bound.unit_bytes = per_row * size_of(moved.dtype);
-  if (step.kind == Kind::fold) {
-    const Fold fold = fold_of(std::get<op::Collect>(step.op).reduce);
-    const bool at_place = step.place != Name{};
-    if (extents[Name::worker_pieces] > 1 || at_place)
-      bound.launch = device_.prepare(fold_work(fold, moved.dtype, count));
-    if (extents[Name::worker_pieces] == 0 || at_place)
-      bound.identity = device_.prepare(filled(moved.dtype, count, fold));
-  } else if (step.kind == Kind::load && !device_.is_host()) {
+  if (step.kind == Kind::reduce_op) {
+    const ReduceOp reduce_op = reduce_op_of(std::get<op::Collective>(step.op).reduce);
+    const bool at_place = step.place != Symbol{};
+    if (extents[Symbol::worker_micro_batches] > 1 || at_place)
+      bound.launch = device_.prepare(fold_work(reduce_op, moved.dtype, count));
+    if (extents[Symbol::worker_micro_batches] == 0 || at_place)
+      bound.identity = device_.prepare(filled(moved.dtype, count, reduce_op));
+  } else if (step.kind == Kind::load && !device_.is_cpu()) {
     const command::Source& source = call.sources[schedule.buffers[moved.buffer].index];
-    if (source.slab.id != 0 && source.indices != nullptr) {
+    if (source.handle.id != 0 && source.indices != nullptr) {
       // The master has checked the indices, and the variable's length is no part of the plan's key.
       const AroundAxis table{1, std::int64_t{1} << 56, per_row};
       bound.launch = device_.prepare(
-          work::Take{{moved.dtype, DType::i64, table, extents[Name::rows], false, step.label}});
+          work::Take{{moved.dtype, DType::i64, table, extents[Symbol::rows], false, step.label}});
     }
   }
   return bound;

@@ -6,9 +6,9 @@
 #include <memory>
 #include <vector>
 
-#include "compile/schedule.hpp"
+#include "compile/schedule/schedule.hpp"
 #include "device/device.hpp"
-#include "shmem/board.hpp"
+#include "shmem/control_block.hpp"
 #include "worker/command.hpp"
 #include "worker/recordings.hpp"
 #include "worker/router.hpp"
@@ -18,8 +18,8 @@ namespace tutti::detail {
 
 // What a step needs in order to run, beyond addresses.
 struct BoundStep {
-  // Of a compute step; of a fold, to take in a piece after the first; of a load, to pick rows on a
-  // GPU.
+  // Of a compute step; of a fold, to take in a micro-batch after the first; of a load, to pick rows
+  // on a GPU.
   std::unique_ptr<Launch> launch;
   // Of a fold, for a worker without rows; of an op::Retrieve, for rows that went nowhere.
   std::unique_ptr<Launch> identity;
@@ -34,14 +34,15 @@ struct BoundStep {
 
 struct Plan {
   Layout layout;
-  // For the larger pieces, and for those with one row less; the latter only for steps per piece.
+  // For the larger micro-batches, and for those with one row less; the latter only for steps per
+  // micro-batch.
   std::array<std::vector<BoundStep>, 2> steps;
   std::vector<std::int64_t> counts;  // By slot, for those that are exchanged: elements, or bytes
-                                     // for each row or piece if they are gathered.
-  std::vector<std::size_t> part_offsets;  // By slot: where in its buffer an op::OwnPart lies.
+                                     // for each row or micro-batch if they are gathered.
+  std::vector<std::size_t> part_offsets;  // By slot: where in its buffer an op::Shard lies.
   // The steps at places, by step and by padded rows. Each is bound when that size first comes up.
   std::map<std::pair<int, std::int64_t>, BoundStep> at_places;
-  std::map<std::pair<Name, std::int64_t>, Tally> tallies;  // By route and piece.
+  std::map<std::pair<Symbol, std::int64_t>, Tally> tallies;  // By route and micro-batch.
   std::uint64_t last_used = 0;
 };
 

@@ -51,7 +51,7 @@ struct Rank::Opened {
   Opened(Device& device, Mailbox& mailbox, const command::Open& open, std::function<void()> wait)
       : memory(device),
         host(open_shared_memory_communicator(mailbox)),
-        gpu(device.is_host()
+        gpu(device.is_cpu()
                 ? nullptr
                 : open_gpu_communicator(device, mailbox, *host,
                                         {open.staging.data, open.staging.size}, open.use_nccl)),
@@ -105,7 +105,7 @@ void Rank::carry_out_alone(const Command& command) {
 
 void Rank::perform(const Command& command, bool alone) {
   const StandardFloatMode float_mode;
-  mailbox_.seat().activity.set(activity_of(command));
+  mailbox_.rank_state().activity.set(activity_of(command));
   std::optional<Observer> observer;
   observer_ = command.watching.any()
                   ? &observer.emplace(command.watching, mailbox_, effort_of(command))
@@ -120,16 +120,16 @@ void Rank::perform(const Command& command, bool alone) {
     opened_->schedules.erase(id);
     opened_->memory.forget(id);
   }
-  for (const Slab& pages : command.pin) opened_->memory.pin(pages);
+  for (const BufferHandle& pages : command.pin) opened_->memory.pin(pages);
   std::visit([this](const auto& action) { this->perform(action); }, command.action);
-  if (device_->is_host() || std::holds_alternative<command::Stop>(command.action)) return;
+  if (device_->is_cpu() || std::holds_alternative<command::Stop>(command.action)) return;
   wait_for_device();
   // A GPU's failure may surface only now. Either all ranks abandon their collectives or none does.
   if (!alone) mailbox_.barrier();
 }
 
 void Rank::wait_for_device() {
-  if (device_->is_host()) return;
+  if (device_->is_cpu()) return;
   mailbox_.wait_outside([&](const Mailbox::Poll& poll) {
     device_->wait([&] {
       poll();
@@ -140,15 +140,15 @@ void Rank::wait_for_device() {
 
 // Nothing may still be queued on memory that the master frees once the command is over.
 void Rank::drain(bool alone) noexcept {
-  if (!opened_ || device_->is_host()) return;
-  mailbox_.seat().draining.store(true);
+  if (!opened_ || device_->is_cpu()) return;
+  mailbox_.rank_state().draining.store(true);
   try {
     const Entered entered(*device_);
     if (!alone) opened_->communicator.abandon();
     device_->wait([] {});
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is the one reported.
   }
-  mailbox_.seat().draining.store(false);
+  mailbox_.rank_state().draining.store(false);
 }
 
 void Rank::perform(const command::Open& open) {
@@ -170,13 +170,13 @@ void Rank::perform(const command::Call& call) {
 }
 
 void Rank::perform(const command::Transfer& transfer) {
-  for (const auto& [slab, host] : transfer.reads) {
-    device_->copy(host, opened_->memory.address(slab), slab.host.size, Direction::to_host,
-                  Lane::compute);
+  for (const auto& [handle, host] : transfer.reads) {
+    device_->copy(host, opened_->memory.address(handle), handle.host.size, Direction::to_cpu,
+                  Stream::compute);
   }
-  for (const auto& [slab, host] : transfer.writes) {
-    device_->copy(opened_->memory.address(slab), host, slab.host.size, Direction::to_device,
-                  Lane::compute);
+  for (const auto& [handle, host] : transfer.writes) {
+    device_->copy(opened_->memory.address(handle), host, handle.host.size, Direction::to_device,
+                  Stream::compute);
   }
 }
 
@@ -189,15 +189,15 @@ void Rank::perform(const command::Exchange& exchange) {
     const void* from = opened_->memory.address(item.from);
     void* to = opened_->memory.address(item.to);
     const auto count = static_cast<std::int64_t>(item.from.host.size / size_of(item.dtype));
-    if (folds(exchange.op)) {
+    if (reduces(exchange.op)) {
       reducing.push_back(
-          {from, to, count, item.dtype, fold_of(exchange.op), exchange.op == Reduce::avg});
+          {from, to, count, item.dtype, reduce_op_of(exchange.op), exchange.op == Reduce::avg});
     } else {
       gathering.push_back({from, to, item.bytes});
     }
   }
-  folds(exchange.op) ? opened_->communicator.reduce(reducing)
-                     : opened_->communicator.gather(gathering);
+  reduces(exchange.op) ? opened_->communicator.reduce(reducing)
+                       : opened_->communicator.gather(gathering);
 }
 
 void Rank::perform(const command::Send& send) {
@@ -205,16 +205,17 @@ void Rank::perform(const command::Send& send) {
   std::vector<Receiving> receives;
   sends.reserve(send.sends.size());
   receives.reserve(send.receives.size());
-  for (const auto& [slab, offset, bytes, peer] : send.sends)
-    sends.push_back({static_cast<int>(peer), opened_->memory.address(slab) + offset, bytes});
-  for (const auto& [slab, offset, bytes, peer] : send.receives)
-    receives.push_back({static_cast<int>(peer), opened_->memory.address(slab) + offset, bytes});
+  for (const auto& [handle, offset, bytes, peer] : send.sends)
+    sends.push_back({static_cast<int>(peer), opened_->memory.address(handle) + offset, bytes});
+  for (const auto& [handle, offset, bytes, peer] : send.receives)
+    receives.push_back({static_cast<int>(peer), opened_->memory.address(handle) + offset, bytes});
   opened_->communicator.connect();
   opened_->communicator.transfer(sends, receives);
 }
 
 void Rank::perform(const command::RunTask& task) {
-  mailbox_.seat().activity.set(Activity::pack("the task '" + task_info(task.task).name + "'"));
+  mailbox_.rank_state().activity.set(
+      Activity::pack("the task '" + task_info(task.task).name + "'"));
   Writer writer;
   writer(run_task(task, opened_->memory, mailbox_.rank(), mailbox_.team_size()));
   reply_ = writer.take();

@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "collectives/communicator.hpp"
-#include "compile/op.hpp"
+#include "compile/graph/op.hpp"
 #include "device/device.hpp"
 
 namespace tutti::detail {
 
-// What one op::Route found for one piece of each replica.
+// What one op::Route found for one micro-batch of each replica.
 struct Tally {
   std::vector<std::int64_t> sent;  // By replica, then by place.
   std::int64_t places = 0;
@@ -27,7 +27,7 @@ struct Tally {
 class Router {
  public:
   Router(Device& device, Communicator& communicator, std::function<void()> wait);
-  void begin_call(Arrangement team, int rank);
+  void begin_call(Mesh team, int rank);
 
   // `buffers` are those of the step, and `destinations` is [rows, each].
   void route(Tally& tally, std::int64_t each, std::span<void* const> buffers);
@@ -52,7 +52,7 @@ class Router {
   Device& device_;
   Communicator& communicator_;
   std::function<void()> wait_;
-  Arrangement team_;
+  Mesh team_;
   int stage_ = 0;
   int replica_ = 0;
 

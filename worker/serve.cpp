@@ -12,7 +12,7 @@
 namespace tutti::detail {
 namespace {
 
-Seat* own_seat = nullptr;
+RankState* own_seat = nullptr;
 
 // Leaves only addresses. The master is the same image, and turns them into names at its leisure.
 void note_crash(int signal) {
@@ -20,8 +20,8 @@ void note_crash(int signal) {
   raise(signal);  // The handler is reset by now, so this ends the process when it returns.
 }
 
-void catch_crashes(Seat& seat) {
-  own_seat = &seat;
+void catch_crashes(RankState& rank_state) {
+  own_seat = &rank_state;
   void* frame = nullptr;
   backtrace(&frame, 1);  // The first call loads a library, which a handler must not do.
   static std::array<std::byte, 1 << 16> spare_stack;  // The crash may be a stack overflow.
@@ -43,13 +43,13 @@ void leave_at_once(int status, void* /*unused*/) {
 
 }  // namespace
 
-void serve(Board& board, int rank) {
+void serve(ControlBlock& control, int rank) {
   on_exit(leave_at_once, nullptr);  // The last to be registered runs first.
-  board[rank].lifeline.hold();
+  control[rank].lifeline.hold();
   mark_worker_process();
-  catch_crashes(board[rank]);
+  catch_crashes(control[rank]);
   {
-    Mailbox mailbox(board, rank);
+    Mailbox mailbox(control, rank);
     Rank self(mailbox);
     Command command;
     do {

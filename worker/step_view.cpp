@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compile/node.hpp"
+#include "compile/graph/node.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -29,9 +29,10 @@ std::string name_of_program(const op::Fused& fused) {
 std::string name_of(const Step& step) {
   switch (step.kind) {
     case Step::Kind::load: return "load";
-    case Step::Kind::fold: return "accumulate";
+    case Step::Kind::reduce_op: return "accumulate";
     case Step::Kind::place: return "gather";
-    case Step::Kind::exchange: return folds(step.collects[0].reduce) ? "all_reduce" : "all_gather";
+    case Step::Kind::exchange:
+      return reduces(step.collects[0].reduce) ? "all_reduce" : "all_gather";
     case Step::Kind::join: return "join";
     case Step::Kind::transfer: return step.inputs.empty() ? "receive" : "send";
     case Step::Kind::store: return "store";
@@ -45,7 +46,7 @@ Effort effort_of(const Step& step) {
   switch (step.kind) {
     case Step::Kind::compute:
     case Step::Kind::kernel:
-    case Step::Kind::fold: return Effort::op;
+    case Step::Kind::reduce_op: return Effort::op;
     case Step::Kind::load:
     case Step::Kind::place:
     case Step::Kind::store: return Effort::copy;

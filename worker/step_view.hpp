@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "compile/schedule.hpp"
+#include "compile/schedule/schedule.hpp"
 #include "worker/observation.hpp"
 
 namespace tutti::detail {
@@ -13,8 +13,8 @@ struct StepView {
 
   const Schedule& schedule;
   int at;
-  std::int64_t piece;
-  Share rows;  // Of the piece, within the whole batch.
+  std::int64_t micro_batch;
+  Share rows;  // Of the micro-batch, within the whole batch.
   // The value in a slot, valid until the next step.
   std::function<Array(int slot)> read;
 };

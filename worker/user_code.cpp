@@ -53,10 +53,10 @@ class TaskWorker final : public Worker {
     if (variable.holder != rank_)
       fail("'", name, "' belongs to a stage or an expert of rank ", variable.holder,
            "; get it there");
-    if (variable.slab.id == 0)
+    if (variable.handle.id == 0)
       fail("the value of '", name, "' was lost with a worker; set it again");
     Array value = uninitialized(variable.dtype, variable.shape);
-    memory_.read_now(data_of(value), variable.slab);
+    memory_.read_now(data_of(value), variable.handle);
     return value;
   }
 
@@ -105,11 +105,11 @@ void flush_output() {
 
 void mark_worker_process() { worker_process = process_id(); }
 
-BoundKernel::BoundKernel(int id, const Sizes& sizes, bool host_device)
-    : body_(kernel_info(id).body), host_device_(host_device) {
+BoundKernel::BoundKernel(int id, const Sizes& sizes, bool cpu_device)
+    : body_(kernel_info(id).body), cpu_device_(cpu_device) {
   for (const auto* side : {&sizes.in, &sizes.out}) {
     for (const auto& [dtype, shape] : *side) {
-      arrays_.push_back(host_device ? wrap(dtype, shape, nullptr) : uninitialized(dtype, shape));
+      arrays_.push_back(cpu_device ? wrap(dtype, shape, nullptr) : uninitialized(dtype, shape));
     }
   }
   Access::inputs(call_).resize(sizes.in.size());
@@ -122,9 +122,9 @@ void BoundKernel::run(Device& device, std::span<void* const> buffers, int rank,
   auto& outputs = Access::outputs(call_);
   for (std::size_t i = 0; i < arrays_.size(); ++i) {
     Array& array = arrays_[i];
-    if (host_device_) Access::data(array) = borrowed(buffers[i]);
+    if (cpu_device_) Access::data(array) = borrowed(buffers[i]);
     if (i < inputs.size())
-      device.copy(data_of(array), buffers[i], bytes_of(array), Direction::to_host, Lane::compute);
+      device.copy(data_of(array), buffers[i], bytes_of(array), Direction::to_cpu, Stream::compute);
     (i < inputs.size() ? inputs[i] : outputs[i - inputs.size()]) = array;
   }
   wait();
@@ -144,7 +144,7 @@ void BoundKernel::run(Device& device, std::span<void* const> buffers, int rank,
     }
     copy_bytes(data_of(expected), data_of(outputs[i]), bytes_of(expected));
     device.copy(buffers[inputs.size() + i], data_of(expected), bytes_of(expected),
-                Direction::to_device, Lane::compute);
+                Direction::to_device, Stream::compute);
   }
 }
 
@@ -159,7 +159,7 @@ void BoundKernel::repeat(Device& device, std::span<void* const> buffers,
   for (std::size_t i = Access::inputs(call_).size(); i < arrays_.size(); ++i) {
     const std::size_t bytes = bytes_of(arrays_[i]);
     ensure(bytes <= kept.size());
-    device.copy(buffers[i], kept.data(), bytes, Direction::to_device, Lane::compute);
+    device.copy(buffers[i], kept.data(), bytes, Direction::to_device, Stream::compute);
     kept = kept.subspan(bytes);
   }
 }

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "compile/schedule.hpp"
+#include "compile/schedule/schedule.hpp"
 #include "device/device.hpp"
 #include "worker/command.hpp"
 #include "worker/memory.hpp"
@@ -24,7 +24,7 @@ void flush_output();
 // A kernel step for one set of shapes. Off the host, its buffers are staged through host memory.
 class BoundKernel {
  public:
-  BoundKernel(int id, const Sizes& sizes, bool host_device);
+  BoundKernel(int id, const Sizes& sizes, bool cpu_device);
   void run(Device& device, std::span<void* const> buffers, int rank, std::int64_t first_row,
            const std::function<void()>& wait);
   void keep_outputs(std::vector<std::byte>& kept);  // Those of the last run.
@@ -33,7 +33,7 @@ class BoundKernel {
 
  private:
   const std::function<void(KernelCall&)>& body_;
-  bool host_device_;
+  bool cpu_device_;
   std::vector<Array> arrays_;  // Inputs, then outputs.
   KernelCall call_;
 };

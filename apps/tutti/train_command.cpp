@@ -102,7 +102,7 @@ void add_place_flags(Flags& flags, TrainOptions& to) {
   flags.on("--allow-tf32", to.team.allow_tf32, "On GPUs, faster products with errors near 1e-3");
   flags.on("--compress-gradients", to.team.compress_gradients,
            "Send them between hosts in 16 bits");
-  flags.number("--slices", to.slices, 1, "Run each share in N pieces, to save memory")
+  flags.number("--slices", to.slices, 1, "Run each share in N micro-batches, to save memory")
       .shows_default(text(to.slices));
   flags
       .number("--stages", to.stages, 1,

@@ -17,7 +17,8 @@ Gradients gradients_of(const Expr& loss, const std::vector<Shared>& parameters, 
   Expr total = sync == nn::Sync::average ? combine(loss, Reduce::avg) : loss;
   for (const Expr& gradient : values) total = total + sum(gradient);  // NaN and infinity stay.
   if (sync != nn::Sync::local) return {values, isfinite(total)};
-  // Piece by piece, so that the team's verdict and each worker's step share one backward pass.
+  // Piece by micro-batch, so that the team's verdict and each worker's step share one backward
+  // pass.
   for (Expr& gradient : values)
     gradient = where(extent(rows) > 0, combine(gradient, Reduce::avg, Scope::worker), 0);
   return {values, isfinite(combine(total, Reduce::sum))};
@@ -57,7 +58,7 @@ Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
   for (const Update& update : net_.updates(whole_batch ? nn::Sync::global : nn::Sync::average))
     updates.push_back(update);
 
-  // The loss that was differentiated: the whole batch's, or else each piece's own.
+  // The loss that was differentiated: the whole batch's, or else each micro-batch's own.
   const Output reported = whole_batch ? Output(loss) : Output(loss, Reduce::avg);
   step_ = team.function({.name = "step",
                          .inputs = {x_, y, rate},

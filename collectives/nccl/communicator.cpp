@@ -30,9 +30,9 @@ ncclDataType_t nccl_type(DType dtype) {
   return types[static_cast<int>(dtype)];
 }
 
-ncclRedOp_t nccl_op(Fold fold) {
+ncclRedOp_t nccl_op(ReduceOp reduce_op) {
   constexpr ncclRedOp_t ops[] = {ncclSum, ncclProd, ncclMax, ncclMin};
-  return ops[static_cast<int>(fold)];
+  return ops[static_cast<int>(reduce_op)];
 }
 
 const std::byte* at(const void* base, std::size_t offset) {
@@ -178,17 +178,18 @@ class NcclCommunicator final : public Communicator {
 
   void reduce_chunk(const Reducing& item, const void* send, void* receive, std::int64_t count) {
     DType dtype = item.dtype;
-    if (is_float(dtype) && (item.fold == Fold::max || item.fold == Fold::min)) {
+    if (is_float(dtype) && (item.reduce_op == ReduceOp::max || item.reduce_op == ReduceOp::min)) {
       dtype = dtype == DType::f32 ? DType::i32 : DType::i64;
-      round_.before.push_back(fixup(reorder(dtype, count, item.fold, true), send, receive));
-      round_.after.push_back(fixup(reorder(dtype, count, item.fold, false), receive, receive));
+      round_.before.push_back(fixup(reorder(dtype, count, item.reduce_op, true), send, receive));
+      round_.after.push_back(fixup(reorder(dtype, count, item.reduce_op, false), receive, receive));
       send = receive;
     }
     if (item.average)
       round_.after.push_back(fixup(divide(dtype, count, group_.size), receive, receive));
-    round_.calls.emplace_back([=, op = nccl_op(item.fold), stream = stream()](ncclComm_t comm) {
-      return nccl().ncclAllReduce(send, receive, count, nccl_type(dtype), op, comm, stream);
-    });
+    round_.calls.emplace_back(
+        [=, op = nccl_op(item.reduce_op), stream = stream()](ncclComm_t comm) {
+          return nccl().ncclAllReduce(send, receive, count, nccl_type(dtype), op, comm, stream);
+        });
   }
 
   void gather_equal(const void* send, void* receive, std::size_t each) {
@@ -208,25 +209,25 @@ class NcclCommunicator final : public Communicator {
     if (round.calls.empty()) return;
     NcclSession& session = connected_session();
     for (const auto& [kernel, buffers] : round.before) {
-      device_.launch(kernel, buffers, Lane::collective);
+      device_.launch(kernel, buffers, Stream::collective);
     }
     device_.await_collectives_by([this] { await_lane(); });
     session.issue(round.calls);
     for (const auto& [kernel, buffers] : round.after) {
-      device_.launch(kernel, buffers, Lane::collective);
+      device_.launch(kernel, buffers, Stream::collective);
     }
   }
 
   void await_lane() {
     team_.watched([this](const NcclGroup::Poll& poll_ranks) {
-      device_.lanes().wait(Lane::collective, [&] {
+      device_.lanes().wait(Stream::collective, [&] {
         poll_ranks();
         poll();
       });
     });
   }
 
-  CUstream stream() const { return device_.lanes()[Lane::collective]; }
+  CUstream stream() const { return device_.lanes()[Stream::collective]; }
 
   CudaDevice& device_;
   NcclGroup team_;

@@ -2,10 +2,10 @@
 
 namespace tutti::detail::cuda {
 
-KernelCall reorder(DType bits, std::int64_t count, Fold fold, bool keep_nan) {
+KernelCall reorder(DType bits, std::int64_t count, ReduceOp reduce_op, bool keep_nan) {
   const std::int64_t infinity = bits == DType::i32 ? 0x7F800000 : 0x7FF0000000000000;
-  const Fold opposite = fold == Fold::max ? Fold::min : Fold::max;
-  const Number magnitude = identity(Fold::min, bits);
+  const ReduceOp opposite = reduce_op == ReduceOp::max ? ReduceOp::min : ReduceOp::max;
+  const Number magnitude = identity(ReduceOp::min, bits);
   return KernelBuilder("reorder_floats")
       .type("T", bits)
       .pointer("const T* in", 0)

@@ -3,7 +3,7 @@
 
 #include <unordered_set>
 
-#include "compile/inference.hpp"
+#include "compile/graph/inference.hpp"
 #include "tutti/ops.hpp"
 
 namespace tutti::detail {
@@ -34,11 +34,11 @@ inline constexpr std::array<int, 4> to_channels_last{0, 2, 3, 1};
 inline constexpr std::array<int, 4> to_channels_first{0, 3, 1, 2};
 Expr permuted(const Expr& x, std::span<const int> permutation);
 
-// Which lowered extent counts the rows of a piece, a worker or the team.
+// Which lowered extent counts the rows of a micro-batch, a worker or the team.
 Dim rows_at(Level level);
 // Lowers `combine(value, reduce, scope)`, where `value` is lowered already.
 Expr collect(const Expr& value, Reduce reduce, Level scope);
-Reduce reduce_of(Fold fold);
+Reduce reduce_of(ReduceOp reduce_op);
 // Sums and products of bool and u8 are i64.
 Expr widened_for_sums(const Expr& x);
 

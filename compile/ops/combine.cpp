@@ -1,4 +1,4 @@
-// Ops that reach across pieces: combine, global, per_piece, and what they are lowered to.
+// Ops that reach across micro-batches: combine, global, per_piece, and what they are lowered to.
 #include "compile/ops/build.hpp"
 
 namespace tutti::detail {
@@ -12,16 +12,17 @@ void infer_combined(Inference& node, Reduce reduce, Level scope) {
            "or reduce them");
   }
   if (rows_in(dims) > 1)
-    refuse(describe(x), " has `rows` twice, so its pieces do not fit together");
+    refuse(describe(x), " has `rows` twice, so its micro-batches do not fit together");
   if (reduce == Reduce::none) {
-    dims = replace_rows(dims, named(scope == Level::team ? Name::master_rows : Name::worker_rows));
+    dims =
+        replace_rows(dims, named(scope == Level::team ? Symbol::master_rows : Symbol::worker_rows));
   } else if (reduce == Reduce::gather && has_rows(x)) {
     dims = replace_rows(dims, rows_at(scope));
   } else if (reduce == Reduce::gather) {
-    dims.insert(dims.begin(),
-                named(scope == Level::team ? Name::team_pieces : Name::worker_pieces));
+    dims.insert(dims.begin(), named(scope == Level::team ? Symbol::team_micro_batches
+                                                         : Symbol::worker_micro_batches));
   } else if (has_rows(x)) {
-    refuse("cannot take the ", reduce, " across pieces of ", describe(x),
+    refuse("cannot take the ", reduce, " across micro-batches of ", describe(x),
            ", which still has `rows`; reduce it over its rows first, or gather it");
   }
   node.result(x.dtype(), std::move(dims));
@@ -34,12 +35,12 @@ void infer_combined(Inference& node, Reduce reduce, Level scope) {
 bool is_team_total(const Expr& value) {
   const Node* node = &node_of(value);
   while (only_renames(*node) || node->as<op::Transpose>()) node = &node_of(node->inputs[0]);
-  return node->as<op::Collect>() && node->level == Level::team;
+  return node->as<op::Collective>() && node->level == Level::team;
 }
 
-// The runtime joins pieces end to end, so other layouts are transposed there and back.
+// The runtime joins micro-batches end to end, so other layouts are transposed there and back.
 Expr gather_rows(const Expr& x, Level scope) {
-  const op::Collect gather{Reduce::gather, scope, Level::piece, true};
+  const op::Collective gather{Reduce::gather, scope, Level::micro_batch, true};
   const RowLayout& layout = type_of(x).rows;
   const std::span dims(x.dims());
   const Dim in_axis = divide(replace_rows(dims[layout.axis], 1), layout.most_inner).value_or(1);
@@ -54,13 +55,13 @@ Expr gather_rows(const Expr& x, Level scope) {
 }  // namespace
 
 Dim rows_at(Level level) {
-  constexpr std::array names{Name::team_rows, Name::worker_rows, Name::rows};
+  constexpr std::array names{Symbol::team_rows, Symbol::worker_rows, Symbol::rows};
   return named(names[static_cast<std::size_t>(level)]);
 }
 
-Reduce reduce_of(Fold fold) {
+Reduce reduce_of(ReduceOp reduce_op) {
   constexpr std::array reduces{Reduce::sum, Reduce::prod, Reduce::max, Reduce::min};
-  return reduces[static_cast<std::size_t>(fold)];
+  return reduces[static_cast<std::size_t>(reduce_op)];
 }
 
 Expr collect(const Expr& value, Reduce reduce, Level scope) {
@@ -69,25 +70,27 @@ Expr collect(const Expr& value, Reduce reduce, Level scope) {
       reduce == Reduce::sum || reduce == Reduce::prod || reduce == Reduce::gather;
   if (counts_terms && node.follows_combine && node.level <= scope) {
     refuse(
-        "cannot take the ", reduce, " across pieces of ", describe(value), ": a combine has ",
+        "cannot take the ", reduce, " across micro-batches of ", describe(value),
+        ": a combine has ",
         "already made it the same for all of them, so it would count many times; use it as it is");
   }
   if (reduce == Reduce::gather && has_rows(value)) return gather_rows(value, scope);
-  if (!folds(reduce))
-    return make(op::Collect{reduce, scope, Level::piece, has_rows(value)}, {value});
+  if (!reduces(reduce))
+    return make(op::Collective{reduce, scope, Level::micro_batch, has_rows(value)}, {value});
 
   if (reduce == Reduce::avg && scope == Level::team && is_team_total(value))
     return make(op::Identity{}, {value});
 
   // A worker's own total counts once, however many slices went into it.
   const bool once_per_worker =
-      counts_terms ? node.level == Level::worker : node.level != Level::piece;
-  const Level per = once_per_worker ? Level::worker : Level::piece;
-  if (reduce != Reduce::avg) return make(op::Collect{reduce, scope, per}, {value});
+      counts_terms ? node.level == Level::worker : node.level != Level::micro_batch;
+  const Level per = once_per_worker ? Level::worker : Level::micro_batch;
+  if (reduce != Reduce::avg) return make(op::Collective{reduce, scope, per}, {value});
   const Expr weight = extent(rows_at(per), value.dtype());
   const Expr total = make(op::Extent{rows_at(scope), value.dtype(), true});
-  const op::Collect sum{Reduce::sum, scope, per};
-  // Dividing last gives a worker without rows its NaN. Dividing first leaves one piece unrounded.
+  const op::Collective sum{Reduce::sum, scope, per};
+  // Dividing last gives a worker without rows its NaN. Dividing first leaves one micro-batch
+  // unrounded.
   return scope == Level::team ? make(sum, {value * (weight / total)})
                               : make(sum, {value * weight}) / total;
 }
@@ -109,9 +112,9 @@ void op::Combine::infer(Inference& node) const {
   infer_combined(node, reduce, scope == Scope::team ? Level::team : Level::worker);
 }
 
-void op::Collect::infer(Inference& node) const { infer_combined(node, reduce, scope); }
+void op::Collective::infer(Inference& node) const { infer_combined(node, reduce, scope); }
 
-Exprs op::Collect::gradient(const Backward& node) const {
+Exprs op::Collective::gradient(const Backward& node) const {
   ensure(reduce == Reduce::sum);
   return {node.dy()};
 }
@@ -122,20 +125,20 @@ namespace tutti {
 
 using namespace detail;
 
-Expr combine(Arg piece, Reduce op, Scope scope) {
-  const Building building("combine", piece);
+Expr combine(Arg x, Reduce op, Scope scope) {
+  const LocationScope location("combine", x);
   const bool widens = op == Reduce::sum || op == Reduce::prod;
-  return make(op::Combine{op, scope}, {widens ? widened_for_sums(piece.value) : piece.value});
+  return make(op::Combine{op, scope}, {widens ? widened_for_sums(x.value) : x.value});
 }
 
 Expr global(Arg serial) {
-  const Building building("global", serial);
+  const LocationScope location("global", serial);
   return make(op::Global{}, {serial.value});
 }
 
-Expr per_piece(Arg piece) {
-  const Building building("per_piece", piece);
-  return make(op::PerPiece{}, {piece.value});
+Expr per_piece(Arg x) {
+  const LocationScope location("per_piece", x);
+  return make(op::PerPiece{}, {x.value});
 }
 
 }  // namespace tutti

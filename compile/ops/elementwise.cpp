@@ -11,7 +11,7 @@ namespace {
 
 // Numbers take the dtype of the other operands, and all are broadcast to one shape.
 Expr map(const char* call, Fn fn, const std::vector<Operand>& operands) {
-  const Building building(call, operands[0]);
+  const LocationScope location(call, operands[0]);
   const std::size_t first_value = fn == Fn::where ? 1 : 0;
   const Expr* typed = nullptr;
   Dims dims;
@@ -41,7 +41,7 @@ Expr map(const char* call, Fn fn, const std::vector<Operand>& operands) {
 Expr map(Fn fn, const std::vector<Operand>& operands) { return map(info(fn).name, fn, operands); }
 
 Expr logic(const char* call, Fn fn, const Operand& a, const Operand& b) {
-  const Building building(call, a);
+  const LocationScope location(call, a);
   Expr result = map(fn, {a, b});
   const Expr& operand = node_of(result).inputs[0];
   if (operand.dtype() != DType::boolean) {
@@ -196,7 +196,7 @@ Expr pow(Operand base, Operand exponent) {
 }
 
 Expr where(Arg test, Operand yes, Operand no) {
-  const Building building("where", test);
+  const LocationScope location("where", test);
   if (test.value.dtype() != DType::boolean) {
     refuse("the test must be bool, not ", describe(test.value), "; compare it with something");
   }
@@ -204,7 +204,7 @@ Expr where(Arg test, Operand yes, Operand no) {
 }
 
 Expr clip(Arg x, Operand low, Operand high) {
-  const Building building("clip", x);
+  const LocationScope location("clip", x);
   // Not maximum and minimum: a value that sits on a bound keeps its whole gradient. A
   // comparison with a NaN bound is false, so the NaN spreads.
   const Expr raised = where(logical_or(x >= low, isnan(x)), x, low);
@@ -212,37 +212,37 @@ Expr clip(Arg x, Operand low, Operand high) {
 }
 
 Expr isfinite(Arg x) {
-  const Building building("isfinite", x);
+  const LocationScope location("isfinite", x);
   if (!is_float(x.value.dtype())) return full(x.value.dims(), true, DType::boolean);
   return abs(x) < std::numeric_limits<double>::infinity();
 }
 
 Expr ceil(Arg x) {
-  const Building building("ceil", x);
+  const LocationScope location("ceil", x);
   require_float(x.value);
   return -floor(-x);
 }
 
 Expr softplus(Arg x) {
-  const Building building("softplus", x);
+  const LocationScope location("softplus", x);
   require_float(x.value);
   const Expr linear = x > 40;  // There log1p(exp(x)) rounds to x, even in f64.
   return where(linear, x, log1p(exp(where(linear, 0, x))));
 }
 
 Expr gelu(Arg x) {
-  const Building building("gelu", x);
+  const LocationScope location("gelu", x);
   require_float(x.value);
   return x * (0.5 + 0.5 * erf(x * (1 / std::numbers::sqrt2)));
 }
 
 Expr cast(Arg x, DType dtype) {
-  const Building building("cast", x);
+  const LocationScope location("cast", x);
   return x.value.dtype() == dtype ? x.value : make(op::Map{Fn::cast, dtype}, {x.value});
 }
 
 Expr stop_gradient(Arg x) {
-  const Building building("stop_gradient", x);
+  const LocationScope location("stop_gradient", x);
   return make(op::Identity{true}, {x.value});
 }
 

@@ -59,7 +59,7 @@ void require_gradient(const Node& node) {
            ") has no gradient; give tutti::kernel one, or use stop_gradient");
   }
   const auto* combine = node.as<op::Combine>();
-  const auto* collect = node.as<op::Collect>();
+  const auto* collect = node.as<op::Collective>();
   const Reduce reduce = combine != nullptr   ? combine->reduce
                         : collect != nullptr ? collect->reduce
                                              : Reduce::sum;
@@ -115,7 +115,7 @@ namespace tutti {
 using namespace detail;
 
 std::vector<Expr> grad(Arg scalar, const std::vector<Expr>& with_respect_to) {
-  const Building building("grad", scalar);
+  const LocationScope location("grad", scalar);
   Exprs inputs{scalar.value};
   inputs.insert(inputs.end(), with_respect_to.begin(), with_respect_to.end());
   return make_all(op::Grad{find_reached(scalar.value, with_respect_to)}, std::move(inputs));

@@ -42,7 +42,7 @@ work::Sliding slide(const Expr& images, work::Sliding window) {
 
 Expr pool(const char* call, work::Pooling::Pass pass, const Arg& images, Size2 window,
           const PoolOptions& options) {
-  const Building building(call, images);
+  const LocationScope location(call, images);
   const Shape shape = image_extents(images.value);
   const Size2 stride = options.stride.value_or(window);
   const op::Pooling op{
@@ -116,7 +116,7 @@ namespace tutti {
 using namespace detail;
 
 Expr conv2d(Arg images, Arg weights, ConvOptions options) {
-  const Building building("conv2d", images);
+  const LocationScope location("conv2d", images);
   const Shape image = image_extents(images.value);
   const Shape filter = fixed_extents(
       weights.value, 0, "weights [filters, C / groups, height, width] of fixed extents");

@@ -79,14 +79,14 @@ namespace tutti {
 using namespace detail;
 
 Expr take(Arg table, Arg indices, Axis axis) {
-  const Building building("take", table);
+  const LocationScope location("take", table);
   require_indices(indices.value);
   return make(op::Take{resolve(axis, table.value), false, subject(indices.value, "index")},
               {table.value, indices.value});
 }
 
 Expr take_along_axis(Arg table, Arg indices, Axis axis) {
-  const Building building("take_along_axis", table);
+  const LocationScope location("take_along_axis", table);
   require_indices(indices.value);
   if (rank_of(table.value) != rank_of(indices.value)) {
     refuse(describe(table.value), " and ", describe(indices.value), " must have equally many axes");
@@ -96,7 +96,7 @@ Expr take_along_axis(Arg table, Arg indices, Axis axis) {
 }
 
 Expr one_hot(Arg indices, Dim classes, DType dtype) {
-  const Building building("one_hot", indices);
+  const LocationScope location("one_hot", indices);
   require_indices(indices.value);
   const Expr column = expand_dims(indices, -1);
   Dims dims = column.dims();
@@ -107,7 +107,7 @@ Expr one_hot(Arg indices, Dim classes, DType dtype) {
 }
 
 Expr cross_entropy(Arg logits, Arg labels) {
-  const Building building("cross_entropy", logits);
+  const LocationScope location("cross_entropy", logits);
   require_indices(labels.value);
   const int classes = rank_of(labels.value);
   if (rank_of(logits.value) != classes + 1) {

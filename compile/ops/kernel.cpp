@@ -69,7 +69,7 @@ Expr Kernel::operator()(std::vector<Expr> inputs, Type result, std::source_locat
 
 std::vector<Expr> Kernel::apply(std::vector<Expr> inputs, std::vector<Type> results,
                                 std::source_location where) const {
-  const Building building(id_ < 0 ? "kernel" : kernel_info(id_).name.c_str(), where);
+  const LocationScope location(id_ < 0 ? "kernel" : kernel_info(id_).name.c_str(), where);
   kernel_info(id_);  // Refuses an empty Kernel.
   op::UserKernel op{id_, {}, {}};
   for (Type& result : results) {

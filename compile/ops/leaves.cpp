@@ -11,8 +11,8 @@ namespace {
 
 void check_declared(const std::string& title, const Dims& dims) {
   for (std::size_t axis = 0; axis < dims.size(); ++axis) {
-    const bool reserved = std::ranges::any_of(names_in(dims[axis]), [](Name name) {
-      return name < Name::first_of_user || name >= Name::first_of_places;
+    const bool reserved = std::ranges::any_of(symbols_in(dims[axis]), [](Symbol name) {
+      return name < Symbol::first_of_user || name >= Symbol::first_of_places;
     });
     if (reserved && (axis != 0 || dims[axis] != rows)) {
       refuse('\'', title, "' is declared as ", dims, ", but only `rows` comes from the batch, ",
@@ -81,12 +81,12 @@ Work op::Uniform::work(const Sizes& node) const {
   const int axis = rows_axis(dims);
   if (axis < 0 || count == 0) return work::Uniform{dtype, {1, 1, count}, 1, false, ordinal};
   const bool routed = !node.in.empty();
-  const std::int64_t own_rows = routed ? node.in[0].shape[0] : node.extents[Name::rows];
+  const std::int64_t own_rows = routed ? node.in[0].shape[0] : node.extents[Symbol::rows];
   const std::int64_t inner = node.extents[row_inner] / (routed ? own_rows : 1) *
                              element_count(node.extents[Dims(dims.begin() + axis + 1, dims.end())]);
   return work::Uniform{dtype,
                        {count / own_rows / inner, own_rows, inner},
-                       node.extents[routed ? positions : named(Name::team_rows)],
+                       node.extents[routed ? positions : named(Symbol::team_rows)],
                        true,
                        ordinal,
                        routed};
@@ -99,7 +99,7 @@ namespace tutti {
 using namespace detail;
 
 Expr input(std::string name, Type type, std::source_location where) {
-  const Building building("input", where);
+  const LocationScope location("input", where);
   return make(op::Input{std::move(name), type.dtype, std::move(type.dims)});
 }
 
@@ -109,7 +109,7 @@ Shared shared(std::string name, const Array& initial, std::source_location where
 
 Shared shared(std::string name, const Array& initial, std::vector<Dim> dims,
               std::source_location where) {
-  const Building building("shared", where);
+  const LocationScope location("shared", where);
   if (!fits(dims, initial.shape())) {
     refuse('\'', name, "' is declared as ", dims, ", but its initial value has the shape ",
            initial.shape());
@@ -136,52 +136,52 @@ const std::string& Shared::name() const {
 }
 
 Expr constant(const Array& value, std::source_location where) {
-  const Building building("constant", where);
+  const LocationScope location("constant", where);
   return make(op::Constant{value.copy()});
 }
 
 Expr full(std::vector<Dim> dims, Operand value, DType dtype) {
-  const Building building("full", value);
+  const LocationScope location("full", value);
   if (const auto& number = Access::number(value)) return fill(*number, dtype, std::move(dims));
   return broadcast(cast(Access::value(value), dtype), std::move(dims));
 }
 
 Expr zeros_like(Arg x) {
-  const Building building("zeros_like", x);
+  const LocationScope location("zeros_like", x);
   return full(x.value.dims(), 0, x.value.dtype());
 }
 
 Expr ones_like(Arg x) {
-  const Building building("ones_like", x);
+  const LocationScope location("ones_like", x);
   return full(x.value.dims(), 1, x.value.dtype());
 }
 
 Expr arange(Dim count, DType dtype, std::source_location where) {
-  const Building building("arange", where);
+  const LocationScope location("arange", where);
   return make(op::Iota{count, dtype});
 }
 
 Expr extent(Dim dim, DType dtype, std::source_location where) {
-  const Building building("extent", where);
+  const LocationScope location("extent", where);
   return make(op::Extent{dim, dtype});
 }
 
 Expr uniform(std::vector<Dim> dims, DType dtype, std::source_location where) {
-  const Building building("uniform", where);
+  const LocationScope location("uniform", where);
   const int axis = rows_axis(dims);
   const Dim inner = axis < 0 ? Dim(1) : replace_rows(dims[axis], 1);
   return make(op::Uniform{dtype, std::move(dims), inner});
 }
 
 Expr normal(std::vector<Dim> dims, DType dtype, std::source_location where) {
-  const Building building("normal", where);
+  const LocationScope location("normal", where);
   // Box and Muller's transform. Two statements, since the order of the draws numbers them.
   const Expr radius = sqrt(-2 * log(1 - uniform(dims, dtype)));
   return radius * cos(2 * std::numbers::pi * uniform(std::move(dims), dtype));
 }
 
 Expr dropout(Arg x, double probability) {
-  const Building building("dropout", x);
+  const LocationScope location("dropout", x);
   require_float(x.value);
   if (!(probability >= 0 && probability <= 1)) {
     refuse("the probability must be between 0 and 1, not ", probability);

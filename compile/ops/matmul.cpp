@@ -46,7 +46,7 @@ Expr product_of_stacks(const Expr& a, const Expr& b, bool padded = false) {
 }  // namespace
 
 Expr padded_matmul(const Arg& a, const Arg& b) {
-  const Building building("matmul", a);
+  const LocationScope location("matmul", a);
   require_same_dtype(a.value, b.value);
   return product_of_stacks(a.value, b.value, true);
 }
@@ -104,7 +104,7 @@ namespace tutti {
 using namespace detail;
 
 Expr matmul(Arg a, Arg b) {
-  const Building building("matmul", a);
+  const LocationScope location("matmul", a);
   require_same_dtype(a.value, b.value);
   for (const Expr& operand : {a.value, b.value}) {
     if (rank_of(operand) == 0) refuse(describe(operand), " is a scalar; multiply it with *");

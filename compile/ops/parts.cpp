@@ -120,7 +120,7 @@ namespace tutti {
 using namespace detail;
 
 Expr slice(Arg x, Axis axis, Bound begin, Bound end, std::int64_t step) {
-  const Building building("slice", x);
+  const LocationScope location("slice", x);
   if (step == 0) refuse("the step may not be 0");
   // Beyond any extent, and small enough that arithmetic on them cannot overflow.
   const auto tame = [](std::int64_t value) {
@@ -137,21 +137,21 @@ Expr slice(Arg x, Axis axis, Bound begin, Bound end, std::int64_t step) {
 }
 
 Expr concatenate(const std::vector<Expr>& parts, Axis axis, std::source_location where) {
-  const Building building("concatenate", where);
+  const LocationScope location("concatenate", where);
   if (parts.empty()) refuse("it needs at least one part");
   const int along = resolve(axis, parts[0]);
   return parts.size() == 1 ? parts[0] : make(op::Concat{along}, parts);
 }
 
 Expr stack(const std::vector<Expr>& parts, Axis axis, std::source_location where) {
-  const Building building("stack", where);
+  const LocationScope location("stack", where);
   Exprs expanded;
   for (const Expr& part : parts) expanded.push_back(expand_dims(part, axis));
   return concatenate(expanded, axis);
 }
 
 Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths, Operand value) {
-  const Building building("pad", x);
+  const LocationScope location("pad", x);
   if (std::ssize(widths) != rank_of(x.value)) {
     refuse("it needs one pair of widths for each axis of ", describe(x.value), ", not ",
            widths.size());

@@ -11,13 +11,13 @@ void op::EndStage::infer(Inference& node) const {
 
 void op::Move::infer(Inference& node) const { node.result(node.in(0).dtype(), node.in(0).dims()); }
 
-void op::OwnPart::infer(Inference& node) const {
-  node.result(node.in(0).dtype(), {named(Name::part) * product(node.in(0).dims())});
+void op::Shard::infer(Inference& node) const {
+  node.result(node.in(0).dtype(), {named(Symbol::replica) * product(node.in(0).dims())});
 }
 
 }  // namespace tutti::detail
 
 tutti::Expr tutti::end_stage(Arg x) {
-  const detail::Building building("end_stage", x);
+  const detail::LocationScope location("end_stage", x);
   return detail::make(detail::op::EndStage{}, {x.value});
 }

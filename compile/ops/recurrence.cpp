@@ -208,7 +208,7 @@ namespace tutti {
 using namespace detail;
 
 Expr recurrence(Arg inputs, Arg weights, Cell cell) {
-  const Building building("recurrence", inputs);
+  const LocationScope location("recurrence", inputs);
   require_float(inputs.value);
   require_same_dtype(inputs.value, weights.value);
   if (rank_of(inputs.value) != 3 || rank_of(weights.value) != 2) {

@@ -29,16 +29,18 @@ Expr with_kept_axes(const Expr& reduced, const Expr& x, const std::vector<int>& 
   return reshaped(reduced, std::move(dims));
 }
 
-Expr fold_axes(Fold fold, const Arg& arg, const Axes& axes, bool keepdims) {
-  const Building building(name_of(fold), arg);
-  const Expr x = fold == Fold::sum || fold == Fold::prod ? widened_for_sums(arg.value) : arg.value;
+Expr fold_axes(ReduceOp reduce_op, const Arg& arg, const Axes& axes, bool keepdims) {
+  const LocationScope location(name_of(reduce_op), arg);
+  const Expr x = reduce_op == ReduceOp::sum || reduce_op == ReduceOp::prod
+                     ? widened_for_sums(arg.value)
+                     : arg.value;
   const std::vector<int> list = resolve_all(axes, x);
-  const Expr reduced = reduce(x, {fold, list});
+  const Expr reduced = reduce(x, {reduce_op, list});
   return keepdims ? with_kept_axes(reduced, x, list) : reduced;
 }
 
 Expr position_of_extreme(const char* call, const Arg& x, Axis axis, bool keepdims, bool largest) {
-  const Building building(call, x);
+  const LocationScope location(call, x);
   const Expr kept = make(op::TopIndices{resolve(axis, x.value), 1, largest}, {x.value});
   return keepdims ? kept : squeeze(kept, axis);
 }
@@ -62,12 +64,13 @@ void op::Reduction::infer(Inference& node) const {
       dims.push_back(extent);
     } else if (rows_in(extent) > 0) {
       node.contracts_rows();
-    } else if ((fold == Fold::max || fold == Fold::min) && !node.at_least(extent, 1)) {
-      refuse("axis ", axis, " of ", describe(x), " is empty, so it has no ", name_of(fold));
+    } else if ((reduce_op == ReduceOp::max || reduce_op == ReduceOp::min) &&
+               !node.at_least(extent, 1)) {
+      refuse("axis ", axis, " of ", describe(x), " is empty, so it has no ", name_of(reduce_op));
     }
   }
   node.result(x.dtype(), std::move(dims));
-  if (scope != Level::piece) {
+  if (scope != Level::micro_batch) {
     node.has_level(scope);
     node.combines();
   }
@@ -79,17 +82,17 @@ Exprs op::Reduction::gradient(const Backward& node) const {
     return broadcast(with_kept_axes(reduced, x, axes), x.dims());
   };
   const auto count = [&](const Expr& mask) {
-    return reduce(cast(mask, x.dtype()), {Fold::sum, axes, scope});
+    return reduce(cast(mask, x.dtype()), {ReduceOp::sum, axes, scope});
   };
-  if (fold == Fold::sum) return {spread(node.dy())};
-  if (fold == Fold::prod) {  // The product of the others, without dividing by zero.
+  if (reduce_op == ReduceOp::sum) return {spread(node.dy())};
+  if (reduce_op == ReduceOp::prod) {  // The product of the others, without dividing by zero.
     const Expr is_zero = equal(x, 0);
     const Expr nonzero = where(is_zero, 1, x);
     const Expr other_zeros = spread(count(is_zero)) - cast(is_zero, x.dtype());
     const Expr others = spread(node.dy() * reduce(nonzero, *this)) / nonzero;
     // One other zero stays in as a factor, so that the second derivative sees it.
     const Expr zeros = where(is_zero, x, 0);
-    const Expr other_zero = spread(reduce(zeros, {Fold::sum, axes, scope})) - zeros;
+    const Expr other_zero = spread(reduce(zeros, {ReduceOp::sum, axes, scope})) - zeros;
     const Expr factor = where(logical_and(equal(other_zeros, 1), isfinite(others)), others, 0);
     return {where(other_zeros > 0, factor * other_zero, others)};
   }
@@ -98,7 +101,7 @@ Exprs op::Reduction::gradient(const Backward& node) const {
 }
 
 Work op::Reduction::work(const Sizes& node) const {
-  return work::Reduction{node.in[0].dtype, fold,
+  return work::Reduction{node.in[0].dtype, reduce_op,
                          around(node.in[0].shape, axes.front(), axes.back())};
 }
 
@@ -159,13 +162,13 @@ Expr mean(Arg x) { return mean(x, every_axis(x)); }
 Expr var(Arg x) { return var(x, every_axis(x)); }
 Expr logsumexp(Arg x) { return logsumexp(x, every_axis(x)); }
 
-Expr sum(Arg x, Axes axes, bool keepdims) { return fold_axes(Fold::sum, x, axes, keepdims); }
-Expr prod(Arg x, Axes axes, bool keepdims) { return fold_axes(Fold::prod, x, axes, keepdims); }
-Expr max(Arg x, Axes axes, bool keepdims) { return fold_axes(Fold::max, x, axes, keepdims); }
-Expr min(Arg x, Axes axes, bool keepdims) { return fold_axes(Fold::min, x, axes, keepdims); }
+Expr sum(Arg x, Axes axes, bool keepdims) { return fold_axes(ReduceOp::sum, x, axes, keepdims); }
+Expr prod(Arg x, Axes axes, bool keepdims) { return fold_axes(ReduceOp::prod, x, axes, keepdims); }
+Expr max(Arg x, Axes axes, bool keepdims) { return fold_axes(ReduceOp::max, x, axes, keepdims); }
+Expr min(Arg x, Axes axes, bool keepdims) { return fold_axes(ReduceOp::min, x, axes, keepdims); }
 
 Expr mean(Arg x, Axes axes, bool keepdims) {
-  const Building building("mean", x);
+  const LocationScope location("mean", x);
   require_float(x.value);
   Dim count = 1;
   for (const int axis : resolve_all(axes, x.value)) count = count * x.value.dims()[axis];
@@ -175,7 +178,7 @@ Expr mean(Arg x, Axes axes, bool keepdims) {
 }
 
 Expr var(Arg x, Axes axes, bool keepdims) {
-  const Building building("var", x);
+  const LocationScope location("var", x);
   // Two passes, since the mean of squares less the squared mean cancels badly.
   const Expr centred = x - mean(x, axes, true);
   const Expr squares = mean(square(centred), axes, keepdims);
@@ -185,7 +188,7 @@ Expr var(Arg x, Axes axes, bool keepdims) {
 }
 
 Expr logsumexp(Arg x, Axes axes, bool keepdims) {
-  const Building building("logsumexp", x);
+  const LocationScope location("logsumexp", x);
   require_float(x.value);
   const Expr top = stop_gradient(max(x, axes));
   const Expr shift = where(isfinite(top), top, 0);
@@ -195,7 +198,7 @@ Expr logsumexp(Arg x, Axes axes, bool keepdims) {
 }
 
 Expr cumsum(Arg x, Axis axis) {
-  const Building building("cumsum", x);
+  const LocationScope location("cumsum", x);
   return make(op::Scan{resolve(axis, x.value)}, {widened_for_sums(x.value)});
 }
 
@@ -208,13 +211,13 @@ Expr argmin(Arg x, Axis axis, bool keepdims) {
 }
 
 TopK top_k(Arg x, std::int64_t k, Axis axis) {
-  const Building building("top_k", x);
+  const LocationScope location("top_k", x);
   const Expr indices = make(op::TopIndices{resolve(axis, x.value), k, true}, {x.value});
   return {take_along_axis(x, indices, axis), indices};
 }
 
 Expr log_softmax(Arg x, Axis axis) {
-  const Building building("log_softmax", x);
+  const LocationScope location("log_softmax", x);
   require_float(x.value);
   const int along = resolve(axis, x.value);
   if (rows_in(x.value.dims()[along]) == 0) return make(op::LogSoftmax{along}, {x.value});
@@ -224,7 +227,7 @@ Expr log_softmax(Arg x, Axis axis) {
 }
 
 Expr softmax(Arg x, Axis axis) {
-  const Building building("softmax", x);
+  const LocationScope location("softmax", x);
   return exp(log_softmax(x, axis));
 }
 

@@ -133,7 +133,7 @@ namespace tutti {
 using namespace detail;
 
 Expr reshape(Arg x, std::vector<Dim> dims) {
-  const Building building("reshape", x);
+  const LocationScope location("reshape", x);
   if (std::ranges::count(dims, Dim(-1)) > 1) refuse("only one extent of ", dims, " may be -1");
   if (const auto open = std::ranges::find(dims, Dim(-1)); open != dims.end()) {
     const Dims asked = dims;
@@ -146,7 +146,7 @@ Expr reshape(Arg x, std::vector<Dim> dims) {
 }
 
 Expr flatten(Arg x, Axis from) {
-  const Building building("flatten", x);
+  const LocationScope location("flatten", x);
   Dims dims = x.value.dims();
   const int first = resolve(from, std::max(rank_of(x.value), 1), x.value);
   const Dim joined = product(std::span(dims).subspan(first));
@@ -156,14 +156,14 @@ Expr flatten(Arg x, Axis from) {
 }
 
 Expr expand_dims(Arg x, Axis axis) {
-  const Building building("expand_dims", x);
+  const LocationScope location("expand_dims", x);
   Dims dims = x.value.dims();
   dims.insert(dims.begin() + resolve(axis, rank_of(x.value) + 1, x.value), 1);
   return reshaped(x.value, std::move(dims));
 }
 
 Expr squeeze(Arg x, Axis axis) {
-  const Building building("squeeze", x);
+  const LocationScope location("squeeze", x);
   Dims dims = x.value.dims();
   const auto dropped = dims.begin() + resolve(axis, x.value);
   if (*dropped != 1) refuse("axis ", axis.index, " of ", describe(x.value), " is not of length 1");
@@ -172,19 +172,19 @@ Expr squeeze(Arg x, Axis axis) {
 }
 
 Expr broadcast_to(Arg x, std::vector<Dim> dims) {
-  const Building building("broadcast_to", x);
+  const LocationScope location("broadcast_to", x);
   return broadcast(x.value, std::move(dims));
 }
 
 Expr transpose(Arg x) {
-  const Building building("transpose", x);
+  const LocationScope location("transpose", x);
   std::vector<int> reversed(x.value.dims().size());
   std::iota(reversed.rbegin(), reversed.rend(), 0);
   return transpose(x, reversed);
 }
 
 Expr transpose(Arg x, Axes permutation) {
-  const Building building("transpose", x);
+  const LocationScope location("transpose", x);
   std::vector<int> axes;
   axes.reserve(permutation.list.size());
   for (const Axis axis : permutation.list) axes.push_back(resolve(axis, x.value));

@@ -36,7 +36,7 @@ void op::Route::infer(Inference& node) const {
   const Dim sent = product(node.in(0).dims());
   node.result(DType::i64, {sent});
   node.result(DType::i64, {sent});
-  node.result(DType::i64, {named(Name::replicas) * places});
+  node.result(DType::i64, {named(Symbol::replicas) * places});
   for (int place = 0; place < places; ++place)
     node.result(DType::boolean, {rows * named(place_name(route, place))});
   node.routes_rows();
@@ -84,7 +84,7 @@ namespace tutti {
 using namespace detail;
 
 AllToAll all_to_all(Arg destinations, std::int64_t places) {
-  const Building building("all_to_all", destinations);
+  const LocationScope location("all_to_all", destinations);
   const Expr& to = destinations.value;
   require_indices(to);
   require_rows_first(to);
@@ -102,7 +102,7 @@ AllToAll all_to_all(Arg destinations, std::int64_t places) {
 }
 
 std::vector<Expr> AllToAll::send(Arg x) const {
-  const Building building("all_to_all", x);
+  const LocationScope location("all_to_all", x);
   const op::Route& route = route_in(node_of(value_).op);
   const Dims& given = x.value.dims();
   if (given.size() < dims_.size() || !std::equal(dims_.begin(), dims_.end(), given.begin())) {
@@ -116,7 +116,7 @@ std::vector<Expr> AllToAll::send(Arg x) const {
 }
 
 Expr AllToAll::send_back(const std::vector<Expr>& parts, std::source_location where) const {
-  const Building building("all_to_all", where);
+  const LocationScope location("all_to_all", where);
   const op::Route& route = route_in(node_of(value_).op);
   if (std::ssize(parts) != route.places)
     refuse("got ", counted(parts.size(), "part"), " for ", counted(route.places, "place"));

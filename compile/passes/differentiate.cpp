@@ -13,13 +13,14 @@ void accumulate(Expr& total, const Expr& term) { total = is_empty(total) ? term 
 
 bool is_combine(const Node& node) {
   const auto* reduction = node.as<op::Reduction>();
-  return node.as<op::Collect>() || (reduction != nullptr && reduction->scope != Level::piece);
+  return node.as<op::Collective>() ||
+         (reduction != nullptr && reduction->scope != Level::micro_batch);
 }
 
 // The level at which a node reads its inputs.
 Level reading_level(const Node& node) {
-  if (const auto* collect = node.as<op::Collect>()) return collect->per;
-  return is_combine(node) ? Level::piece : node.level;
+  if (const auto* collect = node.as<op::Collective>()) return collect->per;
+  return is_combine(node) ? Level::micro_batch : node.level;
 }
 
 Origin gradient_origin(const Node& node) {
@@ -50,7 +51,7 @@ class Sweep {
     for (auto value = order_.rbegin(); value != order_.rend(); ++value) {
       const Node& node = node_of(*value);
       if (!terms_.contains(&node)) continue;
-      const Building building(gradient_origin(node));
+      const LocationScope location(gradient_origin(node));
       Exprs& gradients = totals_[&node] = totals(node);
       if (std::ranges::none_of(node.inputs, [&](const Expr& input) { return varies(input); }))
         continue;
@@ -80,10 +81,11 @@ class Sweep {
     Exprs gradients;
     for (const auto& terms : terms_.at(&node)) {
       Expr& total = gradients.emplace_back();
-      for (const Level level : {Level::team, Level::worker, Level::piece}) {
+      for (const Level level : {Level::team, Level::worker, Level::micro_batch}) {
         const Expr& term = terms[static_cast<std::size_t>(level)];
         if (is_empty(term)) continue;
-        accumulate(total, level > own ? make(op::Collect{Reduce::sum, own, level}, {term}) : term);
+        accumulate(total,
+                   level > own ? make(op::Collective{Reduce::sum, own, level}, {term}) : term);
       }
     }
     return gradients;
@@ -98,7 +100,8 @@ class Sweep {
     }
     const auto* scan = node.as<op::Scan>();
     if (scan != nullptr && scan->scope < floor_) refuse_shared();
-    if (node.as<op::Retrieve>()) gradients[0] = scaled(gradients[0], Level::piece, weighted());
+    if (node.as<op::Retrieve>())
+      gradients[0] = scaled(gradients[0], Level::micro_batch, weighted());
     std::vector<bool> wanted;
     for (const Expr& input : node.inputs) wanted.push_back(varies(input));
     const Backward backward{node.inputs, results, gradients, wanted};
@@ -113,7 +116,7 @@ class Sweep {
       // The dims may be spelled differently, where the op took a name to equal a number.
       const Expr term = broadcast(terms[i], node.inputs[i].dims());
       if (node.as<op::Dispatch>()) {
-        add(node.inputs[i], scaled(term, weighted(), Level::piece), Level::piece);
+        add(node.inputs[i], scaled(term, weighted(), Level::micro_batch), Level::micro_batch);
       } else if (is_routed(value) && !is_routed(node.inputs[i])) {
         add(node.inputs[i], leaving_a_place(term), Level::team);
       } else {
@@ -122,15 +125,17 @@ class Sweep {
     }
   }
 
-  // A place sums over the rows of all pieces at once. So those that are to be averaged carry their
-  // weight while they are there, and each piece gets what makes the reduced gradients come right.
+  // A place sums over the rows of all micro-batches at once. So those that are to be averaged carry
+  // their weight while they are there, and each micro-batch gets what makes the reduced gradients
+  // come right.
   Level weighted() const {
-    return floor_ == Level::piece && reduced_by_ == Reduce::avg ? Level::team : Level::piece;
+    return floor_ == Level::micro_batch && reduced_by_ == Reduce::avg ? Level::team
+                                                                      : Level::micro_batch;
   }
 
   Expr leaving_a_place(const Expr& term) const {
-    if (floor_ != Level::team && (floor_ != Level::piece || !reduced_by_)) refuse_shared();
-    const Expr whole = make(op::Collect{Reduce::sum, Level::team}, {term});
+    if (floor_ != Level::team && (floor_ != Level::micro_batch || !reduced_by_)) refuse_shared();
+    const Expr whole = make(op::Collective{Reduce::sum, Level::team}, {term});
     return floor_ == Level::team ? whole : scaled(whole, weighted(), Level::team);
   }
 
@@ -155,7 +160,7 @@ Exprs differentiate(const Expr& scalar, const Exprs& values, std::optional<Reduc
   const Level level = node_of(scalar).level;
   Sweep own(order, varying, level, reduced_by);
   {
-    const Building building(gradient_origin(node_of(scalar)));
+    const LocationScope location(gradient_origin(node_of(scalar)));
     own.add(scalar, ones_like(scalar), level);
   }
   own.run();
@@ -163,18 +168,19 @@ Exprs differentiate(const Expr& scalar, const Exprs& values, std::optional<Reduc
   for (const Expr& value : values) gradients.push_back(own.gradient(value));
   if (own.stopped_at.empty()) return gradients;
 
-  // What passes through those combines belongs to the reduced scalar as a whole. Each piece gets
-  // the part of it that makes the reduced gradients come out right.
-  const Building building(gradient_origin(node_of(own.stopped_at[0])));
-  if (level != Level::piece || !reduced_by) {
+  // What passes through those combines belongs to the reduced scalar as a whole. Each micro-batch
+  // gets the part of it that makes the reduced gradients come out right.
+  const LocationScope location(gradient_origin(node_of(own.stopped_at[0])));
+  if (level != Level::micro_batch || !reduced_by) {
     refuse("the scalar ", describe(scalar), " differs from worker to worker but depends on this ",
            "combine, so no worker has a gradient of its own; differentiate a scalar that is ",
            "combined over the team, or use stop_gradient");
   }
-  const Level weighted = *reduced_by == Reduce::avg ? Level::team : Level::piece;
+  const Level weighted = *reduced_by == Reduce::avg ? Level::team : Level::micro_batch;
   Sweep whole(order, varying, Level::team);
   for (const Expr& combined : own.stopped_at) {
-    whole.add(combined, scaled(own.gradient(combined), Level::piece, weighted), Level::piece);
+    whole.add(combined, scaled(own.gradient(combined), Level::micro_batch, weighted),
+              Level::micro_batch);
   }
   whole.run();
   for (std::size_t i = 0; i < values.size(); ++i) {

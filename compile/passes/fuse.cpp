@@ -47,7 +47,7 @@ class Fusion {
       int& before = members_[at].combines_before;
       for (const Expr& input : node.inputs)
         before = std::max(before, member(input).combines_before);
-      if (node.as<op::Collect>()) ++before;
+      if (node.as<op::Collective>()) ++before;
     }
     for (const Expr& root : graph) member(root).stored = true;
     for (int at = static_cast<int>(order_.size()) - 1; at >= 0; --at) assign(at);
@@ -57,7 +57,7 @@ class Fusion {
     results_.resize(order_.size());
     for (int at = 0; at < std::ssize(order_); ++at) {
       const Node& node = node_of(order_[at]);
-      const Building building(node.origin);
+      const LocationScope location(node.origin);
       if (!node.as<op::Map>() && !is_free(node) && members_[at].members.size() == 1) {
         results_[at] = rebuild(order_[at], translate(node.inputs));
       } else if (members_[at].group == at && members_[at].stored) {
@@ -101,7 +101,7 @@ class Fusion {
     const Member& group = members_[end];
     // Other users must not come to wait for a combine that only this group needs.
     return (last.as<op::Map>() || is_fusable_sum(last)) && last.level == node.level &&
-           (node.level != Level::piece || last.origin.stage == node.origin.stage) &&
+           (node.level != Level::micro_batch || last.origin.stage == node.origin.stage) &&
            (!self.stored || group.combines_before == self.combines_before) &&
            group.values + node.inputs.size() + 1 <= work::Elementwise::most_values &&
            group.buffers + node.inputs.size() + 1 <= work::Elementwise::most_buffers;
@@ -198,7 +198,7 @@ class Fusion {
 // The rows at a place must show in a result.
 bool is_fusable_sum(const Node& node) {
   const auto* sum = node.as<op::Reduction>();
-  return sum != nullptr && sum->fold == Fold::sum && sum->axes.front() == 0 &&
+  return sum != nullptr && sum->reduce_op == ReduceOp::sum && sum->axes.front() == 0 &&
          node.inputs[0].dtype() == DType::f32 && !is_routed(node.inputs[0]);
 }
 

@@ -19,7 +19,7 @@ Graph apply_givens(const Graph& graph, std::span<const Given> givens) {
         fail(describe(placeholder), " is given twice");
     }
   }
-  std::set<Name> new_routes;
+  std::set<Symbol> new_routes;
   return rewrite(graph, [&](const Expr& old, Exprs inputs) {
     const Node& node = node_of(old);
     // Whatever names the rows at a place must still come after the op that counts them.

@@ -9,22 +9,29 @@ namespace tutti::detail {
 namespace {
 
 // What a node is computed for. A node that is needed in several modes is lowered once for each.
-enum class Mode : std::uint8_t { team, worker, piece, piece_to_average, piece_to_sum };
+enum class Mode : std::uint8_t {
+  team,
+  worker,
+  micro_batch,
+  micro_batch_to_average,
+  micro_batch_to_sum
+};
 constexpr std::size_t modes = 5;
 
-Level level_of(Mode mode) { return static_cast<Level>(std::min(mode, Mode::piece)); }
+Level level_of(Mode mode) { return static_cast<Level>(std::min(mode, Mode::micro_batch)); }
 
 Mode mode_of_inputs(const Node& node, Mode mode) {
   if (node.as<op::Global>()) return Mode::team;
-  if (node.as<op::PerPiece>()) return std::max(mode, Mode::piece);
+  if (node.as<op::PerPiece>()) return std::max(mode, Mode::micro_batch);
   const auto* combine = node.as<op::Combine>();
   if (combine == nullptr) return mode;
   if (combine->reduce == Reduce::gather && has_rows(node.inputs[0]))
     return combine->scope == Scope::team ? Mode::team : Mode::worker;
   if (combine->scope == Scope::team && combine->reduce == Reduce::avg)
-    return Mode::piece_to_average;
-  if (combine->scope == Scope::team && combine->reduce == Reduce::sum) return Mode::piece_to_sum;
-  return Mode::piece;
+    return Mode::micro_batch_to_average;
+  if (combine->scope == Scope::team && combine->reduce == Reduce::sum)
+    return Mode::micro_batch_to_sum;
+  return Mode::micro_batch;
 }
 
 bool asks_about_values(const Node& node) { return node.as<op::Grad>() || node.as<op::Reaches>(); }
@@ -114,7 +121,7 @@ class Lowering {
 
   Exprs lower_node(const Expr& value, Mode mode) {
     const Node& node = node_of(value);
-    const Building building(origin_of(node));
+    const LocationScope location(origin_of(node));
     if (is_source(node)) return {value};
     if (const Exprs* same = same_as_earlier(node, mode)) return *same;
     const Level level = level_of(mode);
@@ -133,7 +140,7 @@ class Lowering {
     if (auto* extent = std::get_if<op::Extent>(&op)) {
       if (place_in(extent->dim)) {  // Only the place knows.
         const Expr ones = full({extent->dim}, 1, DType::i64);
-        return {cast(reduce(ones, {Fold::sum, {0}, Level::team}), extent->dtype)};
+        return {cast(reduce(ones, {ReduceOp::sum, {0}, Level::team}), extent->dtype)};
       }
       extent->dim = replace_rows(extent->dim, rows_at(level));
     } else if (auto* iota = std::get_if<op::Iota>(&op)) {
@@ -147,18 +154,19 @@ class Lowering {
       if (rows_in(value.dims()[scan->axis]) > 0) scan->scope = level;
     }
     Exprs results = make_all(op, inputs);
-    const RowUse use = level == Level::piece ? RowUse::keeps : node_of(results[0]).row_use;
+    const RowUse use = level == Level::micro_batch ? RowUse::keeps : node_of(results[0]).row_use;
     if (use == RowUse::mixes) refuse_mixing(node);
     if (use == RowUse::keeps) return results;
     if (auto* reduction = std::get_if<op::Reduction>(&op)) {
       reduction->scope = level;
       return make_all(op, inputs);
     }
-    for (Expr& result : results) result = make(op::Collect{Reduce::sum, level}, {result});
+    for (Expr& result : results) result = make(op::Collective{Reduce::sum, level}, {result});
     return results;
   }
 
-  // The rows at a place come from every piece, so nothing there belongs to one piece or worker.
+  // The rows at a place come from every micro-batch, so nothing there belongs to one micro-batch or
+  // worker.
   static void check_routed(const Node& node, const Exprs& inputs, Level level) {
     if (!place_named_by(node) && std::ranges::none_of(inputs, is_routed)) return;
     const bool spans_rows = node.as<op::Extent>() || node.row_use != RowUse::keeps;
@@ -167,7 +175,8 @@ class Lowering {
     };
     if ((level != Level::team && spans_rows) || std::ranges::any_of(inputs, is_local)) {
       refuse("the rows at a place of an all_to_all come from all workers, so they have no value ",
-             "for one piece or worker; compute this for the whole batch, as nn::Sync::global does");
+             "for one micro-batch or worker; compute this for the whole batch, as nn::Sync::global "
+             "does");
     }
   }
 
@@ -176,7 +185,7 @@ class Lowering {
     const std::string operand = found == node.inputs.end() ? "its result" : describe(*found);
     refuse(node.as<op::UserKernel>() ? "this kernel does not keep" : "it mixes", " the rows of ",
            operand, ", which are split over the workers, so it cannot give the one-device answer; ",
-           "combine(..., Reduce::gather) the rows first, or compute it piece by piece, with ",
+           "combine(..., Reduce::gather) the rows first, or compute it per micro-batch, with ",
            "per_piece or by naming a Reduce");
   }
 
@@ -186,7 +195,7 @@ class Lowering {
                   [&](Mode used) { copies.push_back(lowered(node.inputs[1], used)); });
     const Expr& scalar = lowered(node.inputs[0], mode);
     const bool reaches = find_varying(in_order({&scalar, 1}), copies).contains(&node_of(scalar));
-    const Building building(node.origin);
+    const LocationScope location(node.origin);
     return {fill(Number(reaches), DType::boolean, {})};
   }
 
@@ -206,10 +215,11 @@ class Lowering {
       });
     }
     std::optional<Reduce> reduced_by;
-    if (mode > Mode::piece) reduced_by = mode == Mode::piece_to_sum ? Reduce::sum : Reduce::avg;
+    if (mode > Mode::micro_batch)
+      reduced_by = mode == Mode::micro_batch_to_sum ? Reduce::sum : Reduce::avg;
     const Exprs parts = differentiate(lowered(node.inputs[0], mode), copies, reduced_by);
 
-    const Building building(node.origin);
+    const LocationScope location(node.origin);
     Exprs gradients(values.size());
     for (std::size_t i = 0; i < parts.size(); ++i) {
       Expr& total = gradients[owners[i]];
@@ -230,8 +240,8 @@ class Lowering {
 };
 
 // Each rank scans all the rows of the scope, and keeps its own.
-Expr scan_across_pieces(op::Scan scan, const Expr& x) {
-  const Level scope = std::exchange(scan.scope, Level::piece);
+Expr scan_across_micro_batches(op::Scan scan, const Expr& x) {
+  const Level scope = std::exchange(scan.scope, Level::micro_batch);
   const Expr all = make(scan, {collect(x, Reduce::gather, scope)});
   const auto before =
       scope == Level::team ? work::RowsBefore::in_team : work::RowsBefore::in_worker;
@@ -259,19 +269,19 @@ Graph lower(const Graph& graph, std::span<const Level> scopes, const Stages& sta
 Graph split_reductions(const Graph& graph) {
   return rewrite(graph, [](const Expr& old, Exprs inputs) -> Exprs {
     const auto* scan = node_of(old).as<op::Scan>();
-    if (scan != nullptr && scan->scope != Level::piece)
-      return {scan_across_pieces(*scan, inputs[0])};
+    if (scan != nullptr && scan->scope != Level::micro_batch)
+      return {scan_across_micro_batches(*scan, inputs[0])};
     const auto* reduction = node_of(old).as<op::Reduction>();
     if (reduction == nullptr) return rebuild(old, std::move(inputs));
     Expr value = inputs[0];
     for (std::vector<int> left = reduction->axes; !left.empty();) {  // The last run of axes first.
       auto first = left.end() - 1;
       while (first != left.begin() && first[-1] == *first - 1) --first;
-      value = reduce(value, {reduction->fold, {first, left.end()}});
+      value = reduce(value, {reduction->reduce_op, {first, left.end()}});
       left.erase(first, left.end());
     }
-    if (reduction->scope == Level::piece) return {value};
-    return {make(op::Collect{reduce_of(reduction->fold), reduction->scope}, {value})};
+    if (reduction->scope == Level::micro_batch) return {value};
+    return {make(op::Collective{reduce_of(reduction->reduce_op), reduction->scope}, {value})};
   });
 }
 

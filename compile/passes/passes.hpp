@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "compile/passes/graph.hpp"
+#include "compile/graph/graph.hpp"
 #include "tutti/function.hpp"
 
 namespace tutti::detail {
@@ -18,7 +18,7 @@ struct Stages {
 Stages find_stages(const Graph& graph);
 
 // Makes explicit whose rows each step covers. Root i is computed as if `scopes[i]`, the team or one
-// worker, were one device. The result has none of the ops that speak of pieces, stages or
+// worker, were one device. The result has none of the ops that speak of micro-batches, stages or
 // gradients. Its random ops and its kernels are numbered in the order in which they were made.
 Graph lower(const Graph& graph, std::span<const Level> scopes, const Stages& stages = {});
 
@@ -26,7 +26,8 @@ Graph lower(const Graph& graph, std::span<const Level> scopes, const Stages& sta
 // between the two past the ops in between, until they meet and cancel.
 Graph keep_channels_last(const Graph& graph);
 
-// Leaves only reductions and scans that a device can do: over adjacent axes, and within one piece.
+// Leaves only reductions and scans that a device can do: over adjacent axes, and within one
+// micro-batch.
 Graph split_reductions(const Graph& graph);
 
 // Sorts the rows that an all_to_all sends, and masks the padding at its places.
@@ -38,9 +39,9 @@ Graph simplify(const Graph& graph);
 // Folds a relu that is only pooled, and its gradient, into the pooling. For a simplified graph.
 Graph rectify_pooling(const Graph& graph);
 
-// Makes each rank compute only its OwnPart of the large updates. The first `results` roots stay
+// Makes each rank compute only its Shard of the large updates. The first `results` roots stay
 // whole.
-Graph share_updates(const Graph& graph, std::size_t results);
+Graph shard_updates(const Graph& graph, std::size_t results);
 
 // Gives each elementwise user of a cheap step its own copy, which fusion then need not store.
 Graph recompute_cheap_steps(const Graph& graph);

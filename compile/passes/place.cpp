@@ -11,15 +11,15 @@
 namespace tutti::detail {
 namespace {
 
-using Sites = std::unordered_map<const Node*, Site>;
+using Sites = std::unordered_map<const Node*, Placement>;
 
 // Returns whether that changed anything.
-bool widen(Sites& sites, const Expr& value, Site site) {
+bool widen(Sites& sites, const Expr& value, Placement site) {
   const auto [entry, is_new] = sites.try_emplace(&node_of(value), site);
   return std::exchange(entry->second, entry->second.with(site)) != entry->second || is_new;
 }
 
-std::optional<Site> look_up(const Sites& sites, const Expr& value) {
+std::optional<Placement> look_up(const Sites& sites, const Expr& value) {
   const auto found = sites.find(&node_of(value));
   return found == sites.end() ? std::nullopt : std::optional(found->second);
 }
@@ -33,7 +33,7 @@ class Placer {
         order_(in_order(graph)),
         first_stage_{stages > 1 ? 0 : -1} {}
 
-  Placement run() {
+  PlacedGraph run() {
     for (const Expr& value : order_) place_work_on_rows(value);
     anchor_variables();
     for (const Expr& value : order_) follow_operands(value);
@@ -43,32 +43,32 @@ class Placer {
 
  private:
   // The results of a routing op lie elsewhere than the op.
-  std::optional<Site> site_of(const Expr& value) const {
+  std::optional<Placement> site_of(const Expr& value) const {
     const auto place = place_in(value.dims());
     if (!place) return look_up(sites_, value);
-    const Site route = routes_.at(route_of(*place));
-    return Site{route.stage, index_of(*place), route.places};
+    const Placement route = routes_.at(route_of(*place));
+    return Placement{route.stage, index_of(*place), route.places};
   }
 
-  std::optional<Site> site_for_rows(const Expr& value) const {
+  std::optional<Placement> site_for_rows(const Expr& value) const {
     const Node& node = node_of(value);
     if (is_routed(value) && !routes(node)) return site_of(value);
-    std::optional<Site> operands;
+    std::optional<Placement> operands;
     for (const Expr& input : node.inputs) {
       const auto site = site_of(input);
-      if (node_of(input).level != Level::piece || !site) continue;
+      if (node_of(input).level != Level::micro_batch || !site) continue;
       if (site->places > 0 && !routes(node)) return site;
-      if (!operands || site->stage < operands->stage) operands = Site{site->stage};
+      if (!operands || site->stage < operands->stage) operands = Placement{site->stage};
     }
-    if (first_stage_ == Site{}) return first_stage_;
+    if (first_stage_ == Placement{}) return first_stage_;
     const bool has_stage = node.origin.stage >= 0 && !node.inputs.empty() && !only_renames(node);
-    if (has_stage) return Site{node.origin.stage};
+    if (has_stage) return Placement{node.origin.stage};
     return operands || !routes(node) ? operands : first_stage_;
   }
 
   void place_work_on_rows(const Expr& value) {
     const Node& node = node_of(value);
-    const auto site = node.level == Level::piece ? site_for_rows(value) : std::nullopt;
+    const auto site = node.level == Level::micro_batch ? site_for_rows(value) : std::nullopt;
     if (!site) return;
     sites_[&node] = *site;
     if (const auto* route = node.as<op::Route>()) {
@@ -84,7 +84,7 @@ class Placer {
     for (auto value = order_.rbegin(); value != order_.rend(); ++value) {
       const Node& node = node_of(*value);
       const auto site = look_up(readers, *value);
-      if (!site || node.as<op::Collect>()) continue;
+      if (!site || node.as<op::Collective>()) continue;
       if (node.as<op::Variable>()) sites_[&node] = *site;
       for (const Expr& input : node.inputs) {
         if (!sites_.contains(&node_of(input))) widen(readers, input, *site);
@@ -94,9 +94,9 @@ class Placer {
 
   void follow_operands(const Expr& value) {
     const Node& node = node_of(value);
-    if (node.level == Level::piece) return;
-    std::optional<Site> narrowest;
-    std::optional<Site> all;
+    if (node.level == Level::micro_batch) return;
+    std::optional<Placement> narrowest;
+    std::optional<Placement> all;
     bool nested = true;
     for (const Expr& input : node.inputs) {
       const auto site = site_of(input);
@@ -105,18 +105,18 @@ class Placer {
       if (!narrowest || narrowest->covers(*site)) narrowest = site;
       nested = nested && site->covers(*narrowest);
     }
-    std::optional<Site> site = nested ? narrowest : all;
+    std::optional<Placement> site = nested ? narrowest : all;
     // Every replica has a term of its own for these.
-    const bool of_each_replica = node.as<op::Collect>()
-                                     ? node_of(node.inputs[0]).level != Level::piece
+    const bool of_each_replica = node.as<op::Collective>()
+                                     ? node_of(node.inputs[0]).level != Level::micro_batch
                                      : node.level == Level::worker;
-    if (site && of_each_replica) site = Site{site->stage};
-    if (node.as<op::Collect>() && (!site || site->stage < 0) && first_stage_ != Site{})
+    if (site && of_each_replica) site = Placement{site->stage};
+    if (node.as<op::Collective>() && (!site || site->stage < 0) && first_stage_ != Placement{})
       site = first_stage_;
-    if (node.as<op::Collect>() || site) sites_[&node] = site.value_or(Site{});
+    if (node.as<op::Collective>() || site) sites_[&node] = site.value_or(Placement{});
   }
 
-  Site home_of(std::size_t update) const {
+  Placement home_of(std::size_t update) const {
     const Expr& variable = updated_[update];
     for (const auto site :
          {site_of(variable), look_up(needed_, variable), site_of(graph_[results_ + update])}) {
@@ -140,8 +140,8 @@ class Placer {
     sites_.insert(needed_.begin(), needed_.end());
   }
 
-  Expr brought_to(Site site, const Expr& value) {
-    const Site from = placement_.site_of(value);
+  Expr brought_to(Placement site, const Expr& value) {
+    const Placement from = placement_.site_of(value);
     if (is_routed(value) || from.covers(site)) return value;
     Expr& moved =
         moves_[{node_of(value).serial, index_of(value), site.stage, site.place, site.places}];
@@ -152,9 +152,9 @@ class Placer {
     return moved;
   }
 
-  Placement insert_moves() {
+  PlacedGraph insert_moves() {
     Graph graph = rewrite(graph_, [&](const Expr& old, Exprs inputs) {
-      const Site site = sites_.at(&node_of(old));
+      const Placement site = sites_.at(&node_of(old));
       for (Expr& input : inputs) input = brought_to(site, input);
       Exprs results = rebuild(old, std::move(inputs));
       placement_.sites[&node_of(results[0])] = site;
@@ -163,8 +163,8 @@ class Placer {
     const auto uses = count_uses(graph, in_order(graph));
     for (std::size_t i = 0; i < graph.size(); ++i) {
       Expr& root = graph[i];
-      const Building building(node_of(root).origin);
-      Site site = i < results_ ? master_site : home_of(i - results_);
+      const LocationScope location(node_of(root).origin);
+      Placement site = i < results_ ? master_placement : home_of(i - results_);
       if (i < results_ && gathers_into_result(root, uses.at(&node_of(root))))
         site = placement_.site_of(root);
       placement_.roots.push_back(site);
@@ -178,25 +178,27 @@ class Placer {
   std::span<const Expr> updated_;
   std::size_t results_;
   Exprs order_;
-  Site first_stage_;
+  Placement first_stage_;
   Sites sites_;
   Sites needed_;
-  std::map<Name, Site> routes_;  // The site of each one's first place.
+  std::map<Symbol, Placement> routes_;  // The site of each one's first place.
   std::map<std::tuple<std::uint64_t, int, int, int, int>, Expr> moves_;
-  Placement placement_;
+  PlacedGraph placement_;
 };
 
 }  // namespace
 
-Site Placement::site_of(const Expr& value) const { return look_up(sites, value).value_or(Site{}); }
+Placement PlacedGraph::site_of(const Expr& value) const {
+  return look_up(sites, value).value_or(Placement{});
+}
 
-Placement place(const Graph& graph, std::span<const Expr> updated, int stages) {
+PlacedGraph place(const Graph& graph, std::span<const Expr> updated, int stages) {
   return Placer(graph, updated, stages).run();
 }
 
 bool gathers_into_result(const Expr& root, int uses) {
-  const auto* collect = node_of(root).as<op::Collect>();
-  return collect != nullptr && !folds(collect->reduce) && collect->scope == Level::team &&
+  const auto* collect = node_of(root).as<op::Collective>();
+  return collect != nullptr && !reduces(collect->reduce) && collect->scope == Level::team &&
          uses == 1;
 }
 

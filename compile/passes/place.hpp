@@ -4,21 +4,21 @@
 #include <optional>
 #include <span>
 
-#include "compile/passes/graph.hpp"
+#include "compile/graph/graph.hpp"
 
 namespace tutti::detail {
 
-struct Placement {
-  Site site_of(const Expr& value) const;  // Of its node. One that is not listed is everywhere.
+struct PlacedGraph {
+  Placement site_of(const Expr& value) const;  // Of its node. One that is not listed is everywhere.
 
   Graph graph;
-  std::unordered_map<const Node*, Site> sites{};
-  std::vector<Site> roots{};  // Where each is to be delivered.
+  std::unordered_map<const Node*, Placement> sites{};
+  std::vector<Placement> roots{};  // Where each is to be delivered.
 };
 
 // Gives every node a site, and puts an op::Move wherever a value is needed outside its own. The
 // last roots are the next values of `updated`, and the others are results.
-Placement place(const Graph& graph, std::span<const Expr> updated, int stages);
+PlacedGraph place(const Graph& graph, std::span<const Expr> updated, int stages);
 
 // Whether the ranks write this result in place, each its own rows. `uses` counts the root.
 bool gathers_into_result(const Expr& root, int uses);

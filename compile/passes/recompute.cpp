@@ -36,7 +36,7 @@ Graph recompute_cheap_steps(const Graph& graph) {
   const auto is_cheap = [&](const Node& node) {
     const auto* map = node.as<op::Map>();
     return map != nullptr && (map->fn == Fn::add || map->fn == Fn::sub || map->fn == Fn::mul) &&
-           node.level == Level::piece && uses.at(&node) > 1 && !must_store.contains(&node) &&
+           node.level == Level::micro_batch && uses.at(&node) > 1 && !must_store.contains(&node) &&
            stored.contains(&node_of(node.inputs[0])) && is_spread_out(node.inputs[1]);
   };
   return rewrite(graph, [&](const Expr& old, Exprs inputs) {

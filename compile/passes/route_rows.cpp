@@ -55,7 +55,7 @@ class RowRouter {
                     {results[op::Route::counts], take(x, results[op::Route::order])});
   }
 
-  Known& route_to(Name place) {
+  Known& route_to(Symbol place) {
     const auto found = routes_.find(route_of(place));
     if (found == routes_.end())
       refuse("it has the rows of an all_to_all, but nothing in this function sends any there");
@@ -64,7 +64,7 @@ class RowRouter {
 
   // By each row's position in the batch, as anywhere else.
   Expr draw(const Expr& old) {
-    const Name place = *place_in(old.dims());
+    const Symbol place = *place_in(old.dims());
     Known& known = route_to(place);
     const Dims& lists = node_of(known.results[0]).inputs[0].dims();
     if (known.positions.empty()) {
@@ -72,12 +72,12 @@ class RowRouter {
       known.positions = send(known.op, flatten(broadcast(expand_dims(each, 1), lists)));
     }
     op::Uniform uniform = *node_of(old).as<op::Uniform>();
-    uniform.positions = replace_rows(lists[0], named(Name::team_rows));
+    uniform.positions = replace_rows(lists[0], named(Symbol::team_rows));
     return make(std::move(uniform), {known.positions[index_of(place)]});
   }
 
   void mask(const Node& node, const Exprs& inputs, Expr& x) {
-    const Name place = *place_in(x.dims());
+    const Symbol place = *place_in(x.dims());
     const int axis = type_of(x).rows.axis;
     Dim inner = type_of(x).rows.most_inner;
     for (const Expr& other : inputs) {
@@ -91,11 +91,12 @@ class RowRouter {
     const Expr spread =
         column[0] == around[1] ? real : broadcast(reshaped(real, {around[1], 1}), around);
     const auto* reduction = node.as<op::Reduction>();
-    const Number nothing = identity(reduction != nullptr ? reduction->fold : Fold::sum, x.dtype());
+    const Number nothing =
+        identity(reduction != nullptr ? reduction->reduce_op : ReduceOp::sum, x.dtype());
     x = where(reshaped(spread, std::move(column)), x, fill(nothing, x.dtype(), x.dims()));
   }
 
-  std::map<Name, Known> routes_;
+  std::map<Symbol, Known> routes_;
 };
 
 }  // namespace

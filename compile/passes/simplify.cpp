@@ -112,12 +112,12 @@ class Simplifier {
     const Node& node = node_of(value);
     if (swaps_last_two(node.as<op::Transpose>())) return operand(value);
     if (uses_.at(&node_of(old)) != 1 || node_of(old).op.index() != node.op.index()) return {};
-    const Building building(node.origin);
+    const LocationScope location(node.origin);
     if (const auto* matmul = node.as<op::Matmul>()) {
       return unique(op::Matmul{!matmul->transpose_b, !matmul->transpose_a},
                     {operand(value, 1), operand(value, 0)})[0];
     }
-    const auto* collect = node.as<op::Collect>();
+    const auto* collect = node.as<op::Collective>();
     if (collect == nullptr || collect->reduce != Reduce::sum) return {};
     const Expr inner = transposed(operand(old), operand(value));
     return is_empty(inner) ? inner : unique(*collect, {inner})[0];

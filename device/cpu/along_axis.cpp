@@ -78,8 +78,8 @@ class LogSoftmaxLaunch final : public Launch {
         size_(static_cast<int64_t>(size_of(w.dtype))),
         group_(
             std::clamp<int64_t>(2048 / (w.extents.length * w.extents.inner), 1, w.extents.outer)),
-        max_(context.kernels.reduce(Fold::max, w.dtype)),
-        sum_(context.kernels.reduce(Fold::sum, w.dtype)),
+        max_(context.kernels.reduce(ReduceOp::max, w.dtype)),
+        sum_(context.kernels.reduce(ReduceOp::sum, w.dtype)),
         sub_(context.kernels.map(Fn::sub, w.dtype, w.dtype)),
         exp_(context.kernels.map(Fn::exp, w.dtype, w.dtype)),
         log_(context.kernels.map(Fn::log, w.dtype, w.dtype)),
@@ -134,20 +134,22 @@ std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context) {
   if (work.extents.length == 0) {
     return launch_of([w = work, count](Buffers io) {
       with_type(w.dtype, [&]<class T>(T) {
-        std::fill_n(static_cast<T*>(io[1]), count, identity<T>(w.fold));
+        std::fill_n(static_cast<T*>(io[1]), count, identity<T>(w.reduce_op));
       });
     });
   }
   const auto [outer, length, inner] = work.extents;
-  const bool sums_rows = work.fold == Fold::sum && outer == 1 && inner > 1;
+  const bool sums_rows = work.reduce_op == ReduceOp::sum && outer == 1 && inner > 1;
   if (sums_rows && work.dtype == DType::f32 && length * inner > 1 << 18) {
     // These outgrow L2, and a program fetches ahead.
     const Program sum{
         {1, length * inner}, 1, {{DType::f32, Program::Load{0, 0, {0, 1}}}}, {0}, inner};
     if (auto launch = prepare_streamed(sum, context)) return launch;
   }
-  return launch_of([extents = work.extents, reduce = context.kernels.reduce(work.fold, work.dtype)](
-                       Buffers io) { reduce(io[1], io[0], extents); });
+  return launch_of([extents = work.extents,
+                    reduce = context.kernels.reduce(work.reduce_op, work.dtype)](Buffers io) {
+    reduce(io[1], io[0], extents);
+  });
 }
 
 std::unique_ptr<Launch> prepare(const work::Scan& work, Context& context) {

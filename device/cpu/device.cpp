@@ -25,7 +25,7 @@ class CpuDevice final : public Device {
   }
 
  private:
-  cpu::Context context_{cpu::best_kernels(), piece(), {}};
+  cpu::Context context_{cpu::best_kernels(), micro_batch(), {}};
   int depth_ = 0;
   int users_threads_ = 1;
 };

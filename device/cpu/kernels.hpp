@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <span>
 
-#include "compile/work.hpp"
-#include "core/fold.hpp"
+#include "core/reduce_op.hpp"
 #include "core/shape.hpp"
+#include "ir/work.hpp"
 
 namespace tutti::detail::cpu {
 
@@ -51,7 +51,7 @@ struct Kernels {
   const char* name;
   std::size_t vector_bytes;
   Map (*map)(Fn fn, DType operands, DType result);
-  Reduce (*reduce)(Fold fold, DType dtype);
+  Reduce (*reduce)(ReduceOp reduce_op, DType dtype);
   Gather (*gather)(DType dtype);
   Random (*random)(DType dtype);
   Multiply (*multiply)(DType dtype);  // f32 or f64

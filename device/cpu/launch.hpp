@@ -35,7 +35,7 @@ class Scratch {
 
 struct Context {
   const Kernels& kernels;
-  const Piece& piece;
+  const MicroBatch& micro_batch;
   Scratch scratch;
 };
 

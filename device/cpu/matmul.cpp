@@ -22,7 +22,8 @@ void integer_multiply(const Product& p, std::byte* /*scratch*/) {
       const T left = a[i * p.a.row_stride + q * p.a.column_stride];
       const T* b = static_cast<const T*>(p.b.data) + q * p.b.row_stride;
       for (int64_t j = 0; j < p.n; ++j) {
-        out[j] = fold<Fold::sum>(out[j], fold<Fold::prod>(left, b[j * p.b.column_stride]));
+        out[j] = reduce_pair<ReduceOp::sum>(
+            out[j], reduce_pair<ReduceOp::prod>(left, b[j * p.b.column_stride]));
       }
     }
   }

@@ -140,7 +140,7 @@ std::unique_ptr<Launch> prepare(const work::ScatterAdd& work, Context& context) 
       std::fill_n(table, w.table.outer * w.table.length * w.table.inner, T{0});
       for_each_run(w, io[1], [=](int64_t entry, int64_t value, int64_t count) {
         if (count == 1) {
-          table[entry] = fold<Fold::sum>(table[entry], values[value]);
+          table[entry] = reduce_pair<ReduceOp::sum>(table[entry], values[value]);
         } else {
           add(table + entry, table + entry, values + value, nullptr, count);
         }

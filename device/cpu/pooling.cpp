@@ -53,7 +53,7 @@ void for_each_window(const work::Pooling& w, const Body& body) {
 template <class Sum, class T>
 void pool(const work::Pooling& w, const T* x, T* y, Sum* sums) {
   const Sum share = 1 / static_cast<Sum>(w.height.taps * w.width.taps);
-  const T least = w.rectified ? 0 : identity<T>(Fold::max);
+  const T least = w.rectified ? 0 : identity<T>(ReduceOp::max);
   for_each_window(w, [&](const Window& window, int64_t at) {
     if (w.pass == work::Pooling::Pass::max) return largest(window, x, y + at, w.channels, least);
     std::fill_n(sums, w.channels, Sum{0});
@@ -70,7 +70,7 @@ void unpool(const work::Pooling& w, const T* x, const T* dy, Sum* dx, T* scratch
   const int64_t channels = w.channels;
   const int64_t size = w.batch * w.height.in * w.width.in * channels;
   const Sum share = 1 / static_cast<Sum>(w.height.taps * w.width.taps);
-  const T least = identity<T>(Fold::max);
+  const T least = identity<T>(ReduceOp::max);
   T* best = scratch;
   T* owed = scratch + channels;
   std::fill_n(dx, size, Sum{0});

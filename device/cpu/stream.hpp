@@ -48,7 +48,7 @@ struct Instruction {
 };
 
 // Rows of memory that the machine walks along. Strides and distances are in bytes.
-struct Stream {
+struct RowCursor {
   enum class Use : std::uint8_t {
     read,
     spread,  // One element for each row.
@@ -67,7 +67,7 @@ struct StreamJob {
   static constexpr std::size_t most_places = 192;
 
   std::span<const Instruction> code;
-  std::span<Stream> streams;  // Each is left at the row after the last.
+  std::span<RowCursor> streams;  // Each is left at the row after the last.
   std::size_t places;
   std::byte* scratch;  // A chunk for each place.
 };

@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "compile/work.hpp"
 #include "device/cpu/stream.hpp"
+#include "ir/work.hpp"
 
 namespace tutti::detail::cpu {
 

@@ -106,7 +106,8 @@ class StreamedLaunch final : public Launch {
     if (const auto* number = std::get_if<Number>(&value.source)) {
       float& kept = numbers_.emplace_back(with_type(
           value.dtype, [&]<class T>(T) { return static_cast<float>(convert<T>(*number)); }));
-      streams_.push_back({Stream::Use::spread, false, 0, 0, reinterpret_cast<std::byte*>(&kept)});
+      streams_.push_back(
+          {RowCursor::Use::spread, false, 0, 0, reinterpret_cast<std::byte*>(&kept)});
       origins_.emplace_back();
       return;
     }
@@ -122,19 +123,19 @@ class StreamedLaunch final : public Launch {
         row_stride = rows_.width;
       }
     }
-    const auto use = strides[1] == 0 ? Stream::Use::spread : Stream::Use::read;
+    const auto use = strides[1] == 0 ? RowCursor::Use::spread : RowCursor::Use::read;
     streams_.push_back({use, size == 1, row_stride * size, 0});
     origins_.push_back(origin);
   }
 
   void add_output(int buffer, DType dtype) {
     const auto size = static_cast<int64_t>(size_of(dtype));
-    streams_.push_back({Stream::Use::write, size == 1, rows_.width * size, 0});
+    streams_.push_back({RowCursor::Use::write, size == 1, rows_.width * size, 0});
     origins_.push_back({buffer});
   }
 
   void add_sum() {
-    streams_.push_back({Stream::Use::update, false, 0, 0});
+    streams_.push_back({RowCursor::Use::update, false, 0, 0});
     origins_.emplace_back();
     parts_offset_ = take_scratch(rows_.width * int64_t{sizeof(float)});
     totals_offset_ = take_scratch(rows_.width * int64_t{sizeof(double)});
@@ -159,19 +160,19 @@ class StreamedLaunch final : public Launch {
   // The more streams there are, the longer a chunk takes, and the less room each has in L1.
   void choose_prefetches() {
     if (height_ * width_ <= 4096) return;
-    const auto moves = [&](const Stream& stream) {
-      return stream.use != Stream::Use::spread && stream.use != Stream::Use::update &&
+    const auto moves = [&](const RowCursor& stream) {
+      return stream.use != RowCursor::Use::spread && stream.use != RowCursor::Use::update &&
              !stream.bytes && (stream.row_stride != 0 || height_ * width_ == rows_.width);
     };
     const int64_t distance = std::ranges::count_if(streams_, moves) <= 6 ? 4096 : 2048;
     const int64_t row_bytes = rows_.width * int64_t{sizeof(float)};
-    for (Stream& stream : streams_) {
+    for (RowCursor& stream : streams_) {
       if (!moves(stream)) continue;
       stream.ahead = row_bytes > distance ? distance : distance / row_bytes * stream.row_stride;
     }
   }
 
-  void open(Stream& stream, const Origin& origin, Buffers io) const {
+  void open(RowCursor& stream, const Origin& origin, Buffers io) const {
     if (origin.buffer < 0) return;
     stream.row = static_cast<std::byte*>(io[origin.buffer]) + origin.offset;
     if (origin.in_scratch >= 0) {
@@ -180,7 +181,7 @@ class StreamedLaunch final : public Launch {
           repeated, width_, {stream.row, 0, 1}, rows_.width / width_, width_);
       stream.row = repeated;
     }
-    if (stream.use == Stream::Use::read) stream.end = stream.row + origin.extent;
+    if (stream.use == RowCursor::Use::read) stream.end = stream.row + origin.extent;
   }
 
   void run_band(int64_t rows, int64_t width) {
@@ -197,7 +198,7 @@ class StreamedLaunch final : public Launch {
   int64_t parts_offset_ = 0, totals_offset_ = 0;
   int64_t used_;  // Bytes of scratch.
   std::vector<float> numbers_;
-  std::vector<Stream> streams_;
+  std::vector<RowCursor> streams_;
   std::vector<Origin> origins_;
 };
 

@@ -1,7 +1,7 @@
 // Walking the windows of channels-last images.
 #pragma once
 
-#include "compile/work.hpp"
+#include "ir/work.hpp"
 
 namespace tutti::detail::cpu {
 

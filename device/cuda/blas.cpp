@@ -51,7 +51,7 @@ Blas::Blas(CudaDevice& device) : device_(device), workspace_(device.allocate(wor
   cublasHandle_t handle = nullptr;
   check(api.cublasCreate(&handle), action);
   handle_ = device.context().own(handle, api.cublasDestroy);
-  check(api.cublasSetStream(handle, device.lanes()[Lane::compute]), action);
+  check(api.cublasSetStream(handle, device.lanes()[Stream::compute]), action);
   // Second, because setting the stream drops the workspace.
   check(api.cublasSetWorkspace(handle, workspace_.get(), workspace_bytes), action);
   const bool tf32 = device.options().allow_tf32;

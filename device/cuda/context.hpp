@@ -42,7 +42,7 @@ class Context : public std::enable_shared_from_this<Context> {
               self->retire([release, dropped] { release(dropped); });
             }};
   }
-  // Call it with the context current and all lanes idle.
+  // Call it with the context current and all streams idle.
   void collect() noexcept;
   // From now on, handles are released as they are dropped.
   void close() noexcept;

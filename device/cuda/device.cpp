@@ -20,7 +20,7 @@ class KernelLaunch final : public Launch {
   }
 
   void run(std::span<void* const> buffers) override {
-    for (const auto& kernel : kernels_) device_.launch(kernel, buffers, Lane::compute);
+    for (const auto& kernel : kernels_) device_.launch(kernel, buffers, Stream::compute);
   }
 
  private:
@@ -42,7 +42,7 @@ class CudaDevice::Recording final : public Launch {
   void run(std::span<void* const> /*buffers*/) override {
     device_.note(uses_);
     if (!std::exchange(uploaded_, true)) device_.await_collectives();
-    check(driver().cuGraphLaunch(graph_.get(), device_.lanes()[Lane::compute]), "replay a plan");
+    check(driver().cuGraphLaunch(graph_.get(), device_.lanes()[Stream::compute]), "replay a plan");
   }
   const std::shared_ptr<CUgraphExec_st>& graph() const { return graph_; }
 
@@ -60,7 +60,7 @@ CudaDevice::CudaDevice(int index, GpuOptions options)
   const Current current(*context_);
   lanes_.emplace(*context_);
   scratch_.push_back(allocate(scratch_size_));
-  piece_on_device_ = allocate(sizeof(Piece));
+  micro_batch_on_device_ = allocate(sizeof(MicroBatch));
   fault_on_device_ = allocate(sizeof(Fault));
   void* host = nullptr;
   check(driver().cuMemAllocHost(&host, sizeof(Fault)), "allocate page-locked memory");
@@ -104,27 +104,27 @@ std::shared_ptr<void> CudaDevice::allocate(std::size_t bytes) {
 }
 
 void CudaDevice::copy(void* to, const void* from, std::size_t bytes, Direction direction,
-                      Lane lane) {
+                      Stream stream) {
   const Driver& api = driver();
   if (direction == Direction::on_device) {
     if (bytes == 0 || to == from) return;
-    return check(api.cuMemcpyDtoDAsync(address_of(to), address_of(from), bytes, lanes()[lane]),
+    return check(api.cuMemcpyDtoDAsync(address_of(to), address_of(from), bytes, lanes()[stream]),
                  "copy on the GPU");
   }
   for (std::size_t done = 0; done < bytes;) {
     void* target = static_cast<std::byte*>(to) + done;
     const void* source = static_cast<const std::byte*>(from) + done;
-    HostRun run = first_run(direction == Direction::to_host ? target : source, bytes - done);
+    HostRun run = first_run(direction == Direction::to_cpu ? target : source, bytes - done);
     if (run.pin) {
       busy_pins_.push_back(std::move(run.pin));
     } else {
       await_collectives();
     }
-    if (direction == Direction::to_host) {
-      check(api.cuMemcpyDtoHAsync(target, address_of(source), run.bytes, lanes()[lane]),
+    if (direction == Direction::to_cpu) {
+      check(api.cuMemcpyDtoHAsync(target, address_of(source), run.bytes, lanes()[stream]),
             "copy from the GPU");
     } else {
-      check(api.cuMemcpyHtoDAsync(address_of(target), source, run.bytes, lanes()[lane]),
+      check(api.cuMemcpyHtoDAsync(address_of(target), source, run.bytes, lanes()[stream]),
             "copy to the GPU");
     }
     done += run.bytes;
@@ -158,7 +158,8 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
   };
   KernelCalls calls = std::visit(generate, work);
   for (const KernelCall& call : calls) {
-    if (!piece_setter_ && uses(call.arguments, piece_place)) piece_setter_ = load(piece_setter());
+    if (!micro_batch_setter_ && uses(call.arguments, micro_batch_address))
+      micro_batch_setter_ = load(micro_batch_setter());
     if (call.scratch <= scratch_size_) continue;
     const std::int64_t size = std::max(call.scratch, 2 * scratch_size_);
     scratch_.push_back(allocate(size));
@@ -197,22 +198,22 @@ CudaDevice::Kernel CudaDevice::load(KernelCall call) {
   }
   words_.resize(std::max(words_.size(), call.arguments.size()));
   parameters_.resize(words_.size());
-  const Uses used{uses(call.arguments, piece_place), uses(call.arguments, fault_place)};
+  const Uses used{uses(call.arguments, micro_batch_address), uses(call.arguments, fault_place)};
   return {found->second.function, static_cast<unsigned>(call.blocks), std::move(call.arguments),
           used};
 }
 
-void CudaDevice::launch(const Kernel& kernel, std::span<void* const> buffers, Lane lane) {
+void CudaDevice::launch(const Kernel& kernel, std::span<void* const> buffers, Stream stream) {
   note(kernel.uses);
-  enqueue(kernel, buffers, lane);
+  enqueue(kernel, buffers, stream);
 }
 
-void CudaDevice::enqueue(const Kernel& kernel, std::span<void* const> buffers, Lane lane) {
+void CudaDevice::enqueue(const Kernel& kernel, std::span<void* const> buffers, Stream stream) {
   const auto base = [&](int place) -> const void* {
     switch (place) {
       case immediate: return nullptr;
       case scratch_place: return scratch_.back().get();
-      case piece_place: return piece_on_device_.get();
+      case micro_batch_address: return micro_batch_on_device_.get();
       case fault_place: return fault_on_device_.get();
       default: return buffers[place];
     }
@@ -222,30 +223,31 @@ void CudaDevice::enqueue(const Kernel& kernel, std::span<void* const> buffers, L
     parameters_[i] = &words_[i];
   }
   check(driver().cuLaunchKernel(kernel.function, kernel.blocks, 1, 1, block_threads, 1, 1, 0,
-                                lanes()[lane], parameters_.data(), nullptr),
+                                lanes()[stream], parameters_.data(), nullptr),
         "launch a kernel");
 }
 
-void CudaDevice::set_piece(const Piece& piece) {
-  Device::set_piece(piece);
-  piece_is_stale_ = true;
+void CudaDevice::set_micro_batch(const MicroBatch& micro_batch) {
+  Device::set_micro_batch(micro_batch);
+  micro_batch_is_stale_ = true;
 }
 
-// A recording freezes its arguments, so the piece lives in device memory. It gets there only when a
-// launch needs it, as the arguments of a kernel, which leaves no host buffer to keep alive.
+// A recording freezes its arguments, so the micro-batch lives in device memory. It gets there only
+// when a launch needs it, as the arguments of a kernel, which leaves no host buffer to keep alive.
 void CudaDevice::note(Uses uses) {
   if (lanes_->capturing()) {
-    recorded_uses_ = {recorded_uses_.piece || uses.piece, recorded_uses_.fault || uses.fault};
+    recorded_uses_ = {recorded_uses_.micro_batch || uses.micro_batch,
+                      recorded_uses_.fault || uses.fault};
     return;
   }
   may_have_fault_ |= uses.fault;
-  if (!uses.piece || !piece_is_stale_) return;
-  const auto words = std::span(piece_setter_->arguments).last<3>();
-  words[0].bits = piece().random_key;
-  words[1].bits = piece().first_in_team;
-  words[2].bits = piece().first_in_worker;
-  enqueue(*piece_setter_, {}, Lane::compute);
-  piece_is_stale_ = false;
+  if (!uses.micro_batch || !micro_batch_is_stale_) return;
+  const auto words = std::span(micro_batch_setter_->arguments).last<3>();
+  words[0].bits = micro_batch().random_key;
+  words[1].bits = micro_batch().first_in_team;
+  words[2].bits = micro_batch().first_in_worker;
+  enqueue(*micro_batch_setter_, {}, Stream::compute);
+  micro_batch_is_stale_ = false;
 }
 
 std::unique_ptr<Launch> CudaDevice::record(const std::function<void()>& body,
@@ -267,14 +269,14 @@ void CudaDevice::await_collectives() {
 
 void CudaDevice::clear_fault() {
   check(driver().cuMemsetD8Async(address_of(fault_on_device_.get()), 0, sizeof(Fault),
-                                 lanes()[Lane::compute]),
+                                 lanes()[Stream::compute]),
         "clear GPU memory");
 }
 
 void CudaDevice::wait(const std::function<void()>& poll) {
   if (may_have_fault_) {
     check(driver().cuMemcpyDtoHAsync(fault_on_host_.get(), address_of(fault_on_device_.get()),
-                                     sizeof(Fault), lanes()[Lane::compute]),
+                                     sizeof(Fault), lanes()[Stream::compute]),
           "copy from the GPU");
   }
   lanes_->wait(poll);

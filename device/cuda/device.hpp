@@ -25,17 +25,18 @@ class CudaDevice final : public Device {
   ~CudaDevice() override;
 
   std::string describe() const override { return context_->name(); }
-  bool is_host() const override { return false; }
+  bool is_cpu() const override { return false; }
   void enter() override { context_->push(); }
   void leave() noexcept override { context_->pop(); }
 
   std::shared_ptr<void> allocate(std::size_t bytes) override;
-  void copy(void* to, const void* from, std::size_t bytes, Direction direction, Lane lane) override;
+  void copy(void* to, const void* from, std::size_t bytes, Direction direction,
+            Stream stream) override;
   std::shared_ptr<void> pin(void* host, std::size_t bytes) override;
 
   std::unique_ptr<Launch> prepare(const Work& work) override;
-  void set_piece(const Piece& piece) override;
-  void order(Lane later, Lane earlier) override { lanes_->order(later, earlier); }
+  void set_micro_batch(const MicroBatch& micro_batch) override;
+  void order(Stream later, Stream earlier) override { lanes_->order(later, earlier); }
   std::unique_ptr<Launch> record(const std::function<void()>& body,
                                  std::unique_ptr<Launch> replaced) override;
   void wait(const std::function<void()>& poll) override;
@@ -46,9 +47,9 @@ class CudaDevice final : public Device {
   Context& context() const { return *context_; }
   const Lanes& lanes() const { return *lanes_; }
 
-  // Whether some launches read the Piece, and whether some may raise the Fault.
+  // Whether some launches read the MicroBatch, and whether some may raise the Fault.
   struct Uses {
-    bool piece = false;
+    bool micro_batch = false;
     bool fault = false;
   };
   // A kernel that is loaded, and so can be launched without waiting for anything.
@@ -59,7 +60,7 @@ class CudaDevice final : public Device {
     Uses uses;
   };
   Kernel load(KernelCall call);
-  void launch(const Kernel& kernel, std::span<void* const> buffers, Lane lane);
+  void launch(const Kernel& kernel, std::span<void* const> buffers, Stream stream);
 
   // Many calls of the driver may wait for the whole GPU, with no way to give up: allocating,
   // loading a kernel, copying pageable memory. If a collective is queued and its peer is dead, that
@@ -71,7 +72,7 @@ class CudaDevice final : public Device {
  private:
   class Recording;
 
-  void enqueue(const Kernel& kernel, std::span<void* const> buffers, Lane lane);
+  void enqueue(const Kernel& kernel, std::span<void* const> buffers, Stream stream);
   std::int64_t subject_number(const std::string& subject);
   void note(Uses uses);
   void clear_fault();
@@ -96,9 +97,9 @@ class CudaDevice final : public Device {
   std::vector<std::uint64_t> words_;  // The arguments of the launch at hand,
   std::vector<void*> parameters_;     // and their addresses.
 
-  std::shared_ptr<void> piece_on_device_;
-  std::optional<Kernel> piece_setter_;
-  bool piece_is_stale_ = true;
+  std::shared_ptr<void> micro_batch_on_device_;
+  std::optional<Kernel> micro_batch_setter_;
+  bool micro_batch_is_stale_ = true;
 
   std::shared_ptr<void> fault_on_device_;
   std::shared_ptr<Fault> fault_on_host_;

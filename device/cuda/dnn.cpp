@@ -134,7 +134,7 @@ class Dnn::Convolution final : public Launch {
   void copy(int i, void* to, void* from) {
     if (to == from) return;
     if (operands_[i].transpose) return operands_[i].transpose->run(std::array{from, to});
-    device_.copy(to, from, bytes_of(i), Direction::on_device, Lane::compute);
+    device_.copy(to, from, bytes_of(i), Direction::on_device, Stream::compute);
   }
 
   void convolve(const ConvolutionAlgorithm& algorithm, const Buffers& buffers) {
@@ -168,7 +168,7 @@ cudnnContext* Dnn::handle() {
   cudnnHandle_t handle = nullptr;
   check(cudnn().cudnnCreate(&handle), "start cuDNN");
   auto owner = device_.context().own(handle, cudnn().cudnnDestroy);
-  check(cudnn().cudnnSetStream(handle, device_.lanes()[Lane::compute]), "start cuDNN");
+  check(cudnn().cudnnSetStream(handle, device_.lanes()[Stream::compute]), "start cuDNN");
   handle_ = std::move(owner);
   return handle;
 }

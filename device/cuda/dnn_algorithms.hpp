@@ -5,8 +5,8 @@
 #include <functional>
 #include <vector>
 
-#include "compile/work.hpp"
 #include "device/cuda/dnn_api.hpp"
+#include "ir/work.hpp"
 
 namespace tutti::detail::cuda {
 

@@ -24,27 +24,27 @@ Lanes::Lanes(Context& context) : context_(context) {
   int normal = 0;
   int urgent = 0;
   check(driver().cuCtxGetStreamPriorityRange(&normal, &urgent), "make a stream");
-  for (const Lane lane : all) {
+  for (const Stream stream : all) {
     // Other GPUs wait for a collective, so its kernels go ahead of those that it overlaps.
-    const int priority = lane == Lane::collective ? urgent : normal;
-    CUstream stream = nullptr;
-    check(driver().cuStreamCreateWithPriority(&stream, CU_STREAM_NON_BLOCKING, priority),
+    const int priority = stream == Stream::collective ? urgent : normal;
+    CUstream handle = nullptr;
+    check(driver().cuStreamCreateWithPriority(&handle, CU_STREAM_NON_BLOCKING, priority),
           "make a stream");
-    streams_[static_cast<int>(lane)] = context.own(stream, driver().cuStreamDestroy);
+    streams_[static_cast<int>(stream)] = context.own(handle, driver().cuStreamDestroy);
   }
   CUevent event = nullptr;
   check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "make an event");
   event_ = context.own(event, driver().cuEventDestroy);
 }
 
-void Lanes::order(Lane later, Lane earlier) {
+void Lanes::order(Stream later, Stream earlier) {
   if (later == earlier) return;
   check(driver().cuEventRecord(event_.get(), (*this)[earlier]), "order two streams");
   check(driver().cuStreamWaitEvent((*this)[later], event_.get(), 0), "order two streams");
 }
 
-void Lanes::wait(Lane lane, const std::function<void()>& poll) const {
-  const auto idle = [stream = (*this)[lane]] {
+void Lanes::wait(Stream stream, const std::function<void()>& poll) const {
+  const auto idle = [stream = (*this)[stream]] {
     const CUresult state = driver().cuStreamQuery(stream);
     if (state == CUDA_ERROR_NOT_READY) return false;
     check(state, "finish the GPU's work");
@@ -54,14 +54,14 @@ void Lanes::wait(Lane lane, const std::function<void()>& poll) const {
 }
 
 void Lanes::wait(const std::function<void()>& poll) const {
-  for (const Lane lane : all) wait(lane, poll);
+  for (const Stream stream : all) wait(stream, poll);
 }
 
 Lanes::Capture Lanes::capture(const std::function<void()>& body,
                               std::shared_ptr<CUgraphExec_st> reused) {
   const Driver& api = driver();
   // Thread-local, so that the program's other threads may go on using CUDA.
-  check(api.cuStreamBeginCapture((*this)[Lane::compute], CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+  check(api.cuStreamBeginCapture((*this)[Stream::compute], CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
         "start recording");
   capturing_ = true;
   std::exception_ptr failure;
@@ -72,18 +72,18 @@ Lanes::Capture Lanes::capture(const std::function<void()>& body,
       if (!failure) failure = std::current_exception();
     }
   };
-  // A captured stream may wait only for captured ones, so all lanes join in, used or not.
+  // A captured stream may wait only for captured ones, so all streams join in, used or not.
   attempt([&] {
-    for (const Lane lane : all) order(lane, Lane::compute);
+    for (const Stream stream : all) order(stream, Stream::compute);
     body();
   });
   attempt([&] {
-    for (const Lane lane : all) order(Lane::compute, lane);
+    for (const Stream stream : all) order(Stream::compute, stream);
   });
   capturing_ = false;
 
   CUgraph graph = nullptr;
-  const CUresult ended = api.cuStreamEndCapture((*this)[Lane::compute], &graph);
+  const CUresult ended = api.cuStreamEndCapture((*this)[Stream::compute], &graph);
   if (ended != CUDA_SUCCESS) return {nullptr, ended};
   const std::unique_ptr<CUgraph_st, decltype(api.cuGraphDestroy)> owner(graph, api.cuGraphDestroy);
   if (failure) std::rethrow_exception(failure);

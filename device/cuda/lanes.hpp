@@ -1,4 +1,4 @@
-// A stream for each lane, the events between them, and waiting that can be given up.
+// A stream for each stream, the events between them, and waiting that can be given up.
 #pragma once
 
 #include <array>
@@ -17,24 +17,24 @@ class Lanes {
  public:
   explicit Lanes(Context& context);
 
-  CUstream operator[](Lane lane) const { return streams_[static_cast<int>(lane)].get(); }
-  void order(Lane later, Lane earlier);
+  CUstream operator[](Stream stream) const { return streams_[static_cast<int>(stream)].get(); }
+  void order(Stream later, Stream earlier);
 
   // Neither blocks in the driver: a collective whose peer is dead would never return from there.
-  void wait(Lane lane, const std::function<void()>& poll) const;
+  void wait(Stream stream, const std::function<void()>& poll) const;
   void wait(const std::function<void()>& poll) const;
 
   struct Capture {
     std::shared_ptr<CUgraphExec_st> graph;  // Null if CUDA does not allow some of the work.
     CUresult refusal = CUDA_SUCCESS;
   };
-  // What `body` queues on any lane, as a graph. If `reused` has the same kernels, it is given the
+  // What `body` queues on any stream, as a graph. If `reused` has the same kernels, it is given the
   // new arguments and returned, which is far quicker than making another.
   Capture capture(const std::function<void()>& body, std::shared_ptr<CUgraphExec_st> reused);
   bool capturing() const { return capturing_; }
 
  private:
-  static constexpr std::array all{Lane::compute, Lane::copy, Lane::collective};
+  static constexpr std::array all{Stream::compute, Stream::copy, Stream::collective};
 
   Context& context_;
   std::array<std::shared_ptr<CUstream_st>, all.size()> streams_;

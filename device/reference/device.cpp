@@ -20,10 +20,10 @@ namespace {
 using Buffers = std::span<void* const>;
 using std::int64_t;
 
-Number folded(Fold op, Number a, Number b) {
-  return with_fold(op, [&](auto which) {
-    return a.is_integer ? Number(fold<which()>(a.integer, b.integer))
-                        : Number(fold<which()>(a.real, b.real));
+Number folded(ReduceOp op, Number a, Number b) {
+  return with_reduce_op(op, [&](auto which) {
+    return a.is_integer ? Number(reduce_pair<which()>(a.integer, b.integer))
+                        : Number(reduce_pair<which()>(a.real, b.real));
   });
 }
 
@@ -63,7 +63,7 @@ bool is_better(Number a, Number b, bool largest) {
 
 struct Interpreter {
   Buffers io;
-  const Piece& piece;
+  const MicroBatch& micro_batch;
 
   void operator()(const work::Elementwise& w) const { reference::interpret(w, io); }
   void operator()(const work::LstmCell& w) const { reference::interpret(w, io); }
@@ -72,21 +72,21 @@ struct Interpreter {
 
   void operator()(const work::Iota& w) const {
     int64_t before = 0;
-    if (w.rows_before == work::RowsBefore::in_worker) before = piece.first_in_worker;
-    if (w.rows_before == work::RowsBefore::in_team) before = piece.first_in_team;
+    if (w.rows_before == work::RowsBefore::in_worker) before = micro_batch.first_in_worker;
+    if (w.rows_before == work::RowsBefore::in_team) before = micro_batch.first_in_team;
     for (int64_t i = 0; i < w.count; ++i) store(w.dtype, io[0], i, Number(i + w.per_row * before));
   }
 
   void operator()(const work::Uniform& w) const {
-    const int64_t first = w.per_row ? piece.first_in_team : 0;
+    const int64_t first = w.per_row ? micro_batch.first_in_team : 0;
     for_each_line(w.extents, [&](int64_t o, int64_t i) {
       for (int64_t r = 0; r < w.extents.length; ++r) {
         const int64_t row = w.indexed ? load(DType::i64, io[0], r).integer : first + r;
         const auto position = (std::uint64_t(o * w.team_rows) + row) * w.extents.inner + i;
         store(w.dtype, io.back(), at(w.extents, o, r, i),
               Number(w.dtype == DType::f32
-                         ? uniform_at<float>(piece.random_key, w.ordinal, position)
-                         : uniform_at<double>(piece.random_key, w.ordinal, position)));
+                         ? uniform_at<float>(micro_batch.random_key, w.ordinal, position)
+                         : uniform_at<double>(micro_batch.random_key, w.ordinal, position)));
       }
     });
   }
@@ -104,9 +104,9 @@ struct Interpreter {
 
   void operator()(const work::Reduction& w) const {
     for_each_line(w.extents, [&](int64_t o, int64_t i) {
-      Number total = identity(w.fold, w.dtype);
+      Number total = identity(w.reduce_op, w.dtype);
       for (int64_t j = 0; j < w.extents.length; ++j) {
-        total = folded(w.fold, total, load(w.dtype, io[0], at(w.extents, o, j, i)));
+        total = folded(w.reduce_op, total, load(w.dtype, io[0], at(w.extents, o, j, i)));
       }
       store(w.dtype, io[1], o * w.extents.inner + i, total);
     });
@@ -114,10 +114,10 @@ struct Interpreter {
 
   void operator()(const work::Scan& w) const {
     for_each_line(w.extents, [&](int64_t o, int64_t i) {
-      Number total = identity(Fold::sum, w.dtype);
+      Number total = identity(ReduceOp::sum, w.dtype);
       for (int64_t j = 0; j < w.extents.length; ++j) {
         const int64_t place = at(w.extents, o, w.reverse ? w.extents.length - 1 - j : j, i);
-        total = folded(Fold::sum, total, load(w.dtype, io[0], place));
+        total = folded(ReduceOp::sum, total, load(w.dtype, io[0], place));
         store(w.dtype, io[1], place, total);
       }
     });
@@ -167,9 +167,9 @@ struct Interpreter {
 
   void operator()(const work::ScatterAdd& w) const {
     std::vector<Number> table(w.table.outer * w.table.length * w.table.inner,
-                              identity(Fold::sum, w.dtype));
+                              identity(ReduceOp::sum, w.dtype));
     for_each_pick(w, io[1], [&](int64_t entry, int64_t value) {
-      table[entry] = folded(Fold::sum, table[entry], load(w.dtype, io[0], value));
+      table[entry] = folded(ReduceOp::sum, table[entry], load(w.dtype, io[0], value));
     });
     for (int64_t i = 0; i < std::ssize(table); ++i) store(w.dtype, io[2], i, table[i]);
   }
@@ -177,8 +177,8 @@ struct Interpreter {
   void operator()(const work::LogSoftmax& w) const {
     for_each_line(w.extents, [&](int64_t o, int64_t i) {
       const auto x = [&](int64_t j) { return load(w.dtype, io[0], at(w.extents, o, j, i)).real; };
-      auto top = identity<double>(Fold::max);
-      for (int64_t j = 0; j < w.extents.length; ++j) top = fold<Fold::max>(top, x(j));
+      auto top = identity<double>(ReduceOp::max);
+      for (int64_t j = 0; j < w.extents.length; ++j) top = reduce_pair<ReduceOp::max>(top, x(j));
       double total = 0;
       for (int64_t j = 0; j < w.extents.length; ++j) total += std::exp(x(j) - top);
       for (int64_t j = 0; j < w.extents.length; ++j) {
@@ -190,19 +190,20 @@ struct Interpreter {
 
 class ReferenceLaunch final : public Launch {
  public:
-  ReferenceLaunch(Work work, const Piece& piece) : work_(std::move(work)), piece_(piece) {}
-  void run(Buffers buffers) override { std::visit(Interpreter{buffers, piece_}, work_); }
+  ReferenceLaunch(Work work, const MicroBatch& micro_batch)
+      : work_(std::move(work)), micro_batch_(micro_batch) {}
+  void run(Buffers buffers) override { std::visit(Interpreter{buffers, micro_batch_}, work_); }
 
  private:
   Work work_;
-  const Piece& piece_;
+  const MicroBatch& micro_batch_;
 };
 
 class ReferenceDevice final : public Device {
  public:
   std::string describe() const override { return "reference"; }
   std::unique_ptr<Launch> prepare(const Work& work) override {
-    return std::make_unique<ReferenceLaunch>(work, piece());
+    return std::make_unique<ReferenceLaunch>(work, micro_batch());
   }
 };
 

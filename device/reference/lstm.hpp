@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "compile/work.hpp"
+#include "ir/work.hpp"
 
 namespace tutti::detail::reference {
 

@@ -22,7 +22,7 @@ namespace tutti {
 // Name no reduction, and an output or update is what one device would compute from the whole batch.
 struct Output {
   Output(Expr expr) : value(std::move(expr)) {}  // gathered if it still has `rows`
-  Output(Expr expr, Reduce op) : value(std::move(expr)), reduce(op) {}  // piece by piece
+  Output(Expr expr, Reduce op) : value(std::move(expr)), reduce(op) {}  // per micro-batch
 
   Expr value;
   std::optional<Reduce> reduce;
@@ -76,7 +76,7 @@ class Selection {
 struct CallOptions {
   Selection batch{};                     // rows of the inputs, chosen before they are split
   std::vector<Selection> local_batch{};  // rows of sliced variables: one for all, or one each
-  int slices = 1;                        // run each worker's share in this many pieces
+  int slices = 1;                        // run each worker's share in this many micro-batches
   std::vector<int> outputs{};            // only these, in order (empty: all); updates still run
   std::optional<CancelToken> cancel{};   // ends the call early, with Cancelled
 };

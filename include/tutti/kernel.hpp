@@ -14,13 +14,13 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
-// One run of a kernel, on one piece. The arrays are valid until the body returns.
+// One run of a kernel, on one micro-batch. The arrays are valid until the body returns.
 class KernelCall {
  public:
-  const Array& input(int index) const;                   // this piece of it
+  const Array& input(int index) const;                   // this micro-batch of it
   Array& output(int index);                              // starts as zeros
   int rank() const { return rank_; }                     // of the worker that runs it
-  std::int64_t first_row() const { return first_row_; }  // of this piece, within the whole batch
+  std::int64_t first_row() const { return first_row_; }  // its position in the whole batch
 
  private:
   friend struct detail::Access;

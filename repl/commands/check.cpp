@@ -128,7 +128,7 @@ class Checker {
     if (rival.solo && std::ranges::any_of(spec_.outputs, [](const Output& output) {
           return output.reduce.has_value();
         }))
-      return "no op differs, but an output that names a reduction is computed piece by piece";
+      return "no op differs, but an output that names a reduction is computed per micro-batch";
     return "no op differs in the master's values when each is kept apart";
   }
 

@@ -92,7 +92,7 @@ void declare_inputs(Session& session, const Line& line) {
     const std::string& name = name_in(item[0]);
     session.require_new(name, item[0].span);
     const Type type = Evaluator(session).type(item[1]);
-    const Building building(Origin{session.source, "input"});
+    const LocationScope location(Origin{session.source, "input"});
     blame(item.span,
           [&] { session.bench->values.insert_or_assign(name, Value{input(name, type)}); });
   }
@@ -109,7 +109,7 @@ void declare_variables(Session& session, const Line& line) {
     const auto type = typed ? std::optional(evaluator.type(item[0][1])) : std::nullopt;
     blame(item[1].span, [&] {
       const Array initial = initial_value(evaluator, item[1], type);
-      const Building building(Origin{session.source, "var"});
+      const LocationScope location(Origin{session.source, "var"});
       const Shared variable = type ? shared(name, initial, type->dims) : shared(name, initial);
       session.team.shapes(variable);  // Gives it storage.
       session.bench->variables.emplace(name, variable);

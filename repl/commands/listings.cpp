@@ -1,5 +1,5 @@
 // `graph` and `plan`: a function as it was written, and as it runs.
-#include "compile/print.hpp"
+#include "compile/graph/print.hpp"
 #include "core/table.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/commands/placement.hpp"

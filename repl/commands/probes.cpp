@@ -8,7 +8,7 @@
 namespace tutti::detail::prompt {
 namespace {
 
-// All values but those that only a piece or a place has.
+// All values but those that only a micro-batch or a place has.
 Exprs whole_values(const Exprs& order) {
   Exprs values;
   std::unordered_set<const Node*> piecewise;

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "compile/node.hpp"
+#include "compile/graph/node.hpp"
 
 namespace tutti::detail::prompt {
 

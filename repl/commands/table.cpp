@@ -77,7 +77,7 @@ constexpr Entry command_table[] = {
     {"def", "NAME(INPUT, ...) = ITEM, ...", 1, many, define_function, "define a function",
      "An item is one of:\n"
      "  VALUE                    an output, as one device would compute it\n"
-     "  VALUE by avg             or sum, prod, max, min, gather, none: reduced piece by piece\n"
+     "  VALUE by avg             or sum, prod, max, min, gather, none: reduced per micro-batch\n"
      "  VARIABLE := VALUE        an update\n"
      "  local VARIABLE := VALUE  an update by each worker, from its own rows alone"},
     {"solo", "CALL", 1, 1, call_solo, "call a function on the master alone", call_help},

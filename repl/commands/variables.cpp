@@ -15,7 +15,7 @@ const Term& assignment_in(const Line& line) {
 
 Array spread(Evaluator& evaluator, const Array& value, const Shape& shape) {
   if (value.shape() == shape) return value;
-  const Building building(Origin{evaluator.session.source, "set"});
+  const LocationScope location(Origin{evaluator.session.source, "set"});
   return evaluator.array(Value{broadcast_to(constant(value), {shape.begin(), shape.end()})});
 }
 

@@ -97,7 +97,7 @@ Array Evaluator::array(const Value& value, std::optional<DType> dtype) {
 Expr Evaluator::expr(const Term& term, std::optional<DType> dtype) {
   Expr result;
   const Value found = value(term);
-  const Building building(Origin{session.source, "constant"});
+  const LocationScope location(Origin{session.source, "constant"});
   blame(term.span, [&] { result = expr(found, dtype); });
   return result;
 }
@@ -168,7 +168,7 @@ Value Evaluator::select(const Value& base, const Term& index) {
       reject(subscripts[0].span, "the list has ", counted(list->size(), "item"));
     return (*list)[at < 0 ? at + std::ssize(*list) : at];
   }
-  const Building building(Origin{session.source, "index"});
+  const LocationScope location(Origin{session.source, "index"});
   Expr result = expr(base);
   if (!for_later_ && has_rows(result) && !input_behind(result))
     result = expr(Value{session.compute(result)});  // Only then can rows be picked.

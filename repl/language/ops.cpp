@@ -252,7 +252,7 @@ std::vector<std::string> op_names() {
 Value apply(const OpEntry& op, Evaluator& evaluator, const Term& call) {
   const Operands operands(evaluator, call, op.parameters);
   if (const auto number = arithmetic(op.name, operands)) return {*number};
-  const Building building(Origin{evaluator.session.source, op.name});
+  const LocationScope location(Origin{evaluator.session.source, op.name});
   return op.build(operands);
 }
 

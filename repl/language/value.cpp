@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "compile/node.hpp"
+#include "compile/graph/node.hpp"
 #include "core/storage.hpp"
 
 namespace tutti::detail::prompt {

@@ -18,9 +18,9 @@ endif()
 
 if(status EQUAL 0)
   set(sources
-    shmem/board.cpp shmem/doorbell.cpp shmem/gate.cpp shmem/lifeline.cpp shmem/mailbox.cpp
+    shmem/control_block.cpp shmem/doorbell.cpp shmem/proxy_queues.cpp shmem/lifeline.cpp shmem/mailbox.cpp
     test/shmem/mailbox.cpp
-    collectives/courier.cpp collectives/fold_blocks.cpp collectives/hierarchical.cpp
+    collectives/peer_transport.cpp collectives/reduce_blocks.cpp collectives/hierarchical.cpp
     collectives/shared_memory.cpp test/collectives/groups.cpp test/collectives/shared_memory.cpp)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
   add_executable(races_test ${sources})

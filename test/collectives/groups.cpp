@@ -84,7 +84,7 @@ TEST_CASE("a message of the wrong size is an error") {
     if (mailbox.rank() == 1)
       communicator->transfer({}, std::array{Receiving{0, received.data(), 4}});
   });
-  CHECK(std::string(team.board()[1].error.data()) == "rank 0 sent 8 bytes where 4 were due");
+  CHECK(std::string(team.control()[1].error.data()) == "rank 0 sent 8 bytes where 4 were due");
 }
 
 TEST_CASE("the columns and the rows of a grid of ranks are groups, each at its own pace") {
@@ -96,7 +96,7 @@ TEST_CASE("the columns and the rows of a grid of ranks are groups, each at its o
     CHECK(team.run([&](Mailbox& mailbox) {
       const int rank = mailbox.rank();
       const auto communicator = open_shared_memory_communicator(mailbox);
-      Reducing sum{&values[rank], &values[rank], 1, tutti::DType::i32, Fold::sum};
+      Reducing sum{&values[rank], &values[rank], 1, tutti::DType::i32, ReduceOp::sum};
       for (int turn = 0; turn <= rank % 3; ++turn)
         communicator->reduce({&sum, 1}, {rank % 3, 3, 2});
       const std::array<std::size_t, 3> bytes{4, 4, 4};
@@ -116,7 +116,7 @@ TEST_CASE("a rank that names a part of a reduction gets that, and keeps the rest
   team.run([&](Mailbox& mailbox) {
     float* own = values[mailbox.rank()].data();
     const Reducing item{
-        own, own, 5, tutti::DType::f32, Fold::sum, true, share_of(5, 2, mailbox.rank())};
+        own, own, 5, tutti::DType::f32, ReduceOp::sum, true, share_of(5, 2, mailbox.rank())};
     open_shared_memory_communicator(mailbox)->reduce({&item, 1});
   });
   CHECK(values[0] == std::array<float, 5>{6, 12, 18, 4, 5});
@@ -125,14 +125,14 @@ TEST_CASE("a rank that names a part of a reduction gets that, and keeps the rest
 
 TEST_CASE("along a chain of messages, the blame goes to the rank that is not waiting for one") {
   std::atomic<bool> seen = false;
-  Board* board = nullptr;
+  ControlBlock* control = nullptr;
   Threads team(4, {}, [&](Clock::duration /*waited*/) {
-    if (seen || !(*board)[1].finished() || !(*board)[3].held_up()) return;
-    CHECK(board->someone_is_held_up());
-    CHECK(board->rank_behind() == 2);
+    if (seen || !(*control)[1].finished() || !(*control)[3].held_up()) return;
+    CHECK(control->someone_is_held_up());
+    CHECK(control->rank_behind() == 2);
     seen = true;
   });
-  board = &team.board();
+  control = &team.control();
   std::array<char, 4> tokens{'t'};
   CHECK(team.run([&](Mailbox& mailbox) {
     const int rank = mailbox.rank();

@@ -32,14 +32,14 @@ struct Buffers {
 // More items than one round takes, with lengths on both sides of a cache line and of a block.
 template <class T>
 void check_reductions(Threads& team, std::mt19937& random) {
-  constexpr std::array folds{Fold::sum, Fold::prod, Fold::max, Fold::min};
+  constexpr std::array folds{ReduceOp::sum, ReduceOp::prod, ReduceOp::max, ReduceOp::min};
   constexpr std::array lengths{0, 1, 7, 8, 17, 100, 1, 3, 2, 5, 4200};
-  const int size = team.board().size();
-  std::vector<Buffers<T>> buffers(Seat::most_postings + 5);
+  const int size = team.control().size();
+  std::vector<Buffers<T>> buffers(RankState::most_postings + 5);
   std::vector<std::vector<T>> wanted(buffers.size());
   std::vector<std::vector<Reducing>> items(size);
   for (std::size_t i = 0; i < buffers.size(); ++i) {
-    const Fold op = folds[i % folds.size()];
+    const ReduceOp op = folds[i % folds.size()];
     const bool average = std::is_floating_point_v<T> && i % 8 == 0;
     const int length = lengths[i % lengths.size()];
     buffers[i].sent = buffers[i].received = std::vector(size, std::vector<T>(length));
@@ -82,7 +82,7 @@ TEST_CASE("reductions give every receiver the bits of a plain loop") {
 TEST_CASE("NaN on any rank reaches the maximum and the minimum") {
   Threads team(3, {});
   std::vector<std::vector<float>> values{{NAN, 1, 1}, {2, NAN, 2}, {3, 3, NAN}};
-  for (const Fold op : {Fold::max, Fold::min}) {
+  for (const ReduceOp op : {ReduceOp::max, ReduceOp::min}) {
     std::vector<float> result(3);
     team.run([&](Mailbox& mailbox) {
       const Reducing item{values[mailbox.rank()].data(),

@@ -23,7 +23,7 @@ Expr dense_layer(const Expr& x, std::vector<Shared>& weights) {
 
 }  // namespace
 
-TEST_CASE("a stage keeps as many pieces as there are stages from it on") {
+TEST_CASE("a stage keeps as many micro-batches as there are stages from it on") {
   constexpr int stages = 4;
   const Expr x = input<float>("x", {rows, 8});
   std::vector<Shared> weights;

@@ -58,14 +58,14 @@ TEST_CASE("a graph prints one op a line") {
 }
 
 TEST_CASE("ranks that share memory each compute a part of a large update, and all of a small one") {
-  const auto shared_updates = [](std::int64_t width, bool shares) {
+  const auto sharded_updates = [](std::int64_t width, bool shares) {
     return Definition(perceptron(width))
-        .compile({}, {.shares_updates = shares}, true)
-        .shared_updates;
+        .compile({}, {.shards_updates = shares}, true)
+        .sharded_updates;
   };
-  CHECK(shared_updates(256, true) == std::vector(3, true));
-  CHECK(shared_updates(256, false) == std::vector(3, false));
-  CHECK(shared_updates(4, true) == std::vector(3, false));
+  CHECK(sharded_updates(256, true) == std::vector(3, true));
+  CHECK(sharded_updates(256, false) == std::vector(3, false));
+  CHECK(sharded_updates(4, true) == std::vector(3, false));
 }
 
 TEST_CASE("a training step has one round of combines, no transposes and no copies") {
@@ -128,7 +128,7 @@ TEST_CASE("buffers that are alive together never overlap, and the others share m
   for (const bool several_slices : {false, true}) {
     const Schedule schedule = schedule_of(perceptron(64), {.several_slices = several_slices});
     Extents extents;
-    extents.set(Name::rows, 100);
+    extents.set(Symbol::rows, 100);
     const Layout layout = lay_out(schedule, extents, {true});
     std::size_t unshared = 0;
     for (int a = 0; a < std::ssize(schedule.buffers); ++a) {

@@ -21,10 +21,10 @@ using Bytes = std::vector<std::uint8_t>;
 
 // One process of a team. What goes wrong in it is thrown, and comes back as text.
 struct Rank {
-  Rank(Board& board, int own, std::span<std::byte> staging, bool use_nccl, int gpu_index)
+  Rank(ControlBlock& control, int own, std::span<std::byte> staging, bool use_nccl, int gpu_index)
       : rank(own),
-        size(board.size()),
-        mailbox(board, own),
+        size(control.size()),
+        mailbox(control, own),
         gpu(gpu_index),
         host(open_shared_memory_communicator(mailbox)),
         comm(open_gpu_communicator(*gpu, mailbox, *host, staging, use_nccl)) {}
@@ -66,21 +66,22 @@ void on_every_kind_of_team(int least, std::size_t staging_bytes,
     for (int size = least; size <= (use_nccl && !fakes_hosts() ? std::min(gpus, 3) : 3); ++size) {
       CAPTURE(use_nccl);
       CAPTURE(size);
-      const Block seats = Arena::instance().allocate(Board::bytes_for(size));
+      const Block rank_states = Arena::instance().allocate(ControlBlock::bytes_for(size));
       const Block staging = Arena::instance().allocate(size * staging_bytes);
-      Board& board = Board::create(seats.get(), size, Patience::for_team(size, 1));
+      ControlBlock& control =
+          ControlBlock::create(rank_states.get(), size, Patience::for_team(size, 1));
       std::deque<Child> children;
       for (int own = 0; own < size; ++own) {
         children.emplace_back([&] {
           auto* block = static_cast<std::byte*>(staging.get()) + own * staging_bytes;
           try {
             if (fakes_hosts()) pose_as_host(own);
-            Rank rank(board, own, {block, staging_bytes}, use_nccl, use_nccl ? own % gpus : 0);
+            Rank rank(control, own, {block, staging_bytes}, use_nccl, use_nccl ? own % gpus : 0);
             rank.begin_command();
             body(rank);
-            if (board.lost() < 0) rank.mailbox.barrier();
+            if (control.lost() < 0) rank.mailbox.barrier();
           } catch (const Error&) {
-            board.report_loss(own);
+            control.report_loss(own);
             throw;
           }
           return "";
@@ -106,7 +107,7 @@ T value_at(int rank, std::size_t i) {
 enum class Receiver { apart, in_place, only_the_last };
 
 template <class T>
-void check_reduce(Rank& self, Fold op, bool average, std::size_t count, Receiver receiver) {
+void check_reduce(Rank& self, ReduceOp op, bool average, std::size_t count, Receiver receiver) {
   using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
   std::vector<Stored> own(count);
   for (std::size_t i = 0; i < count; ++i) own[i] = value_at<T>(self.rank, i);
@@ -133,7 +134,8 @@ void check_reduce(Rank& self, Fold op, bool average, std::size_t count, Receiver
     T expected = value_at<T>(0, i);
     for (int rank = 1; rank < self.size; ++rank) {
       const T next = value_at<T>(rank, i);
-      expected = with_fold(op, [&](auto which) { return fold<which()>(expected, next); });
+      expected =
+          with_reduce_op(op, [&](auto which) { return reduce_pair<which()>(expected, next); });
     }
     if (average) expected = static_cast<T>(expected / static_cast<T>(self.size));
     if (same(got[i], expected)) continue;
@@ -163,7 +165,7 @@ void check_gather(Rank& self, std::vector<std::size_t> bytes, Receiver receiver)
   std::uint8_t* send = self.gpu.upload(bytes_of(self.rank, bytes[self.rank]));
   if (receiver == Receiver::in_place) {
     std::uint8_t* place = receive + std::reduce(bytes.begin(), bytes.begin() + self.rank);
-    self.gpu->copy(place, send, bytes[self.rank], Direction::on_device, Lane::collective);
+    self.gpu->copy(place, send, bytes[self.rank], Direction::on_device, Stream::collective);
     send = place;
   }
   self.comm->gather(std::array{Gathering{bytes[self.rank] > 0 ? send : nullptr, receive, bytes}});
@@ -181,10 +183,11 @@ TEST_CASE("reductions of every dtype, with NaN, averages, and ranks that want no
       for (const DType dtype :
            {DType::boolean, DType::u8, DType::i32, DType::i64, DType::f32, DType::f64}) {
         with_type(dtype, [&]<class T>(T) {
-          for (const Fold op : {Fold::sum, Fold::prod, Fold::max, Fold::min}) {
-            if (sizeof(T) > 1 || op >= Fold::max) check_reduce<T>(self, op, false, 700, receiver);
+          for (const ReduceOp op : {ReduceOp::sum, ReduceOp::prod, ReduceOp::max, ReduceOp::min}) {
+            if (sizeof(T) > 1 || op >= ReduceOp::max)
+              check_reduce<T>(self, op, false, 700, receiver);
           }
-          if (is_float(dtype)) check_reduce<T>(self, Fold::sum, true, 700, receiver);
+          if (is_float(dtype)) check_reduce<T>(self, ReduceOp::sum, true, 700, receiver);
         });
       }
     }
@@ -213,7 +216,7 @@ TEST_CASE("a group reduces and gathers while the other rank does nothing") {
     if (self.rank == 1) return;
     const Group ends{0, 2, 2};
     float* sum = self.gpu.upload(std::vector<float>(700, static_cast<float>(self.rank + 1)));
-    self.comm->reduce(std::array{Reducing{sum, sum, 700, DType::f32, Fold::sum, true}}, ends);
+    self.comm->reduce(std::array{Reducing{sum, sum, 700, DType::f32, ReduceOp::sum, true}}, ends);
     const std::vector<std::size_t> bytes{4, 8};
     float* joined = self.gpu.upload(std::vector<float>(3));
     self.comm->gather(std::array{Gathering{sum, joined, bytes}}, ends);
@@ -256,7 +259,7 @@ void survive(Rank& self, const std::function<void()>& leave) {
     leave();
   } else {
     try {
-      check_reduce<float>(self, Fold::sum, false, 100, Receiver::apart);
+      check_reduce<float>(self, ReduceOp::sum, false, 100, Receiver::apart);
       fail("a collective finished without one of its ranks");
     } catch (const Aborted&) {
       self.mailbox.finish();
@@ -272,7 +275,7 @@ TEST_CASE("after a rank fails, before or after the set-up, the next collective w
       survive(self, [&] { self.mailbox.finish_with_error("failed"); });
       if (self.rank == 0) self.mailbox.collect();
       self.begin_command();
-      check_reduce<float>(self, Fold::sum, false, 100, Receiver::apart);
+      check_reduce<float>(self, ReduceOp::sum, false, 100, Receiver::apart);
       self.mailbox.barrier();
     }
   });
@@ -283,7 +286,7 @@ TEST_CASE("no rank waits for one that is lost") {
     check_gather(self, {1, 1, 1}, Receiver::apart);
     self.mailbox.barrier();
     survive(self, [&] {
-      self.mailbox.board().report_loss(self.rank);
+      self.mailbox.control().report_loss(self.rank);
       _exit(0);
     });
   });
@@ -293,12 +296,12 @@ TEST_CASE("a rank with two communicators leaves a collective of the second, whos
   on_every_kind_of_team(3, 1024, [](Rank& self) {
     if (self.rank < 2) {
       float* sum = self.gpu.upload(std::vector<float>(4));
-      self.comm->reduce(std::array{Reducing{sum, sum, 4, DType::f32, Fold::sum}}, {0, 1, 2});
+      self.comm->reduce(std::array{Reducing{sum, sum, 4, DType::f32, ReduceOp::sum}}, {0, 1, 2});
     }
-    check_reduce<float>(self, Fold::sum, false, 100, Receiver::apart);
+    check_reduce<float>(self, ReduceOp::sum, false, 100, Receiver::apart);
     self.mailbox.barrier();
     survive(self, [&] {
-      self.mailbox.board().report_loss(self.rank);
+      self.mailbox.control().report_loss(self.rank);
       _exit(0);
     });
   });

@@ -94,7 +94,7 @@ TEST_CASE("a recorded convolution keeps its workspace when a larger one is run")
   const Floats many = images(64, 3);
   gpu.run(pointwise(Pass::forward, 64), {gpu.upload(many), buffers[1], gpu.upload(many)});
   gpu->copy(out, gpu.upload(images(1, 2)), x.size() * sizeof(float), Direction::on_device,
-            Lane::compute);
+            Stream::compute);
   gpu->wait({});
   recording->run({});
   CHECK(gpu.download(out, x.size()) == x);

@@ -88,7 +88,7 @@ TEST_CASE("long lines are shared between blocks, and many lines between the turn
     }
     auto* in = gpu.upload(values);
     auto* out = static_cast<int64_t*>(gpu.allocate(tops.size() * 8));
-    gpu.run(work::Reduction{DType::i64, Fold::sum, extents}, {in, out});
+    gpu.run(work::Reduction{DType::i64, ReduceOp::sum, extents}, {in, out});
     CHECK((gpu.download(out, sums.size()) == sums));
     gpu.run(work::TopIndices{DType::i64, extents, k, true}, {in, out});
     CHECK((gpu.download(out, tops.size()) == tops));
@@ -114,7 +114,7 @@ TEST_CASE("products are true f32 unless TF32 is allowed") {
   CHECK(worst_error(true) < 1e-3);
 }
 
-TEST_CASE("slices are copied on one lane while another computes") {
+TEST_CASE("slices are copied on one stream while another computes") {
   constexpr int64_t count = 5000;
   constexpr int slices = 6;
   Gpu gpu;
@@ -128,12 +128,12 @@ TEST_CASE("slices are copied on one lane while another computes") {
     auto* total = gpu.upload(Floats(count));
     const auto fetch = [&](int slice) {
       gpu->copy(halves[slice % 2], &host[slice * count], count * 4, Direction::to_device,
-                Lane::copy);
+                Stream::copy);
     };
     fetch(0);
     for (int slice = 0; slice < slices; ++slice) {
-      gpu->order(Lane::compute, Lane::copy);
-      gpu->order(Lane::copy, Lane::compute);
+      gpu->order(Stream::compute, Stream::copy);
+      gpu->order(Stream::copy, Stream::compute);
       if (slice + 1 < slices) fetch(slice + 1);
       add->run(std::array<void*, 3>{total, halves[slice % 2], total});
     }
@@ -153,17 +153,17 @@ TEST_CASE("pinned blocks may share pages and overlap, and a copy may span them")
     CHECK(pins.back());
   }
   for (; !pins.empty(); pins.erase(pins.begin())) {
-    gpu->copy(block, host.data(), host.size() * 4, Direction::to_device, Lane::copy);
+    gpu->copy(block, host.data(), host.size() * 4, Direction::to_device, Stream::copy);
     gpu->wait({});
     std::ranges::fill(host, 0);
-    gpu->copy(host.data(), block, host.size() * 4, Direction::to_host, Lane::copy);
+    gpu->copy(host.data(), block, host.size() * 4, Direction::to_cpu, Stream::copy);
     gpu->wait({});
     CHECK((host == values));
   }
   CHECK_FALSE(gpu->pin(host.data(), 0));
 }
 
-TEST_CASE("a recording runs only when replayed, and sees each new piece and bad index") {
+TEST_CASE("a recording runs only when replayed, and sees each new micro-batch and bad index") {
   Gpu gpu;
   auto* random = gpu.upload(Floats(4));
   auto* picked = gpu.upload(Floats(2));
@@ -180,15 +180,15 @@ TEST_CASE("a recording runs only when replayed, and sees each new piece and bad 
         iota->run(std::array<void*, 1>{indices});
         take->run(std::array<void*, 3>{random, indices, picked});
         dot->run(std::array<void*, 3>{picked, picked, product});
-        gpu->order(Lane::copy, Lane::compute);
-        gpu->copy(copied, product, 4, Direction::on_device, Lane::copy);
-        gpu->order(Lane::compute, Lane::copy);
+        gpu->order(Stream::copy, Stream::compute);
+        gpu->copy(copied, product, 4, Direction::on_device, Stream::copy);
+        gpu->order(Stream::compute, Stream::copy);
       },
       nullptr);
   REQUIRE(plan);
   CHECK(gpu.download(copied, 1)[0] == -1);
   for (const int first : {0, 3, 2, 1}) {
-    gpu->set_piece({77U + first, 10, first});
+    gpu->set_micro_batch({77U + first, 10, first});
     plan->run({});
     if (first == 3) {
       CHECK_REFUSED(gpu->wait({}), "row 4, which is outside [0, 4)");

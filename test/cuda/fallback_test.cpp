@@ -17,7 +17,8 @@ using Variables = std::map<std::string, std::string>;
 
 const Task counter = task("count", [](Worker&, std::string_view what) {
   void* count = dlsym(dlopen("libcuda.so.1", RTLD_LAZY), "stand_in_count");
-  return std::to_string(reinterpret_cast<long& (*)(const char*)>(count)(std::string(what).c_str()));
+  return std::to_string(
+      *reinterpret_cast<long* (*)(const char*)>(count)(std::string(what).c_str()));
 });
 
 long count_on(Team& team, int rank, const char* what) {

@@ -27,7 +27,7 @@ class Gpu {
   T* upload(const std::vector<T>& values) {
     void* block = allocate(values.size() * sizeof(T));
     device_->copy(block, values.data(), values.size() * sizeof(T), detail::Direction::to_device,
-                  detail::Lane::compute);
+                  detail::Stream::compute);
     device_->wait({});
     return static_cast<T*>(block);
   }
@@ -35,8 +35,8 @@ class Gpu {
   template <class T>
   std::vector<T> download(const T* block, std::size_t count) {
     std::vector<T> values(count);
-    device_->copy(values.data(), block, count * sizeof(T), detail::Direction::to_host,
-                  detail::Lane::compute);
+    device_->copy(values.data(), block, count * sizeof(T), detail::Direction::to_cpu,
+                  detail::Stream::compute);
     device_->wait({});
     return values;
   }

@@ -35,12 +35,12 @@ std::string complaints(const std::function<void(CudaDevice&)>& body, int index =
 void launch(CudaDevice& gpu, const char* body, void* out, unsigned blocks = 1) {
   auto kernel = gpu.load(KernelBuilder("rule_breaker").pointer("int* out", 0).finish(body, 1));
   kernel.blocks = blocks;
-  gpu.launch(kernel, {&out, 1}, Lane::compute);
+  gpu.launch(kernel, {&out, 1}, Stream::compute);
 }
 
 int read_back(CudaDevice& gpu, const void* block) {
   int value = 0;
-  gpu.copy(&value, block, sizeof value, Direction::to_host, Lane::compute);
+  gpu.copy(&value, block, sizeof value, Direction::to_cpu, Stream::compute);
   gpu.wait({});
   return value;
 }
@@ -73,17 +73,17 @@ TEST_CASE("device memory is poisoned, bounded and out of the host's reach") {
   CHECK_CAUGHT("no bytes", driver().cuMemAlloc(&address, 0));
 }
 
-TEST_CASE("work is put off, and lanes without an event between them fall out of order") {
+TEST_CASE("work is put off, and streams without an event between them fall out of order") {
   const auto read_too_early = [](CudaDevice& gpu) {
     static int value = 0;
-    gpu.copy(&value, gpu.allocate(4).get(), 4, Direction::to_host, Lane::copy);
+    gpu.copy(&value, gpu.allocate(4).get(), 4, Direction::to_cpu, Stream::copy);
     fail("still ", value);
   };
   CHECK_CAUGHT("still 0", read_too_early(gpu));
   const auto forget_to_order = [](CudaDevice& gpu) {
     for (int turn = 0; turn < 8; ++turn) {
       const auto block = gpu.allocate(4);
-      gpu.copy(block.get(), &turn, 4, Direction::to_device, Lane::copy);
+      gpu.copy(block.get(), &turn, 4, Direction::to_device, Stream::copy);
       if (read_back(gpu, block.get()) != turn) fail("out of order");
     }
   };
@@ -103,8 +103,9 @@ TEST_CASE("page-locking is checked") {
   const auto lock = [](std::size_t bytes) { driver().cuMemHostRegister(host.data(), bytes, 0); };
   CHECK_CAUGHT("whole pages", lock(100));
   CHECK_CAUGHT("locked twice", lock(65536); lock(65536));
-  CHECK_CAUGHT("only partly", lock(65536); gpu.copy(gpu.allocate(host.size()).get(), host.data(),
-                                                    host.size(), Direction::to_device, Lane::copy));
+  CHECK_CAUGHT("only partly", lock(65536);
+               gpu.copy(gpu.allocate(host.size()).get(), host.data(), host.size(),
+                        Direction::to_device, Stream::copy));
 }
 
 TEST_CASE("leading dimensions are checked") {
@@ -135,7 +136,7 @@ doctest::String sum_on_two(int second_gpu, std::array<int, 2> counts,
       session.connect();
       const NcclSession::Call call = [&](ncclComm_t comm) {
         return nccl().ncclAllReduce(block.get(), block.get(), counts[rank], ncclInt32, ncclSum,
-                                    comm, gpu.lanes()[Lane::collective]);
+                                    comm, gpu.lanes()[Stream::collective]);
       };
       session.issue({&call, 1});
       if (rank == 0) next(gpu);

@@ -22,7 +22,7 @@ using namespace detail::cuda;
 bool is_cubin(const std::string& bytes) { return bytes.starts_with("\177ELF"); }
 
 TEST_CASE("every entry of the table is in the real libraries") {
-  CHECK_NOTHROW(Driver{Library(dlopen(DRIVER_STUB, RTLD_LAZY))});
+  CHECK_NOTHROW(std::ignore = Driver{Library(dlopen(DRIVER_STUB, RTLD_LAZY))});
   CHECK_NOTHROW(nvrtc());
   CHECK_NOTHROW(cublas());
   CHECK_NOTHROW(cudnn());
@@ -35,7 +35,7 @@ TEST_CASE("a GPU gets the nearest cubin that it can run, or PTX if it is newer t
   CHECK_REFUSED(target_for(20), "sm_20");
   const Target future = target_for(990);
   CHECK(future.ptx);
-  const std::string ptx = compile_image(prelude + piece_setter().source, future);
+  const std::string ptx = compile_image(prelude + micro_batch_setter().source, future);
   CHECK(ptx.find(cat(".target sm_", future.arch)) != std::string::npos);
   CHECK(ptx.back() == '\0');
 }
@@ -63,7 +63,7 @@ TEST_CASE("an elementwise kernel for more than 2^32 elements compiles") {
 
 TEST_CASE("the disk cache is used, and survives damage") {
   const Scratch folder;
-  const std::string source = prelude + piece_setter().source;
+  const std::string source = prelude + micro_batch_setter().source;
   const std::string cubin = cached_image(source, {80}, folder.path()).image;
   REQUIRE(is_cubin(cubin));
   const fs::path entry = fs::directory_iterator(folder.path())->path();

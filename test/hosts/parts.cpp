@@ -10,7 +10,7 @@
 #include "hosts/launcher.hpp"
 #include "hosts/start_watch.hpp"
 #include "master/allotment.hpp"
-#include "shmem/roster.hpp"
+#include "shmem/topology.hpp"
 #include "test/support/checks.hpp"
 
 using namespace tutti::detail;
@@ -19,7 +19,7 @@ using tutti::DeviceKind;
 TEST_CASE("a group falls into one part for each host that has members") {
   const std::vector<int> starts{0, 3, 4, 10};
   std::vector<Group> parts;
-  Roster{starts, 0}.for_each_part({1, 4, 3}, [&](Group part) { parts.push_back(part); });
+  Topology{starts, 0}.for_each_part({1, 4, 3}, [&](Group part) { parts.push_back(part); });
   CHECK(parts == std::vector<Group>{{1, 4, 1}, {5, 4, 2}});
 }
 

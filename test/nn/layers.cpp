@@ -192,7 +192,7 @@ TEST_CASE("batch_norm uses the whole batch in training, and its running statisti
   }
 }
 
-TEST_CASE("running statistics follow the batch, each piece, or each worker") {
+TEST_CASE("running statistics follow the batch, each micro-batch, or each worker") {
   using enum nn::Sync;
   for (const nn::Sync sync : {global, average, local}) {
     Team team = tutti::fork({.workers = 2});

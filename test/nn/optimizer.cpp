@@ -1,4 +1,4 @@
-// Optimizers on the loss mean(w x)², whose gradient tells a batch from its pieces.
+// Optimizers on the loss mean(w x)², whose gradient tells a batch from its micro-batches.
 #include <numeric>
 
 #include "test/support/checks.hpp"

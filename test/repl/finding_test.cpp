@@ -76,11 +76,12 @@ TEST_CASE_FIXTURE(Prompt, "check follows a gradient back to the op whose rule di
              ("differs is " + line + ": gradient of wrong_backwards, in 1 of 3").c_str());
 }
 
-TEST_CASE_FIXTURE(Prompt, "check gives both sides the same random numbers, and knows pieces") {
+TEST_CASE_FIXTURE(Prompt,
+                  "check gives both sides the same random numbers, and knows micro-batches") {
   say("input x: f32[rows, 2]\nxs = normal([7, 2])\ndef f(x) = sum(dropout(x, 0.5))\nf(xs)");
   CHECK(say("check f(xs, slices=2)") == "solo: agrees\nthe reference device: agrees");
   CHECK_SAYS("def g(x) = argmax(x, 0) by sum, var(x) by avg\ncheck g(xs, outputs=1)",
-             "piece by piece");
+             "per micro-batch");
   CHECK_SAYS("var d: f32[rows, 2] = xs\ndef h() = sum(d), d := d - mean(d)\ncheck h()",
              "solo: agrees");
 }

@@ -34,10 +34,10 @@ TEST_CASE("no rank passes a barrier early, whatever became of the commands befor
           }
         });
         REQUIRE(whole == (outcome != dies));
-        REQUIRE(team.board().lost() == (whole ? -1 : culprit));
+        REQUIRE(team.control().lost() == (whole ? -1 : culprit));
         if (!whole) team.replace_lost();
         for (int rank = 0; rank < size; ++rank) {
-          REQUIRE(team.board()[rank].failed == (outcome == fails && rank == culprit));
+          REQUIRE(team.control()[rank].failed == (outcome == fails && rank == culprit));
           REQUIRE((outcome == succeeds ? reached[rank] == steps : reached[rank] <= at));
         }
       }
@@ -53,35 +53,35 @@ TEST_CASE("an abort reaches a rank that is between barriers, and errors are cut 
       throw std::runtime_error(std::string(mailbox.rank() == 1 ? 5 : 5000, 'e'));
     for (;; std::this_thread::yield()) mailbox.check();
   }));
-  CHECK(!team.board()[0].failed);
-  CHECK(std::string(team.board()[1].error.data()) == "eeeee");
-  CHECK(std::string(team.board()[2].error.data()) == std::string(2047, 'e'));
+  CHECK(!team.control()[0].failed);
+  CHECK(std::string(team.control()[1].error.data()) == "eeeee");
+  CHECK(std::string(team.control()[2].error.data()) == std::string(2047, 'e'));
 }
 
-TEST_CASE("a long wait is watched, and the board shows who is behind and in what") {
+TEST_CASE("a long wait is watched, and the control block shows who is behind and in what") {
   for (const bool at_barrier : {false, true}) {
     std::atomic<bool> seen = false;
-    Board* board = nullptr;
+    ControlBlock* control = nullptr;
     Threads team(4, {}, [&](Clock::duration waited) {
       const auto held_up = [&](int rank) {
-        return (*board)[rank].finished() || (*board)[rank].waiting;
+        return (*control)[rank].finished() || (*control)[rank].waiting;
       };
-      if (seen || !held_up(1) || !held_up(3) || (*board)[2].activity.get().empty()) return;
+      if (seen || !held_up(1) || !held_up(3) || (*control)[2].activity.get().empty()) return;
       CHECK(waited >= Mailbox::tick / 2);
-      CHECK(board->someone_is_held_up());
-      CHECK(board->rank_behind() == 2);
-      CHECK((*board)[2].busy());
+      CHECK(control->someone_is_held_up());
+      CHECK(control->rank_behind() == 2);
+      CHECK((*control)[2].busy());
       seen = true;
     });
-    board = &team.board();
-    const std::uint64_t before = board->progress();
+    control = &team.control();
+    const std::uint64_t before = control->progress();
     CHECK(team.run([&](Mailbox& mailbox) {
-      mailbox.seat().activity.set(Activity::pack(std::string(200, 'a')));
+      mailbox.rank_state().activity.set(Activity::pack(std::string(200, 'a')));
       while (mailbox.rank() == 2 && !seen) std::this_thread::sleep_for(Mailbox::tick / 10);
       if (at_barrier) mailbox.barrier();
     }));
-    CHECK((*board)[2].activity.get() == std::string(127, 'a'));
-    CHECK(!board->someone_is_held_up());
-    CHECK(board->progress() != before);
+    CHECK((*control)[2].activity.get() == std::string(127, 'a'));
+    CHECK(!control->someone_is_held_up());
+    CHECK(control->progress() != before);
   }
 }

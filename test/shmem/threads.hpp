@@ -22,16 +22,16 @@ class Threads {
   struct Death {};  // Work throws this to end its thread without a word to the others.
 
   Threads(int size, detail::Patience patience, Mailbox::Watch watch = {})
-      : memory_(detail::Board::bytes_for(size) / sizeof(Line)),
-        board_(detail::Board::create(memory_.data(), size, patience)),
-        master_(board_, 0, std::move(watch)),
+      : memory_(detail::ControlBlock::bytes_for(size) / sizeof(Line)),
+        control_(detail::ControlBlock::create(memory_.data(), size, patience)),
+        master_(control_, 0, std::move(watch)),
         threads_(size) {
     for (int rank = 1; rank < size; ++rank) start(rank);
   }
   Threads(const Threads&) = delete;
   ~Threads() { post("stop"); }
 
-  detail::Board& board() const { return board_; }
+  detail::ControlBlock& control() const { return control_; }
 
   // Every rank does the work, as one command. False if a rank was lost.
   bool run(const Work& work) {
@@ -39,17 +39,18 @@ class Threads {
     post("work");
     carry_out(master_);
     const bool whole = master_.collect();
-    for (int rank = 1; rank < board_.size(); ++rank) {
-      while (!whole && rank != board_.lost() && !board_[rank].finished()) std::this_thread::yield();
+    for (int rank = 1; rank < control_.size(); ++rank) {
+      while (!whole && rank != control_.lost() && !control_[rank].finished())
+        std::this_thread::yield();
     }
     return whole;
   }
 
   void replace_lost() {
-    const int rank = board_.lost();
+    const int rank = control_.lost();
     threads_[rank].join();
-    board_.forget_loss();
-    board_[rank].vacate();
+    control_.forget_loss();
+    control_[rank].vacate();
     start(rank);
   }
 
@@ -73,17 +74,17 @@ class Threads {
 
   void start(int rank) {
     threads_[rank] = std::jthread([this, rank] {
-      Mailbox mailbox(board_, rank);
+      Mailbox mailbox(control_, rank);
       try {
         while (mailbox.receive() != "stop") carry_out(mailbox);
       } catch (const Death&) {
-        board_.report_loss(rank);  // As the supervisor would.
+        control_.report_loss(rank);  // As the supervisor would.
       }
     });
   }
 
   std::vector<Line> memory_;
-  detail::Board& board_;
+  detail::ControlBlock& control_;
   Mailbox master_;
   const Work* work_ = nullptr;
   std::vector<std::jthread> threads_;

@@ -61,7 +61,8 @@ TEST_CASE("noise, dropout, batch norm and dropped rows do not depend on the work
              on_reference(sparse_model(options, noisy), {29, 29}), 1e-10));
 }
 
-TEST_CASE("averaged pieces give the whole batch's gradient, for a loss that is a mean over rows") {
+TEST_CASE(
+    "averaged micro-batches give the whole batch's gradient, for a loss that is a mean over rows") {
   const Losses model = [](const nn::Module& net, const Expr& x) {
     return square(
         mixture(net["moe"], linear(net["trunk"], x, 4), small_expert, {.experts = 3}).output);

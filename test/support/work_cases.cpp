@@ -56,16 +56,18 @@ Array spoiled(WorkTable& t, Array array) {
 }
 
 void add_sources(WorkTable& t) {
-  const Piece piece{.random_key = 0xFEDCBA9876543210, .first_in_team = 13, .first_in_worker = 5};
+  const MicroBatch micro_batch{
+      .random_key = 0xFEDCBA9876543210, .first_in_team = 13, .first_in_worker = 5};
   using enum work::RowsBefore;
   for (const DType dtype : all_dtypes) {
     for (const auto& w : {work::Iota{dtype, 0, 1, none}, work::Iota{dtype, 1031, 3, none},
                           work::Iota{dtype, 7, 1, in_worker}, work::Iota{dtype, 300, 3, in_team}}) {
-      t.cases.push_back({cat("iota ", dtype, " ", w.count), w, {}, {{dtype, w.count}}, {}, piece});
+      t.cases.push_back(
+          {cat("iota ", dtype, " ", w.count), w, {}, {{dtype, w.count}}, {}, micro_batch});
     }
   }
   for (const DType dtype : floats) {
-    const auto add = [&](AroundAxis e, int64_t team_rows, bool per_row, Piece where) {
+    const auto add = [&](AroundAxis e, int64_t team_rows, bool per_row, MicroBatch where) {
       t.cases.push_back(
           {cat("uniform ", dtype, " ", listed(e), " of ", team_rows, " from ", where.first_in_team),
            work::Uniform{dtype, e, team_rows, per_row, 7},
@@ -75,14 +77,14 @@ void add_sources(WorkTable& t) {
            where});
     };
     for (const AroundAxis& e : awkward_extents) {
-      add(e, e.length, false, piece);
-      add(e, e.length + 20, true, piece);
+      add(e, e.length, false, micro_batch);
+      add(e, e.length + 20, true, micro_batch);
       t.cases.push_back({cat("uniform ", dtype, " ", listed(e), " indexed"),
                          work::Uniform{dtype, e, 5000, true, 7, true},
                          {t.integers(DType::i64, e.length, 0, 4999)},
                          {{dtype, count_of(e)}},
                          {},
-                         piece});
+                         micro_batch});
     }
     // The counter carries into its second word.
     const int64_t carry = (int64_t{16} << 32) / static_cast<int64_t>(size_of(dtype));
@@ -106,10 +108,10 @@ void add_concats(WorkTable& t) {
   }
 }
 
-void add_reduction(WorkTable& t, Fold fold, AroundAxis e, const Array& in, Tolerance tolerance,
-                   const char* note) {
-  t.cases.push_back({cat("reduction ", name_of(fold), " ", in.dtype(), " ", listed(e), note),
-                     work::Reduction{in.dtype(), fold, e},
+void add_reduction(WorkTable& t, ReduceOp reduce_op, AroundAxis e, const Array& in,
+                   Tolerance tolerance, const char* note) {
+  t.cases.push_back({cat("reduction ", name_of(reduce_op), " ", in.dtype(), " ", listed(e), note),
+                     work::Reduction{in.dtype(), reduce_op, e},
                      {in},
                      {{in.dtype(), e.outer * e.inner}},
                      tolerance});
@@ -121,27 +123,27 @@ void add_reductions(WorkTable& t) {
     const auto length = static_cast<double>(e.length);
     for (const DType dtype : all_dtypes) {
       const Array in = t.ordinary(dtype, count);
-      for (const Fold fold : {Fold::max, Fold::min}) {
-        add_reduction(t, fold, e, in, {}, "");
-        if (is_float(dtype)) add_reduction(t, fold, e, spoiled(t, in.copy()), {}, ", special");
+      for (const ReduceOp reduce_op : {ReduceOp::max, ReduceOp::min}) {
+        add_reduction(t, reduce_op, e, in, {}, "");
+        if (is_float(dtype)) add_reduction(t, reduce_op, e, spoiled(t, in.copy()), {}, ", special");
       }
       if (size_of(dtype) == 1) continue;
       const Tolerance of_sum{4, 2 * length};
-      add_reduction(t, Fold::sum, e, in, of_sum, "");
+      add_reduction(t, ReduceOp::sum, e, in, of_sum, "");
       if (is_float(dtype))
-        add_reduction(t, Fold::sum, e, spoiled(t, in.copy()), of_sum, ", special");
+        add_reduction(t, ReduceOp::sum, e, spoiled(t, in.copy()), of_sum, ", special");
       // Odd factors, so that a wrapped product does not settle at zero.
       Array factors = is_float(dtype) ? t.reals(dtype, count, 0.9, 1.1) : in.copy();
       for (int64_t i = 0; i < count && !is_float(dtype); ++i) {
         store(dtype, data_of(factors), i, Number(load(dtype, data_of(in), i).integer | 1));
       }
-      add_reduction(t, Fold::prod, e, factors, {length, 0}, "");
+      add_reduction(t, ReduceOp::prod, e, factors, {length, 0}, "");
     }
   }
   // One running f32 total would be off by thousands of times as much.
   const Array many = t.reals(DType::f32, 3'000'000, 0.1, 0.1001);
-  add_reduction(t, Fold::sum, {1, 3'000'000, 1}, many, {16, 0}, ", long");
-  add_reduction(t, Fold::sum, {1, 1'000'000, 3}, many, {16, 0}, ", long");
+  add_reduction(t, ReduceOp::sum, {1, 3'000'000, 1}, many, {16, 0}, ", long");
+  add_reduction(t, ReduceOp::sum, {1, 1'000'000, 3}, many, {16, 0}, ", long");
 }
 
 void add_scans(WorkTable& t) {

@@ -26,7 +26,7 @@ struct WorkCase {
   std::vector<Array> inputs;
   std::vector<Output> outputs;
   Tolerance tolerance{};
-  detail::Piece piece{};
+  detail::MicroBatch micro_batch{};
   bool in_place = false;  // The first output has the address of the first input.
   bool updates = false;   // The sole output starts as the last of `inputs`, which is no input.
 };

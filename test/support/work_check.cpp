@@ -54,21 +54,21 @@ Outcome run(Device& device, Launch& launch, const WorkCase& c, bool misaligned) 
   std::vector<void*> addresses;
   for (Guarded& b : buffers) {
     device.copy(b.memory.get(), b.before.data(), b.before.size(), Direction::to_device,
-                Lane::compute);
+                Stream::compute);
     addresses.push_back(b.address());
   }
   if (c.in_place) addresses.insert(addresses.begin() + std::ssize(c.inputs), addresses[0]);
 
   Outcome outcome;
   try {
-    device.set_piece(c.piece);
+    device.set_micro_batch(c.micro_batch);
     launch.run(addresses);
     device.wait([] {});
   } catch (const Error& error) {
     outcome.error = error.what();
   }
   for (Guarded& b : buffers) {
-    device.copy(b.after.data(), b.memory.get(), b.after.size(), Direction::to_host, Lane::compute);
+    device.copy(b.after.data(), b.memory.get(), b.after.size(), Direction::to_cpu, Stream::compute);
   }
   device.wait([] {});
 

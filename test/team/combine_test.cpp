@@ -13,7 +13,7 @@ Array counting(std::int64_t count) {
 
 }  // namespace
 
-TEST_CASE("each Reduce evaluates the pieces alone, and empty pieces add nothing") {
+TEST_CASE("each Reduce evaluates the micro-batches alone, and empty micro-batches add nothing") {
   Team team = team_of(3);
   const Expr x = input<double>("x", {rows});
   const Expr top = max(x);
@@ -29,7 +29,7 @@ TEST_CASE("each Reduce evaluates the pieces alone, and empty pieces add nothing"
   const auto check_all = [](const std::vector<Array>& got, const std::vector<Doubles>& want) {
     for (std::size_t i = 0; i < want.size(); ++i) check_near(got[i], want[i]);
   };
-  // The pieces are 1 2 3 | 4 5 | 6 7, and with two slices 1 2 | 3 | 4 | 5 | 6 | 7.
+  // The micro-batches are 1 2 3 | 4 5 | 6 7, and with two slices 1 2 | 3 | 4 | 5 | 6 | 7.
   check_all(f({counting(7)}),
             {{33. / 7}, {15}, {105}, {7}, {3}, {3, 5, 7}, {-1, 0, 1, -.5, .5, -.5, .5}, {5}});
   check_all(f({counting(7)}, {.slices = 2}),
@@ -43,7 +43,7 @@ TEST_CASE("each Reduce evaluates the pieces alone, and empty pieces add nothing"
   check_all(with_nan, {{NAN}, {NAN}});
 }
 
-TEST_CASE("none keeps the master's piece, inside a graph too") {
+TEST_CASE("none keeps the master's micro-batch, inside a graph too") {
   Team team = team_of(3);
   const Expr x = input<double>("x", {rows});
   const Shared copy = shared("copy", scalar(0.0));
@@ -58,7 +58,7 @@ TEST_CASE("none keeps the master's piece, inside a graph too") {
   check_error([&] { f({counting(7)}, {.slices = 2}); }, {"none", "slices"});
 }
 
-TEST_CASE("with nothing sliced, each worker is one piece with its own variables") {
+TEST_CASE("with nothing sliced, each worker is one micro-batch with its own variables") {
   Team team = team_of(3);
   const Shared v = shared("v", scalar(0.0));
   for (int rank = 0; rank < 3; ++rank) team.set(v, scalar(rank + 1.0), rank);
@@ -105,7 +105,8 @@ TEST_CASE("gradients pass through combine and global") {
   Team team = team_of(3);
   const Expr x = input<double>("x", {rows});
   const Shared w = shared("w", scalar(2.0));
-  const Expr centred = w * x - combine(mean(w * x), Reduce::avg);  // Each piece needs the others.
+  const Expr centred =
+      w * x - combine(mean(w * x), Reduce::avg);  // Each micro-batch needs the others.
   const auto f = team.function({.inputs = {x},
                                 .outputs = {grad(combine(square(sum(w * x)), Reduce::sum), w),
                                             grad(combine(square(mean(w * x)), Reduce::avg), w),
@@ -114,7 +115,8 @@ TEST_CASE("gradients pass through combine and global") {
                                             {grad(mean(square(centred) * x), w), Reduce::avg},
                                             {grad(sum(square(centred) * x), w), Reduce::sum},
                                             grad(max(w * x), x)}});
-  const auto results = f({array<double>({5}, {4, 4, 1, 2, 4})});  // The pieces: 4 4 | 1 2 | 4.
+  const auto results =
+      f({array<double>({5}, {4, 4, 1, 2, 4})});  // The micro-batches: 4 4 | 1 2 | 4.
   check_near(results[0], {4 * (64 + 9 + 16)});
   check_near(results[1], {4 * (2 * 16 + 2 * 2.25 + 16) / 5});
   check_near(results[2], {4 * 53. / 5});

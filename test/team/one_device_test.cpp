@@ -18,7 +18,7 @@ const Task rounds_up = task("rounds up", [](Worker&, std::string_view) {
 
 }  // namespace
 
-TEST_CASE("gathered rows are those of one device, unless they are asked for per piece") {
+TEST_CASE("gathered rows are those of one device, unless they are asked for per micro-batch") {
   const Expr x = input<double>("x", {rows});
   const Expr centred = x - mean(x);
   const Array xs = array<double>({4}, {0, 1, 10, 12});
@@ -116,7 +116,7 @@ TEST_CASE("solo reads all the rows of a sliced variable, and leaves each worker 
   check_near(team.reduce(seen, Reduce::sum), {16});
 }
 
-TEST_CASE("a kernel that would have to run twice on a piece is refused") {
+TEST_CASE("a kernel that would have to run twice on a micro-batch is refused") {
   Team team = team_of(1);
   const Expr x = input<double>("x", {rows});
   const Expr reward = simulator({x - mean(x)}, {DType::f64, {rows}});

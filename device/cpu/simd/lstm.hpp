@@ -1,4 +1,4 @@
-// Part of kernels.cpp: the cell of an LSTM, as compile/work.hpp defines it.
+// Part of kernels.cpp: the cell of an LSTM, as ir/work.hpp defines it.
 
 // One element at a time: for f64, and for rows shorter than a vector.
 template <class T>

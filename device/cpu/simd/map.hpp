@@ -22,8 +22,8 @@ T integer_power(T base, T exponent) {
   if (is_negative(exponent) && base != 1 && !is_minus_one(base)) return 0;
   T result = 1;
   for (auto bits = static_cast<Wrapping<T>>(exponent); bits != 0; bits >>= 1) {
-    if (bits & 1) result = fold<Fold::prod>(result, base);
-    base = fold<Fold::prod>(base, base);
+    if (bits & 1) result = reduce_pair<ReduceOp::prod>(result, base);
+    base = reduce_pair<ReduceOp::prod>(base, base);
   }
   return result;
 }
@@ -71,16 +71,16 @@ HWY_INLINE T on_element(T a) {
 template <Fn fn, class T>
 HWY_INLINE auto on_element(T a, T b) {
   using W = Wrapping<T>;
-  if constexpr (fn == Fn::add) return fold<Fold::sum>(a, b);
+  if constexpr (fn == Fn::add) return reduce_pair<ReduceOp::sum>(a, b);
   if constexpr (fn == Fn::sub) return static_cast<T>(static_cast<W>(a) - static_cast<W>(b));
-  if constexpr (fn == Fn::mul) return fold<Fold::prod>(a, b);
+  if constexpr (fn == Fn::mul) return reduce_pair<ReduceOp::prod>(a, b);
   if constexpr (fn == Fn::div) return a / b;
   if constexpr (fn == Fn::floor_divide) return divide_down(a, b).quotient;
   if constexpr (fn == Fn::remainder) return divide_down(a, b).remainder;
   if constexpr (fn == Fn::pow && std::is_floating_point_v<T>) return std::pow(a, b);
   if constexpr (fn == Fn::pow && std::is_integral_v<T>) return integer_power(a, b);
-  if constexpr (fn == Fn::maximum) return fold<Fold::max>(a, b);
-  if constexpr (fn == Fn::minimum) return fold<Fold::min>(a, b);
+  if constexpr (fn == Fn::maximum) return reduce_pair<ReduceOp::max>(a, b);
+  if constexpr (fn == Fn::minimum) return reduce_pair<ReduceOp::min>(a, b);
   if constexpr (fn == Fn::less) return a < b;
   if constexpr (fn == Fn::less_equal) return a <= b;
   if constexpr (fn == Fn::equal) return a == b;

@@ -4,16 +4,17 @@
 
 constexpr int64_t run_length = 32;
 
-template <Fold op, class T>
-using Total = std::conditional_t<std::is_same_v<T, float> && (op == Fold::sum || op == Fold::prod),
-                                 double, T>;
+template <ReduceOp op, class T>
+using Total =
+    std::conditional_t<std::is_same_v<T, float> && (op == ReduceOp::sum || op == ReduceOp::prod),
+                       double, T>;
 
 // A run of factors may overflow f32 where their whole product does not.
-template <Fold op, class T>
-using Partial = std::conditional_t<op == Fold::prod, Total<op, T>, T>;
+template <ReduceOp op, class T>
+using Partial = std::conditional_t<op == ReduceOp::prod, Total<op, T>, T>;
 
 // Folds `rows` rows, which lie `stride` apart, into `totals`.
-template <Fold op, int64_t most_columns, class T>
+template <ReduceOp op, int64_t most_columns, class T>
 HWY_INLINE void fold_rows(Total<op, T>* totals, const T* in, int64_t rows, int64_t stride,
                           int64_t columns) {
   for (int64_t c = 0; c < columns; ++c) totals[c] = identity<Total<op, T>>(op);
@@ -22,14 +23,15 @@ HWY_INLINE void fold_rows(Total<op, T>* totals, const T* in, int64_t rows, int64
     for (int64_t c = 0; c < columns; ++c) run[c] = in[first * stride + c];
     for (int64_t r = first + 1; r < std::min(rows, first + run_length); ++r) {
       for (int64_t c = 0; c < columns; ++c) {
-        run[c] = fold<op, Partial<op, T>>(run[c], in[r * stride + c]);
+        run[c] = reduce_pair<op, Partial<op, T>>(run[c], in[r * stride + c]);
       }
     }
-    for (int64_t c = 0; c < columns; ++c) totals[c] = fold<op, Total<op, T>>(totals[c], run[c]);
+    for (int64_t c = 0; c < columns; ++c)
+      totals[c] = reduce_pair<op, Total<op, T>>(totals[c], run[c]);
   }
 }
 
-template <Fold op, class T>
+template <ReduceOp op, class T>
 HWY_INLINE T fold_line(const T* in, int64_t length) {
   constexpr int64_t columns = 32;
   auto total = identity<Total<op, T>>(op);
@@ -38,16 +40,16 @@ HWY_INLINE T fold_line(const T* in, int64_t length) {
     Total<op, T> totals[columns];
     fold_rows<op, columns>(totals, in, length / columns, columns, columns);
     for (int64_t half = columns / 2; half > 0; half /= 2) {
-      for (int64_t c = 0; c < half; ++c) totals[c] = fold<op>(totals[c], totals[c + half]);
+      for (int64_t c = 0; c < half; ++c) totals[c] = reduce_pair<op>(totals[c], totals[c + half]);
     }
     total = totals[0];
     done = length / columns * columns;
   }
-  for (; done < length; ++done) total = fold<op, Total<op, T>>(total, in[done]);
+  for (; done < length; ++done) total = reduce_pair<op, Total<op, T>>(total, in[done]);
   return static_cast<T>(total);
 }
 
-template <Fold op, class T>
+template <ReduceOp op, class T>
 void reduce(void* to, const void* from, const AroundAxis& extents) {
   const auto [outer, length, inner] = extents;
   auto* out = static_cast<T*>(to);
@@ -71,10 +73,10 @@ void drain(double* totals, float* parts, int64_t count) {
   for (int64_t i = 0; i < count; ++i) totals[i] += std::exchange(parts[i], 0.0F);
 }
 
-Reduce find_reduce(Fold which, DType dtype) {
+Reduce find_reduce(ReduceOp which, DType dtype) {
   return with_type(dtype, [&]<class T>(T) {
-    return with_fold(which, []<Fold op>(std::integral_constant<Fold, op>) -> Reduce {
-      if constexpr (sizeof(T) == 1 && (op == Fold::sum || op == Fold::prod)) {
+    return with_reduce_op(which, []<ReduceOp op>(std::integral_constant<ReduceOp, op>) -> Reduce {
+      if constexpr (sizeof(T) == 1 && (op == ReduceOp::sum || op == ReduceOp::prod)) {
         broken_invariant();
       } else {
         return reduce<op, Stored<T>>;

@@ -66,14 +66,14 @@ class StreamRunner {
   explicit StreamRunner(const StreamJob& job) : job_(job) {
     for (std::size_t p = 0; p < job.places; ++p) places_[p] = own_chunk(p);
     for (std::size_t s = 0; s < job.streams.size(); ++s) {
-      if (job.streams[s].use != Stream::Use::spread) walking_[walking_count_++] = s;
+      if (job.streams[s].use != RowCursor::Use::spread) walking_[walking_count_++] = s;
     }
   }
 
   HWY_INLINE void run_row(int64_t width, bool first) {
     for (std::size_t s = 0; s < job_.streams.size(); ++s) {
-      const Stream& stream = job_.streams[s];
-      if (stream.use == Stream::Use::spread && (first || stream.row_stride != 0)) spread(s);
+      const RowCursor& stream = job_.streams[s];
+      if (stream.use == RowCursor::Use::spread && (first || stream.row_stride != 0)) spread(s);
     }
     for (int64_t column = 0; column < width; column += chunk) {
       point_at(column);
@@ -81,21 +81,21 @@ class StreamRunner {
       run_chunk(job_.code, places_);
       if (column + chunk > width) unstage(column, width - column);
     }
-    for (Stream& stream : job_.streams) stream.row += stream.row_stride;
+    for (RowCursor& stream : job_.streams) stream.row += stream.row_stride;
   }
 
  private:
   std::byte* own_chunk(std::size_t place) const {
     return job_.scratch + place * chunk * sizeof(float);
   }
-  static int64_t size_in(const Stream& stream) { return stream.bytes ? 1 : sizeof(float); }
+  static int64_t size_in(const RowCursor& stream) { return stream.bytes ? 1 : sizeof(float); }
   static void copy(std::byte* to, const std::byte* from, int64_t bytes) {
     copy_row(reinterpret_cast<std::uint8_t*>(to), reinterpret_cast<const std::uint8_t*>(from),
              bytes);
   }
 
   void spread(std::size_t s) const {
-    const Stream& stream = job_.streams[s];
+    const RowCursor& stream = job_.streams[s];
     const Floats value = splat(stream.bytes ? static_cast<float>(std::to_integer<int>(*stream.row))
                                             : *reinterpret_cast<const float*>(stream.row));
     for (int64_t at = 0; at < chunk; at += lanes<float>)
@@ -104,7 +104,7 @@ class StreamRunner {
 
   HWY_INLINE void point_at(int64_t column) {
     for (const std::size_t s : std::span(walking_, walking_count_)) {
-      const Stream& stream = job_.streams[s];
+      const RowCursor& stream = job_.streams[s];
       places_[s] = stream.row + column * size_in(stream);
       if (stream.ahead == 0) continue;
       // The hardware would fetch ahead too, but loses the trail at the end of each page.
@@ -119,18 +119,19 @@ class StreamRunner {
   // The last chunk of a row may read on into the next, but must write nothing there.
   void stage(int64_t count) {
     for (const std::size_t s : std::span(walking_, walking_count_)) {
-      const Stream& stream = job_.streams[s];
-      if (stream.use == Stream::Use::read && stream.end - places_[s] >= chunk * size_in(stream))
+      const RowCursor& stream = job_.streams[s];
+      if (stream.use == RowCursor::Use::read && stream.end - places_[s] >= chunk * size_in(stream))
         continue;
-      if (stream.use != Stream::Use::write) copy(own_chunk(s), places_[s], count * size_in(stream));
+      if (stream.use != RowCursor::Use::write)
+        copy(own_chunk(s), places_[s], count * size_in(stream));
       places_[s] = own_chunk(s);
     }
   }
 
   void unstage(int64_t column, int64_t count) const {
     for (std::size_t s = 0; s < job_.streams.size(); ++s) {
-      const Stream& stream = job_.streams[s];
-      if (stream.use == Stream::Use::write || stream.use == Stream::Use::update)
+      const RowCursor& stream = job_.streams[s];
+      if (stream.use == RowCursor::Use::write || stream.use == RowCursor::Use::update)
         copy(stream.row + column * size_in(stream), own_chunk(s), count * size_in(stream));
     }
   }

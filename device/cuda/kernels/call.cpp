@@ -16,7 +16,7 @@ typedef long long i64;
 typedef unsigned long long u64;
 typedef float f32;
 typedef double f64;
-struct Piece { u64 random_key; i64 first_in_team, first_in_worker; };
+struct MicroBatch { u64 random_key; i64 first_in_team, first_in_worker; };
 struct Fault { u32 raised; i64 subject, index, length; };
 #define THREADS 256
 #define EACH(Index, e, count) \

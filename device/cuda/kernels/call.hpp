@@ -21,9 +21,9 @@ inline constexpr std::int64_t scratch_bytes = 4 << 20;
 // What an Argument may name besides the buffers of its launch, which count from 0.
 enum Place : std::int8_t {
   immediate = -1,
-  scratch_place = -2,  // Shared by the kernels of the compute lane, which run in order.
-  piece_place = -3,    // A Piece.
-  fault_place = -4,    // A Fault.
+  scratch_place = -2,        // Shared by the kernels of the compute lane, which run in order.
+  micro_batch_address = -3,  // A MicroBatch.
+  fault_place = -4,          // A Fault.
 };
 
 // The first bad index since the last wait. The prelude declares the same for the device.

@@ -73,15 +73,15 @@ struct Tiling {
 KernelCall reduction(const work::Reduction& work, const Tiling& tiling, int from, int to) {
   constexpr const char* folds[] = {"plus", "times", "larger", "smaller"};
   // One thread may add a million numbers, which f32 cannot do well. Memory is still the limit.
-  const bool widen =
-      work.dtype == DType::f32 && (work.fold == Fold::sum || work.fold == Fold::prod);
+  const bool widen = work.dtype == DType::f32 &&
+                     (work.reduce_op == ReduceOp::sum || work.reduce_op == ReduceOp::prod);
   return tiling.finish(KernelBuilder("reduce")
                            .type("T", work.dtype)
                            .type("Total", widen ? DType::f64 : work.dtype)
-                           .declare(cat("#define FOLD ", folds[static_cast<int>(work.fold)]))
+                           .declare(cat("#define FOLD ", folds[static_cast<int>(work.reduce_op)]))
                            .pointer("const T* __restrict__ in", from)
                            .pointer("T* __restrict__ out", to)
-                           .number("identity", work.dtype, identity(work.fold, work.dtype)),
+                           .number("identity", work.dtype, identity(work.reduce_op, work.dtype)),
                        R"(
     __shared__ Total totals[THREADS];
     Total total = identity;
@@ -157,7 +157,8 @@ KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_v
     if (live && lane == 0) sums[(o * parts + part) * inner + i] = f32(total);)"))};
   if (tiling.parts == 1) return calls;
   const AroundAxis parts{extents.outer, tiling.parts, extents.inner};
-  calls.push_back(reduction({DType::f32, Fold::sum, parts}, Tiling(parts, 1), scratch_place, to));
+  calls.push_back(
+      reduction({DType::f32, ReduceOp::sum, parts}, Tiling(parts, 1), scratch_place, to));
   return calls;
 }
 
@@ -208,7 +209,7 @@ KernelCalls kernels_for(const work::LogSoftmax& work) {
                           .type("T", work.dtype)
                           .pointer("const T* __restrict__ in", 0)
                           .pointer("T* __restrict__ out", 1)
-                          .number("lowest", work.dtype, identity(Fold::max, work.dtype)),
+                          .number("lowest", work.dtype, identity(ReduceOp::max, work.dtype)),
                       R"(
     __shared__ T tops[THREADS];
     __shared__ f64 totals[THREADS];

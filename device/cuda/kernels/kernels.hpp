@@ -1,9 +1,9 @@
 // The kernels that carry out each kind of work, in order. Empty work needs none.
 #pragma once
 
-#include "compile/work.hpp"
 #include "device/cuda/kernels/call.hpp"
 #include "device/device.hpp"
+#include "ir/work.hpp"
 
 namespace tutti::detail::cuda {
 
@@ -37,7 +37,7 @@ KernelCalls kernels_for(const work::Uniform& work);
 KernelCalls kernels_for(const work::Concat& work);
 KernelCalls kernels_for(const work::Matmul& work);  // For integers, and for k = 0.
 KernelCalls zero_fill(DType dtype, int buffer, std::int64_t count);
-// Copies the three words of a Piece from its last three arguments to the piece's place.
-KernelCall piece_setter();
+// Copies the three words of a MicroBatch from its last three arguments to the micro-batch's place.
+KernelCall micro_batch_setter();
 
 }  // namespace tutti::detail::cuda

@@ -15,12 +15,12 @@ KernelCalls kernels_for(const work::Iota& work) {
   return {KernelBuilder("iota")
               .type("T", work.dtype)
               .pointer("T* out", 0)
-              .pointer("const Piece* piece", piece_place)
+              .pointer("const MicroBatch* micro_batch", micro_batch_address)
               .integer("count", work.count)
               .integer("in_team", per_row(work::RowsBefore::in_team))
               .integer("in_worker", per_row(work::RowsBefore::in_worker))
               .finish(R"(
-  const i64 first = in_team * piece->first_in_team + in_worker * piece->first_in_worker;
+  const i64 first = in_team * micro_batch->first_in_team + in_worker * micro_batch->first_in_worker;
   EACH(i64, e, count) out[e] = T(first + e);)",
                       blocks_for(work.count))};
 }
@@ -34,7 +34,7 @@ KernelCalls kernels_for(const work::Uniform& work) {
               .type("T", work.dtype)
               .pointer("const u64* rows", work.indexed ? 0 : immediate)
               .pointer("T* out", work.indexed ? 1 : 0)
-              .pointer("const Piece* piece", piece_place)
+              .pointer("const MicroBatch* micro_batch", micro_batch_address)
               .integer("count", count)
               .integer("inner", inner)
               .integer("own", rows * inner)
@@ -42,7 +42,7 @@ KernelCalls kernels_for(const work::Uniform& work) {
               .integer("per_row", work.per_row ? inner : 0)
               .integer("ordinal", work.ordinal)
               .finish(R"(
-  const u64 key = piece->random_key, first = per_row * piece->first_in_team;
+  const u64 key = micro_batch->random_key, first = per_row * micro_batch->first_in_team;
   EACH(i64, e, count) {
     const u64 within = rows ? rows[e % own / inner] * inner + e % inner : first + e % own;
     const u64 position = e / own * whole + within, block = position / (16 / sizeof(T));
@@ -122,13 +122,14 @@ KernelCalls zero_fill(DType dtype, int buffer, int64_t count) {
   return kernels_for(work::Elementwise{{count}, buffer, {{dtype, Number(0)}}, {0}});
 }
 
-KernelCall piece_setter() {
-  return KernelBuilder("set_piece")
-      .pointer("Piece* piece", piece_place)
+KernelCall micro_batch_setter() {
+  return KernelBuilder("set_micro_batch")
+      .pointer("MicroBatch* micro_batch", micro_batch_address)
       .integer("key", 0)
       .integer("in_team", 0)
       .integer("in_worker", 0)
-      .finish("\n  if (threadIdx.x == 0) *piece = Piece{u64(key), in_team, in_worker};", 1);
+      .finish("\n  if (threadIdx.x == 0) *micro_batch = MicroBatch{u64(key), in_team, in_worker};",
+              1);
 }
 
 }  // namespace tutti::detail::cuda

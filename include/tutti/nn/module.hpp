@@ -18,7 +18,7 @@ namespace tutti::nn {
 // How the workers agree on a step.
 enum class Sync {
   global,   // the gradient of the whole batch, as one device would compute it
-  average,  // each piece's own gradient, averaged by rows, as DDP and Horovod do
+  average,  // each micro-batch's own gradient, averaged by rows, as DDP and Horovod do
   local,    // each worker steps on its own rows; follow with team.all_reduce(parameters)
 };
 

@@ -87,9 +87,9 @@ bool refuses(std::string_view what) {
   return list && std::string_view(list).find(what) != std::string_view::npos;
 }
 
-long& stand_in_count(const char* what) {
+long* stand_in_count(const char* what) {
   static auto& counts = *new std::map<std::string, long>;
-  return counts[what];
+  return &counts[what];
 }
 
 }  // namespace stand_in

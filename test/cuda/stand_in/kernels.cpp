@@ -158,7 +158,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
     for (const signed char* kind = kernel.kinds; *kind != 0; ++kind) {
       std::memcpy(&words.emplace_back(), *parameters++, *kind < 0 ? sizeof(void*) : *kind);
     }
-    if (!stream_in_context(stream).capture) ++stand_in_count("kernel launches");
+    if (!stream_in_context(stream).capture) ++*stand_in_count("kernel launches");
     enqueue(stream, [=] { run(function, words, blocks, threads); });
   });
 }

@@ -120,7 +120,7 @@ static CUresult lock_pages(void* host, std::size_t bytes) {
     require(is_locked(host, bytes) == Locked::no, "a page is locked twice",
             CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
     locked[begin] = bytes;
-    stand_in_count("locked bytes") += static_cast<long>(bytes);
+    *stand_in_count("locked bytes") += static_cast<long>(bytes);
   });
 }
 
@@ -133,7 +133,7 @@ CUresult cuMemHostUnregister(void* host) {
     current();
     const auto range = locked.extract(reinterpret_cast<std::uintptr_t>(host));
     require(!range.empty(), "no locked range starts there", CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED);
-    stand_in_count("locked bytes") -= static_cast<long>(range.mapped());
+    *stand_in_count("locked bytes") -= static_cast<long>(range.mapped());
     may_block("cuMemHostUnregister");
   });
 }

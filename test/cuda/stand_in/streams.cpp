@@ -212,7 +212,7 @@ CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode /*mode*/) {
     require(!stream.capture && !open_capture, "a capture in a capture", CUDA_ERROR_ILLEGAL_STATE);
     stream.capture = std::make_shared<CUgraph_st>(CUgraph_st{{}, handle, {handle}});
     open_capture = stream.capture.get();
-    ++stand_in_count("captures");
+    ++*stand_in_count("captures");
   });
 }
 
@@ -243,7 +243,7 @@ CUresult cuGraphDestroy(CUgraph graph) {
 CUresult cuGraphInstantiate(CUgraphExec* ready, CUgraph graph, unsigned long long /*flags*/) {
   return call_in_context([&] {
     may_block("cuGraphInstantiate");
-    ++stand_in_count("graph instantiations");
+    ++*stand_in_count("graph instantiations");
     *ready = Handles<CUgraphExec_st>::add({Handles<CUgraph_st>::get(graph).nodes, current()});
   });
 }
@@ -269,7 +269,7 @@ CUresult cuGraphLaunch(CUgraphExec ready, CUstream handle) {
     CUstream_st& stream = stream_in_context(handle);
     require(Handles<CUgraphExec_st>::get(ready).context == current(), "a graph of another context");
     forbid_in_capture("cuGraphLaunch");
-    ++stand_in_count("graph launches");
+    ++*stand_in_count("graph launches");
     std::map<const Node*, std::shared_ptr<Node>> copies;
     std::map<int, std::shared_ptr<Node>> lasts;
     for (const auto& original : ready->nodes) {

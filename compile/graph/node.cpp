@@ -1,0 +1,98 @@
+#include "compile/graph/node.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <unordered_set>
+
+#include "compile/graph/inference.hpp"
+
+namespace tutti {
+
+DType Expr::dtype() const { return detail::type_of(*this).dtype; }
+
+const std::vector<Dim>& Expr::dims() const { return detail::type_of(*this).dims; }
+
+namespace detail {
+namespace {
+
+Exprs all_results(const std::shared_ptr<const Node>& node) {
+  Exprs results(node->results.size());
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    Access::node(results[i]) = node;
+    Access::index(results[i]) = static_cast<int>(i);
+  }
+  return results;
+}
+
+}  // namespace
+
+Node::~Node() {
+  // The outermost destructor on this thread releases the inputs of all those that it causes.
+  thread_local Exprs* pending = nullptr;
+  if (pending != nullptr) {
+    std::ranges::move(inputs, std::back_inserter(*pending));
+    return;
+  }
+  Exprs queue = std::move(inputs);
+  pending = &queue;
+  while (!queue.empty()) {
+    const Expr last = std::move(queue.back());
+    queue.pop_back();
+  }
+  pending = nullptr;
+}
+
+Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable,
+               std::shared_ptr<const DefaultUpdate> default_update) {
+  static std::atomic<std::uint64_t> made = 0;
+  auto node = std::make_shared<Node>();
+  node->op = std::move(op);
+  node->inputs = std::move(inputs);
+  node->origin = LocationScope::origin();
+  node->serial = made++;
+  node->variable = std::move(variable);
+  node->default_update = std::move(default_update);
+  Inference::run(*node);
+  return all_results(node);
+}
+
+const Node& node_of(const Expr& expr) {
+  if (is_empty(expr)) refuse("an Expr is empty: it was default-constructed or moved from");
+  return *Access::node(expr);
+}
+
+Exprs results_of(const Expr& expr) { return all_results(Access::node(expr)); }
+
+int resolve(Axis axis, int rank, const Expr& of) {
+  if (axis.index < -rank || axis.index >= rank) {
+    refuse("there is no axis ", axis.index, " for ", describe(of));
+  }
+  return static_cast<int>(axis.index < 0 ? axis.index + rank : axis.index);
+}
+
+Exprs in_order(std::span<const Expr> roots) {
+  Exprs found;
+  std::unordered_set<const Node*> seen;
+  const auto visit = [&](Expr expr) {
+    Access::index(expr) = 0;
+    if (seen.insert(&node_of(expr)).second) found.push_back(std::move(expr));
+  };
+  for (const Expr& root : roots) visit(root);
+  for (std::size_t next = 0; next < found.size(); ++next) {  // NOLINT: it grows.
+    for (const Expr& input : node_of(found[next]).inputs) visit(input);
+  }
+  std::ranges::sort(found, {}, [](const Expr& expr) { return Access::node(expr)->serial; });
+  return found;
+}
+
+std::variant<Work, Composite> work_of(const Op& op, const Sizes& sizes) {
+  return std::visit(
+      [&](const auto& which) -> std::variant<Work, Composite> {
+        if constexpr (requires { which.work(sizes); }) return which.work(sizes);
+        broken_invariant();
+      },
+      op);
+}
+
+}  // namespace detail
+}  // namespace tutti

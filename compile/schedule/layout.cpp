@@ -1,0 +1,101 @@
+// Offsets from lifetimes: buffers that are never alive together share memory.
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "compile/schedule/schedule.hpp"
+#include "core/message.hpp"
+
+namespace tutti::detail {
+namespace {
+
+// Best fit, over a range that grows at its end.
+class Space {
+ public:
+  std::size_t size() const { return size_; }
+
+  std::size_t take(std::size_t bytes) {
+    auto best = by_size_.lower_bound({bytes, 0});
+    if (best == by_size_.end()) {
+      // Grow, from within the last gap if that touches the end.
+      std::size_t offset = size_;
+      if (!gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_) {
+        offset = gaps_.rbegin()->first;
+        remove(std::prev(gaps_.end()));
+      }
+      size_ = offset + bytes;
+      if (size_ > std::size_t{1} << 60) fail("the call needs more memory than can be addressed");
+      return offset;
+    }
+    const auto [length, offset] = *best;
+    remove(gaps_.find(offset));
+    if (length > bytes) give_back(offset + bytes, length - bytes);
+    return offset;
+  }
+
+  void give_back(std::size_t offset, std::size_t bytes) {
+    if (const auto next = gaps_.find(offset + bytes); next != gaps_.end()) {
+      bytes += next->second;
+      remove(next);
+    }
+    if (auto before = gaps_.lower_bound(offset); before != gaps_.begin()) {
+      if (--before; before->first + before->second == offset) {
+        offset = before->first;
+        bytes += before->second;
+        remove(before);
+      }
+    }
+    gaps_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+ private:
+  void remove(std::map<std::size_t, std::size_t>::iterator gap) {
+    by_size_.erase({gap->second, gap->first});
+    gaps_.erase(gap);
+  }
+
+  std::size_t size_ = 0;
+  std::map<std::size_t, std::size_t> gaps_;  // From offset to length.
+  std::set<std::pair<std::size_t, std::size_t>> by_size_;
+};
+
+}  // namespace
+
+Layout lay_out(const Schedule& schedule, const Extents& extents, const std::vector<bool>& copied) {
+  const std::vector<Buffer>& buffers = schedule.buffers;
+  Layout layout{std::vector<std::size_t>(buffers.size()), std::vector<std::size_t>(buffers.size())};
+  std::vector<std::vector<int>> starting(schedule.steps.size());
+  std::vector<std::vector<int>> ending(schedule.steps.size());
+  for (int id = 0; id < std::ssize(buffers); ++id) {
+    const Buffer& buffer = buffers[id];
+    if (buffer.home != Home::workspace && !(buffer.home == Home::loaded && copied[buffer.index]))
+      continue;
+    const Slot& slot = schedule.slots[buffer.slot];
+    layout.sizes[id] = round_up(byte_count(slot.dtype, extents[slot.dims]), alignment);
+    if (layout.sizes[id] == 0) continue;
+    starting[buffer.first_step].push_back(id);
+    ending[buffer.last_step].push_back(id);
+  }
+
+  Space space;
+  // No rank is more than one micro-batch short of any other.
+  const std::int64_t most_micro_batches =
+      extents.find(Symbol::worker_micro_batches).value_or(1) + 1;
+  const auto room = [&](int id) {
+    return layout.sizes[id] * std::min<std::int64_t>(buffers[id].copies, most_micro_batches);
+  };
+  for (std::size_t step = 0; step < starting.size(); ++step) {
+    for (const int id : starting[step]) {
+      const int dying = buffers[id].overwrites;
+      const bool takes_over = dying >= 0 && layout.sizes[dying] == layout.sizes[id] &&
+                              std::erase(ending[step], dying) != 0;
+      layout.offsets[id] = takes_over ? layout.offsets[dying] : space.take(room(id));
+    }
+    for (const int id : ending[step]) space.give_back(layout.offsets[id], room(id));
+  }
+  layout.bytes = space.size();
+  return layout;
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,89 @@
+#include "compile/schedule/lifetimes.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+namespace tutti::detail {
+namespace {
+
+// Whether a value is needed after the first output has been computed.
+bool outlasts_first_output(const op::Fused& fused, int value) {
+  const auto reads_it = [&](const op::Fused::Value& later) {
+    const auto* apply = std::get_if<op::Fused::Apply>(&later.source);
+    return apply != nullptr &&
+           std::count(apply->arguments.begin(), apply->arguments.begin() + info(apply->fn).arity,
+                      value) > 0;
+  };
+  return std::count(fused.outputs.begin() + 1, fused.outputs.end(), value) > 0 ||
+         std::any_of(fused.values.begin() + fused.outputs[0] + 1, fused.values.end(), reads_it);
+}
+
+// An input whose memory an elementwise step can write its first result to, which keeps that in
+// cache.
+int input_to_overwrite(const Schedule& schedule, int at) {
+  const Step& step = schedule.steps[at];
+  const auto* fused = std::get_if<op::Fused>(&step.op);
+  if (fused == nullptr || (fused->summed_axes > 0 && step.outputs.size() == 1)) return -1;
+  const auto buffer_of = [&](int input) { return schedule.slots[step.inputs[input]].buffer; };
+  for (int input = 0; input < std::ssize(step.inputs); ++input) {
+    const Buffer& buffer = schedule.buffers[buffer_of(input)];
+    const auto forbids = [&](const op::Fused::Value& value) {
+      const auto* load = std::get_if<op::Fused::Load>(&value.source);
+      return load != nullptr && buffer_of(load->input) == buffer_of(input) &&
+             (load->view.index() != 0 ||
+              outlasts_first_output(*fused, static_cast<int>(&value - fused->values.data())));
+    };
+    if (buffer.home == Home::workspace && buffer.last_step == at &&
+        schedule.slots[step.inputs[input]].dtype == schedule.slots[step.outputs[0]].dtype &&
+        std::ranges::none_of(fused->values, forbids)) {
+      return buffer_of(input);
+    }
+  }
+  return -1;
+}
+
+}  // namespace
+
+void find_lifetimes(Schedule& schedule, bool overlaps) {
+  const auto buffer_of = [&](int slot) -> Buffer& {
+    return schedule.buffers[schedule.slots[slot].buffer];
+  };
+  for (Buffer& buffer : schedule.buffers)
+    buffer.first_step = static_cast<int>(schedule.steps.size());
+  for (Section& section : schedule.sections) {
+    section.loads_ahead =
+        overlaps && section.is_pass &&
+        schedule.steps[section.begin].time == schedule.steps[section.end - 1].time;
+    const auto touch = [&](Buffer& buffer, int at, bool throughout) {
+      throughout = throughout && section.is_pass;
+      buffer.first_step = std::min(buffer.first_step, throughout ? section.begin : at);
+      buffer.last_step = std::max(buffer.last_step, throughout ? section.end - 1 : at);
+    };
+    // What a pass reads from before it, builds up, loads ahead, or keeps while another micro-batch
+    // has its turn must last through every micro-batch.
+    std::unordered_map<const Buffer*, int> written;  // In this section, and at which time.
+    for (int at = section.begin; at < section.end; ++at) {
+      const Step& step = schedule.steps[at];
+      for (const int slot : step.inputs) {
+        Buffer& buffer = buffer_of(slot);
+        const auto found = written.find(&buffer);
+        const int age = found == written.end() ? 0 : step.time - found->second;
+        touch(buffer, at, found == written.end() || age > 0);
+        buffer.copies = std::max(buffer.copies, age / Step::period + 1);
+      }
+      const bool ahead = section.loads_ahead && step.kind == Step::Kind::load;
+      for (const int slot : step.outputs) {
+        touch(buffer_of(slot), at,
+              ahead || step.kind == Step::Kind::reduce_op || step.kind == Step::Kind::place);
+        written.emplace(&buffer_of(slot), step.time);
+        if (ahead) buffer_of(slot).copies = 2;
+      }
+    }
+  }
+  for (int at = 0; at < std::ssize(schedule.steps); ++at) {
+    const int overwritten = input_to_overwrite(schedule, at);
+    if (overwritten >= 0) buffer_of(schedule.steps[at].outputs[0]).overwrites = overwritten;
+  }
+}
+
+}  // namespace tutti::detail

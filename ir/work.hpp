@@ -1,0 +1,233 @@
+// What the compiler asks of a device: ops as plain data, with every extent known.
+//
+// Buffers are dense and row-major, aligned at least to their element. A launch gets its inputs,
+// then its outputs, and writes every element of the outputs. Any extent may be zero, and the
+// address of an empty buffer may be null. No output overlaps an input, except where Elementwise
+// says so.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "core/reduce_op.hpp"
+#include "core/shape.hpp"
+#include "ir/fn.hpp"
+
+namespace tutti::detail::work {
+
+// A plain f32 sum drifts as it grows, so devices keep longer ones than this in f64.
+inline constexpr std::int64_t longest_f32_sum = 64;
+
+// A small program, run for every element of `shape`. It also does all broadcasting, transposing and
+// slicing, through the strides of its loads.
+struct Elementwise {
+  static constexpr std::size_t most_values = 64;
+  static constexpr std::size_t most_buffers = 24;  // Inputs and outputs together.
+
+  struct Load {
+    int input;
+    std::int64_t offset;  // In elements, as are the strides, which may be zero or negative.
+    Shape strides;        // One for each axis of `shape`.
+  };
+  struct Apply {
+    Fn fn;
+    std::array<int, 3> arguments;  // Earlier values.
+  };
+  struct Value {
+    DType dtype;
+    std::variant<Load, Number, Apply> source;
+  };
+
+  Shape shape;
+  int inputs;
+  std::vector<Value> values;
+  // The value that each output gets; any value, and one may be named twice. The first output may
+  // have the address of an input of its own dtype that is loaded only with dense strides, if no
+  // later value and no other output needs those loads.
+  std::vector<int> outputs;
+  // If set, the last output is f32 and a sum over some leading axes of `shape`. This is its size,
+  // the product of the other axes.
+  std::optional<std::int64_t> sum_width{};
+
+  std::size_t stored_outputs() const { return outputs.size() - (sum_width ? 1 : 0); }
+};
+
+// Which count of the rows before this micro-batch an op adds to its positions. See MicroBatch.
+enum class RowsBefore : std::uint8_t { none, in_worker, in_team };
+
+// out[i] = i + per_row * (the rows before), converted as by `cast` from i64.
+struct Iota {
+  DType dtype;
+  std::int64_t count;
+  std::int64_t per_row;
+  RowsBefore rows_before;
+};
+
+// Uniform floats in [0, 1), for an output of [outer, rows, inner]. device/philox.hpp defines the
+// number at a position, and element (o, r, i) has the position
+//   (o * team_rows + (per_row ? MicroBatch::first_in_team : 0) + r) * inner + i.
+// If `indexed`, the launch has one input, i64 [rows], and the position is instead
+//   (o * team_rows + input[r]) * inner + i.
+struct Uniform {
+  DType dtype;
+  AroundAxis extents;
+  std::int64_t team_rows;
+  bool per_row;
+  std::uint32_t ordinal;
+  bool indexed = false;
+};
+
+// Input j is [outer, lengths[j]], and the output is [outer, sum of lengths].
+struct Concat {
+  DType dtype;
+  std::int64_t outer;
+  std::vector<std::int64_t> lengths;
+};
+
+// [outer, length, inner] -> [outer, inner], by the rules of core/reduce_op.hpp. A length of zero
+// gives the identity. Sums and products come only in i32, i64, f32 and f64.
+struct Reduction {
+  DType dtype;
+  ReduceOp reduce_op;
+  AroundAxis extents;
+};
+
+// The inclusive running sum along the middle axis of [outer, length, inner], from the end if
+// `reverse`. The dtype is i32, i64, f32 or f64.
+struct Scan {
+  DType dtype;
+  AroundAxis extents;
+  bool reverse;
+};
+
+// [outer, length, inner] -> i64 [outer, k, inner], where k <= length: the positions of the k
+// largest (or smallest) elements, best first. NaN is best of all, and of equals the earlier is
+// better.
+struct TopIndices {
+  DType dtype;
+  AroundAxis extents;
+  std::int64_t k;
+  bool largest;
+};
+
+// [batch, m, k] x [batch, k, n] -> [batch, m, n]. A transposed operand is stored as [batch, k, m]
+// or [batch, n, k]. The dtype is i32, i64, f32 or f64.
+struct Matmul {
+  DType dtype;
+  std::int64_t batch, m, k, n;
+  bool transpose_a, transpose_b;
+  bool adds = false;  // The product is added to what the output holds.
+};
+
+// What Take and ScatterAdd share. The table is [outer, length, inner] and the picked values are
+// [outer, count, inner]. The indices, of u8, i32 or i64, are [count], or if `along` the same shape
+// as the values. Every index must be in [0, length), even where the values are empty.
+struct Indexing {
+  DType dtype;
+  DType index_dtype;
+  AroundAxis table;
+  std::int64_t count;
+  bool along;
+  std::string subject;  // For bad_index: the op, its line, and where the indices come from.
+
+  std::int64_t index_count() const { return along ? table.outer * count * table.inner : count; }
+  // The message for an index out of range. A device reports the first such index.
+  std::string bad_index(std::int64_t index) const {
+    return subject + " " + std::to_string(index) + ", which is outside [0, " +
+           std::to_string(table.length) + ")";
+  }
+};
+struct Take : Indexing {};        // (table, indices) -> values
+struct ScatterAdd : Indexing {};  // (values, indices) -> a table of zeros plus values; not bool
+
+// x - log(sum(exp(x))) along the middle axis, without overflow. f32 or f64.
+struct LogSoftmax {
+  DType dtype;
+  AroundAxis extents;
+};
+
+// One step of an LSTM, without its products. h and c are [batch, width]. The gates i, f, g and o
+// are [batch, 4, width], as is z, which they are before their activations. f32 or f64. Where no
+// gradient reaches h or c, none leaves, even if the gates are NaN: such a step is padding.
+struct LstmCell {
+  enum class Pass : std::uint8_t {
+    forward,   // (z from x, z from h before, c before) -> (gates, c, h)
+    gradient,  // (dh, dh from later, dc from later, gates, c, c before) -> (dz, dc before)
+  };
+  Pass pass;
+  DType dtype;
+  std::int64_t batch, width;
+  // Whether what would come from the step before, or from a later one, is left out and not read.
+  bool first, last;
+};
+
+// How a window slides along the height or the width of an image. Tap j of output position p reads
+// input position p * stride - padding + j * dilation. `in`, `out` and `taps` are at least 1, and
+// the last few input positions may be read by no window.
+struct Sliding {
+  std::int64_t in, out, taps, stride, padding, dilation;
+};
+
+// Images are channels-last: x is [batch, height.in, width.in, channels], and y is
+// [batch, height.out, width.out, filters]. The weights w are as the user keeps them,
+// [filters, channels / groups, height.taps, width.taps]. Only `batch` may be zero. f32 or f64.
+// A window of zeros gives exactly zero, and an infinity or a NaN reaches only the sums that have it
+// as a factor. Padding is no factor.
+struct Convolution {
+  enum class Pass : std::uint8_t {
+    forward,          // (x, w) -> y
+    image_gradient,   // (dy, w) -> dx
+    weight_gradient,  // (x, dy) -> dw
+  };
+  Pass pass;
+  DType dtype;
+  std::int64_t batch, channels, filters, groups;
+  Sliding height, width;
+};
+
+// Channels-last too, with a dilation of 1, and every window holds at least one real element. For
+// the maximum, padding is never chosen, and a tie goes to the first in row-major order, NaN being
+// the largest. For the average, padding counts as zeros. Only `batch` may be zero. f32 or f64.
+struct Pooling {
+  enum class Pass : std::uint8_t {
+    max,               // (x) -> y
+    max_gradient,      // (x, dy) -> dx
+    average,           // (x) -> y
+    average_gradient,  // (dy) -> dx, or (x, dy) -> dx if rectified
+  };
+  Pass pass;
+  DType dtype;
+  std::int64_t batch, channels;
+  Sliding height, width;
+  bool rectified = false;  // It pools relu(x), and dx is zero unless x > 0.
+};
+
+}  // namespace tutti::detail::work
+
+namespace tutti::detail {
+
+using Work =
+    std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat, work::Reduction,
+                 work::Scan, work::TopIndices, work::Matmul, work::Take, work::ScatterAdd,
+                 work::LogSoftmax, work::LstmCell, work::Convolution, work::Pooling>;
+
+// An op that is several launches over parts of its buffers, such as a loop over time. No device has
+// to know of it.
+struct Composite {
+  struct Part {
+    int buffer;          // Among the op's inputs, then its outputs.
+    std::size_t offset;  // In bytes.
+  };
+  struct Call {
+    int work;
+    std::vector<Part> buffers;
+  };
+  std::vector<Work> works;
+  std::vector<Call> calls;
+};
+
+}  // namespace tutti::detail
