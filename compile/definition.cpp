@@ -270,7 +270,7 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   std::set<std::string> seen;
   const Exprs order = in_order(graph);
   for (const Expr& value : order) note_requirements(node_of(value), compiled.requirements, seen);
-  if (options.several_slices) limit_passes(order);
+  if (options.several_slices) limit_loops(order);
   for (std::size_t i = 0; i < results; ++i)
     compiled.results.push_back({{graph[i].dtype(), graph[i].dims()}, false});
 
@@ -291,8 +291,8 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
         compiled.schedules.emplace_back(make_schedule(placement, results, sources, options, rank));
     schedule.runs_without_rows = compiled.requirements.one_slice.has_value();
     for (const Buffer& buffer : schedule.buffers) {
-      if (buffer.home != Home::result) continue;
-      const bool placed = schedule.steps[buffer.first_step].kind != Step::Kind::store;
+      if (buffer.kind != BufferKind::result) continue;
+      const bool placed = !schedule.steps[buffer.first_step].is<step::Store>();
       compiled.results[buffer.index].from_all_ranks = placed;
     }
   }

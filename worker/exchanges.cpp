@@ -8,9 +8,9 @@ namespace tutti::detail {
 void Executor::reduce_op(const Step& step, BoundStep& bound) {
   const std::array<void*, 3> buffers{address(step.outputs[0]), address(step.inputs[0]),
                                      address(step.outputs[0])};
-  const bool no_term = step.place != Symbol{}
-                           ? rows_at(step.place) == 0
-                           : rows_ == 0 && std::get<op::Collective>(step.op).per != Level::team;
+  const bool no_term =
+      step.expert ? rows_at(step.expert) == 0
+                  : rows_ == 0 && step.as<step::Accumulate>()->collective.per != Level::team;
   if (no_term) {
     if (!step.per_micro_batch || micro_batch_.index == 0)
       bound.identity->run(std::span(buffers).first(1));
@@ -30,13 +30,13 @@ std::int64_t Executor::units_of(int replica, const op::Collective& collect) cons
 }
 
 void Executor::place(const Step& step, const BoundStep& bound) {
-  const auto& collect = std::get<op::Collective>(step.op);
+  const auto& collect = step.as<step::Gather>()->collective;
   if (units_of(replica_, collect) == 0) return;
   std::int64_t before = collect.by_rows ? micro_batch_.rows.first : micro_batch_.index;
   for (int replica = 0; collect.scope == Level::team && replica < replica_; ++replica)
     before += units_of(replica, collect);
   const bool to_result =
-      schedule_->buffers[schedule_->slots[step.outputs[0]].buffer].home == Home::result;
+      schedule_->buffers[schedule_->views[step.outputs[0]].buffer].kind == BufferKind::result;
   device_.copy(address(step.outputs[0]) + static_cast<std::size_t>(before) * bound.unit_bytes,
                address(step.inputs[0]), bound.bytes,
                to_result ? Direction::to_cpu : Direction::on_device, Stream::compute);
@@ -49,13 +49,13 @@ void Executor::exchange(const Step& step) {
   gathering_.clear();
   gathered_bytes_.resize(step.outputs.size() * ranks);
   for (std::size_t i = 0; i < step.outputs.size(); ++i) {
-    const op::Collective& collect = step.collects[i];
-    const Slot& slot = schedule_->slots[step.outputs[i]];
+    const auto& [collect, compressible] = step.as<step::StartCollectives>()->items[i];
+    const BufferView& slot = schedule_->views[step.outputs[i]];
     std::byte* data = address(step.outputs[i]);
     const std::int64_t count = plan_->counts[step.outputs[i]];
     if (reduces(collect.reduce)) {
       reducing_.push_back({data, data, count, slot.dtype, reduce_op_of(collect.reduce)});
-      reducing_.back().gradient = step.gradients[i] != 0;
+      reducing_.back().gradient = compressible;
       if (collect.only_part) reducing_.back().part = call_->extents.part_of(count);
       continue;
     }
@@ -75,11 +75,12 @@ void Executor::exchange(const Step& step) {
 void Executor::queue_transfer(const Step& step, const BoundStep& bound) {
   std::size_t i = 0;
   for (const int slot : step.inputs) {
-    sends_.push_back({step.peers[i], address(slot), bound.messages[i]});
+    sends_.push_back({step.as<step::SendRecv>()->send_to[i], address(slot), bound.messages[i]});
     ++i;
   }
   for (const int slot : step.outputs) {
-    receives_.push_back({step.peers[i], address(slot), bound.messages[i]});
+    receives_.push_back({step.as<step::SendRecv>()->receive_from[i - step.inputs.size()],
+                         address(slot), bound.messages[i]});
     ++i;
   }
 }
@@ -96,19 +97,18 @@ void Executor::finish_transfers() {
 
 void Executor::route(int at) {
   const Step& step = schedule_->steps[at];
-  const op::Route& route = route_in(step.op);
+  const step::AllToAll& route = *step.as<step::AllToAll>();
   const std::size_t row_bytes = plan_->steps[0][at].unit_bytes;
   Tally& tally = tally_of(route.route);
   add_buffers(step, buffers_);
   const std::span buffers(buffers_);
-  if (std::holds_alternative<op::Route>(step.op)) {
-    const std::int64_t each = call_->extents[schedule_->slots[step.inputs[0]].dims[1]];
-    tally.places = route.places;
+  if (route.phase == step::AllToAll::Phase::route) {
+    tally.places = route.experts;
     tally.entries =
         micro_batch_.rows.count * static_cast<std::int64_t>(row_bytes / sizeof(std::int64_t));
     tally.most_rows = call_->extents[route.route];
-    router_.route(tally, each, buffers);
-  } else if (std::holds_alternative<op::Dispatch>(step.op)) {
+    router_.route(tally, plan_->counts[step.inputs[0]], buffers);
+  } else if (route.phase == step::AllToAll::Phase::dispatch) {
     router_.dispatch(tally, buffers[1], buffers.subspan(2), row_bytes);
   } else {
     if (router_.drops_rows(tally)) bound(at, micro_batch_).identity->run(buffers.last(1));

@@ -8,11 +8,6 @@
 #include "core/storage.hpp"
 
 namespace tutti::detail {
-namespace {
-
-using Kind = Step::Kind;
-
-}  // namespace
 
 Executor::Executor(Memory& memory, Mailbox& mailbox, Communicator& communicator,
                    std::function<void()> wait)
@@ -43,8 +38,8 @@ void Executor::run(LoadedSchedule& loaded, const command::Call& call, Observer* 
   receives_.clear();
   enter_micro_batch(0);
   for (std::size_t index = 0; const Section& section : schedule_->sections) {
-    loads_ahead_ = section.loads_ahead;
-    section.is_pass ? run_pass(section, loaded.stretches[index])
+    loads_ahead_ = section.prefetches;
+    section.is_loop ? run_pass(section, loaded.stretches[index])
                     : run_steps(section.begin, section.end);
     ++index;
   }
@@ -56,15 +51,17 @@ void Executor::place_buffers() {
   addresses_.resize(schedule_->buffers.size());
   for (std::size_t id = 0; id < addresses_.size(); ++id) {
     const auto index = static_cast<std::size_t>(schedule_->buffers[id].index);
-    switch (schedule_->buffers[id].home) {
-      case Home::workspace: addresses_[id] = workspace_ + plan_->layout.offsets[id]; break;
-      case Home::variable: addresses_[id] = memory_.address(call_->sources[index].handle); break;
-      case Home::constant:
+    switch (schedule_->buffers[id].kind) {
+      case BufferKind::workspace: addresses_[id] = workspace_ + plan_->layout.offsets[id]; break;
+      case BufferKind::variable:
+        addresses_[id] = memory_.address(call_->sources[index].handle);
+        break;
+      case BufferKind::constant:
         addresses_[id] = static_cast<std::byte*>(loaded_->constants[index]);
         break;
-      case Home::update: addresses_[id] = memory_.address(call_->updates[index]); break;
-      case Home::result: addresses_[id] = call_->results[index]; break;
-      case Home::loaded: break;
+      case BufferKind::update: addresses_[id] = memory_.address(call_->updates[index]); break;
+      case BufferKind::result: addresses_[id] = call_->results[index]; break;
+      case BufferKind::loaded: break;
     }
   }
 }
@@ -95,18 +92,18 @@ void Executor::enter_micro_batch(std::int64_t index) {
 
 BoundStep& Executor::bound(int at, const Current& micro_batch) const {
   const Step& step = schedule_->steps[at];
-  if (step.place != Symbol{} && step.kind != Kind::reduce_op)
-    return loaded_->bound_for(*plan_, at, padded_rows_at(step.place), *call_);
+  if (step.expert && !step.is<step::Accumulate>())
+    return loaded_->bound_for(*plan_, at, padded_rows_at(step.expert), *call_);
   const bool smaller = step.per_micro_batch && micro_batch.rows.count > 0 &&
                        micro_batch.rows.count * micro_batches_ < rows_;
   return plan_->steps[smaller][at];
 }
 
 bool Executor::skipped(const Step& step) const {
-  if (!step.per_micro_batch || step.kind == Kind::route) return false;
-  if (step.place != Symbol{}) return step.kind != Kind::reduce_op && rows_at(step.place) == 0;
+  if (!step.per_micro_batch || step.is<step::AllToAll>()) return false;
+  if (step.expert) return !step.is<step::Accumulate>() && rows_at(step.expert) == 0;
   if (micro_batch_.rows.count > 0) return false;
-  return micro_batch_.index > 0 || (!schedule_->runs_without_rows && step.kind != Kind::reduce_op);
+  return micro_batch_.index > 0 || (!schedule_->runs_without_rows && !step.is<step::Accumulate>());
 }
 
 // A rank that has run out of micro-batches still serves its places, for as long as any other has
@@ -131,11 +128,11 @@ void Executor::run_pass(const Section& section, std::span<const Stretch> stretch
 
 // Off the host, the next micro-batch's inputs are copied while this one computes.
 void Executor::load_ahead(const Section& section, std::int64_t index) {
-  if (!section.loads_ahead || index >= micro_batches_) return;
+  if (!section.prefetches || index >= micro_batches_) return;
   device_.order(Stream::copy,
                 Stream::compute);  // The micro-batch before this one used the same buffers.
   for (int at = section.begin; at < section.end; ++at) {
-    if (schedule_->steps[at].kind == Kind::load) load(at, micro_batch_at(index), Stream::copy);
+    if (schedule_->steps[at].is<step::Load>()) load(at, micro_batch_at(index), Stream::copy);
   }
 }
 
@@ -144,7 +141,7 @@ void Executor::resume_micro_batch(const Section& section, const Stretch& stretch
   for (const int buffer : loaded_->rotating) addresses_[buffer] = copy_for(buffer, micro_batch_);
   for (int at = section.begin; at < stretch.begin; ++at) {
     const Step& step = schedule_->steps[at];
-    if (step.kind == Kind::load && !skipped(step)) point_at_source(at);
+    if (step.is<step::Load>() && !skipped(step)) point_at_source(at);
   }
 }
 
@@ -191,9 +188,9 @@ void Executor::run_observed(int at) {
 Array Executor::read(const Step& step, int slot) {
   Extents extents = call_->extents;
   if (step.per_micro_batch) extents.set(Symbol::rows, micro_batch_.rows.count);
-  if (step.place != Symbol{}) extents.set(route_of(step.place), padded_rows_at(step.place));
-  const DType dtype = schedule_->slots[slot].dtype;
-  Shape shape = extents[schedule_->slots[slot].dims];
+  if (step.expert) extents.set(step.expert.route, padded_rows_at(step.expert));
+  const DType dtype = schedule_->views[slot].dtype;
+  Shape shape = schedule_->shape_of(slot, extents);
   if (on_cpu_) return wrap(dtype, std::move(shape), borrowed(address(slot)));
   Array value = uninitialized(dtype, std::move(shape));
   device_.copy(data_of(value), address(slot), bytes_of(value), Direction::to_cpu, Stream::compute);
@@ -210,46 +207,45 @@ void Executor::run_step(int at) {
   const Step& step = schedule_->steps[at];
   BoundStep& ready = bound(at, micro_batch_);
   buffers_.clear();
-  switch (step.kind) {
-    case Kind::load: point_at_source(at); return load(at, micro_batch_, Stream::compute);
-    case Kind::compute:
-      add_buffers(step, buffers_);
-      ready.launch->run(buffers_);
-      ready.has_run = true;
-      return;
-    case Kind::kernel: return run_kernel(at, *ready.kernel);
-    case Kind::reduce_op: return reduce_op(step, ready);
-    case Kind::place: return place(step, ready);
-    case Kind::exchange: return exchange(step);
-    case Kind::join:
-      // A solo call has begun no exchange, and a call that failed may have left some.
-      if (team_.size() > 1) communicator_.join();
-      return device_.order(Stream::compute, Stream::collective);
-    case Kind::transfer:
-      queue_transfer(step, ready);
-      if (step.time == 0) finish_transfers();  // It is no part of a pass.
-      return;
-    case Kind::route: return route(at);
-    case Kind::store:
-      const bool to_result =
-          schedule_->buffers[schedule_->slots[step.outputs[0]].buffer].home == Home::result;
-      if (to_result && mailbox_.rank() != 0) return;
-      device_.copy(address(step.outputs[0]), address(step.inputs[0]), ready.bytes,
-                   to_result ? Direction::to_cpu : Direction::on_device, Stream::compute);
+  if (step.is<step::Compute>()) {
+    add_buffers(step, buffers_);
+    ready.launch->run(buffers_);
+    ready.has_run = true;
+    return;
+  }
+  if (step.is<step::UserKernel>()) return run_kernel(at, *ready.kernel);
+  if (step.is<step::Accumulate>()) return reduce_op(step, ready);
+  if (step.is<step::Gather>()) return place(step, ready);
+  if (step.is<step::StartCollectives>()) return exchange(step);
+  if (step.is<step::AllToAll>()) return route(at);
+  if (step.is<step::Load>()) {
+    point_at_source(at);
+    load(at, micro_batch_, Stream::compute);
+  } else if (step.is<step::WaitCollectives>()) {
+    // A solo call has begun no exchange, and a call that failed may have left some.
+    if (team_.size() > 1) communicator_.join();
+    device_.order(Stream::compute, Stream::collective);
+  } else if (step.is<step::SendRecv>()) {
+    queue_transfer(step, ready);
+    if (step.time == 0) finish_transfers();  // It is no part of a loop.
+  } else {
+    const bool to_result = schedule_->buffer_of(step.outputs[0]).kind == BufferKind::result;
+    if (to_result && mailbox_.rank() != 0) return;
+    device_.copy(address(step.outputs[0]), address(step.inputs[0]), ready.bytes,
+                 to_result ? Direction::to_cpu : Direction::on_device, Stream::compute);
   }
 }
 
 void Executor::run_kernel(int at, BoundKernel& kernel) {
   const Step& step = schedule_->steps[at];
   add_buffers(step, buffers_);
-  const auto kept = [&]() -> auto& {
-    return kernel_outputs_[{step.first_run, micro_batch_.index}];
-  };
-  if (step.first_run >= 0 && step.first_run != at) return kernel.repeat(device_, buffers_, kept());
-  const bool of_batch = step.per_micro_batch && step.place == Symbol{};
+  const int first_run = step.as<step::UserKernel>()->first_run;
+  const auto kept = [&]() -> auto& { return kernel_outputs_[{first_run, micro_batch_.index}]; };
+  if (first_run >= 0 && first_run != at) return kernel.repeat(device_, buffers_, kept());
+  const bool of_batch = step.per_micro_batch && !step.expert;
   kernel.run(device_, buffers_, mailbox_.rank(),
              of_batch ? rows_before_ + micro_batch_.rows.first : 0, wait_);
-  if (step.first_run == at) kernel.keep_outputs(kept());
+  if (first_run == at) kernel.keep_outputs(kept());
 }
 
 // Runs consecutive compute steps as one recorded launch, unless one of them has never run.
@@ -279,7 +275,7 @@ std::byte* Executor::copy_for(int buffer, const Current& micro_batch) const {
 
 void Executor::point_at_source(int at) {
   const Step& step = schedule_->steps[at];
-  const int id = schedule_->slots[step.outputs[0]].buffer;
+  const int id = schedule_->views[step.outputs[0]].buffer;
   const command::Source& source = call_->sources[schedule_->buffers[id].index];
   const std::int64_t first = step.per_micro_batch ? micro_batch_.rows.first : 0;
   addresses_[id] = source.needs_copy(on_cpu_) ? copy_for(id, micro_batch_)
@@ -290,7 +286,7 @@ void Executor::point_at_source(int at) {
 // Copies from the host go on the copy stream if the pass loads ahead, and all else on the compute
 // stream.
 void Executor::load(int at, const Current& micro_batch, Stream stream) {
-  const int id = schedule_->slots[schedule_->steps[at].outputs[0]].buffer;
+  const int id = schedule_->views[schedule_->steps[at].outputs[0]].buffer;
   const command::Source& source = call_->sources[schedule_->buffers[id].index];
   if (!source.needs_copy(on_cpu_)) return;
   const bool from_host = !on_cpu_ && source.handle.id == 0;

@@ -54,16 +54,14 @@ class Executor {
   void enter_micro_batch(std::int64_t index);
   BoundStep& bound(int at, const Current& micro_batch) const;
   bool skipped(const Step& step) const;
-  Tally& tally_of(Symbol place) const {
-    return plan_->tallies[{route_of(place), micro_batch_.index}];
-  }
-  std::int64_t rows_at(Symbol place) const { return tally_of(place).rows_at(index_of(place)); }
-  std::int64_t padded_rows_at(Symbol place) const {
-    return tally_of(place).padded_rows_at(index_of(place));
+  Tally& tally_of(Symbol route) const { return plan_->tallies[{route, micro_batch_.index}]; }
+  std::int64_t rows_at(Expert expert) const { return tally_of(expert.route).rows_at(expert.index); }
+  std::int64_t padded_rows_at(Expert expert) const {
+    return tally_of(expert.route).padded_rows_at(expert.index);
   }
   std::byte* copy_for(int buffer, const Current& micro_batch) const;
   std::byte* address(int slot) const {
-    return addresses_[schedule_->slots[slot].buffer] + plan_->part_offsets[slot];
+    return addresses_[schedule_->views[slot].buffer] + plan_->part_offsets[slot];
   }
   void add_buffers(const Step& step, std::vector<void*>& list) const;
 

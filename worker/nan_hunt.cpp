@@ -9,24 +9,22 @@ namespace tutti::detail {
 namespace {
 
 const Buffer& buffer_behind(const StepView& view, int slot) {
-  return view.schedule.buffers[view.schedule.slots[slot].buffer];
+  return view.schedule.buffers[view.schedule.views[slot].buffer];
 }
 
 std::pair<int, int> key_for(const StepView& view, int slot) {
-  return {view.schedule.slots[slot].buffer, view.micro_batch % buffer_behind(view, slot).copies};
+  return {view.schedule.views[slot].buffer, view.micro_batch % buffer_behind(view, slot).copies};
 }
 
-bool computes(const Step& step) {
-  return step.kind == Step::Kind::compute || step.kind == Step::Kind::kernel;
-}
+bool computes(const Step& step) { return step.is<step::Compute>() || step.is<step::UserKernel>(); }
 
 bool totals(const Step& step) {
-  return step.kind == Step::Kind::reduce_op || step.kind == Step::Kind::exchange;
+  return step.is<step::Accumulate>() || step.is<step::StartCollectives>();
 }
 
 // Whether its output is one of its operands too.
 bool accumulates(const Step& step) {
-  const auto* product = std::get_if<op::Matmul>(&step.op);
+  const auto* product = step.computes<op::Matmul>();
   return totals(step) || (product != nullptr && product->adds);
 }
 
@@ -34,7 +32,8 @@ bool accumulates(const Step& step) {
 bool can_overflow(const Step& step, int slot) {
   const auto at = std::ranges::find(step.outputs, slot) - step.outputs.begin();
   const Reduce reduce =
-      (step.kind == Step::Kind::reduce_op ? std::get<op::Collective>(step.op) : step.collects[at])
+      (step.is<step::Accumulate>() ? step.as<step::Accumulate>()->collective
+                                   : step.as<step::StartCollectives>()->items[at].collective)
           .reduce;
   return reduce == Reduce::sum || reduce == Reduce::prod;
 }
@@ -60,14 +59,14 @@ const NanHunt::Held* NanHunt::find(const StepView& view, int slot) const {
 void NanHunt::before(const StepView& view) {
   const Step& step = view.step();
   operands_.clear();
-  if (step.kind == Step::Kind::exchange) {
+  if (step.is<step::StartCollectives>()) {
     for (const int slot : step.outputs) escape(find(view, slot));
   }
   for (const int slot : step.inputs) {
-    if (!is_float(view.schedule.slots[slot].dtype)) continue;
+    if (!is_float(view.schedule.views[slot].dtype)) continue;
     if (computes(step)) {
       meet_operand(view, slot);
-    } else if (step.kind != Step::Kind::reduce_op) {
+    } else if (!step.is<step::Accumulate>()) {
       escape(find(view, slot));
     }
     if (const Held* held = find(view, slot)) operands_.push_back(*held);
@@ -78,22 +77,22 @@ void NanHunt::before(const StepView& view) {
 void NanHunt::meet_operand(const StepView& view, int slot) {
   if (find(view, slot) != nullptr) return;
   Held held = examine(view, slot);
-  const Home home = buffer_behind(view, slot).home;
-  if (held.summary.nans > 0 && home != Home::workspace && home != Home::update) {
+  const BufferKind home = buffer_behind(view, slot).kind;
+  if (held.summary.nans > 0 && home != BufferKind::workspace && home != BufferKind::update) {
     held.culprit = accuse(view, slot, held,
-                          home == Home::constant   ? "reads a constant that holds"
-                          : home == Home::variable ? "reads a variable that holds"
-                                                   : "reads data that holds");
+                          home == BufferKind::constant   ? "reads a constant that holds"
+                          : home == BufferKind::variable ? "reads a variable that holds"
+                                                         : "reads data that holds");
   }
   held_[key_for(view, slot)] = std::move(held);
 }
 
 void NanHunt::after(const StepView& view) {
   const Step& step = view.step();
-  for (const int slot : step.kind == Step::Kind::join ? std::vector<int>() : step.outputs) {
+  for (const int slot : step.is<step::WaitCollectives>() ? std::vector<int>() : step.outputs) {
     const Buffer& buffer = buffer_behind(view, slot);
-    const bool is_scratch = buffer.home == Home::workspace && buffer.last_step == view.at;
-    if (!is_float(view.schedule.slots[slot].dtype) || is_scratch ||
+    const bool is_scratch = buffer.kind == BufferKind::workspace && buffer.last_step == view.at;
+    if (!is_float(view.schedule.views[slot].dtype) || is_scratch ||
         !(computes(step) || totals(step))) {
       held_.erase(key_for(view, slot));
       continue;
@@ -102,9 +101,9 @@ void NanHunt::after(const StepView& view) {
       operands_.push_back(*so_far);
     Held result = examine(view, slot);
     result.culprit = culprit_for(view, slot, result);
-    if (buffer.home == Home::update) escape(&result);
+    if (buffer.kind == BufferKind::update) escape(&result);
     held_[key_for(view, slot)] = std::move(result);
-    if (step.kind == Step::Kind::exchange) operands_.clear();
+    if (step.is<step::StartCollectives>()) operands_.clear();
   }
 }
 
@@ -122,8 +121,8 @@ int NanHunt::culprit_for(const StepView& view, int slot, const Held& result) {
   if (first != INT_MAX) return first;
   const Step& step = view.step();
   // An op without operands gives the infinity that was asked for.
-  const bool overflows = totals(step) ? can_overflow(step, slot)
-                                      : !step.inputs.empty() || step.kind == Step::Kind::kernel;
+  const bool overflows =
+      totals(step) ? can_overflow(step, slot) : !step.inputs.empty() || step.is<step::UserKernel>();
   if (has_nans(result) ? passes_nans_on || totals(step) : !all_finite || !overflows) return nobody;
   const int culprit = accuse(view, slot, result, "made");
   Log::Finding& finding = findings_[culprit];
@@ -131,7 +130,7 @@ int NanHunt::culprit_for(const StepView& view, int slot, const Held& result) {
     finding.text += cat(i == 0 ? ", from " : " and ", operands_[i].dtype, operands_[i].shape, " (",
                         describe_range(operands_[i].summary), ')');
   }
-  if (step.kind == Step::Kind::exchange) finding.step = INT_MAX;  // Another rank may be the cause.
+  if (step.is<step::StartCollectives>()) finding.step = INT_MAX;  // Another rank may be the cause.
   return culprit;
 }
 
@@ -139,7 +138,8 @@ int NanHunt::accuse(const StepView& view, int slot, const Held& value, const std
   const Step& step = view.step();
   const std::string name = name_of(step);
   Shape position = position_of(value.summary.first_flaw, value.shape);
-  const bool by_rows = !position.empty() && view.schedule.slots[slot].dims[0] == rows;
+  const bool by_rows =
+      !position.empty() && !step.expert && view.schedule.views[slot].dims[0] == rows;
   if (by_rows) position[0] += view.rows.first;
   findings_.push_back(
       {view.at, false,

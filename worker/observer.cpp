@@ -44,7 +44,7 @@ void Observer::before(const StepView& view) {
 
 void Observer::after(const StepView& view) {
   // A transfer is only queued here, and takes place before the next step.
-  if (view.step().kind != Step::Kind::transfer) close_event();
+  if (!view.step().is<step::SendRecv>()) close_event();
   if (hunt_) hunt_->after(view);
 }
 

@@ -9,7 +9,6 @@
 namespace tutti::detail {
 namespace {
 
-using Kind = Step::Kind;
 using Elementwise = work::Elementwise;
 
 // Shapes that change at every call must not make memory grow.
@@ -67,8 +66,9 @@ bool has_nothing_to_do(const Op& op, const Sizes& sizes) {
   return !checks_indices && std::ranges::all_of(sizes.out, is_empty);
 }
 
-std::int64_t elements_per_row(const Slot& slot, const Extents& extents) {
-  return element_count(extents[replace_rows(slot.dims, 1)]);
+std::int64_t elements_per_row(const Schedule& schedule, int slot, Extents extents) {
+  extents.set(Symbol::rows, 1);
+  return element_count(schedule.shape_of(slot, extents));
 }
 
 }  // namespace
@@ -79,10 +79,10 @@ LoadedSchedule::LoadedSchedule(Bytes bytes, Device& device) : device_(device) {
   run_ends.resize(schedule.steps.size());
   for (const Section& section : schedule.sections) find_stretches(section);
   for (int id = 0; const Buffer& buffer : schedule.buffers) {
-    if (buffer.home == Home::workspace && buffer.copies > 1) rotating.push_back(id);
+    if (buffer.kind == BufferKind::workspace && buffer.copies > 1) rotating.push_back(id);
     ++id;
   }
-  routes_rows = std::ranges::count(schedule.steps, Kind::route, &Step::kind) > 0;
+  routes_rows = std::ranges::any_of(schedule.steps, &Step::is<step::AllToAll>);
   for (const Array& constant : schedule.constants) {
     void* address = data_of(constant);
     if (!device.is_cpu()) {
@@ -101,9 +101,7 @@ void LoadedSchedule::find_stretches(const Section& section) {
     if (found.empty() || found.back().time != time) found.push_back({at, at, time});
     ++found.back().end;
   }
-  const auto repeats = [](const Step& step) {
-    return step.kind == Kind::compute && step.place == Symbol{};
-  };
+  const auto repeats = [](const Step& step) { return step.is<step::Compute>() && !step.expert; };
   for (const Stretch& stretch : found) {
     for (int at = stretch.begin, end = at; at < stretch.end; at = std::max(end, at + 1)) {
       for (end = at; end < stretch.end && repeats(schedule.steps[end]);) ++end;
@@ -117,7 +115,7 @@ BoundStep& LoadedSchedule::bound_for(Plan& plan, int step, std::int64_t rows_at_
   auto found = plan.at_places.find({step, rows_at_place});
   if (found != plan.at_places.end()) return found->second;
   Extents extents = call.extents;
-  extents.set(route_of(schedule.steps[step].place), rows_at_place);
+  extents.set(schedule.steps[step].expert.route, rows_at_place);
   return plan.at_places[{step, rows_at_place}] = bind_work(schedule.steps[step], extents);
 }
 
@@ -139,30 +137,28 @@ Plan LoadedSchedule::make_plan(const command::Call& call) const {
   Plan plan;
   Extents extents = call.extents;
   plan.layout = lay_out(schedule, extents, key_.copied);
-  plan.counts.resize(schedule.slots.size());
+  plan.counts.resize(schedule.views.size());
   for (const Step& step : schedule.steps) {
-    if (step.kind != Kind::reduce_op && step.kind != Kind::place) continue;
-    const Slot& micro_batch = schedule.slots[step.inputs[0]];
-    plan.counts[step.outputs[0]] = elements_per_row(micro_batch, extents) *
-                                   (step.kind == Kind::place ? size_of(micro_batch.dtype) : 1);
+    if (step.is<step::AllToAll>() &&
+        step.as<step::AllToAll>()->phase == step::AllToAll::Phase::route)
+      plan.counts[step.inputs[0]] = schedule.shape_of(step.inputs[0], extents)[1];
+    if (!step.is<step::Accumulate>() && !step.is<step::Gather>()) continue;
+    const BufferView& micro_batch = schedule.views[step.inputs[0]];
+    plan.counts[step.outputs[0]] = elements_per_row(schedule, step.inputs[0], extents) *
+                                   (step.is<step::Gather>() ? size_of(micro_batch.dtype) : 1);
   }
-  for (const Slot& slot : schedule.slots) {
-    const Buffer& buffer = schedule.buffers[slot.buffer];
-    const bool within_whole = is_part(slot.dims) && (buffer.home == Home::update ||
-                                                     !is_part(schedule.slots[buffer.slot].dims));
-    plan.part_offsets.push_back(
-        within_whole ? extents.part_of(factor_of(slot.dims[0])).first * size_of(slot.dtype) : 0);
-  }
+  for (int slot = 0; slot < std::ssize(schedule.views); ++slot)
+    plan.part_offsets.push_back(schedule.offset_of(slot, extents));
   const std::int64_t rows = extents[Symbol::rows];
   const bool uneven = rows * extents[Symbol::worker_micro_batches] != extents[Symbol::worker_rows];
   for (int smaller = 0; smaller <= uneven; ++smaller) {
     extents.set(Symbol::rows, rows - smaller);
     for (const Step& step : schedule.steps) {
-      const bool always = step.kind == Kind::reduce_op || step.kind == Kind::route;
+      const bool always = step.is<step::Accumulate>() || step.is<step::AllToAll>();
       const bool needed =
           !step.per_micro_batch
               ? smaller == 0
-              : always || (step.place == Symbol{} && (rows > 0 || schedule.runs_without_rows));
+              : always || (!step.expert && (rows > 0 || schedule.runs_without_rows));
       try {
         plan.steps[smaller].push_back(needed ? bind(step, extents, call) : BoundStep());
       } catch (...) {
@@ -176,30 +172,32 @@ Plan LoadedSchedule::make_plan(const command::Call& call) const {
 BoundStep LoadedSchedule::bind_work(const Step& step, const Extents& extents) const {
   Sizes sizes{{}, {}, extents, step.label};
   for (const int slot : step.inputs)
-    sizes.in.push_back({schedule.slots[slot].dtype, extents[schedule.slots[slot].dims]});
+    sizes.in.push_back({schedule.views[slot].dtype, schedule.shape_of(slot, extents)});
   for (const int slot : step.outputs)
-    sizes.out.push_back({schedule.slots[slot].dtype, extents[schedule.slots[slot].dims]});
+    sizes.out.push_back({schedule.views[slot].dtype, schedule.shape_of(slot, extents)});
   BoundStep bound;
-  if (step.kind == Kind::kernel) {
-    bound.kernel = std::make_unique<BoundKernel>(std::get<op::UserKernel>(step.op).id, sizes,
-                                                 device_.is_cpu());
-  } else if (has_nothing_to_do(step.op, sizes)) {
+  if (step.is<step::UserKernel>()) {
+    bound.kernel =
+        std::make_unique<BoundKernel>(step.as<step::UserKernel>()->id, sizes, device_.is_cpu());
+  } else if (const Op& op = step.as<step::Compute>()->op; has_nothing_to_do(op, sizes)) {
     bound.launch = prepare(device_, Composite());
   } else {
-    bound.launch = std::visit([&](const auto& work) { return prepare(device_, work); },
-                              work_of(step.op, sizes));
+    bound.launch =
+        std::visit([&](const auto& work) { return prepare(device_, work); }, work_of(op, sizes));
   }
   return bound;
 }
 
 // For an op::Route a row is one of the batch, and for the other two it is one that travels.
 BoundStep LoadedSchedule::bind_route(const Step& step, const Extents& extents) const {
-  const bool retrieves = std::holds_alternative<op::Retrieve>(step.op);
-  const Slot& slot = schedule.slots[retrieves ? step.outputs[0] : step.inputs.back()];
-  const Shape shape = extents[slot.dims];
+  const auto phase = step.as<step::AllToAll>()->phase;
+  const bool retrieves = phase == step::AllToAll::Phase::retrieve;
+  const int id = retrieves ? step.outputs[0] : step.inputs.back();
+  const BufferView& slot = schedule.views[id];
+  const Shape shape = schedule.shape_of(id, extents);
   BoundStep bound;
-  bound.unit_bytes = std::holds_alternative<op::Route>(step.op)
-                         ? elements_per_row(slot, extents) * size_of(slot.dtype)
+  bound.unit_bytes = phase == step::AllToAll::Phase::route
+                         ? elements_per_row(schedule, id, extents) * size_of(slot.dtype)
                          : row_bytes(slot.dtype, shape);
   if (retrieves)
     bound.identity = device_.prepare(filled(slot.dtype, element_count(shape), ReduceOp::sum));
@@ -208,32 +206,33 @@ BoundStep LoadedSchedule::bind_route(const Step& step, const Extents& extents) c
 
 BoundStep LoadedSchedule::bind(const Step& step, const Extents& extents,
                                const command::Call& call) const {
-  if (step.kind == Kind::compute || step.kind == Kind::kernel) return bind_work(step, extents);
-  if (step.kind == Kind::route) return bind_route(step, extents);
+  if (step.is<step::Compute>() || step.is<step::UserKernel>()) return bind_work(step, extents);
+  if (step.is<step::AllToAll>()) return bind_route(step, extents);
   BoundStep bound;
-  if (step.kind == Kind::exchange || step.kind == Kind::join) return bound;
-  if (step.kind == Kind::transfer) {
+  if (step.is<step::StartCollectives>() || step.is<step::WaitCollectives>()) return bound;
+  if (step.is<step::SendRecv>()) {
     for (const auto* slots : {&step.inputs, &step.outputs}) {
       for (const int slot : *slots)
         bound.messages.push_back(
-            byte_count(schedule.slots[slot].dtype, extents[schedule.slots[slot].dims]));
+            byte_count(schedule.views[slot].dtype, schedule.shape_of(slot, extents)));
     }
     return bound;
   }
 
-  const Slot& moved = schedule.slots[step.kind == Kind::load ? step.outputs[0] : step.inputs[0]];
-  const std::int64_t count = element_count(extents[moved.dims]);
-  const std::int64_t per_row = elements_per_row(moved, extents);
+  const int id = step.is<step::Load>() ? step.outputs[0] : step.inputs[0];
+  const BufferView& moved = schedule.views[id];
+  const std::int64_t count = element_count(schedule.shape_of(id, extents));
+  const std::int64_t per_row = elements_per_row(schedule, id, extents);
   bound.bytes = count * size_of(moved.dtype);
   bound.unit_bytes = per_row * size_of(moved.dtype);
-  if (step.kind == Kind::reduce_op) {
-    const ReduceOp reduce_op = reduce_op_of(std::get<op::Collective>(step.op).reduce);
-    const bool at_place = step.place != Symbol{};
+  if (step.is<step::Accumulate>()) {
+    const ReduceOp reduce_op = reduce_op_of(step.as<step::Accumulate>()->collective.reduce);
+    const bool at_place = static_cast<bool>(step.expert);
     if (extents[Symbol::worker_micro_batches] > 1 || at_place)
       bound.launch = device_.prepare(fold_work(reduce_op, moved.dtype, count));
     if (extents[Symbol::worker_micro_batches] == 0 || at_place)
       bound.identity = device_.prepare(filled(moved.dtype, count, reduce_op));
-  } else if (step.kind == Kind::load && !device_.is_cpu()) {
+  } else if (step.is<step::Load>() && !device_.is_cpu()) {
     const command::Source& source = call.sources[schedule.buffers[moved.buffer].index];
     if (source.handle.id != 0 && source.indices != nullptr) {
       // The master has checked the indices, and the variable's length is no part of the plan's key.

@@ -33,7 +33,7 @@ struct BoundStep {
 };
 
 struct Plan {
-  Layout layout;
+  WorkspaceLayout layout;
   // For the larger micro-batches, and for those with one row less; the latter only for steps per
   // micro-batch.
   std::array<std::vector<BoundStep>, 2> steps;

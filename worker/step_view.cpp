@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compile/graph/node.hpp"
+#include "compile/registry.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -27,31 +28,26 @@ std::string name_of_program(const op::Fused& fused) {
 }  // namespace
 
 std::string name_of(const Step& step) {
-  switch (step.kind) {
-    case Step::Kind::load: return "load";
-    case Step::Kind::reduce_op: return "accumulate";
-    case Step::Kind::place: return "gather";
-    case Step::Kind::exchange:
-      return reduces(step.collects[0].reduce) ? "all_reduce" : "all_gather";
-    case Step::Kind::join: return "join";
-    case Step::Kind::transfer: return step.inputs.empty() ? "receive" : "send";
-    case Step::Kind::store: return "store";
-    default: break;
+  if (step.is<step::Load>()) return "load";
+  if (const auto* kernel = step.as<step::UserKernel>()) return kernel_info(kernel->id).name;
+  if (step.is<step::Accumulate>()) return "accumulate";
+  if (step.is<step::Gather>()) return "gather";
+  if (const auto* start = step.as<step::StartCollectives>())
+    return reduces(start->items[0].collective.reduce) ? "all_reduce" : "all_gather";
+  if (step.is<step::WaitCollectives>()) return "join";
+  if (step.is<step::SendRecv>()) return step.inputs.empty() ? "receive" : "send";
+  if (const auto* all_to_all = step.as<step::AllToAll>()) {
+    constexpr std::array names{op::Route::name, op::Dispatch::name, op::Retrieve::name};
+    return names[static_cast<std::size_t>(all_to_all->phase)];
   }
-  const auto* fused = std::get_if<op::Fused>(&step.op);
-  return fused != nullptr ? name_of_program(*fused) : op_name(step.op);
+  if (step.is<step::Store>()) return "store";
+  const auto* fused = step.computes<op::Fused>();
+  return fused != nullptr ? name_of_program(*fused) : op_name(step.as<step::Compute>()->op);
 }
 
 Effort effort_of(const Step& step) {
-  switch (step.kind) {
-    case Step::Kind::compute:
-    case Step::Kind::kernel:
-    case Step::Kind::reduce_op: return Effort::op;
-    case Step::Kind::load:
-    case Step::Kind::place:
-    case Step::Kind::store: return Effort::copy;
-    default: return Effort::collective;
-  }
+  if (step.is<step::Compute, step::UserKernel, step::Accumulate>()) return Effort::op;
+  return step.is<step::Load, step::Gather, step::Store>() ? Effort::copy : Effort::collective;
 }
 
 }  // namespace tutti::detail

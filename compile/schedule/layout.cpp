@@ -62,17 +62,34 @@ class Space {
 
 }  // namespace
 
-Layout lay_out(const Schedule& schedule, const Extents& extents, const std::vector<bool>& copied) {
+Shape Schedule::shape_of(int view, const Extents& extents) const {
+  return extents[views[view].dims];
+}
+
+std::size_t Schedule::offset_of(int view, const Extents& extents) const {
+  // An update's buffer is the whole variable, even if this rank computes only a shard of it.
+  const Buffer& buffer = buffer_of(view);
+  const bool holds_whole = buffer.kind == BufferKind::update || !views[buffer.view].sharded;
+  if (!views[view].sharded || !holds_whole) return 0;
+  return extents.part_of(factor_of(views[view].dims[0])).first * size_of(views[view].dtype);
+}
+
+WorkspaceLayout lay_out(const Schedule& schedule, const Extents& extents,
+                        const std::vector<bool>& copied) {
   const std::vector<Buffer>& buffers = schedule.buffers;
-  Layout layout{std::vector<std::size_t>(buffers.size()), std::vector<std::size_t>(buffers.size())};
+  WorkspaceLayout layout{std::vector<std::size_t>(buffers.size()),
+                         std::vector<std::size_t>(buffers.size())};
   std::vector<std::vector<int>> starting(schedule.steps.size());
   std::vector<std::vector<int>> ending(schedule.steps.size());
   for (int id = 0; id < std::ssize(buffers); ++id) {
     const Buffer& buffer = buffers[id];
-    if (buffer.home != Home::workspace && !(buffer.home == Home::loaded && copied[buffer.index]))
+    if (buffer.kind != BufferKind::workspace &&
+        !(buffer.kind == BufferKind::loaded && copied[buffer.index]))
       continue;
-    const Slot& slot = schedule.slots[buffer.slot];
-    layout.sizes[id] = round_up(byte_count(slot.dtype, extents[slot.dims]), alignment);
+
+    layout.sizes[id] = round_up(
+        byte_count(schedule.views[buffer.view].dtype, schedule.shape_of(buffer.view, extents)),
+        alignment);
     if (layout.sizes[id] == 0) continue;
     starting[buffer.first_step].push_back(id);
     ending[buffer.last_step].push_back(id);

@@ -22,9 +22,9 @@ bool outlasts_first_output(const op::Fused& fused, int value) {
 // cache.
 int input_to_overwrite(const Schedule& schedule, int at) {
   const Step& step = schedule.steps[at];
-  const auto* fused = std::get_if<op::Fused>(&step.op);
+  const auto* fused = step.computes<op::Fused>();
   if (fused == nullptr || (fused->summed_axes > 0 && step.outputs.size() == 1)) return -1;
-  const auto buffer_of = [&](int input) { return schedule.slots[step.inputs[input]].buffer; };
+  const auto buffer_of = [&](int input) { return schedule.views[step.inputs[input]].buffer; };
   for (int input = 0; input < std::ssize(step.inputs); ++input) {
     const Buffer& buffer = schedule.buffers[buffer_of(input)];
     const auto forbids = [&](const op::Fused::Value& value) {
@@ -33,8 +33,8 @@ int input_to_overwrite(const Schedule& schedule, int at) {
              (load->view.index() != 0 ||
               outlasts_first_output(*fused, static_cast<int>(&value - fused->values.data())));
     };
-    if (buffer.home == Home::workspace && buffer.last_step == at &&
-        schedule.slots[step.inputs[input]].dtype == schedule.slots[step.outputs[0]].dtype &&
+    if (buffer.kind == BufferKind::workspace && buffer.last_step == at &&
+        schedule.views[step.inputs[input]].dtype == schedule.views[step.outputs[0]].dtype &&
         std::ranges::none_of(fused->values, forbids)) {
       return buffer_of(input);
     }
@@ -46,20 +46,19 @@ int input_to_overwrite(const Schedule& schedule, int at) {
 
 void find_lifetimes(Schedule& schedule, bool overlaps) {
   const auto buffer_of = [&](int slot) -> Buffer& {
-    return schedule.buffers[schedule.slots[slot].buffer];
+    return schedule.buffers[schedule.views[slot].buffer];
   };
   for (Buffer& buffer : schedule.buffers)
     buffer.first_step = static_cast<int>(schedule.steps.size());
   for (Section& section : schedule.sections) {
-    section.loads_ahead =
-        overlaps && section.is_pass &&
-        schedule.steps[section.begin].time == schedule.steps[section.end - 1].time;
+    section.prefetches = overlaps && section.is_loop &&
+                         schedule.steps[section.begin].time == schedule.steps[section.end - 1].time;
     const auto touch = [&](Buffer& buffer, int at, bool throughout) {
-      throughout = throughout && section.is_pass;
+      throughout = throughout && section.is_loop;
       buffer.first_step = std::min(buffer.first_step, throughout ? section.begin : at);
       buffer.last_step = std::max(buffer.last_step, throughout ? section.end - 1 : at);
     };
-    // What a pass reads from before it, builds up, loads ahead, or keeps while another micro-batch
+    // What a loop reads from before it, builds up, prefetches, or keeps while another micro-batch
     // has its turn must last through every micro-batch.
     std::unordered_map<const Buffer*, int> written;  // In this section, and at which time.
     for (int at = section.begin; at < section.end; ++at) {
@@ -71,10 +70,9 @@ void find_lifetimes(Schedule& schedule, bool overlaps) {
         touch(buffer, at, found == written.end() || age > 0);
         buffer.copies = std::max(buffer.copies, age / Step::period + 1);
       }
-      const bool ahead = section.loads_ahead && step.kind == Step::Kind::load;
+      const bool ahead = section.prefetches && step.is<step::Load>();
       for (const int slot : step.outputs) {
-        touch(buffer_of(slot), at,
-              ahead || step.kind == Step::Kind::reduce_op || step.kind == Step::Kind::place);
+        touch(buffer_of(slot), at, ahead || step.is<step::Accumulate>() || step.is<step::Gather>());
         written.emplace(&buffer_of(slot), step.time);
         if (ahead) buffer_of(slot).copies = 2;
       }

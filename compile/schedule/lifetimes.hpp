@@ -5,7 +5,7 @@
 
 namespace tutti::detail {
 
-// Fills in first_step, last_step, overwrites, copies and loads_ahead.
+// Fills in first_step, last_step, overwrites, copies and prefetches.
 void find_lifetimes(Schedule& schedule, bool overlaps);
 
 }  // namespace tutti::detail

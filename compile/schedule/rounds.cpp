@@ -26,7 +26,7 @@ class Prerequisites {
 
 }  // namespace
 
-bool needs_pass(const Expr& value) {
+bool needs_loop(const Expr& value) {
   const auto* collect = node_of(value).as<op::Collective>();
   return collect != nullptr && collect->per == Level::micro_batch;
 }
@@ -55,11 +55,11 @@ std::vector<Exprs> assign_rounds(const Exprs& order) {
   std::set<int, std::greater<>> passes;  // The only rounds in which there is reason for one.
   for (const Expr& value : order) {
     last = std::max(last, (of(value).own = earliest(value)) + ends_round(value));
-    if (needs_pass(value)) passes.insert(of(value).own);
+    if (needs_loop(value)) passes.insert(of(value).own);
   }
   for (const Expr& value : order) of(value).latest = last - ends_round(value);
   for (auto value = order.rbegin(); value != order.rend(); ++value) {
-    if (needs_pass(*value)) of(*value).latest = *passes.lower_bound(of(*value).latest);
+    if (needs_loop(*value)) of(*value).latest = *passes.lower_bound(of(*value).latest);
     for (const Expr& input : node_of(*value).inputs)
       of(input).latest = std::min(of(input).latest, of(*value).latest - ends_round(input));
   }
@@ -71,11 +71,11 @@ std::vector<Exprs> assign_rounds(const Exprs& order) {
   return rounds;
 }
 
-void limit_passes(const Exprs& order) {
+void limit_loops(const Exprs& order) {
   constexpr int most_passes = 4;
   int passes = 0;
   for (const Exprs& round : assign_rounds(order)) {
-    const auto combine = std::ranges::find_if(round, needs_pass);
+    const auto combine = std::ranges::find_if(round, needs_loop);
     if (combine == round.end() || ++passes <= most_passes) continue;
     fail(node_of(*combine).origin,
          ": with several slices, each combine that feeds work on the rows costs another ",

@@ -1,109 +1,197 @@
-// What a rank does for one function, as plain data. Extents stay symbolic: a worker binds a
-// schedule to concrete ones as a Plan.
+// A Schedule is the compiler's output: the steps that one rank runs for one function, and the
+// buffers that they use. It is plain data, which the master serialises and sends to the rank.
+// Extents are still symbolic here. The rank binds them at a call, and the result is a Plan.
 #pragma once
 
 #include <cstddef>
 #include <string>
 #include <tuple>
+#include <variant>
 #include <vector>
 
 #include "compile/graph/op.hpp"
 
 namespace tutti::detail {
 
-// A value as one step sees it. A reshape is a second slot on the same buffer.
-struct Slot {
+// Where a buffer's memory comes from. A function's "sources" are its inputs, then its variables.
+enum class BufferKind : int {
+  workspace,  // It is an intermediate value in the rank's workspace.
+  loaded,     // It is source `index`, read in place if possible and else copied to the workspace.
+  variable,   // It is source `index`, a variable that is not sliced, and is always read in place.
+  constant,   // It is `Schedule::constants[index]`.
+  update,     // It receives update `index`, and becomes the variable once the call has succeeded.
+  result,     // It receives result `index`, in CPU memory.
+};
+
+// The memory of one value, and the steps during which that memory is in use.
+struct Buffer {
+  BufferKind kind = BufferKind::workspace;
+  int index = 0;  // See BufferKind.
+  int view = 0;   // The view that gives the buffer its size.
+  int first_step = 0;
+  int last_step = 0;
+  int overwrites = -1;  // A buffer that dies at `first_step`, whose memory this one may take over.
+  int copies = 1;       // There is one copy for each micro-batch that is in flight at once.
+};
+
+// A buffer with a dtype and a shape, as a step sees it. A reshape is a second view of one buffer.
+struct BufferView {
   DType dtype{};
   Dims dims;
   int buffer = 0;
-  static auto fields(auto& s) { return std::tie(s.dtype, s.dims, s.buffer); }
+  bool sharded = false;  // It is flat, and has only this rank's shard of the elements.
+  static auto fields(auto& s) { return std::tie(s.dtype, s.dims, s.buffer, s.sharded); }
 };
 
-// A function's sources are its inputs, then its variables.
-enum class Home : int {
-  workspace,
-  loaded,    // From source `index`: read where it lies if it can be, else copied to the workspace.
-  variable,  // Source `index`, a variable that is not sliced.
-  constant,
-  update,  // Where update `index` goes. It becomes the variable only when the call has succeeded.
-  result,  // In host memory.
-};
-
-struct Buffer {
-  Home home = Home::workspace;
+// One of the destinations of an all-to-all. The default value stands for none.
+struct Expert {
+  Symbol route{};  // It names the all-to-all. As an extent, it counts the rows at an expert.
   int index = 0;
-  int slot = 0;  // Gives its size.
-  int first_step = 0;
-  int last_step = 0;
-  int overwrites = -1;  // A buffer that ends at `first_step`, whose memory it may take.
-  int copies = 1;       // One for each micro-batch that is under way at once.
+  explicit operator bool() const { return route != Symbol{}; }
 };
+
+// The kinds of step.
+namespace step {
+
+// Makes a source, or the current micro-batch's rows of it, readable as the output.
+struct Load {};
+
+// Runs an op on the device.
+struct Compute {
+  Op op;
+  static auto fields(auto& s) { return std::tie(s.op); }
+};
+
+// Runs the user's C++ on the CPU.
+struct UserKernel {
+  int id = 0;
+  // A kernel may keep state, so it runs only once even if several micro-batch loops need it. All
+  // its steps then hold the index of the first, and the later ones reuse that step's outputs.
+  int first_run = -1;
+};
+
+// Reduces the input, which is one micro-batch's term, into the output, which is the rank's total.
+struct Accumulate {
+  op::Collective collective;
+  static auto fields(auto& s) { return std::tie(s.collective); }
+};
+
+// Copies the input, which is one micro-batch's value, to its position in the gathered output.
+struct Gather {
+  op::Collective collective;
+  static auto fields(auto& s) { return std::tie(s.collective); }
+};
+
+// Starts an all-reduce or an all-gather on each output, in place.
+struct StartCollectives {
+  struct Item {
+    op::Collective collective;
+    bool compressible = false;  // It is a gradient, and not a tiny one.
+    static auto fields(auto& s) { return std::tie(s.collective, s.compressible); }
+  };
+  std::vector<Item> items;  // By output.
+  static auto fields(auto& s) { return std::tie(s.items); }
+};
+
+// Waits for all collectives that have been started. Its outputs are theirs, to keep them alive.
+struct WaitCollectives {};
+
+// Sends each input to a rank, and receives each output from one.
+struct SendRecv {
+  std::vector<int> send_to;       // By input.
+  std::vector<int> receive_from;  // By output.
+  static auto fields(auto& s) { return std::tie(s.send_to, s.receive_from); }
+};
+
+// Runs op::Route, op::Dispatch or op::Retrieve. Where the op has an operand or a result for every
+// expert, the step has them only for the experts that this rank owns.
+struct AllToAll {
+  enum class Phase : std::uint8_t { route, dispatch, retrieve };
+  Phase phase{};
+  Symbol route{};
+  int experts = 1;
+  static auto fields(auto& s) { return std::tie(s.phase, s.route, s.experts); }
+};
+
+// Copies the input into an update or, on the master only, into a result.
+struct Store {};
+
+}  // namespace step
 
 struct Step {
-  enum class Kind : std::uint8_t {
-    load,       // A source, or this micro-batch's rows of it.
-    compute,    // `op`, on the device.
-    kernel,     // The user's C++, on the host.
-    reduce_op,  // This micro-batch's value into the worker's total.
-    place,      // This micro-batch's value into its part of a gathered one.
-    exchange,   // Starts the collective `collects[i]` on each output, in place.
-    join,       // Waits for all exchanges.
-    transfer,   // Sends each input, and receives each output.
-    route,      // An op of the all-to-all. It has slots only for the places that this rank owns.
-    store,      // A copy into an update or, on the master, a result.
-  };
-
-  Kind kind{};
-  bool per_micro_batch = false;  // Skipped where there are no rows.
-  Op op{};
-  std::vector<int> inputs{}, outputs{};  // Slots.
-  std::vector<op::Collective> collects{};
-  std::string label{};       // The op, and the line that built it.
-  std::vector<int> peers{};  // Of a transfer: a rank for each input, then for each output.
-  // In a pass, it runs for micro-batch i at `time + i * period`. All transfers of one time go
-  // together.
+  using Kind = std::variant<step::Load, step::Compute, step::UserKernel, step::Accumulate,
+                            step::Gather, step::StartCollectives, step::WaitCollectives,
+                            step::SendRecv, step::AllToAll, step::Store>;
+  // The ticks between one micro-batch of a loop and the next.
   static constexpr int period = 4;
+
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(&kind);
+  }
+  template <class... Ts>
+  bool is() const {
+    return (std::holds_alternative<Ts>(kind) || ...);
+  }
+  // The op, if this step computes one of type T.
+  template <class T>
+  const T* computes() const {
+    return is<step::Compute>() ? std::get_if<T>(&as<step::Compute>()->op) : nullptr;
+  }
+
+  Kind kind;
+  std::vector<int> inputs{}, outputs{};  // Indices into `Schedule::views`.
+  std::string label{};                   // It names the op, and the line that built it.
+  // In a micro-batch loop, the step runs for micro-batch i at the tick `time + i * period`. All the
+  // sends and receives of one tick are issued together.
   int time = 0;
-  Symbol place{};  // If set, it works on the rows at this place, however many they are.
-  std::vector<char> gradients{};  // Of an exchange: whether each output is one, and not tiny.
-  // Of a kernel that several passes need: the step that runs it, whose outputs the others get.
-  int first_run = -1;
+  bool per_micro_batch = false;  // It works on a micro-batch, and is skipped if that has no rows.
+  Expert expert{};               // If set, it works on the rows at this expert instead.
   static auto fields(auto& s) {
-    return std::tie(s.kind, s.per_micro_batch, s.op, s.inputs, s.outputs, s.collects, s.label,
-                    s.peers, s.time, s.place, s.gradients, s.first_run);
+    return std::tie(s.kind, s.inputs, s.outputs, s.label, s.time, s.per_micro_batch, s.expert);
   }
 };
 
-// Consecutive steps. A pass runs for each micro-batch, and its steps are in the order of their
-// times.
+// The steps in [begin, end). They run once, or else they are the body of a micro-batch loop, in
+// which case they are sorted by time.
 struct Section {
   int begin = 0;
   int end = 0;
-  bool is_pass = false;
-  bool loads_ahead = false;  // The next micro-batch is loaded while this one is used.
-  static auto fields(auto& s) { return std::tie(s.begin, s.end, s.is_pass, s.loads_ahead); }
+  bool is_loop = false;
+  bool prefetches = false;  // The loop loads the next micro-batch while it computes on this one.
+  static auto fields(auto& s) { return std::tie(s.begin, s.end, s.is_loop, s.prefetches); }
 };
 
 struct Schedule {
-  std::vector<Slot> slots;
+  const Buffer& buffer_of(int view) const { return buffers[views[view].buffer]; }
+  // The shape that a view has on this rank. For the rows at an expert, the value of the route's
+  // symbol in `extents` is their number.
+  Shape shape_of(int view, const Extents& extents) const;
+  // The bytes from the start of a view's buffer to the view. That is zero unless the view is a
+  // shard of a buffer that holds the whole value.
+  std::size_t offset_of(int view, const Extents& extents) const;
+
+  std::vector<BufferView> views;
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
-  std::vector<Section> sections;
+  std::vector<Section> sections;  // They cover the steps, in order.
   std::vector<Array> constants;
   bool runs_without_rows = false;  // Reduce::none needs a value even from an empty micro-batch.
   static auto fields(auto& s) {
-    return std::tie(s.slots, s.buffers, s.steps, s.sections, s.constants, s.runs_without_rows);
+    return std::tie(s.views, s.buffers, s.steps, s.sections, s.constants, s.runs_without_rows);
   }
 };
 
 // Where the buffers lie in one rank's workspace.
-struct Layout {
-  std::vector<std::size_t> offsets;  // By buffer; of the first of its copies.
-  std::vector<std::size_t> sizes;    // Of one copy, aligned. Zero if it needs no workspace.
+struct WorkspaceLayout {
+  std::vector<std::size_t> offsets;  // By buffer: the offset of its first copy.
+  std::vector<std::size_t> sizes;    // By buffer: the aligned size of one copy, or zero for none.
   std::size_t bytes = 0;
 };
 
-// `extents` must be those of the largest micro-batch. `copied[i]` says that source i needs room.
-Layout lay_out(const Schedule& schedule, const Extents& extents, const std::vector<bool>& copied);
+// `extents` must be those of the largest micro-batch. `copied[i]` says that source i cannot be read
+// in place, and so needs room in the workspace.
+WorkspaceLayout lay_out(const Schedule& schedule, const Extents& extents,
+                        const std::vector<bool>& copied);
 
 }  // namespace tutti::detail

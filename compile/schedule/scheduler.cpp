@@ -9,8 +9,6 @@
 namespace tutti::detail {
 namespace {
 
-using Kind = Step::Kind;
-
 constexpr std::size_t bucket_bytes = std::size_t{4} << 20;
 constexpr std::size_t least_compressed_bytes = 1024;  // Less may be a norm or a count.
 
@@ -23,13 +21,18 @@ std::size_t known_bytes(const Expr& value) {
 
 bool is_per_micro_batch(const Expr& value) { return node_of(value).level == Level::micro_batch; }
 
-Kind kind_of(const Node& node) {
-  if (node.as<op::UserKernel>()) return Kind::kernel;
-  return routes(node) ? Kind::route : Kind::compute;
+Step::Kind kind_of(const Node& node) {
+  if (const auto* kernel = node.as<op::UserKernel>()) return step::UserKernel{kernel->id};
+  if (!routes(node)) return step::Compute{node.op};
+  using enum step::AllToAll::Phase;
+  return step::AllToAll{node.as<op::Route>()      ? route
+                        : node.as<op::Dispatch>() ? dispatch
+                                                  : retrieve,
+                        route_in(node.op).route, route_in(node.op).places};
 }
 
 // With all that it needs of the rows, in order.
-Exprs pass_for(Exprs combines) {
+Exprs loop_for(Exprs combines) {
   std::unordered_set<const Node*> seen;
   for (std::size_t next = 0; next < combines.size(); ++next) {
     for (const Expr& input : node_of(combines[next]).inputs) {
@@ -64,7 +67,7 @@ class Scheduler {
 
   Schedule run() {
     for (const Exprs& round : assign_rounds(order_)) {
-      options_.several_slices ? emit_with_pass(round) : emit_straight(round);
+      options_.several_slices ? emit_with_loop(round) : emit_straight(round);
       finish_round(round);
     }
     for (std::size_t i = 0; i < placement_.graph.size(); ++i) deliver(i);
@@ -79,7 +82,7 @@ class Scheduler {
   struct Entry {
     int source = -1;
     int result = -1;      // Of a gather that each rank writes straight into that result.
-    Symbol place{};       // See Step::place.
+    Symbol place{};       // See Step::expert.
     int first_step = -1;  // Of a kernel.
     bool exchanged = false;
     bool is_total = false;  // Of a combine, and of its term; see begin_total.
@@ -90,7 +93,7 @@ class Scheduler {
   Entry& entry(const Expr& value) { return entries_[&node_of(value)]; }
   int slot_of(const Expr& value) { return entry(value).slots[index_of(value)]; }
   Buffer& buffer_of(const Expr& value) {
-    return schedule_.buffers[schedule_.slots[slot_of(value)].buffer];
+    return schedule_.buffers[schedule_.views[slot_of(value)].buffer];
   }
   bool used_once(const Expr& value) const { return uses_.at(&node_of(value)) == 1; }
   bool is_here(const Expr& value) const {
@@ -133,10 +136,10 @@ class Scheduler {
 
   // What is the same for all micro-batches comes first. One pass then serves all the round's
   // combines, computing anew whatever they need of the rows.
-  void emit_with_pass(const Exprs& round) {
+  void emit_with_loop(const Exprs& round) {
     Exprs combines;
     for (const Expr& value : round) {
-      if (needs_pass(value)) {
+      if (needs_loop(value)) {
         combines.push_back(value);
       } else if (!is_per_micro_batch(value)) {
         emit(value);
@@ -146,7 +149,7 @@ class Scheduler {
     for (const Expr& combine : combines) {
       if (sums_products(combine)) begin_total(combine);
     }
-    Exprs pass = pass_for(std::move(combines));
+    Exprs pass = loop_for(std::move(combines));
     const auto times = assign_times(pass, placement_, options_.team.stages);
     std::ranges::stable_sort(pass, {},
                              [&](const Expr& value) { return times.at(&node_of(value)); });
@@ -170,18 +173,19 @@ class Scheduler {
   // The total starts as zeros before the pass, and the combine is left with nothing to fold.
   void begin_total(const Expr& combine) {
     const Expr& term = node_of(combine).inputs[0];
-    const std::vector<int> total{add_buffer(type_of(combine), Home::workspace)};
+    const std::vector<int> total{add_buffer(type_of(combine), BufferKind::workspace)};
     entry(combine).slots = entry(term).slots = total;
     entry(combine).is_total = entry(term).is_total = true;
     const op::Fused zeros{combine.dims(), Level::worker, {{combine.dtype(), Number(0)}}, {0}};
     schedule_.steps.push_back(
-        {.kind = Kind::compute, .op = zeros, .outputs = total, .label = cat(node_of(term).origin)});
-    add_step(Kind::reduce_op, combine, false);
+        {.kind = step::Compute{zeros}, .outputs = total, .label = cat(node_of(term).origin)});
+    add_step(step::Accumulate{*node_of(combine).as<op::Collective>()}, combine, false);
   }
 
   void add_to_total(const Expr& product) {
-    add_step(Kind::compute, product, true);
-    std::get<op::Matmul>(schedule_.steps.back().op).adds = true;
+    op::Matmul matmul = *node_of(product).as<op::Matmul>();
+    matmul.adds = true;
+    add_step(step::Compute{matmul}, product, true);
   }
 
   bool needs_exchange(const Expr& value) {
@@ -191,21 +195,21 @@ class Scheduler {
   }
 
   void emit_exchange(std::span<const Expr> values) {
-    Step step{.kind = Kind::exchange};
+    Step step{.kind = step::StartCollectives()};
     for (const Expr& value : values) {
       if (!needs_exchange(value) || std::exchange(entry(value).exchanged, true)) continue;
       if (step.label.empty()) step.label = cat("the combine for ", node_of(value).origin);
       step.outputs.push_back(slot_of(value));
-      step.gradients.push_back(entry(value).gradient &&
-                               known_bytes(value) >= least_compressed_bytes);
-      step.collects.push_back(*node_of(value).as<op::Collective>());
+      std::get<step::StartCollectives>(step.kind).items.push_back(
+          {*node_of(value).as<op::Collective>(),
+           entry(value).gradient && known_bytes(value) >= least_compressed_bytes});
     }
     if (!step.outputs.empty()) schedule_.steps.push_back(std::move(step));
   }
 
   void finish_round(const Exprs& round) {
     emit_exchange(round);
-    Step join{.kind = Kind::join, .label = "a combine"};
+    Step join{.kind = step::WaitCollectives(), .label = "a combine"};
     Exprs moves;
     for (const Expr& value : round) {
       if (options_.overlaps && needs_exchange(value)) join.outputs.push_back(slot_of(value));
@@ -216,50 +220,49 @@ class Scheduler {
   }
 
   void emit_transfer(std::span<const Expr> moves) {
-    Step step{.kind = Kind::transfer, .time = time_};
-    std::vector<int> senders;
+    Step step{.kind = step::SendRecv(), .time = time_};
+    auto& [send_to, receive_from] = std::get<step::SendRecv>(step.kind);
     for (const Expr& move : moves) {
       const Node& node = node_of(move);
       for (int to = 0; to < options_.team.size(); ++to) {
         const int from = options_.team.holder(node.as<op::Move>()->from, to);
         if (from == to || !options_.team.includes(placement_.site_of(move), to)) continue;
         if (from == rank_) step.inputs.push_back(slot_of(node.inputs[0]));
-        if (from == rank_) step.peers.push_back(to);
+        if (from == rank_) send_to.push_back(to);
         if (to == rank_) step.outputs.push_back(slot_of(move));
-        if (to == rank_) senders.push_back(from);
+        if (to == rank_) receive_from.push_back(from);
       }
     }
-    step.peers.insert(step.peers.end(), senders.begin(), senders.end());
-    if (step.peers.empty()) return;
+    if (send_to.empty() && receive_from.empty()) return;
     step.per_micro_batch = is_per_micro_batch(moves[0]);
     step.label = cat("the transfer for ", node_of(moves[0]).origin);
     schedule_.steps.push_back(std::move(step));
   }
 
   int add_slot(const ValueType& type, int buffer) {
-    schedule_.slots.push_back({type.dtype, type.dims, buffer});
-    return static_cast<int>(schedule_.slots.size()) - 1;
+    schedule_.views.push_back({type.dtype, type.dims, buffer, is_part(type.dims)});
+    return static_cast<int>(schedule_.views.size()) - 1;
   }
 
-  int add_buffer(const ValueType& type, Home home, int index = 0) {
+  int add_buffer(const ValueType& type, BufferKind kind, int index = 0) {
     const int slot = add_slot(type, static_cast<int>(schedule_.buffers.size()));
-    schedule_.buffers.push_back({home, index, slot});
+    schedule_.buffers.push_back({kind, index, slot});
     return slot;
   }
 
   int share_input(const Node& node) {
-    return add_slot(node.results[0], schedule_.slots[slot_of(node.inputs[0])].buffer);
+    return add_slot(node.results[0], schedule_.views[slot_of(node.inputs[0])].buffer);
   }
 
-  void add_step(Kind kind, const Expr& value, bool for_each_micro_batch) {
+  void add_step(Step::Kind kind, const Expr& value, bool for_each_micro_batch) {
     const Node& node = node_of(value);
-    Step step{.kind = kind,
-              .per_micro_batch = for_each_micro_batch,
-              .op = is_source(node) ? Op() : node.op,
+    Step step{.kind = std::move(kind),
               .outputs = entry(value).slots,
               .label = cat(node.origin),
               .time = time_,
-              .place = entry(value).place};
+              .per_micro_batch = for_each_micro_batch};
+    if (const Symbol place = entry(value).place; place != Symbol{})
+      step.expert = {route_of(place), index_of(place)};
     for (const Expr& input : node.inputs) step.inputs.push_back(slot_of(input));
     std::erase(step.inputs, elsewhere);
     std::erase(step.outputs, elsewhere);
@@ -270,7 +273,7 @@ class Scheduler {
   bool is_private(Expr value) {
     for (; used_once(value); value = node_of(value).inputs[0]) {
       if (!only_renames(node_of(value)))
-        return !ends_round(value) && buffer_of(value).home == Home::workspace;
+        return !ends_round(value) && buffer_of(value).kind == BufferKind::workspace;
     }
     return false;
   }
@@ -285,12 +288,13 @@ class Scheduler {
     } else if (self.is_total) {
       if (node.as<op::Matmul>()) add_to_total(value);
     } else if (node.as<op::Variable>() && !is_per_micro_batch(value)) {
-      self.slots = {add_buffer(type, Home::variable, self.source)};
+      self.slots = {add_buffer(type, BufferKind::variable, self.source)};
     } else if (is_source(node)) {
-      self.slots = {add_buffer(type, Home::loaded, self.source)};
-      add_step(Kind::load, value, is_per_micro_batch(value));
+      self.slots = {add_buffer(type, BufferKind::loaded, self.source)};
+      add_step(step::Load(), value, is_per_micro_batch(value));
     } else if (const auto* constant = node.as<op::Constant>()) {
-      self.slots = {add_buffer(type, Home::constant, static_cast<int>(schedule_.constants.size()))};
+      self.slots = {
+          add_buffer(type, BufferKind::constant, static_cast<int>(schedule_.constants.size()))};
       schedule_.constants.push_back(constant->value);
     } else if (only_renames(node)) {
       self.slots = {share_input(node)};
@@ -299,8 +303,8 @@ class Scheduler {
     } else {
       self.slots.clear();
       for (const ValueType& result : node.results)
-        self.slots.push_back(is_elsewhere(node, result) ? elsewhere
-                                                        : add_buffer(result, Home::workspace));
+        self.slots.push_back(
+            is_elsewhere(node, result) ? elsewhere : add_buffer(result, BufferKind::workspace));
       add_step(kind_of(node), value, is_per_micro_batch(value));
       if (node.as<op::UserKernel>()) run_only_once(self);
     }
@@ -312,8 +316,8 @@ class Scheduler {
     if (kernel.first_step < 0) {
       kernel.first_step = at;
     } else {
-      schedule_.steps[at].first_run = schedule_.steps[kernel.first_step].first_run =
-          kernel.first_step;
+      for (const int index : {kernel.first_step, at})
+        std::get<step::UserKernel>(schedule_.steps[index].kind).first_run = kernel.first_step;
     }
   }
 
@@ -329,7 +333,7 @@ class Scheduler {
     entry(value).slots = {!is_here(value) ? elsewhere
                           : options_.team.includes(from, rank_)
                               ? share_input(node)
-                              : add_buffer(node.results[0], Home::workspace)};
+                              : add_buffer(node.results[0], BufferKind::workspace)};
     if (is_per_micro_batch(value)) emit_transfer({&value, 1});
   }
 
@@ -337,14 +341,15 @@ class Scheduler {
     const Node& node = node_of(value);
     Entry& self = entry(value);
     if (self.result >= 0) {
-      self.slots = {add_buffer(node.results[0], Home::result, self.result)};
+      self.slots = {add_buffer(node.results[0], BufferKind::result, self.result)};
     } else if (reduces(collect.reduce) && !options_.several_slices && is_private(node.inputs[0])) {
       self.slots = {share_input(node)};  // The only micro-batch is the total.
     } else {
-      self.slots = {add_buffer(node.results[0], Home::workspace)};
+      self.slots = {add_buffer(node.results[0], BufferKind::workspace)};
     }
-    add_step(reduces(collect.reduce) ? Kind::reduce_op : Kind::place, value,
-             collect.per == Level::micro_batch);
+    add_step(
+        reduces(collect.reduce) ? Step::Kind(step::Accumulate{collect}) : step::Gather{collect},
+        value, collect.per == Level::micro_batch);
   }
 
   void deliver(std::size_t root) {
@@ -353,20 +358,21 @@ class Scheduler {
     const int index = static_cast<int>(is_result ? root : root - results_);
     if (is_result && entry(value).result == index) return;
     if (!placement_.roots.empty() && !options_.team.includes(placement_.roots[root], rank_)) return;
-    if (Buffer& buffer = buffer_of(value); !is_result && buffer.home == Home::workspace) {
-      buffer.home = Home::update;  // Computed in place.
+    if (Buffer& buffer = buffer_of(value); !is_result && buffer.kind == BufferKind::workspace) {
+      buffer.kind = BufferKind::update;  // Computed in place.
       buffer.index = index;
       return;
     }
-    const int slot = add_buffer(type_of(value), is_result ? Home::result : Home::update, index);
+    const int slot =
+        add_buffer(type_of(value), is_result ? BufferKind::result : BufferKind::update, index);
     schedule_.steps.push_back(
-        {Kind::store, false, {}, {slot_of(value)}, {slot}, {}, cat(node_of(value).origin)});
+        {step::Store(), {slot_of(value)}, {slot}, cat(node_of(value).origin)});
   }
 
-  void end_section(bool is_pass) {
+  void end_section(bool is_loop) {
     const int begin = schedule_.sections.empty() ? 0 : schedule_.sections.back().end;
     const auto end = static_cast<int>(schedule_.steps.size());
-    if (begin < end) schedule_.sections.push_back({begin, end, is_pass});
+    if (begin < end) schedule_.sections.push_back({begin, end, is_loop});
   }
 
   const PlacedGraph& placement_;

@@ -14,18 +14,20 @@ std::string describe_slots(const Schedule& schedule, const std::vector<int>& slo
   std::string text;
   for (std::size_t i = 0; i < std::min(slots.size(), most_shown); ++i)
     text +=
-        cat(i == 0 ? "" : " ", Type{schedule.slots[slots[i]].dtype, schedule.slots[slots[i]].dims});
+        cat(i == 0 ? "" : " ", Type{schedule.views[slots[i]].dtype, schedule.views[slots[i]].dims});
   return slots.size() > most_shown ? cat(text, " and ", slots.size() - most_shown, " more") : text;
 }
 
 std::string describe_schedule(const Schedule& schedule) {
   Table table("rlll");
   for (const Section& section : schedule.sections) {
-    if (section.is_pass) table.add({"", "for each slice:"});
+    if (section.is_loop) table.add({"", "for each slice:"});
     for (int at = section.begin; at < section.end; ++at) {
       const Step& step = schedule.steps[at];
-      std::string name = (section.is_pass ? "  " : "") + name_of(step);
-      if (!step.peers.empty()) name += cat(step.inputs.empty() ? " from " : " to ", step.peers[0]);
+      std::string name = (section.is_loop ? "  " : "") + name_of(step);
+      if (const auto* peers = step.as<step::SendRecv>())
+        name += step.inputs.empty() ? cat(" from ", peers->receive_from[0])
+                                    : cat(" to ", peers->send_to[0]);
       table.add({cat(at), name,
                  describe_slots(schedule, step.outputs.empty() ? step.inputs : step.outputs),
                  step.label});

@@ -11,12 +11,12 @@ namespace {
 int transposed_batches(const Schedule& schedule) {
   int count = 0;
   for (const Step& step : schedule.steps) {
-    const auto* fused = std::get_if<op::Fused>(&step.op);
+    const auto* fused = step.computes<op::Fused>();
     if (fused == nullptr) continue;
     for (const op::Fused::Value& value : fused->values) {
       const auto* load = std::get_if<op::Fused::Load>(&value.source);
       if (load == nullptr || !std::holds_alternative<op::Transpose>(load->view)) continue;
-      const Dims& dims = schedule.slots[step.inputs[load->input]].dims;
+      const Dims& dims = schedule.views[step.inputs[load->input]].dims;
       count += dims.size() == 4 && !dims[0].fixed() ? 1 : 0;
     }
   }
@@ -59,7 +59,7 @@ TEST_CASE("pooling takes in the relu before it, forward and backward") {
   const Schedule schedule = training_step(2);
   int rectified = 0;
   for (const Step& step : schedule.steps) {
-    const auto* pooling = std::get_if<op::Pooling>(&step.op);
+    const auto* pooling = step.computes<op::Pooling>();
     rectified += pooling != nullptr && pooling->rectified ? 1 : 0;
   }
   CHECK(rectified == 4);

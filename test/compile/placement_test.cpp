@@ -34,8 +34,8 @@ TEST_CASE("a stage keeps as many micro-batches as there are stages from it on") 
   for (int stage = 0; stage < stages; ++stage) {
     const Schedule& schedule = compiled.schedules[stage];
     CHECK(std::ranges::max(schedule.buffers, {}, &Buffer::copies).copies == stages - stage);
-    CHECK(std::ranges::count(schedule.sections, true, &Section::is_pass) == 1);
-    CHECK(std::ranges::count(schedule.buffers, Home::variable, &Buffer::home) == 1);
+    CHECK(std::ranges::count(schedule.sections, true, &Section::is_loop) == 1);
+    CHECK(std::ranges::count(schedule.buffers, BufferKind::variable, &Buffer::kind) == 1);
   }
 }
 
@@ -49,10 +49,10 @@ TEST_CASE("an expert's gradient is neither reduced nor sent") {
   CHECK(flops({loss}) == 2 * 8 * 8);
   for (const Schedule& schedule :
        Definition(descent(x, loss, weights)).compile({}, {.team = {1, 4}}, true).schedules) {
-    CHECK(std::ranges::count(schedule.buffers, Home::update, &Buffer::home) == 2);
+    CHECK(std::ranges::count(schedule.buffers, BufferKind::update, &Buffer::kind) == 2);
     for (const Step& step : schedule.steps) {
-      if (step.kind != Step::Kind::exchange && step.kind != Step::Kind::transfer) continue;
-      for (const int slot : step.outputs) CHECK(schedule.slots[slot].dims.empty());
+      if (!step.is<step::StartCollectives>() && !step.is<step::SendRecv>()) continue;
+      for (const int slot : step.outputs) CHECK(schedule.views[slot].dims.empty());
     }
   }
 }

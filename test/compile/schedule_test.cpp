@@ -9,24 +9,23 @@
 namespace tutti::detail {
 namespace {
 
-using Kind = Step::Kind;
-
 Schedule schedule_of(const FunctionSpec& spec, ScheduleOptions options = {}) {
   return Definition(spec).compile({}, options, true).schedules[0];
 }
 
-long count(const Schedule& schedule, Kind kind) {
-  return std::ranges::count(schedule.steps, kind, &Step::kind);
+template <class Kind>
+long count_steps(const Schedule& schedule) {
+  return std::ranges::count_if(schedule.steps, &Step::is<Kind>);
 }
 
 template <class Op>
 long count(const Schedule& schedule) {
-  return std::ranges::count_if(
-      schedule.steps, [](const Step& step) { return std::holds_alternative<Op>(step.op); });
+  return std::ranges::count_if(schedule.steps,
+                               [](const Step& step) { return step.computes<Op>() != nullptr; });
 }
 
 bool transposes(const Step& step) {
-  const auto* fused = std::get_if<op::Fused>(&step.op);
+  const auto* fused = step.computes<op::Fused>();
   return fused != nullptr && std::ranges::any_of(fused->values, [](const op::Fused::Value& value) {
            const auto* load = std::get_if<op::Fused::Load>(&value.source);
            return load != nullptr && std::holds_alternative<op::Transpose>(load->view);
@@ -70,20 +69,20 @@ TEST_CASE("ranks that share memory each compute a part of a large update, and al
 
 TEST_CASE("a training step has one round of combines, no transposes and no copies") {
   const Schedule schedule = schedule_of(perceptron(8));
-  CHECK(count(schedule, Kind::exchange) == 1);
+  CHECK(count_steps<step::StartCollectives>(schedule) == 1);
   CHECK(count<op::Matmul>(schedule) == 3 + 3 + 2);  // Shared among the three `grad`s; none for x.
   CHECK(std::ranges::none_of(schedule.steps, transposes));
-  CHECK(count(schedule, Kind::store) == 1);  // The loss. Updates are computed in place.
+  CHECK(count_steps<step::Store>(schedule) == 1);  // The loss. Updates are computed in place.
   CHECK(std::ranges::count(schedule_of(perceptron(8), {.several_slices = true}).sections, true,
-                           &Section::is_pass) == 1);
+                           &Section::is_loop) == 1);
 }
 
 TEST_CASE("a device that overlaps gets gradients in buckets, before the backward pass ends") {
   const Schedule schedule = schedule_of(perceptron(1024), {.overlaps = true});
-  CHECK(count(schedule, Kind::exchange) == 3);
-  const auto first = std::ranges::find(schedule.steps, Kind::exchange, &Step::kind);
+  CHECK(count_steps<step::StartCollectives>(schedule) == 3);
+  const auto first = std::ranges::find_if(schedule.steps, &Step::is<step::StartCollectives>);
   CHECK(std::any_of(first, schedule.steps.end(),
-                    [](const Step& step) { return std::holds_alternative<op::Matmul>(step.op); }));
+                    [](const Step& step) { return step.computes<op::Matmul>(); }));
 }
 
 TEST_CASE("an elementwise chain is one step, with every output that is needed") {
@@ -91,8 +90,8 @@ TEST_CASE("an elementwise chain is one step, with every output that is needed") 
   const Shared m = shared("m", zeros<float>({4, 4}));
   const Expr g = input<float>("g", {4});
   const Expr next = 0.9 * m + g;
-  CHECK(count(schedule_of({.inputs = {g}, .updates = {{m, next}, {w, w - 0.1 * tanh(next)}}}),
-              Kind::compute) == 1);
+  CHECK(count_steps<step::Compute>(
+            schedule_of({.inputs = {g}, .updates = {{m, next}, {w, w - 0.1 * tanh(next)}}})) == 1);
 }
 
 TEST_CASE("a state that nothing reads is updated in the same step as its parameter") {
@@ -101,8 +100,8 @@ TEST_CASE("a state that nothing reads is updated in the same step as its paramet
   const Expr g = input<float>("g", {4, 4});
   const Expr step = g * sqrt(m);
   const Expr next = 0.9 * m + 0.1 * square(step);
-  CHECK(count(schedule_of({.inputs = {g}, .updates = {{m, next}, {w, w - step}}}), Kind::compute) ==
-        1);
+  CHECK(count_steps<step::Compute>(
+            schedule_of({.inputs = {g}, .updates = {{m, next}, {w, w - step}}})) == 1);
 }
 
 TEST_CASE("normalising stores neither the centred values nor their squares") {
@@ -111,7 +110,7 @@ TEST_CASE("normalising stores neither the centred values nor their squares") {
   const Schedule schedule =
       schedule_of({.inputs = {x}, .outputs = {centred / sqrt(mean(square(centred), 0))}});
   const auto is_as_large_as_x = [&](const Buffer& buffer) {
-    return buffer.home == Home::workspace && schedule.slots[buffer.slot].dims == x.dims();
+    return buffer.kind == BufferKind::workspace && schedule.views[buffer.view].dims == x.dims();
   };
   CHECK(count<op::Reduction>(schedule) == 1);
   CHECK(std::ranges::count_if(schedule.buffers, is_as_large_as_x) == 1);
@@ -120,7 +119,7 @@ TEST_CASE("normalising stores neither the centred values nor their squares") {
 TEST_CASE("with slices, the products for a weight's gradient add themselves up") {
   const Schedule schedule = schedule_of(perceptron(8), {.several_slices = true});
   CHECK(std::ranges::count_if(schedule.steps, [](const Step& step) {
-          return std::holds_alternative<op::Matmul>(step.op) && std::get<op::Matmul>(step.op).adds;
+          return step.computes<op::Matmul>() && step.computes<op::Matmul>()->adds;
         }) == 3);
 }
 
@@ -129,7 +128,7 @@ TEST_CASE("buffers that are alive together never overlap, and the others share m
     const Schedule schedule = schedule_of(perceptron(64), {.several_slices = several_slices});
     Extents extents;
     extents.set(Symbol::rows, 100);
-    const Layout layout = lay_out(schedule, extents, {true});
+    const WorkspaceLayout layout = lay_out(schedule, extents, {true});
     std::size_t unshared = 0;
     for (int a = 0; a < std::ssize(schedule.buffers); ++a) {
       unshared += layout.sizes[a];
