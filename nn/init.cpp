@@ -1,4 +1,4 @@
-// First values for parameters.
+// Initializers, which make the first values of parameters.
 #include <cmath>
 #include <numbers>
 #include <random>
@@ -9,11 +9,11 @@
 namespace tutti::nn {
 namespace {
 
-// In [0, 1). The standard fixes the engine's output, but not that of its distributions, and a seed
-// should give the same weights with any standard library.
+// Draws a number in [0, 1) from the engine's top 53 bits. The C++ standard fixes the engine's
+// output but not that of its distributions, and a seed should give the same weights everywhere.
 double unit(std::mt19937_64& engine) { return static_cast<double>(engine() >> 11) * 0x1p-53; }
 
-// Fills an array with `draw(engine)`.
+// Returns an initializer that sets each element to `draw(engine)`.
 template <class Draw>
 Initializer drawing(const Draw& draw) {
   return [draw](const Shape& shape, std::uint64_t seed) {

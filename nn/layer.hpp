@@ -1,4 +1,5 @@
-// What layers share: checks of their arguments, and variables in the dtype of their input.
+// What the layers share: the scope in which one is built, checks of its input, and initializers
+// that follow the input's dtype.
 #pragma once
 
 #include <cmath>
@@ -9,15 +10,9 @@
 
 namespace tutti::nn {
 
-// One call of a layer on the input `x`.
+// One call of a layer. While it lives, ops and errors cite the layer's name and its caller's line.
 struct Layer {
-  Layer(const char* called, const Arg& input)
-      : name(called), line{input.location}, x(type_of(input.value)) {}
-
-  template <class... Parts>
-  [[noreturn]] void refuse(const Parts&... parts) const {
-    line.refuse(name, ": ", parts...);
-  }
+  Layer(const char* name, const Arg& input) : location(name, input), x(type_of(input.value)) {}
 
   void require_floats() const {
     if (!is_float(x.dtype)) refuse(x, " is not floating point; cast it");
@@ -25,11 +20,9 @@ struct Layer {
   void require_axes(std::size_t count, const char* layout) const {
     if (x.dims.size() != count) refuse("it takes ", layout, ", not ", x);
   }
-  void require_positive(const char* what, std::int64_t value) const {
-    if (value < 1) refuse(what, " must be at least 1, not ", value);
-  }
 
-  // The length of the axis of `x` that sizes the variables; -1 is the last.
+  // Returns the length of an axis of `x`, which must be fixed since it sizes the layer's variables.
+  // A negative axis counts from the end.
   std::int64_t width(std::ptrdiff_t axis) const {
     const std::ptrdiff_t at = axis < 0 ? axis + std::ssize(x.dims) : axis;
     const std::int64_t length =
@@ -38,11 +31,15 @@ struct Layer {
     return length;
   }
 
-  const char* name;
-  Line line;
-  Type x;
+  LocationScope location;
+  Type x;  // The type of the layer's input.
 };
 
+inline void require_positive(const char* what, std::int64_t value) {
+  if (value < 1) refuse(what, " must be at least 1, not ", value);
+}
+
+// Wraps an initializer, so that its values are converted to `dtype`.
 inline Initializer in_dtype(DType dtype, Initializer initial) {
   return [dtype, initial = std::move(initial)](const Shape& shape, std::uint64_t seed) {
     const Array value = initial(shape, seed);
@@ -50,7 +47,8 @@ inline Initializer in_dtype(DType dtype, Initializer initial) {
   };
 }
 
-// PyTorch's default for weights that each sum over this many inputs, and for their biases.
+// PyTorch's default for a layer whose outputs each sum over this many inputs: weights and biases
+// are uniform within 1 / sqrt(inputs) of zero.
 inline Initializer fan_in_init(DType dtype, double inputs) {
   return in_dtype(dtype, uniform_init(1 / std::sqrt(inputs)));
 }

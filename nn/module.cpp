@@ -1,3 +1,5 @@
+// A module's tree of variables, and the updates of its statistics. A branch is only a prefix of
+// the variables' names. weights.cpp has the rest of Module.
 #include <algorithm>
 #include <array>
 #include <optional>
@@ -17,6 +19,7 @@ using Kind = VariableKind;
 
 const char* noun(Kind kind) { return kind == Kind::parameter ? "parameter" : "statistic"; }
 
+// Mixes the name into the seed, so that a first value does not depend on the order of the layers.
 std::uint64_t seed_for(std::uint64_t seed, const std::string& name) {
   std::vector<std::uint64_t> words{seed, seed >> 32};  // seed_seq keeps 32 bits of each.
   for (const unsigned char letter : name) words.push_back(letter);
@@ -31,56 +34,68 @@ struct Module::Tree {
   struct Entry {
     Shared variable;
     Kind kind;
-    std::optional<Arg> next{};  // what `track` was last given
-    Expr output{};              // what it returned, if anything
+    std::size_t ordinal;      // How many variables were made before this one.
+    Expr next{};              // The value that `track` was last given, if any.
+    detail::Origin origin{};  // The line of that call.
+    Expr output{};            // The marked value that it returned, if any.
   };
 
-  // Nested in a public class, it would otherwise be exported.
+  // A member of a public class's nested type would be exported, were it not hidden.
   [[gnu::visibility("hidden")]] Shared make(Kind kind, const std::string& prefix,
                                             std::string_view name, const Shape& shape,
-                                            const Initializer& initial, Line line);
+                                            const Initializer& initial, std::source_location where);
 
-  Entry* find(const std::string& path) {
-    const auto found = std::ranges::find_if(
-        entries, [&](const Entry& entry) { return entry.variable.name() == path; });
-    return found == entries.end() ? nullptr : &*found;
+  // Returns the entries of a branch, in the order in which they were made. Names with one prefix
+  // are neighbours in the map, so the other branches cost nothing.
+  std::vector<const Entry*> under(const std::string& prefix) const {
+    std::vector<const Entry*> found;
+    for (auto at = entries.lower_bound(prefix);
+         at != entries.end() && at->first.starts_with(prefix); ++at)
+      found.push_back(&at->second);
+    std::ranges::sort(found, {}, &Entry::ordinal);
+    return found;
   }
 
-  std::vector<Shared> under(const std::string& prefix, std::optional<Kind> kind) const {
+  std::vector<Shared> variables(const std::string& prefix, std::optional<Kind> kind) const {
     std::vector<Shared> found;
-    for (const Entry& entry : entries) {
-      if (entry.variable.name().starts_with(prefix) && entry.kind == kind.value_or(entry.kind))
-        found.push_back(entry.variable);
+    for (const Entry* entry : under(prefix)) {
+      if (entry->kind == kind.value_or(entry->kind)) found.push_back(entry->variable);
     }
     return found;
   }
 
   std::uint64_t seed;
-  std::vector<Entry> entries;
+  std::map<std::string, Entry> entries;  // The key is the variable's whole name.
 };
 
 Shared Module::Tree::make(Kind kind, const std::string& prefix, std::string_view name,
-                          const Shape& shape, const Initializer& initial, Line line) {
-  if (name.empty()) line.refuse("a ", noun(kind), " needs a name");
+                          const Shape& shape, const Initializer& initial,
+                          std::source_location where) {
+  // The initializer may be the user's code, so the scope is open only for an error.
+  const auto reject = [&](const auto&... parts) {
+    const LocationScope location("Module", where);
+    refuse(parts...);
+  };
+  if (name.empty()) reject("a ", noun(kind), " needs a name");
   const std::string path = prefix + std::string(name);
-  if (const Entry* old = find(path)) {
-    if (old->kind != kind) line.refuse(path, " is a ", noun(old->kind), ", not a ", noun(kind));
-    const Type made = type_of(old->variable);
+  if (const auto found = entries.find(path); found != entries.end()) {
+    const Entry& old = found->second;
+    if (old.kind != kind) reject(path, " is a ", noun(old.kind), ", not a ", noun(kind));
+    const Type made = type_of(old.variable);
     if (const Type wanted = type_of(made.dtype, shape); wanted.dims != made.dims) {
-      line.refuse("the ", noun(kind), ' ', path, " was made as ", made, " and is now wanted as ",
-                  wanted, "; give each layer a branch of its own");
+      reject("the ", noun(kind), ' ', path, " was made as ", made, " and is now wanted as ", wanted,
+             "; give each layer a branch of its own");
     }
-    return old->variable;
+    return old.variable;
   }
-  if (!initial) line.refuse("the ", noun(kind), ' ', path, " needs an initializer");
+  if (!initial) reject("the ", noun(kind), ' ', path, " needs an initializer");
   const Array value = initial(shape, seed_for(seed, path));
   if (value.shape() != shape) {
-    line.refuse("the initializer of ", path, " made ", type_of(value.dtype(), value.shape()),
-                ", not ", type_of(value.dtype(), shape));
+    reject("the initializer of ", path, " made ", type_of(value.dtype(), value.shape()), ", not ",
+           type_of(value.dtype(), shape));
   }
-  const Entry entry{shared(path, value, line.where), kind};
-  entries.push_back(entry);
-  return entries.back().variable;
+  const Entry entry{shared(path, value, where), kind, entries.size()};
+  return entries.emplace(path, entry).first->second.variable;
 }
 
 Module::Module(std::uint64_t seed) : tree_(new Tree{seed, {}}) {}
@@ -94,48 +109,54 @@ Module Module::operator[](std::string_view name) const {
 
 Shared Module::parameter(std::string_view name, const Shape& shape, const Initializer& initial,
                          std::source_location where) const {
-  return tree_->make(Kind::parameter, prefix_, name, shape, initial, {where});
+  return tree_->make(Kind::parameter, prefix_, name, shape, initial, where);
 }
 
 Shared Module::statistic(std::string_view name, const Shape& shape, const Initializer& initial,
                          std::source_location where) const {
-  return tree_->make(Kind::statistic, prefix_, name, shape, initial, {where});
+  return tree_->make(Kind::statistic, prefix_, name, shape, initial, where);
 }
 
-std::vector<Shared> Module::parameters() const { return tree_->under(prefix_, Kind::parameter); }
-std::vector<Shared> Module::variables() const { return tree_->under(prefix_, std::nullopt); }
+std::vector<Shared> Module::parameters() const {
+  return tree_->variables(prefix_, Kind::parameter);
+}
+std::vector<Shared> Module::variables() const { return tree_->variables(prefix_, std::nullopt); }
 
 void Module::track(const Shared& statistic, const Arg& next) const {
-  const Line line{next.location};
-  Tree::Entry* entry = tree_->find(statistic.name());
+  const LocationScope location("track", next);
+  const auto found = tree_->entries.find(statistic.name());
   // Copies of a variable share one name object, and no other variable does.
-  if (entry == nullptr || entry->kind != Kind::statistic ||
-      &entry->variable.name() != &statistic.name()) {
-    line.refuse("track: ", statistic.name(), " is not a statistic of this module");
+  if (found == tree_->entries.end() || found->second.kind != Kind::statistic ||
+      &found->second.variable.name() != &statistic.name()) {
+    refuse(statistic.name(), " is not a statistic of this module");
   }
   if (next.value.dtype() != statistic.dtype() || next.value.dims() != statistic.dims()) {
-    line.refuse("track: the statistic ", statistic.name(), " is ", type_of(statistic),
-                ", but its next value is ", type_of(next.value));
+    refuse("the statistic ", statistic.name(), " is ", type_of(statistic),
+           ", but its next value is ", type_of(next.value));
   }
-  entry->next = next;
-  entry->output = {};
+  found->second = {statistic, Kind::statistic, found->second.ordinal, next.value,
+                   LocationScope::origin()};
 }
 
 Expr Module::track(const Shared& statistic, const Arg& output,
                    const std::function<Expr(const Expr&)>& next) const {
-  if (!next) Line{output.location}.refuse("track: it needs a function that gives the next value");
-  track(statistic, {next(statistic), output.location});
-  const detail::LocationScope location("track", output);
-  return tree_->find(statistic.name())->output = detail::marked(output.value, {statistic, next});
+  const Expr value = next ? next(statistic) : Expr();  // The user's ops keep their own lines.
+  const LocationScope location("track", output);
+  if (!next) refuse("it needs a function that gives the next value");
+  track(statistic, value);
+  return tree_->entries.at(statistic.name()).output =
+             detail::marked(output.value, {statistic, next});
 }
 
 std::vector<Update> Module::updates(Sync sync) const {
   std::vector<Update> updates;
-  for (const auto& [variable, kind, next, output] : tree_->entries) {
-    if (!next || !variable.name().starts_with(prefix_)) continue;
-    const detail::LocationScope location("track", *next);
+  for (const Tree::Entry* entry : tree_->under(prefix_)) {
+    const auto& [variable, kind, ordinal, next, origin, output] = *entry;
+    if (detail::is_empty(next)) continue;
+    const LocationScope location(origin);
     const bool averaged = sync == Sync::average;
-    Expr value = averaged ? combine(*next, Reduce::avg) : next->value;
+    Expr value = averaged ? combine(next, Reduce::avg) : next;
+    // The mark lets Team::function put in its place the updates of all the layer's calls, in order.
     if (!detail::is_empty(output)) value = detail::marked(value, {variable, {}, output, averaged});
     updates.push_back({variable, value, sync == Sync::local ? Scope::worker : Scope::team});
   }

@@ -1,4 +1,5 @@
-// What an update rule is. To add an optimizer, write one in rules.cpp.
+// The inside of nn::Optimizer: a rule, which is the optimizer's formula, and the state variables
+// that the rule asks for. To add an optimizer, write its rule in rules.cpp.
 #pragma once
 
 #include <functional>
@@ -11,27 +12,28 @@
 
 namespace tutti::detail {
 
-// One step of one parameter, as a rule sees it. Its types have been checked, so no op on it fails.
+// What a rule is given for one parameter. The types have been checked, so no op on them fails.
 struct OptimizerStep {
   Expr gradient;
-  // Gives the state `name`, which has the parameter's type and starts at zero, the value
-  // `next(old value)`, and returns that.
+  // Updates the state called `name` to `next(old value)`, and returns the new value. The state has
+  // the parameter's type, and starts at zero.
   std::function<Expr(const std::string& name, const std::function<Expr(const Expr&)>& next)>
       advance;
-  // The number of this step, from 1, as i64.
+  // Returns the number of this step, from 1, as i64.
   std::function<Expr()> count;
 };
 
-// Returns the direction d of the step, which is: parameter -= rate * d.
+// A rule returns the direction d of the step: parameter -= rate * d.
 using OptimizerRule = std::function<Expr(const OptimizerStep&)>;
 
+// The state that all copies of one nn::Optimizer share.
 class OptimizerState {
  public:
   static nn::Optimizer make(OptimizerRule rule);
 
   // Appends the updates of `parameter` and of its state.
   void step(const Shared& parameter, const Expr& gradient, const Operand& rate, Scope scope,
-            nn::Line line, std::vector<Update>& updates);
+            std::vector<Update>& updates);
   const std::vector<Shared>& variables() const { return variables_; }
 
  private:
@@ -39,16 +41,16 @@ class OptimizerState {
     Shared parameter;  // Keeps the key's address from being reused.
     std::map<std::string, Shared> by_name;
   };
-  Shared slot(const Shared& parameter, const std::string& name, const Type& type, nn::Line line);
+  // Returns the parameter's state variable of this name, and makes it on first use.
+  Shared slot(const Shared& parameter, const std::string& name, const Type& type);
 
   OptimizerRule rule_;
-  // By the address of the parameter's name, since two variables may have equal names.
+  // The key is the address of the parameter's name, since two variables may have equal names.
   std::map<const std::string*, Slots> slots_;
-  std::vector<Shared> variables_;
+  std::vector<Shared> variables_;  // All the slots, in the order in which they were made.
 };
 
 // Throws Error unless each parameter has one gradient of its own type.
-void check_gradients(const std::vector<Shared>& parameters, const std::vector<Expr>& gradients,
-                     nn::Line line);
+void check_gradients(const std::vector<Shared>& parameters, const std::vector<Expr>& gradients);
 
 }  // namespace tutti::detail

@@ -1,4 +1,4 @@
-// Weights that have positions and no names, as Lasagne's scripts save them.
+// Loading weights that have positions but no names, as Lasagne's scripts save them.
 #include <algorithm>
 
 #include "nn/support.hpp"
@@ -27,7 +27,8 @@ Array transposed(const Array& matrix) {
   return result.astype(matrix.dtype());
 }
 
-// Each filter turned by half a circle, which makes a convolution of a cross-correlation.
+// Turns each filter by half a circle. Lasagne convolves, whereas conv2d cross-correlates, and the
+// two differ by just that turn.
 Array flipped(const Array& filters) {
   const std::int64_t area = filters.shape()[2] * filters.shape()[3];
   Array result = filters.astype(DType::f64);
@@ -36,10 +37,11 @@ Array flipped(const Array& filters) {
   return result.astype(filters.dtype());
 }
 
-// Whether the layout is Lasagne's and not PyTorch's. Only matrices that are not square can tell.
+// Returns whether the layout is Lasagne's and not PyTorch's. Only matrices that are not square show
+// it, so without any, `layout` must say.
 bool has_lasagne_layout(const std::vector<Shared>& variables, const Weights& arrays,
                         WeightLayout layout) {
-  std::string as_lasagne, as_pytorch;
+  std::string as_lasagne, as_pytorch;  // The key of a matrix in each layout, if there is one.
   for (std::size_t i = 0; i < variables.size(); ++i) {
     const Array& array = arrays.at(key_at(i));
     const Shape shape = shape_of(variables[i]);

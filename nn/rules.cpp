@@ -1,4 +1,4 @@
-// The optimizers' formulas.
+// The optimizers' formulas, which are those of torch.optim. optimizer.hpp says what a rule is.
 #include <cmath>
 
 #include "nn/optimizer.hpp"
@@ -23,7 +23,8 @@ Expr velocity(const Step& step, double decay) {
   return step.advance("velocity", [&](const Expr& old) { return step.gradient + decay * old; });
 }
 
-// In this order, as in PyTorch, since the square alone may overflow where the mean does not.
+// Moves a running mean towards value². The factors are multiplied from the left, as in PyTorch,
+// since the square alone may overflow where the mean does not.
 Expr with_square(const Expr& mean, double decay, const Expr& value) {
   return decay * mean + (1 - decay) * value * value;
 }
@@ -70,7 +71,8 @@ Optimizer adam(double decay, double square_decay, double epsilon) {
   check_decay("adam", square_decay);
   check_epsilon("adam", epsilon);
   return make([=](const Step& step) {
-    // In f64, since 1 - 0.999^t cancels badly.
+    // A running mean that starts at zero has given its terms a total weight of 1 - decay^t after t
+    // steps, so dividing by that removes the bias. It is in f64, since 1 - 0.999^t cancels badly.
     const Expr t = cast(step.count(), DType::f64);
     const DType dtype = step.gradient.dtype();
     const Expr unbias_mean = cast(1 / (1 - pow(decay, t)), dtype);

@@ -1,4 +1,4 @@
-// Recurrent layers.
+// Recurrent layers, and picking the last of their states.
 #include "compile/ops/build.hpp"
 #include "nn/layer.hpp"
 
@@ -10,31 +10,32 @@ constexpr const char* sequence_layout = "sequences [steps, N, C]";
 void require_sequences(const Layer& layer) {
   layer.require_axes(3, sequence_layout);
   if (layer.x.dims[0] == rows) {
-    layer.refuse("it takes ", sequence_layout, ", but ", layer.x,
-                 " has the rows first; use transpose(x, {1, 0, 2})");
+    refuse("it takes ", sequence_layout, ", but ", layer.x,
+           " has the rows first; use transpose(x, {1, 0, 2})");
   }
 }
 
 Expr recurrent(const char* name, const Module& module, const Arg& sequences, std::int64_t features,
                Cell cell) {
   const Layer layer(name, sequences);
-  const Line line = layer.line;
   layer.require_floats();
   require_sequences(layer);
   const std::int64_t inputs = layer.width(-1);
-  layer.require_positive("features", features);
+  require_positive("features", features);
   std::int64_t gates = 0;
   if (__builtin_mul_overflow(features, cell == Cell::lstm ? 4 : 1, &gates))
-    layer.refuse(features, " features are too many");
+    refuse(features, " features are too many");
 
   const Initializer initial = fan_in_init(layer.x.dtype, static_cast<double>(features));
-  const Shared weight_ih = module.parameter("weight_ih_l0", {gates, inputs}, initial, line.where);
-  const Shared weight_hh = module.parameter("weight_hh_l0", {gates, features}, initial, line.where);
-  const Shared bias_ih = module.parameter("bias_ih_l0", {gates}, initial, line.where);
-  const Shared bias_hh = module.parameter("bias_hh_l0", {gates}, initial, line.where);
-  const Expr product = detail::padded_matmul(sequences, transpose(line(weight_ih)));
-  const Expr biased = line(product) + (line(bias_ih) + bias_hh);
-  return recurrence(line(biased), weight_hh, cell);
+  const Shared weight_ih = module.parameter("weight_ih_l0", {gates, inputs}, initial);
+  const Shared weight_hh = module.parameter("weight_hh_l0", {gates, features}, initial);
+  const Shared bias_ih = module.parameter("bias_ih_l0", {gates}, initial);
+  const Shared bias_hh = module.parameter("bias_hh_l0", {gates}, initial);
+  // One matmul projects the inputs of all steps, so the recurrence adds only the state's term. The
+  // padding of a sequence may hold anything, which padded_matmul keeps out of the gradient.
+  const Expr projected = detail::padded_matmul(sequences, transpose(weight_ih));
+  const Expr biased = projected + (bias_ih + bias_hh);
+  return recurrence(biased, weight_hh, cell);
 }
 
 }  // namespace
@@ -49,27 +50,24 @@ Expr lstm(const Module& module, const Arg& sequences, std::int64_t features) {
 
 Expr last_state(const Arg& states) {
   const Layer layer("last_state", states);
-  const Line line = layer.line;
   require_sequences(layer);
-  const Expr last = line(extent(layer.x.dims[0], DType::i64, line.where)) - 1;
+  const Expr last = extent(layer.x.dims[0], DType::i64) - 1;
   return take(states, last);
 }
 
 Expr last_state(const Arg& states, const Expr& lengths) {
   const Layer layer("last_state", states);
-  const Line line = layer.line;
   require_sequences(layer);
   const Dim& count = layer.x.dims[1];
   if (is_float(lengths.dtype()) || lengths.dtype() == DType::boolean ||
       lengths.dims() != std::vector{count}) {
-    layer.refuse("the lengths must be one integer for each row of ", layer.x, ", not ",
-                 type_of(lengths));
+    refuse("the lengths must be one integer for each row of ", layer.x, ", not ", type_of(lengths));
   }
-  const Expr length = reshape(line(lengths), {1, count, 1});
-  const Expr empty = equal(line(length), 0);
-  const Expr last = where(line(empty), 0, line(length) - 1);
+  const Expr length = reshape(lengths, {1, count, 1});
+  const Expr empty = equal(length, 0);
+  const Expr last = where(empty, 0, length - 1);
   const Expr picked = take_along_axis(states, last, 0);
-  return squeeze(line(where(line(empty), 0, picked)), 0);
+  return squeeze(where(empty, 0, picked), 0);
 }
 
 }  // namespace tutti::nn

@@ -1,4 +1,4 @@
-// A model's variables as named arrays, and back.
+// Module::weights and Module::set_weights: a model's variables as named arrays, and back.
 #include "nn/weights.hpp"
 
 #include <algorithm>
@@ -9,8 +9,8 @@
 namespace tutti::nn {
 namespace {
 
-// Without the levels that DDP, torch.compile, activation checkpointing and FSDP put into the names
-// of whatever they wrap: "module.fc1._orig_mod.weight" is "fc1.weight".
+// Removes the levels that DDP, torch.compile, activation checkpointing and FSDP put into the names
+// of whatever they wrap: "module.fc1._orig_mod.weight" becomes "fc1.weight".
 std::string unwrapped(std::string_view name) {
   constexpr std::array<std::string_view, 4> wrappers{
       "module.", "_orig_mod.", "_checkpoint_wrapped_module.", "_fsdp_wrapped_module."};
@@ -26,6 +26,7 @@ bool is_counter(const std::string& name) {
   return ('.' + name).ends_with(".num_batches_tracked") || name == "n_averaged";
 }
 
+// Returns `value` in the variable's dtype. Throws Error if its shape or kind of dtype differs.
 Array fitted(const Shared& variable, const std::string& name, const Array& value) {
   const Type given = type_of(value.dtype(), value.shape());
   if (given.dims != variable.dims() || is_float(given.dtype) != is_float(variable.dtype()))
@@ -34,7 +35,8 @@ Array fitted(const Shared& variable, const std::string& name, const Array& value
   return given.dtype == variable.dtype() ? value : value.astype(variable.dtype());
 }
 
-// An array under a variable's very name is that variable's. The others are compared unwrapped.
+// Returns an array for each variable, whose name counts from `prefix` characters in. Exact names
+// are matched first, since a model may itself have a branch "module". The rest match unwrapped.
 std::vector<Array> match_by_name(const std::vector<Shared>& variables, std::size_t prefix,
                                  Weights weights) {
   std::vector<Weights::node_type> exact;

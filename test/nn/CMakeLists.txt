@@ -1,2 +1,2 @@
-tutti_test(nn SOURCES checkpoint.cpp layers.cpp module.cpp optimizer.cpp training.cpp
+tutti_test(nn SOURCES checkpoint.cpp layers.cpp module.cpp optimizer.cpp source_lines.cpp training.cpp
   LINK tutti::tutti)

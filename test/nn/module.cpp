@@ -85,3 +85,19 @@ TEST_CASE("misuse of a layer cites the caller's line") {
   CHECK_REFUSED(linear(net, cast(x, DType::u8), 3), "cast it");
   CHECK_REFUSED(net.parameter("p", {2}, [](auto&&...) { return scalar(1.F); }), "initializer of p");
 }
+
+TEST_CASE("a branch lists only its own variables, in the order in which they were made") {
+  const nn::Module net;
+  for (const char* name : {"a.z", "a0.w", "a.b.w", "a-.w", "b.w", "a.c"})
+    net.parameter(name, {1}, nn::constant_init(0));
+  net["a"].statistic("m", {1}, nn::constant_init(0));
+  const auto names = [](const std::vector<Shared>& variables) {
+    std::string all;
+    for (const Shared& variable : variables) all += variable.name() + ' ';
+    return all;
+  };
+  CHECK(names(net["a"].parameters()) == "a.z a.b.w a.c ");
+  CHECK(names(net["a"].variables()) == "a.z a.b.w a.c a.m ");
+  CHECK(names(net.parameters()) == "a.z a0.w a.b.w a-.w b.w a.c ");
+  CHECK(net["c"].variables().empty());
+}
