@@ -14,7 +14,8 @@
 namespace tutti::detail::prompt {
 namespace {
 
-// libedit goes by the locale, which is the program's to set. So this sets only the thread's.
+// Gives this thread the user's locale while it lives. libedit needs it to decode characters, but
+// the process's own locale belongs to the program, so that is left alone.
 class UsersLocale {
  public:
   explicit UsersLocale(void* locale) : old_(uselocale(static_cast<locale_t>(locale))) {}
@@ -63,7 +64,7 @@ Editor::Editor(Completer completer)
   el_set(line, EL_CLIENTDATA, this);
   el_set(line, EL_PROMPT, prompt_text);
   el_set(line, EL_EDITOR, "emacs");
-  el_set(line, EL_SIGNAL, 1);  // It puts the terminal right before a signal takes its course.
+  el_set(line, EL_SIGNAL, 1);  // libedit then restores the terminal before a signal acts.
   el_set(line, EL_HIST, ::history, past);
   el_wset(line, EL_ADDFN, L"complete", L"Complete a word", on_tab);  // el_set leaks the names.
   el_wset(line, EL_ADDFN, L"begin-paste", L"Pasted text begins", on_paste<true>);
@@ -74,13 +75,13 @@ Editor::Editor(Completer completer)
   el_set(line, EL_BIND, "^R", "em-inc-search-prev", nullptr);
   el_set(line, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
   el_set(line, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
-  el_source(line, nullptr);  // The user's ~/.editrc.
+  el_source(line, nullptr);  // Reads the user's ~/.editrc.
 }
 
 std::optional<std::string> Editor::read() {
   const UsersLocale locale(locale_.get());
   int count = 0;
-  // Bracketed paste: the terminal marks pasted text, in which a tab is a blank.
+  // Turn on bracketed paste. The terminal then marks pasted text, so a tab there completes nothing.
   const bool marks = isatty(fileno(screen_)) != 0;
   if (marks) std::fputs("\x1b[?2004h", screen_);
   errno = 0;
@@ -117,7 +118,8 @@ unsigned char Editor::on_tab(EditLine* line, int /*key*/) noexcept {
   }
 }
 
-// Adds what all the words have in common, and lists them if that is nothing.
+// Inserts what all the offered words have in common, or lists them if that adds nothing. They are
+// sorted, so their common prefix is that of the first and the last.
 unsigned char Editor::complete() {
   const LineInfo* state = el_line(line_.get());
   const auto [typed, words] = completer_({state->buffer, state->cursor});

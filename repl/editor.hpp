@@ -1,4 +1,5 @@
-// Reading lines at a terminal, with editing, history and completion.
+// Reads the prompt's lines at a terminal, with editing, history and completion, through libedit.
+// Scripts and pipes do not use it.
 #pragma once
 
 #include <cstdio>
@@ -14,8 +15,8 @@ struct history;
 namespace tutti::detail::prompt {
 
 struct Completions {
-  std::size_t typed = 0;           // How many bytes before the cursor are the start of each word.
-  std::vector<std::string> words;  // Sorted.
+  std::size_t typed = 0;           // How many bytes of each word are already before the cursor.
+  std::vector<std::string> words;  // In sorted order.
 };
 
 class Editor {
@@ -25,7 +26,7 @@ class Editor {
   explicit Editor(Completer completer);
   Editor(const Editor&) = delete;
 
-  // Empty after Ctrl-C, and nothing after Ctrl-D.
+  // Returns the next line. It returns an empty line after Ctrl-C, and nothing after Ctrl-D.
   std::optional<std::string> read();
 
  private:
@@ -37,8 +38,8 @@ class Editor {
 
   Completer completer_;
   std::FILE* screen_;
-  bool pasting_ = false;      // Between the marks that the terminal puts around pasted text.
-  std::string history_file_;  // Empty if there is no home.
+  bool pasting_ = false;      // True between the terminal's marks around pasted text.
+  std::string history_file_;  // Empty if $HOME is not set.
   std::shared_ptr<void> locale_;
   std::shared_ptr<struct history> history_;
   std::shared_ptr<editline> line_;

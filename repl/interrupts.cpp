@@ -5,6 +5,9 @@
 namespace tutti::detail::prompt {
 namespace {
 
+// The handler reads `current_token`, which Interrupts sets before it installs the handler and
+// clears after it has removed it. The handler sets `was_interrupted`, which `take` reads and
+// clears.
 std::atomic<const CancelToken*> current_token = nullptr;
 std::atomic<bool> was_interrupted = false;
 
@@ -33,7 +36,8 @@ Interrupts::~Interrupts() {
 
 bool Interrupts::take() const {
   if (!was_interrupted.load()) return false;
-  // In this order, a second Ctrl-C between the two cannot leave the token cancelled unexplained.
+  // The flag is cleared first. In the other order, a second Ctrl-C between the two would leave the
+  // token cancelled with the flag clear, and the prompt would take that for a request to leave.
   was_interrupted.store(false);
   token_.reset();
   return true;

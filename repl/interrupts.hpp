@@ -1,4 +1,4 @@
-// Ctrl-C at the prompt.
+// Makes Ctrl-C at the prompt cancel the current line, where it would otherwise end the program.
 #pragma once
 
 #include <csignal>
@@ -7,14 +7,14 @@
 
 namespace tutti::detail::prompt {
 
-// While it lives, SIGINT only cancels the token. One may live at a time.
+// While an Interrupts lives, SIGINT only cancels its token. Making a second one throws Error.
 class Interrupts {
  public:
   explicit Interrupts(const CancelToken& token);
   Interrupts(const Interrupts&) = delete;
   ~Interrupts();
 
-  // Whether Ctrl-C has come since this was last asked. If so, the token is reset.
+  // Returns whether Ctrl-C has come since the last call, and if so resets the token.
   bool take() const;
 
  private:

@@ -170,10 +170,12 @@ Value Evaluator::select(const Value& base, const Term& index) {
   }
   const LocationScope location(Origin{session.source, "index"});
   Expr result = expr(base);
+  // A graph may not index along `rows`, so a sliced value is first computed whole.
   if (!for_later_ && has_rows(result) && !input_behind(result))
-    result = expr(Value{session.compute(result)});  // Only then can rows be picked.
+    result = expr(Value{session.compute(result)});
   if (std::ssize(subscripts) > rank_of(result))
     fail("too many subscripts for ", Type{result.dtype(), result.dims()});
+  // The last axis goes first, so that dropping an axis does not renumber those still to come.
   for (int axis = static_cast<int>(subscripts.size()) - 1; axis >= 0; --axis)
     result = select_on(result, axis, subscripts[axis]);
   return {result};
@@ -191,6 +193,7 @@ Expr Evaluator::select_on(const Expr& base, int axis, const Term& subscript) {
   const Value picked = value(subscript);
   if (!picked.as<Number>()) return take(base, expr(picked), axis);
   const std::int64_t at = integer(picked);
+  // A named axis is checked at the call. Here it only has the limit that every extent has.
   const std::int64_t length = base.dims()[axis].fixed().value_or(std::int64_t{1} << 56);
   if (at < -length || at >= length)
     reject(subscript.span, "axis ", axis, " has the length ", base.dims()[axis]);

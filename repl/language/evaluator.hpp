@@ -1,24 +1,29 @@
-// From terms to values. Ops build graph, which is computed only when an array is needed.
+// Evaluates the terms that the parser makes, for the prompt's commands. Ops only build graph, as in
+// C++. That graph is computed when a command needs an array.
 #pragma once
 
 #include "repl/language/session.hpp"
 
 namespace tutti::detail::prompt {
 
-// Runs `body`, and makes any Error that it throws point at `where`.
+// Runs `body`, and turns an Error that it throws into a Mistake that points at `where`. A Mistake
+// keeps its narrower span, and WorkerLost, which is not the line's fault, passes unchanged.
 void blame(Span where, const std::function<void()>& body);
 
-bool is_constant(const std::string& name);  // Such as `pi` or `true`.
+// Returns whether the name is built in, as `pi` and `true` are.
+bool is_constant(const std::string& name);
 
 class Evaluator {
  public:
-  // `for_later`: the values may go into a function, so no variable may be read on the way.
+  // With `for_later` the values may become part of a function. The evaluator then reads no
+  // variable, since that would freeze the variable's present value into the function.
   explicit Evaluator(Session& current, bool for_later = false)
       : session(current), for_later_(for_later) {}
 
   Value value(const Term& term);
 
-  // A `dtype` is for numbers, and lists of them.
+  // These evaluate a term, or convert a value, to the type that they name. `dtype` applies only to
+  // numbers and lists of numbers, which have none of their own.
   Array array(const Term& term, std::optional<DType> dtype = {});
   Array array(const Value& value, std::optional<DType> dtype = {});
   Expr expr(const Term& term, std::optional<DType> dtype = {});
@@ -28,12 +33,12 @@ class Evaluator {
   std::int64_t integer(const Term& term);
   int rank(const Term& term);
 
-  // In these, a name that stands for nothing is a named extent.
+  // These read shapes and types. A name that has no value makes a named Dim, as in f32[rows, n].
   Dim dim(const Term& term);
   std::vector<Dim> dims(const Term& list);
   Type type(const Term& term);
 
-  // `base`, with the subscripts of a Term::Kind::index.
+  // Applies the subscripts of `index`, a Term::Kind::index, to `base`.
   Value select(const Value& base, const Term& index);
 
   Session& session;

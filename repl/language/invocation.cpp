@@ -29,7 +29,7 @@ void set_option(Session& session, const Term& name, const Term& value, CallOptio
 
 Selection selection_of(Session& session, const Term& term) {
   Evaluator evaluator(session);
-  if (term.is(Term::Kind::typed))  // What `begin:end` is outside brackets.
+  if (term.is(Term::Kind::typed))  // Outside brackets, `begin:end` parses as `name: type`.
     return Range{evaluator.integer(term[0]), evaluator.integer(term[1])};
   if (!term.is(Term::Kind::range)) return evaluator.array(term, DType::i64);
   if (term[1].is(Term::Kind::omitted) || !term[2].is(Term::Kind::omitted))

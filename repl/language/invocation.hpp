@@ -1,4 +1,5 @@
-// A call as it was typed: f(xs, 0.1, batch=0:8, slices=2).
+// A call of a function as it was typed, such as f(xs, 0.1, batch=0:8, slices=2), with its arguments
+// and options evaluated. Commands can then run it on the team, solo or as a dry run.
 #pragma once
 
 #include "repl/language/session.hpp"
@@ -8,7 +9,7 @@ namespace tutti::detail::prompt {
 struct Invocation {
   Invocation(Session& session, const Term& call);
 
-  Value run(bool solo) const;  // An array, or a list of them.
+  Value run(bool solo) const;  // Returns an array, or a list of them for several outputs.
   Rehearsed rehearse(const Rehearsal& how) const;
 
   Function function;
@@ -16,10 +17,10 @@ struct Invocation {
   CallOptions options;
 
  private:
-  std::vector<std::string>& changes_;  // The session's.
+  std::vector<std::string>& changes_;  // Session::changes, where `run` notes an update.
 };
 
-// `begin:end`, or an array of indices.
+// Evaluates a choice of rows, which is `begin:end` or an array of indices.
 Selection selection_of(Session& session, const Term& term);
 
 }  // namespace tutti::detail::prompt

@@ -6,7 +6,8 @@
 namespace tutti::detail::prompt {
 namespace {
 
-// Insertions, deletions, changes and swaps of neighbours. Case does not count.
+// Returns the edit distance: the fewest insertions, deletions, changes and swaps of neighbours that
+// turn one word into the other. It ignores case.
 std::size_t edits_between(std::string_view a, std::string_view b) {
   const auto same = [&](std::size_t i, std::size_t j) {
     return std::tolower(static_cast<unsigned char>(a[i - 1])) ==
@@ -26,6 +27,7 @@ std::size_t edits_between(std::string_view a, std::string_view b) {
   return edits.back().back();
 }
 
+// Counts UTF-8 characters, by leaving out the continuation bytes, which are 10xxxxxx.
 std::size_t characters_in(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return (byte & 0xc0) != 0x80; });
 }
@@ -47,8 +49,10 @@ std::string underline(std::string_view line, Span where) {
 std::string suggestion(const std::string& word, const std::vector<std::string>& known,
                        const std::string& otherwise) {
   std::string best;
+  // A close name is within about one edit for every three letters, and never more than three.
   std::size_t too_many = std::min<std::size_t>((word.size() + 1) / 3, 3) + 1;
   for (const std::string& name : known) {
+    // The distance takes quadratic time, so skip names that are huge or far shorter than the word.
     if (std::max(name.size(), word.size()) > std::min<std::size_t>(name.size(), 100) + too_many)
       continue;
     if (const std::size_t edits = edits_between(word, name); edits < too_many && name != word) {

@@ -1,4 +1,5 @@
-// Errors that point into the line that was typed.
+// The prompt's own errors. A Mistake knows which part of the typed line is at fault, so that the
+// prompt can underline it.
 #pragma once
 
 #include <string>
@@ -10,7 +11,8 @@
 
 namespace tutti::detail::prompt {
 
-struct Span {  // Of bytes in the line.
+// A range of bytes in the typed line.
+struct Span {
   std::size_t begin = 0;
   std::size_t end = 0;
 };
@@ -26,10 +28,10 @@ template <class... Parts>
   throw Mistake(where, printable(cat(parts...)));
 }
 
-// Two lines: the part of `line` around `where`, and a caret under it.
+// Returns two lines: the part of `line` around `where`, and a caret under it.
 std::string underline(std::string_view line, Span where);
 
-// "; did you mean 'print'?" if one of `known` is close to `word`, and else `otherwise`.
+// Returns "; did you mean 'print'?" if one of `known` is close to `word`, and else `otherwise`.
 std::string suggestion(const std::string& word, const std::vector<std::string>& known,
                        const std::string& otherwise);
 

@@ -5,7 +5,8 @@
 namespace tutti::detail::prompt {
 namespace {
 
-// These take words or extents, which are read from the term itself.
+// These parameters take a keyword, a shape or a variable's name. The op reads those from the term,
+// since evaluating them as values would fail.
 bool takes_words(const std::string& parameter) {
   constexpr std::array names{"by", "cell", "dtype", "length", "scope", "shape", "variable"};
   return std::ranges::count(names, parameter) > 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_set>
 
 namespace tutti::detail::prompt {
 namespace {
@@ -32,7 +33,8 @@ Value reducing(In a) {
 
 Value minus(In a) { return a.has(1) ? of_two<operator- >(a) : of_any<operator- >(a); }
 
-// Plain numbers stay plain, so that `-1` is an axis and `x * (1 / 3)` keeps the dtype of x.
+// Computes + - * / and ** on plain numbers, and returns nothing for any other op or operand. The
+// result has no dtype either, so `-1` can be an axis and `x * (1 / 3)` keeps the dtype of x.
 std::optional<Number> arithmetic(std::string_view symbol, In operands) {
   if (symbol.find_first_of("+-*/") != 0) return std::nullopt;
   const auto* last = operands.value(operands.has(1) ? 1 : 0).as<Number>();
@@ -53,12 +55,9 @@ Value gradients(In a) {
   const Expr scalar = a.expr(0);
   const bool several = a.value(1).as<Value::List>() != nullptr;
   const Exprs values = several ? a.exprs(1) : Exprs{a.expr(1)};
-  const Exprs order = in_order({&scalar, 1});
-  const auto is_used = [&](const Expr& value) {
-    return std::ranges::any_of(order,
-                               [&](const Expr& x) { return &node_of(x) == &node_of(value); });
-  };
-  if (!std::ranges::all_of(values, is_used)) {
+  std::unordered_set<const Node*> used;
+  for (const Expr& value : in_order({&scalar, 1})) used.insert(&node_of(value));
+  if (!std::ranges::all_of(values, [&](const Expr& x) { return used.contains(&node_of(x)); })) {
     reject(a.term(1).span, "the scalar is not built from this; gradients are for inputs, ",
            "variables, and named expressions of them");
   }

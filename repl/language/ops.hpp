@@ -1,4 +1,5 @@
-// The library's ops, by the names that they have at the prompt.
+// The library's ops, by the names that they have at the prompt. To offer a new op there, add a line
+// to the table in ops.cpp.
 #pragma once
 
 #include "repl/language/operands.hpp"
@@ -7,14 +8,14 @@ namespace tutti::detail::prompt {
 
 struct OpEntry {
   const char* name;
-  const char* parameters;
+  const char* parameters;  // As `help` shows them, and as Operands reads them.
   Value (*build)(const Operands& operands);
 };
 
-const OpEntry* find_op(const std::string& name);
-std::vector<std::string> op_names();  // Sorted, and without the operators.
+const OpEntry* find_op(const std::string& name);  // Returns null if there is no such op.
+std::vector<std::string> op_names();              // Sorted, and without the operators.
 
-// The nodes that it makes cite the prompt's line.
+// Evaluates the arguments of `call` and applies the op. Its nodes cite the prompt's current line.
 Value apply(const OpEntry& op, Evaluator& evaluator, const Term& call);
 
 }  // namespace tutti::detail::prompt

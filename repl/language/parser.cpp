@@ -7,7 +7,7 @@
 namespace tutti::detail::prompt {
 namespace {
 
-// Of a binary operator; 0 for any other token.
+// Returns how tightly a binary operator binds, or 0 for any other token. `**` is parsed apart.
 int precedence_of(const Token& token) {
   if (token.kind != Token::Kind::symbol) return 0;
   if (token.is("*") || token.is("/")) return 3;
@@ -58,6 +58,7 @@ class Parser {
  private:
   using Kind = Term::Kind;
 
+  // Counts the parser's own recursion, which brackets can deepen without making a deeper Term.
   class Deeper {
    public:
     explicit Deeper(Parser& parser) : depth_(parser.depth_) {
@@ -100,7 +101,7 @@ class Parser {
     return leaf(kind == Token::Kind::name ? Kind::name : Kind::number, take());
   }
 
-  // Takes the operator that follows `left`.
+  // Takes the next token, an operator, and makes it a term whose first part is `left`.
   Term extend(Kind kind, Term left) {
     Term term = leaf(kind, take());
     adopt(term, std::move(left));

@@ -1,4 +1,5 @@
-// The prompt's grammar. Each command checks for itself which items it can take.
+// Parses a line of the prompt into a command and a tree of terms, by recursive descent. All
+// commands share this grammar, and each checks for itself which items it can take.
 //
 //   line      [COMMAND [PATH]] [item {, item}]
 //   item      [local] value [: value] [= item | := value] [by NAME]
@@ -15,12 +16,13 @@
 
 namespace tutti::detail::prompt {
 
-// Whatever walks a Term may recurse.
+// No Term is deeper than this, so code that walks one may recurse without overflowing the stack.
 inline constexpr int most_nesting = 200;
 
+// A node of the syntax tree.
 struct Term {
   enum class Kind {
-    omitted,  // A bound of a range.
+    omitted,  // A bound that a range leaves open.
     number,
     name,
     list,    // [parts...]
@@ -39,12 +41,12 @@ struct Term {
   const Term& operator[](std::size_t index) const { return parts[index]; }
 
   Kind kind = Kind::omitted;
-  Span span{};
-  Span head{};  // Of `text`.
+  Span span{};  // Where the whole term lies in the line.
+  Span head{};  // Where its `text` lies.
   std::string text{};
   Number number{};
   std::vector<Term> parts{};
-  int height = 1;
+  int height = 1;  // The number of levels in this subtree.
 };
 
 struct Line {
@@ -54,10 +56,11 @@ struct Line {
 };
 
 enum class Form { no_command, items, path_and_items };
-// What a line's first word starts. `applied` says that a bracket or an @ touches it.
+// Tells the parser whether a line's first word is a command, and what follows it. `applied` is true
+// if a bracket or an @ comes directly after the word, as in `gather(w)`.
 using Vocabulary = std::function<Form(const std::string& word, bool applied)>;
 
-// Throws only Mistake.
+// Parses one line. The only error that it throws is a Mistake.
 Line parse(std::string_view line, const Vocabulary& vocabulary);
 
 }  // namespace tutti::detail::prompt

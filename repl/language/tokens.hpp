@@ -1,4 +1,5 @@
-// A line as words, numbers and symbols.
+// The prompt's lexer. It reads names, numbers and symbols from a line, one at a time, as the parser
+// or Tab completion asks for them.
 #pragma once
 
 #include <string>
@@ -21,12 +22,12 @@ struct Token {
 };
 
 bool is_name_character(char character);
-// As it must be typed: in backquotes, if it has other characters.
+// Returns a name as it must be typed, which is in backquotes unless it is a plain identifier.
 std::string typed_form(const std::string& name);
 
-// The first token at or after `from`. A # starts a comment.
+// Returns the first token at or after `from`. A # starts a comment.
 Token token_at(std::string_view line, std::size_t from);
-// The same for a file's name: up to a space or a comma, or else in double quotes.
+// Reads a file's name instead. It runs up to a blank, a comma or a #, or is in double quotes.
 Token path_at(std::string_view line, std::size_t from);
 
 }  // namespace tutti::detail::prompt

@@ -1,6 +1,7 @@
 #include "repl/language/value.hpp"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "compile/graph/node.hpp"
 #include "core/storage.hpp"
@@ -17,6 +18,7 @@ std::size_t count_items(const Value& value, std::size_t depth) {
   return count;
 }
 
+// Appends the value's numbers in row-major order. Returns false unless it has exactly this shape.
 bool gather_numbers(const Value& value, std::span<const std::int64_t> shape,
                     std::vector<Number>& numbers) {
   if (const auto* number = value.as<Number>()) {
@@ -79,12 +81,22 @@ std::optional<Expr> input_behind(const Expr& expr) {
   return std::nullopt;
 }
 
+// Every assignment asks this, so walking the whole graph would make a long script quadratic. The
+// search is breadth first and stops at the nearest such value, which is seldom far.
 bool is_closed(const Expr& expr) {
-  return std::ranges::none_of(in_order({&expr, 1}), [](const Expr& value) {
-    const auto* extent = node_of(value).as<op::Extent>();
-    return is_source(node_of(value)) || (extent != nullptr && !extent->dim.fixed()) ||
-           !fixed_shape(value.dims());
-  });
+  std::unordered_set<const Node*> seen;
+  std::vector<const Expr*> queue{&expr};
+  for (std::size_t next = 0; next < queue.size(); ++next) {
+    const Node& node = node_of(*queue[next]);
+    const auto* extent = node.as<op::Extent>();
+    if (is_source(node) || (extent != nullptr && !extent->dim.fixed()) ||
+        !fixed_shape(queue[next]->dims()))
+      return false;
+    for (const Expr& input : node.inputs) {
+      if (seen.insert(&node_of(input)).second) queue.push_back(&input);
+    }
+  }
+  return true;
 }
 
 std::size_t choice_of(const Term& word, const std::vector<std::string>& choices) {

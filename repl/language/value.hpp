@@ -1,4 +1,5 @@
-// What a term stands for.
+// The values of the prompt's language, which the Evaluator makes from terms, and helpers that read
+// keywords from terms.
 #pragma once
 
 #include <optional>
@@ -11,7 +12,7 @@
 
 namespace tutti::detail::prompt {
 
-// Numbers, and lists of them, have no dtype until they meet one.
+// A number, or a list of numbers, has no dtype until an op or an input gives it one.
 struct Value {
   using List = std::vector<Value>;
 
@@ -32,7 +33,8 @@ Value list_of(const std::vector<T>& items) {
   return {std::move(list)};
 }
 
-// Throws Error for a list that is too large or too deep, as `a = [a, a]` would soon make one.
+// Builds a list, and throws Error if it gets too large or too deep. Repeating `a = [a, a]` would
+// otherwise soon use up the memory.
 class ListBuilder {
  public:
   void add(Value item);
@@ -43,22 +45,24 @@ class ListBuilder {
   std::size_t size_ = 0;
 };
 
-// A number, or lists of numbers, as an array: by default i64 if all are whole, and else f32.
-// Nothing for any other value.
+// Converts a number, or nested lists of numbers, to an array. Without a dtype it is i64 if all are
+// integers, and else f32. Returns nothing for any other value.
 std::optional<Array> literal_array(const Value& value, std::optional<DType> dtype);
 
-std::optional<Shape> fixed_shape(const std::vector<Dim>& dims);  // Unless a name is involved.
-// The input that an expression depends on, if any.
+// Returns the extents, or nothing if one of them is named.
+std::optional<Shape> fixed_shape(const std::vector<Dim>& dims);
+// Returns an input that the expression depends on, if there is one.
 std::optional<Expr> input_behind(const Expr& expr);
-// Whether it needs no input, no variable and no named extent.
+// Returns whether the expression needs no input, no variable and no named extent.
 bool is_closed(const Expr& expr);
 
-// The place of a word among `choices`.
+// Returns the index of a word among `choices`. These all throw Mistake for a term that does not
+// fit.
 std::size_t choice_of(const Term& word, const std::vector<std::string>& choices);
 DType dtype_named(const Term& word);
 Reduce reduce_named(const Term& word);
 Join join_named(const Term& word);
-const std::string& name_in(const Term& term);                // Which must be just a name.
-const Term& setting_in(const Term& term, const char* name);  // The VALUE of `name=VALUE`.
+const std::string& name_in(const Term& term);                // The term must be just a name.
+const Term& setting_in(const Term& term, const char* name);  // Returns the VALUE of `name=VALUE`.
 
 }  // namespace tutti::detail::prompt
