@@ -10,7 +10,8 @@ namespace {
 
 constexpr int batches = 4, batch_rows = 8, steps = 5, readers = 3;
 
-// Tokens [longest, 8], with -1 after a row's end. A row's label is its first token's last digit.
+// Returns tokens, [longest, 8], with -1 after a row's end, and labels. A row's label is its first
+// token's last digit.
 std::vector<tt::Array> make_batch(int seed) {
   std::mt19937 random(seed);
   const int longest = 5 + seed % 7;

@@ -15,7 +15,7 @@ inline void check(bool holds, const std::string& claim) {
   std::cout << "ok: " << claim << '\n';
 }
 
-// Equal up to rounding, judged by the size of the largest element.
+// Returns whether they are equal up to rounding, judged by the size of the largest element.
 inline bool nearly_equal(const tt::Array& a, const tt::Array& b, float tolerance = 1e-5F) {
   float size = 0;
   for (const float value : b.values<float>()) size = std::max(size, std::abs(value));

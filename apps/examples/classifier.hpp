@@ -37,7 +37,7 @@ struct Classifier {
   }
 };
 
-// `size` different rows out of `count`, in a new random order each time.
+// Returns `size` different rows out of `count`, in a new random order each time.
 inline std::vector<std::int64_t> random_rows(std::int64_t count, std::int64_t size) {
   static std::mt19937 generator;
   std::vector<std::int64_t> order(count);

@@ -1,4 +1,4 @@
-// One product, split over the workers by rows, and three ways to reduce its micro-batches.
+// One matmul, split over the workers by rows, and three ways to reduce its micro-batches.
 #include "check.hpp"
 
 int main() {

@@ -32,7 +32,7 @@ tt::Expr block(const Module& net, tt::Expr x) {
   return x + dropout(net, linear(net["fc2"], hidden, width), drop);
 }
 
-// From characters [rows, length] to the logits of each one's successor, [rows, length, alphabet].
+// Maps characters [rows, length] to the logits of each one's successor, [rows, length, alphabet].
 tt::Expr model(const Module& net, const tt::Expr& characters) {
   auto x = embedding(net["characters"], characters, alphabet, width) +
            embedding(net["positions"], tt::arange(characters.dims()[1]), context, width);
@@ -77,7 +77,7 @@ std::string sample(tt::Team& team, const Module& net, std::string text, int coun
   // A named axis takes any length, so the same function serves while the text is still short.
   auto recent = tt::input<std::uint8_t>("recent", {tt::rows, tt::Dim("length")});
   auto logits = slice(model(net.evaluation(), recent), 1, -1) / temperature;
-  // With this noise, each logit is the largest as often as its softmax says.
+  // With this Gumbel noise, each logit is the largest as often as its softmax says.
   auto noise = -log(-log(tt::uniform(logits.dims())));
   auto draw = team.function({.inputs = {recent}, .outputs = {argmax(logits + noise, -1)}});
   for (int i = 0; i < count; ++i) {

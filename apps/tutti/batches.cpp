@@ -17,17 +17,17 @@ Batches::Batches(std::int64_t samples, const TrainOptions& options)
   if (size_ > samples) fail("--batch-size ", size_, " exceeds the ", samples, " training samples");
 }
 
-Range Batches::places_at(std::int64_t step) const {
+Range Batches::positions_at(std::int64_t step) const {
   const std::int64_t first = step % per_epoch() * size_;
   return {first, std::min(first + size_, samples_)};
 }
 
 std::int64_t Batches::rows_before(std::int64_t step) const {
-  return step / per_epoch() * places_at(per_epoch() - 1).end + places_at(step).begin;
+  return step / per_epoch() * positions_at(per_epoch() - 1).end + positions_at(step).begin;
 }
 
 Selection Batches::at(std::int64_t step) {
-  return shuffle_ ? Selection(rows_at(step)) : places_at(step);
+  return shuffle_ ? Selection(rows_at(step)) : positions_at(step);
 }
 
 std::vector<std::int64_t> Batches::rows_at(std::int64_t step) {
@@ -35,10 +35,11 @@ std::vector<std::int64_t> Batches::rows_at(std::int64_t step) {
     epoch_ = epoch;
     order_.resize(samples_);
     std::iota(order_.begin(), order_.end(), 0);
-    std::seed_seq seeds{seed_, seed_ >> 32, static_cast<std::uint64_t>(epoch)};  // 32 bits of each
+    // seed_seq keeps only 32 bits of each word, so the seed is given in two halves.
+    std::seed_seq seeds{seed_, seed_ >> 32, static_cast<std::uint64_t>(epoch)};
     if (shuffle_) std::ranges::shuffle(order_, std::mt19937_64(seeds));
   }
-  const auto [first, end] = places_at(step);
+  const auto [first, end] = positions_at(step);
   return {order_.begin() + first, order_.begin() + end};
 }
 

@@ -44,7 +44,8 @@ void Breakpoints::stop(std::int64_t step, const std::vector<std::int64_t>& rows,
   follow_rate(offered);
   constexpr std::int64_t never = std::numeric_limits<std::int64_t>::max();
   next_stop_ = result.steps > 0 && result.steps < never - step ? step + result.steps : never;
-  if (step_token().cancelled()) next_stop_ = step;  // It has ended only a line of a script.
+  // A cancel makes the prompt return in the middle of its script, so it must open again.
+  if (step_token().cancelled()) next_stop_ = step;
   requests_.reset();
   rearm_step_token();
   if (!result.input_ended) requests_.emplace();

@@ -1,4 +1,5 @@
-// `tutti train --repl`: when the trainer stops, and what the prompt then knows.
+// `tutti train --repl`: decides when the training loop stops at the prompt, gives the prompt the
+// coming step's data, and takes back a rate that the user set there.
 #pragma once
 
 #include <optional>
@@ -15,14 +16,14 @@ class Breakpoints {
   Breakpoints(Trainer& trainer, const Split& data, const TrainOptions& options,
               const Position& start);
 
-  // False without --repl, and once the prompt's input has ended.
+  // Returns false without --repl, and once the prompt's input has ended.
   bool active() const { return requests_.has_value(); }
-  // Before the first step, after those that `step N` asked for, and after Ctrl-C.
+  // A stop is due before the first step, after those that `step N` asked for, and after Ctrl-C.
   bool due(std::int64_t step) const;
-  // Opens the prompt, where `rows` and `rate` are those of `step`.
+  // Opens the prompt before `step`, whose rows and learning rate are given.
   void stop(std::int64_t step, const std::vector<std::int64_t>& rows, double rate);
 
-  // What `set rate` last chose. It takes the schedule's place.
+  // The rate that `set rate` last chose, if any. It replaces the schedule.
   std::optional<double> chosen_rate() const { return chosen_rate_; }
   bool has_quit() const { return has_quit_; }
   int failed_lines() const { return failed_lines_; }

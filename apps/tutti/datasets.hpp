@@ -1,4 +1,5 @@
-// Reading and checking a data set. See docs/data.md.
+// The data of `tutti train`: --dataset, read, checked and put in shared memory. The readers are in
+// data/, and docs/data.md says what they accept.
 #pragma once
 
 #include <cstdint>
@@ -9,24 +10,24 @@
 
 namespace tutti::app {
 
-// At least one row, in shared memory.
+// The training or the test part of a data set. It has at least one row, and is in shared memory.
 struct Split {
-  // [rows, ...], and images as [rows, C, H, W]. u8 for pixels, which are still to be divided by
-  // 255; i64 for tokens, padded on the right with -1; or else f32.
+  // The samples, as [rows, ...], with images as [rows, C, H, W]. Pixels are u8, and still to be
+  // divided by 255. Tokens are i64, padded on the right with -1. Anything else is f32.
   Array x;
-  Array y;  // [rows], i64. Zeros for test samples that have no labels and are only predicted.
+  Array y;  // The labels, as i64[rows]. They are zeros for test samples that have none.
   std::int64_t size() const { return y.size(); }
 };
 
 struct Dataset {
   Split train;
-  std::optional<Split> test;  // only if wanted; its samples are of the same type
+  std::optional<Split> test;  // Loaded only for --validate or --predict.
   std::int64_t classes;
-  std::optional<Split> unlabelled{};  // for --predict, if --validate must take other rows
+  std::optional<Split> unlabelled{};  // The rows for --predict, if --validate takes others.
 };
 
 Dataset load_dataset(Team& team, const TrainOptions& options);
 std::string dataset_names();
-std::string checksum(const Split& data);  // Of its samples and labels.
+std::string checksum(const Split& data);  // A CRC of the samples and labels.
 
 }  // namespace tutti::app

@@ -1,4 +1,4 @@
-// `tutti doctor`.
+// `tutti doctor`, which only calls the library's function of that name.
 #include <iostream>
 
 #include "commands.hpp"

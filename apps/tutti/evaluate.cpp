@@ -11,10 +11,11 @@ namespace {
 
 struct Predictions {
   Array classes;
-  std::vector<std::int64_t> load{};  // By expert.
+  std::vector<std::int64_t> load{};  // The number of rows that each expert took.
 };
 
-// A model may turn a NaN into a number, so the samples are looked at as well as the scores.
+// Throws Error for a row that has no class. A model may turn a NaN into a number, so this checks
+// the samples as well as the scores.
 void require_classes(const Split& data, const Array& classes) {
   const auto refuse = [](std::int64_t row, const char* cause) {
     fail("test row ", row, " has no class: ", cause);

@@ -1,4 +1,4 @@
-// --validate and --predict.
+// --validate and --predict: running the trained model on the test rows.
 #pragma once
 
 #include "report.hpp"
@@ -6,10 +6,10 @@
 
 namespace tutti::app {
 
-// Returns the class of every sample, as i64, and with --validate fills in the report. It goes in
-// batches of the training size, which fit in memory.
+// Returns the class of every sample, as i64. It works in batches of the training size, which are
+// known to fit in memory.
+Array predict(Trainer& trainer, const Split& data, const TrainOptions& options);
+// Does the same, and with --validate also puts the accuracy and the experts' loads in the report.
 Array evaluate(Trainer& trainer, const Split& data, const TrainOptions& options, Report& report);
-Array predict(Trainer& trainer, const Split& data,
-              const TrainOptions& options);  // Only the classes.
 
 }  // namespace tutti::app

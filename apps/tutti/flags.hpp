@@ -1,4 +1,5 @@
-// Declaring a command's flags. Only flags.cpp sees CLI11, which is slow to compile.
+// How a subcommand declares its flags, and how main runs it. This wraps CLI11, which is slow to
+// compile, so that only flags.cpp includes it.
 #pragma once
 
 #include <algorithm>
@@ -20,28 +21,31 @@ class Option;
 
 namespace tutti::app {
 
+// A declared flag. Each setter returns the flag, so that calls can be chained.
 class Flag {
  public:
   explicit Flag(CLI::Option* option) : option_(option) {}
 
   Flag required() const;
-  Flag shows_default(const std::string& value) const;  // In the help.
+  Flag shows_default(const std::string& value) const;  // Only changes the help.
   Flag needs(Flag other) const;
   Flag excludes(Flag other) const;
-  Flag then(const std::function<void(const std::string&)>& hook) const;  // Gets the word given.
+  Flag then(const std::function<void(const std::string&)>& hook) const;  // Calls it with the value.
 
  private:
   CLI::Option* option_;
 };
 
-// The targets must outlive the parsing. A name without dashes is a positional argument.
+// Declares the flags of one subcommand. Each writes to a target, which must outlive the parsing. A
+// name without dashes is a positional argument.
 class Flags {
  public:
   explicit Flags(CLI::App& command) : command_(command) {}
 
-  void group(const std::string& title);  // Of the flags that follow, in the help.
+  void group(const std::string& title);  // Starts a section of the help.
 
-  // `read` throws Error for a word that it refuses.
+  // Declares a flag that takes a value, which the help calls `kind`. `read` throws Error to refuse
+  // it.
   Flag value(const std::string& name, const std::string& kind, const std::string& help,
              const std::function<void(const std::string&)>& read);
   Flag trigger(const std::string& name, const std::string& help, const std::function<void()>& hook);
@@ -51,7 +55,8 @@ class Flags {
   Flag path(const std::string& name, const std::string& kind,
             std::optional<std::filesystem::path>& target, const std::string& help);
 
-  // A decimal number. CLI11's own reading takes 010 for 8, lets NaN through, and saturates.
+  // Declares a flag that takes a decimal number. It is parsed here, because CLI11 reads 010 as 8,
+  // lets NaN through, and saturates.
   template <class T, class Target>
   Flag number(const std::string& name, Target& target, T lowest, const std::string& help) {
     const auto read = [&target, lowest](const std::string& word) {
@@ -69,7 +74,7 @@ class Flags {
     return value(name, std::is_integral_v<T> ? "N" : "X", help, read);
   }
 
-  // One of a list of names, of which the first is the default.
+  // Declares a flag that takes one of a list of names. The first is the default.
   template <class T>
   Flag choice(const std::string& name, T& target,
               const std::vector<std::pair<std::string, T>>& choices, const std::string& help) {
@@ -87,7 +92,7 @@ class Flags {
   CLI::App& command_;
 };
 
-// Runs a command whose flags have been read, and returns the exit status.
+// An Action runs a command whose flags have been read, and returns the exit status.
 using Action = std::function<int()>;
 
 struct Subcommand {

@@ -14,6 +14,7 @@ std::vector<double> from_each_host(Team& team, double own) {
 
 Requests agree_on(Team& team, Requests own) {
   if (team.hosts() == 1) return own;
+  // Both fields travel as one number, in which any stop outranks a save.
   const auto most = static_cast<int>(
       std::ranges::max(from_each_host(team, 2 * own.stop_signal + (own.save ? 1 : 0))));
   return {most / 2, most % 2 != 0};

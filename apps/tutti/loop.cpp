@@ -21,7 +21,8 @@ nn::Schedule schedule_for(const TrainOptions& options, std::int64_t steps, std::
   return nn::warmed_up([=](std::int64_t step) { return decay(step + warmup % per_epoch); }, warmup);
 }
 
-// The log of a run that finds no checkpoint to resume, perhaps because its name was mistyped.
+// Keeps a copy of the log when --resume finds no checkpoint. The checkpoint's name may only have
+// been mistyped, and the fresh run would then wipe the log of the real one.
 void set_aside(const std::filesystem::path& log) {
   if (!std::filesystem::exists(log)) return;
   const std::filesystem::path earlier = unused_name(log, "earlier");
@@ -96,13 +97,14 @@ double Loop::rate_at(std::int64_t step) const {
 void Loop::open_prompt(const std::string& reason) {
   if (log_) log_->flush();
   progress_.warn(reason);
-  // A prompt may stay open for hours. One that could not save is all the more needed.
+  // Save first, since a prompt may stay open for hours. If that fails, the prompt still opens: it
+  // may be the only way to rescue the run.
   if (checkpoints_ != nullptr && step_ > saved_.steps) try_to_write([&] { save(); });
   breakpoints_->stop(step_, batches_.rows_at(step_), rate_at(step_));
 }
 
-// Nothing if a signal or `quit` has come first. A step that fails goes to the prompt, if there is
-// one, and is then tried again.
+// Returns the step's loss, or nothing if a signal or `quit` came first. A step that fails opens the
+// prompt, if there is one, and is then tried again.
 std::optional<double> Loop::take_step() {
   for (bool again = false; !breakpoints_->has_quit(); again = true) {
     try {
@@ -121,7 +123,8 @@ std::optional<double> Loop::take_step() {
     const std::string problem = text("the loss or a gradient is not finite at step ", step_ + 1);
     if (!breakpoints_->active() || (again && options_.skip_nan)) return go_past(problem);
     const Function& function = trainer_.step_function();
-    function.set_finished_calls(function.finished_calls() - 1);  // So dropout draws the same.
+    // The call finished, though it changed nothing. Undo its count, so that dropout draws the same.
+    function.set_finished_calls(function.finished_calls() - 1);
     open_prompt(problem + "; `nan` finds its source");
   }
   return std::nullopt;
@@ -162,8 +165,8 @@ void Loop::save_if_due() {
                 take_save_request() || (has_news && (is_time || breakpoints_->has_quit()))});
   if (requests.stop_signal == 0 && !requests.save && !ends_epoch) return;
   const bool has_failed = !save();
-  // Asked again, since one may have come during the save. This also keeps the other hosts alive
-  // until host 0 has written, as a launcher kills all once one has ended.
+  // Agree again, since a signal may have come during the save. This also keeps the other hosts
+  // alive until host 0 has written the file, as a launcher kills them all once one has ended.
   const int signal = agree_on(trainer_.team(), {StopRequests::received(), false}).stop_signal;
   cannot_save_ = from_each_host(trainer_.team(), has_failed ? 1 : 0)[0] != 0;
   if (cannot_save_ && step_ < end_)

@@ -1,4 +1,5 @@
-// The steps of a run, with their log, checkpoints, progress and stops at the prompt.
+// The training loop. It has a Trainer take the steps, and between them keeps the log, saves
+// checkpoints, shows progress and stops at the prompt.
 #pragma once
 
 #include "batches.hpp"
@@ -17,7 +18,8 @@ class Loop {
   Loop(Trainer& trainer, const Dataset& data, const TrainOptions& options,
        const Checkpoints* checkpoints, const Position& start, Stopwatch& watch);
 
-  // Throws Interrupted after a signal to stop.
+  // Takes the steps and fills in the report. After a signal to stop, it saves and throws
+  // Interrupted.
   void run(Report& report);
 
  private:
@@ -36,13 +38,13 @@ class Loop {
   const Checkpoints* checkpoints_;
   Stopwatch& watch_;
   Batches batches_;
-  std::int64_t first_, planned_, end_;
-  std::int64_t step_ = first_;  // The next to be taken.
+  std::int64_t first_, planned_, end_;  // `end_` is short of `planned_` only with --dry-run.
+  std::int64_t step_ = first_;          // The next step to be taken.
   nn::Schedule schedule_;
   Progress progress_;
   std::optional<StepLog> log_;
-  std::optional<StopRequests> stop_requests_;  // Only if there is a checkpoint to write.
-  std::optional<Breakpoints> breakpoints_;     // After those, since it takes Ctrl-C from them.
+  std::optional<StopRequests> stop_requests_;  // Set only if there is a checkpoint to write.
+  std::optional<Breakpoints> breakpoints_;     // Made later, so its Ctrl-C handler wins.
   Clock::time_point started_ = Clock::now();
   Clock::time_point saved_at_ = started_;
   Position saved_;  // What the checkpoint holds.

@@ -1,3 +1,4 @@
+// The `tutti` command: it picks a subcommand, and turns an error into a message and an exit status.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -10,8 +11,8 @@
 
 namespace {
 
-// Or the first file that we open would get its number, and with it all that we print. A write to
-// its stand-in fails as it would have.
+// Puts /dev/null on any standard stream that is closed. Otherwise the first file to be opened would
+// get the stream's number, and all that is printed. It is read-only, so a write still fails.
 void fill_closed_streams() {
   for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
@@ -37,7 +38,7 @@ int main(int argc, char** argv) {
   } catch (const Interrupted& interrupted) {
     end_by(interrupted.signal);
   } catch (const std::exception& error) {
-    std::cerr << text("tutti: ", error.what(), '\n');  // In one piece: hosts share the terminal.
+    std::cerr << text("tutti: ", error.what(), '\n');  // One write, as hosts share a terminal.
     return 1;
   }
 }

@@ -34,7 +34,7 @@ void require_distinct(const NamedFile& output, const NamedFile& other) {
        other.role.starts_with("--") ? "given to " : "", other.role, "; name another file");
 }
 
-// What is wrong with --init is reported when it is loaded.
+// Returns the files that --init reads. An error is dropped here, since loading them will report it.
 std::vector<fs::path> files_of_init(const TrainOptions& options) try {
   return options.init ? files_of_weights(*options.init) : std::vector<fs::path>();
 } catch (const Error&) {
@@ -108,8 +108,8 @@ void check_room(const fs::path& path, const std::vector<Shared>& variables) {
     require(limit.rlim_cur, "`ulimit -f` allows only");
   std::error_code unknown;
   const fs::space_info disk = fs::space(detail::write_target(path).parent_path(), unknown);
-  if (!unknown && disk.capacity > 0)
-    require(disk.free, "its disk has room for only");  // Some give no figures.
+  // Some file systems give no figures, and report a capacity of 0.
+  if (!unknown && disk.capacity > 0) require(disk.free, "its disk has room for only");
 }
 
 bool try_to_write(const std::function<void()>& write) {

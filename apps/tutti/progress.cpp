@@ -31,12 +31,13 @@ int columns(std::FILE* out) {
   return ioctl(fileno(out), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+// Returns whether a stop has been asked for, and a write would now block and so delay the save.
 bool would_hold_up_a_stop(std::FILE* out) {
   pollfd room{fileno(out), POLLOUT, 0};
   return StopRequests::received() != 0 && poll(&room, 1, 0) <= 0;
 }
 
-// "4:07" or "1:04:07"
+// Formats a time as "4:07" or "1:04:07".
 std::string clock_time(Seconds time) {
   const auto seconds = std::llround(time.count());
   const auto two = [](long long number) { return text(number < 10 ? "0" : "", number); };
@@ -122,7 +123,7 @@ void Progress::write(const std::string& characters) {
   constexpr const char* erase_line = "\r\033[K";
   const std::string all = (terminal_ ? erase_line : "") + characters;
   std::fflush(out_);
-  // Not by stdio, which would wait for a reader that has stalled even after a signal to stop.
+  // This bypasses stdio, which would wait for a stalled reader even after a signal to stop.
   for (std::string_view left = all; !left.empty();) {
     if (would_hold_up_a_stop(out_)) return;
     const ssize_t wrote = ::write(fileno(out_), left.data(), left.size());

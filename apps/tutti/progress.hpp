@@ -1,5 +1,5 @@
-// Showing how far training is: a line for each epoch and, in between, a bar on a terminal or a
-// line now and then anywhere else.
+// Shows how far training has got. Each epoch gets a line. In between, a terminal gets a bar, and a
+// pipe or a file gets a line every ten seconds.
 #pragma once
 
 #include <chrono>
@@ -17,8 +17,8 @@ class Progress {
     std::int64_t steps;
     std::int64_t steps_per_epoch;
     std::int64_t batch_size;
-    std::int64_t first_step;            // Later than 0 in a resumed run.
-    std::optional<int> steps_per_line;  // Lines by count, in place of those by time.
+    std::int64_t first_step;            // Above 0 in a resumed run.
+    std::optional<int> steps_per_line;  // If set, lines go by steps and not by time.
   };
 
   Progress(std::FILE* out, Plan plan);
@@ -26,9 +26,9 @@ class Progress {
   Progress& operator=(const Progress&) = delete;
   ~Progress();  // Erases the bar, so that an error starts on a clean line.
 
-  void step_done(double loss);                         // NaN for one that was skipped.
-  void warn(const std::string& message);               // On stderr, clear of the bar.
-  void show_curve(const std::vector<double>& losses);  // On a terminal only.
+  void step_done(double loss);                         // The loss of a skipped step is NaN.
+  void warn(const std::string& message);               // Erases the bar, and writes to stderr.
+  void show_curve(const std::vector<double>& losses);  // Only a terminal gets it.
 
  private:
   using Clock = std::chrono::steady_clock;

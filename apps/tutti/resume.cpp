@@ -19,7 +19,8 @@ constexpr const char* epoch_note = "steps in an epoch";
 constexpr const char* cosine_note = "the length of the --cosine schedule";
 constexpr const char* rate_note = "the rate set at the prompt";
 
-// With the step, these fix the rows of every batch, and the meaning of every variable.
+// The settings that may not change on resuming. They decide the rows of each step's batch, and the
+// meaning of every variable.
 Notes fixed_settings(const Dataset& data, const TrainOptions& options) {
   return {{"--model", options.model},
           {"--opt", options.optimizer_name},
@@ -32,7 +33,8 @@ Notes fixed_settings(const Dataset& data, const TrainOptions& options) {
 std::string number(double value) { return text(std::setprecision(15), value); }
 const char* on_or_off(bool on) { return on ? "on" : "off"; }
 
-// A run may well go on with other values of these, such as a lower rate after it diverged.
+// The settings of the learning rate. They may change, say to a lower rate after a run diverged, and
+// a change ends any rate that was set at the prompt.
 Notes schedule_settings(const TrainOptions& options) {
   return {{"--learning-rate", number(options.learning_rate)},
           {"--gamma", number(options.gamma)},
@@ -40,22 +42,23 @@ Notes schedule_settings(const TrainOptions& options) {
           {"--rate-warmup", text(options.rate_warmup)}};
 }
 
-// All else that changes the course of a run beyond rounding. An empty value has no effect on it.
+// All the other settings that affect a run beyond rounding. They may change, with a notice. An
+// empty value marks one that has no effect on this run.
 Notes course_settings(const Team& team, const Dataset& data, const TrainOptions& options) {
   constexpr const char* syncs[] = {"global", "average", "local"};
   const auto if_it_matters = [](bool matters, const auto& value) {
     return matters ? text(value) : "";
   };
-  const bool by_pieces = options.sync != nn::Sync::global;
+  const bool by_micro_batches = options.sync != nn::Sync::global;
   Notes settings{
       {"--weight-decay", number(options.weight_decay)},
       {"--clip-norm", options.clip_norm ? number(*options.clip_norm) : "off"},
       {"dropout", on_or_off(options.dropout)},
       {"--on-nan", options.skip_nan ? "skip" : "stop"},
       {"--sync", syncs[static_cast<int>(options.sync)]},
-      {"--slices", if_it_matters(by_pieces, options.slices)},
+      {"--slices", if_it_matters(by_micro_batches, options.slices)},
       {"the number of workers that share the rows",
-       if_it_matters(by_pieces, team.size() / options.stages)},
+       if_it_matters(by_micro_batches, team.size() / options.stages)},
       {"--allow-tf32", on_or_off(options.team.allow_tf32 && team.device() == DeviceKind::cuda)},
       {"--compress-gradients", on_or_off(options.team.compress_gradients && team.hosts() > 1)},
       {"the checksum of the training data", checksum(data.train)}};
@@ -71,7 +74,8 @@ Notes course_settings(const Team& team, const Dataset& data, const TrainOptions&
   return settings;
 }
 
-// Returns whether there were any. Nothing can be said of a setting that a checkpoint lacks.
+// Announces each setting that differs from the checkpoint's, and returns whether any does. A
+// setting that the checkpoint does not record is passed over.
 bool tell_of_changes(const nn::Checkpoint& checkpoint, const Notes& settings) {
   bool changed = false;
   for (const auto& [key, value] : settings) {
@@ -123,8 +127,8 @@ void average_copies(nn::Checkpoint& checkpoint, int workers) {
     warn("the states of the checkpoint's ", had, " workers differ, so each now gets their average");
 }
 
-// The step at which the run goes on. A checkpoint that does not say how long an epoch was has
-// epochs of whole batches.
+// Returns the step at which the run goes on. A checkpoint without `epoch_note` comes from a release
+// whose epochs never had a short last batch, so its count of steps is converted.
 std::int64_t next_step(const nn::Checkpoint& checkpoint, const Dataset& data,
                        const TrainOptions& options) {
   const std::int64_t steps = number_in<std::int64_t>(checkpoint, "steps");

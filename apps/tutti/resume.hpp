@@ -1,4 +1,5 @@
-// --checkpoint and --resume.
+// --checkpoint and --resume. On top of nn::Checkpoint, this records the run's position and settings
+// in the notes, and on resuming refuses or announces any setting that has changed.
 #pragma once
 
 #include <map>
@@ -10,15 +11,15 @@ namespace tutti::app {
 
 // What a checkpoint keeps of a run, beside its variables and settings.
 struct Position {
-  std::int64_t steps = 0;               // That are done.
-  std::optional<double> chosen_rate{};  // Set at the prompt, in place of the schedule.
+  std::int64_t steps = 0;               // The number of steps that are done.
+  std::optional<double> chosen_rate{};  // A rate set at the prompt, which replaces the schedule.
 };
 
 class Checkpoints {
  public:
   Checkpoints(Trainer& trainer, const Dataset& data, const TrainOptions& options);
 
-  // False, after a message, if the file could not be written.
+  // Returns false, after a message, if the file could not be written.
   bool save(const Position& position) const;
   // Restores the variables. With no checkpoint yet, the position is the start.
   Position resume() const;
@@ -31,11 +32,10 @@ class Checkpoints {
   Trainer& trainer_;
   const Dataset& data_;
   const TrainOptions& options_;
-  Notes fixed_, schedule_, course_;  // See resume.cpp.
+  Notes fixed_, schedule_, course_;  // The three kinds of setting that resume.cpp describes.
 };
 
-// Some of the trainer's variables as they are, with a warning if copies that should be equal are
-// not.
+// Reads some of the trainer's variables, and warns if copies that should be equal have drifted.
 nn::Checkpoint capture_run(Trainer& trainer, const std::vector<Shared>& variables,
                            const TrainOptions& options);
 

@@ -6,6 +6,8 @@ namespace tutti::app {
 namespace {
 
 const CancelToken the_step_token;
+// The handlers below set these three. The training loop reads them through StopRequests::received,
+// BreakRequests::received and take_save_request.
 std::atomic<int> stop_signal = 0;
 std::atomic<bool> break_requested = false;
 std::atomic<bool> save_requested = false;
@@ -50,7 +52,8 @@ Handlers::~Handlers() {
   for (const auto& [signal, action] : earlier_) sigaction(signal, &action, nullptr);
 }
 
-// Without SA_RESTART: a launcher that is ending the job may have stopped reading our output.
+// There is no SA_RESTART, so that the signal ends a blocked write. A launcher that is ending the
+// job may have stopped reading our output.
 StopRequests::StopRequests() : Handlers(stop_signals(), request_stop, 0) {}
 
 int StopRequests::received() { return stop_signal.load(); }

@@ -8,7 +8,8 @@
 namespace tutti::app {
 namespace {
 
-// Fills each stage up to the limit, but leaves a layer for each of those to come.
+// Cuts greedily: each stage takes layers up to the cost `limit`, but leaves one for each later
+// stage.
 std::vector<bool> fill_stages(const std::vector<double>& costs, int stages, double limit) {
   std::vector<bool> ends(costs.size() - 1);
   double filled = costs[0];
@@ -30,12 +31,13 @@ std::vector<bool> balance_stages(const Model& model, const nn::Module& net, cons
   std::vector<double> costs;
   options.layer_done = [&](const Expr& y) {
     costs.push_back(flops({y}));
-    return zeros_like(y);  // So that the next layer is counted alone.
+    return zeros_like(y);  // This cuts the graph, so the next layer is counted alone.
   };
   options.layer_done(model.logits(net, x, options));
   if (std::ssize(costs) < stages)
     fail("--stages ", stages, " is too many: this model can be cut into at most ", costs.size());
 
+  // Bisect for the lowest limit at which the greedy cuts need no more than `stages` stages.
   double low = std::ranges::max(costs);
   double high = std::reduce(costs.begin(), costs.end());
   while (high - low > 1e-6 * high) {

@@ -22,7 +22,8 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-// The separator, if the line starts with our columns. They may be quoted, and others may follow.
+// Returns the separator if the line starts with our columns. They may be quoted, and others may
+// follow.
 std::optional<char> separator_of_header(std::string line) {
   if (line.starts_with(detail::byte_order_mark)) line.erase(0, detail::byte_order_mark.size());
   std::erase_if(line, [](char c) { return c == '"' || c == ' '; });
@@ -34,7 +35,7 @@ std::optional<char> separator_of_header(std::string line) {
   return std::nullopt;
 }
 
-// 0 for a line of the user's own.
+// Returns the step that a line starts with, or 0 for a line that the user has added.
 std::int64_t step_of(std::string_view line, char separator) {
   line.remove_prefix(std::min(line.find_first_not_of("\" "), line.size()));
   std::int64_t step = 0;
@@ -44,7 +45,7 @@ std::int64_t step_of(std::string_view line, char separator) {
   return line.empty() || line[0] == separator ? step : 0;
 }
 
-// Whether one of a step's five numbers has a comma in it.
+// Returns whether one of a step's five numbers has a comma in it.
 bool has_decimal_comma(std::string_view line, char separator) {
   return separator != ',' && std::ranges::count(line.substr(0, line.find(',')), separator) < 5 &&
          line.find(',') != std::string_view::npos;
@@ -63,7 +64,7 @@ StepLog::StepLog(std::filesystem::path path, std::int64_t first_step) : path_(st
 void StepLog::keep_lines_before(std::int64_t first_step) {
   std::ifstream in(path_);
   const std::string old(std::istreambuf_iterator<char>(in), {});
-  if (header.starts_with(old)) return;  // There is none, or a kill has cut it short.
+  if (header.starts_with(old)) return;  // There is no log, or a kill cut its header short.
   std::string_view rest = old;
   std::string kept(take_line(rest));
   const bool has_excels_hint = kept.find("sep=") <= detail::byte_order_mark.size() + 1;

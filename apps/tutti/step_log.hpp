@@ -16,12 +16,13 @@ class StepLog {
 
   // Steps and epochs count from 1.
   void add(std::int64_t step, std::int64_t epoch, double loss, double rate, double seconds);
-  // If that fails, the log ends at its last whole line, with a message, and training goes on.
+  // Writes the pending lines. If that fails, the log ends at its last whole line, with a message,
+  // and training goes on.
   void flush();
   bool is_whole() const { return out_.is_open(); }
 
  private:
-  // A spreadsheet may have saved the file again in its own way, which new lines then follow.
+  // A spreadsheet may have saved the file in its own style, which the new lines then follow.
   struct Dialect {
     char separator = ',';
     char decimal_point = '.';
@@ -33,7 +34,7 @@ class StepLog {
   std::filesystem::path path_;
   Dialect dialect_;
   std::ofstream out_;
-  std::uintmax_t size_ = 0;  // Of the file.
+  std::uintmax_t size_ = 0;  // The bytes that are known to be in the file.
   std::string pending_;
 };
 

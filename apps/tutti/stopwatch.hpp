@@ -15,7 +15,7 @@ inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// Books the time since its last lap to one part of the run.
+// Each `lap` adds the time since the last one to the total of a named part of the run.
 class Stopwatch {
  public:
   void lap(const std::string& part) {

@@ -1,4 +1,4 @@
-// Putting messages together.
+// The command's messages and errors. It links only to the public API, so it has helpers of its own.
 #pragma once
 
 #include <cstdio>
@@ -23,7 +23,7 @@ template <class... Parts>
   throw Error(detail::printable(text(parts...)));
 }
 
-// Set on all hosts but the first, which speaks for them. They still report their errors.
+// This is true on every host but host 0, so that each notice appears once. All still report errors.
 inline bool silent = false;
 
 template <class... Parts>
@@ -31,7 +31,7 @@ void warn(const Parts&... parts) {
   if (!silent) std::fputs(("tutti: " + detail::printable(text(parts...)) + '\n').c_str(), stderr);
 }
 
-// "u8[60000, 28, 28]"
+// Returns a type as messages show it, such as "u8[60000, 28, 28]".
 inline std::string describe(DType dtype, const Shape& shape) {
   std::string extents;
   for (const auto extent : shape) extents += text(extents.empty() ? "" : ", ", extent);
@@ -39,7 +39,7 @@ inline std::string describe(DType dtype, const Shape& shape) {
 }
 inline std::string describe(const Array& array) { return describe(array.dtype(), array.shape()); }
 
-// The keys of a table: "a, b, c".
+// Returns the keys of a table, as "a, b, c".
 template <class Table>
 std::string names_in(const Table& table) {
   std::string names;

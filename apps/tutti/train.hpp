@@ -1,4 +1,5 @@
-// `tutti train`.
+// One whole run of `tutti train`, from the fork to the last file. train_command.cpp reads its
+// flags.
 #pragma once
 
 #include "options.hpp"

@@ -36,7 +36,8 @@ void add_expert_flags(Flags& flags, TrainOptions& to) {
                "Drop rows beyond X times an expert's even share");
 }
 
-// PyTorch's. Plain descent keeps the rate of PyTorch's examples, since its 0.001 barely trains.
+// Returns PyTorch's default learning rate. The kinds of SGD get the 0.1 of PyTorch's examples
+// instead, since their default of 0.001 barely trains.
 double default_rate(const std::string& optimizer) {
   if (optimizer == "adam") return 0.001;
   if (optimizer == "adagrad" || optimizer == "rmsprop") return 0.01;
@@ -91,7 +92,7 @@ void add_trouble_flags(Flags& flags, TrainOptions& to) {
            "Open a prompt before the first step, on Ctrl-C, and when a step fails");
 }
 
-void add_place_flags(Flags& flags, TrainOptions& to) {
+void add_parallelism_flags(Flags& flags, TrainOptions& to) {
   flags.group("Where to train");
   add_team_flags(flags, to.team);
   flags.choice(
@@ -154,7 +155,7 @@ Action train_command(Flags& flags) {
   add_expert_flags(flags, *options);
   add_method_flags(flags, *options, *rate);
   add_trouble_flags(flags, *options);
-  add_place_flags(flags, *options);
+  add_parallelism_flags(flags, *options);
   add_result_flags(flags, *options);
   return [options, rate] {
     options->learning_rate = rate->value_or(default_rate(options->optimizer_name));

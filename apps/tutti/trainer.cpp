@@ -9,16 +9,17 @@ namespace {
 
 struct Gradients {
   std::vector<Expr> values;
-  Expr finite;  // The same on all workers: whether the loss and every gradient is.
+  Expr finite;  // Whether the loss and every gradient is finite, on every worker.
 };
 
 Gradients gradients_of(const Expr& loss, const std::vector<Shared>& parameters, nn::Sync sync) {
   std::vector<Expr> values = nn::gradients(loss, parameters, sync);
   Expr total = sync == nn::Sync::average ? combine(loss, Reduce::avg) : loss;
-  for (const Expr& gradient : values) total = total + sum(gradient);  // NaN and infinity stay.
+  // A NaN or an infinity anywhere survives the sums, so one test of the total finds it.
+  for (const Expr& gradient : values) total = total + sum(gradient);
   if (sync != nn::Sync::local) return {values, isfinite(total)};
-  // Piece by micro-batch, so that the team's verdict and each worker's step share one backward
-  // pass.
+  // The team's verdict and each worker's step both combine the micro-batches' own gradients, so
+  // they share one backward pass.
   for (Expr& gradient : values)
     gradient = where(extent(rows) > 0, combine(gradient, Reduce::avg, Scope::worker), 0);
   return {values, isfinite(combine(total, Reduce::sum))};
@@ -47,7 +48,7 @@ Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
   Expr loss = mean(cross_entropy(logits, y));
   if (mixture && options.aux_weight > 0) loss = loss + options.aux_weight * mixture->balance_loss;
   const std::vector<Shared> parameters = net_.parameters();
-  // Pieces average their gradients, so a sum over the batch is written as a multiple of the mean.
+  // Micro-batches average their gradients, so the batch's sum is written as a multiple of the mean.
   const Expr objective = model_.sums_loss ? loss * global(extent(rows, loss.dtype())) : loss;
   auto [gradients, finite] = gradients_of(objective, parameters, options.sync);
   if (options.clip_norm) gradients = nn::clip_by_global_norm(gradients, *options.clip_norm);
@@ -97,18 +98,18 @@ std::optional<double> Trainer::step(const Split& data, Selection batch, double r
 }
 
 void Trainer::surviving(const std::function<void()>& body) {
-  constexpr int most_restarts =
-      3;  // What kills a worker at the same step each time is no accident.
+  // A worker that dies at the same step each time will not be cured by more restarts.
+  constexpr int most_restarts = 3;
   for (int restarts = 0; true; ++restarts) {
     try {
       if (restarts > 0) team_.restart();
       return body();
     } catch (const WorkerLost& lost) {
       const std::string_view message = lost.what();
+      // The notice leaves out the advice and any backtrace, which follow the first semicolon.
       const std::string_view cause = message.substr(0, message.find(';'));
-      if (restarts == most_restarts)
-        throw Error(text("giving up after ", restarts,
-                         " restarts in a row: ", message));  // With its backtrace's lines.
+      if (restarts == most_restarts)  // `fail` would escape the newlines of the backtrace.
+        throw Error(text("giving up after ", restarts, " restarts in a row: ", message));
       warn(cause, "; restarting it");
     }
   }

@@ -1,4 +1,5 @@
-// A model, compiled for a team, that outlives the loss of workers.
+// A model of the zoo with its loss and optimizer, compiled for a team. It takes single steps, and
+// restarts the team if a worker is lost. Loop decides which steps to take.
 #pragma once
 
 #include <functional>
@@ -13,17 +14,17 @@ class Trainer {
  public:
   Trainer(Team& team, const Dataset& data, const TrainOptions& options);
 
-  // Returns the batch's loss. If that or a gradient is not finite, returns nothing, and no variable
-  // has changed. Nor has any if it throws Cancelled.
+  // Takes a step and returns the batch's loss. If the loss or a gradient is not finite it returns
+  // nothing. In that case, and if it throws Cancelled, no variable has changed.
   std::optional<double> step(const Split& data, Selection batch, double rate,
                              const CancelToken& cancel);
-  // From samples to their classes, as i64, and the load of each expert if the model has any.
-  // A sample whose scores are not all finite gets `no_class`.
+  // Compiles a function from samples to their classes, as i64, and to the load of each expert if
+  // the model has any. A sample whose scores are not all finite gets `no_class`.
   static constexpr int no_class = -1;
   Function predictor(std::int64_t top_k);
 
-  // Runs `body` again, on a restarted team, if a worker is lost. A call that throws changes
-  // nothing.
+  // Runs `body`. If a worker is lost, it restarts the team and runs `body` again. That is safe for
+  // one call of a function, since a call that throws changes nothing.
   void surviving(const std::function<void()>& body);
 
   Team& team() const { return team_; }
@@ -44,8 +45,8 @@ class Trainer {
   Model model_;
   ModelOptions settings_;
   Expr x_;
-  Expr samples_;                  // x, as the model takes it.
-  std::vector<bool> stage_ends_;  // By layer.
+  Expr samples_;                  // The input x, with pixels scaled to [0, 1].
+  std::vector<bool> stage_ends_;  // Whether a stage ends after each layer.
   Function step_;
 };
 

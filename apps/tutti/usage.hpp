@@ -5,10 +5,11 @@
 
 namespace tutti::app {
 
-double process_age_s();  // Loading the program and its libraries counts.
+// Returns the seconds since this process started, including the loading of its libraries.
+double process_age_s();
 
-// In MiB, over these processes and this one's children: each one's proportional set size now,
-// plus the resident memory that it has shed since its peak.
+// Estimates the peak memory, in MiB, of these processes and of this one's children. Each counts
+// with its proportional set size now, plus the resident memory that it has shed since its peak.
 double peak_pss_mb(const std::vector<int>& pids);
 
 }  // namespace tutti::app

@@ -1,4 +1,4 @@
-// --init and --save.
+// --init and --save: reading and writing the model's weights, without the optimizer's state.
 #pragma once
 
 #include "trainer.hpp"
@@ -6,7 +6,7 @@
 namespace tutti::app {
 
 void start_from_weights(Trainer& trainer, const TrainOptions& options);
-// As try_to_write.
+// Returns false, after a message, if the file could not be written.
 bool save_weights(Trainer& trainer, const TrainOptions& options, const std::filesystem::path& path);
 
 // Throws Error, with a message that starts with `context`, for a NaN or an infinity.

@@ -1,4 +1,5 @@
-// Arrays: values on the host.
+// Arrays are values in CPU memory: what a call takes and returns, and what files hold. They have no
+// arithmetic. To compute, build an Expr (expr.hpp) and call a Function.
 #pragma once
 
 #include <cstddef>
@@ -16,10 +17,12 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
-enum class DType { boolean, u8, i32, i64, f32, f64 };  // the type of an element
-using Shape = std::vector<std::int64_t>;  // an extent for each axis; empty for a scalar
+// The type of an element.
+enum class DType { boolean, u8, i32, i64, f32, f64 };
+// The extent of each axis, outermost first. A scalar's shape is empty.
+using Shape = std::vector<std::int64_t>;
 
-// The dtype whose elements are of type T.
+// Returns the dtype whose elements are of type T.
 template <class T>
 constexpr DType dtype_of() {
   using U = std::remove_cv_t<T>;
@@ -55,13 +58,13 @@ class Values : public std::span<T> {
 // A dense row-major array. Copies are cheap and refer to the same elements.
 class Array {
  public:
-  Array() = default;  // f32, of shape [0]
+  Array() = default;  // Makes an f32 array of shape [0].
 
-  DType dtype() const { return dtype_; }         // of each element
-  const Shape& shape() const { return shape_; }  // the outermost axis first
-  std::int64_t size() const { return size_; }    // in elements
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  std::int64_t size() const { return size_; }  // Counts elements, not bytes.
 
-  // The elements. Throws Error if T is not the dtype.
+  // Returns the elements. Throws Error if T is not the dtype.
   template <class T>
   Values<T> values() {
     return {static_cast<T*>(data(dtype_of<T>())), static_cast<std::size_t>(size_), data_};
@@ -71,19 +74,19 @@ class Array {
     return {static_cast<const T*>(data(dtype_of<T>())), static_cast<std::size_t>(size_), data_};
   }
 
-  // The only element, converted to T.
+  // Returns the only element, converted to T.
   template <class T>
   T item() const {
     const detail::Number number = only_element();
     return number.is_integer ? static_cast<T>(number.integer) : static_cast<T>(number.real);
   }
 
-  Array slice(std::int64_t begin, std::int64_t end) const;  // a view of these rows
-  Array reshape(Shape shape) const;                         // a view; one extent may be -1
-  Array copy() const;                                       // in ordinary memory
-  Array astype(DType dtype) const;                          // a copy, converted as by `cast`
+  Array slice(std::int64_t begin, std::int64_t end) const;  // Returns a view of these rows.
+  Array reshape(Shape shape) const;                         // Returns a view. One extent may be -1.
+  Array copy() const;                                       // The copy is in ordinary memory.
+  Array astype(DType dtype) const;                          // Copies, converting as `cast` does.
 
-  // In shared memory, so workers read it in place. See Team::data.
+  // Returns whether the array is in shared memory, where workers read it in place. See Team::data.
   bool is_shared() const { return shared_; }
 
  private:
@@ -98,14 +101,14 @@ class Array {
   std::shared_ptr<void> data_;
 };
 
-// A new array of zeros, in ordinary memory.
+// Makes an array of zeros, in ordinary memory.
 Array zeros(DType dtype, Shape shape);
 template <class T>
 Array zeros(Shape shape) {
   return zeros(dtype_of<T>(), std::move(shape));
 }
 
-// The same, of ones.
+// Makes an array of ones, in ordinary memory.
 template <class T>
 Array ones(Shape shape) {
   Array result = zeros<T>(std::move(shape));
@@ -113,7 +116,7 @@ Array ones(Shape shape) {
   return result;
 }
 
-// An array of this shape that holds `values` in row-major order. One extent may be -1.
+// Makes an array of this shape that holds `values` in row-major order. One extent may be -1.
 template <class T>
 Array array(Shape shape, const std::vector<T>& values) {
   Array flat = zeros<T>({static_cast<std::int64_t>(values.size())});
@@ -122,14 +125,14 @@ Array array(Shape shape, const std::vector<T>& values) {
   return flat.reshape(std::move(shape));
 }
 
-// An array without axes.
+// Makes an array with one element and no axes.
 template <class T>
 Array scalar(T value) {
   return array<T>({}, {value});
 }
 
-std::ostream& operator<<(std::ostream& out, DType dtype);         // as "f32"
-std::ostream& operator<<(std::ostream& out, const Array& array);  // large arrays are abridged
+std::ostream& operator<<(std::ostream& out, DType dtype);         // Prints a name like "f32".
+std::ostream& operator<<(std::ostream& out, const Array& array);  // Abridges a large array.
 
 }  // namespace tutti
 #pragma GCC visibility pop

@@ -7,7 +7,7 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
-// Give it to calls as CallOptions::cancel. Copies share one state, and all members but the
+// Pass a token to calls as CallOptions::cancel. Copies share one state. All members but the
 // constructor are safe in a signal handler.
 class CancelToken {
  public:
@@ -18,7 +18,7 @@ class CancelToken {
   // The calls that have this token, now or later, throw Cancelled and change no variable.
   void cancel() const noexcept { cancelled_->store(true); }
   bool cancelled() const noexcept { return cancelled_->load(); }
-  void reset() const noexcept { cancelled_->store(false); }  // For use in further calls.
+  void reset() const noexcept { cancelled_->store(false); }  // Lets later calls run again.
 
  private:
   std::shared_ptr<std::atomic<bool>> cancelled_ = std::make_shared<std::atomic<bool>>(false);

@@ -1,4 +1,5 @@
-// Every failure that tutti reports is an Error.
+// The exceptions that tutti throws. All are Errors. Tell them apart by type, since the wording of a
+// message may change. docs/faults.md says what is promised after each.
 #pragma once
 
 #include <stdexcept>
@@ -7,7 +8,7 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
-// Its message names the cause and, where there is one, the fix.
+// The message of an Error names the cause and, where there is one, the fix.
 struct Error : std::runtime_error {
   using runtime_error::runtime_error;
 };
@@ -16,7 +17,7 @@ struct Error : std::runtime_error {
 class WorkerError : public Error {
  public:
   WorkerError(int rank, const std::string& message) : Error(message), rank_(rank) {}
-  int rank() const { return rank_; }  // the lowest, if several threw
+  int rank() const { return rank_; }  // If several ranks threw, this is the lowest.
 
  private:
   int rank_;
@@ -26,7 +27,7 @@ class WorkerError : public Error {
 class WorkerLost : public Error {
  public:
   WorkerLost(int rank, const std::string& message) : Error(message), rank_(rank) {}
-  int rank() const { return rank_; }  // the first to be lost
+  int rank() const { return rank_; }  // If several were lost, this is the first.
 
  private:
   int rank_;

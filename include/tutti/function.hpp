@@ -1,4 +1,5 @@
-// Functions: compiled graphs that a team runs. docs/calls.md says what a call means.
+// Functions are compiled graphs that a team runs. Describe one with a FunctionSpec, compile it with
+// Team::function, and call it on arrays. docs/calls.md says what a call means.
 #pragma once
 
 #include <cstdint>
@@ -19,10 +20,13 @@ class Callable;
 #pragma GCC visibility push(default)
 namespace tutti {
 
-// Name no reduction, and an output or update is what one device would compute from the whole batch.
+// One result of a function.
 struct Output {
-  Output(Expr expr) : value(std::move(expr)) {}  // gathered if it still has `rows`
-  Output(Expr expr, Reduce op) : value(std::move(expr)), reduce(op) {}  // per micro-batch
+  // The result is what one device would compute from the whole batch. If it still has `rows`, the
+  // workers' rows are gathered in order.
+  Output(Expr expr) : value(std::move(expr)) {}
+  // Each micro-batch computes `expr` from its own rows, and `op` reduces those values.
+  Output(Expr expr, Reduce op) : value(std::move(expr)), reduce(op) {}
 
   Expr value;
   std::optional<Reduce> reduce;
@@ -32,7 +36,9 @@ struct Output {
 struct Update {
   Shared variable;
   Expr value;
-  Scope scope = Scope::team;  // `worker`: as if each worker were one device with only its own rows
+  // With `team`, the value is what one device would compute from the whole batch. With `worker`,
+  // each worker updates its own copy as if it were alone with its rows.
+  Scope scope = Scope::team;
 };
 
 // Puts `replacement` wherever the graph has `placeholder`. Their types must be equal.
@@ -43,42 +49,48 @@ struct Given {
 
 // What Team::function compiles.
 struct FunctionSpec {
-  std::string name{};             // for messages and the prompt
-  std::vector<Expr> inputs{};     // made by tutti::input, in the order of a call's arguments
-  std::vector<Output> outputs{};  // in the order of its results
-  std::vector<Update> updates{};  // at most one for each variable
-  std::vector<Given> givens{};    // applied to all of the above
-  Expr update_if{};  // a bool scalar; where the master finds it false, no worker's variables change
-  // Whether it also updates the statistics of the layers that it trains through, such as batch
-  // norm.
+  std::string name{};             // Messages and the prompt use this name.
+  std::vector<Expr> inputs{};     // Values of tutti::input, in the order of the arguments.
+  std::vector<Output> outputs{};  // A call returns its results in this order.
+  std::vector<Update> updates{};  // Each variable may have at most one.
+  std::vector<Given> givens{};    // These apply to all of the above.
+  // An optional bool scalar. If the master finds it false, no variable changes on any worker.
+  Expr update_if{};
+  // Whether the function also updates the statistics of the layers that it trains through, such as
+  // batch norm's running mean.
   bool default_updates = true;
 };
 
-// The rows from `begin` up to, but without, `end`.
+// The rows from `begin` up to, but not including, `end`.
 struct Range {
   std::int64_t begin, end;
 };
 
-// Some rows, in order. Indices may repeat; none may be negative.
+// A choice of rows, in the order given. Indices may repeat, but none may be negative.
 class Selection {
  public:
-  Selection() = default;  // every row
+  Selection() = default;  // Chooses every row.
   Selection(Range range) : rows_(range) {}
   Selection(std::vector<std::int64_t> indices) : rows_(std::move(indices)) {}
-  Selection(const Array& indices);  // one axis, of any integer dtype
+  Selection(const Array& indices);  // The array has one axis, and any integer dtype.
 
  private:
   friend struct detail::Access;
   std::variant<std::monostate, Range, std::vector<std::int64_t>> rows_;
 };
 
-// How one call runs.
+// The options of one call.
 struct CallOptions {
-  Selection batch{};                     // rows of the inputs, chosen before they are split
-  std::vector<Selection> local_batch{};  // rows of sliced variables: one for all, or one each
-  int slices = 1;                        // run each worker's share in this many micro-batches
-  std::vector<int> outputs{};            // only these, in order (empty: all); updates still run
-  std::optional<CancelToken> cancel{};   // ends the call early, with Cancelled
+  // Chooses rows of the sliced inputs, which are then split over the workers.
+  Selection batch{};
+  // Chooses from each worker's own rows of sliced variables: one selection for all, or one each.
+  std::vector<Selection> local_batch{};
+  // Each worker runs its rows in this many micro-batches, one after another.
+  int slices = 1;
+  // If this is not empty, the call returns only these outputs, in this order. Updates still run.
+  std::vector<int> outputs{};
+  // Cancelling this token ends the call early, and it then throws Cancelled.
+  std::optional<CancelToken> cancel{};
 };
 
 // An array, or a number for a scalar input, converted to that input's dtype: `f({xs, 0.1})`.
@@ -106,17 +118,19 @@ class Arguments {
   std::vector<Argument> list_;
 };
 
-// Made by Team::function. Stays valid when its team is moved; throws once the team is gone.
+// A handle to a function that Team::function has compiled. It stays valid when its team is moved,
+// and throws Error once the team is gone.
 class Function {
  public:
-  // Runs it on the team, and returns its outputs. If it throws, no variable has changed.
+  // Runs the function on the team, and returns its outputs. If it throws, no variable has changed.
   std::vector<Array> operator()(const Arguments& inputs = {},
                                 const CallOptions& options = {}) const;
-  // The same call as one device makes it: the master alone, with all the rows. Updates reach every
-  // worker, but those of Scope::worker, which are the master's own.
+  // Runs it as one device would: the master works alone, on all the rows. Updates reach every
+  // worker, except that those of Scope::worker change only the master's copy.
   std::vector<Array> solo(const Arguments& inputs = {}, const CallOptions& options = {}) const;
 
-  // How many calls have succeeded. Random ops draw by it, so a checkpoint saves and restores it.
+  // The number of calls that have succeeded. Random ops are keyed by it, so a program that resumes
+  // from a checkpoint should save and restore it.
   std::uint64_t finished_calls() const;
   void set_finished_calls(std::uint64_t count) const;
 

@@ -1,4 +1,5 @@
-// Arrays in files. See docs/formats.md.
+// Reads and writes arrays in the files of NumPy, safetensors, MNIST and CIFAR. Every failure is an
+// Error that names the file. docs/formats.md has the details of each format.
 #pragma once
 
 #include <filesystem>
@@ -17,7 +18,8 @@ namespace tutti {
 Array load_npy(const std::filesystem::path& path);
 void save_npy(const std::filesystem::path& path, const Array& array);
 std::map<std::string, Array> load_npz(const std::filesystem::path& path);
-// Only the arrays whose names `wanted` accepts. The others may hold anything, such as strings.
+// Loads only the arrays whose names `wanted` accepts. The others may hold anything, such as
+// strings.
 std::map<std::string, Array> load_npz_if(const std::filesystem::path& path,
                                          const std::function<bool(const std::string&)>& wanted);
 void save_npz(const std::filesystem::path& path, const std::map<std::string, Array>& arrays);
@@ -28,13 +30,15 @@ std::map<std::string, Array> load_safetensors(const std::filesystem::path& path)
 void save_safetensors(const std::filesystem::path& path,
                       const std::map<std::string, Array>& arrays);
 
-// As load_npz or load_safetensors, by what the file holds. For nn::Module::set_weights.
+// Loads npz or safetensors, whichever the file holds, in the form that nn::Module::set_weights
+// takes.
 std::map<std::string, Array> load_weights(const std::filesystem::path& path);
-// The files that it would read: one, or an index and its shards.
+// Returns the files that load_weights would read: one, or an index and its shards.
 std::vector<std::filesystem::path> files_of_weights(const std::filesystem::path& path);
 
-// For a long job's outputs. It throws Error unless the file could be saved now, and no other
-// reservation of it is alive, in any process. Copies share one, which ends with its process too.
+// Reserves an output file at the start of a long job. The constructor throws Error if the file
+// could not be saved now, or if any process has reserved it already. Copies share one reservation,
+// which ends with the last of them, or with the process.
 class FileReservation {
  public:
   explicit FileReservation(const std::filesystem::path& path);
@@ -43,9 +47,10 @@ class FileReservation {
   std::shared_ptr<void> held_;
 };
 
-// MNIST's format, plain or gzipped.
+// Loads MNIST's format, plain or gzipped.
 Array load_idx(const std::filesystem::path& path);
-// The same, into the array that `make` gives. With `team.data` there, pixels are never held twice.
+// Loads it into the array that `make` returns. If that is from Team::data, the pixels go straight
+// to shared memory, and are never held twice.
 Array load_idx_into(const std::filesystem::path& path,
                     const std::function<Array(DType, Shape)>& make);
 

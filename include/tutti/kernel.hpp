@@ -1,5 +1,6 @@
-// Your own C++ on the workers. Register it before the first tutti::fork: workers see the program
-// as it was then.
+// Runs your own C++ on the workers: a kernel is an op in a graph, and a task runs outside any
+// graph. Register both before the first tutti::fork, because workers see the program as it was
+// then.
 #pragma once
 
 #include <cstdint>
@@ -17,10 +18,10 @@ namespace tutti {
 // One run of a kernel, on one micro-batch. The arrays are valid until the body returns.
 class KernelCall {
  public:
-  const Array& input(int index) const;                   // this micro-batch of it
-  Array& output(int index);                              // starts as zeros
-  int rank() const { return rank_; }                     // of the worker that runs it
-  std::int64_t first_row() const { return first_row_; }  // its position in the whole batch
+  const Array& input(int index) const;                   // Has only this micro-batch's rows.
+  Array& output(int index);                              // Starts as zeros.
+  int rank() const { return rank_; }                     // The rank that runs the body.
+  std::int64_t first_row() const { return first_row_; }  // Its position in the whole batch.
 
  private:
   friend struct detail::Access;
@@ -33,10 +34,10 @@ class KernelCall {
 // An op whose body is C++. One that takes `rows` and returns `rows` must work row by row.
 class Kernel {
  public:
-  // Applies it, with one result of this type.
+  // Applies the kernel to `inputs`, giving one result of this type.
   Expr operator()(std::vector<Expr> inputs, Type result,
                   std::source_location where = std::source_location::current()) const;
-  // The same with any number of results.
+  // Applies the kernel, giving any number of results.
   std::vector<Expr> apply(std::vector<Expr> inputs, std::vector<Type> results,
                           std::source_location where = std::source_location::current()) const;
 
@@ -45,7 +46,8 @@ class Kernel {
   int id_ = -1;
 };
 
-// A kernel's gradient, as graph. Returns one expression for each input, empty for "none".
+// Builds a kernel's gradient out of ops. It returns one expression for each input, which is empty
+// if that input has no gradient.
 using KernelGradient = std::function<std::vector<Expr>(const std::vector<Expr>& inputs,
                                                        const std::vector<Expr>& outputs,
                                                        const std::vector<Expr>& output_gradients)>;
@@ -57,11 +59,11 @@ Kernel kernel(std::string name, std::function<void(KernelCall&)> body,
 // What a task sees of the worker that runs it.
 class Worker {
  public:
-  virtual int rank() const = 0;       // from 0, the master
-  virtual int team_size() const = 0;  // over all hosts
-  // A copy of this worker's value of the variable with that name.
+  virtual int rank() const = 0;       // The master is rank 0.
+  virtual int team_size() const = 0;  // Counts the workers of all hosts.
+  // Returns a copy of this worker's value of the variable with that name.
   virtual Array get(std::string_view variable) const = 0;
-  // Takes effect for the team only if the task succeeds on every worker.
+  // Sets this worker's value. That takes effect only if the task succeeds on every worker.
   virtual void set(std::string_view variable, const Array& value) = 0;
 
  protected:

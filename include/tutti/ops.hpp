@@ -1,5 +1,6 @@
-// The ops. Names and broadcasting are NumPy's, but dtypes mix only through `cast`.
-// docs/ops.md has the rules for each.
+// The ops, which build graphs out of expressions and compute nothing until a Function is called.
+// Names and broadcasting are NumPy's, but dtypes mix only through `cast`. A comment here says what
+// an op returns, and docs/ops.md has the full rules.
 #pragma once
 
 #include <cstdint>
@@ -22,10 +23,10 @@ Expr operator*(Operand a, Operand b);
 Expr operator/(Operand a, Operand b);  // floating point only
 Expr operator-(Arg x);
 Expr floor_divide(Operand a, Operand b);        // integers only; a zero divisor gives 0
-Expr remainder(Operand a, Operand b);           // the same; the result has the divisor's sign
+Expr remainder(Operand a, Operand b);           // integers only; it has the divisor's sign
 Expr pow(Operand base, Operand exponent);       // for integers, a fraction rounds to 0
-Expr maximum(Operand a, Operand b);             // NaN if either is
-Expr minimum(Operand a, Operand b);             // the same
+Expr maximum(Operand a, Operand b);             // NaN if either is NaN
+Expr minimum(Operand a, Operand b);             // NaN if either is NaN
 Expr clip(Arg x, Operand low, Operand high);    // x, kept within the bounds
 Expr where(Arg test, Operand yes, Operand no);  // computes both sides
 
@@ -43,13 +44,13 @@ Expr logical_not(Arg x);
 Expr isnan(Arg x);
 Expr isfinite(Arg x);
 
-// For any numbers.
+// These take integers and floats.
 Expr abs(Arg x);
 Expr sign(Arg x);  // -1, 0 or 1
 Expr square(Arg x);
 Expr relu(Arg x);  // the larger of x and 0
 
-// For floats, and as in <cmath> where that has the name.
+// These take only floats. Those that <cmath> has too mean the same here.
 Expr floor(Arg x);
 Expr ceil(Arg x);
 Expr sqrt(Arg x);
@@ -64,7 +65,8 @@ Expr sigmoid(Arg x);   // 1 / (1 + exp(-x))
 Expr softplus(Arg x);  // log(1 + exp(x))
 Expr gelu(Arg x);      // the exact form, with erf
 
-// To an integer, a float is truncated and saturates, and NaN gives 0. Integers wrap.
+// A float that is cast to an integer is truncated and saturates, and NaN gives 0. An integer that
+// does not fit wraps.
 Expr cast(Arg x, DType dtype);
 Expr stop_gradient(Arg x);  // x, with a gradient of zero
 
@@ -75,32 +77,32 @@ Expr sum(Arg x);
 Expr sum(Arg x, Axes axes, bool keepdims = false);
 Expr prod(Arg x);
 Expr prod(Arg x, Axes axes, bool keepdims = false);
-Expr max(Arg x);  // NaN if any element is
+Expr max(Arg x);  // NaN if any element is NaN
 Expr max(Arg x, Axes axes, bool keepdims = false);
 Expr min(Arg x);
 Expr min(Arg x, Axes axes, bool keepdims = false);
-Expr mean(Arg x);  // for floats, as are the next two
+Expr mean(Arg x);  // only for floats, as are var and logsumexp
 Expr mean(Arg x, Axes axes, bool keepdims = false);
 Expr var(Arg x);  // divides by the count, as NumPy does
 Expr var(Arg x, Axes axes, bool keepdims = false);
 Expr logsumexp(Arg x);  // log(sum(exp(x))), without overflow
 Expr logsumexp(Arg x, Axes axes, bool keepdims = false);
 
-// Running sums, each with its own element. Along `rows` they run over the whole batch.
+// Running sums, each of which includes its own element. Along `rows` they run over the whole batch.
 Expr cumsum(Arg x, Axis axis);
 
 // The position of the first extreme, as i64. NaN counts as the extreme.
 Expr argmax(Arg x, Axis axis, bool keepdims = false);
 Expr argmin(Arg x, Axis axis, bool keepdims = false);
 
-// The k largest along an axis, largest first; of equals, the earlier.
+// The k largest elements along an axis, largest first. Of equal ones, the earlier comes first.
 struct TopK {
   Expr values;
   Expr indices;
 };
 TopK top_k(Arg x, std::int64_t k, Axis axis = -1);
 
-// ---- Products and losses -----------------------------------------------------------------------
+// ---- Matmul and losses -------------------------------------------------------------------------
 
 Expr matmul(Arg a, Arg b);                   // vectors, matrices, or broadcast stacks of matrices
 Expr softmax(Arg x, Axis axis);              // exp(x), scaled to sum to 1 along the axis
@@ -136,9 +138,10 @@ struct PoolOptions {
 Expr max_pool2d(Arg images, Size2 window, PoolOptions options = {});  // a tie goes to the first
 Expr avg_pool2d(Arg images, Size2 window, PoolOptions options = {});  // padding counts as zeros
 
-// What a recurrence makes of z. For `lstm`, z holds the gates i, f, g and o, as in PyTorch.
+// The function that a recurrence applies at each step. For `lstm`, its argument holds the gates i,
+// f, g and o, as in PyTorch.
 enum class Cell { tanh, relu, lstm };
-// The states h[t] = cell(inputs[t] + h[t - 1] Wᵀ), from a state of zeros. `inputs` is
+// Returns the states h[t] = cell(inputs[t] + h[t - 1] Wᵀ), from a state of zeros. `inputs` is
 // [steps, N, Z] and `weights` [Z, H], where Z is H, or 4 H for `lstm`. Returns [steps, N, H].
 Expr recurrence(Arg inputs, Arg weights, Cell cell);
 
@@ -147,11 +150,12 @@ Expr recurrence(Arg inputs, Arg weights, Cell cell);
 Expr reshape(Arg x, std::vector<Dim> dims);       // one extent may be -1
 Expr flatten(Arg x, Axis from = 0);               // joins this axis and all after it
 Expr expand_dims(Arg x, Axis axis);               // inserts an axis of length 1
-Expr squeeze(Arg x, Axis axis);                   // drops one
+Expr squeeze(Arg x, Axis axis);                   // removes an axis of length 1
 Expr transpose(Arg x);                            // reverses the axes
 Expr transpose(Arg x, Axes permutation);          // axis i of the result is permutation[i] of x
 Expr broadcast_to(Arg x, std::vector<Dim> dims);  // repeats along new axes, and those of length 1
-// Joins along an axis that the parts have, or along a new one.
+// `concatenate` joins along an axis of fixed length, and `stack` along a new one. With a list in
+// braces they need their namespace: tutti::concatenate({a, b}).
 Expr concatenate(const std::vector<Expr>& parts, Axis axis = 0,
                  std::source_location where = std::source_location::current());
 Expr stack(const std::vector<Expr>& parts, Axis axis = 0,
@@ -159,7 +163,7 @@ Expr stack(const std::vector<Expr>& parts, Axis axis = 0,
 // Python's `begin:end:step` along one axis; `std::nullopt` leaves a bound open.
 Expr slice(Arg x, Axis axis, std::optional<std::int64_t> begin,
            std::optional<std::int64_t> end = std::nullopt, std::int64_t step = 1);
-// `widths` holds {before, after} for every axis.
+// `widths` holds one {before, after} for each axis. It must be {0, 0} for `rows` and other names.
 Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths,
          Operand value = 0);
 
@@ -171,16 +175,19 @@ Expr one_hot(Arg indices, Dim classes, DType dtype = DType::f32);  // adds a las
 
 // ---- Spreading a model over the workers: see docs/large-models.md -------------------------------
 
-// x, on the next stage of a pipeline. An op runs on the latest stage of its operands.
+// Returns x, moved to the next stage of a pipeline. An op runs on the latest stage of its operands.
 Expr end_stage(Arg x);
 
-// A ragged exchange of rows with a number of places. Each place belongs to one worker, which
-// computes whatever is made of the rows there, and alone holds the variables that this reads.
+// Sends rows to a number of places, such as the experts of a mixture, and back. Places may get
+// different numbers of rows. Each belongs to one worker, which runs the ops on that place's rows,
+// and alone holds the variables that those ops read.
 class AllToAll {
  public:
-  // The rows of x at each place, in batch order. x starts with the axes of the destinations.
+  // Returns the rows of x that each place gets, in batch order. The leading axes of x must be those
+  // of the destinations.
   std::vector<Expr> send(Arg x) const;
-  // The reverse, from one value for each place. A row that went nowhere comes back as zeros.
+  // Takes one value for each place, and returns its rows to where they came from. A row that went
+  // nowhere comes back as zeros.
   Expr send_back(const std::vector<Expr>& parts,
                  std::source_location where = std::source_location::current()) const;
 
@@ -189,20 +196,22 @@ class AllToAll {
   Expr value_;
   std::vector<Dim> dims_;
 };
-// `destinations` names a place for each row, or with a second axis several different ones. -1 is
-// nowhere.
+// `destinations` holds a place for each row or, with a second axis, several different places. A row
+// whose place is -1 goes nowhere.
 AllToAll all_to_all(Arg destinations, std::int64_t places);
 
 // ---- Values from nothing -----------------------------------------------------------------------
 
-// One value everywhere.
+// These have one value in every element.
 Expr full(std::vector<Dim> dims, Operand value, DType dtype = DType::f32);
 Expr zeros_like(Arg x);
 Expr ones_like(Arg x);
 // 0, 1, 2 and so on. `arange(rows)` numbers the rows of the whole batch.
 Expr arange(Dim count, DType dtype = DType::i64,
             std::source_location where = std::source_location::current());
-// An extent as a scalar. `extent(rows)` counts the rows that a sum in its place would run over.
+// The length of a Dim, as a scalar. `extent(rows)` counts the rows that a sum would run over there:
+// by default the whole batch's, under a Reduce the micro-batch's, and in Scope::worker the
+// worker's.
 Expr extent(Dim dim, DType dtype = DType::i64,
             std::source_location where = std::source_location::current());
 

@@ -1,4 +1,4 @@
-// All of tutti.
+// Includes all of tutti's public API. docs/api.md says which header has what.
 #pragma once
 
 #if __cplusplus < 202002L

@@ -10,24 +10,24 @@
 namespace tutti::app::bench {
 
 using Words = std::vector<std::string>;
-std::string joined(const Words& words);  // By spaces.
+std::string joined(const Words& words);  // Puts a space between them.
 
 struct Case {
   std::string model;
   int batch_size = 128;
-  int warmup = 2;  // steps
+  int warmup = 2;  // The first steps, which are not timed.
   std::string dataset = "fashion-mnist";
   std::string optimizer = "sgd";
   double learning_rate = 0.01;
   std::optional<std::filesystem::path> data_dir{};
 
-  Words flags() const;           // For `tutti train`; all but --steps.
-  TrainOptions subject() const;  // Enough to load its data and build its model.
+  Words flags() const;           // All the flags for `tutti train` but --steps.
+  TrainOptions subject() const;  // Just enough to load the data and build the model.
 };
 
-// Any model of the zoo has one. The settings may change its batch size and its data.
+// Returns the case for any model of the zoo. The settings may change its batch size and its data.
 Case case_for(const std::string& model, const Settings& settings);
-// Those of --models or, without it, of `usual`.
+// Returns the cases of --models or, without that flag, of the `usual` models.
 std::vector<Case> chosen_cases(const Settings& settings, const Words& usual);
 Words suite_models();
 

@@ -1,4 +1,4 @@
-// Each collective on a variable, by size.
+// Times each collective on a variable, over a range of sizes.
 #include <functional>
 
 #include "bench/sections.hpp"
@@ -24,7 +24,7 @@ constexpr Collective collectives[] = {
     {"gather", true, [](Team& t, const Shared& v, const Array&) { t.gather(v, Join::concat); }},
     {"scatter", true, [](Team& t, const Shared& v, const Array& whole) { t.scatter(v, whole); }}};
 
-// 4 KiB and on by factors of 16; the last is `largest`.
+// The sizes start at 4 KiB, grow by factors of 16, and end with `largest`.
 std::vector<std::int64_t> sizes_up_to(std::int64_t largest) {
   std::vector<std::int64_t> sizes;
   for (std::int64_t bytes = 4096; bytes < largest; bytes *= 16) sizes.push_back(bytes);

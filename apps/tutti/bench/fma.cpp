@@ -21,7 +21,8 @@ template <class Vector, int count>
   for (std::size_t lane = 0; lane < sizeof total / sizeof(float); ++lane) sink = total[lane];
 }
 
-// The chains are independent, and outnumber the units times their latency.
+// Each chain of multiply-adds must wait for its own last result. To keep every FMA unit busy, there
+// are more independent chains than the number of units times their latency in cycles.
 template <class Vector, int chains>
 [[gnu::always_inline]] inline double multiply_add() {
   constexpr int turns = 12'000'000 / chains;
@@ -54,7 +55,7 @@ template <class Vector>
 }
 
 #if defined(__x86_64__)
-constexpr int baseline_chains = 12;  // Of 16 registers.
+constexpr int baseline_chains = 12;  // SSE has only 16 vector registers.
 
 [[gnu::target("avx512f")]] double multiply_add_512() { return multiply_add<Floats16, 24>(); }
 [[gnu::target("avx512f")]] void read_512(std::span<const std::byte> from) { read<Floats16>(from); }

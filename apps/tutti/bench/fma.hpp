@@ -8,9 +8,9 @@ namespace tutti::app::bench {
 
 struct Loops {
   int vector_bits;
-  // Some milliseconds of f32 multiply-adds that touch only registers. Returns their FLOPs.
+  // Runs some milliseconds of f32 multiply-adds that touch only registers, and returns their FLOPs.
   double (*multiply_add)();
-  void (*read)(std::span<const std::byte> bytes);  // A multiple of 1 KiB.
+  void (*read)(std::span<const std::byte> bytes);  // The size must be a multiple of 1 KiB.
 };
 
 Loops widest_loops();

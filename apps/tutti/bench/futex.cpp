@@ -20,17 +20,19 @@
 namespace tutti::app::bench {
 namespace {
 
-enum Ball : std::uint32_t { with_caller, with_echo, dropped };
+// The futex word says whose turn it is. Each side gives the turn away in `pass`, whose exchange and
+// wake pair with the load and wait in the other side's `await_change`. `finished` is final.
+enum Turn : std::uint32_t { with_caller, with_echo, finished };
 
-// Returns what has become of the ball, once it is no longer `known`.
-Ball await_change(std::atomic<Ball>& ball, Ball known) {
-  while (ball.load() == known) syscall(SYS_futex, &ball, FUTEX_WAIT, known, nullptr);
-  return ball.load();
+// Sleeps until the turn is no longer `known`, and returns what it has become.
+Turn await_change(std::atomic<Turn>& turn, Turn known) {
+  while (turn.load() == known) syscall(SYS_futex, &turn, FUTEX_WAIT, known, nullptr);
+  return turn.load();
 }
 
-void pass(std::atomic<Ball>& ball, Ball from, Ball to) {
-  ball.compare_exchange_strong(from, to);
-  syscall(SYS_futex, &ball, FUTEX_WAKE, 1);
+void pass(std::atomic<Turn>& turn, Turn from, Turn to) {
+  turn.compare_exchange_strong(from, to);
+  syscall(SYS_futex, &turn, FUTEX_WAKE, 1);
 }
 
 // Pins this thread to one of its cores, by its position among them.
@@ -43,11 +45,11 @@ void pin(int position) {
   sched_setaffinity(0, sizeof cores, &cores);
 }
 
-[[noreturn]] void echo(std::atomic<Ball>& ball, pid_t parent) {
+[[noreturn]] void echo(std::atomic<Turn>& turn, pid_t parent) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(1);
   pin(1);
-  while (await_change(ball, with_caller) != dropped) pass(ball, with_echo, with_caller);
+  while (await_change(turn, with_caller) != finished) pass(turn, with_echo, with_caller);
   _exit(0);
 }
 
@@ -55,29 +57,29 @@ void pin(int position) {
 
 double futex_round_trip(double seconds) {
   void* page =
-      mmap(nullptr, sizeof(Ball), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+      mmap(nullptr, sizeof(Turn), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) fail("cannot map a page for the futex: ", std::strerror(errno));
-  const std::shared_ptr<void> mapping(page, [](void* start) { munmap(start, sizeof(Ball)); });
-  auto& ball = *new (page) std::atomic(with_caller);
+  const std::shared_ptr<void> mapping(page, [](void* start) { munmap(start, sizeof(Turn)); });
+  auto& turn = *new (page) std::atomic(with_caller);
   const pid_t parent = getpid();
   const pid_t child = ::fork();
   if (child < 0) fail("cannot start a process for the futex: ", std::strerror(errno));
-  if (child == 0) echo(ball, parent);
+  if (child == 0) echo(turn, parent);
 
   double median = 0;
   bool answered = true;
   std::thread caller([&] {
     pin(0);
     median = time_repeats({seconds}, [&] {
-               pass(ball, with_caller, with_echo);
-               answered = await_change(ball, with_echo) == with_caller;
+               pass(turn, with_caller, with_echo);
+               answered = await_change(turn, with_echo) == with_caller;
              }).median;
-    pass(ball, with_caller, dropped);
+    pass(turn, with_caller, finished);
   });
   while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
   }
-  ball.store(dropped);  // In case it was killed.
-  pass(ball, dropped, dropped);
+  turn.store(finished);  // This frees the caller if the child was killed.
+  pass(turn, finished, finished);
   caller.join();
   if (!answered) fail("the process that answers the futex was killed");
   return median;

@@ -3,7 +3,7 @@
 
 namespace tutti::app::bench {
 
-// The median, in seconds. Neither side spins, and each has its own core if there are two.
+// Returns the median, in seconds. Neither side spins, and each has its own core if there are two.
 double futex_round_trip(double seconds);
 
 }  // namespace tutti::app::bench

@@ -7,11 +7,11 @@
 
 namespace tutti::app::bench {
 
-// One line: the facts, and for each section its method and its rows.
+// Returns one line with the facts, and for each section its method and its rows.
 std::string as_json(const std::vector<std::pair<std::string, Cell>>& facts,
                     const std::vector<std::pair<std::string, Table>>& sections);
 
-// What counts here of the report of `tutti train`.
+// The fields that the benchmarks need from the JSON report of `tutti train`.
 struct Speed {
   double samples_per_s;
   double startup_s;

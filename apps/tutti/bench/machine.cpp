@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::int64_t mebibyte = 1 << 20;
 
-// Each worker's own, so that it lies near that worker's core.
+// Each worker allocates this for itself, so that the memory lies near that worker's core.
 std::vector<std::byte> worker_memory;
 
 Task task_of(const char* name, void (*body)(std::string_view argument)) {
@@ -25,7 +25,8 @@ Task task_of(const char* name, void (*body)(std::string_view argument)) {
   });
 }
 
-// Together, four times the last cache; but a virtual machine may report that of the whole server.
+// Returns each worker's share of four times the last-level cache. It is clamped, since a virtual
+// machine may report the cache of the whole server.
 std::int64_t bytes_beyond_cache(int workers) {
   const std::int64_t share = 4 * sysconf(_SC_LEVEL3_CACHE_SIZE) / workers / mebibyte;
   return std::clamp<std::int64_t>(share, 32, 256) * mebibyte;
@@ -36,7 +37,7 @@ struct Sized {
   double seconds;
 };
 
-// Times `step` of a square matrix on every worker, as large as the time allows.
+// Times `step` on every worker, on the largest square matrix that the time allows.
 Sized time_on_square(Team& team, double seconds, Expr (*step)(const Expr&)) {
   constexpr std::int64_t largest = 8192;
   for (std::int64_t side = 128; true; side *= 2) {

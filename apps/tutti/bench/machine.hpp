@@ -1,4 +1,4 @@
-// What the team's devices can do at best, all at once.
+// Measures the peak arithmetic and memory bandwidth of the team's devices, all working at once.
 #pragma once
 
 #include <optional>
@@ -10,9 +10,9 @@ namespace tutti::app::bench {
 
 class Machine {
  public:
-  Machine();  // Registers tasks, so it comes before the first fork.
+  Machine();  // It registers tasks, so make it before the first fork.
 
-  double peak_flops(Team& team, double seconds);  // A second. Measured once.
+  double peak_flops(Team& team, double seconds);  // In FLOP/s; measured on the first call.
   Table table(Team& team, double seconds);
 
  private:

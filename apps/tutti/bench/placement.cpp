@@ -9,9 +9,9 @@
 namespace tutti::app::bench {
 namespace {
 
-constexpr int most_holders = 8;
+constexpr int most_owners = 8;
 
-// The most that any worker holds, in MiB. The variables of these models are f32.
+// Returns the most that any worker holds, in MiB. The variables of these models are f32.
 double largest_holding(Team& team, const std::vector<Shared>& variables) {
   std::vector<double> elements(team.size());
   for (const std::vector<Shape>& shapes : team.shapes(variables)) {
@@ -34,10 +34,10 @@ Table measure_placement(const Bench& bench) {
        {"percent_of_model", "% of the model"}}};
   for (const char* model : {"deep_mlp", "moe"}) {
     TrainOptions options = case_for(model, bench.settings).subject();
-    options.mixture.experts = most_holders;
+    options.mixture.experts = most_owners;
     const Dataset data = load_dataset(bench.team, options);
     double whole = 0;
-    for (int workers = 1; workers <= most_holders; workers *= 2) {
+    for (int workers = 1; workers <= most_owners; workers *= 2) {
       Team team = tutti::fork({.workers = workers, .device = bench.team.device()});
       options.stages = find_model(model).has_experts ? 1 : workers;
       const double held = largest_holding(team, Trainer(team, data, options).variables());

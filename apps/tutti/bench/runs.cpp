@@ -14,7 +14,7 @@
 namespace tutti::app::bench {
 namespace {
 
-// A file without a name, for one of a child's streams.
+// Captures one of a child's output streams in a temporary file.
 class Capture {
  public:
   Capture() {
@@ -65,7 +65,8 @@ Speed train_for(const Bench& bench, const Run& run, std::int64_t timed_steps) {
   return read_speed(output_of(words));
 }
 
-// If the run proves far too short, it runs again. `steps` ends as the count that fills the time.
+// Trains for `steps`, and again for longer if that proves far too short. Sets `steps` to the count
+// that would fill the time, for the next round.
 Speed train_for_the_time(const Bench& bench, const Run& run, std::int64_t& steps) {
   while (true) {
     const Speed speed = train_for(bench, run, steps);

@@ -1,4 +1,4 @@
-// Running `tutti train` in a process of its own, whose start-up and memory are then a user's.
+// Runs `tutti train` in a process of its own, so that its start-up and memory are what a user sees.
 #pragma once
 
 #include "bench/cases.hpp"
@@ -17,6 +17,7 @@ struct Run {
 // The runs take turns, so that a slow spell of the machine meets them all. Each gets its best speed
 // and start-up over the rounds, and its largest memory.
 std::vector<Speed> best_of_rounds(const Bench& bench, const std::vector<Run>& runs);
-std::string rounds_method(const Settings& settings);  // The same in a sentence.
+// Describes that method in a sentence, for a table's heading.
+std::string rounds_method(const Settings& settings);
 
 }  // namespace tutti::app::bench

@@ -1,4 +1,4 @@
-// The results of one section.
+// The results of one section of `tutti bench`, which are printed as text or as JSON.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace tutti::app::bench {
 using Cell = std::variant<std::string, std::int64_t, double>;
 
 struct Column {
-  std::string key;  // in JSON
+  std::string key;  // The column's name in JSON.
   std::string heading;
 };
 
@@ -21,7 +21,7 @@ struct Table {
   std::vector<std::vector<Cell>> rows{};
 };
 
-// The method as a paragraph, then the rows, aligned.
+// Returns the method as a paragraph, followed by the aligned rows.
 std::string as_text(const Table& table);
 
 }  // namespace tutti::app::bench

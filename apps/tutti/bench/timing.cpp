@@ -32,6 +32,7 @@ Timing time_repeats(Budget budget, const std::function<void()>& body,
     const auto done = static_cast<double>(times.size());
     double spent = since(start);
     if (budget.team != nullptr) spent = std::ranges::max(from_each_host(*budget.team, spent));
+    // Do as many more as the time left should hold, but at most double the count so far.
     count = static_cast<std::size_t>(std::clamp((budget.seconds / spent - 1) * done, 0.0, done));
   }
   const auto middle = times.begin() + std::ssize(times) / 2;

@@ -1,4 +1,4 @@
-// Timing something again and again.
+// Times an operation by repeating it for a given number of seconds.
 #pragma once
 
 #include <functional>
@@ -7,14 +7,15 @@
 
 namespace tutti::app::bench {
 
-struct Timing {  // Of one repeat, in seconds.
+// The time of one repeat, in seconds.
+struct Timing {
   double best;
   double median;
 };
 
 struct Budget {
   double seconds;
-  Team* team = nullptr;  // Whose hosts must all make as many repeats.
+  Team* team = nullptr;  // If set, its hosts agree on the number of repeats.
 };
 
 // Repeats `body` until the time is spent, and at least three times, after three repeats to warm up.

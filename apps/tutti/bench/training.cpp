@@ -14,7 +14,7 @@ const Column workers_column{"workers", "Workers"};
 const Column speed_column{"samples_per_s", "Samples/s"};
 const Column speedup_column{"speedup", "Speed-up"};
 
-// Forward and backward.
+// Counts both the forward and the backward pass.
 double flops_per_sample(const Case& of, const Dataset& data) {
   const Array& samples = data.train.x;
   std::vector<Dim> dims{rows};
@@ -37,7 +37,7 @@ std::vector<double> flops_per_sample(Team& team, const std::vector<Case>& cases)
   return counts;
 }
 
-// 1, 2, 4 and so on up to the team; on the CPU also four times the team.
+// Returns 1, 2, 4 and so on up to the team's size, and on the CPU also four times that size.
 std::vector<int> worker_counts(const Team& team) {
   std::vector<int> counts;
   for (int count = 1; count < team.size(); count *= 2) counts.push_back(count);

@@ -1,4 +1,5 @@
-// What may come next on a command line. It is read from the flags' help, so it cannot go stale.
+// Shell completion. The scripts for bash and zsh ask the command what may come next, and it answers
+// from the flags' own help, so the answers cannot go stale.
 #pragma once
 
 #include <map>
@@ -10,15 +11,16 @@ namespace tutti::app {
 
 struct FlagHelp {
   std::string name;  // "--opt", or without dashes for a positional argument.
-  std::string kind;  // Of its value, such as FILE; empty if it takes none.
+  std::string kind;  // The kind of its value, such as FILE; empty if it takes none.
   std::string help;  // For a NAME, it ends with the names: "The optimizer: sgd, adam".
 };
 
-// By command. Those under "" come before any command.
+// The flags of each command. Those under "" may come before any command.
 using FlagsByCommand = std::map<std::string, std::vector<FlagHelp>>;
 
 // Answers `tutti __complete WORD...`, where the last word is the one being typed. The first line is
-// "files" or "folders" if the shell should add those, or else "words". Each other is a candidate.
+// "files" or "folders" if the shell should add those, or else "words". Each later line is a
+// candidate.
 std::string complete(const FlagsByCommand& commands, std::span<const char* const> words);
 
 }  // namespace tutti::app

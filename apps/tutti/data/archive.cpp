@@ -87,7 +87,7 @@ class Archive {
   std::string path_;
   bool tokens_;
   std::string all_names_;
-  std::map<std::string, Array> arrays_;  // Only those that may be used.
+  std::map<std::string, Array> arrays_;  // Only the arrays that `is_used` accepts.
 };
 
 Split load_test(Team& team, const Archive& archive, const HeldOut& names, std::int64_t classes,
@@ -127,7 +127,7 @@ Dataset load_archive(Team& team, const TrainOptions& options) {
     fail(options.dataset, " has no rows held out for --validate, and the training rows would ",
          "flatter the model; save x_test and y_test, or x_val and y_val");
   }
-  data.test = data.train;  // Only to be predicted.
+  data.test = data.train;  // With no test rows, --predict takes the training rows.
   return data;
 }
 

@@ -12,7 +12,7 @@ namespace tutti::app {
 // How a data set lies on disk.
 struct Layout {
   std::string first_file;               // It marks the folder that holds all the files.
-  std::vector<std::string> subfolders;  // the usual ones, in order of preference
+  std::vector<std::string> subfolders;  // Where it usually lies, in order of preference.
 
   // Other forms of the data set, which cannot be read, and what to do on finding one.
   struct Mistake {
@@ -20,7 +20,7 @@ struct Layout {
     std::string remedy;
   };
   std::vector<Mistake> mistakes;
-  std::string remedy;  // for when nothing is found
+  std::string remedy;  // What to do if nothing is found.
 };
 
 class Folder {
@@ -28,7 +28,8 @@ class Folder {
   // Looks in --data-dir, or else in /usr/share/datasets/NAME. Throws Error if the set is not there.
   Folder(const TrainOptions& options, const Layout& layout);
 
-  // The file under any of its spellings. Throws Error if it is missing, or is an output of the run.
+  // Finds a file under any of its spellings. Throws Error if it is missing, or the run would write
+  // it.
   std::filesystem::path operator/(const std::string& name) const;
 
  private:

@@ -1,3 +1,4 @@
+// Checks a user's labels, and converts them to class numbers.
 #include <algorithm>
 #include <cmath>
 
@@ -7,7 +8,7 @@
 namespace tutti::app {
 namespace {
 
-// The place of the 1 in each row.
+// Returns the position of the 1 in each row.
 Array from_one_hot(const Source& source) {
   const std::int64_t width = source.array.shape()[1];
   Array numbers = zeros<double>({source.array.shape()[0]});

@@ -1,4 +1,4 @@
-// One function for each data set.
+// The loader of each data set. datasets.cpp picks one by the name that --dataset gives.
 #pragma once
 
 #include "datasets.hpp"

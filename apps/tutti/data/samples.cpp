@@ -1,3 +1,4 @@
+// Checks a user's samples, and converts them to the dtypes and layouts that the models take.
 #include "data/source.hpp"
 #include "text.hpp"
 
@@ -11,7 +12,8 @@ void require_rows(const Source& source) {
   }
 }
 
-// Each reading of the four axes gets a point for one or three channels, and one for square images.
+// Guesses between [rows, C, H, W] and [rows, H, W, C]. Each reading gets a point for having one or
+// three channels, and one for square images. A tie is an Error, unless both readings are the same.
 bool has_channels_last(const Source& source) {
   const Shape& shape = source.array.shape();
   const auto points = [](std::int64_t channels, std::int64_t height, std::int64_t width) {

@@ -1,5 +1,5 @@
-// relu and max pooling commute, in their gradients too, so relu comes second, on a quarter of the
-// values.
+// The zoo's plain convolutional networks, and its mixture of experts. relu and max pooling commute,
+// in their gradients too, so relu comes second here, where it has a quarter of the values.
 #include "text.hpp"
 #include "zoo.hpp"
 

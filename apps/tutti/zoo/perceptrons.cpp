@@ -1,3 +1,4 @@
+// The zoo's models that have only linear layers.
 #include "text.hpp"
 #include "zoo.hpp"
 
@@ -19,7 +20,7 @@ Expr deep_mlp(const nn::Module& net, const Expr& x, const ModelOptions& options)
   for (int layer = 1; layer <= 8; ++layer) {
     const nn::Module fc = net[text("fc", layer)];
     const std::int64_t features = layer < 8 ? 1024 : options.classes;
-    // The layer finds these made, and keeps their first values.
+    // Making the parameters before the layer does gives them other first values than its default.
     fc.parameter("weight", {features, y.dims()[1].fixed().value_or(0)}, nn::normal_init(0.04));
     fc.parameter("bias", {features}, nn::normal_init(0.04));
     y = relu(linear(fc, layer == 1 ? y : options.layer_done(y), features));

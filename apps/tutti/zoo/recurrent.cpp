@@ -1,9 +1,10 @@
+// The zoo's recurrent models, which read an image row by row, or a sequence of tokens.
 #include "zoo.hpp"
 
 namespace tutti::app::zoo {
 namespace {
 
-// [N, C, H, W] as H steps of C W values.
+// Turns images, [N, C, H, W], into sequences, [H, N, C * W].
 Expr image_rows(const Expr& x) { return flatten(transpose(images(x, 1), {2, 0, 1, 3}), 2); }
 
 }  // namespace
@@ -21,7 +22,8 @@ Expr row_lstm(const nn::Module& net, const Expr& x, const ModelOptions& options)
 
 Expr seq_lstm(const nn::Module& net, const Expr& x, const ModelOptions& options) {
   const Expr lengths = sum(not_equal(tokens(x), -1), 1);
-  // By position, so that a -1 before a real token reaches the table and is refused.
+  // Padding is masked by position and not by value, so that a -1 before a real token reaches the
+  // embedding and is refused.
   const Expr words = where(expand_dims(arange(x.dims()[1]), 1) < lengths, transpose(x), 0);
   const Expr steps = options.layer_done(embedding(net["embed"], words, 200, 100));
   const Expr state = nn::last_state(lstm(net["lstm"], steps, 100), lengths);

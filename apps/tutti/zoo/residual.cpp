@@ -1,3 +1,4 @@
+// The zoo's ResNets.
 #include "text.hpp"
 #include "zoo.hpp"
 

@@ -1,4 +1,4 @@
-// Which samples a model can take.
+// Checks that the data set's samples suit a model, with advice for when they do not.
 #include "text.hpp"
 #include "zoo.hpp"
 

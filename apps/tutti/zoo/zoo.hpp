@@ -1,5 +1,6 @@
-// The models, by family. Each makes its variables in PyTorch's order, so layers that would be
-// operands of one expression get a statement each.
+// The models of `tutti train`, by family; docs/models.md lists them. Each makes its variables in
+// PyTorch's order. C++ leaves the order of evaluation open, so layers that would be operands of one
+// expression get a statement each.
 #pragma once
 
 #include <vector>
@@ -18,9 +19,9 @@ Expr lenet(const nn::Module& net, const Expr& x, const ModelOptions& options);
 Expr lasagne_cnn(const nn::Module& net, const Expr& x, const ModelOptions& options);
 Expr moe_dense(const nn::Module& net, const Expr& x, const ModelOptions& options);
 Expr moe(const nn::Module& net, const Expr& x, const ModelOptions& options);
-Logits vgg(const std::vector<int>& depths);  // the convolutions in each stage
+Logits vgg(const std::vector<int>& depths);  // `depths` counts the convolutions at each width.
 
-Logits resnet(const std::vector<int>& depths);  // the blocks in each stage
+Logits resnet(const std::vector<int>& depths);  // `depths` counts the blocks at each width.
 Expr resnet50(const nn::Module& net, const Expr& x, const ModelOptions& options);
 
 Expr row_rnn(const nn::Module& net, const Expr& x, const ModelOptions& options);

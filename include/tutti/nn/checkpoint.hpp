@@ -1,5 +1,5 @@
-// Saving a run so that it can go on later, on any number of workers. docs/formats.md has the
-// format.
+// Saves a run so that it can go on later, on any number of workers. `capture` and `restore` move
+// variables between a team and a Checkpoint, which is saved in the format of docs/formats.md.
 #pragma once
 
 #include <filesystem>
@@ -12,26 +12,28 @@
 #pragma GCC visibility push(default)
 namespace tutti::nn {
 
-// The state of a run, on the host.
+// The state of a run, in CPU memory.
 struct Checkpoint {
-  // By name: one value or, if the workers' copies differed, one for each rank.
+  // Each variable's name maps to one value or, if the workers' copies differed, one for each rank.
   std::map<std::string, std::vector<Array>> variables;
   // Whatever else the program needs, such as its step and Function::finished_calls.
   std::map<std::string, std::string> notes;
-  // Of a variable that each replica of a pipeline updates by itself: how many ranks share a value.
+  // This lists only the variables that each replica of a pipeline updates by itself. It gives the
+  // number of ranks that share each of their values, so that a collective counts a value once.
   std::map<std::string, int> repeats{};
 };
 
 // Reads the variables, whose names must differ. A sliced variable is stored whole.
 Checkpoint capture(Team& team, const std::vector<Shared>& variables);
-// Sets the variables on every worker. Copies that differed are put back rank by rank. It is an
-// Error, and changes nothing, if the team has not one worker for each of them, or if a variable is
-// missing, extra or misshapen.
+// Sets the variables on every worker. Copies that differed go back rank by rank, so the team must
+// have one worker for each. If it has not, or if a variable is missing, extra or misshapen, this
+// throws Error and changes nothing.
 void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint& checkpoint);
 
 // Saving is atomic: a full disk or a kill leaves the earlier file whole.
 void save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint);
-Checkpoint load_checkpoint(const std::filesystem::path& path);  // of this or any earlier release
+// Reads a checkpoint that this release or any earlier one has saved.
+Checkpoint load_checkpoint(const std::filesystem::path& path);
 
 }  // namespace tutti::nn
 #pragma GCC visibility pop
