@@ -13,15 +13,15 @@ if(TUTTI_SANITIZE)
   # With a check on each index and pointer, these unrolled loops take minutes to compile. A stray
   # access is still caught by AddressSanitizer.
   set(unchecked alignment,bounds,null,object-size,pointer-overflow,signed-integer-overflow)
-  set_source_files_properties(image_kernels.cpp kernels.cpp libraries.cpp PROPERTIES
+  set_source_files_properties(image_kernels.cpp kernels.cpp eigen_matmul.cpp PROPERTIES
     COMPILE_OPTIONS "-Og;-fno-sanitize=${unchecked}" SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
-  along_axis.cpp convolution.cpp device.cpp elementwise.cpp libraries.cpp matmul.cpp movement.cpp
-  pooling.cpp sources.cpp stream_code.cpp streamed.cpp tiled.cpp
-  convolution_repairs.cpp direct_convolution.cpp unfolded_convolution.cpp winograd_convolution.cpp)
-set_source_files_properties(convolution_repairs.cpp pooling.cpp unfolded_convolution.cpp
+  reductions.cpp convolution.cpp device.cpp elementwise.cpp eigen_matmul.cpp matmul.cpp indexing.cpp
+  pooling.cpp generators.cpp stream_code.cpp streamed.cpp tiled.cpp
+  convolution_fixups.cpp direct_convolution.cpp im2col_convolution.cpp winograd_convolution.cpp)
+set_source_files_properties(convolution_fixups.cpp pooling.cpp im2col_convolution.cpp
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-ftree-vectorize;-fno-trapping-math")
 target_link_libraries(tutti_device_cpu PRIVATE Eigen3::Eigen)
 

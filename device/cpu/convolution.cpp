@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "device/cpu/convolution_repairs.hpp"
+#include "device/cpu/convolution_fixups.hpp"
 
 namespace tutti::detail::cpu {
 namespace {
@@ -16,19 +16,19 @@ using Preparer = std::unique_ptr<Launch> (*)(const work::Convolution&, Context&)
 
 // A weight gradient has a term for every pixel of the batch. With more than `most_pixels` it is
 // made of those of a few images at a time, which are added in f64. Null if `prepare` gives that.
-std::unique_ptr<Launch> with_short_sums(Preparer prepare, int64_t most_pixels,
-                                        const work::Convolution& work, Context& context) {
+std::unique_ptr<Launch> with_split_batch(Preparer prepare, int64_t most_pixels,
+                                         const work::Convolution& work, Context& context) {
   const int64_t parts =
       divide_up(work.batch, std::max<int64_t>(most_pixels / (work.height.out * work.width.out), 1));
   if (work.pass != Pass::weight_gradient || parts == 1) return prepare(work, context);
   work::Convolution part = work;
   const int64_t images = part.batch = divide_up(work.batch, parts);
-  auto usual = prepare(part, context);
+  auto full = prepare(part, context);
   part.batch = (work.batch - 1) % images + 1;
   auto last = prepare(part, context);
-  if (!usual || !last) return nullptr;
-  return launch_of([=, usual = std::move(usual), last = std::move(last),
-                    drain = context.kernels.drain,
+  if (!full || !last) return nullptr;
+  return launch_of([=, full = std::move(full), last = std::move(last),
+                    flush_sums = context.kernels.flush_sums,
                     totals = std::vector<double>(buffer_size(work, 2))](Buffers io) mutable {
     auto* result = static_cast<float*>(io[2]);
     std::ranges::fill(totals, 0);
@@ -36,8 +36,8 @@ std::unique_ptr<Launch> with_short_sums(Preparer prepare, int64_t most_pixels,
       const auto from = [&](int buffer) -> void* {
         return static_cast<float*>(io[buffer]) + buffer_size(work, buffer) / work.batch * first;
       };
-      (first + images < work.batch ? usual : last)->run(std::array{from(0), from(1), io[2]});
-      drain(totals.data(), result, std::ssize(totals));
+      (first + images < work.batch ? full : last)->run(std::array{from(0), from(1), io[2]});
+      flush_sums(totals.data(), result, std::ssize(totals));
     }
     std::ranges::copy(totals, result);
   });
@@ -48,12 +48,12 @@ constexpr int64_t most_pixels_in_runs = 1 << 17;
 [[maybe_unused]] constexpr int64_t most_single_pixels = 1 << 13;
 
 // By a kernel that multiplies each window by the weights as they are.
-std::unique_ptr<Launch> prepare_by_windows(const work::Convolution& work, Context& context) {
-  auto launch = with_short_sums(prepare_direct, most_pixels_in_runs, work, context);
+std::unique_ptr<Launch> prepare_without_winograd(const work::Convolution& work, Context& context) {
+  auto launch = with_split_batch(prepare_direct, most_pixels_in_runs, work, context);
 #ifdef HAS_ONEDNN
-  if (!launch) launch = with_short_sums(prepare_with_onednn, most_single_pixels, work, context);
+  if (!launch) launch = with_split_batch(prepare_with_onednn, most_single_pixels, work, context);
 #endif
-  if (!launch) launch = with_short_sums(prepare_unfolded, most_pixels_in_runs, work, context);
+  if (!launch) launch = with_split_batch(prepare_im2col, most_pixels_in_runs, work, context);
   return ignoring_padding(work, std::move(launch));
 }
 
@@ -80,23 +80,23 @@ bool has_huge_windows(const work::Convolution& w) {
 
 std::unique_ptr<Launch> prepare(const work::Convolution& work, Context& context) {
   if (work.batch == 0) {
-    if (work.pass != Pass::weight_gradient) return nothing_to_do();
+    if (work.pass != Pass::weight_gradient) return empty_launch();
     const std::size_t bytes = buffer_size(work, 2) * size_of(work.dtype);
     return launch_of([=](Buffers io) { std::memset(io[2], 0, bytes); });
   }
   if (work.dtype == DType::f64 || has_huge_windows(work))
-    return ignoring_padding(work, prepare_unfolded(work, context));
-  auto winograd = with_short_sums(prepare_winograd, most_pixels_in_runs, work, context);
-  if (!winograd) return prepare_by_windows(work, context);
+    return ignoring_padding(work, prepare_im2col(work, context));
+  auto winograd = with_split_batch(prepare_winograd, most_pixels_in_runs, work, context);
+  if (!winograd) return prepare_without_winograd(work, context);
   if (work.pass == Pass::weight_gradient) return winograd;
   return launch_of([work, &context, winograd = std::move(winograd),
-                    by_windows = std::unique_ptr<Launch>()](Buffers io) mutable {
+                    exact = std::unique_ptr<Launch>()](Buffers io) mutable {
     if (!have_zeros(static_cast<const float*>(io[1]), buffer_size(work, 1))) {
       winograd->run(io);
       return clear_zero_windows(work, io);
     }
-    if (!by_windows) by_windows = prepare_by_windows(work, context);
-    by_windows->run(io);
+    if (!exact) exact = prepare_without_winograd(work, context);
+    exact->run(io);
   });
 }
 

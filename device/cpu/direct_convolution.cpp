@@ -7,10 +7,10 @@
 #include <map>
 
 #include "core/interruption.hpp"
-#include "device/cpu/ahead.hpp"
 #include "device/cpu/convolution.hpp"
-#include "device/cpu/convolution_repairs.hpp"
+#include "device/cpu/convolution_fixups.hpp"
 #include "device/cpu/image_kernels.hpp"
+#include "device/cpu/prefetcher.hpp"
 
 namespace tutti::detail::cpu {
 namespace {
@@ -23,8 +23,8 @@ constexpr int64_t largest_image = 256 << 10;
 constexpr int64_t largest_result = 4 << 20;
 constexpr int64_t block_pixels = 256;  // Smaller images are taken several at a time.
 // Pixels in a product. Few spread the fetching ahead evenly; more pay for a pass over many weights.
-constexpr int64_t least_turn = 48;
-constexpr int64_t most_turn = 120;
+constexpr int64_t least_matmul_pixels = 48;
+constexpr int64_t most_matmul_pixels = 120;
 
 // One phase along one axis. Its position i gives the results from `first + i * step`, and reads the
 // source at `i * source_step` plus each key of `taps`.
@@ -100,9 +100,9 @@ struct Geometry {
 
 // The tables of one phase, for a block of images.
 struct Phase {
-  Offsets windows, results;  // For each pixel.
-  Offsets taps;              // For each row of the weight matrix, from the start of a window.
-  int64_t run;               // So many taps in a row are adjacent.
+  OffsetTable windows, results;  // For each pixel.
+  OffsetTable taps;              // For each row of the weight matrix, from the start of a window.
+  int64_t run;                   // So many taps in a row are adjacent.
   int64_t first_weight;
 };
 
@@ -118,10 +118,14 @@ class DirectConvolution final : public Launch {
       for (const AxisPhase& across : g_.across.phases) add_phase(down, across);
     }
     const int64_t unit = work.pass == Pass::weight_gradient ? g_.across.phases[0].count : 1;
-    turn_ = divide_up(std::clamp(phases_[0].taps.size() / 2, least_turn, most_turn), unit) * unit;
-    weight_rows_ = Offsets(phases_[0].taps.size(), g_.padded_columns);
+    matmul_pixels_ =
+        divide_up(std::clamp(phases_[0].taps.size() / 2, least_matmul_pixels, most_matmul_pixels),
+                  unit) *
+        unit;
+    weight_rows_ = OffsetTable(phases_[0].taps.size(), g_.padded_columns);
     const int64_t copy_of_dy = is_ragged() ? block_ * g_.result_size() + kernels.lanes : 0;
-    scratch.reserve((sources_.size() + block_ * g_.padded_size() + copy_of_dy) * sizeof(float));
+    scratch.reserve((weight_indices_.size() + block_ * g_.padded_size() + copy_of_dy) *
+                    sizeof(float));
   }
 
   void run(Buffers io) override {
@@ -135,8 +139,8 @@ class DirectConvolution final : public Launch {
       interruption_point();
       const int64_t count = std::min(block_, w_.batch - first);
       pad(images + first * g_.source_size(), count);
-      ahead_ = {block_after(first, images, g_.source_size()),
-                block_after(first, sums ? second : result, g_.result_size())};
+      prefetchers_ = {block_after(first, images, g_.source_size()),
+                      block_after(first, sums ? second : result, g_.result_size())};
       if (sums) {
         sum_weights(second + first * g_.result_size(), count, first > 0);
       } else {
@@ -145,14 +149,14 @@ class DirectConvolution final : public Launch {
     }
     if (sums) return unpack_weights(result);
     // A joined pixel has zero weights for its neighbours' taps.
-    const int telling = g_.source_size() < g_.result_size() ? 0 : 2;
-    if (g_.joined > 1 && !is_finite(w_, io, telling)) repair_non_finite(w_, io);
+    const int checked = g_.source_size() < g_.result_size() ? 0 : 2;
+    if (g_.joined > 1 && !is_finite(w_, io, checked)) recompute_non_finite(w_, io);
   }
 
  private:
   void add_phase(const AxisPhase& down, const AxisPhase& across) {
     const int64_t run = g_.inputs * (w_.width.dilation == 1 ? std::ssize(across.taps) : 1);
-    Phase& phase = phases_.emplace_back(Phase{{}, {}, {}, run, std::ssize(sources_)});
+    Phase& phase = phases_.emplace_back(Phase{{}, {}, {}, run, std::ssize(weight_indices_)});
     const int64_t line = g_.across.padded() * g_.inputs;
     for (int64_t n = 0; n < block_; ++n) {
       for (int64_t i = 0; i < down.count; ++i) {
@@ -181,24 +185,24 @@ class DirectConvolution final : public Launch {
         const int64_t filter =
             g_.back ? input * w_.channels + output : output * w_.channels + input;
         const int64_t weight = (filter * w_.height.taps + row_tap) * w_.width.taps + column_tap;
-        sources_.push_back(column_tap < 0 ? -1 : static_cast<std::int32_t>(weight));
+        weight_indices_.push_back(column_tap < 0 ? -1 : static_cast<std::int32_t>(weight));
       }
     }
-    sources_.insert(sources_.end(), g_.padded_columns - g_.columns, -1);
+    weight_indices_.insert(weight_indices_.end(), g_.padded_columns - g_.columns, -1);
   }
 
   float* matrix() const { return scratch_.data<float>(); }
-  float* padded() const { return matrix() + sources_.size(); }
+  float* padded() const { return matrix() + weight_indices_.size(); }
   bool is_ragged() const { return g_.columns != g_.padded_columns; }
 
   void pack_weights(const float* weights) {
-    std::ranges::transform(sources_, matrix(),
+    std::ranges::transform(weight_indices_, matrix(),
                            [&](std::int32_t source) { return source < 0 ? 0 : weights[source]; });
   }
 
   void unpack_weights(float* weights) {
     std::fill_n(weights, w_.filters * w_.channels * w_.height.taps * w_.width.taps, 0);
-    for (const float* sum = matrix(); const std::int32_t source : sources_) {
+    for (const float* sum = matrix(); const std::int32_t source : weight_indices_) {
       if (source >= 0) weights[source] += *sum;
       ++sum;
     }
@@ -215,27 +219,28 @@ class DirectConvolution final : public Launch {
     }
   }
 
-  Ahead block_after(int64_t first, const float* images, int64_t image_size) const {
+  Prefetcher block_after(int64_t first, const float* images, int64_t image_size) const {
     if (block_ * image_size > largest_image / 2) return {};  // It would not stay in the cache.
     const int64_t next = std::min(first + block_, w_.batch);
-    const int64_t turns = divide_up(phases_[0].windows.size(), turn_) * std::ssize(phases_);
+    const int64_t calls =
+        divide_up(phases_[0].windows.size(), matmul_pixels_) * std::ssize(phases_);
     return {images + next * image_size, std::min(block_, w_.batch - next) * image_size, 1, 0,
-            turns};
+            calls};
   }
 
-  void multiply(const TabledProduct& product) {
-    for (Ahead& ahead : ahead_) ahead.fetch_share();
-    kernels_.multiply(product);
+  void matmul(const IndirectMatmul& args) {
+    for (Prefetcher& prefetcher : prefetchers_) prefetcher.prefetch_next();
+    kernels_.matmul(args);
   }
 
   void correlate(float* results, int64_t count) {
     for (const Phase& phase : phases_) {
       const int64_t pixels = phase.windows.size() / block_ * count;
-      for (int64_t first = 0; first < pixels; first += turn_) {
-        multiply({std::min(turn_, pixels - first), phase.taps.size(), g_.columns, padded(),
-                  phase.windows.data() + first, phase.taps.data(), phase.run, 1,
-                  matrix() + phase.first_weight, g_.padded_columns, results,
-                  phase.results.data() + first, false});
+      for (int64_t first = 0; first < pixels; first += matmul_pixels_) {
+        matmul({std::min(matmul_pixels_, pixels - first), phase.taps.size(), g_.columns, padded(),
+                phase.windows.data() + first, phase.taps.data(), phase.run, 1,
+                matrix() + phase.first_weight, g_.padded_columns, results,
+                phase.results.data() + first, false});
       }
     }
   }
@@ -249,11 +254,11 @@ class DirectConvolution final : public Launch {
     const Phase& phase = phases_[0];
     const int64_t pixels = phase.windows.size() / block_ * count;
     const AxisPhase& line = g_.across.phases[0];
-    for (int64_t first = 0; first < pixels; first += turn_) {
-      multiply({phase.taps.size(), std::min(turn_, pixels - first), g_.padded_columns, padded(),
-                phase.taps.data(), phase.windows.data() + first, line.count,
-                line.source_step * g_.inputs, dy + first * g_.columns, g_.columns, matrix(),
-                weight_rows_.data(), adds || first > 0});
+    for (int64_t first = 0; first < pixels; first += matmul_pixels_) {
+      matmul({phase.taps.size(), std::min(matmul_pixels_, pixels - first), g_.padded_columns,
+              padded(), phase.taps.data(), phase.windows.data() + first, line.count,
+              line.source_step * g_.inputs, dy + first * g_.columns, g_.columns, matrix(),
+              weight_rows_.data(), adds || first > 0});
     }
   }
 
@@ -261,13 +266,13 @@ class DirectConvolution final : public Launch {
   Geometry g_;
   const ImageKernels& kernels_;
   Scratch& scratch_;
-  int64_t block_;  // Images.
-  int64_t turn_;   // The pixels of one product: whole lines, for the weight gradient.
+  int64_t block_;          // Images.
+  int64_t matmul_pixels_;  // The pixels of one product: whole lines, for the weight gradient.
   std::vector<Phase> phases_;
   // For each element of the phases' weight matrices, which of the user's weights it is, or -1.
-  std::vector<std::int32_t> sources_;
-  Offsets weight_rows_;
-  std::array<Ahead, 2> ahead_;
+  std::vector<std::int32_t> weight_indices_;
+  OffsetTable weight_rows_;
+  std::array<Prefetcher, 2> prefetchers_;
 };
 
 bool is_small(const work::Convolution& w) {

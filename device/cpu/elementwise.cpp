@@ -80,7 +80,7 @@ std::unique_ptr<Launch> prepare(const Program& work, Context& context) {
 }
 
 std::unique_ptr<Launch> prepare(const work::LstmCell& work, Context& context) {
-  if (work.batch * work.width == 0) return nothing_to_do();
+  if (work.batch * work.width == 0) return empty_launch();
   return launch_of([work, cell = context.kernels.lstm_cell](Buffers io) { cell(work, io); });
 }
 

@@ -19,19 +19,19 @@ namespace hn = hwy::HWY_NAMESPACE;
 using std::int64_t;
 
 // Each part may use those before it.
-#include "device/cpu/simd/floats.hpp"
+#include "device/cpu/simd/vectors.hpp"
 
-#include "device/cpu/simd/halving.hpp"
-#include "device/cpu/simd/tabled_product.hpp"
+#include "device/cpu/simd/indirect_matmul.hpp"
+#include "device/cpu/simd/pool2x2.hpp"
 #include "device/cpu/simd/toom_cook.hpp"
 #include "device/cpu/simd/winograd.hpp"
 
 const ImageKernels* image_kernels() {
   static constexpr ImageKernels table{
       .lanes = lanes,
-      .multiply = multiply_tabled,
+      .matmul = indirect_matmul,
       .winograd = {winograd<2, 3>, winograd<4, 3>, winograd<4, 5>},
-      .halving = {halve_max, halve_max_gradient, halve_average, halve_average_gradient}};
+      .pool2x2 = {max_pool2x2, max_pool2x2_gradient, average_pool2x2, average_pool2x2_gradient}};
   return &table;
 }
 

@@ -9,12 +9,12 @@
 namespace tutti::detail::cpu {
 
 // Where the rows or the columns of a matrix start.
-class Offsets {
+class OffsetTable {
  public:
   static constexpr std::int64_t slack = 8;  // A kernel may read so many beyond the last.
 
-  Offsets() : values_(slack) {}
-  Offsets(std::int64_t count, std::int64_t stride) : Offsets() {
+  OffsetTable() : values_(slack) {}
+  OffsetTable(std::int64_t count, std::int64_t stride) : OffsetTable() {
     for (std::int64_t i = 0; i < count; ++i) push_back(i * stride);
   }
   void push_back(std::int64_t offset) {
@@ -31,7 +31,7 @@ class Offsets {
 // out[out_rows[i] + j] = the sum over k of a[a_rows[i] + a_columns[k]] * b[k * b_stride + j].
 // With such tables, the windows of an image are a matrix without being copied. Each row of b is
 // read in whole vectors.
-struct TabledProduct {
+struct IndirectMatmul {
   std::int64_t rows, depth, columns;
   const float* a;
   const std::int32_t* a_rows;
@@ -62,7 +62,7 @@ struct Filters {
 
 // One matrix for each point of a transformed tile. A row belongs to a tile, or to an input channel
 // of filters, and has room for whole vectors.
-struct Spectra {
+struct WinogradMatrices {
   float* data;
   std::int64_t point_stride, row_stride;
 };
@@ -71,33 +71,34 @@ struct Spectra {
 // product for each point. Those that give results return whether all of them are finite.
 struct Winograd {
   std::int64_t tile, taps;
-  void (*from_inputs)(const float* images, const Tiles& tiles, const Spectra& to);
-  void (*from_outputs)(const float* images, const Tiles& tiles, const Spectra& to);
-  bool (*to_outputs)(float* images, const Tiles& tiles, const Spectra& from);
-  void (*from_filters)(const float* weights, const Filters& filters, const Spectra& to);
-  bool (*to_filters)(float* weights, const Filters& filters, const Spectra& from, bool adds);
+  void (*from_inputs)(const float* images, const Tiles& tiles, const WinogradMatrices& to);
+  void (*from_outputs)(const float* images, const Tiles& tiles, const WinogradMatrices& to);
+  bool (*to_outputs)(float* images, const Tiles& tiles, const WinogradMatrices& from);
+  void (*from_filters)(const float* weights, const Filters& filters, const WinogradMatrices& to);
+  bool (*to_filters)(float* weights, const Filters& filters, const WinogradMatrices& from,
+                     bool adds);
 
   std::int64_t side() const { return tile + taps - 1; }
   std::int64_t points() const { return side() * side(); }
 };
 
 // Pooling over 2x2 windows that tile two lines of x, giving one line of y.
-struct Halving {
+struct Pool2x2 {
   std::int64_t windows, channels, line_stride;
   bool rectified;
 };
-struct HalvingKernels {
-  void (*max)(const Halving& line, const float* x, float* y);
-  void (*max_gradient)(const Halving& line, const float* x, const float* dy, float* dx);
-  void (*average)(const Halving& line, const float* x, float* y);
-  void (*average_gradient)(const Halving& line, const float* x, const float* dy, float* dx);
+struct Pool2x2Kernels {
+  void (*max)(const Pool2x2& line, const float* x, float* y);
+  void (*max_gradient)(const Pool2x2& line, const float* x, const float* dy, float* dx);
+  void (*average)(const Pool2x2& line, const float* x, float* y);
+  void (*average_gradient)(const Pool2x2& line, const float* x, const float* dy, float* dx);
 };
 
 struct ImageKernels {
   std::int64_t lanes;
-  void (*multiply)(const TabledProduct& product);
+  void (*matmul)(const IndirectMatmul& args);
   std::array<Winograd, 3> winograd;
-  HalvingKernels halving;
+  Pool2x2Kernels pool2x2;
 };
 
 // The widest that this machine runs.

@@ -41,17 +41,17 @@ using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 
 // Each part may use those before it.
 #include "device/cpu/simd/math.hpp"
-#include "device/cpu/simd/usual.hpp"
+#include "device/cpu/simd/sin_pow.hpp"
 
-#include "device/cpu/simd/gather.hpp"
 #include "device/cpu/simd/map.hpp"
+#include "device/cpu/simd/microkernel.hpp"
 #include "device/cpu/simd/random.hpp"
 #include "device/cpu/simd/reduce.hpp"
 #include "device/cpu/simd/stream.hpp"
-#include "device/cpu/simd/tile.hpp"
+#include "device/cpu/simd/strided_copy.hpp"
 
 #include "device/cpu/simd/lstm.hpp"
-#include "device/cpu/simd/multiply.hpp"
+#include "device/cpu/simd/matmul.hpp"
 
 const Kernels* kernels() {
   static const Kernels table{.name = HWY_TARGET == HWY_AVX3     ? "AVX-512"
@@ -60,11 +60,11 @@ const Kernels* kernels() {
                              .vector_bytes = lanes<float> * sizeof(float),
                              .map = find_map,
                              .reduce = find_reduce,
-                             .gather = find_gather,
+                             .strided_copy = find_strided_copy,
                              .random = find_random,
-                             .multiply = find_multiply,
+                             .matmul = find_matmul,
                              .run_streams = run_streams,
-                             .drain = drain,
+                             .flush_sums = flush_sums,
                              .lstm_cell = lstm_cell};
   return &table;
 }

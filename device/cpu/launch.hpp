@@ -49,7 +49,7 @@ std::unique_ptr<Launch> launch_of(Body body) {
   return std::make_unique<Call>(std::move(body));
 }
 
-inline std::unique_ptr<Launch> nothing_to_do() {
+inline std::unique_ptr<Launch> empty_launch() {
   return launch_of([](Buffers) {});
 }
 
@@ -58,12 +58,12 @@ std::unique_ptr<Launch> prepare(const work::Elementwise& work, Context& context)
 std::unique_ptr<Launch> prepare(const work::LstmCell& work, Context& context);
 // matmul.cpp
 std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context);
-// along_axis.cpp
+// reductions.cpp
 std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Scan& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::TopIndices& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::LogSoftmax& work, Context& context);
-// movement.cpp
+// indexing.cpp
 std::unique_ptr<Launch> prepare(const work::Concat& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Take& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::ScatterAdd& work, Context& context);
@@ -71,7 +71,7 @@ std::unique_ptr<Launch> prepare(const work::ScatterAdd& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Convolution& work, Context& context);
 // pooling.cpp
 std::unique_ptr<Launch> prepare(const work::Pooling& work, Context& context);
-// sources.cpp
+// generators.cpp
 std::unique_ptr<Launch> prepare(const work::Iota& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Uniform& work, Context& context);
 

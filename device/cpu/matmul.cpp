@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "core/interruption.hpp"
+#include "device/cpu/eigen_matmul.hpp"
 #include "device/cpu/launch.hpp"
-#include "device/cpu/libraries.hpp"
 
 namespace tutti::detail::cpu {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 using std::int64_t;
 
 template <class T>
-void integer_multiply(const Product& p, std::byte* /*scratch*/) {
+void integer_matmul(const MatmulArgs& p, std::byte* /*scratch*/) {
   const auto* a = static_cast<const T*>(p.a.data);
   auto* out = static_cast<T*>(p.out);
   if (!p.adds) std::fill_n(out, p.m * p.n, T{0});
@@ -29,17 +29,17 @@ void integer_multiply(const Product& p, std::byte* /*scratch*/) {
   }
 }
 
-Multiply choose_routine(const work::Matmul& w, Context& context) {
-  if (w.dtype == DType::i32) return integer_multiply<std::int32_t>;
-  if (w.dtype == DType::i64) return integer_multiply<int64_t>;
+MatmulKernel choose_matmul(const work::Matmul& w, Context& context) {
+  if (w.dtype == DType::i32) return integer_matmul<std::int32_t>;
+  if (w.dtype == DType::i64) return integer_matmul<int64_t>;
   // Our kernels need real vectors. Without AVX2 they have none, and Eigen still has SSE2.
-  if (context.kernels.vector_bytes < 32) return library_multiply(w.dtype);
-  context.scratch.reserve(multiply_scratch_bytes);
-  return context.kernels.multiply(w.dtype);
+  if (context.kernels.vector_bytes < 32) return find_eigen_matmul(w.dtype);
+  context.scratch.reserve(matmul_scratch_bytes);
+  return context.kernels.matmul(w.dtype);
 }
 
-Strided operand(const void* data, int64_t rows, int64_t columns, bool transposed) {
-  return transposed ? Strided{data, 1, rows} : Strided{data, columns, 1};
+StridedMatrix operand(const void* data, int64_t rows, int64_t columns, bool transposed) {
+  return transposed ? StridedMatrix{data, 1, rows} : StridedMatrix{data, columns, 1};
 }
 
 // An f32 product with very long sums is made of shorter ones, whose results are added in f64.
@@ -48,23 +48,23 @@ constexpr int64_t chunk = longest_sum / 2;
 
 int64_t band_rows(int64_t m, int64_t n) { return std::clamp<int64_t>((1 << 20) / n, 1, m); }
 
-void multiply_in_chunks(const Product& p, Multiply routine, const Context& context) {
-  const auto from = [](Strided matrix, int64_t row, int64_t column) {
+void matmul_in_chunks(const MatmulArgs& p, MatmulKernel kernel, const Context& context) {
+  const auto from = [](StridedMatrix matrix, int64_t row, int64_t column) {
     matrix.data = static_cast<const float*>(matrix.data) + row * matrix.row_stride +
                   column * matrix.column_stride;
     return matrix;
   };
-  auto* totals = reinterpret_cast<double*>(context.scratch.data() + multiply_scratch_bytes);
+  auto* totals = reinterpret_cast<double*>(context.scratch.data() + matmul_scratch_bytes);
   for (int64_t row = 0; row < p.m; row += band_rows(p.m, p.n)) {
     const int64_t rows = std::min(band_rows(p.m, p.n), p.m - row);
     float* out = static_cast<float*>(p.out) + row * p.n;
     std::fill_n(totals, rows * p.n, 0);
-    if (p.adds) context.kernels.drain(totals, out, rows * p.n);
+    if (p.adds) context.kernels.flush_sums(totals, out, rows * p.n);
     for (int64_t first = 0; first < p.k; first += chunk) {
-      routine({rows, std::min(chunk, p.k - first), p.n, from(p.a, row, first), from(p.b, first, 0),
-               out},
-              context.scratch.data());
-      context.kernels.drain(totals, out, rows * p.n);
+      kernel({rows, std::min(chunk, p.k - first), p.n, from(p.a, row, first), from(p.b, first, 0),
+              out},
+             context.scratch.data());
+      context.kernels.flush_sums(totals, out, rows * p.n);
     }
     std::copy_n(totals, rows * p.n, out);
   }
@@ -75,30 +75,29 @@ void multiply_in_chunks(const Product& p, Multiply routine, const Context& conte
 std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
   const auto size = static_cast<int64_t>(size_of(work.dtype));
   const int64_t out_bytes = work.batch * work.m * work.n * size;
-  if (out_bytes == 0 || (work.k == 0 && work.adds)) return nothing_to_do();
+  if (out_bytes == 0 || (work.k == 0 && work.adds)) return empty_launch();
   if (work.k == 0) return launch_of([=](Buffers io) { std::memset(io[2], 0, out_bytes); });
   const bool in_chunks = work.dtype == DType::f32 && work.k > longest_sum;
   if (in_chunks) {
-    context.scratch.reserve(multiply_scratch_bytes +
+    context.scratch.reserve(matmul_scratch_bytes +
                             band_rows(work.m, work.n) * work.n * sizeof(double));
   }
-  return launch_of(
-      [w = work, size, in_chunks, routine = choose_routine(work, context), &context](Buffers io) {
-        const auto matrix = [&](int buffer, int64_t index, int64_t elements) {
-          return static_cast<std::byte*>(io[buffer]) + index * elements * size;
-        };
-        for (int64_t i = 0; i < w.batch; ++i) {
-          const Product product{w.m,
-                                w.k,
-                                w.n,
-                                operand(matrix(0, i, w.m * w.k), w.m, w.k, w.transpose_a),
-                                operand(matrix(1, i, w.k * w.n), w.k, w.n, w.transpose_b),
-                                matrix(2, i, w.m * w.n),
-                                w.adds};
-          in_chunks ? multiply_in_chunks(product, routine, context)
-                    : routine(product, context.scratch.data());
-        }
-      });
+  return launch_of([w = work, size, in_chunks, kernel = choose_matmul(work, context),
+                    &context](Buffers io) {
+    const auto matrix = [&](int buffer, int64_t index, int64_t elements) {
+      return static_cast<std::byte*>(io[buffer]) + index * elements * size;
+    };
+    for (int64_t i = 0; i < w.batch; ++i) {
+      const MatmulArgs args{w.m,
+                            w.k,
+                            w.n,
+                            operand(matrix(0, i, w.m * w.k), w.m, w.k, w.transpose_a),
+                            operand(matrix(1, i, w.k * w.n), w.k, w.n, w.transpose_b),
+                            matrix(2, i, w.m * w.n),
+                            w.adds};
+      in_chunks ? matmul_in_chunks(args, kernel, context) : kernel(args, context.scratch.data());
+    }
+  });
 }
 
 }  // namespace tutti::detail::cpu

@@ -14,7 +14,7 @@ using std::int64_t;
 template <class T>
 void largest(const Window& window, const T* x, T* __restrict out, int64_t channels, T least) {
   std::fill_n(out, channels, least);
-  window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
+  window.for_each_tap([&](int64_t pixel, int64_t /*tap*/) {
     const T* in = x + pixel * channels;
     for (int64_t c = 0; c < channels; ++c) {
       const T larger = in[c] > out[c] ? in[c] : out[c];
@@ -25,15 +25,15 @@ void largest(const Window& window, const T* x, T* __restrict out, int64_t channe
 
 // Adds `owed` to dx where x is the best, and clears it there, so that a later equal gets nothing.
 template <class Sum, class T>
-void pay_first(const T* x, const T* best, T* __restrict owed, Sum* __restrict dx,
-               int64_t channels) {
+void route_to_first_max(const T* x, const T* best, T* __restrict gradient, Sum* __restrict dx,
+                        int64_t channels) {
   for (int64_t c = 0; c < channels; ++c) {
-    const T amount = owed[c];
+    const T amount = gradient[c];
     const T value = x[c];
     const T top = best[c];
     const bool hit = value == top || std::isnan(value);
     dx[c] += hit ? amount : 0;
-    owed[c] = hit ? 0 : amount;
+    gradient[c] = hit ? 0 : amount;
   }
 }
 
@@ -57,7 +57,7 @@ void pool(const work::Pooling& w, const T* x, T* y, Sum* sums) {
   for_each_window(w, [&](const Window& window, int64_t at) {
     if (w.pass == work::Pooling::Pass::max) return largest(window, x, y + at, w.channels, least);
     std::fill_n(sums, w.channels, Sum{0});
-    window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
+    window.for_each_tap([&](int64_t pixel, int64_t /*tap*/) {
       add_scaled(sums, x + pixel * w.channels, share, w.channels, least);
     });
     std::copy_n(sums, w.channels, y + at);
@@ -66,38 +66,38 @@ void pool(const work::Pooling& w, const T* x, T* y, Sum* sums) {
 
 // `scratch` is room for two pixels.
 template <class Sum, class T>
-void unpool(const work::Pooling& w, const T* x, const T* dy, Sum* dx, T* scratch) {
+void pool_gradient(const work::Pooling& w, const T* x, const T* dy, Sum* dx, T* scratch) {
   const int64_t channels = w.channels;
   const int64_t size = w.batch * w.height.in * w.width.in * channels;
   const Sum share = 1 / static_cast<Sum>(w.height.taps * w.width.taps);
   const T least = identity<T>(ReduceOp::max);
   T* best = scratch;
-  T* owed = scratch + channels;
+  T* gradient = scratch + channels;
   std::fill_n(dx, size, Sum{0});
   for_each_window(w, [&](const Window& window, int64_t at) {
     if (w.pass == work::Pooling::Pass::average_gradient) {
-      return window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
+      return window.for_each_tap([&](int64_t pixel, int64_t /*tap*/) {
         add_scaled(dx + pixel * channels, dy + at, share, channels, least);
       });
     }
     largest(window, x, best, channels, least);
-    std::copy_n(dy + at, channels, owed);
-    window.for_each_tap([&](int64_t pixel, int64_t /*place*/) {
-      pay_first(x + pixel * channels, best, owed, dx + pixel * channels, channels);
+    std::copy_n(dy + at, channels, gradient);
+    window.for_each_tap([&](int64_t pixel, int64_t /*tap*/) {
+      route_to_first_max(x + pixel * channels, best, gradient, dx + pixel * channels, channels);
     });
   });
   if (!w.rectified) return;
   for (int64_t i = 0; i < size; ++i) dx[i] = x[i] > 0 ? dx[i] : 0;
 }
 
-bool shrinks(const work::Pooling& w) {
+bool is_forward(const work::Pooling& w) {
   return w.pass == work::Pooling::Pass::max || w.pass == work::Pooling::Pass::average;
 }
 
 // An average has a term for each tap, and a gradient one for each window that holds its pixel.
 bool has_long_sums(const work::Pooling& w) {
   const auto terms = [&](const work::Sliding& s) {
-    return shrinks(w) ? s.taps : std::min(s.out, (s.taps - 1) / s.stride + 1);
+    return is_forward(w) ? s.taps : std::min(s.out, (s.taps - 1) / s.stride + 1);
   };
   return terms(w.height) * terms(w.width) > work::longest_f32_sum;
 }
@@ -108,31 +108,32 @@ void pool_any_windows(const work::Pooling& w, Buffers io, const Scratch& scratch
   auto* out = static_cast<T*>(io.back());
   const auto* dy = static_cast<const T*>(io.end()[-2]);
   if (!has_long_sums(w)) {
-    return shrinks(w) ? pool(w, x, out, scratch.data<T>())
-                      : unpool(w, x, dy, out, scratch.data<T>());
+    return is_forward(w) ? pool(w, x, out, scratch.data<T>())
+                         : pool_gradient(w, x, dy, out, scratch.data<T>());
   }
   auto* sums = scratch.data<double>();
-  if (shrinks(w)) return pool(w, x, out, sums);
+  if (is_forward(w)) return pool(w, x, out, sums);
   work::Pooling one = w;
   one.batch = 1;
   const int64_t image = w.height.in * w.width.in * w.channels;
   const bool has_x = io.size() == 3;
   for (int64_t n = 0; n < w.batch; ++n, dy += w.height.out * w.width.out * w.channels) {
-    unpool(one, has_x ? x + n * image : nullptr, dy, sums, reinterpret_cast<T*>(sums + image));
+    pool_gradient(one, has_x ? x + n * image : nullptr, dy, sums,
+                  reinterpret_cast<T*>(sums + image));
     std::copy_n(sums, image, out + n * image);
   }
 }
 
-bool halves(const work::Sliding& s) { return s.taps == 2 && s.stride == 2 && s.padding == 0; }
+bool is_2x2(const work::Sliding& s) { return s.taps == 2 && s.stride == 2 && s.padding == 0; }
 
-void halve(const work::Pooling& w, Buffers io, const HalvingKernels& kernels) {
+void run_pool2x2(const work::Pooling& w, Buffers io, const Pool2x2Kernels& kernels) {
   using enum work::Pooling::Pass;
-  const Halving line{w.width.out, w.channels, w.width.in * w.channels, w.rectified};
+  const Pool2x2 line{w.width.out, w.channels, w.width.in * w.channels, w.rectified};
   const auto* in = static_cast<const float*>(io[0]);
   const auto* dy = static_cast<const float*>(io.end()[-2]);
   auto* out = static_cast<float*>(io.back());
   const bool drops_pixels = w.height.in % 2 + w.width.in % 2 > 0;
-  if (drops_pixels && !shrinks(w)) {
+  if (drops_pixels && !is_forward(w)) {
     std::fill_n(out, w.batch * w.height.in * line.line_stride, 0);
   }
   for (int64_t n = 0; n < w.batch; ++n) {
@@ -154,16 +155,17 @@ void halve(const work::Pooling& w, Buffers io, const HalvingKernels& kernels) {
 }  // namespace
 
 std::unique_ptr<Launch> prepare(const work::Pooling& work, Context& context) {
-  if (work.batch == 0) return nothing_to_do();
-  if (work.dtype == DType::f32 && halves(work.height) && halves(work.width)) {
-    return launch_of(
-        [w = work, &kernels = best_image_kernels()](Buffers io) { halve(w, io, kernels.halving); });
+  if (work.batch == 0) return empty_launch();
+  if (work.dtype == DType::f32 && is_2x2(work.height) && is_2x2(work.width)) {
+    return launch_of([w = work, &kernels = best_image_kernels()](Buffers io) {
+      run_pool2x2(w, io, kernels.pool2x2);
+    });
   }
-  const int64_t image = has_long_sums(work) && !shrinks(work) ? work.height.in * work.width.in : 0;
+  const int64_t image =
+      has_long_sums(work) && !is_forward(work) ? work.height.in * work.width.in : 0;
   context.scratch.reserve((2 + image) * work.channels * sizeof(double));
-  const auto routine =
-      work.dtype == DType::f32 ? pool_any_windows<float> : pool_any_windows<double>;
-  return launch_of([w = work, routine, &context](Buffers io) { routine(w, io, context.scratch); });
+  const auto kernel = work.dtype == DType::f32 ? pool_any_windows<float> : pool_any_windows<double>;
+  return launch_of([w = work, kernel, &context](Buffers io) { kernel(w, io, context.scratch); });
 }
 
 }  // namespace tutti::detail::cpu

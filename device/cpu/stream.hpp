@@ -44,7 +44,7 @@ struct Instruction {
   };
   Code code;
   std::uint8_t a = 0, b = 0, c = 0;
-  Map map = nullptr;
+  MapKernel map = nullptr;
 };
 
 // Rows of memory that the machine walks along. Strides and distances are in bytes.

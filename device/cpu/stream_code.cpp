@@ -69,7 +69,7 @@ class Coder {
     code_.sources.push_back(v);
   }
 
-  void emit(Code code, int a = 0, int b = 0, int c = 0, Map map = nullptr) {
+  void emit(Code code, int a = 0, int b = 0, int c = 0, MapKernel map = nullptr) {
     const auto place = [](int p) { return static_cast<std::uint8_t>(p); };
     code_.instructions.push_back({code, place(a), place(b), place(c), map});
   }

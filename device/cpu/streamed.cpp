@@ -177,7 +177,7 @@ class StreamedLaunch final : public Launch {
     stream.row = static_cast<std::byte*>(io[origin.buffer]) + origin.offset;
     if (origin.in_scratch >= 0) {
       std::byte* repeated = context_.scratch.data() + origin.in_scratch;
-      context_.kernels.gather(stream.bytes ? DType::u8 : DType::f32)(
+      context_.kernels.strided_copy(stream.bytes ? DType::u8 : DType::f32)(
           repeated, width_, {stream.row, 0, 1}, rows_.width / width_, width_);
       stream.row = repeated;
     }
@@ -187,7 +187,7 @@ class StreamedLaunch final : public Launch {
   void run_band(int64_t rows, int64_t width) {
     context_.kernels.run_streams(
         {code_.instructions, streams_, code_.places, context_.scratch.data()}, rows, width);
-    if (sum_width_ > 0) context_.kernels.drain(totals(), parts(), width);
+    if (sum_width_ > 0) context_.kernels.flush_sums(totals(), parts(), width);
   }
 
   const Context& context_;

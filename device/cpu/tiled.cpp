@@ -83,10 +83,10 @@ class TiledLaunch final : public Launch {
     int64_t offset;
     int64_t size;
     Shape strides;
-    Gather gather;  // Null if it is read in place.
+    CopyKernel strided_copy;  // Null if it is read in place.
     int64_t scratch_offset;
 
-    Strided plane(const std::byte* data) const {
+    StridedMatrix plane(const std::byte* data) const {
       return {data, strides[strides.size() - 2], strides.back()};
     }
   };
@@ -95,7 +95,7 @@ class TiledLaunch final : public Launch {
     int64_t offset;
   };
   struct Step {
-    Map map;
+    MapKernel map;
     Slot out;
     std::array<Slot, 3> in;
   };
@@ -177,7 +177,7 @@ class TiledLaunch final : public Launch {
       const auto* load = std::get_if<Program::Load>(&program.values[v].source);
       if (!uses.in_tiles[v] || (load == nullptr && !uses.scalar[v])) continue;
       const auto size = static_cast<int64_t>(size_of(dtype));
-      Source source{static_cast<Slot>(v), -1, 0, size, {}, kernels.gather(dtype), used};
+      Source source{static_cast<Slot>(v), -1, 0, size, {}, kernels.strided_copy(dtype), used};
       if (uses.scalar[v]) {
         source.strides.resize(shape_.size());
       } else {
@@ -185,10 +185,10 @@ class TiledLaunch final : public Launch {
         source.offset = load->offset * size;
         source.strides = load->strides;
       }
-      const Strided plane = source.plane(nullptr);
+      const StridedMatrix plane = source.plane(nullptr);
       const bool rows_follow_on = tile_rows_ == 1 || !is_flat() || plane.row_stride == width();
       if (!copies_only_ && plane.column_stride == 1 && rows_follow_on) {
-        source.gather = nullptr;
+        source.strided_copy = nullptr;
       } else {
         used += round_up(tile_rows_ * tile_columns_ * size, alignment);
       }
@@ -267,8 +267,8 @@ class TiledLaunch final : public Launch {
     };
     if (copies_only_) {
       const Source& source = sources_[0];
-      return source.gather(output(0, 0), width(), source.plane(cursors[0].plane), height(),
-                           width());
+      return source.strided_copy(output(0, 0), width(), source.plane(cursors[0].plane), height(),
+                                 width());
     }
     const bool flat = is_flat();
     for (int64_t row = 0, tiles = 0; row < height(); row += tile_rows_) {
@@ -298,16 +298,16 @@ class TiledLaunch final : public Launch {
 
   // Where row `pass` of the source's tile lies, dense.
   std::byte* fetch(const Source& source, Cursor& cursor, const Tile& tile, int64_t pass) const {
-    const Strided plane = source.plane(nullptr);
+    const StridedMatrix plane = source.plane(nullptr);
     std::byte* corner =
         cursor.plane +
         (tile.row * plane.row_stride + tile.column * plane.column_stride) * source.size;
-    if (source.gather == nullptr) return corner + pass * plane.row_stride * source.size;
+    if (source.strided_copy == nullptr) return corner + pass * plane.row_stride * source.size;
     std::byte* copy = scratch_.data() + source.scratch_offset;
     // A scalar or a bias gives the same tile again and again.
     if (corner != cursor.held || tile.rows > cursor.held_rows ||
         tile.columns > cursor.held_columns) {
-      source.gather(copy, tile_columns_, source.plane(corner), tile.rows, tile.columns);
+      source.strided_copy(copy, tile_columns_, source.plane(corner), tile.rows, tile.columns);
       cursor = {cursor.plane, corner, tile.rows, tile.columns};
     }
     return copy + pass * tile_columns_ * source.size;

@@ -6,10 +6,10 @@
 #include <algorithm>
 
 #include "core/interruption.hpp"
-#include "device/cpu/ahead.hpp"
 #include "device/cpu/convolution.hpp"
-#include "device/cpu/convolution_repairs.hpp"
+#include "device/cpu/convolution_fixups.hpp"
 #include "device/cpu/image_kernels.hpp"
+#include "device/cpu/prefetcher.hpp"
 
 namespace tutti::detail::cpu {
 namespace {
@@ -43,14 +43,14 @@ struct Correlation {
 };
 
 // A run of tiles or of channels.
-struct Run {
+struct Range {
   int64_t first, count;
 };
 
 template <class Body>
-void for_each_run(int64_t total, int64_t length, const Body& body) {
+void for_each_range(int64_t total, int64_t length, const Body& body) {
   for (int64_t first = 0; first < total; first += length) {
-    body(Run{first, std::min(length, total - first)});
+    body(Range{first, std::min(length, total - first)});
   }
 }
 
@@ -72,10 +72,10 @@ Blocking choose_blocking(const Correlation& c, int64_t points, int64_t lanes) {
 }
 
 // A place in the scratch for `count` sets of spectra.
-class Shelf {
+class ScratchRegion {
  public:
   // An odd number of cache lines between points spreads a tile over the sets of the cache.
-  Shelf(int64_t start, int64_t count, int64_t points, int64_t rows, int64_t columns)
+  ScratchRegion(int64_t start, int64_t count, int64_t points, int64_t rows, int64_t columns)
       : start_(start),
         count_(count),
         columns_(columns),
@@ -85,13 +85,13 @@ class Shelf {
 
   int64_t end() const { return start_ + count_ * set_stride_; }
   const std::int32_t* rows() const { return rows_.data(); }
-  Spectra at(const Scratch& scratch, int64_t set) const {
+  WinogradMatrices at(const Scratch& scratch, int64_t set) const {
     return {scratch.data<float>() + start_ + set % count_ * set_stride_, point_stride_, columns_};
   }
 
  private:
   int64_t start_, count_, columns_, point_stride_, set_stride_;
-  Offsets rows_;
+  OffsetTable rows_;
 };
 
 class WinogradConvolution final : public Launch {
@@ -120,53 +120,53 @@ class WinogradConvolution final : public Launch {
     auto* result = static_cast<float*>(io[2]);
     const bool sums = work_.pass == Pass::weight_gradient;
     finite_ = true;
-    for_each_run(c_.tiles, b_.block, [&](Run block) {
+    for_each_range(c_.tiles, b_.block, [&](Range block) {
       interruption_point();
-      for_each_run(c_.filters.inputs, b_.chunk, [&](Run chunk) {
+      for_each_range(c_.filters.inputs, b_.chunk, [&](Range chunk) {
         method_.from_inputs(images + chunk.first, part(c_.in, block, chunk), inputs(chunk));
       });
-      const Run next{block.first + block.count, b_.block};
-      inputs_ahead_ = lines_of(images, c_.in, next);
-      outputs_ahead_ = sums ? lines_of(second, c_.out, next) : lines_of(result, c_.out, block);
-      for_each_run(c_.filters.outputs, b_.panel, [&](Run panel) {
+      const Range next{block.first + block.count, b_.block};
+      input_prefetcher_ = lines_of(images, c_.in, next);
+      output_prefetcher_ = sums ? lines_of(second, c_.out, next) : lines_of(result, c_.out, block);
+      for_each_range(c_.filters.outputs, b_.panel, [&](Range panel) {
         if (sums) return sum_filters(second, result, block, panel);
         correlate(second, result, block, panel);
       });
     });
-    if (!finite_) repair_non_finite(work_, io);
+    if (!finite_) recompute_non_finite(work_, io);
   }
 
  private:
-  void correlate(const float* weights, float* images, Run block, Run panel) {
-    const Spectra out = outputs_.at(scratch_, 0);
-    for_each_run(c_.filters.inputs, b_.chunk, [&](Run chunk) {
-      const Spectra in = inputs(chunk);
-      const Spectra by = filters(panel, chunk);
+  void correlate(const float* weights, float* images, Range block, Range panel) {
+    const WinogradMatrices out = outputs_.at(scratch_, 0);
+    for_each_range(c_.filters.inputs, b_.chunk, [&](Range chunk) {
+      const WinogradMatrices in = inputs(chunk);
+      const WinogradMatrices by = filters(panel, chunk);
       if (!b_.keeps_filters || block.first == 0) {
         method_.from_filters(weights + offset(panel, chunk), part(panel, chunk), by);
         const bool is_last = chunk.first + chunk.count == c_.filters.inputs;
-        weights_ahead_ = is_last ? weights_of(weights, panel.first + b_.panel, 0)
-                                 : weights_of(weights, panel.first, chunk.first + b_.chunk);
+        weight_prefetcher_ = is_last ? weights_of(weights, panel.first + b_.panel, 0)
+                                     : weights_of(weights, panel.first, chunk.first + b_.chunk);
       }
-      multiply({block.count, chunk.count, panel.count, in.data, inputs_.rows(), channels_.data(),
-                chunk.count, 1, by.data, by.row_stride, out.data, outputs_.rows(), chunk.first > 0},
-               in, by, out);
+      matmul({block.count, chunk.count, panel.count, in.data, inputs_.rows(), channels_.data(),
+              chunk.count, 1, by.data, by.row_stride, out.data, outputs_.rows(), chunk.first > 0},
+             in, by, out);
     });
     finite_ &= method_.to_outputs(images + panel.first, part(c_.out, block, panel), out);
   }
 
-  void sum_filters(const float* dy, float* weights, Run block, Run panel) {
-    const Spectra by = outputs_.at(scratch_, 0);
+  void sum_filters(const float* dy, float* weights, Range block, Range panel) {
+    const WinogradMatrices by = outputs_.at(scratch_, 0);
     method_.from_outputs(dy + panel.first, part(c_.out, block, panel), by);
     const bool later = block.first > 0;
-    for_each_run(c_.filters.inputs, b_.chunk, [&](Run chunk) {
-      const Spectra in = inputs(chunk);
-      const Spectra out = filters(panel, chunk);
-      if (!b_.keeps_filters) weights_ahead_ = weights_of(weights, panel.first, chunk.first);
-      multiply({chunk.count, block.count, panel.count, in.data, channels_.data(), inputs_.rows(),
-                block.count, in.row_stride, by.data, by.row_stride, out.data, filters_.rows(),
-                later && b_.keeps_filters},
-               in, by, out);
+    for_each_range(c_.filters.inputs, b_.chunk, [&](Range chunk) {
+      const WinogradMatrices in = inputs(chunk);
+      const WinogradMatrices out = filters(panel, chunk);
+      if (!b_.keeps_filters) weight_prefetcher_ = weights_of(weights, panel.first, chunk.first);
+      matmul({chunk.count, block.count, panel.count, in.data, channels_.data(), inputs_.rows(),
+              block.count, in.row_stride, by.data, by.row_stride, out.data, filters_.rows(),
+              later && b_.keeps_filters},
+             in, by, out);
       if (b_.keeps_filters && block.first + block.count < c_.tiles) return;
       finite_ &= method_.to_filters(weights + offset(panel, chunk), part(panel, chunk), out,
                                     later && !b_.keeps_filters);
@@ -174,31 +174,33 @@ class WinogradConvolution final : public Launch {
   }
 
   // Does `product`, which is that of the first point, for every point.
-  void multiply(TabledProduct product, const Spectra& a, const Spectra& b, const Spectra& out) {
-    product.columns = divide_up(product.columns, kernels_.lanes) * kernels_.lanes;
+  void matmul(IndirectMatmul args, const WinogradMatrices& a, const WinogradMatrices& b,
+              const WinogradMatrices& out) {
+    args.columns = divide_up(args.columns, kernels_.lanes) * kernels_.lanes;
     for (int64_t point = 0; point < method_.points(); ++point) {
-      for (Ahead* ahead : {&inputs_ahead_, &outputs_ahead_, &weights_ahead_}) ahead->fetch_share();
-      kernels_.multiply(product);
-      product.a += a.point_stride;
-      product.b += b.point_stride;
-      product.out += out.point_stride;
+      for (Prefetcher* prefetcher : {&input_prefetcher_, &output_prefetcher_, &weight_prefetcher_})
+        prefetcher->prefetch_next();
+      kernels_.matmul(args);
+      args.a += a.point_stride;
+      args.b += b.point_stride;
+      args.out += out.point_stride;
     }
   }
 
   // The lines of pixels that a run of tiles covers.
-  Ahead lines_of(const float* images, const Tiles& t, Run block) const {
+  Prefetcher lines_of(const float* images, const Tiles& t, Range block) const {
     const auto line = [&](int64_t tile) {
       const int64_t row = divide_up(std::min(tile, c_.tiles), t.across);
       return row / t.down * t.height + std::min(row % t.down * method_.tile, t.height);
     };
     const int64_t first = line(block.first);
     const int64_t stride = t.width * t.pixel_stride;
-    const int64_t turns = method_.points() * chunks_ * divide_up(c_.filters.outputs, b_.panel);
+    const int64_t calls = method_.points() * chunks_ * divide_up(c_.filters.outputs, b_.panel);
     return {images + first * stride, (line(block.first + block.count) - first) * stride, 1, 0,
-            turns};
+            calls};
   }
 
-  Ahead weights_of(const float* weights, int64_t output, int64_t input) const {
+  Prefetcher weights_of(const float* weights, int64_t output, int64_t input) const {
     const Filters& f = c_.filters;
     const int64_t outputs = std::min(b_.panel, f.outputs - output);
     const int64_t inputs = std::min(b_.chunk, f.inputs - input);
@@ -209,20 +211,22 @@ class WinogradConvolution final : public Launch {
     return {weights, inputs * f.input_stride, outputs, f.output_stride, method_.points()};
   }
 
-  Spectra inputs(Run chunk) const { return inputs_.at(scratch_, chunk.first / b_.chunk); }
-  Spectra filters(Run panel, Run chunk) const {
+  WinogradMatrices inputs(Range chunk) const {
+    return inputs_.at(scratch_, chunk.first / b_.chunk);
+  }
+  WinogradMatrices filters(Range panel, Range chunk) const {
     return filters_.at(scratch_, panel.first / b_.panel * chunks_ + chunk.first / b_.chunk);
   }
-  int64_t offset(Run panel, Run chunk) const {
+  int64_t offset(Range panel, Range chunk) const {
     return panel.first * c_.filters.output_stride + chunk.first * c_.filters.input_stride;
   }
-  Filters part(Run panel, Run chunk) const {
+  Filters part(Range panel, Range chunk) const {
     Filters some = c_.filters;
     some.inputs = chunk.count;
     some.outputs = panel.count;
     return some;
   }
-  static Tiles part(Tiles tiles, Run block, Run channels) {
+  static Tiles part(Tiles tiles, Range block, Range channels) {
     tiles.first = block.first;
     tiles.count = block.count;
     tiles.channels = channels.count;
@@ -236,9 +240,9 @@ class WinogradConvolution final : public Launch {
   Correlation c_;
   Blocking b_;
   int64_t chunks_;
-  Shelf inputs_, outputs_, filters_;
-  Offsets channels_;
-  Ahead inputs_ahead_, outputs_ahead_, weights_ahead_;
+  ScratchRegion inputs_, outputs_, filters_;
+  OffsetTable channels_;
+  Prefetcher input_prefetcher_, output_prefetcher_, weight_prefetcher_;
   bool finite_ = true;  // All the results of this run are, so far.
 };
 

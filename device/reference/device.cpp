@@ -20,7 +20,7 @@ namespace {
 using Buffers = std::span<void* const>;
 using std::int64_t;
 
-Number folded(ReduceOp op, Number a, Number b) {
+Number reduced(ReduceOp op, Number a, Number b) {
   return with_reduce_op(op, [&](auto which) {
     return a.is_integer ? Number(reduce_pair<which()>(a.integer, b.integer))
                         : Number(reduce_pair<which()>(a.real, b.real));
@@ -106,7 +106,7 @@ struct Interpreter {
     for_each_line(w.extents, [&](int64_t o, int64_t i) {
       Number total = identity(w.reduce_op, w.dtype);
       for (int64_t j = 0; j < w.extents.length; ++j) {
-        total = folded(w.reduce_op, total, load(w.dtype, io[0], at(w.extents, o, j, i)));
+        total = reduced(w.reduce_op, total, load(w.dtype, io[0], at(w.extents, o, j, i)));
       }
       store(w.dtype, io[1], o * w.extents.inner + i, total);
     });
@@ -116,9 +116,9 @@ struct Interpreter {
     for_each_line(w.extents, [&](int64_t o, int64_t i) {
       Number total = identity(ReduceOp::sum, w.dtype);
       for (int64_t j = 0; j < w.extents.length; ++j) {
-        const int64_t place = at(w.extents, o, w.reverse ? w.extents.length - 1 - j : j, i);
-        total = folded(ReduceOp::sum, total, load(w.dtype, io[0], place));
-        store(w.dtype, io[1], place, total);
+        const int64_t index = at(w.extents, o, w.reverse ? w.extents.length - 1 - j : j, i);
+        total = reduced(ReduceOp::sum, total, load(w.dtype, io[0], index));
+        store(w.dtype, io[1], index, total);
       }
     });
   }
@@ -169,7 +169,7 @@ struct Interpreter {
     std::vector<Number> table(w.table.outer * w.table.length * w.table.inner,
                               identity(ReduceOp::sum, w.dtype));
     for_each_pick(w, io[1], [&](int64_t entry, int64_t value) {
-      table[entry] = folded(ReduceOp::sum, table[entry], load(w.dtype, io[0], value));
+      table[entry] = reduced(ReduceOp::sum, table[entry], load(w.dtype, io[0], value));
     });
     for (int64_t i = 0; i < std::ssize(table); ++i) store(w.dtype, io[2], i, table[i]);
   }

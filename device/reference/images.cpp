@@ -11,7 +11,7 @@ using std::int64_t;
 
 struct Tap {
   int64_t pixel;  // Of the input, counted through the whole batch.
-  int64_t place;  // In the window.
+  int64_t index;  // In the window.
 };
 
 // Calls `body(pixel of the output, its taps that are not padding, in row-major order)`.
@@ -58,7 +58,7 @@ void interpret(const work::Convolution& work, std::span<void* const> buffers) {
         for (int64_t c = 0; c < depth; ++c) {
           const int64_t x =
               tap.pixel * work.channels + f / (work.filters / work.groups) * depth + c;
-          const int64_t w = (f * depth + c) * window + tap.place;
+          const int64_t w = (f * depth + c) * window + tap.index;
           const int64_t y = pixel * work.filters + f;
           switch (work.pass) {
             case forward: sums[y] += product(x, w); break;
@@ -76,9 +76,9 @@ void interpret(const work::Pooling& work, std::span<void* const> buffers) {
   using enum work::Pooling::Pass;
   const work::Sliding& height = work.height;
   const work::Sliding& width = work.width;
-  const bool shrinks = work.pass == max || work.pass == average;
+  const bool is_forward = work.pass == max || work.pass == average;
   std::vector<double> sums(work.batch * work.channels *
-                           (shrinks ? height.out * width.out : height.in * width.in));
+                           (is_forward ? height.out * width.out : height.in * width.in));
   const auto window = static_cast<double>(height.taps * width.taps);
   const auto in = [&](int64_t i) {
     const double x = load(work.dtype, buffers[0], i).real;
@@ -103,7 +103,7 @@ void interpret(const work::Pooling& work, std::span<void* const> buffers) {
       if (work.pass == max_gradient) sums[best] += dy(y);
     }
   });
-  for (int64_t i = 0; work.rectified && !shrinks && i < std::ssize(sums); ++i) {
+  for (int64_t i = 0; work.rectified && !is_forward && i < std::ssize(sums); ++i) {
     if (!(in(i) > 0)) sums[i] = 0;
   }
   store_all(work.dtype, buffers.back(), sums);

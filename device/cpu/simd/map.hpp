@@ -115,7 +115,7 @@ void map_elements(void* to, const void* first, const void* second, const void* t
 }
 
 template <Fn fn, class T>
-constexpr Map map_for() {
+constexpr MapKernel map_for() {
   constexpr bool is_f32 = std::is_same_v<T, float>;
   if constexpr (fn == Fn::cast || !allows(info(fn).accepts, dtype_of<T>())) {
     return nullptr;
@@ -126,9 +126,9 @@ constexpr Map map_for() {
   } else if constexpr (is_f32 && fn == Fn::log1p) {
     return map_vectors<vector_log1p>;
   } else if constexpr (is_f32 && (fn == Fn::sin || fn == Fn::cos)) {
-    return map_usual<Sine<(fn == Fn::sin ? 0 : 1)>>;
+    return map_with_fallback<Sine<(fn == Fn::sin ? 0 : 1)>>;
   } else if constexpr (is_f32 && fn == Fn::pow) {
-    return map_usual<Power>;
+    return map_with_fallback<Power>;
   } else if constexpr (is_f32 && fn == Fn::erf) {
     return map_vectors<vector_erf>;
   } else if constexpr (is_f32 && fn == Fn::tanh) {
@@ -141,16 +141,16 @@ constexpr Map map_for() {
 }
 
 template <class T, std::size_t... fns>
-Map map_among(Fn fn, std::index_sequence<fns...> /*all*/) {
-  static constexpr Map maps[] = {map_for<static_cast<Fn>(fns), T>()...};
+MapKernel map_among(Fn fn, std::index_sequence<fns...> /*all*/) {
+  static constexpr MapKernel maps[] = {map_for<static_cast<Fn>(fns), T>()...};
   return maps[static_cast<std::size_t>(fn)];
 }
 
-Map find_map(Fn fn, DType operands, DType result) {
+MapKernel find_map(Fn fn, DType operands, DType result) {
   ensure(allows(info(fn).accepts, operands));
-  return with_type(operands, [&]<class T>(T) -> Map {
+  return with_type(operands, [&]<class T>(T) -> MapKernel {
     if (fn != Fn::cast) return map_among<T>(fn, std::make_index_sequence<fn_table.size()>());
-    return with_type(result,
-                     []<class To>(To) -> Map { return map_elements<Fn::cast, Stored<T>, To>; });
+    return with_type(
+        result, []<class To>(To) -> MapKernel { return map_elements<Fn::cast, Stored<T>, To>; });
   });
 }

@@ -75,6 +75,6 @@ void random_numbers(void* to, std::uint64_t key, std::uint32_t ordinal, std::uin
   }
 }
 
-Random find_random(DType dtype) {
+RandomKernel find_random(DType dtype) {
   return dtype == DType::f32 ? random_numbers<float> : random_numbers<double>;
 }

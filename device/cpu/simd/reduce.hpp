@@ -15,8 +15,8 @@ using Partial = std::conditional_t<op == ReduceOp::prod, Total<op, T>, T>;
 
 // Folds `rows` rows, which lie `stride` apart, into `totals`.
 template <ReduceOp op, int64_t most_columns, class T>
-HWY_INLINE void fold_rows(Total<op, T>* totals, const T* in, int64_t rows, int64_t stride,
-                          int64_t columns) {
+HWY_INLINE void reduce_rows(Total<op, T>* totals, const T* in, int64_t rows, int64_t stride,
+                            int64_t columns) {
   for (int64_t c = 0; c < columns; ++c) totals[c] = identity<Total<op, T>>(op);
   for (int64_t first = 0; first < rows; first += run_length) {
     Partial<op, T> run[most_columns];
@@ -32,13 +32,13 @@ HWY_INLINE void fold_rows(Total<op, T>* totals, const T* in, int64_t rows, int64
 }
 
 template <ReduceOp op, class T>
-HWY_INLINE T fold_line(const T* in, int64_t length) {
+HWY_INLINE T reduce_line(const T* in, int64_t length) {
   constexpr int64_t columns = 32;
   auto total = identity<Total<op, T>>(op);
   int64_t done = 0;
   if (length >= 2 * columns) {
     Total<op, T> totals[columns];
-    fold_rows<op, columns>(totals, in, length / columns, columns, columns);
+    reduce_rows<op, columns>(totals, in, length / columns, columns, columns);
     for (int64_t half = columns / 2; half > 0; half /= 2) {
       for (int64_t c = 0; c < half; ++c) totals[c] = reduce_pair<op>(totals[c], totals[c + half]);
     }
@@ -55,7 +55,7 @@ void reduce(void* to, const void* from, const AroundAxis& extents) {
   auto* out = static_cast<T*>(to);
   const auto* in = static_cast<const T*>(from);
   if (inner == 1) {
-    for (int64_t o = 0; o < outer; ++o) out[o] = fold_line<op>(in + o * length, length);
+    for (int64_t o = 0; o < outer; ++o) out[o] = reduce_line<op>(in + o * length, length);
     return;
   }
   constexpr int64_t strip = 1024;
@@ -63,24 +63,25 @@ void reduce(void* to, const void* from, const AroundAxis& extents) {
   for (int64_t o = 0; o < outer; ++o, in += length * inner, out += inner) {
     for (int64_t first = 0; first < inner; first += strip) {
       const int64_t columns = std::min(strip, inner - first);
-      fold_rows<op, strip>(totals, in + first, length, inner, columns);
+      reduce_rows<op, strip>(totals, in + first, length, inner, columns);
       for (int64_t c = 0; c < columns; ++c) out[first + c] = static_cast<T>(totals[c]);
     }
   }
 }
 
-void drain(double* totals, float* parts, int64_t count) {
+void flush_sums(double* totals, float* parts, int64_t count) {
   for (int64_t i = 0; i < count; ++i) totals[i] += std::exchange(parts[i], 0.0F);
 }
 
-Reduce find_reduce(ReduceOp which, DType dtype) {
+ReduceKernel find_reduce(ReduceOp which, DType dtype) {
   return with_type(dtype, [&]<class T>(T) {
-    return with_reduce_op(which, []<ReduceOp op>(std::integral_constant<ReduceOp, op>) -> Reduce {
-      if constexpr (sizeof(T) == 1 && (op == ReduceOp::sum || op == ReduceOp::prod)) {
-        broken_invariant();
-      } else {
-        return reduce<op, Stored<T>>;
-      }
-    });
+    return with_reduce_op(
+        which, []<ReduceOp op>(std::integral_constant<ReduceOp, op>) -> ReduceKernel {
+          if constexpr (sizeof(T) == 1 && (op == ReduceOp::sum || op == ReduceOp::prod)) {
+            broken_invariant();
+          } else {
+            return reduce<op, Stored<T>>;
+          }
+        });
   });
 }

@@ -8,9 +8,9 @@ HWY_INLINE T* take_step(T*& at, int64_t stride) {
 
 // One tile of an image, `side` pixels square.
 template <int side>
-class TileWalk {
+class TileIterator {
  public:
-  TileWalk(const Tiles& tiles, int step)
+  TileIterator(const Tiles& tiles, int step)
       : t_(tiles),
         step_(step),
         image_(tiles.first / tiles.across / tiles.down),
@@ -53,14 +53,14 @@ constexpr bool has_pixel(std::uint64_t inside, int i, int j) { return inside >> 
 // A spectrum is written column by column and read row by row, so its points are numbered in the
 // order of writing, and what is read is the transpose.
 template <class Transform, int step>
-void from_tiles(const float* images, const Tiles& tiles, const Spectra& spectra) {
-  const auto [data, point_stride, row_stride] = spectra;
+void from_tiles(const float* images, const Tiles& tiles, const WinogradMatrices& matrices) {
+  const auto [data, point_stride, row_stride] = matrices;
   const int64_t pixel_stride = tiles.pixel_stride;
   const int64_t to_next_line = (tiles.width - Transform::ins + 1) * pixel_stride;
-  TileWalk<Transform::ins> walk(tiles, step);
+  TileIterator<Transform::ins> walk(tiles, step);
   for (int64_t t = 0; t < tiles.count; ++t, walk.advance()) {
     for (int64_t c = 0; c < tiles.channels; c += lanes) {
-      const FirstLanes part(tiles.channels - c);
+      const PartialVector part(tiles.channels - c);
       const std::uint64_t inside = walk.inside();
       const float* from = images + walk.offset() + c;
       float* to = data + t * row_stride + c;
@@ -76,15 +76,15 @@ void from_tiles(const float* images, const Tiles& tiles, const Spectra& spectra)
 }
 
 template <int tile, int side>
-bool to_tiles(float* images, const Tiles& tiles, const Spectra& spectra) {
-  const auto [data, point_stride, row_stride] = spectra;
+bool to_tiles(float* images, const Tiles& tiles, const WinogradMatrices& matrices) {
+  const auto [data, point_stride, row_stride] = matrices;
   const int64_t pixel_stride = tiles.pixel_stride;
   const int64_t to_next_line = (tiles.width - tile + 1) * pixel_stride;
-  TileWalk<tile> walk(tiles, tile);
+  TileIterator<tile> walk(tiles, tile);
   FiniteCheck check;
   for (int64_t t = 0; t < tiles.count; ++t, walk.advance()) {
     for (int64_t c = 0; c < tiles.channels; c += lanes) {
-      const FirstLanes part(tiles.channels - c);
+      const PartialVector part(tiles.channels - c);
       const std::uint64_t inside = walk.inside();
       const float* from = data + t * row_stride + c;
       float* to = images + walk.offset() + c;
@@ -105,14 +105,14 @@ template <int taps>
 struct TapVectors {
   static constexpr int count = taps * taps;
 
-  HWY_INLINE void read(const float* weights, int64_t stride, int64_t filters, int64_t ahead) {
+  HWY_INLINE void read(const float* weights, int64_t stride, int64_t filters, int64_t prefetch) {
     for (int first = 0; first < count; first += lanes) {
-      const FirstLanes part(count - first);
+      const PartialVector part(count - first);
       const float* from = weights + first;
       Floats square[lanes];
       HWY_UNROLL(16)
       for (int f = 0; f < lanes; ++f) {
-        __builtin_prefetch(from + ahead);
+        __builtin_prefetch(from + prefetch);
         square[f] = HWY_LIKELY(f < filters) ? part.load(take_step(from, stride)) : hn::Zero(d);
       }
       transpose(square);
@@ -121,10 +121,10 @@ struct TapVectors {
     }
   }
 
-  HWY_INLINE void write(float* weights, int64_t stride, int64_t filters, int64_t ahead,
+  HWY_INLINE void write(float* weights, int64_t stride, int64_t filters, int64_t prefetch,
                         bool adds) const {
     for (int first = 0; first < count; first += lanes) {
-      const FirstLanes part(count - first);
+      const PartialVector part(count - first);
       Floats square[lanes];
       HWY_UNROLL(16)
       for (int t = 0; t < lanes; ++t) square[t] = values[std::min(first + t, count - 1)];
@@ -133,7 +133,7 @@ struct TapVectors {
       HWY_UNROLL(16)
       for (int f = 0; f < lanes; ++f) {
         if (f >= filters) break;
-        __builtin_prefetch(to + ahead);
+        __builtin_prefetch(to + prefetch);
         part.store(adds ? square[f] + part.load(to) : square[f], to);
         take_step(to, stride);
       }
@@ -149,9 +149,9 @@ HWY_INLINE Floats scaled(int i, int j, Floats value) {
 }
 
 template <int taps, int side>
-void from_filters(const float* weights, const Filters& filters, const Spectra& spectra) {
+void from_filters(const float* weights, const Filters& filters, const WinogradMatrices& matrices) {
   const auto [inputs, outputs, input_stride, output_stride, flipped] = filters;
-  const auto [data, point_stride, row_stride] = spectra;
+  const auto [data, point_stride, row_stride] = matrices;
   for (int64_t f = 0; f < outputs; f += lanes) {
     for (int64_t c = 0; c < inputs; ++c) {
       TapVectors<taps> g;
@@ -171,11 +171,12 @@ void from_filters(const float* weights, const Filters& filters, const Spectra& s
 // out as what rounding leaves of terms that cancel, and Adam would take a full step on that. So an
 // entry that is no larger than its rounding error becomes zero.
 template <int taps, int side>
-bool to_filters(float* weights, const Filters& filters, const Spectra& spectra, bool adds) {
+bool to_filters(float* weights, const Filters& filters, const WinogradMatrices& matrices,
+                bool adds) {
   constexpr double noise = 32 * 0x1p-24;  // Of its terms. The most that was seen is under half.
   FiniteCheck check;
   const auto [inputs, outputs, input_stride, output_stride, flipped] = filters;
-  const auto [data, point_stride, row_stride] = spectra;
+  const auto [data, point_stride, row_stride] = matrices;
   for (int64_t f = 0; f < outputs; f += lanes) {
     for (int64_t c = 0; c < inputs; ++c) {
       TapVectors<taps> g;

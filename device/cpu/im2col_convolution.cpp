@@ -15,12 +15,12 @@ constexpr int64_t block_bytes = 128 << 10;  // Of copied windows, which stay in 
 constexpr int64_t least_block = 48;         // Pixels; with fewer the product waits for the weights.
 
 template <class T>
-class Unfolded final : public Launch {
+class Im2colConvolution final : public Launch {
  public:
-  Unfolded(const work::Convolution& work, Context& context)
+  Im2colConvolution(const work::Convolution& work, Context& context)
       : w_(work),
         scratch_(context.scratch),
-        multiply_(context.kernels.multiply(work.dtype)),
+        matmul_(context.kernels.matmul(work.dtype)),
         depth_(work.channels / work.groups),
         filters_(work.filters / work.groups),
         taps_(work.height.taps * work.width.taps),
@@ -29,13 +29,13 @@ class Unfolded final : public Launch {
         block_(std::min(pixels_,
                         std::max(least_block, block_bytes / (length_ * int64_t{sizeof(T)})))) {
     const int64_t elements = length_ * (filters_ + block_) + std::max(length_, block_) * filters_;
-    scratch_.reserve(multiply_scratch_bytes + elements * sizeof(T));
+    scratch_.reserve(matmul_scratch_bytes + elements * sizeof(T));
   }
 
   void run(Buffers io) override {
-    weights_ = reinterpret_cast<T*>(scratch_.data() + multiply_scratch_bytes);
+    weights_ = reinterpret_cast<T*>(scratch_.data() + matmul_scratch_bytes);
     rows_ = weights_ + length_ * filters_;
-    product_ = rows_ + length_ * block_;
+    result_ = rows_ + length_ * block_;
     if (w_.pass == Pass::image_gradient) {
       std::fill_n(static_cast<T*>(io[2]), w_.batch * w_.height.in * w_.width.in * w_.channels, 0);
     }
@@ -50,7 +50,7 @@ class Unfolded final : public Launch {
     if (w_.pass == Pass::weight_gradient) {
       std::fill_n(weights_, length_ * filters_, 0);
     } else {
-      pair_weights(at(1, length_ * filters_), [](T& users, T& ours) { ours = users; });
+      for_each_weight(at(1, length_ * filters_), [](T& oihw, T& packed) { packed = oihw; });
     }
     for (int64_t first = 0; first < pixels_; first += block_) {
       interruption_point();
@@ -63,33 +63,33 @@ class Unfolded final : public Launch {
       }
     }
     if (w_.pass == Pass::weight_gradient) {
-      pair_weights(at(2, length_ * filters_), [](T& users, T& ours) { users = ours; });
+      for_each_weight(at(2, length_ * filters_), [](T& oihw, T& packed) { oihw = packed; });
     }
   }
 
   void forward(const T* x, T* y, int64_t first, int64_t count) {
-    unfold(x, first, count);
-    T* out = w_.groups == 1 ? y : product_;
-    multiply({count, length_, filters_, {rows_, length_, 1}, {weights_, filters_, 1}, out});
+    im2col(x, first, count);
+    T* out = w_.groups == 1 ? y : result_;
+    matmul({count, length_, filters_, {rows_, length_, 1}, {weights_, filters_, 1}, out});
     for (int64_t i = 0; i < count && out != y; ++i) {
       std::copy_n(out + i * filters_, filters_, y + i * w_.filters);
     }
   }
 
   void image_gradient(T* dx, const T* dy, int64_t first, int64_t count) {
-    multiply({count, filters_, length_, {dy, w_.filters, 1}, {weights_, 1, filters_}, rows_});
-    pair_taps(first, count, [&](int64_t image, const T* row) { add(dx + image, row, depth_); });
+    matmul({count, filters_, length_, {dy, w_.filters, 1}, {weights_, 1, filters_}, rows_});
+    for_each_tap(first, count, [&](int64_t image, const T* row) { add(dx + image, row, depth_); });
   }
 
   void weight_gradient(const T* x, const T* dy, int64_t first, int64_t count) {
-    unfold(x, first, count);
-    multiply({length_, count, filters_, {rows_, 1, length_}, {dy, w_.filters, 1}, product_});
-    add(weights_, product_, length_ * filters_);
+    im2col(x, first, count);
+    matmul({length_, count, filters_, {rows_, 1, length_}, {dy, w_.filters, 1}, result_});
+    add(weights_, result_, length_ * filters_);
   }
 
-  void unfold(const T* x, int64_t first, int64_t count) {
+  void im2col(const T* x, int64_t first, int64_t count) {
     if (w_.height.padding + w_.width.padding > 0) std::fill_n(rows_, count * length_, 0);
-    pair_taps(first, count, [&](int64_t image, T* row) {
+    for_each_tap(first, count, [&](int64_t image, T* row) {
       *row = x[image];  // Often all there is, in a first layer.
       std::copy_n(x + image + 1, depth_ - 1, row + 1);
     });
@@ -97,21 +97,21 @@ class Unfolded final : public Launch {
 
   // Calls `body(offset in the images, place in the rows)` for the channels of every real tap.
   template <class Body>
-  void pair_taps(int64_t first, int64_t count, const Body& body) {
+  void for_each_tap(int64_t first, int64_t count, const Body& body) {
     Window window(w_.height, w_.width, first);
     for (int64_t i = 0; i < count; ++i, window.advance()) {
-      window.for_each_tap([&](int64_t pixel, int64_t place) {
-        body(pixel * w_.channels, rows_ + i * length_ + place * depth_);
+      window.for_each_tap([&](int64_t pixel, int64_t tap) {
+        body(pixel * w_.channels, rows_ + i * length_ + tap * depth_);
       });
     }
   }
 
   template <class Body>
-  void pair_weights(T* users, const Body& body) {
+  void for_each_weight(T* oihw, const Body& body) {
     for (int64_t c = 0; c < depth_; ++c) {
       for (int64_t f = 0; f < filters_; ++f) {
         for (int64_t t = 0; t < taps_; ++t) {
-          body(users[f * length_ + c * taps_ + t], weights_[(t * depth_ + c) * filters_ + f]);
+          body(oihw[f * length_ + c * taps_ + t], weights_[(t * depth_ + c) * filters_ + f]);
         }
       }
     }
@@ -121,33 +121,33 @@ class Unfolded final : public Launch {
     for (int64_t i = 0; i < count; ++i) to[i] += from[i];
   }
   // In short sums, so that a huge window does not drift.
-  void multiply(Product product) {
+  void matmul(MatmulArgs args) {
     constexpr int64_t chunk = 4096;
-    for (int64_t left = product.k; left > 0; left -= chunk) {
-      product.k = std::min(left, chunk);
-      multiply_(product, scratch_.data());
-      product.adds = true;
+    for (int64_t left = args.k; left > 0; left -= chunk) {
+      args.k = std::min(left, chunk);
+      matmul_(args, scratch_.data());
+      args.adds = true;
       if (left <= chunk) return;
-      product.a.data = static_cast<const T*>(product.a.data) + chunk * product.a.column_stride;
-      product.b.data = static_cast<const T*>(product.b.data) + chunk * product.b.row_stride;
+      args.a.data = static_cast<const T*>(args.a.data) + chunk * args.a.column_stride;
+      args.b.data = static_cast<const T*>(args.b.data) + chunk * args.b.row_stride;
     }
   }
 
   work::Convolution w_;
   Scratch& scratch_;
-  Multiply multiply_;
+  MatmulKernel matmul_;
   int64_t depth_, filters_;  // The channels and the filters of one group.
   int64_t taps_, length_, pixels_, block_;
   T* weights_ = nullptr;  // [taps, depth, filters]
   T* rows_ = nullptr;     // [block, taps, depth]
-  T* product_ = nullptr;
+  T* result_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<Launch> prepare_unfolded(const work::Convolution& work, Context& context) {
-  if (work.dtype == DType::f64) return std::make_unique<Unfolded<double>>(work, context);
-  return std::make_unique<Unfolded<float>>(work, context);
+std::unique_ptr<Launch> prepare_im2col(const work::Convolution& work, Context& context) {
+  if (work.dtype == DType::f64) return std::make_unique<Im2colConvolution<double>>(work, context);
+  return std::make_unique<Im2colConvolution<float>>(work, context);
 }
 
 }  // namespace tutti::detail::cpu

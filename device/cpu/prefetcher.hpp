@@ -6,20 +6,20 @@
 namespace tutti::detail::cpu {
 
 // Floats that will soon be used. Fetched in small shares, they keep nothing waiting.
-class Ahead {
+class Prefetcher {
  public:
-  Ahead() = default;
+  Prefetcher() = default;
   // `runs` runs of `length` floats, `stride` apart, in `turns` equal shares.
-  Ahead(const float* first, std::int64_t length, std::int64_t runs, std::int64_t stride,
-        std::int64_t turns)
+  Prefetcher(const float* first, std::int64_t length, std::int64_t runs, std::int64_t stride,
+             std::int64_t calls)
       : run_(first),
         length_(length),
         runs_(runs),
         stride_(stride),
-        share_((length / line + 1) * runs / turns + 1) {}
+        lines_per_call_((length / line + 1) * runs / calls + 1) {}
 
-  void fetch_share() {
-    for (std::int64_t left = share_; left > 0 && runs_ > 0;) {
+  void prefetch_next() {
+    for (std::int64_t left = lines_per_call_; left > 0 && runs_ > 0;) {
       for (; left > 0 && at_ < length_; --left, at_ += line) __builtin_prefetch(run_ + at_, 0, 2);
       if (at_ < length_) return;
       at_ = 0;
@@ -32,7 +32,7 @@ class Ahead {
   static constexpr std::int64_t line = 16;
 
   const float* run_ = nullptr;
-  std::int64_t at_ = 0, length_ = 0, runs_ = 0, stride_ = 0, share_ = 0;
+  std::int64_t at_ = 0, length_ = 0, runs_ = 0, stride_ = 0, lines_per_call_ = 0;
 };
 
 }  // namespace tutti::detail::cpu

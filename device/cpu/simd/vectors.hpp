@@ -13,9 +13,9 @@ HWY_INLINE T opaque(T value) {
 }
 
 // The first lanes of a vector. Memory beyond them is neither read nor written.
-class FirstLanes {
+class PartialVector {
  public:
-  HWY_INLINE explicit FirstLanes(int64_t count)
+  HWY_INLINE explicit PartialVector(int64_t count)
       : count_(std::min<int64_t>(count, lanes)), mask_(hn::FirstN(d, count_)) {}
 
   HWY_INLINE Floats load(const float* from) const {

@@ -1,19 +1,15 @@
-#include "device/cpu/libraries.hpp"
+#include "device/cpu/eigen_matmul.hpp"
 
 #define EIGEN_DONT_PARALLELIZE
 #include <Eigen/Core>
-
-#ifdef HAS_ONEDNN
-#include <omp.h>
-#endif
 
 namespace tutti::detail::cpu {
 namespace {
 
 template <class T>
-void eigen_multiply(const Product& p, std::byte* /*scratch*/) {
+void eigen_matmul(const MatmulArgs& p, std::byte* /*scratch*/) {
   using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  const auto view = [](const Strided& matrix, std::int64_t rows, std::int64_t columns,
+  const auto view = [](const StridedMatrix& matrix, std::int64_t rows, std::int64_t columns,
                        const auto& body) {
     const auto* data = static_cast<const T*>(matrix.data);
     using Rows = Eigen::Map<const Matrix, Eigen::Unaligned, Eigen::OuterStride<>>;
@@ -31,18 +27,8 @@ void eigen_multiply(const Product& p, std::byte* /*scratch*/) {
 
 }  // namespace
 
-Multiply library_multiply(DType dtype) {
-  return dtype == DType::f32 ? eigen_multiply<float> : eigen_multiply<double>;
-}
-
-int exchange_library_threads([[maybe_unused]] int count) noexcept {
-#ifdef HAS_ONEDNN
-  const int old = omp_get_max_threads();
-  if (old != count) omp_set_num_threads(count);
-  return old;
-#else
-  return 1;
-#endif
+MatmulKernel find_eigen_matmul(DType dtype) {
+  return dtype == DType::f32 ? eigen_matmul<float> : eigen_matmul<double>;
 }
 
 }  // namespace tutti::detail::cpu

@@ -5,15 +5,15 @@
 constexpr int64_t block_bytes = tile_vectors * (64 << 10);
 constexpr int64_t band_bytes = 2176 << 10;
 constexpr int64_t staging_bytes = 512 << 10;
-static_assert(block_bytes + band_bytes + staging_bytes <= multiply_scratch_bytes);
+static_assert(block_bytes + band_bytes + staging_bytes <= matmul_scratch_bytes);
 
 // With no more rows than this, each element of b is used so little that reading it sets the pace.
-constexpr int64_t few = 128;
+constexpr int64_t few_rows = 128;
 
 // `total` things in the fewest parts of at most `most`, as equal as can be: a thin last part would
 // leave the arithmetic units idle.
-struct Parts {
-  Parts(int64_t total, int64_t most)
+struct EvenSplit {
+  EvenSplit(int64_t total, int64_t most)
       : count(divide_up(total, most)), least(total / count), larger(total % count) {}
   int64_t size(int64_t part) const { return least + (part < larger ? 1 : 0); }
   int64_t first(int64_t part) const { return part * least + std::min(part, larger); }
@@ -22,12 +22,12 @@ struct Parts {
 };
 
 template <class T>
-const T* element(const Strided& matrix, int64_t row, int64_t column) {
+const T* element(const StridedMatrix& matrix, int64_t row, int64_t column) {
   return static_cast<const T*>(offset<T>(matrix, row, column).data);
 }
 
 template <class T>
-Ahead ahead_of(const Strided& matrix, int64_t rows, int64_t columns) {
+LinePrefetcher prefetcher_for(const StridedMatrix& matrix, int64_t rows, int64_t columns) {
   const auto* data = static_cast<const T*>(matrix.data);
   if (matrix.column_stride == 1) return {data, columns, rows, matrix.row_stride};
   return {data, rows, columns, matrix.column_stride};
@@ -35,18 +35,18 @@ Ahead ahead_of(const Strided& matrix, int64_t rows, int64_t columns) {
 
 // Copies a transposed a, so that each tile finds its part dense, as [depth, tile_rows].
 template <class T>
-void pack_tiles(T* to, const Strided& a, const Parts& tiles, int64_t depth) {
+void pack_tiles(T* to, const StridedMatrix& a, const EvenSplit& tiles, int64_t depth) {
   constexpr int64_t together = 8;
   for (int64_t first = 0; first < depth; first += together) {
     const int64_t steps = std::min(together, depth - first);
     for (int64_t t = 0; t < tiles.count; ++t) {
       const T* from = element<T>(a, tiles.first(t), first);
-      T* place = to + (t * depth + first) * tile_rows;
-      for (int64_t p = 0; p < steps; ++p, place += tile_rows, from += a.column_stride) {
+      T* packed = to + (t * depth + first) * tile_rows;
+      for (int64_t p = 0; p < steps; ++p, packed += tile_rows, from += a.column_stride) {
         if (t + 1 < tiles.count) {
-          std::memcpy(place, from, tile_rows * sizeof(T));
+          std::memcpy(packed, from, tile_rows * sizeof(T));
         } else {
-          std::copy_n(from, tiles.size(t), place);
+          std::copy_n(from, tiles.size(t), packed);
         }
       }
     }
@@ -54,26 +54,26 @@ void pack_tiles(T* to, const Strided& a, const Parts& tiles, int64_t depth) {
 }
 
 template <class T>
-class Blocked {
+class BlockedMatmul {
  public:
-  Blocked(const Product& product, int64_t out_stride, std::byte* scratch)
-      : p_(product),
+  BlockedMatmul(const MatmulArgs& args, int64_t out_stride, std::byte* scratch)
+      : p_(args),
         out_stride_(out_stride),
         packed_b_(reinterpret_cast<T*>(scratch)),
         packed_a_(reinterpret_cast<T*>(scratch + block_bytes)),
-        packs_a_(p_.a.row_stride == 1 && p_.a.column_stride != 1 && p_.n > 2 * few &&
+        packs_a_(p_.a.row_stride == 1 && p_.a.column_stride != 1 && p_.n > 2 * few_rows &&
                  p_.m > 2 * tile_rows),
-        packs_b_(p_.b.column_stride != 1 || p_.m > (tile_vectors > 2 ? few : 2 * tile_rows)),
+        packs_b_(p_.b.column_stride != 1 || p_.m > (tile_vectors > 2 ? few_rows : 2 * tile_rows)),
         depth_(choose_depth()) {}
 
   void run() const {
     const int64_t band_rows = band_bytes / sizeof(T) / depth_ / tile_rows * tile_rows;
-    const Parts bands(p_.m, packs_a_ ? band_rows : p_.m);
-    const Parts blocks(divide_up(p_.n, lanes<T>),
-                       room / depth_ / lanes<T> / tile_vectors * tile_vectors);
+    const EvenSplit bands(p_.m, packs_a_ ? band_rows : p_.m);
+    const EvenSplit blocks(divide_up(p_.n, lanes<T>),
+                           room / depth_ / lanes<T> / tile_vectors * tile_vectors);
     for (int64_t band = 0; band < bands.count; ++band) {
       const int64_t row = bands.first(band);
-      const Parts tiles(bands.size(band), tile_rows);
+      const EvenSplit tiles(bands.size(band), tile_rows);
       for (int64_t step = 0; step < p_.k; step += depth_) {
         if (packs_a_) pack_tiles(packed_a_, offset<T>(p_.a, row, step), tiles, depth_at(step));
         for (int64_t i = 0; i < blocks.count; ++i) {
@@ -94,36 +94,37 @@ class Blocked {
 
   // Deep blocks write the result least often, but wide ones read b in the longest runs.
   int64_t choose_depth() const {
-    const bool streams_b = p_.b.column_stride == 1 && p_.m <= few;
+    const bool streams_b = p_.b.column_stride == 1 && p_.m <= few_rows;
     const auto fitting = room / static_cast<int64_t>(round_up(p_.n, lanes<T>));
     const int64_t most = std::clamp<int64_t>(fitting / 16 * 16, streams_b ? 128 : 512, 1024);
     return p_.k <= most ? p_.k : round_up(divide_up(p_.k, divide_up(p_.k, most)), 16);
   }
   int64_t depth_at(int64_t step) const { return std::min(depth_, p_.k - step); }
-  Block block(const Parts& blocks, int64_t index, int64_t step) const {
+  Block block(const EvenSplit& blocks, int64_t index, int64_t step) const {
     const int64_t column = blocks.first(index) * lanes<T>;
     return {step, depth_at(step), column, std::min(blocks.size(index) * lanes<T>, p_.n - column)};
   }
 
-  void run_block(const Block& block, int64_t row, const Parts& tiles, const Block& next) const {
-    const Parts panels(divide_up(block.columns, lanes<T>), tile_vectors);
-    const auto a_of = [&](int64_t t) -> Strided {
+  void run_block(const Block& block, int64_t row, const EvenSplit& tiles, const Block& next) const {
+    const EvenSplit panels(divide_up(block.columns, lanes<T>), tile_vectors);
+    const auto a_of = [&](int64_t t) -> StridedMatrix {
       if (packs_a_) return {packed_a_ + t * block.depth * tile_rows, 1, tile_rows};
       return offset<T>(p_.a, row + tiles.first(t), block.step);
     };
     // Each row of tiles fetches the a of the next. The last few also fetch the next block of b, so
     // late that it is still in L2 when its turn comes; where both are due, each has half the steps.
-    const bool fetches_a = p_.a.column_stride == 1 && p_.m > few;
+    const bool fetches_a = p_.a.column_stride == 1 && p_.m > few_rows;
     const int64_t steps = panels.count * block.depth;
-    Ahead next_a, next_b;
+    LinePrefetcher next_a, next_b;
     for (int64_t t = 0; t < tiles.count; ++t) {
       if (t % 256 == 0) interruption_point();
       if (t == std::max<int64_t>(tiles.count - 16, 0) && next.depth > 0) {
-        next_b = ahead_of<T>(offset<T>(p_.b, next.step, next.column), next.depth, next.columns)
-                     .spread_over((tiles.count - t) * steps / (fetches_a ? 2 : 1));
+        next_b =
+            prefetcher_for<T>(offset<T>(p_.b, next.step, next.column), next.depth, next.columns)
+                .spread_over((tiles.count - t) * steps / (fetches_a ? 2 : 1));
       }
       if (fetches_a && t + 1 < tiles.count) {
-        next_a = ahead_of<T>(a_of(t + 1), tiles.size(t + 1), block.depth)
+        next_a = prefetcher_for<T>(a_of(t + 1), tiles.size(t + 1), block.depth)
                      .spread_over(steps / (next_b.lines > 0 ? 2 : 1));
       }
       Tile<T> tile{
@@ -141,7 +142,7 @@ class Blocked {
 
   HWY_INLINE void find_panel(Tile<T>& tile, const Block& block, int64_t column, int64_t columns,
                              bool first_use) const {
-    const Strided b = offset<T>(p_.b, block.step, block.column + column);
+    const StridedMatrix b = offset<T>(p_.b, block.step, block.column + column);
     const auto width = static_cast<int64_t>(round_up(columns, lanes<T>));
     if (!packs_b_ && columns == width) {
       tile.b = static_cast<const T*>(b.data);
@@ -151,13 +152,13 @@ class Blocked {
     T* panel = packed_b_ + column * block.depth;
     if (first_use) {
       if (columns < width) std::memset(panel, 0, block.depth * width * sizeof(T));
-      gather<T>(panel, width, b, block.depth, columns);
+      strided_copy<T>(panel, width, b, block.depth, columns);
     }
     tile.b = panel;
     tile.b_stride = width;
   }
 
-  Product p_;
+  MatmulArgs p_;
   int64_t out_stride_;
   T* packed_b_;
   T* packed_a_;
@@ -165,17 +166,18 @@ class Blocked {
   int64_t depth_;
 };
 
-Product transposed(const Product& p) {
+MatmulArgs transposed(const MatmulArgs& p) {
   return {p.n, p.k, p.m, p.b.transposed(), p.a.transposed(), p.out, p.adds};
 }
 
 // For a few dense rows against dense columns, which it need not copy. Element (i, j) of the result
 // is at i * row_stride + j * column_stride.
 template <class T>
-void multiply_by_dots(const Product& p, int64_t row_stride, int64_t column_stride) {
-  static constexpr std::array tiles{dot_tile<T, 1>, dot_tile<T, 2>, dot_tile<T, 3>, dot_tile<T, 4>,
-                                    dot_tile<T, dot_rows>};
-  const Parts parts(p.m, dot_rows);
+void matmul_by_dots(const MatmulArgs& p, int64_t row_stride, int64_t column_stride) {
+  static constexpr std::array tiles{dot_microkernel<T, 1>, dot_microkernel<T, 2>,
+                                    dot_microkernel<T, 3>, dot_microkernel<T, 4>,
+                                    dot_microkernel<T, dot_rows>};
+  const EvenSplit parts(p.m, dot_rows);
   for (int64_t j = 0; j < p.n; j += tile_vectors) {
     const T* columns[tile_vectors];
     for (int c = 0; c < tile_vectors; ++c)
@@ -195,7 +197,7 @@ void multiply_by_dots(const Product& p, int64_t row_stride, int64_t column_strid
 
 // Adds `rows` rows of b from `first`, each times its element of a, to the one row of the result.
 template <class T, int rows>
-void add_rows(const Product& p, int64_t first) {
+void add_rows(const MatmulArgs& p, int64_t first) {
   T* __restrict out = static_cast<T*>(p.out);
   const T* b = element<T>(p.b, first, 0);
   T factors[rows];
@@ -208,10 +210,12 @@ void add_rows(const Product& p, int64_t first) {
 }
 
 // One row uses each element of b once, so b is best read in the order in which it lies.
-bool is_one_long_row(const Product& p) { return p.m == 1 && p.b.column_stride == 1 && p.n > few; }
+bool is_one_long_row(const MatmulArgs& p) {
+  return p.m == 1 && p.b.column_stride == 1 && p.n > few_rows;
+}
 
 template <class T>
-void multiply_one_row(const Product& p) {
+void matmul_one_row(const MatmulArgs& p) {
   if (!p.adds) std::fill_n(static_cast<T*>(p.out), p.n, 0);
   int64_t step = 0;
   for (; step + 4 <= p.k; step += 4) add_rows<T, 4>(p, step);
@@ -220,22 +224,23 @@ void multiply_one_row(const Product& p) {
 
 // Makes the transpose of the result, b' a', a part at a time, and turns each part round.
 template <class T>
-void multiply_flipped(const Product& product, std::byte* scratch) {
-  const Product p = transposed(product);
+void matmul_transposed(const MatmulArgs& args, std::byte* scratch) {
+  const MatmulArgs p = transposed(args);
   auto* staging = reinterpret_cast<T*>(scratch + block_bytes + band_bytes);
   const int64_t width = std::min<int64_t>(round_up(p.n, lanes<T>), 256);
-  const Parts bands(p.m, staging_bytes / sizeof(T) / width);
+  const EvenSplit bands(p.m, staging_bytes / sizeof(T) / width);
   for (int64_t j = 0; j < p.n; j += width) {
     const int64_t columns = std::min(width, p.n - j);
     for (int64_t band = 0; band < bands.count; ++band) {
       const int64_t i = bands.first(band);
       const int64_t rows = bands.size(band);
       T* out = static_cast<T*>(p.out) + j * p.m + i;
-      if (p.adds) gather<T>(staging, width, {out, 1, p.m}, rows, columns);
-      Blocked<T>({rows, p.k, columns, offset<T>(p.a, i, 0), offset<T>(p.b, 0, j), staging, p.adds},
-                 width, scratch)
+      if (p.adds) strided_copy<T>(staging, width, {out, 1, p.m}, rows, columns);
+      BlockedMatmul<T>(
+          {rows, p.k, columns, offset<T>(p.a, i, 0), offset<T>(p.b, 0, j), staging, p.adds}, width,
+          scratch)
           .run();
-      gather<T>(out, p.m, {staging, 1, width}, columns, rows);
+      strided_copy<T>(out, p.m, {staging, 1, width}, columns, rows);
     }
   }
 }
@@ -244,7 +249,7 @@ constexpr double cycles_to_move = 0.25;  // One element, across the rows of a ma
 
 // Roughly the cycles that a product takes, with the vectors along the rows of its b.
 template <class T>
-double product_cost(const Product& p) {
+double matmul_cost(const MatmulArgs& p) {
   const auto m = static_cast<double>(p.m);
   const auto padded = static_cast<double>(round_up(p.n, lanes<T>));
   const double moved = p.b.column_stride == 1 ? 0 : padded;
@@ -253,23 +258,23 @@ double product_cost(const Product& p) {
 }
 
 template <class T>
-void multiply(const Product& product, std::byte* scratch) {
-  Product p = product;
+void matmul(const MatmulArgs& args, std::byte* scratch) {
+  MatmulArgs p = args;
   // Along an axis of length one, any stride will do.
   if (p.m == 1) p.a.row_stride = 1;
   if (p.n == 1) p.b.column_stride = 1;
   const bool dense_along_k = p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= 4 * lanes<T>;
   if (dense_along_k && std::min(p.m, p.n) <= 12) {
-    return p.m <= p.n ? multiply_by_dots<T>(p, p.n, 1) : multiply_by_dots<T>(transposed(p), 1, p.n);
+    return p.m <= p.n ? matmul_by_dots<T>(p, p.n, 1) : matmul_by_dots<T>(transposed(p), 1, p.n);
   }
-  if (is_one_long_row(p)) return multiply_one_row<T>(p);
-  if (is_one_long_row(transposed(p))) return multiply_one_row<T>(transposed(p));
-  const double turning = static_cast<double>(p.m * p.n) * cycles_to_move;
-  if (product_cost<T>(transposed(p)) + turning < product_cost<T>(p))
-    return multiply_flipped<T>(p, scratch);
-  Blocked<T>(p, p.n, scratch).run();
+  if (is_one_long_row(p)) return matmul_one_row<T>(p);
+  if (is_one_long_row(transposed(p))) return matmul_one_row<T>(transposed(p));
+  const double transposing = static_cast<double>(p.m * p.n) * cycles_to_move;
+  if (matmul_cost<T>(transposed(p)) + transposing < matmul_cost<T>(p))
+    return matmul_transposed<T>(p, scratch);
+  BlockedMatmul<T>(p, p.n, scratch).run();
 }
 
-Multiply find_multiply(DType dtype) {
-  return dtype == DType::f32 ? multiply<float> : multiply<double>;
+MatmulKernel find_matmul(DType dtype) {
+  return dtype == DType::f32 ? matmul<float> : matmul<double>;
 }

@@ -6,10 +6,10 @@ constexpr int64_t line_bytes = 64;
 
 // Runs of memory that will be read soon. A tile fetches a line of them into L2 every few steps, so
 // that the wait for memory hides behind the arithmetic.
-struct Ahead {
-  Ahead() = default;
+struct LinePrefetcher {
+  LinePrefetcher() = default;
   template <class T>
-  Ahead(const T* first, int64_t length, int64_t runs, int64_t apart)
+  LinePrefetcher(const T* first, int64_t length, int64_t runs, int64_t apart)
       : next(reinterpret_cast<std::uintptr_t>(first)) {
     const int64_t stride = apart * sizeof(T);
     const int64_t slack = (next | stride) % line_bytes == 0 ? 0 : line_bytes;
@@ -19,13 +19,13 @@ struct Ahead {
   }
 
   // Fetches that come faster than memory answers would hold up the arithmetic.
-  Ahead spread_over(int64_t steps) {
+  LinePrefetcher spread_over(int64_t steps) {
     period = std::clamp<int64_t>(steps / lines, 1, 8);
     return *this;
   }
 
   // Without a branch, which would be guessed wrong at the end of each run.
-  HWY_INLINE void fetch_line() {
+  HWY_INLINE void prefetch_line() {
     __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);  // NOLINT(*-int-to-ptr)
     const int64_t ends = -int64_t{--in_run == 0};
     next += line_bytes + ((to_next_run - line_bytes) & ends);
@@ -41,7 +41,7 @@ struct Ahead {
 template <class T>
 struct Tile {
   int64_t depth;
-  Strided a;
+  StridedMatrix a;
   const T* b;
   int64_t b_stride;
   T* out;
@@ -51,7 +51,7 @@ struct Tile {
 
 // Each element of a multiplies whole vectors from a row of b.
 template <class T, int rows, int vectors>
-HWY_NOINLINE void multiply_tile(const Tile<T>& tile, Ahead& shared_ahead) {
+HWY_NOINLINE void microkernel(const Tile<T>& tile, LinePrefetcher& shared_prefetcher) {
   constexpr hn::ScalableTag<T> d;
   hn::Vec<decltype(d)> sums[rows][vectors];
   HWY_UNROLL(6)
@@ -78,18 +78,18 @@ HWY_NOINLINE void multiply_tile(const Tile<T>& tile, Ahead& shared_ahead) {
     a += tile.a.column_stride;
     b += tile.b_stride;
   };
-  const int64_t fetches = std::min(tile.depth / shared_ahead.period, shared_ahead.lines);
+  const int64_t fetches = std::min(tile.depth / shared_prefetcher.period, shared_prefetcher.lines);
   if (fetches > 0) {
-    Ahead ahead = shared_ahead;
+    LinePrefetcher prefetcher = shared_prefetcher;
     for (int64_t left = fetches; left > 0; --left) {
-      ahead.fetch_line();
-      for (int64_t wait = ahead.period; wait > 0; --wait) step();
+      prefetcher.prefetch_line();
+      for (int64_t wait = prefetcher.period; wait > 0; --wait) step();
     }
-    shared_ahead.next = ahead.next;
-    shared_ahead.in_run = ahead.in_run;
-    shared_ahead.lines -= fetches;
+    shared_prefetcher.next = prefetcher.next;
+    shared_prefetcher.in_run = prefetcher.in_run;
+    shared_prefetcher.lines -= fetches;
   }
-  for (int64_t left = tile.depth - fetches * shared_ahead.period; left > 0; --left) step();
+  for (int64_t left = tile.depth - fetches * shared_prefetcher.period; left > 0; --left) step();
   T* out = tile.out;
   const int64_t out_stride = tile.out_stride;
   const bool adds = tile.adds;
@@ -105,18 +105,19 @@ HWY_NOINLINE void multiply_tile(const Tile<T>& tile, Ahead& shared_ahead) {
 
 template <class T, std::size_t... i>
 constexpr auto every_tile(std::index_sequence<i...> /*all*/) {
-  return std::array{multiply_tile<T, i / tile_vectors + 1, i % tile_vectors + 1>...};
+  return std::array{microkernel<T, i / tile_vectors + 1, i % tile_vectors + 1>...};
 }
 
 // Reads whole vectors of b, but writes only `columns` columns.
 template <class T>
-HWY_INLINE void run_tile(const Tile<T>& tile, int64_t rows, int64_t columns, Ahead& ahead) {
+HWY_INLINE void run_tile(const Tile<T>& tile, int64_t rows, int64_t columns,
+                         LinePrefetcher& prefetcher) {
   static constexpr auto tiles = every_tile<T>(std::make_index_sequence<tile_rows * tile_vectors>());
   const auto body = tiles[(rows - 1) * tile_vectors + (columns - 1) / lanes<T>];
-  if (columns % lanes<T> == 0) return body(tile, ahead);
+  if (columns % lanes<T> == 0) return body(tile, prefetcher);
   constexpr int64_t width = tile_vectors * lanes<T>;
   HWY_ALIGN T whole[tile_rows * width];
-  body({tile.depth, tile.a, tile.b, tile.b_stride, whole, width, false}, ahead);
+  body({tile.depth, tile.a, tile.b, tile.b_stride, whole, width, false}, prefetcher);
   for (int64_t r = 0; r < rows; ++r) {
     T* to = tile.out + r * tile.out_stride;
     const T* from = whole + r * width;
@@ -133,8 +134,8 @@ constexpr int dot_rows = 5;
 // The dot products of `rows` rows of a with some columns of b, all dense and at least a vector
 // long. `sums` is [tile_vectors, dot_rows].
 template <class T, int rows>
-HWY_NOINLINE void dot_tile(const T* a, int64_t a_stride, const T* const* columns, int64_t depth,
-                           T* sums) {
+HWY_NOINLINE void dot_microkernel(const T* a, int64_t a_stride, const T* const* columns,
+                                  int64_t depth, T* sums) {
   constexpr hn::ScalableTag<T> d;
   hn::Vec<decltype(d)> parts[tile_vectors][rows];
   const T* b[tile_vectors];

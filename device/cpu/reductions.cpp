@@ -42,15 +42,15 @@ void top_of_line(const work::TopIndices& w, const T* line, int64_t* out, int64_t
 
 template <class T>
 int64_t best_of_line(const work::TopIndices& w, const T* line) {
-  int64_t place = 0;
+  int64_t position = 0;
   T best = line[0];
   for (int64_t j = 1; j < w.extents.length; ++j) {
     const T next = line[j * w.extents.inner];
     const bool wins = is_better(next, best, w.largest);
-    place = wins ? j : place;
+    position = wins ? j : position;
     best = wins ? next : best;
   }
-  return place;
+  return position;
 }
 
 // `totals` is room for `inner` sums, which are wide so that a long f32 line stays accurate.
@@ -83,7 +83,7 @@ class LogSoftmaxLaunch final : public Launch {
         sub_(context.kernels.map(Fn::sub, w.dtype, w.dtype)),
         exp_(context.kernels.map(Fn::exp, w.dtype, w.dtype)),
         log_(context.kernels.map(Fn::log, w.dtype, w.dtype)),
-        gather_(context.kernels.gather(w.dtype)) {
+        copy_(context.kernels.strided_copy(w.dtype)) {
     context.scratch.reserve(group_ * (extents_.length + 1) * extents_.inner * size_);
   }
 
@@ -97,40 +97,40 @@ class LogSoftmaxLaunch final : public Launch {
       auto* out = static_cast<std::byte*>(io[1]) + o * entry * size_;
       const int64_t count = part.outer * entry;
       max_(per_line, in, part);
-      spread(whole, per_line, part);
+      broadcast(whole, per_line, part);
       sub_(out, in, whole, nullptr, count);
       exp_(whole, out, nullptr, nullptr, count);
       sum_(per_line, whole, part);
       log_(per_line, per_line, nullptr, nullptr, part.outer * part.inner);
-      spread(whole, per_line, part);
+      broadcast(whole, per_line, part);
       sub_(out, out, whole, nullptr, count);
     }
   }
 
  private:
   // [outer, inner] -> [outer, length, inner]
-  void spread(std::byte* to, const std::byte* from, const AroundAxis& part) const {
-    if (part.inner == 1) return gather_(to, part.length, {from, 1, 0}, part.outer, part.length);
+  void broadcast(std::byte* to, const std::byte* from, const AroundAxis& part) const {
+    if (part.inner == 1) return copy_(to, part.length, {from, 1, 0}, part.outer, part.length);
     const int64_t row = part.inner * size_;
     for (int64_t o = 0; o < part.outer; ++o) {
-      gather_(to + o * part.length * row, part.inner, {from + o * row, 0, 1}, part.length,
-              part.inner);
+      copy_(to + o * part.length * row, part.inner, {from + o * row, 0, 1}, part.length,
+            part.inner);
     }
   }
 
   const Scratch& scratch_;
   AroundAxis extents_;
   int64_t size_, group_;
-  Reduce max_, sum_;
-  Map sub_, exp_, log_;
-  Gather gather_;
+  ReduceKernel max_, sum_;
+  MapKernel sub_, exp_, log_;
+  CopyKernel copy_;
 };
 
 }  // namespace
 
 std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context) {
   const int64_t count = work.extents.outer * work.extents.inner;
-  if (count == 0) return nothing_to_do();
+  if (count == 0) return empty_launch();
   if (work.extents.length == 0) {
     return launch_of([w = work, count](Buffers io) {
       with_type(w.dtype, [&]<class T>(T) {
@@ -163,7 +163,7 @@ std::unique_ptr<Launch> prepare(const work::Scan& work, Context& context) {
 }
 
 std::unique_ptr<Launch> prepare(const work::TopIndices& work, Context& context) {
-  if (work.k == 0 || work.extents.inner == 0) return nothing_to_do();
+  if (work.k == 0 || work.extents.inner == 0) return empty_launch();
   context.scratch.reserve(work.k * sizeof(int64_t));
   return launch_of([w = work, &scratch = context.scratch](Buffers io) {
     with_type(w.dtype, [&]<class T>(T) {
@@ -184,7 +184,7 @@ std::unique_ptr<Launch> prepare(const work::TopIndices& work, Context& context) 
 }
 
 std::unique_ptr<Launch> prepare(const work::LogSoftmax& work, Context& context) {
-  if (work.extents.outer * work.extents.length * work.extents.inner == 0) return nothing_to_do();
+  if (work.extents.outer * work.extents.length * work.extents.inner == 0) return empty_launch();
   return std::make_unique<LogSoftmaxLaunch>(work, context);
 }
 

@@ -6,32 +6,34 @@ constexpr double wide_rounder = 0x1.8p52;  // Adding it leaves an integer in the
 // sin(x + quarters pi / 2)
 template <int quarters>
 struct Sine {
-  static HWY_INLINE bool is_usual(float x, float /*y*/) { return std::fabs(x) <= 0x1p16F; }
-  static float otherwise(float x, float /*y*/) { return quarters == 0 ? std::sin(x) : std::cos(x); }
+  static HWY_INLINE bool in_fast_range(float x, float /*y*/) { return std::fabs(x) <= 0x1p16F; }
+  static float fallback(float x, float /*y*/) { return quarters == 0 ? std::sin(x) : std::cos(x); }
 
-  static HWY_INLINE float usual(float x, float /*y*/) {
+  static HWY_INLINE float fast(float x, float /*y*/) {
     // In double precision, since x may lie very near a multiple of pi / 2.
     const double n = x * 0.6366197723675814 + wide_rounder - wide_rounder;
     const auto r = static_cast<float>(x - n * 1.5707963267341256 - n * 6.077100506506192e-11);
-    const int turn = static_cast<int>(n) + quarters;
+    const int quadrant = static_cast<int>(n) + quarters;
     const float z = r * r;
     const float odd = (-1.9515295891e-4F * z + 8.3321608736e-3F) * z - 1.6666654611e-1F;
     const float even = (2.4433157118e-5F * z - 1.3887316255e-3F) * z + 4.1666645683e-2F;
-    const float size = (turn & 1) != 0 ? even * z * z - 0.5F * z + 1 : x == 0 ? x : odd * z * r + r;
-    return (turn & 2) != 0 ? -size : size;
+    const float size = (quadrant & 1) != 0 ? even * z * z - 0.5F * z + 1
+                       : x == 0            ? x
+                                           : odd * z * r + r;
+    return (quadrant & 2) != 0 ? -size : size;
   }
 };
 
 struct Power {
-  static HWY_INLINE bool is_usual(float x, float y) {
+  static HWY_INLINE bool in_fast_range(float x, float y) {
     const bool finite_power = std::fabs(y) < infinity;
     const bool normal_base = x >= std::numeric_limits<float>::min();
     return normal_base & (x < infinity) & finite_power;
   }
-  static float otherwise(float x, float y) { return std::pow(x, y); }
+  static float fallback(float x, float y) { return std::pow(x, y); }
 
   // 2^(y log2 x), by the series of atanh and of exp, in double precision.
-  static HWY_INLINE float usual(float x, float y) {
+  static HWY_INLINE float fast(float x, float y) {
     const auto bits = std::bit_cast<std::int32_t>(x);
     const std::int32_t exponent = (bits - std::bit_cast<std::int32_t>(0.70710678F)) >> 23;
     const double near_one = std::bit_cast<float>(bits - exponent * (1 << 23));
@@ -53,18 +55,19 @@ struct Power {
 
 // A Map. No element's result depends on its neighbours.
 template <class Function>
-void map_usual(void* to, const void* first, const void* second, const void* /*c*/, int64_t count) {
+void map_with_fallback(void* to, const void* first, const void* second, const void* /*c*/,
+                       int64_t count) {
   const auto* x = static_cast<const float*>(first);
   const auto* y = static_cast<const float*>(second);
   auto* out = static_cast<float*>(to);
-  int unusual = 0;
-  for (int64_t i = 0; i < count; ++i) unusual |= Function::is_usual(x[i], y[i]) ? 0 : 1;
-  if (unusual == 0) {
-    for (int64_t i = 0; i < count; ++i) out[i] = Function::usual(x[i], y[i]);
+  int out_of_range = 0;
+  for (int64_t i = 0; i < count; ++i) out_of_range |= Function::in_fast_range(x[i], y[i]) ? 0 : 1;
+  if (out_of_range == 0) {
+    for (int64_t i = 0; i < count; ++i) out[i] = Function::fast(x[i], y[i]);
     return;
   }
   for (int64_t i = 0; i < count; ++i) {
-    out[i] = Function::is_usual(x[i], y[i]) ? Function::usual(x[i], y[i])
-                                            : Function::otherwise(x[i], y[i]);
+    out[i] = Function::in_fast_range(x[i], y[i]) ? Function::fast(x[i], y[i])
+                                                 : Function::fallback(x[i], y[i]);
   }
 }

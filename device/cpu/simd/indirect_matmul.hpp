@@ -1,11 +1,11 @@
 // Part of image_kernels.cpp: the product that all its convolutions come down to.
 
 template <int rows, int vectors>
-HWY_INLINE void store_sums(const Floats (&sums)[rows][vectors], const TabledProduct& p,
+HWY_INLINE void store_sums(const Floats (&sums)[rows][vectors], const IndirectMatmul& p,
                            int64_t column, int64_t first) {
   float* const out = opaque(p.out + column);
   const std::int32_t* const out_rows = opaque(p.out_rows + first);
-  const auto store = [&](int64_t count, const FirstLanes& last, bool adds) HWY_ATTR {
+  const auto store = [&](int64_t count, const PartialVector& last, bool adds) HWY_ATTR {
     HWY_UNROLL(8)
     for (int r = 0; r < rows; ++r) {
       if (r >= count) break;
@@ -16,16 +16,16 @@ HWY_INLINE void store_sums(const Floats (&sums)[rows][vectors], const TabledProd
       last.store(adds ? sums[r][vectors - 1] + last.load(to) : sums[r][vectors - 1], to);
     }
   };
-  const FirstLanes last(p.columns - column - (vectors - 1) * lanes);
+  const PartialVector last(p.columns - column - (vectors - 1) * lanes);
   if (p.rows - first < rows) return store(p.rows - first, last, p.adds);
   p.adds ? store(rows, last, true) : store(rows, last, false);
 }
 
 // Does `tiles` tiles of `rows` rows from row `first`, in the `vectors` vectors from `column`.
 template <int rows, int vectors>
-HWY_NOINLINE HWY_FLATTEN void multiply_tabled_tiles(const TabledProduct& p, int64_t column,
-                                                    int64_t first, int64_t tiles) {
-  static_assert(rows <= Offsets::slack);
+HWY_NOINLINE HWY_FLATTEN void indirect_microkernel(const IndirectMatmul& p, int64_t column,
+                                                   int64_t first, int64_t tiles) {
+  static_assert(rows <= OffsetTable::slack);
   for (; tiles > 0; --tiles, first += rows) {
     const std::int32_t* const a_rows = opaque(p.a_rows + first);
     const float* a[rows];
@@ -60,23 +60,23 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tabled_tiles(const TabledProduct& p, int6
 
 // Two heights of tile fit most counts of rows without waste.
 template <int tall, int vectors>
-void multiply_tabled_panel(const TabledProduct& p, int64_t column) {
+void indirect_panel(const IndirectMatmul& p, int64_t column) {
   const int64_t tiles = (p.rows + tall - 1) / tall;
   const int64_t low = std::min(tiles, (tiles * tall - p.rows) / 2);
-  if (low < tiles) multiply_tabled_tiles<tall, vectors>(p, column, 0, tiles - low);
-  if (low > 0) multiply_tabled_tiles<tall - 2, vectors>(p, column, (tiles - low) * tall, low);
+  if (low < tiles) indirect_microkernel<tall, vectors>(p, column, 0, tiles - low);
+  if (low > 0) indirect_microkernel<tall - 2, vectors>(p, column, (tiles - low) * tall, low);
 }
 
-void multiply_tabled(const TabledProduct& p) {
+void indirect_matmul(const IndirectMatmul& p) {
   constexpr bool has_32_registers = lanes == 16;
   int64_t column = 0;
   if constexpr (has_32_registers) {
     for (; p.columns - column > 3 * lanes; column += 4 * lanes) {
-      multiply_tabled_panel<6, 4>(p, column);
+      indirect_panel<6, 4>(p, column);
     }
   }
   for (; p.columns - column > lanes; column += 2 * lanes) {
-    multiply_tabled_panel<has_32_registers ? 8 : 6, 2>(p, column);
+    indirect_panel<has_32_registers ? 8 : 6, 2>(p, column);
   }
-  if (column < p.columns) multiply_tabled_panel<8, 1>(p, column);
+  if (column < p.columns) indirect_panel<8, 1>(p, column);
 }

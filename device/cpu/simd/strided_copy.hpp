@@ -34,14 +34,14 @@ HWY_INLINE void transpose_quads(T* to, int64_t to_stride, const T* from, int64_t
 #endif
 
 template <class T>
-Strided offset(const Strided& matrix, int64_t row, int64_t column) {
+StridedMatrix offset(const StridedMatrix& matrix, int64_t row, int64_t column) {
   const int64_t at = row * matrix.row_stride + column * matrix.column_stride;
   return {static_cast<const T*>(matrix.data) + at, matrix.row_stride, matrix.column_stride};
 }
 
 // For a tile that is small enough to stay in the cache whichever way it is walked.
 template <class T>
-void gather_tile(T* to, int64_t to_stride, Strided from, int64_t rows, int64_t columns) {
+void copy_tile(T* to, int64_t to_stride, StridedMatrix from, int64_t rows, int64_t columns) {
   const auto* in = static_cast<const T*>(from.data);
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (sizeof(T) == 4) {
@@ -79,8 +79,8 @@ HWY_INLINE void copy_row(T* to, const T* from, int64_t count) {
 }
 
 template <class T>
-void gather(void* destination, int64_t to_stride, const Strided& from, int64_t rows,
-            int64_t columns) {
+void strided_copy(void* destination, int64_t to_stride, const StridedMatrix& from, int64_t rows,
+                  int64_t columns) {
   auto* to = static_cast<T*>(destination);
   const auto* in = static_cast<const T*>(from.data);
   if (from.column_stride == 1) {
@@ -95,13 +95,13 @@ void gather(void* destination, int64_t to_stride, const Strided& from, int64_t r
     constexpr int64_t side = 64;
     for (int64_t r = 0; r < rows; r += side) {
       for (int64_t c = 0; c < columns; c += side) {
-        gather_tile(to + r * to_stride + c, to_stride, offset<T>(from, r, c),
-                    std::min(side, rows - r), std::min(side, columns - c));
+        copy_tile(to + r * to_stride + c, to_stride, offset<T>(from, r, c),
+                  std::min(side, rows - r), std::min(side, columns - c));
       }
     }
   }
 }
 
-Gather find_gather(DType dtype) {
-  return with_type(dtype, []<class T>(T) -> Gather { return gather<Stored<T>>; });
+CopyKernel find_strided_copy(DType dtype) {
+  return with_type(dtype, []<class T>(T) -> CopyKernel { return strided_copy<Stored<T>>; });
 }

@@ -13,7 +13,7 @@ std::int64_t buffer_size(const work::Convolution& work, int buffer);
 bool is_finite(const work::Convolution& work, Buffers io, int buffer);  // In all of them.
 
 // Computes anew, term by term, each result that is not finite.
-void repair_non_finite(const work::Convolution& work, Buffers io);
+void recompute_non_finite(const work::Convolution& work, Buffers io);
 // Sets to zero the pixels whose windows hold only zeros. For f32, with square filters, one group,
 // a stride and a dilation of 1, and less padding than taps.
 void clear_zero_windows(const work::Convolution& work, Buffers io);

@@ -1,4 +1,4 @@
-#include "device/cpu/convolution_repairs.hpp"
+#include "device/cpu/convolution_fixups.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -38,27 +38,27 @@ bool all_zero(const float* values, int64_t count) {
 // Single results, by their definition. A sum ends at its first NaN, which keeps a batch that is all
 // NaN about as fast as any other.
 template <class T>
-class PlainSums {
+class NaiveConvolution {
  public:
-  PlainSums(const work::Convolution& work, Buffers io)
+  NaiveConvolution(const work::Convolution& work, Buffers io)
       : w_(work),
         a_(static_cast<const T*>(io[0])),
         b_(static_cast<const T*>(io[1])),
-        depth_(work.channels / work.groups),
-        breadth_(work.filters / work.groups),
+        group_channels_(work.channels / work.groups),
+        group_filters_(work.filters / work.groups),
         taps_(work.height.taps * work.width.taps) {
     if (work.pass != Pass::weight_gradient) return;
     const int64_t x = buffer_size(work, 0) / work.batch;
     const int64_t y = buffer_size(work, 1) / work.batch;
-    while (suspect_ < work.batch && all_finite(a_ + suspect_ * x, x) &&
-           all_finite(b_ + suspect_ * y, y))
-      ++suspect_;
+    while (first_non_finite_ < work.batch && all_finite(a_ + first_non_finite_ * x, x) &&
+           all_finite(b_ + first_non_finite_ * y, y))
+      ++first_non_finite_;
   }
 
   double operator()(int64_t at) const {
     if (w_.pass == Pass::forward) return forward(at / w_.filters, at % w_.filters);
     if (w_.pass == Pass::image_gradient) return image_gradient(at / w_.channels, at % w_.channels);
-    return weight_gradient(at / taps_ / depth_, at / taps_ % depth_, at % taps_);
+    return weight_gradient(at / taps_ / group_channels_, at / taps_ % group_channels_, at % taps_);
   }
 
  private:
@@ -75,15 +75,15 @@ class PlainSums {
   double forward(int64_t pixel, int64_t f) const {
     double sum = 0;
     Window(w_.height, w_.width, pixel).for_each_tap([&](int64_t source, int64_t tap) {
-      add_products(sum, a_ + source * w_.channels + f / breadth_ * depth_,
-                   b_ + f * depth_ * taps_ + tap, taps_, depth_);
+      add_products(sum, a_ + source * w_.channels + f / group_filters_ * group_channels_,
+                   b_ + f * group_channels_ * taps_ + tap, taps_, group_channels_);
     });
     return sum;
   }
 
   double image_gradient(int64_t pixel, int64_t c) const {
     const int64_t image = pixel / w_.width.in / w_.height.in;
-    const int64_t f = c / depth_ * breadth_;
+    const int64_t f = c / group_channels_ * group_filters_;
     double sum = 0;
     for (int64_t tap = 0; tap < taps_ && !std::isnan(sum); ++tap) {
       const int64_t i =
@@ -91,7 +91,8 @@ class PlainSums {
       const int64_t j = reader_of(w_.width, pixel % w_.width.in, tap % w_.width.taps);
       if (i < 0 || j < 0) continue;
       add_products(sum, a_ + ((image * w_.height.out + i) * w_.width.out + j) * w_.filters + f,
-                   b_ + (f * depth_ + c % depth_) * taps_ + tap, depth_ * taps_, breadth_);
+                   b_ + (f * group_channels_ + c % group_channels_) * taps_ + tap,
+                   group_channels_ * taps_, group_filters_);
     }
     return sum;
   }
@@ -102,11 +103,11 @@ class PlainSums {
     const int64_t left = tap % across.taps * across.dilation - across.padding;
     double sum = 0;
     for (int64_t line = 0; line < w_.batch * down.out && !std::isnan(sum); ++line) {
-      const int64_t image = (suspect_ + line / down.out) % w_.batch;
+      const int64_t image = (first_non_finite_ + line / down.out) % w_.batch;
       const int64_t row = top + line % down.out * down.stride;
       if (row < 0 || row >= down.in) continue;
-      const T* x =
-          a_ + (image * down.in + row) * across.in * w_.channels + f / breadth_ * depth_ + d;
+      const T* x = a_ + (image * down.in + row) * across.in * w_.channels +
+                   f / group_filters_ * group_channels_ + d;
       const T* dy = b_ + (image * down.out + line % down.out) * across.out * w_.filters + f;
       for (int64_t j = 0, column = left; j < across.out; ++j, column += across.stride) {
         if (column >= 0 && column < across.in)
@@ -118,16 +119,16 @@ class PlainSums {
 
   const work::Convolution& w_;
   const T *a_, *b_;
-  int64_t depth_, breadth_, taps_;  // The channels and the filters of one group.
-  int64_t suspect_ = 0;             // The first image with a value that is not finite.
+  int64_t group_channels_, group_filters_, taps_;  // The channels and the filters of one group.
+  int64_t first_non_finite_ = 0;  // The first image with a value that is not finite.
 };
 
 template <class T>
-void repair(const work::Convolution& work, Buffers io) {
-  const PlainSums<T> plain(work, io);
+void recompute(const work::Convolution& work, Buffers io) {
+  const NaiveConvolution<T> naive(work, io);
   auto* results = static_cast<T*>(io[2]);
   for (int64_t at = 0, end = buffer_size(work, 2); at < end; ++at) {
-    if (!std::isfinite(results[at])) results[at] = static_cast<T>(plain(at));
+    if (!std::isfinite(results[at])) results[at] = static_cast<T>(naive(at));
   }
 }
 
@@ -152,21 +153,21 @@ class ZeroWindows {
   void clear(const float* sources, float* results, int64_t image) {
     source_ = sources + image * down_.in * across_.in * inputs_;
     result_ = results + image * down_.out * across_.out * outputs_;
-    witness_ = {-1, -1};
+    last_nonzero_ = {-1, -1};
     for (int64_t top = 0; top < down_.out; top += down_.taps) {
       for (int64_t left = 0; left < across_.out; left += across_.taps) {
-        if (is_zero(reach(down_, top).end - 1, reach(across_, left).end - 1))
+        if (is_zero(window_of(down_, top).end - 1, window_of(across_, left).end - 1))
           clear_square(top, left);
       }
     }
   }
 
  private:
-  struct Reach {
+  struct Interval {
     bool holds(int64_t position) const { return position >= begin && position < end; }
     int64_t begin, end;
   };
-  static Reach reach(const work::Sliding& s, int64_t result) {
+  static Interval window_of(const work::Sliding& s, int64_t result) {
     return {std::max<int64_t>(result - s.padding, 0), std::min(result - s.padding + s.taps, s.in)};
   }
 
@@ -175,12 +176,12 @@ class ZeroWindows {
   }
 
   // It looks from the far corner, so that what it finds lies in the next windows too.
-  bool is_zero(Reach rows, Reach columns) {
-    if (rows.holds(witness_.first) && columns.holds(witness_.second)) return false;
+  bool is_zero(Interval rows, Interval columns) {
+    if (rows.holds(last_nonzero_.first) && columns.holds(last_nonzero_.second)) return false;
     for (int64_t column = columns.end - 1; column >= columns.begin; --column) {
       for (int64_t row = rows.end - 1; row >= rows.begin; --row) {
         if (is_zero(row, column)) continue;
-        witness_ = {row, column};
+        last_nonzero_ = {row, column};
         return false;
       }
     }
@@ -190,7 +191,7 @@ class ZeroWindows {
   void clear_square(int64_t top, int64_t left) {
     for (int64_t i = top; i < std::min(top + down_.taps, down_.out); ++i) {
       for (int64_t j = left; j < std::min(left + across_.taps, across_.out); ++j) {
-        if (is_zero(reach(down_, i), reach(across_, j)))
+        if (is_zero(window_of(down_, i), window_of(across_, j)))
           std::for_each_n(result_ + (i * across_.out + j) * outputs_, outputs_, clear_if_finite);
       }
     }
@@ -200,7 +201,8 @@ class ZeroWindows {
   int64_t inputs_, outputs_;  // Channels.
   const float* source_ = nullptr;
   float* result_ = nullptr;
-  std::pair<int64_t, int64_t> witness_;  // The row and column of the last pixel that was not zero.
+  std::pair<int64_t, int64_t>
+      last_nonzero_;  // The row and column of the last pixel that was not zero.
 };
 
 }  // namespace
@@ -220,8 +222,8 @@ bool is_finite(const work::Convolution& work, Buffers io, int buffer) {
                                   : all_finite(static_cast<const double*>(io[buffer]), count);
 }
 
-void repair_non_finite(const work::Convolution& work, Buffers io) {
-  work.dtype == DType::f32 ? repair<float>(work, io) : repair<double>(work, io);
+void recompute_non_finite(const work::Convolution& work, Buffers io) {
+  work.dtype == DType::f32 ? recompute<float>(work, io) : recompute<double>(work, io);
 }
 
 void clear_zero_windows(const work::Convolution& work, Buffers io) {
@@ -236,10 +238,10 @@ std::unique_ptr<Launch> ignoring_padding(const work::Convolution& work,
                       (work.pass == Pass::image_gradient && work.height.taps * work.width.taps > 1);
   if (!padded) return fast;
   // Padding meets the second operand. The result would show the harm as well, and may be smaller.
-  const int telling = buffer_size(work, 1) < buffer_size(work, 2) ? 1 : 2;
-  return launch_of([work, telling, fast = std::move(fast)](Buffers io) {
+  const int checked = buffer_size(work, 1) < buffer_size(work, 2) ? 1 : 2;
+  return launch_of([work, checked, fast = std::move(fast)](Buffers io) {
     fast->run(io);
-    if (!is_finite(work, io, telling)) repair_non_finite(work, io);
+    if (!is_finite(work, io, checked)) recompute_non_finite(work, io);
   });
 }
 

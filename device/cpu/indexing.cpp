@@ -50,49 +50,50 @@ class LongScatterAdd final : public Launch {
       : w_(work),
         scratch_(context.scratch),
         add_(context.kernels.map(Fn::add, DType::f32, DType::f32)),
-        drain_(context.kernels.drain),
+        flush_sums_(context.kernels.flush_sums),
         run_(work.along ? 1 : work.table.inner),
         runs_(work.table.outer * work.table.length * work.table.inner / run_) {
     const int64_t values = work.table.outer * work.count * work.table.inner;
     const int64_t totals = std::min(runs_ * run_, values / work::longest_f32_sum);
-    scratch_.reserve(runs_ * sizeof(Tally) + totals * sizeof(double));
+    scratch_.reserve(runs_ * sizeof(Counter) + totals * sizeof(double));
   }
 
   void run(Buffers io) override {
     const auto* values = static_cast<const float*>(io[0]);
     auto* table = static_cast<float*>(io[2]);
-    auto* tallies = scratch_.data<Tally>();
-    auto* next_totals = reinterpret_cast<double*>(tallies + runs_);
+    auto* counters = scratch_.data<Counter>();
+    auto* next_totals = reinterpret_cast<double*>(counters + runs_);
     std::fill_n(table, runs_ * run_, 0);
-    std::fill_n(tallies, runs_, Tally{});
+    std::fill_n(counters, runs_, Counter{});
     for_each_run(w_, io[1], [&](int64_t entry, int64_t value, int64_t count) {
       if (count == 1) {
         table[entry] += values[value];
       } else {
         add_(table + entry, table + entry, values + value, nullptr, count);
       }
-      Tally& tally = tallies[count == 1 ? entry : entry / count];
-      if (++tally.terms % work::longest_f32_sum != 0) return;
-      if (tally.totals == nullptr) next_totals = std::fill_n(tally.totals = next_totals, count, 0);
-      drain_(tally.totals, table + entry, count);
+      Counter& counter = counters[count == 1 ? entry : entry / count];
+      if (++counter.terms % work::longest_f32_sum != 0) return;
+      if (counter.totals == nullptr)
+        next_totals = std::fill_n(counter.totals = next_totals, count, 0);
+      flush_sums_(counter.totals, table + entry, count);
     });
-    for (const Tally& tally : std::span(tallies, runs_)) {
-      for (int64_t i = 0; tally.totals != nullptr && i < run_; ++i)
-        table[i] = static_cast<float>(tally.totals[i] + table[i]);
+    for (const Counter& counter : std::span(counters, runs_)) {
+      for (int64_t i = 0; counter.totals != nullptr && i < run_; ++i)
+        table[i] = static_cast<float>(counter.totals[i] + table[i]);
       table += run_;
     }
   }
 
  private:
-  struct Tally {
+  struct Counter {
     int64_t terms;
     double* totals;
   };
 
   work::ScatterAdd w_;
   Scratch& scratch_;
-  Map add_;
-  decltype(Kernels::drain) drain_;
+  MapKernel add_;
+  decltype(Kernels::flush_sums) flush_sums_;
   int64_t run_, runs_;
 };
 
@@ -100,17 +101,18 @@ class LongScatterAdd final : public Launch {
 
 std::unique_ptr<Launch> prepare(const work::Concat& work, Context& context) {
   const int64_t total = std::reduce(work.lengths.begin(), work.lengths.end());
-  if (work.outer == 0) return nothing_to_do();
-  return launch_of([w = work, total, gather = context.kernels.gather(work.dtype)](Buffers io) {
-    auto* out = static_cast<std::byte*>(io.back());
-    for (std::size_t part = 0; part < w.lengths.size(); ++part) {
-      const int64_t length = w.lengths[part];
-      if (length == 0) continue;
-      // A single column is copied faster as a broadcast than as many one-element rows.
-      gather(out, total, {io[part], length, length == 1 ? 0 : 1}, w.outer, length);
-      out += length * size_of(w.dtype);
-    }
-  });
+  if (work.outer == 0) return empty_launch();
+  return launch_of(
+      [w = work, total, strided_copy = context.kernels.strided_copy(work.dtype)](Buffers io) {
+        auto* out = static_cast<std::byte*>(io.back());
+        for (std::size_t part = 0; part < w.lengths.size(); ++part) {
+          const int64_t length = w.lengths[part];
+          if (length == 0) continue;
+          // A single column is copied faster as a broadcast than as many one-element rows.
+          strided_copy(out, total, {io[part], length, length == 1 ? 0 : 1}, w.outer, length);
+          out += length * size_of(w.dtype);
+        }
+      });
 }
 
 std::unique_ptr<Launch> prepare(const work::Take& work, Context& /*context*/) {
@@ -132,7 +134,7 @@ std::unique_ptr<Launch> prepare(const work::Take& work, Context& /*context*/) {
 std::unique_ptr<Launch> prepare(const work::ScatterAdd& work, Context& context) {
   if (work.dtype == DType::f32 && work.count > work::longest_f32_sum && work.table.inner > 0)
     return std::make_unique<LongScatterAdd>(work, context);
-  const Map add = context.kernels.map(Fn::add, work.dtype, work.dtype);
+  const MapKernel add = context.kernels.map(Fn::add, work.dtype, work.dtype);
   return launch_of([w = work, add](Buffers io) {
     with_type(w.dtype, [&]<class T>(T) {
       const auto* values = static_cast<const T*>(io[0]);
