@@ -22,6 +22,7 @@ if(TUTTI_BUILD_TESTS)
 endif()
 
 find_package(Boost 1.74 REQUIRED CONFIG)
+find_package(Eigen3 REQUIRED NO_MODULE)  # No version: asking for 3.4 would rule out Eigen 5.
 find_package(Threads REQUIRED)
 include(cmake/highway.cmake)
 

@@ -1,18 +1,30 @@
 #include "core/dtype.hpp"
 
-#include <array>
 #include <cmath>
 #include <ostream>
+
+#include "core/message.hpp"
 
 namespace tutti {
 
 std::ostream& operator<<(std::ostream& out, DType dtype) {
-  constexpr std::array names{"bool", "u8", "i32", "i64", "f32", "f64"};
-  const auto index = static_cast<std::size_t>(dtype);
-  return out << (index < names.size() ? names[index] : "no dtype");
+  switch (dtype) {
+    case DType::boolean: return out << "bool";
+    case DType::u8: return out << "u8";
+    case DType::i32: return out << "i32";
+    case DType::i64: return out << "i64";
+    case DType::f32: return out << "f32";
+    case DType::f64: return out << "f64";
+  }
+  return out << "no dtype";
 }
 
 namespace detail {
+
+void unsupported_dtype(DType dtype, std::source_location where) {
+  fail("dtype ", static_cast<int>(dtype), " (", dtype, ") is not supported at ", where.file_name(),
+       ':', where.line());
+}
 
 std::optional<Number> represent(Number number, DType dtype) {
   const Number held =

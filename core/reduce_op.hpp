@@ -1,4 +1,5 @@
-// The four ways to fold many values into one, shared by reductions and collectives.
+// The four reduction operators. Reductions on a device and collectives between ranks share these
+// definitions, so that they agree on overflow and on NaN.
 #pragma once
 
 #include <cstdint>
@@ -11,14 +12,16 @@ namespace tutti::detail {
 
 enum class ReduceOp : std::uint8_t { sum, prod, max, min };
 
-// The type in which arithmetic on T wraps and never overflows.
+// The type in which to do arithmetic on T. For an integer it is unsigned and at least as wide as
+// int, so that overflow wraps instead of being undefined.
 template <class T>
 using Wrapping = std::conditional_t<std::is_floating_point_v<T>, T,
                                     std::conditional_t<sizeof(T) == 8, std::uint64_t, unsigned>>;
 
-// Integers wrap, and NaN propagates through max and min.
+// Reduces two values to one. Integers wrap, and NaN propagates through max and min.
 template <ReduceOp op, class T>
 [[gnu::always_inline]] constexpr T reduce_pair(T a, T b) {
+  static_assert(std::is_arithmetic_v<T>);
   using W = Wrapping<T>;
   if constexpr (op == ReduceOp::sum) return static_cast<T>(static_cast<W>(a) + static_cast<W>(b));
   if constexpr (op == ReduceOp::prod && std::is_same_v<T, bool>) {
@@ -32,6 +35,7 @@ template <ReduceOp op, class T>
   // NOLINTEND(misc-redundant-expression)
 }
 
+// The value that leaves any other unchanged, which is the reduction of no values.
 template <class T>
 constexpr T identity(ReduceOp op) {
   using Limits = std::numeric_limits<T>;

@@ -1,3 +1,5 @@
+// NumPy's npy format: a magic string, a version, the length of a header, the header, then the
+// elements of one array.
 #include "io/npy.hpp"
 
 #include <array>
@@ -65,7 +67,7 @@ class Header {
     return text.substr(std::min(text.find_first_not_of(characters), text.size()));
   }
 
-  // The text that follows a key and its colon.
+  // Returns the text that follows a key and its colon.
   std::string_view value(std::string_view key) const {
     const std::size_t at = text_.find(key);
     if (at == std::string_view::npos) damaged();
@@ -80,6 +82,7 @@ class Header {
   std::string_view text_;
 };
 
+// `stored` has the right shape, but its elements are in column-major order.
 Array from_fortran_order(const Array& stored) {
   const Shape& shape = stored.shape();
   Array result = uninitialized(stored.dtype(), shape);
@@ -126,9 +129,8 @@ Array read_npy(Input& input) {
 }
 
 std::string npy_header(const Array& array) {
-  constexpr std::array descrs{"|b1", "|u1", "<i4", "<i8", "<f4", "<f8"};
-  std::string dict = cat("{'descr': '", descrs[static_cast<std::size_t>(array.dtype())],
-                         "', 'fortran_order': False, 'shape': (");
+  const char* descr = by_dtype(array.dtype(), "|b1", "|u1", "<i4", "<i8", "<f4", "<f8");
+  std::string dict = cat("{'descr': '", descr, "', 'fortran_order': False, 'shape': (");
   for (const std::int64_t extent : array.shape()) dict += std::to_string(extent) + ", ";
   dict += "), }";
   constexpr std::size_t preamble = magic.size() + 4;

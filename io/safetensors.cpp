@@ -1,4 +1,5 @@
-// safetensors: a length, that much JSON to describe the tensors, then their data with no gaps.
+// Reads and writes the safetensors format: a 64-bit length, that many bytes of JSON to describe the
+// tensors, then their data with no gaps.
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
@@ -25,7 +26,7 @@ struct Element {
   char kind;
   std::size_t size;
 };
-// The first six are in the order of DType.
+// The element types that can be read. `kind` is that of an Encoding.
 constexpr std::array<Element, 13> elements{{{"BOOL", 'b', 1},
                                             {"U8", 'u', 1},
                                             {"I32", 'i', 4},
@@ -47,8 +48,8 @@ struct Tensor {
   Shape offsets{};  // [begin, end), from the start of the data
 };
 
-// Takes the JSON as a stream of events and stops at the first that the format does not allow. So
-// nesting is bounded, and a repeated key, which a document would drop, is seen.
+// Parses the JSON as SAX events, and stops at the first that the format does not allow. This bounds
+// the nesting, and notices a repeated key, which a parsed document would silently drop.
 class Header final : public json::json_sax_t {
  public:
   explicit Header(const Input& input) : input_(input) {}
@@ -135,7 +136,7 @@ std::string read_header(Input& input) {
   return text;
 }
 
-// The tensors in the order of their data, all of which is known to fit in the file.
+// Returns the tensors in the order of their data, having checked that all of it fits in the file.
 std::vector<Tensor> read_tensors(Input& input) {
   const std::string text = read_header(input);
   Header header(input);
@@ -192,7 +193,7 @@ void save_safetensors(const std::filesystem::path& path,
   std::string header = "{";
   for (std::size_t end = 0; const auto& [name, array] : ordered) {
     const std::size_t begin = std::exchange(end, end + bytes_of(array));
-    const json entry{{"dtype", elements[static_cast<std::size_t>(array.dtype())].name},
+    const json entry{{"dtype", by_dtype(array.dtype(), "BOOL", "U8", "I32", "I64", "F32", "F64")},
                      {"shape", array.shape()},
                      {"data_offsets", {begin, end}}};
     header += cat(header.size() > 1 ? "," : "", quoted_name(file, name), ':', entry.dump());

@@ -1,4 +1,5 @@
-// The elementwise functions. Every device implements each for the dtypes that its entry allows.
+// The functions that an elementwise program (work::Elementwise) can apply, and a table of their
+// arities and dtypes. Every device implements each function for the dtypes that its entry accepts.
 #pragma once
 
 #include <array>
@@ -43,15 +44,17 @@ enum class Fn : std::uint8_t {
   where,  // (bool test, yes, no)
 };
 
+// A set of dtypes. `numbers` are the floats and the integers.
 enum class Accepts : std::uint8_t { any, numbers, floats, integers, booleans };
 
 struct FnInfo {
   const char* name;
   int arity;
-  Accepts accepts;  // The operands all have one dtype, but for the test of `where`.
+  Accepts accepts;  // The operands all have one dtype, except for the test of `where`.
   bool gives_bool = false;
 };
 
+// In the order of Fn.
 inline constexpr std::array<FnInfo, static_cast<std::size_t>(Fn::where) + 1> fn_table{{
     {"cast", 1, Accepts::any},
     {"neg", 1, Accepts::numbers},
@@ -90,7 +93,7 @@ constexpr const FnInfo& info(Fn fn) { return fn_table[static_cast<std::size_t>(f
 
 constexpr bool allows(Accepts accepts, DType dtype) {
   switch (accepts) {
-    case Accepts::numbers: return dtype != DType::boolean;
+    case Accepts::numbers: return is_float(dtype) || is_integer(dtype);
     case Accepts::floats: return is_float(dtype);
     case Accepts::integers: return is_integer(dtype);
     case Accepts::booleans: return dtype == DType::boolean;

@@ -1,1 +1,1 @@
-tutti_test(core SOURCES archive.cpp array.cpp machine.cpp LINK tutti_core)
+tutti_test(core SOURCES archive.cpp array.cpp dtype.cpp machine.cpp LINK tutti_core)
