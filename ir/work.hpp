@@ -1,4 +1,5 @@
-// What the compiler asks of a device: ops as plain data, with every extent known.
+// The interface between the compiler and the devices: ops as plain data, with every extent known. A
+// worker turns each step of a schedule into a Work, and Device::prepare turns that into a Launch.
 //
 // Buffers are dense and row-major, aligned at least to their element. A launch gets its inputs,
 // then its outputs, and writes every element of the outputs. Any extent may be zero, and the
@@ -19,11 +20,12 @@
 
 namespace tutti::detail::work {
 
-// A plain f32 sum drifts as it grows, so devices keep longer ones than this in f64.
+// The rounding error of an f32 sum grows with its length, so devices keep longer sums in f64.
 inline constexpr std::int64_t longest_f32_sum = 64;
 
-// A small program, run for every element of `shape`. It also does all broadcasting, transposing and
-// slicing, through the strides of its loads.
+// A small program in SSA form, run for every element of `shape`. Each value is a load, a constant
+// or a function of earlier values. The strides of the loads do all broadcasting, transposing and
+// slicing.
 struct Elementwise {
   static constexpr std::size_t most_values = 64;
   static constexpr std::size_t most_buffers = 24;  // Inputs and outputs together.
@@ -35,7 +37,7 @@ struct Elementwise {
   };
   struct Apply {
     Fn fn;
-    std::array<int, 3> arguments;  // Earlier values.
+    std::array<int, 3> arguments;  // The indices of earlier values.
   };
   struct Value {
     DType dtype;
@@ -45,9 +47,9 @@ struct Elementwise {
   Shape shape;
   int inputs;
   std::vector<Value> values;
-  // The value that each output gets; any value, and one may be named twice. The first output may
-  // have the address of an input of its own dtype that is loaded only with dense strides, if no
-  // later value and no other output needs those loads.
+  // The index of the value that each output gets. It may be any value, and one may be named twice.
+  // The first output may have the address of an input of its own dtype that is loaded only with
+  // dense strides, if no later value and no other output needs those loads.
   std::vector<int> outputs;
   // If set, the last output is f32 and a sum over some leading axes of `shape`. This is its size,
   // the product of the other axes.
@@ -56,7 +58,8 @@ struct Elementwise {
   std::size_t stored_outputs() const { return outputs.size() - (sum_width ? 1 : 0); }
 };
 
-// Which count of the rows before this micro-batch an op adds to its positions. See MicroBatch.
+// Which rows before this micro-batch an op counts: none, the worker's or the team's. See
+// MicroBatch.
 enum class RowsBefore : std::uint8_t { none, in_worker, in_team };
 
 // out[i] = i + per_row * (the rows before), converted as by `cast` from i64.
@@ -120,7 +123,7 @@ struct Matmul {
   DType dtype;
   std::int64_t batch, m, k, n;
   bool transpose_a, transpose_b;
-  bool adds = false;  // The product is added to what the output holds.
+  bool adds = false;  // If set, the result is added to what the output holds.
 };
 
 // What Take and ScatterAdd share. The table is [outer, length, inner] and the picked values are
@@ -150,9 +153,9 @@ struct LogSoftmax {
   AroundAxis extents;
 };
 
-// One step of an LSTM, without its products. h and c are [batch, width]. The gates i, f, g and o
-// are [batch, 4, width], as is z, which they are before their activations. f32 or f64. Where no
-// gradient reaches h or c, none leaves, even if the gates are NaN: such a step is padding.
+// One step of an LSTM, without its matmuls, in f32 or f64. h and c are [batch, width]. The gates i,
+// f, g and o are [batch, 4, width], and so is z, which holds them before their activations. Where
+// no gradient reaches h or c, none leaves, even if the gates are NaN: such a step is padding.
 struct LstmCell {
   enum class Pass : std::uint8_t {
     forward,   // (z from x, z from h before, c before) -> (gates, c, h)
@@ -161,7 +164,7 @@ struct LstmCell {
   Pass pass;
   DType dtype;
   std::int64_t batch, width;
-  // Whether what would come from the step before, or from a later one, is left out and not read.
+  // The first step does not read its inputs from the step before, nor the last those from later.
   bool first, last;
 };
 
@@ -189,9 +192,10 @@ struct Convolution {
   Sliding height, width;
 };
 
-// Channels-last too, with a dilation of 1, and every window holds at least one real element. For
-// the maximum, padding is never chosen, and a tie goes to the first in row-major order, NaN being
-// the largest. For the average, padding counts as zeros. Only `batch` may be zero. f32 or f64.
+// Images are channels-last, with a dilation of 1, and every window holds at least one real element.
+// For the maximum, padding is never chosen, and a tie goes to the first in row-major order, NaN
+// being the largest. For the average, padding counts as zeros. Only `batch` may be zero. f32 or
+// f64.
 struct Pooling {
   enum class Pass : std::uint8_t {
     max,               // (x) -> y
@@ -203,7 +207,7 @@ struct Pooling {
   DType dtype;
   std::int64_t batch, channels;
   Sliding height, width;
-  bool rectified = false;  // It pools relu(x), and dx is zero unless x > 0.
+  bool rectified = false;  // If set, it pools relu(x), and dx is zero unless x > 0.
 };
 
 }  // namespace tutti::detail::work
@@ -215,15 +219,15 @@ using Work =
                  work::Scan, work::TopIndices, work::Matmul, work::Take, work::ScatterAdd,
                  work::LogSoftmax, work::LstmCell, work::Convolution, work::Pooling>;
 
-// An op that is several launches over parts of its buffers, such as a loop over time. No device has
-// to know of it.
+// An op that is a sequence of launches over parts of its buffers, such as a loop over time. The
+// worker expands it, so no device has to know of it.
 struct Composite {
   struct Part {
-    int buffer;          // Among the op's inputs, then its outputs.
+    int buffer;          // An index into the op's inputs, then its outputs.
     std::size_t offset;  // In bytes.
   };
   struct Call {
-    int work;
+    int work;  // An index into `works`.
     std::vector<Part> buffers;
   };
   std::vector<Work> works;

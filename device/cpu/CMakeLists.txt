@@ -1,8 +1,6 @@
 option(TUTTI_WITH_ONEDNN "Use oneDNN for some f32 convolutions, if it is installed" ON)
 
-find_package(Eigen3 REQUIRED NO_MODULE)  # No version: Eigen 5 would take 3.4 for a wish for 3.x.
-
-# One copy of the inner loops for each vector width. These flags cannot use the shared header.
+# One copy of the inner loops for each vector width. These flags rule out the precompiled header.
 tutti_layer(device_cpu_kernels SOURCES image_kernels.cpp kernels.cpp USES core OWN_FLAGS)
 target_link_libraries(tutti_device_cpu_kernels PRIVATE hwy::hwy)
 set_target_properties(tutti_device_cpu_kernels PROPERTIES UNITY_BUILD OFF)  # Self-including.
@@ -18,9 +16,9 @@ if(TUTTI_SANITIZE)
 endif()
 
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
-  reductions.cpp convolution.cpp device.cpp elementwise.cpp eigen_matmul.cpp matmul.cpp indexing.cpp
-  pooling.cpp generators.cpp stream_code.cpp streamed.cpp tiled.cpp
-  convolution_fixups.cpp direct_convolution.cpp im2col_convolution.cpp winograd_convolution.cpp)
+  bytecode_compiler.cpp device.cpp eigen_matmul.cpp elementwise.cpp generators.cpp indexing.cpp
+  matmul.cpp pooling.cpp reductions.cpp tiling.cpp convolution.cpp convolution_fixups.cpp
+  direct_convolution.cpp im2col_convolution.cpp winograd_convolution.cpp)
 set_source_files_properties(convolution_fixups.cpp pooling.cpp im2col_convolution.cpp
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-ftree-vectorize;-fno-trapping-math")
 target_link_libraries(tutti_device_cpu PRIVATE Eigen3::Eigen)

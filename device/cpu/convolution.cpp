@@ -1,4 +1,5 @@
-// Which kernel does a convolution.
+// Chooses the algorithm for a convolution: Winograd if it is cheaper, else the direct kernel, else
+// oneDNN, else im2col. It adds the fix-ups of convolution_fixups.hpp that the choice needs.
 #include "device/cpu/convolution.hpp"
 
 #include <algorithm>
@@ -14,8 +15,9 @@ using Pass = work::Convolution::Pass;
 
 using Preparer = std::unique_ptr<Launch> (*)(const work::Convolution&, Context&);
 
-// A weight gradient has a term for every pixel of the batch. With more than `most_pixels` it is
-// made of those of a few images at a time, which are added in f64. Null if `prepare` gives that.
+// A weight gradient sums a term for every pixel of the batch, and a long f32 sum drifts. Beyond
+// `most_pixels`, this computes it for a few images at a time and adds the results in f64. Returns
+// null if `prepare` does.
 std::unique_ptr<Launch> with_split_batch(Preparer prepare, int64_t most_pixels,
                                          const work::Convolution& work, Context& context) {
   const int64_t parts =
@@ -43,11 +45,13 @@ std::unique_ptr<Launch> with_split_batch(Preparer prepare, int64_t most_pixels,
   });
 }
 
-// Most of our kernels add runs of pixels to the total, and oneDNN adds them one by one.
+// Most of our kernels sum a run of pixels before they add it to the total. oneDNN adds pixels one
+// by one, so its error grows sooner.
 constexpr int64_t most_pixels_in_runs = 1 << 17;
 [[maybe_unused]] constexpr int64_t most_single_pixels = 1 << 13;
 
-// By a kernel that multiplies each window by the weights as they are.
+// These algorithms multiply each window by the weights as they are, so zero terms stay exactly
+// zero.
 std::unique_ptr<Launch> prepare_without_winograd(const work::Convolution& work, Context& context) {
   auto launch = with_split_batch(prepare_direct, most_pixels_in_runs, work, context);
 #ifdef HAS_ONEDNN
@@ -57,10 +61,11 @@ std::unique_ptr<Launch> prepare_without_winograd(const work::Convolution& work, 
   return ignoring_padding(work, std::move(launch));
 }
 
-// By a sample. With masked or pruned filters, many sums are exactly zero whose windows are not.
+// Whether a sample of the weights holds a zero. With masked or pruned filters, a sum can be exactly
+// zero although its window is not. Winograd would give rounding noise there, which no fix-up finds.
 bool have_zeros(const float* weights, int64_t count) {
   constexpr int64_t samples = 128;
-  constexpr int64_t stride = 7919;  // A prime, so that it meets every tap.
+  constexpr int64_t stride = 7919;  // A prime, so that the sample visits every tap.
   bool found = false;
   for (int64_t i = 0, at = 0, step = stride % count; i < samples; ++i) {
     found |= weights[at] == 0;
@@ -69,7 +74,7 @@ bool have_zeros(const float* weights, int64_t count) {
   return found;
 }
 
-// Only the unfolded kernel cuts the sum over a window into short ones.
+// Whether the sum over one window is too long for f32. Only im2col splits that sum.
 bool has_huge_windows(const work::Convolution& w) {
   const int64_t terms =
       (w.pass == Pass::forward ? w.channels : w.filters) / w.groups * w.height.taps * w.width.taps;
@@ -84,7 +89,7 @@ std::unique_ptr<Launch> prepare(const work::Convolution& work, Context& context)
     const std::size_t bytes = buffer_size(work, 2) * size_of(work.dtype);
     return launch_of([=](Buffers io) { std::memset(io[2], 0, bytes); });
   }
-  if (work.dtype == DType::f64 || has_huge_windows(work))
+  if (work.dtype != DType::f32 || has_huge_windows(work))
     return ignoring_padding(work, prepare_im2col(work, context));
   auto winograd = with_split_batch(prepare_winograd, most_pixels_in_runs, work, context);
   if (!winograd) return prepare_without_winograd(work, context);

@@ -12,9 +12,11 @@ namespace {
 using std::int64_t;
 using Pass = work::Convolution::Pass;
 
-// Without a branch, so that the loop is vectorised.
+// x * 0 is a zero for finite x, and NaN otherwise. The loop has no branch, so that it is
+// vectorised.
 template <class T>
-bool all_finite(const T* values, int64_t count) {
+bool all_finite(const void* data, int64_t count) {
+  const auto* values = static_cast<const T*>(data);
   using Bits = std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint64_t>;
   Bits nans = 0;
   for (int64_t i = 0; i < count; ++i) nans |= std::bit_cast<Bits>(values[i] * 0);
@@ -27,7 +29,7 @@ bool all_zero(const float* values, int64_t count) {
     for (int64_t i = 0; i < length; ++i) bits |= std::bit_cast<std::uint32_t>(values[first + i]);
     return bits << 1 == 0;
   };
-  constexpr int64_t line = 16;  // Most often the first few tell.
+  constexpr int64_t line = 16;  // The first cache line usually settles it.
   int64_t first = 0;
   for (; first + line <= count; first += line) {
     if (!are_zero(first, line)) return false;
@@ -35,8 +37,8 @@ bool all_zero(const float* values, int64_t count) {
   return are_zero(first, count - first);
 }
 
-// Single results, by their definition. A sum ends at its first NaN, which keeps a batch that is all
-// NaN about as fast as any other.
+// Computes single results from the definition, in f64. A sum stops at its first NaN, which keeps a
+// batch that is all NaN about as fast as any other.
 template <class T>
 class NaiveConvolution {
  public:
@@ -50,8 +52,8 @@ class NaiveConvolution {
     if (work.pass != Pass::weight_gradient) return;
     const int64_t x = buffer_size(work, 0) / work.batch;
     const int64_t y = buffer_size(work, 1) / work.batch;
-    while (first_non_finite_ < work.batch && all_finite(a_ + first_non_finite_ * x, x) &&
-           all_finite(b_ + first_non_finite_ * y, y))
+    while (first_non_finite_ < work.batch && all_finite<T>(a_ + first_non_finite_ * x, x) &&
+           all_finite<T>(b_ + first_non_finite_ * y, y))
       ++first_non_finite_;
   }
 
@@ -119,8 +121,9 @@ class NaiveConvolution {
 
   const work::Convolution& w_;
   const T *a_, *b_;
-  int64_t group_channels_, group_filters_, taps_;  // The channels and the filters of one group.
-  int64_t first_non_finite_ = 0;  // The first image with a value that is not finite.
+  int64_t group_channels_, group_filters_, taps_;
+  // The first image with a value that is not finite. A weight gradient starts there, to stop early.
+  int64_t first_non_finite_ = 0;
 };
 
 template <class T>
@@ -132,7 +135,7 @@ void recompute(const work::Convolution& work, Buffers io) {
   }
 }
 
-// Zero times an infinite weight is still NaN.
+// A result that is not finite stays, because zero times an infinite weight is NaN.
 void clear_if_finite(float& result) { result = std::isfinite(result) ? 0 : result; }
 
 // The image gradient slides over dy as the forward pass does over x.
@@ -149,7 +152,8 @@ class ZeroWindows {
         inputs_(back ? w.filters : w.channels),
         outputs_(back ? w.channels : w.filters) {}
 
-  // The windows of a square of taps by taps results all hold one pixel, so mostly only it is read.
+  // The windows of a square of taps x taps results have one pixel in common. If that pixel is not
+  // zero, as is usual, the whole square is skipped.
   void clear(const float* sources, float* results, int64_t image) {
     source_ = sources + image * down_.in * across_.in * inputs_;
     result_ = results + image * down_.out * across_.out * outputs_;
@@ -167,6 +171,7 @@ class ZeroWindows {
     bool holds(int64_t position) const { return position >= begin && position < end; }
     int64_t begin, end;
   };
+  // The input positions that a result reads along one axis, without the padding.
   static Interval window_of(const work::Sliding& s, int64_t result) {
     return {std::max<int64_t>(result - s.padding, 0), std::min(result - s.padding + s.taps, s.in)};
   }
@@ -175,7 +180,8 @@ class ZeroWindows {
     return all_zero(source_ + (row * across_.in + column) * inputs_, inputs_);
   }
 
-  // It looks from the far corner, so that what it finds lies in the next windows too.
+  // Searches from the far corner, so that a nonzero pixel that it finds lies in the next windows
+  // too.
   bool is_zero(Interval rows, Interval columns) {
     if (rows.holds(last_nonzero_.first) && columns.holds(last_nonzero_.second)) return false;
     for (int64_t column = columns.end - 1; column >= columns.begin; --column) {
@@ -201,8 +207,7 @@ class ZeroWindows {
   int64_t inputs_, outputs_;  // Channels.
   const float* source_ = nullptr;
   float* result_ = nullptr;
-  std::pair<int64_t, int64_t>
-      last_nonzero_;  // The row and column of the last pixel that was not zero.
+  std::pair<int64_t, int64_t> last_nonzero_;  // Its row and column.
 };
 
 }  // namespace
@@ -217,13 +222,12 @@ int64_t buffer_size(const work::Convolution& w, int buffer) {
 }
 
 bool is_finite(const work::Convolution& work, Buffers io, int buffer) {
-  const int64_t count = buffer_size(work, buffer);
-  return work.dtype == DType::f32 ? all_finite(static_cast<const float*>(io[buffer]), count)
-                                  : all_finite(static_cast<const double*>(io[buffer]), count);
+  return f32_or_f64(work.dtype, all_finite<float>, all_finite<double>)(io[buffer],
+                                                                       buffer_size(work, buffer));
 }
 
 void recompute_non_finite(const work::Convolution& work, Buffers io) {
-  work.dtype == DType::f32 ? recompute<float>(work, io) : recompute<double>(work, io);
+  f32_or_f64(work.dtype, recompute<float>, recompute<double>)(work, io);
 }
 
 void clear_zero_windows(const work::Convolution& work, Buffers io) {
@@ -237,7 +241,8 @@ std::unique_ptr<Launch> ignoring_padding(const work::Convolution& work,
   const bool padded = work.height.padding + work.width.padding > 0 ||
                       (work.pass == Pass::image_gradient && work.height.taps * work.width.taps > 1);
   if (!padded) return fast;
-  // Padding meets the second operand. The result would show the harm as well, and may be smaller.
+  // Padding is multiplied only by the second operand, so harm needs a non-finite value there. It
+  // would show in the result too, so the smaller of the two is checked.
   const int checked = buffer_size(work, 1) < buffer_size(work, 2) ? 1 : 2;
   return launch_of([work, checked, fast = std::move(fast)](Buffers io) {
     fast->run(io);

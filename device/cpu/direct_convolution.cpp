@@ -1,8 +1,12 @@
-// Convolution as products that read the windows where they lie in a padded copy of a few images.
+// Direct convolution, for small layers. A few images are copied into a padded buffer, and an
+// IndirectMatmul reads their windows there through tables of offsets, so no window is copied.
 //
-// The vectors run along the channels of the result. Where those are too few to fill them, adjacent
-// pixels are taken as one, with a window wide enough for them all. The image gradient of a strided
-// convolution is done in phases, one for each set of pixels that the same taps reach.
+// The vectors run along the channels of the result. Where those are too few to fill a vector,
+// adjacent pixels are joined into one with more channels, and a window wide enough for them all.
+//
+// The image gradient of a strided convolution is done in phases. With a stride of s, the pixels of
+// dx whose positions are equal modulo s are reached by the same taps, so each such set is an
+// ordinary convolution of dy with those taps.
 #include <algorithm>
 #include <map>
 
@@ -18,11 +22,12 @@ namespace {
 using std::int64_t;
 using Pass = work::Convolution::Pass;
 
-constexpr int64_t most_weights = 96 << 10;  // They and a padded image should stay in L2.
+constexpr int64_t most_weights = 96 << 10;  // The weights and a padded image should fit L2.
 constexpr int64_t largest_image = 256 << 10;
 constexpr int64_t largest_result = 4 << 20;
 constexpr int64_t block_pixels = 256;  // Smaller images are taken several at a time.
-// Pixels in a product. Few spread the fetching ahead evenly; more pay for a pass over many weights.
+// The pixels in one matmul. Few spread the prefetches evenly, but many weights need more pixels to
+// pay for reading them.
 constexpr int64_t least_matmul_pixels = 48;
 constexpr int64_t most_matmul_pixels = 120;
 
@@ -33,7 +38,8 @@ struct AxisPhase {
   std::map<int64_t, std::vector<int64_t>> taps;  // For each joined result, its tap there or -1.
 };
 
-// Along one axis, how the result (y, or dx if `back`) is made from the source (x, or dy).
+// Describes, along one axis, how the result (y, or dx if `back`) is made from the source (x, or
+// dy).
 struct Axis {
   Axis(const work::Sliding& s, bool back, int64_t joined)
       : sources(back ? s.out : s.in), results(back ? s.in : s.out), end(sources) {
@@ -60,7 +66,9 @@ struct Axis {
   std::vector<AxisPhase> phases;
 };
 
-// How many pixels to take as one, for the fewest multiply-adds.
+// Chooses how many pixels to join. Joining j pixels widens the window to taps + (j - 1) * stride,
+// and gives j results in ceil(j * channels / lanes) vectors. The cost is multiply-adds for each
+// result.
 int64_t pixels_to_join(const work::Convolution& w, int64_t lanes) {
   const bool back = w.pass == Pass::image_gradient;
   const work::Sliding& s = w.width;
@@ -102,7 +110,7 @@ struct Geometry {
 struct Phase {
   OffsetTable windows, results;  // For each pixel.
   OffsetTable taps;              // For each row of the weight matrix, from the start of a window.
-  int64_t run;                   // So many taps in a row are adjacent.
+  int64_t run;                   // This many consecutive taps are adjacent in memory.
   int64_t first_weight;
 };
 
@@ -148,7 +156,7 @@ class DirectConvolution final : public Launch {
       }
     }
     if (sums) return unpack_weights(result);
-    // A joined pixel has zero weights for its neighbours' taps.
+    // A joined pixel has zero weights for its neighbours' taps, which make NaN of their infinities.
     const int checked = g_.source_size() < g_.result_size() ? 0 : 2;
     if (g_.joined > 1 && !is_finite(w_, io, checked)) recompute_non_finite(w_, io);
   }
@@ -193,6 +201,7 @@ class DirectConvolution final : public Launch {
 
   float* matrix() const { return scratch_.data<float>(); }
   float* padded() const { return matrix() + weight_indices_.size(); }
+  // Whether the rows of the result end within a vector.
   bool is_ragged() const { return g_.columns != g_.padded_columns; }
 
   void pack_weights(const float* weights) {
@@ -246,7 +255,7 @@ class DirectConvolution final : public Launch {
   }
 
   void sum_weights(const float* dy, int64_t count, bool adds) {
-    if (is_ragged()) {  // Its last vector would reach beyond the buffer.
+    if (is_ragged()) {  // The last vector of dy would reach beyond its buffer.
       float* copy = padded() + block_ * g_.padded_size();
       std::fill_n(std::copy_n(dy, count * g_.result_size(), copy), kernels_.lanes, 0);
       dy = copy;
@@ -266,8 +275,8 @@ class DirectConvolution final : public Launch {
   Geometry g_;
   const ImageKernels& kernels_;
   Scratch& scratch_;
-  int64_t block_;          // Images.
-  int64_t matmul_pixels_;  // The pixels of one product: whole lines, for the weight gradient.
+  int64_t block_;          // The images that are padded together.
+  int64_t matmul_pixels_;  // For the weight gradient, this is a whole number of lines.
   std::vector<Phase> phases_;
   // For each element of the phases' weight matrices, which of the user's weights it is, or -1.
   std::vector<std::int32_t> weight_indices_;
@@ -275,6 +284,7 @@ class DirectConvolution final : public Launch {
   std::array<Prefetcher, 2> prefetchers_;
 };
 
+// Whether the layer fits the caches, and its offsets fit an OffsetTable.
 bool is_small(const work::Convolution& w) {
   const auto extent = [](const work::Sliding& s) {
     return static_cast<double>(s.in + 2 * s.padding + s.taps * s.dilation);

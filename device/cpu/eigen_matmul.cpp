@@ -28,7 +28,7 @@ void eigen_matmul(const MatmulArgs& p, std::byte* /*scratch*/) {
 }  // namespace
 
 MatmulKernel find_eigen_matmul(DType dtype) {
-  return dtype == DType::f32 ? eigen_matmul<float> : eigen_matmul<double>;
+  return f32_or_f64(dtype, eigen_matmul<float>, eigen_matmul<double>);
 }
 
 }  // namespace tutti::detail::cpu

@@ -1,4 +1,4 @@
-// Work that makes values from their positions.
+// Iota and Uniform, which compute each element from its position in the whole batch.
 #include "device/cpu/launch.hpp"
 
 namespace tutti::detail::cpu {
@@ -41,7 +41,7 @@ std::unique_ptr<Launch> prepare(const work::Uniform& work, Context& context) {
   return launch_of([w = work, random = context.kernels.random(work.dtype),
                     &micro_batch = context.micro_batch](Buffers io) {
     const int64_t first_row = w.per_row ? micro_batch.first_in_team : 0;
-    // With all the rows here, the positions run on from one outer entry to the next.
+    // If this micro-batch has all the rows, the positions of the whole output are consecutive.
     const bool joined = w.team_rows == w.extents.length;
     const int64_t runs = joined ? 1 : w.extents.outer;
     const int64_t count = (joined ? w.extents.outer : 1) * w.extents.length * w.extents.inner;

@@ -1,4 +1,8 @@
-// Convolution as matrix products: the windows of a block of pixels are copied out as rows.
+// Convolution by im2col. The windows of a block of output pixels are copied out as the rows of a
+// matrix X. With the weights as a matrix W, each pass is then one matmul for each block:
+//   forward:          Y = X W
+//   image gradient:   dX = dY W', whose rows are added back to the pixels of their windows
+//   weight gradient:  dW += X' dY
 #include <algorithm>
 
 #include "core/interruption.hpp"
@@ -12,7 +16,7 @@ using std::int64_t;
 using Pass = work::Convolution::Pass;
 
 constexpr int64_t block_bytes = 128 << 10;  // Of copied windows, which stay in the cache.
-constexpr int64_t least_block = 48;         // Pixels; with fewer the product waits for the weights.
+constexpr int64_t least_block = 48;         // Pixels. With fewer, reading W limits the speed.
 
 template <class T>
 class Im2colConvolution final : public Launch {
@@ -90,12 +94,12 @@ class Im2colConvolution final : public Launch {
   void im2col(const T* x, int64_t first, int64_t count) {
     if (w_.height.padding + w_.width.padding > 0) std::fill_n(rows_, count * length_, 0);
     for_each_tap(first, count, [&](int64_t image, T* row) {
-      *row = x[image];  // Often all there is, in a first layer.
+      *row = x[image];  // A first layer often has only this channel.
       std::copy_n(x + image + 1, depth_ - 1, row + 1);
     });
   }
 
-  // Calls `body(offset in the images, place in the rows)` for the channels of every real tap.
+  // Calls `body(offset in the images, address in the rows)` for each tap that is not padding.
   template <class Body>
   void for_each_tap(int64_t first, int64_t count, const Body& body) {
     Window window(w_.height, w_.width, first);
@@ -106,6 +110,7 @@ class Im2colConvolution final : public Launch {
     }
   }
 
+  // Calls `body` with each weight in the user's layout, and the same weight in `weights_`.
   template <class Body>
   void for_each_weight(T* oihw, const Body& body) {
     for (int64_t c = 0; c < depth_; ++c) {
@@ -120,7 +125,7 @@ class Im2colConvolution final : public Launch {
   static void add(T* __restrict to, const T* from, int64_t count) {
     for (int64_t i = 0; i < count; ++i) to[i] += from[i];
   }
-  // In short sums, so that a huge window does not drift.
+  // Splits the matmul along k, so that the sum over a huge window does not drift.
   void matmul(MatmulArgs args) {
     constexpr int64_t chunk = 4096;
     for (int64_t left = args.k; left > 0; left -= chunk) {
@@ -147,6 +152,7 @@ class Im2colConvolution final : public Launch {
 
 std::unique_ptr<Launch> prepare_im2col(const work::Convolution& work, Context& context) {
   if (work.dtype == DType::f64) return std::make_unique<Im2colConvolution<double>>(work, context);
+  if (work.dtype != DType::f32) unsupported_dtype(work.dtype);
   return std::make_unique<Im2colConvolution<float>>(work, context);
 }
 

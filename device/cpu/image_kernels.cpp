@@ -18,7 +18,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 using std::int64_t;
 
-// Each part may use those before it.
+// A part may use those that are included before it.
 #include "device/cpu/simd/vectors.hpp"
 
 #include "device/cpu/simd/indirect_matmul.hpp"

@@ -1,5 +1,6 @@
-// The inner loops of f32 convolution and pooling, at one vector width. Images are channels-last,
-// and all strides and offsets count floats.
+// The vectorised inner loops of f32 convolution and pooling. Like kernels.hpp, this is a table of
+// function pointers for each instruction set. Images are channels-last, and all strides and offsets
+// count floats.
 #pragma once
 
 #include <array>
@@ -8,10 +9,10 @@
 
 namespace tutti::detail::cpu {
 
-// Where the rows or the columns of a matrix start.
+// The offsets at which the rows or the columns of a matrix start.
 class OffsetTable {
  public:
-  static constexpr std::int64_t slack = 8;  // A kernel may read so many beyond the last.
+  static constexpr std::int64_t slack = 8;  // A kernel may read this many beyond the last.
 
   OffsetTable() : values_(slack) {}
   OffsetTable(std::int64_t count, std::int64_t stride) : OffsetTable() {
@@ -28,9 +29,10 @@ class OffsetTable {
   std::vector<std::int32_t> values_;
 };
 
-// out[out_rows[i] + j] = the sum over k of a[a_rows[i] + a_columns[k]] * b[k * b_stride + j].
-// With such tables, the windows of an image are a matrix without being copied. Each row of b is
-// read in whole vectors.
+// A matmul that finds its operands through tables, as in XNNPACK's indirect convolution:
+//   out[out_rows[i] + j] = the sum over k of a[a_rows[i] + a_columns[k]] * b[k * b_stride + j]
+// The windows of an image are then a matrix without being copied. Rows of b are read in whole
+// vectors.
 struct IndirectMatmul {
   std::int64_t rows, depth, columns;
   const float* a;
@@ -41,10 +43,10 @@ struct IndirectMatmul {
   std::int64_t b_stride;
   float* out;
   const std::int32_t* out_rows;
-  bool adds;  // To what `out` holds.
+  bool adds;  // If set, the result is added to `out`.
 };
 
-// Some channels of a run of tiles. Tiles are counted row by row through the whole batch, and the
+// Some channels of consecutive tiles. Tiles are counted row by row through the whole batch, and the
 // first of an image starts `top` and `left` pixels outside it.
 struct Tiles {
   std::int64_t height, width, pixel_stride;  // Of an image.
@@ -53,22 +55,22 @@ struct Tiles {
   std::int64_t first, count, channels;
 };
 
-// Some of the square filters that join input channels to output channels.
+// A block of square filters, one for each pair of an input and an output channel.
 struct Filters {
   std::int64_t inputs, outputs;
   std::int64_t input_stride, output_stride;
-  bool flipped;  // Turned by half a circle.
+  bool flipped;  // The taps are reversed along both axes.
 };
 
-// One matrix for each point of a transformed tile. A row belongs to a tile, or to an input channel
-// of filters, and has room for whole vectors.
+// Transformed tiles or filters: one matrix for each point of the transform. A row belongs to a
+// tile, or to an input channel of the filters. Its columns are channels, padded to whole vectors.
 struct WinogradMatrices {
   float* data;
   std::int64_t point_stride, row_stride;
 };
 
-// Winograd's F(tile x tile, taps x taps). Between these transforms, a convolution is one matrix
-// product for each point. Those that give results return whether all of them are finite.
+// The transforms of Winograd's F(tile x tile, taps x taps). Each `from_` fills the matrices, and
+// each `to_` turns them into results, and returns whether all the results are finite.
 struct Winograd {
   std::int64_t tile, taps;
   void (*from_inputs)(const float* images, const Tiles& tiles, const WinogradMatrices& to);
@@ -101,7 +103,7 @@ struct ImageKernels {
   Pool2x2Kernels pool2x2;
 };
 
-// The widest that this machine runs.
+// The kernels for the widest vectors that this processor has.
 const ImageKernels& best_image_kernels();
 
 }  // namespace tutti::detail::cpu

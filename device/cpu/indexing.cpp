@@ -1,4 +1,4 @@
-// Work that moves elements: joining arrays, and picking or adding by index.
+// Concat, Take and ScatterAdd, which move elements to other positions.
 #include <algorithm>
 #include <numeric>
 
@@ -9,7 +9,8 @@ namespace {
 
 using std::int64_t;
 
-// Calls `body(place in the table, place in the values, how many follow on in both)`.
+// Checks the indices. Then calls `body(offset in the table, offset in the values, count)` for each
+// run of `count` elements that are consecutive in both.
 template <class Index, class Body>
 void for_each_run_of(const work::Indexing& w, const Index* indices, const Body& body) {
   const auto [outer, length, inner] = w.table;
@@ -38,12 +39,14 @@ void for_each_run(const work::Indexing& w, const void* indices, const Body& body
   switch (w.index_dtype) {
     case DType::u8: return for_each_run_of(w, static_cast<const std::uint8_t*>(indices), body);
     case DType::i32: return for_each_run_of(w, static_cast<const std::int32_t*>(indices), body);
-    default: return for_each_run_of(w, static_cast<const int64_t*>(indices), body);
+    case DType::i64: return for_each_run_of(w, static_cast<const int64_t*>(indices), body);
+    default: unsupported_dtype(w.index_dtype);
   }
 }
 
-// An f32 scatter-add in which one entry may get very many values. Each time that a run of entries
-// has taken longest_f32_sum more, they move on to totals in f64, which it is given the first time.
+// An f32 scatter-add in which one entry may get very many values. It adds in f32, and counts the
+// terms of each run of entries. After every longest_f32_sum terms it flushes the run to totals in
+// f64. A run gets its totals at its first flush, so they need at most values / longest_f32_sum.
 class LongScatterAdd final : public Launch {
  public:
   LongScatterAdd(const work::ScatterAdd& work, Context& context)

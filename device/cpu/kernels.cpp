@@ -14,8 +14,8 @@
 
 #include "core/interruption.hpp"
 #include "core/message.hpp"
+#include "device/cpu/bytecode.hpp"
 #include "device/cpu/simd/targets.hpp"
-#include "device/cpu/stream.hpp"
 #include "device/philox.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -39,16 +39,16 @@ constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 template <class T>
 using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 
-// Each part may use those before it.
+// A part may use those in the groups before its own.
 #include "device/cpu/simd/math.hpp"
 #include "device/cpu/simd/sin_pow.hpp"
+#include "device/cpu/simd/strided_copy.hpp"
 
+#include "device/cpu/simd/interpreter.hpp"
 #include "device/cpu/simd/map.hpp"
 #include "device/cpu/simd/microkernel.hpp"
 #include "device/cpu/simd/random.hpp"
 #include "device/cpu/simd/reduce.hpp"
-#include "device/cpu/simd/stream.hpp"
-#include "device/cpu/simd/strided_copy.hpp"
 
 #include "device/cpu/simd/lstm.hpp"
 #include "device/cpu/simd/matmul.hpp"
@@ -63,7 +63,7 @@ const Kernels* kernels() {
                              .strided_copy = find_strided_copy,
                              .random = find_random,
                              .matmul = find_matmul,
-                             .run_streams = run_streams,
+                             .interpret = interpret,
                              .flush_sums = flush_sums,
                              .lstm_cell = lstm_cell};
   return &table;

@@ -1,4 +1,6 @@
-// The inner loops of the CPU device, at one vector width. No result depends on an address.
+// The vectorised inner loops of the CPU device, as a table of function pointers. kernels.cpp fills
+// one table for each instruction set, and a device takes the best that the processor runs. No
+// result depends on the address or the alignment of a buffer.
 #pragma once
 
 #include <cstddef>
@@ -15,10 +17,10 @@ namespace tutti::detail::cpu {
 using MapKernel = void (*)(void* out, const void* a, const void* b, const void* c,
                            std::int64_t count);
 
-// [outer, length, inner] -> [outer, inner], for a length of at least one.
+// Reduces [outer, length, inner] to [outer, inner]. The length must be at least one.
 using ReduceKernel = void (*)(void* out, const void* in, const AroundAxis& extents);
 
-// A matrix whose strides, in elements, may be anything.
+// A view of a matrix. The strides count elements, and may be zero or negative.
 struct StridedMatrix {
   const void* data;
   std::int64_t row_stride, column_stride;
@@ -26,11 +28,11 @@ struct StridedMatrix {
   StridedMatrix transposed() const { return {data, column_stride, row_stride}; }
 };
 
-// Copies `from` to rows that lie `to_stride` elements apart.
+// Copies `from` into dense rows that start `to_stride` elements apart.
 using CopyKernel = void (*)(void* to, std::int64_t to_stride, const StridedMatrix& from,
                             std::int64_t rows, std::int64_t columns);
 
-// The numbers of device/philox.hpp, at `count` positions from `first`.
+// Writes the uniform numbers of device/philox.hpp for `count` positions, starting at `first`.
 using RandomKernel = void (*)(void* out, std::uint64_t key, std::uint32_t ordinal,
                               std::uint64_t first, std::int64_t count);
 
@@ -39,30 +41,33 @@ struct MatmulArgs {
   std::int64_t m, k, n;
   StridedMatrix a, b;
   void* out;
-  bool adds = false;  // To what `out` holds.
+  bool adds = false;  // If set, out += a b.
 };
 using MatmulKernel = void (*)(const MatmulArgs& args, std::byte* scratch);
 inline constexpr std::size_t matmul_scratch_bytes = 2944 << 10;
 
-// Runs the job's code along `rows` rows of `width` elements. See stream.hpp.
-struct StreamJob;
-using RunStreams = void (*)(const StreamJob& job, std::int64_t rows, std::int64_t width);
+struct Frame;  // See bytecode.hpp.
 
 struct Kernels {
-  const char* name;
+  bool has_vectors() const { return vector_bytes > sizeof(float); }
+
+  const char* name;  // Of the instruction set.
   std::size_t vector_bytes;
+  // These five look up the kernel for a dtype.
   MapKernel (*map)(Fn fn, DType operands, DType result);
   ReduceKernel (*reduce)(ReduceOp reduce_op, DType dtype);
   CopyKernel (*strided_copy)(DType dtype);
-  RandomKernel (*random)(DType dtype);
+  RandomKernel (*random)(DType dtype);  // f32 or f64
   MatmulKernel (*matmul)(DType dtype);  // f32 or f64
-  RunStreams run_streams;               // Null if there are no vectors.
-  // Adds the parts to the totals, and sets them to zero.
+  // Executes elementwise bytecode on a tile of `runs` runs of `length` elements.
+  void (*interpret)(const Frame& frame, std::int64_t runs, std::int64_t length);
+  // Adds partial sums in f32 to their totals in f64, and sets the partial sums to zero.
   void (*flush_sums)(double* totals, float* parts, std::int64_t count);
-  void (*lstm_cell)(const work::LstmCell& cell, std::span<void* const> buffers);  // Not empty.
+  // The cell must have elements.
+  void (*lstm_cell)(const work::LstmCell& cell, std::span<void* const> buffers);
 };
 
-// The widest that this machine runs.
+// The kernels for the widest vectors that this processor has.
 const Kernels& best_kernels();
 
 }  // namespace tutti::detail::cpu

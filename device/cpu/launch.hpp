@@ -1,4 +1,5 @@
-// What the launches of one CPU device share, and where each kind of work is prepared.
+// What the launches of one CPU device share, and the `prepare` for each kind of Work. A `prepare`
+// chooses a kernel for the shapes, reserves its scratch, and returns a Launch that runs it.
 #pragma once
 
 #include <cstddef>
@@ -14,10 +15,11 @@ namespace tutti::detail::cpu {
 
 using Buffers = std::span<void* const>;
 
-// Launches run one at a time, so one block serves them all and stays in the cache.
+// Temporary memory for kernels. Launches run one at a time, so one block serves them all and stays
+// in the cache. Nothing in it survives from one launch to the next.
 class Scratch {
  public:
-  // For `prepare`. The block may move, so a launch asks for `data` each time it runs.
+  // Called while preparing. The block may move, so a launch must ask for `data` each time it runs.
   void reserve(std::size_t bytes) {
     if (bytes <= size_) return;
     block_ = allocate(bytes);
@@ -33,12 +35,14 @@ class Scratch {
   std::size_t size_ = 0;
 };
 
+// The state of a device. It outlives the device's launches, which may keep references to it.
 struct Context {
   const Kernels& kernels;
   const MicroBatch& micro_batch;
   Scratch scratch;
 };
 
+// Wraps a function of the buffers as a Launch.
 template <class Body>
 std::unique_ptr<Launch> launch_of(Body body) {
   struct Call final : Launch {

@@ -1,4 +1,5 @@
-// Matrix products: which routine takes which shape.
+// Prepares a Matmul: chooses its kernel by dtype and vector width, loops over the batch, and splits
+// very long f32 sums. The tuned kernel is in simd/matmul.hpp.
 #include <algorithm>
 #include <cstring>
 
@@ -32,7 +33,7 @@ void integer_matmul(const MatmulArgs& p, std::byte* /*scratch*/) {
 MatmulKernel choose_matmul(const work::Matmul& w, Context& context) {
   if (w.dtype == DType::i32) return integer_matmul<std::int32_t>;
   if (w.dtype == DType::i64) return integer_matmul<int64_t>;
-  // Our kernels need real vectors. Without AVX2 they have none, and Eigen still has SSE2.
+  // Our kernel is tuned for vectors of 32 bytes or more. Below that, Eigen's SSE2 or NEON is used.
   if (context.kernels.vector_bytes < 32) return find_eigen_matmul(w.dtype);
   context.scratch.reserve(matmul_scratch_bytes);
   return context.kernels.matmul(w.dtype);
@@ -42,10 +43,12 @@ StridedMatrix operand(const void* data, int64_t rows, int64_t columns, bool tran
   return transposed ? StridedMatrix{data, 1, rows} : StridedMatrix{data, columns, 1};
 }
 
-// An f32 product with very long sums is made of shorter ones, whose results are added in f64.
+// The rounding error of an f32 sum grows with its length. A matmul whose k exceeds `longest_sum` is
+// therefore split along k into chunks, whose results are added in f64.
 constexpr int64_t longest_sum = 8192;
 constexpr int64_t chunk = longest_sum / 2;
 
+// The rows of the result that are done together, which bounds their f64 totals to about 8 MiB.
 int64_t band_rows(int64_t m, int64_t n) { return std::clamp<int64_t>((1 << 20) / n, 1, m); }
 
 void matmul_in_chunks(const MatmulArgs& p, MatmulKernel kernel, const Context& context) {

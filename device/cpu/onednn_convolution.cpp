@@ -34,6 +34,7 @@ Layouts layouts_of(const work::Convolution& w) {
           {weights, f32, Tag::any}};
 }
 
+// Returns a function that makes a primitive descriptor with either version of oneDNN.
 // Version 2 takes the shapes in a struct of their own, and the attributes before the engine.
 template <class Primitive, class... Hint>
 auto describer(const dnnl::engine& engine, const Hint&... hint) {
@@ -119,14 +120,14 @@ class Convolution final : public Launch {
   Scratch& scratch_;
   dnnl::stream stream_;
   dnnl::primitive convolve_, reorder_;
-  int weights_;  // Which buffer they are.
+  int weights_;  // The index of the weights among the buffers.
   std::array<memory, 3> buffers_;
   memory packed_, pad_;
   std::size_t pad_offset_;
   std::unordered_map<int, memory> arguments_, reorder_arguments_;
 };
 
-// Its kernels assume that every window meets the image, and that an image has 32-bit offsets.
+// oneDNN's kernels assume that every window meets the image, and that an image has 32-bit offsets.
 bool suits_onednn(const work::Convolution& w) {
   const auto ordinary = [](const work::Sliding& s) {
     return s.padding <= (s.taps - 1) * s.dilation && s.dilation <= s.in && s.stride <= s.in;
@@ -141,13 +142,14 @@ bool suits_onednn(const work::Convolution& w) {
 }  // namespace
 
 std::unique_ptr<Launch> prepare_with_onednn(const work::Convolution& work, Context& context) try {
-  // Each worker must keep to one thread, and of a build on TBB we cannot ask that.
+  // Each worker must keep to one thread, which we cannot ask of a oneDNN that is built on TBB.
   const unsigned threading = dnnl_version()->cpu_runtime;
   if (threading != DNNL_RUNTIME_OMP && threading != DNNL_RUNTIME_SEQ) return nullptr;
   if (!suits_onednn(work)) return nullptr;
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const Layouts layouts = layouts_of(work);
   const dnnl::primitive_desc description = describe(work, layouts, engine);
+  // oneDNN's reference implementation is only its own last resort, so im2col is preferred.
   if (std::string_view(description.impl_info_str()).starts_with("ref")) return nullptr;
   return std::make_unique<Convolution>(work.pass, description, layouts, engine, context.scratch);
 } catch (const dnnl::error& error) {

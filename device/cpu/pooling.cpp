@@ -1,4 +1,7 @@
-// Pooling. Every inner loop runs over the channels of one pixel, without a branch.
+// Max and average pooling, and their gradients. f32 with 2x2 windows and a stride of 2 goes to
+// simd/pool2x2.hpp. All else uses the loops here, whose innermost runs over the channels of one
+// pixel without a branch, so that the compiler vectorises it. A lower bound `least` of 0 fuses a
+// relu.
 #include <algorithm>
 #include <cmath>
 
@@ -23,7 +26,8 @@ void largest(const Window& window, const T* x, T* __restrict out, int64_t channe
   });
 }
 
-// Adds `owed` to dx where x is the best, and clears it there, so that a later equal gets nothing.
+// Adds `gradient` to dx in the channels where x is the window's maximum. It then clears `gradient`
+// there, so that a later tap that ties gets nothing.
 template <class Sum, class T>
 void route_to_first_max(const T* x, const T* best, T* __restrict gradient, Sum* __restrict dx,
                         int64_t channels) {
@@ -49,7 +53,7 @@ void for_each_window(const work::Pooling& w, const Body& body) {
   for (int64_t y = 0; y < end; y += w.channels, window.advance()) body(window, y);
 }
 
-// `sums` is room for one pixel.
+// `sums` is scratch for one pixel.
 template <class Sum, class T>
 void pool(const work::Pooling& w, const T* x, T* y, Sum* sums) {
   const Sum share = 1 / static_cast<Sum>(w.height.taps * w.width.taps);
@@ -64,7 +68,7 @@ void pool(const work::Pooling& w, const T* x, T* y, Sum* sums) {
   });
 }
 
-// `scratch` is room for two pixels.
+// `scratch` must hold two pixels.
 template <class Sum, class T>
 void pool_gradient(const work::Pooling& w, const T* x, const T* dy, Sum* dx, T* scratch) {
   const int64_t channels = w.channels;
@@ -94,7 +98,8 @@ bool is_forward(const work::Pooling& w) {
   return w.pass == work::Pooling::Pass::max || w.pass == work::Pooling::Pass::average;
 }
 
-// An average has a term for each tap, and a gradient one for each window that holds its pixel.
+// Whether the sums need f64. An average has a term for each tap, and a gradient has a term for each
+// window that holds its pixel.
 bool has_long_sums(const work::Pooling& w) {
   const auto terms = [&](const work::Sliding& s) {
     return is_forward(w) ? s.taps : std::min(s.out, (s.taps - 1) / s.stride + 1);
@@ -164,7 +169,7 @@ std::unique_ptr<Launch> prepare(const work::Pooling& work, Context& context) {
   const int64_t image =
       has_long_sums(work) && !is_forward(work) ? work.height.in * work.width.in : 0;
   context.scratch.reserve((2 + image) * work.channels * sizeof(double));
-  const auto kernel = work.dtype == DType::f32 ? pool_any_windows<float> : pool_any_windows<double>;
+  const auto kernel = f32_or_f64(work.dtype, pool_any_windows<float>, pool_any_windows<double>);
   return launch_of([w = work, kernel, &context](Buffers io) { kernel(w, io, context.scratch); });
 }
 

@@ -1,15 +1,16 @@
-// Fetching memory into the cache while a kernel is busy with arithmetic.
+// Software prefetching for the convolutions. They call it between small matmuls, so that the next
+// block of data arrives in L2 while the processor is busy with arithmetic.
 #pragma once
 
 #include <cstdint>
 
 namespace tutti::detail::cpu {
 
-// Floats that will soon be used. Fetched in small shares, they keep nothing waiting.
+// Prefetches a few cache lines at each call. Asking for all at once would stall the processor.
 class Prefetcher {
  public:
   Prefetcher() = default;
-  // `runs` runs of `length` floats, `stride` apart, in `turns` equal shares.
+  // Covers `runs` runs of `length` floats, which start `stride` apart, in `calls` equal steps.
   Prefetcher(const float* first, std::int64_t length, std::int64_t runs, std::int64_t stride,
              std::int64_t calls)
       : run_(first),
@@ -29,7 +30,7 @@ class Prefetcher {
   }
 
  private:
-  static constexpr std::int64_t line = 16;
+  static constexpr std::int64_t line = 16;  // The floats in a cache line.
 
   const float* run_ = nullptr;
   std::int64_t at_ = 0, length_ = 0, runs_ = 0, stride_ = 0, lines_per_call_ = 0;

@@ -1,9 +1,10 @@
-// Work along the middle axis of [outer, length, inner].
+// Reduction, Scan, TopIndices and LogSoftmax. Each works along the middle axis of
+// [outer, length, inner]. A line is the `length` elements that share an outer and an inner index.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "device/cpu/program.hpp"
+#include "device/cpu/launch.hpp"
 
 namespace tutti::detail::cpu {
 namespace {
@@ -17,7 +18,7 @@ bool is_better(T a, T b, bool largest) {
   return beyond;
 }
 
-// Writes the `k` best positions of one line; `order` is room for as many.
+// Writes the positions of the `k` best elements of a line. `order` is scratch for `k` positions.
 template <class T>
 void top_of_line(const work::TopIndices& w, const T* line, int64_t* out, int64_t* order) {
   const int64_t stride = w.extents.inner;
@@ -53,7 +54,8 @@ int64_t best_of_line(const work::TopIndices& w, const T* line) {
   return position;
 }
 
-// `totals` is room for `inner` sums, which are wide so that a long f32 line stays accurate.
+// `totals` is scratch for `inner` running sums. They have 64 bits, so a long f32 line stays
+// accurate.
 template <class T, class Total>
 void scan(const work::Scan& w, const T* in, T* out, Total* totals) {
   const auto [outer, length, inner] = w.extents;
@@ -69,7 +71,8 @@ void scan(const work::Scan& w, const T* in, T* out, Total* totals) {
   }
 }
 
-// Takes a few outer entries at a time, so that short lines still fill the vectors of exp and log.
+// Computes y - log(sum(exp(y))), where y = x - max(x), so that exp cannot overflow. It takes
+// several outer entries at a time, so that short lines still fill the vectors of exp and log.
 class LogSoftmaxLaunch final : public Launch {
  public:
   LogSoftmaxLaunch(const work::LogSoftmax& w, Context& context)
@@ -108,7 +111,7 @@ class LogSoftmaxLaunch final : public Launch {
   }
 
  private:
-  // [outer, inner] -> [outer, length, inner]
+  // Broadcasts [outer, inner] to [outer, length, inner].
   void broadcast(std::byte* to, const std::byte* from, const AroundAxis& part) const {
     if (part.inner == 1) return copy_(to, part.length, {from, 1, 0}, part.outer, part.length);
     const int64_t row = part.inner * size_;
@@ -140,11 +143,12 @@ std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context) {
   }
   const auto [outer, length, inner] = work.extents;
   const bool sums_rows = work.reduce_op == ReduceOp::sum && outer == 1 && inner > 1;
-  if (sums_rows && work.dtype == DType::f32 && length * inner > 1 << 18) {
-    // These outgrow L2, and a program fetches ahead.
-    const Program sum{
-        {1, length * inner}, 1, {{DType::f32, Program::Load{0, 0, {0, 1}}}}, {0}, inner};
-    if (auto launch = prepare_streamed(sum, context)) return launch;
+  if (sums_rows && work.dtype == DType::f32 && length * inner > 1 << 18 &&
+      context.kernels.has_vectors()) {
+    // The input outgrows L2, so the elementwise interpreter sums it faster: it prefetches.
+    const work::Elementwise::Load input{0, 0, {1}};
+    return prepare(work::Elementwise{{length * inner}, 1, {{DType::f32, input}}, {0}, inner},
+                   context);
   }
   return launch_of([extents = work.extents,
                     reduce = context.kernels.reduce(work.reduce_op, work.dtype)](Buffers io) {

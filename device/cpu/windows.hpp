@@ -1,4 +1,4 @@
-// Walking the windows of channels-last images.
+// Iterates over the sliding windows of channels-last images, for convolution and pooling.
 #pragma once
 
 #include "ir/work.hpp"
@@ -15,6 +15,7 @@ class Window {
         row_(pixel / width.out % height.out),
         column_(pixel % width.out) {}
 
+  // Moves to the next output pixel.
   void advance() {
     if (++column_ < width_.out) return;
     column_ = 0;
@@ -23,7 +24,7 @@ class Window {
     ++image_;
   }
 
-  // Calls `body(input pixel, place in the window)` for the taps that are not padding, row by row.
+  // Calls `body(input pixel, index of the tap)` for each tap that is not padding, row by row.
   template <class Body>
   void for_each_tap(const Body& body) const {
     std::int64_t h = row_ * height_.stride - height_.padding;

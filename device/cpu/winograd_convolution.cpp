@@ -1,8 +1,13 @@
-// Convolution with a stride of 1 by Winograd's method, in all three passes.
+// Convolution with a stride of 1 by Winograd's method, in all three passes. simd/toom_cook.hpp
+// derives the transforms. Once the tiles of the image and the filters are transformed, each of the
+// side x side points of a tile is an independent matmul:
+//   forward and image gradient:  out[tile, filter] = in[tile, channel] w[channel, filter]
+//   weight gradient:             dw[channel, filter] = in[tile, channel]' dy[tile, filter]
 //
 // The work is cut into blocks of tiles, panels of output channels and chunks of input channels, so
-// that the spectra in use stay in L2. Those of the filters are four times the size of the weights:
-// unless they are few and serve several blocks, they exist for one chunk of one panel at a time.
+// that the transformed data in use stays in L2. Transformed filters are up to four times the size
+// of the weights (36 points for 9 taps). They are kept only if they are few and serve several
+// blocks. Otherwise they exist for one chunk of one panel at a time.
 #include <algorithm>
 
 #include "core/interruption.hpp"
@@ -17,7 +22,8 @@ namespace {
 using std::int64_t;
 using Pass = work::Convolution::Pass;
 
-// The image gradient is a forward pass from dy to dx, with the filters turned.
+// Any pass as a correlation from `in` to `out`. The image gradient is a forward pass from dy to dx,
+// with the filters flipped and their input and output channels swapped.
 struct Correlation {
   Correlation(const work::Convolution& w, const Winograd& method) {
     const bool back = w.pass == Pass::image_gradient;
@@ -42,7 +48,7 @@ struct Correlation {
   int64_t tiles;
 };
 
-// A run of tiles or of channels.
+// Consecutive tiles or channels.
 struct Range {
   int64_t first, count;
 };
@@ -59,8 +65,10 @@ struct Blocking {
   bool keeps_filters;
 };
 
+// Filters that are not kept are transformed again for each block, so their blocks are large. A
+// panel is as wide as the widest microkernel.
 Blocking choose_blocking(const Correlation& c, int64_t points, int64_t lanes) {
-  constexpr int64_t most_kept = 640 << 10;  // Floats. Reading more costs as much as remaking them.
+  constexpr int64_t most_kept = 640 << 10;  // Floats. More are as slow to read as to remake.
   const int64_t inputs = divide_up(c.filters.inputs, lanes) * lanes;
   const int64_t outputs = divide_up(c.filters.outputs, lanes) * lanes;
   const bool few = points * inputs * outputs <= most_kept;
@@ -71,7 +79,7 @@ Blocking choose_blocking(const Correlation& c, int64_t points, int64_t lanes) {
           .keeps_filters = few && blocks > 1};
 }
 
-// A place in the scratch for `count` sets of spectra.
+// A part of the scratch that holds `count` sets of WinogradMatrices.
 class ScratchRegion {
  public:
   // An odd number of cache lines between points spreads a tile over the sets of the cache.
@@ -173,7 +181,7 @@ class WinogradConvolution final : public Launch {
     });
   }
 
-  // Does `product`, which is that of the first point, for every point.
+  // Runs the matmul of every point. `args` describes that of the first.
   void matmul(IndirectMatmul args, const WinogradMatrices& a, const WinogradMatrices& b,
               const WinogradMatrices& out) {
     args.columns = divide_up(args.columns, kernels_.lanes) * kernels_.lanes;
@@ -187,7 +195,7 @@ class WinogradConvolution final : public Launch {
     }
   }
 
-  // The lines of pixels that a run of tiles covers.
+  // Prefetches the lines of pixels that a range of tiles covers.
   Prefetcher lines_of(const float* images, const Tiles& t, Range block) const {
     const auto line = [&](int64_t tile) {
       const int64_t row = divide_up(std::min(tile, c_.tiles), t.across);
@@ -200,6 +208,7 @@ class WinogradConvolution final : public Launch {
             calls};
   }
 
+  // Prefetches the weights of the panel and the chunk that start at these channels.
   Prefetcher weights_of(const float* weights, int64_t output, int64_t input) const {
     const Filters& f = c_.filters;
     const int64_t outputs = std::min(b_.panel, f.outputs - output);
@@ -243,17 +252,18 @@ class WinogradConvolution final : public Launch {
   ScratchRegion inputs_, outputs_, filters_;
   OffsetTable channels_;
   Prefetcher input_prefetcher_, output_prefetcher_, weight_prefetcher_;
-  bool finite_ = true;  // All the results of this run are, so far.
+  bool finite_ = true;  // Whether all the results of this run are finite so far.
 };
 
-// Costs are in multiply-adds of vectors.
+// Costs count multiply-adds of vectors. A direct sum has one for each tap of each output pixel.
+// Winograd has one for each point of each tile, plus the transforms of the tiles and the filters.
 double direct_cost(const work::Convolution& w, int64_t lanes) {
   const double pixels = static_cast<double>(w.batch) * w.height.out * w.width.out;
   return pixels * w.height.taps * w.width.taps * w.channels * w.filters / lanes;
 }
 
 double winograd_cost(const work::Convolution& w, const Winograd& method, int64_t lanes) {
-  constexpr double tile_transform = 10;  // For each point.
+  constexpr double tile_transform = 10;  // For each point and vector of channels.
   constexpr double filter_transform = 10;
   const Correlation c(w, method);
   const auto inputs = static_cast<double>(c.filters.inputs);

@@ -1,5 +1,6 @@
-// The oracle for every other device: plain loops that accumulate in double. It is written to be
-// plainly right, so unlike the others it allocates while it runs.
+// The reference device, against which the tests check every other. It has plain loops that
+// accumulate in double. It is written to be obviously right, so unlike the others it allocates
+// while it runs.
 #include "device/device.hpp"
 
 #include <algorithm>
@@ -39,7 +40,7 @@ int64_t at(const AroundAxis& extents, int64_t o, int64_t j, int64_t i) {
   return (o * extents.length + j) * extents.inner + i;
 }
 
-// Calls `body(place in the table, place in the values)` for every value.
+// Checks the indices, then calls `body(offset in the table, offset in the values)` for every value.
 template <class Body>
 void for_each_pick(const work::Indexing& w, const void* indices, const Body& body) {
   for (int64_t j = 0; j < w.index_count(); ++j) {
@@ -83,10 +84,10 @@ struct Interpreter {
       for (int64_t r = 0; r < w.extents.length; ++r) {
         const int64_t row = w.indexed ? load(DType::i64, io[0], r).integer : first + r;
         const auto position = (std::uint64_t(o * w.team_rows) + row) * w.extents.inner + i;
+        const std::uint64_t key = micro_batch.random_key;
         store(w.dtype, io.back(), at(w.extents, o, r, i),
-              Number(w.dtype == DType::f32
-                         ? uniform_at<float>(micro_batch.random_key, w.ordinal, position)
-                         : uniform_at<double>(micro_batch.random_key, w.ordinal, position)));
+              Number(f32_or_f64<double>(w.dtype, uniform_at<float>(key, w.ordinal, position),
+                                        uniform_at<double>(key, w.ordinal, position))));
       }
     });
   }

@@ -87,7 +87,7 @@ Number evaluate(const work::Elementwise::Apply& step, DType dtype,
   if (step.fn == Fn::cast) return a;
   if (step.fn == Fn::flush_subnormal) {
     const int kind =
-        dtype == DType::f32 ? std::fpclassify(static_cast<float>(a.real)) : std::fpclassify(a.real);
+        f32_or_f64(dtype, std::fpclassify(static_cast<float>(a.real)), std::fpclassify(a.real));
     return kind == FP_SUBNORMAL || kind == FP_ZERO ? Number(0.0) : a;
   }
   if (step.fn == Fn::where) return argument(a.integer != 0 ? 1 : 2);

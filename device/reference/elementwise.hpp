@@ -1,4 +1,5 @@
-// Elementwise programs, one element at a time.
+// The reference device's elementwise programs. They run one element at a time, in double or 128-bit
+// integers, and round each value to its dtype. They share no code with the CPU's interpreter.
 #pragma once
 
 #include <span>

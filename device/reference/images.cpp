@@ -11,7 +11,7 @@ using std::int64_t;
 
 struct Tap {
   int64_t pixel;  // Of the input, counted through the whole batch.
-  int64_t index;  // In the window.
+  int64_t index;  // Within the window, in row-major order.
 };
 
 // Calls `body(pixel of the output, its taps that are not padding, in row-major order)`.

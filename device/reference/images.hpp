@@ -1,4 +1,4 @@
-// Convolution and pooling, one tap at a time.
+// The reference device's convolution and pooling. They add one tap at a time, in double.
 #pragma once
 
 #include <span>

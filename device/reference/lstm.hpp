@@ -1,3 +1,4 @@
+// The reference device's LSTM cell. It computes one element at a time, in double.
 #pragma once
 
 #include <span>

@@ -16,7 +16,8 @@ struct EdgeLayer {
   int64_t batch, channels, filters, groups, side, taps, stride, padding;
 };
 
-// For Winograd's three methods, the direct kernel with and without joined pixels, and the others.
+// Layers that reach Winograd's three methods, the direct kernel with and without joined pixels, and
+// the others.
 constexpr EdgeLayer edge_layers[] = {
     {3, 32, 32, 1, 12, 3, 1, 1}, {24, 32, 33, 1, 2, 3, 1, 1},  {2, 17, 32, 1, 12, 5, 1, 2},
     {3, 32, 32, 1, 10, 3, 1, 0}, {3, 32, 32, 1, 10, 3, 1, 2},  {2, 1, 1, 1, 16, 3, 1, 1},

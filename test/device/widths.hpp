@@ -1,3 +1,4 @@
+// Runs a test on each copy of the CPU's kernels that this processor can execute.
 #pragma once
 
 #include <doctest/doctest.h>

@@ -28,7 +28,7 @@ struct WorkCase {
   Tolerance tolerance{};
   detail::MicroBatch micro_batch{};
   bool in_place = false;  // The first output has the address of the first input.
-  bool updates = false;   // The sole output starts as the last of `inputs`, which is no input.
+  bool updates = false;   // The last of `inputs` is instead the sole output's initial value.
 };
 
 const std::vector<WorkCase>& work_cases();

@@ -23,7 +23,7 @@ struct Outcome {
   std::vector<Bytes> outputs;
 };
 
-// A buffer on the device with a margin on both sides, and its image on the host.
+// A buffer on the device with a margin on both sides, and copies of it in CPU memory.
 struct Guarded {
   Guarded(Device& device, const std::byte* contents, std::size_t size, std::size_t shift)
       : start(margin + shift),

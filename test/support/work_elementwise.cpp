@@ -186,7 +186,8 @@ void add_random_program(WorkTable& t, const Shape& shape, int steps) {
   b.finish(t, cat("random program ", t.cases.size()), outputs);
 }
 
-// Dense, or the same for each row, or, if `ragged`, with gaps between rows or the same along each.
+// Loads an operand that is dense, the same in each row, or a scalar. If `ragged`, it may also have
+// gaps between its rows, or be the same along each row.
 int load_along_rows(WorkTable& t, Builder& b, const Shape& shape, DType dtype, bool ragged) {
   const int64_t width = shape[1];
   const Shape choices[] = {{width, 1}, {width, 1}, {0, 1}, {0, 0}, {width + 5, 1}, {1, 0}};
@@ -239,6 +240,20 @@ void add_row_programs(WorkTable& t) {
     Builder b(tall);
     const int x = b.load(t.reals(DType::f32, element_count(tall), 0.1, 0.1001), strides);
     b.finish_with_sum(t, cat("long ", strides), {x, b.apply(Fn::mul, x, x)}, 1, {16, 0});
+  }
+}
+
+// Sums over programs that need several planes, copied tiles, or calls in another dtype.
+void add_strided_sums(WorkTable& t) {
+  for (const Shape& shape : {Shape{3, 18, 21}, Shape{2, 35, 300}, Shape{3, 2, 1100}}) {
+    for (const DType dtype : {DType::f32, DType::i64}) {
+      for (const int axes : {1, 2, 3}) {
+        Builder b(shape);
+        const int x = random_load(t, b, shape, dtype);
+        const int y = b.apply(Fn::mul, x, random_load(t, b, shape, dtype));
+        b.finish_with_sum(t, cat("strided ", dtype), {y, b.cast(y, DType::f32)}, axes);
+      }
+    }
   }
 }
 
@@ -309,6 +324,7 @@ void add_elementwise_cases(WorkTable& table) {
   for (const Shape& shape : {Shape{1, 1}, Shape{64, 10}, Shape{9, 256}, Shape{3, 1031}}) {
     add_training_steps(table, shape);
   }
+  add_strided_sums(table);
 }
 
 }  // namespace tutti::test

@@ -1,4 +1,4 @@
-// What the parts of the table of work cases share.
+// Builds the table of work_cases.hpp: seeded random arrays, and the functions that add the cases.
 #pragma once
 
 #include <array>

@@ -1,4 +1,6 @@
-// Part of image_kernels.cpp: the product that all its convolutions come down to.
+// Part of image_kernels.cpp: IndirectMatmul, which does the arithmetic of the direct and the
+// Winograd convolutions. As in microkernel.hpp, a tile of the result stays in registers while k
+// runs.
 
 template <int rows, int vectors>
 HWY_INLINE void store_sums(const Floats (&sums)[rows][vectors], const IndirectMatmul& p,
@@ -21,7 +23,7 @@ HWY_INLINE void store_sums(const Floats (&sums)[rows][vectors], const IndirectMa
   p.adds ? store(rows, last, true) : store(rows, last, false);
 }
 
-// Does `tiles` tiles of `rows` rows from row `first`, in the `vectors` vectors from `column`.
+// Computes `tiles` tiles of `rows` rows by `vectors` vectors, downwards from (first, column).
 template <int rows, int vectors>
 HWY_NOINLINE HWY_FLATTEN void indirect_microkernel(const IndirectMatmul& p, int64_t column,
                                                    int64_t first, int64_t tiles) {
@@ -39,7 +41,7 @@ HWY_NOINLINE HWY_FLATTEN void indirect_microkernel(const IndirectMatmul& p, int6
     const int64_t a_step = p.a_step;
     const int64_t b_stride = p.b_stride;
     for (int64_t k = 0; k < p.depth; k += p.run) {
-      // Any other load in this loop would take the place of one that feeds a sum.
+      // The table is read once for each run: a load in the inner loop would delay the operands.
       const float* const end = b + p.run * b_stride;
       int64_t at = p.a_columns[k];
       do {
@@ -58,7 +60,7 @@ HWY_NOINLINE HWY_FLATTEN void indirect_microkernel(const IndirectMatmul& p, int6
   }
 }
 
-// Two heights of tile fit most counts of rows without waste.
+// Computes a panel of columns. Tiles of `tall` and `tall - 2` rows fit most heights without waste.
 template <int tall, int vectors>
 void indirect_panel(const IndirectMatmul& p, int64_t column) {
   const int64_t tiles = (p.rows + tall - 1) / tall;

@@ -1,6 +1,9 @@
-// Part of kernels.cpp: the cell of an LSTM, as ir/work.hpp defines it.
+// Part of kernels.cpp: work::LstmCell. The formulas are written once, over ScalarOps or VectorOps.
+//   i, f, o = sigmoid(z)    g = tanh(z)    c = i g + f c_before    h = o tanh(c)
+// The gradient is the chain rule, with sigmoid' = s (1 - s) and tanh' = 1 - t^2 from the saved
+// gates.
 
-// One element at a time: for f64, and for rows shorter than a vector.
+// Takes one element at a time. It serves f64, and rows that are shorter than a vector.
 template <class T>
 struct ScalarOps {
   using Element = T;
@@ -13,7 +16,8 @@ struct ScalarOps {
   static T zero_if_both_are(T a, T b, T value) { return a == 0 && b == 0 ? 0 : value; }
 };
 
-// What the steps keep outgrows L2, so each access fetches its place in a later row.
+// Takes a vector at a time. The saved gates and states of a sequence outgrow L2, so each access
+// also prefetches the same columns of a later row.
 struct VectorOps {
   using Element = float;
   static constexpr int64_t count = lanes<float>;
@@ -33,7 +37,7 @@ struct VectorOps {
   }
 };
 
-// The same columns of one row in each buffer.
+// Reads and writes the same columns of one row in each of the cell's buffers.
 template <class Ops>
 struct CellView {
   using T = typename Ops::Element;
@@ -113,6 +117,7 @@ void lstm_cell_by(const work::LstmCell& w, std::span<void* const> io) {
 }
 
 void lstm_cell(const work::LstmCell& w, std::span<void* const> io) {
-  if (w.dtype == DType::f64) return lstm_cell_by<ScalarOps<double>>(w, io);
-  w.width < lanes<float> ? lstm_cell_by<ScalarOps<float>>(w, io) : lstm_cell_by<VectorOps>(w, io);
+  const auto in_f32 =
+      w.width < lanes<float> ? lstm_cell_by<ScalarOps<float>> : lstm_cell_by<VectorOps>;
+  f32_or_f64(w.dtype, in_f32, lstm_cell_by<ScalarOps<double>>)(w, io);
 }

@@ -1,5 +1,6 @@
-// Part of kernels.cpp: a loop for each elementwise function and dtype, written so that the compiler
-// vectorises it.
+// Part of kernels.cpp: a MapKernel for each elementwise function and dtype. Most are plain loops
+// that the compiler vectorises. The transcendental functions on f32 come from math.hpp and
+// sin_pow.hpp.
 
 template <class T>
 HWY_INLINE T negated(T a) {
@@ -17,6 +18,7 @@ HWY_INLINE bool is_minus_one(T a) {
   return is_negative(a) && a == static_cast<T>(-1);
 }
 
+// Exponentiation by squaring. It wraps on overflow.
 template <class T>
 T integer_power(T base, T exponent) {
   if (is_negative(exponent) && base != 1 && !is_minus_one(base)) return 0;
@@ -33,6 +35,8 @@ struct Division {
   T quotient, remainder;
 };
 
+// Floor division. C++ rounds towards zero, which is one too high if the remainder's sign is not
+// b's. A divisor of -1 is taken apart, because dividing the lowest value by it traps.
 template <class T>
 HWY_INLINE Division<T> divide_down(T a, T b) {
   if (b == 0) return {0, 0};

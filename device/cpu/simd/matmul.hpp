@@ -1,5 +1,12 @@
-// Part of kernels.cpp: matrix products, cut up for the caches. A block of b stays in L2, as panels
-// that are a tile wide, while the rows of a go by a tile at a time.
+// Part of kernels.cpp: matmul, blocked for the caches in the manner of GotoBLAS and BLIS. From the
+// outermost, the loops are over
+//   bands of the rows of a, if a is packed, so that the packed copy fits the scratch;
+//   steps of `depth` along k;
+//   blocks of the columns of b, such that depth x columns fits in `block_bytes` and stays in L2;
+//   tiles of `tile_rows` rows of a, which stay in L1 while the block goes by;
+//   panels of the block, each one tile wide, for which microkernel.hpp does the arithmetic.
+// An operand is packed (copied into the order in which it is read) only if it is reused enough, or
+// its layout demands it. `matmul`, at the end, sends thin shapes to simpler loops.
 
 // The scratch holds a block of b, a band of a, and a part of a transposed result.
 constexpr int64_t block_bytes = tile_vectors * (64 << 10);
@@ -7,11 +14,11 @@ constexpr int64_t band_bytes = 2176 << 10;
 constexpr int64_t staging_bytes = 512 << 10;
 static_assert(block_bytes + band_bytes + staging_bytes <= matmul_scratch_bytes);
 
-// With no more rows than this, each element of b is used so little that reading it sets the pace.
+// With no more rows than this, each element of b is used so little that reading b limits the speed.
 constexpr int64_t few_rows = 128;
 
-// `total` things in the fewest parts of at most `most`, as equal as can be: a thin last part would
-// leave the arithmetic units idle.
+// Splits `total` into the fewest parts of at most `most`, as equal as can be. A thin last part
+// would leave the arithmetic units idle.
 struct EvenSplit {
   EvenSplit(int64_t total, int64_t most)
       : count(divide_up(total, most)), least(total / count), larger(total % count) {}
@@ -92,11 +99,13 @@ class BlockedMatmul {
     int64_t step, depth, column, columns;
   };
 
-  // Deep blocks write the result least often, but wide ones read b in the longest runs.
+  // A block has a fixed area. Deep blocks write the result least often, but wide ones read b in the
+  // longest runs. So this takes the depth at which all of n fits, within limits, and evens the
+  // steps.
   int64_t choose_depth() const {
-    const bool streams_b = p_.b.column_stride == 1 && p_.m <= few_rows;
+    const bool b_limits_speed = p_.b.column_stride == 1 && p_.m <= few_rows;
     const auto fitting = room / static_cast<int64_t>(round_up(p_.n, lanes<T>));
-    const int64_t most = std::clamp<int64_t>(fitting / 16 * 16, streams_b ? 128 : 512, 1024);
+    const int64_t most = std::clamp<int64_t>(fitting / 16 * 16, b_limits_speed ? 128 : 512, 1024);
     return p_.k <= most ? p_.k : round_up(divide_up(p_.k, divide_up(p_.k, most)), 16);
   }
   int64_t depth_at(int64_t step) const { return std::min(depth_, p_.k - step); }
@@ -111,8 +120,9 @@ class BlockedMatmul {
       if (packs_a_) return {packed_a_ + t * block.depth * tile_rows, 1, tile_rows};
       return offset<T>(p_.a, row + tiles.first(t), block.step);
     };
-    // Each row of tiles fetches the a of the next. The last few also fetch the next block of b, so
-    // late that it is still in L2 when its turn comes; where both are due, each has half the steps.
+    // Each row of tiles prefetches the a of the next. The last 16 also prefetch the next block of
+    // b, late enough that it is still in L2 when it is used. If both are due, each gets half the
+    // steps.
     const bool fetches_a = p_.a.column_stride == 1 && p_.m > few_rows;
     const int64_t steps = panels.count * block.depth;
     LinePrefetcher next_a, next_b;
@@ -140,6 +150,7 @@ class BlockedMatmul {
     }
   }
 
+  // Points the tile at its panel of b, in place or packed. The first row of tiles does the packing.
   HWY_INLINE void find_panel(Tile<T>& tile, const Block& block, int64_t column, int64_t columns,
                              bool first_use) const {
     const StridedMatrix b = offset<T>(p_.b, block.step, block.column + column);
@@ -166,12 +177,13 @@ class BlockedMatmul {
   int64_t depth_;
 };
 
+// The transpose of the result: (a b)' = b' a'.
 MatmulArgs transposed(const MatmulArgs& p) {
   return {p.n, p.k, p.m, p.b.transposed(), p.a.transposed(), p.out, p.adds};
 }
 
-// For a few dense rows against dense columns, which it need not copy. Element (i, j) of the result
-// is at i * row_stride + j * column_stride.
+// Multiplies a few dense rows by dense columns, as dot products, which need no packing. Element
+// (i, j) of the result is at i * row_stride + j * column_stride.
 template <class T>
 void matmul_by_dots(const MatmulArgs& p, int64_t row_stride, int64_t column_stride) {
   static constexpr std::array tiles{dot_microkernel<T, 1>, dot_microkernel<T, 2>,
@@ -209,7 +221,7 @@ void add_rows(const MatmulArgs& p, int64_t first) {
   }
 }
 
-// One row uses each element of b once, so b is best read in the order in which it lies.
+// A single row uses each element of b once, so b is best read in memory order.
 bool is_one_long_row(const MatmulArgs& p) {
   return p.m == 1 && p.b.column_stride == 1 && p.n > few_rows;
 }
@@ -222,7 +234,7 @@ void matmul_one_row(const MatmulArgs& p) {
   for (; step < p.k; ++step) add_rows<T, 1>(p, step);
 }
 
-// Makes the transpose of the result, b' a', a part at a time, and turns each part round.
+// Computes b' a' in scratch, a part at a time, and transposes each part into the result.
 template <class T>
 void matmul_transposed(const MatmulArgs& args, std::byte* scratch) {
   const MatmulArgs p = transposed(args);
@@ -245,15 +257,17 @@ void matmul_transposed(const MatmulArgs& args, std::byte* scratch) {
   }
 }
 
-constexpr double cycles_to_move = 0.25;  // One element, across the rows of a matrix.
+constexpr double cycles_to_move = 0.25;  // The cost of transposing one element.
 
-// Roughly the cycles that a product takes, with the vectors along the rows of its b.
+// Estimates the cycles of a BlockedMatmul. Each step of k does m multiply-adds for each vector of
+// n, two in a cycle, and transposes a row of b unless that is dense. A tile that is one vector wide
+// has too few independent sums to hide their latency, so it counts as 1.5.
 template <class T>
 double matmul_cost(const MatmulArgs& p) {
   const auto m = static_cast<double>(p.m);
   const auto padded = static_cast<double>(round_up(p.n, lanes<T>));
   const double moved = p.b.column_stride == 1 ? 0 : padded;
-  const double vectors = std::max(padded / lanes<T>, 1.5);  // One alone waits for its own sums.
+  const double vectors = std::max(padded / lanes<T>, 1.5);
   return static_cast<double>(p.k) * (m * vectors / 2 + moved * cycles_to_move);
 }
 
@@ -275,6 +289,4 @@ void matmul(const MatmulArgs& args, std::byte* scratch) {
   BlockedMatmul<T>(p, p.n, scratch).run();
 }
 
-MatmulKernel find_matmul(DType dtype) {
-  return dtype == DType::f32 ? matmul<float> : matmul<double>;
-}
+MatmulKernel find_matmul(DType dtype) { return f32_or_f64(dtype, matmul<float>, matmul<double>); }

@@ -1,11 +1,14 @@
-// Part of kernels.cpp: the innermost loops, in which a tile of the result stays in registers.
+// Part of kernels.cpp: the innermost loops of matmul.hpp, in which a tile of the result stays in
+// vector registers while k runs.
 
+// A tile of r rows by v vectors needs r * v registers for its sums, v for a row of b, and one for
+// an element of a. So 6 x 4 takes 29 of the 32 registers of AVX-512, and 6 x 2 takes 15 of 16.
 constexpr int tile_rows = 6;
-constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;  // Of 32 registers, or of 16.
+constexpr int tile_vectors = HWY_TARGET == HWY_AVX3 ? 4 : 2;
 constexpr int64_t line_bytes = 64;
 
-// Runs of memory that will be read soon. A tile fetches a line of them into L2 every few steps, so
-// that the wait for memory hides behind the arithmetic.
+// Runs of memory that will be read soon. The microkernel prefetches one cache line of them into L2
+// every few steps of k, so that the wait for memory hides behind the arithmetic.
 struct LinePrefetcher {
   LinePrefetcher() = default;
   template <class T>
@@ -18,13 +21,14 @@ struct LinePrefetcher {
     to_next_run = stride - (per_run - 1) * line_bytes;
   }
 
-  // Fetches that come faster than memory answers would hold up the arithmetic.
+  // Paces the lines over `steps` steps. Asking faster than memory answers would stall the
+  // arithmetic.
   LinePrefetcher spread_over(int64_t steps) {
     period = std::clamp<int64_t>(steps / lines, 1, 8);
     return *this;
   }
 
-  // Without a branch, which would be guessed wrong at the end of each run.
+  // This uses a mask instead of a branch, which would be mispredicted at the end of each run.
   HWY_INLINE void prefetch_line() {
     __builtin_prefetch(reinterpret_cast<const void*>(next), 0, 2);  // NOLINT(*-int-to-ptr)
     const int64_t ends = -int64_t{--in_run == 0};
@@ -33,7 +37,7 @@ struct LinePrefetcher {
   }
 
   std::uintptr_t next = 0;
-  int64_t lines = 0, in_run = 0;  // What is left.
+  int64_t lines = 0, in_run = 0;  // The lines that are left, in all and in the current run.
   int64_t per_run = 0, to_next_run = 0;
   int64_t period = 1;  // Steps from one line to the next.
 };
@@ -46,10 +50,10 @@ struct Tile {
   int64_t b_stride;
   T* out;
   int64_t out_stride;
-  bool adds;  // To what `out` holds.
+  bool adds;  // If set, the result is added to `out`.
 };
 
-// Each element of a multiplies whole vectors from a row of b.
+// Each step of k adds an outer product: a column of a, element by element, times a row of b.
 template <class T, int rows, int vectors>
 HWY_NOINLINE void microkernel(const Tile<T>& tile, LinePrefetcher& shared_prefetcher) {
   constexpr hn::ScalableTag<T> d;
@@ -108,7 +112,7 @@ constexpr auto every_tile(std::index_sequence<i...> /*all*/) {
   return std::array{microkernel<T, i / tile_vectors + 1, i % tile_vectors + 1>...};
 }
 
-// Reads whole vectors of b, but writes only `columns` columns.
+// Runs the microkernel of the right size. It reads whole vectors of b, but writes only `columns`.
 template <class T>
 HWY_INLINE void run_tile(const Tile<T>& tile, int64_t rows, int64_t columns,
                          LinePrefetcher& prefetcher) {
@@ -131,8 +135,8 @@ HWY_INLINE void run_tile(const Tile<T>& tile, int64_t rows, int64_t columns,
 
 constexpr int dot_rows = 5;
 
-// The dot products of `rows` rows of a with some columns of b, all dense and at least a vector
-// long. `sums` is [tile_vectors, dot_rows].
+// Computes the dot products of `rows` rows of a with `tile_vectors` columns of b. Each must be
+// dense and at least a vector long. `sums` is [tile_vectors, dot_rows].
 template <class T, int rows>
 HWY_NOINLINE void dot_microkernel(const T* a, int64_t a_stride, const T* const* columns,
                                   int64_t depth, T* sums) {

@@ -1,13 +1,13 @@
 // Part of image_kernels.cpp: pooling over 2x2 windows with a stride of 2.
 
-// A vector of the channels of one window.
+// One vector of the channels of one window.
 struct Window2x2 {
   HWY_INLINE std::array<Floats, 4> load(const float* x) const {
     return {part.load(x + at[0]), part.load(x + at[1]), part.load(x + at[2]), part.load(x + at[3])};
   }
 
   PartialVector part;
-  int64_t at[4];  // In x, row by row.
+  int64_t at[4];  // The offsets of its pixels in x, row by row.
   int64_t in_y;
 };
 
@@ -27,7 +27,7 @@ HWY_INLINE void for_each_2x2(const Pool2x2& line, const Body& body) {
   }
 }
 
-// Where `first` beats or ties `second`, NaN being the largest.
+// The lanes in which `first` beats or ties `second`. NaN counts as the largest.
 HWY_INLINE auto wins(Floats first, Floats second) {
   return hn::Or(first >= second, hn::IsNaN(first));
 }

@@ -1,4 +1,5 @@
-// Part of kernels.cpp: Philox on many counters at once, with the bits of device/philox.hpp.
+// Part of kernels.cpp: runs Philox on many counters at once. It gives the bits of
+// device/philox.hpp.
 
 // Writes the four words of each of `count` counters. It may round `count` up to a multiple of 16.
 void philox_words(std::uint32_t* words, std::uint64_t key, std::uint32_t ordinal,
@@ -12,11 +13,11 @@ void philox_words(std::uint32_t* words, std::uint64_t key, std::uint32_t ordinal
     std::memcpy(words + 4 * i, result.data(), sizeof result);
   }
 #else
-  // A word lives in the low half of a 64-bit lane, where the multiplier looks; the rest is junk.
+  // Each word is the low half of a 64-bit lane, which is all that MulEven reads. The rest is junk.
   constexpr hn::ScalableTag<std::uint64_t> d;
   constexpr hn::ScalableTag<std::uint32_t> halves;
   constexpr int64_t width = lanes<std::uint64_t>;
-  constexpr int chains = 2;  // Independent, to hide the latency of the products.
+  constexpr int chains = 2;  // Independent states hide the latency of the multiplications.
   for (int64_t i = 0; i < count; i += chains * width) {
     hn::Vec<decltype(d)> state[chains][4];
     for (int j = 0; j < chains; ++j) {
@@ -76,5 +77,5 @@ void random_numbers(void* to, std::uint64_t key, std::uint32_t ordinal, std::uin
 }
 
 RandomKernel find_random(DType dtype) {
-  return dtype == DType::f32 ? random_numbers<float> : random_numbers<double>;
+  return f32_or_f64(dtype, random_numbers<float>, random_numbers<double>);
 }

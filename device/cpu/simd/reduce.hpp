@@ -1,6 +1,7 @@
-// Part of kernels.cpp: reductions. Elements are folded in short runs, and the runs into a wider
-// total, so the error of a long f32 sum does not grow with its length. The order is the same at
-// every vector width.
+// Part of kernels.cpp: reductions. Elements are reduced in runs of `run_length`, and the runs into
+// a total, which for an f32 sum is an f64. A term then goes through at most run_length - 1
+// roundings in f32, so the error is about 31 * 2^-24 of the sum of magnitudes at worst, whatever
+// the length. The order of the operations is the same at every vector width.
 
 constexpr int64_t run_length = 32;
 
@@ -13,7 +14,7 @@ using Total =
 template <ReduceOp op, class T>
 using Partial = std::conditional_t<op == ReduceOp::prod, Total<op, T>, T>;
 
-// Folds `rows` rows, which lie `stride` apart, into `totals`.
+// Reduces `rows` rows, which lie `stride` apart, into `totals`.
 template <ReduceOp op, int64_t most_columns, class T>
 HWY_INLINE void reduce_rows(Total<op, T>* totals, const T* in, int64_t rows, int64_t stride,
                             int64_t columns) {
@@ -31,6 +32,7 @@ HWY_INLINE void reduce_rows(Total<op, T>* totals, const T* in, int64_t rows, int
   }
 }
 
+// Reduces consecutive elements, as 32 interleaved columns so that the loop is vectorised.
 template <ReduceOp op, class T>
 HWY_INLINE T reduce_line(const T* in, int64_t length) {
   constexpr int64_t columns = 32;

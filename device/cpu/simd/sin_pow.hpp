@@ -1,16 +1,21 @@
-// Part of kernels.cpp: f32 functions with a formula for their usual arguments, which the compiler
-// vectorises. The C library does the rest. The coefficients for the sine are S. L. Moshier's.
+// Part of kernels.cpp: sin, cos and pow on f32. Each has a fast formula for ordinary arguments,
+// which the compiler vectorises, and falls back on the C library for the rest. The coefficients for
+// the sine are S. L. Moshier's (Cephes).
 
-constexpr double wide_rounder = 0x1.8p52;  // Adding it leaves an integer in the low bits.
+constexpr double wide_rounder = 0x1.8p52;  // As `rounder` in math.hpp, for doubles.
 
-// sin(x + quarters pi / 2)
+// sin(x + quarters pi / 2), which is the cosine for one quarter. Let x = n pi / 2 + r, where
+// |r| <= pi / 4. The result is sin r, cos r, -sin r or -cos r, as n + quarters is 0, 1, 2 or 3
+// modulo 4. With two fitted polynomials,
+//   sin r = r + r^3 odd(r^2)      cos r = 1 - r^2 / 2 + r^4 even(r^2)
 template <int quarters>
 struct Sine {
   static HWY_INLINE bool in_fast_range(float x, float /*y*/) { return std::fabs(x) <= 0x1p16F; }
   static float fallback(float x, float /*y*/) { return quarters == 0 ? std::sin(x) : std::cos(x); }
 
   static HWY_INLINE float fast(float x, float /*y*/) {
-    // In double precision, since x may lie very near a multiple of pi / 2.
+    // x may lie very near a multiple of pi / 2, so r is found in double precision, with pi / 2 in
+    // two parts. The first has 33 bits and n at most 16, so their product is exact.
     const double n = x * 0.6366197723675814 + wide_rounder - wide_rounder;
     const auto r = static_cast<float>(x - n * 1.5707963267341256 - n * 6.077100506506192e-11);
     const int quadrant = static_cast<int>(n) + quarters;
@@ -32,7 +37,15 @@ struct Power {
   }
   static float fallback(float x, float y) { return std::pow(x, y); }
 
-  // 2^(y log2 x), by the series of atanh and of exp, in double precision.
+  // x^y = 2^(y log2 x), in double precision, because y magnifies the error of the logarithm.
+  //
+  // Let x = 2^exponent m, with m between sqrt(1/2) and sqrt(2). Then s = (m - 1) / (m + 1) is
+  // within 0.172 of zero, and ln m = 2 atanh(s) = 2s (1 + s^2/3 + s^4/5 + ...). The first term
+  // that is left out, s^14 / 15, is under 2e-12.
+  //
+  // The power is clamped to where f32 has underflowed or overflowed, and split into a whole n and
+  // the rest. 2^n is built from its exponent bits. 2^rest is the Taylor series of exp, whose
+  // argument is within 0.347 of zero, so that the first term left out is under 1e-11.
   static HWY_INLINE float fast(float x, float y) {
     const auto bits = std::bit_cast<std::int32_t>(x);
     const std::int32_t exponent = (bits - std::bit_cast<std::int32_t>(0.70710678F)) >> 23;
@@ -53,7 +66,7 @@ struct Power {
   }
 };
 
-// A Map. No element's result depends on its neighbours.
+// A MapKernel. Both loops give an element the same result, so none depends on its neighbours.
 template <class Function>
 void map_with_fallback(void* to, const void* first, const void* second, const void* /*c*/,
                        int64_t count) {

@@ -1,7 +1,8 @@
-// Part of kernels.cpp: copying a strided matrix into dense rows.
+// Part of kernels.cpp: copies a strided matrix into dense rows. This does the broadcasts and the
+// transposes of elementwise programs, and packs the operands of a matmul.
 
 #if HWY_TARGET != HWY_SCALAR
-// Joins four elements from every fourth line into one vector.
+// Loads four consecutive elements from each of the lines 0, 4, 8 and so on, into one vector.
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load_quads(D d, const T* from, int64_t stride) {
   if constexpr (hn::MaxLanes(D()) == 4) {
@@ -13,7 +14,7 @@ HWY_INLINE hn::Vec<D> load_quads(D d, const T* from, int64_t stride) {
   }
 }
 
-// Turns a vector's worth of lines, of four 32-bit elements each, into four rows.
+// Transposes [lanes, 4] elements of 32 bits into [4, lanes], as one 4x4 in each 128 bits.
 template <class T>
 HWY_INLINE void transpose_quads(T* to, int64_t to_stride, const T* from, int64_t stride) {
   constexpr hn::ScalableTag<T> d;
@@ -39,14 +40,14 @@ StridedMatrix offset(const StridedMatrix& matrix, int64_t row, int64_t column) {
   return {static_cast<const T*>(matrix.data) + at, matrix.row_stride, matrix.column_stride};
 }
 
-// For a tile that is small enough to stay in the cache whichever way it is walked.
+// Copies a tile that is small enough to stay in the cache whichever way it is walked.
 template <class T>
 void copy_tile(T* to, int64_t to_stride, StridedMatrix from, int64_t rows, int64_t columns) {
   const auto* in = static_cast<const T*>(from.data);
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (sizeof(T) == 4) {
     if (from.row_stride == 1 && rows >= 4 && columns >= lanes<T>) {
-      // The last steps overlap the ones before, in place of a scalar edge.
+      // The last steps overlap the ones before, so that the edges need no scalar loop.
       for (int64_t next_column = 0; next_column < columns; next_column += lanes<T>) {
         const int64_t c = std::min(next_column, columns - lanes<T>);
         for (int64_t next_row = 0; next_row < rows; next_row += 4) {
@@ -64,7 +65,7 @@ void copy_tile(T* to, int64_t to_stride, StridedMatrix from, int64_t rows, int64
   }
 }
 
-// A call of memmove would cost a short row more than the copying does.
+// Copies a short row inline, because calling memmove would cost more than the copying does.
 template <class T>
 HWY_INLINE void copy_row(T* to, const T* from, int64_t count) {
   constexpr hn::ScalableTag<T> d;

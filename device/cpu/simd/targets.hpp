@@ -1,8 +1,8 @@
 // The instruction sets for which Highway makes a copy of the kernels. Include it before Highway.
 //
-// Each copy costs build time, and the kernels need vectors whose width is a constant. This names
-// those to keep, because each new Highway adds variants of AVX-512, which it would prefer on the
-// newest processors and for which nothing here is tuned.
+// Each copy costs build time, and the kernels need vectors whose width is a constant. The mask
+// lists the targets to keep, because each new Highway adds variants of AVX-512, which it would
+// prefer on the newest processors and for which nothing here is tuned.
 #pragma once
 
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_SCALAR))

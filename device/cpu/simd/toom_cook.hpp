@@ -1,21 +1,38 @@
-// Part of image_kernels.cpp: the transforms of Toom-Cook convolution along one axis.
+// Part of image_kernels.cpp: the transforms of Winograd's convolution along one axis, which come
+// from Toom-Cook multiplication of polynomials.
 //
-// A polynomial is evaluated at `side` points: 0, pairs of p and -p, and infinity, in that order. A
-// pair shares its even and its odd terms. With d for inputs and g for taps, a correlation is
-//   evaluate'(interpolate'(d) * evaluate(g) * scale),
-// where ' marks the transpose of a linear map.
+// Take the taps g and a tile h as the coefficients of polynomials. Their product s = g h has
+// side = taps + tile - 1 coefficients, so its values at `side` points determine it. One point is
+// infinity, where a polynomial's value is its leading coefficient. Let M(x) be the product of
+// (x - p) over the finite points, and M_p(x) = M(x) / (x - p). Lagrange's interpolation is then
+//   s(x) = s(infinity) M(x) + the sum over p of s(p) M_p(x) / M_p(p).
+// Now take the dot product of the coefficients of both sides with the inputs d:
+//   the sum of h[i] g[k] d[i + k] = the sum over the points of h(p) g(p) scale[p] D[p],
+// where D[p] is the dot product of d with M_p and scale[p] = 1 / M_p(p); at infinity, with M and 1.
+// The factor of h[i] on the left is the correlation y[i], and with h = dy the factor of g[k] is the
+// weight gradient. So, with ' for the transpose of a linear map, and D = interpolate'(d),
+//   y  = evaluate'(scale * evaluate(g)  * D)
+//   dg = evaluate'(scale * evaluate(dy) * D).
+// Each takes `side` multiplications of data by data, instead of tile * taps.
+//
+// The points are 0, pairs of p and -p, and infinity, in that order. A pair shares the sums of its
+// even and of its odd terms. With u = x^2, M(x) = x A(u), where A is the product of (u - p^2) over
+// the pairs. If A_p is A without the factor for p, then
+//   M_0 = A(u)      M_p = (u + p x) A_p(u)      M_-p = (u - p x) A_p(u)
+// and the scale of both p and -p is 1 / (2 p^2 A_p(p^2)).
 
 template <int side>
 struct Points {
   static constexpr int pairs = side / 2 - 1;
   using Polynomial = std::array<double, pairs + 1>;
 
-  // Near reciprocals round about a third as much as the customary 1 and 2, and these are exact.
+  // For a side of 6, two points that are nearly reciprocals give about a third of the rounding
+  // error of the customary 1 and 2. All the points are exact in binary.
   static constexpr double point(int pair) {
     return side == 6 ? std::array{0.625, 1.5}[pair] : std::array{1.0, 0.5, 2.0}[pair];
   }
 
-  // The product of (u - p * p) over all pairs but one.
+  // The coefficients of A_p in u, from the lowest. With -1 it skips no pair, and gives A.
   static constexpr Polynomial product_without(int skipped) {
     Polynomial product{1};
     for (int pair = 0; pair < pairs; ++pair) {
@@ -41,9 +58,9 @@ struct Points {
     }
   }
 
-  Polynomial all{};
-  std::array<Polynomial, pairs> others{};
-  std::array<std::array<double, side>, pairs> powers{};
+  Polynomial all{};                                      // A
+  std::array<Polynomial, pairs> others{};                // A_p
+  std::array<std::array<double, side>, pairs> powers{};  // p^k
   std::array<double, side> scales{};
 };
 
@@ -58,6 +75,7 @@ HWY_INLINE Floats plus_times(Floats sum, double factor, Floats x) {
   return factor == 1 ? sum + x : hn::MulAdd(hn::Set(d, static_cast<float>(factor)), x, sum);
 }
 
+// Evaluates a polynomial of `terms` coefficients at the points: g(+-p) = even(p^2) +- p odd(p^2).
 template <int terms, int side>
 struct Evaluate {
   static constexpr int ins = terms;
@@ -80,7 +98,8 @@ struct Evaluate {
   }
 };
 
-// With `of_magnitudes` it never subtracts, and so gives the size of the terms behind each result.
+// out[k] is the sum over the points of p^k in[p]. With `of_magnitudes` it never subtracts, so that
+// from magnitudes it gives the sum of the magnitudes of the terms behind each result.
 template <int terms, int side, bool of_magnitudes = false>
 struct EvaluateTransposed {
   static constexpr int ins = side;
@@ -102,13 +121,14 @@ struct EvaluateTransposed {
   }
 };
 
+// Computes D from the inputs d.
 template <int side>
 struct InterpolateTransposed {
   static constexpr int ins = side;
   static constexpr int outs = side;
   static constexpr int pairs = Points<side>::pairs;
 
-  // Weights every second input by a polynomial whose leading coefficient is 1.
+  // The dot product of every second input with a polynomial in u whose leading coefficient is 1.
   template <int degree>
   static HWY_INLINE Floats weigh(const typename Points<side>::Polynomial& by, const Floats* in) {
     Floats sum = in[2 * degree];

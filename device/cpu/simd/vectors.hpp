@@ -1,10 +1,10 @@
-// Part of image_kernels.cpp: vectors of f32, whole or in part.
+// Part of image_kernels.cpp: helpers for vectors of f32, which the other parts use.
 
 constexpr hn::ScalableTag<float> d;
 constexpr int lanes = hn::MaxLanes(d);
 using Floats = hn::Vec<decltype(d)>;
 
-// Hides where a value came from. In unrolled loops the compiler would otherwise work out every
+// Hides a value from the optimiser. In unrolled loops the compiler would otherwise work out every
 // address ahead, which takes more registers than there are.
 template <class T>
 HWY_INLINE T opaque(T value) {
@@ -12,7 +12,7 @@ HWY_INLINE T opaque(T value) {
   return value;
 }
 
-// The first lanes of a vector. Memory beyond them is neither read nor written.
+// Loads and stores the first `count` lanes of a vector, and touches no memory beyond them.
 class PartialVector {
  public:
   HWY_INLINE explicit PartialVector(int64_t count)
@@ -44,7 +44,7 @@ class PartialVector {
   hn::Mask<decltype(d)> mask_;
 };
 
-// Notes whether all the values that it has seen are finite.
+// Notes whether all the values that it has seen are finite: x - x is zero if so, and NaN if not.
 class FiniteCheck {
  public:
   HWY_INLINE FiniteCheck() : nans_(hn::Zero(d)) {}
@@ -55,7 +55,8 @@ class FiniteCheck {
   Floats nans_;
 };
 
-// Transposes the square that `lanes` vectors form.
+// Transposes the square that `lanes` vectors form. A round moves the even elements before the odd,
+// which rotates each element's index (row, column) by one bit. log2(lanes) rounds swap the two.
 HWY_INLINE void transpose([[maybe_unused]] Floats* rows) {
 #if HWY_TARGET != HWY_SCALAR
   HWY_UNROLL(4)

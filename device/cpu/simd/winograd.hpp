@@ -1,12 +1,13 @@
-// Part of image_kernels.cpp: tiles and filters to their spectra and back, a vector of channels at a
-// time.
+// Part of image_kernels.cpp: applies the transforms of toom_cook.hpp to tiles and filters along
+// both axes, one vector of channels at a time.
 
+// Returns `at`, and advances it by `stride`.
 template <class T>
 HWY_INLINE T* take_step(T*& at, int64_t stride) {
   return std::exchange(at, opaque(at + stride));
 }
 
-// One tile of an image, `side` pixels square.
+// Iterates over tiles of `side` x `side` pixels, whose corners are `step` pixels apart.
 template <int side>
 class TileIterator {
  public:
@@ -25,7 +26,7 @@ class TileIterator {
     ++image_;
   }
 
-  // Of its corner, which may lie outside the image.
+  // The offset of the tile's corner, which may lie outside the image.
   HWY_INLINE int64_t offset() const {
     return ((image_ * t_.height + top()) * t_.width + left()) * t_.pixel_stride;
   }
@@ -50,8 +51,9 @@ class TileIterator {
 
 constexpr bool has_pixel(std::uint64_t inside, int i, int j) { return inside >> (8 * i + j) & 1; }
 
-// A spectrum is written column by column and read row by row, so its points are numbered in the
-// order of writing, and what is read is the transpose.
+// transform_square stores column by column and loads row by row, and both step through the points
+// in memory order. So the `to_` functions load the transpose, and swap the indices of what they
+// store.
 template <class Transform, int step>
 void from_tiles(const float* images, const Tiles& tiles, const WinogradMatrices& matrices) {
   const auto [data, point_stride, row_stride] = matrices;
@@ -167,13 +169,16 @@ void from_filters(const float* weights, const Filters& filters, const WinogradMa
   }
 }
 
-// Ignores `flipped`. After a relu many entries of a gradient have no term but zeros. Here they come
-// out as what rounding leaves of terms that cancel, and Adam would take a full step on that. So an
-// entry that is no larger than its rounding error becomes zero.
+// Transforms back to a weight gradient. It ignores `flipped`.
+//
+// After a relu, many entries of the gradient have only zeros as terms. Here such an entry is a sum
+// of terms that cancel, so it comes out as rounding noise, on which Adam would take a full step.
+// Each rounding is at most 2^-24 of the sum of the terms' magnitudes, which the first transform
+// computes. An entry that is smaller than 32 such roundings becomes zero.
 template <int taps, int side>
 bool to_filters(float* weights, const Filters& filters, const WinogradMatrices& matrices,
                 bool adds) {
-  constexpr double noise = 32 * 0x1p-24;  // Of its terms. The most that was seen is under half.
+  constexpr double noise = 32 * 0x1p-24;  // The largest noise measured was under half of this.
   FiniteCheck check;
   const auto [inputs, outputs, input_stride, output_stride, flipped] = filters;
   const auto [data, point_stride, row_stride] = matrices;
