@@ -26,7 +26,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)  # No version: asking for 3.4 would rule
 find_package(Threads REQUIRED)
 include(cmake/highway.cmake)
 
-# A folder may use only those before it.
+# Each folder is a layer of libtutti, or holds its plugins, and may use only the folders before it.
 foreach(folder core io shmem compile device collectives hosts plugins worker master repl nn)
   add_subdirectory(${folder})
 endforeach()

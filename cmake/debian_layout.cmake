@@ -1,4 +1,5 @@
-# CPack runs this on the installed files. It puts two of them where Debian looks.
+# CPack runs this on the installed files. For a .deb, it puts the licence and the zsh completion
+# where Debian looks for them.
 if(NOT CPACK_GENERATOR STREQUAL DEB)
   return()
 endif()

@@ -1,10 +1,11 @@
-# Gives the target hwy::hwy: Highway, for the CPU's vector instructions. On a system that has no
-# version 1 of it, it is downloaded and linked into libtutti.
+# Provides the target hwy::hwy: Highway, the library for the CPU's vector instructions. If the
+# system lacks version 1 or later, Highway is downloaded and linked into libtutti.
 find_package(hwy 1.0 QUIET)
 if(NOT TARGET hwy::hwy)
   message(STATUS "tutti: Highway 1.0 or later is not installed, so it is fetched")
   include(FetchContent)
-  # There is no such subfolder, which leaves its own build, tests and installation out.
+  # SOURCE_SUBDIR names a folder that does not exist, so that Highway's own build, tests and
+  # installation are left out.
   FetchContent_Declare(highway GIT_REPOSITORY https://github.com/google/highway.git
     GIT_TAG 1.2.0 GIT_SHALLOW ON SOURCE_SUBDIR none)
   FetchContent_MakeAvailable(highway)

@@ -1,4 +1,4 @@
-# How every target of the project is compiled.
+# The functions that define how every target of the project is compiled and linked.
 
 # Gives a target the project's warnings and sanitizers. Nothing here reaches a parent project.
 function(tutti_configure target)
@@ -13,8 +13,8 @@ function(tutti_configure target)
     -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
   target_link_libraries(${target} PRIVATE Threads::Threads)  # Part of glibc only from 2.34 on.
   if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
-    # It warns of a function that libstdc++'s own stable_sort calls, and of each loop that was
-    # declared safe to vectorise but cannot be.
+    # Clang warns of a deprecated function that libstdc++'s own stable_sort calls, and of each loop
+    # that was declared safe to vectorise but cannot be.
     target_compile_options(${target} PRIVATE -Wno-deprecated-declarations -Wno-pass-failed)
   endif()
   if(TUTTI_SANITIZE)
@@ -24,19 +24,21 @@ function(tutti_configure target)
   endif()
 endfunction()
 
-# Most of a file's compile time would go to these headers.
+# These headers are precompiled, since most of a file's compile time would go to them.
 set(tutti_common_headers
   <algorithm> <array> <atomic> <chrono> <cmath> <filesystem> <functional> <map> <memory> <mutex>
   <optional> <span> <sstream> <string> <unordered_map> <variant> <vector>)
 
-# Makes a program use the header that `owner` has precompiled, which is for a shared library.
+# Makes a program reuse the header that `owner` has precompiled. That was compiled with -fPIC, so
+# the program must be too, and not with -fPIE.
 function(tutti_share_header target owner)
   target_precompile_headers(${target} REUSE_FROM ${owner})
   target_compile_options(${target} PRIVATE -fPIC)
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE OFF)
 endfunction()
 
-# For tests and examples, which leave the work to the library: a quick build, not a quick run.
+# Configures a test or an example. Those leave the work to the library, so they are built with -O0
+# and share one precompiled header.
 function(tutti_configure_unoptimised target)
   if(NOT TARGET tutti_unoptimised)
     file(CONFIGURE OUTPUT nothing.cpp CONTENT "")
@@ -55,7 +57,8 @@ function(tutti_configure_unoptimised target)
 endfunction()
 
 # tutti_layer(name SOURCES ... USES ... [OWN_FLAGS]) adds the static library tutti_<name>, which
-# becomes part of libtutti. OWN_FLAGS is for one with flags that the shared header cannot serve.
+# becomes part of libtutti. USES names the layers that it may call. OWN_FLAGS is for a layer whose
+# compiler flags rule out the shared precompiled header.
 function(tutti_layer name)
   cmake_parse_arguments(arg "OWN_FLAGS" "" "SOURCES;USES" ${ARGN})
   add_library(tutti_${name} STATIC ${arg_SOURCES})
@@ -72,7 +75,8 @@ function(tutti_layer name)
   set_property(GLOBAL APPEND PROPERTY tutti_layers tutti_${name})
 endfunction()
 
-# For libtutti and its plugins: they export no more than they must, and lie side by side.
+# Configures libtutti or a plugin: each exports only what exports.map lists, and all are built into
+# one folder.
 function(tutti_configure_library target)
   set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
   tutti_configure(${target})
@@ -95,7 +99,7 @@ function(tutti_link_layers)
   target_include_directories(tutti PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-  # Nothing links a plugin, so one who builds only a program would otherwise get none.
+  # Nothing links a plugin, so without this dependency, building only a program would build none.
   get_directory_property(plugins DIRECTORY plugins BUILDSYSTEM_TARGETS)
   if(plugins)
     add_dependencies(tutti ${plugins})

@@ -1,4 +1,5 @@
-// The library's way into the private parts of its public classes.
+// Lets the library reach the private members of its public classes, which name Access as a friend.
+// For example, Access::data(array) is a reference to `array.data_`.
 #pragma once
 
 #include "tutti/detail.hpp"

@@ -1,4 +1,5 @@
-// Values to bytes and back, between processes that run the same program image. Not a file format.
+// Serializes values to bytes and back, for commands and schedules that pass between processes. Both
+// ends must run the same build of the program, so this is not a file format.
 #pragma once
 
 #include <cstring>
@@ -15,16 +16,17 @@
 
 namespace tutti::detail {
 
-// A struct takes part by listing its members: `static auto fields(auto& s) { return tie(...); }`.
-// One without padding or pointers to owned memory needs no list.
+// A struct becomes serializable by listing its members:
+//   static auto fields(auto& s) { return std::tie(s.a, s.b); }
 template <class T>
 concept HasFields = requires(T& value) { T::fields(value); };
 
+// A type without padding is copied byte for byte and needs no list. It must own no memory.
 template <class T>
 concept Flat = !HasFields<T> && (std::has_unique_object_representations_v<T> ||
                                  std::is_floating_point_v<T> || std::is_empty_v<T>);
 
-// Equal values give equal bytes, so the bytes also serve as a key.
+// Appends values to a string of bytes. Equal values give equal bytes, so those also serve as a key.
 class Writer {
  public:
   template <class... Ts>
@@ -75,7 +77,8 @@ class Writer {
   std::string bytes_;
 };
 
-// Reads into existing objects and keeps their capacity, so a repeated message allocates nothing.
+// Reads values in the order in which a Writer wrote them. It reads into existing objects and keeps
+// their capacity, so a repeated message allocates nothing.
 class Reader {
  public:
   explicit Reader(std::string_view bytes) : rest_(bytes) {}

@@ -1,4 +1,5 @@
-// A file descriptor with one owner.
+// The owner of a file descriptor, which closes it. For one that stays open while the user's code
+// runs, see own_descriptor.hpp.
 #pragma once
 
 #include <unistd.h>

@@ -6,7 +6,7 @@
 
 namespace tutti::detail {
 
-// Puts the thread in that mode while it lives, and then gives the program its own back.
+// Puts the thread in that mode for a scope, and then restores the program's own mode.
 class StandardFloatMode {
  public:
   StandardFloatMode() {
@@ -16,6 +16,7 @@ class StandardFloatMode {
   StandardFloatMode(const StandardFloatMode&) = delete;
   ~StandardFloatMode() { fesetmode(&programs_); }
 
+  // For a thread of tutti's own, which has no mode to restore.
   static void enter() { fesetmode(FE_DFL_MODE); }
 
  private:

@@ -1,5 +1,5 @@
-// Lets one long op, such as a huge matrix product, end early when its call has been cancelled or
-// has failed on another rank. The prompt ends its own long work in the same way.
+// Lets one long op, such as a huge matmul, end early when its call has been cancelled or has failed
+// on another rank. The prompt interrupts its own long work in the same way.
 #pragma once
 
 #include <algorithm>
@@ -20,11 +20,12 @@ class Interruptible {
   const std::function<void()>* outer_;
 };
 
-// For a kernel's outer loop. It takes a few nanoseconds. If it throws, the outputs are discarded.
+// A kernel calls this in its outer loop. It takes a few nanoseconds. If it throws, the kernel's
+// outputs are discarded.
 void interruption_point();
 
-// Calls `body(first, length)` for runs of some milliseconds' work that cover `count` elements, with
-// an interruption point between them.
+// Covers `count` elements with calls of `body(first, length)`, each a few milliseconds of work, and
+// puts an interruption point between them.
 template <class Body>
 void in_interruptible_runs(std::int64_t count, const Body& body) {
   constexpr std::int64_t run = 1 << 22;

@@ -17,13 +17,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Nothing if the file is missing or says "max".
+// Returns the number that a file starts with, or nothing if the file is missing or says "max".
 std::optional<std::int64_t> first_number(const fs::path& file) {
   std::int64_t value = 0;
   return std::ifstream(file) >> value ? std::optional(value) : std::nullopt;
 }
 
-// The number after `key`, in a file of "key number" lines.
+// Returns the number after `key`, in a file of "key number" lines.
 std::optional<std::int64_t> field(const fs::path& file, const std::string& key) {
   std::ifstream in(file);
   std::int64_t value = 0;
@@ -33,7 +33,8 @@ std::optional<std::int64_t> field(const fs::path& file, const std::string& key) 
   return std::nullopt;
 }
 
-// The folders of this process's control groups and all their ancestors, in either version.
+// Returns the folders of this process's control groups and all their ancestors, for cgroup v1 or
+// v2.
 std::vector<fs::path> control_groups(const fs::path& root, const std::string& controller) {
   std::vector<fs::path> folders;
   std::ifstream in(root / "proc/self/cgroup");
@@ -50,7 +51,7 @@ std::vector<fs::path> control_groups(const fs::path& root, const std::string& co
   return folders;
 }
 
-// Above memory.high nothing is killed, but the kernel slows the group to a crawl.
+// memory.high counts as a limit: above it nothing is killed, but the group is slowed to a crawl.
 std::optional<std::int64_t> memory_limit_of(const fs::path& group) {
   std::optional<std::int64_t> lowest;
   for (const char* file : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
@@ -60,17 +61,19 @@ std::optional<std::int64_t> memory_limit_of(const fs::path& group) {
   return lowest;
 }
 
-// Without cached files, inodes and names, which the kernel drops before it kills.
+// Returns the memory that a group uses, less cached files, inodes and names, which the kernel drops
+// before it kills anything.
 std::int64_t memory_held_by(const fs::path& group) {
   const auto stat = [&](const char* key) { return field(group / "memory.stat", key).value_or(0); };
   if (const auto used = first_number(group / "memory.current"))
     return *used - stat("inactive_file") - stat("active_file") - stat("slab_reclaimable");
-  // Version 1 does not say how much of the kernel's memory is cache. Most of a large amount is.
+  // cgroup v1 does not say how much of the kernel's memory is cache. When there is much, most of it
+  // is, so all of it is left out.
   return first_number(group / "memory.usage_in_bytes").value_or(0) - stat("total_inactive_file") -
          stat("total_active_file") - first_number(group / "memory.kmem.usage_in_bytes").value_or(0);
 }
 
-// ZFS has a cache of its own, which shrinks on demand but is no part of MemAvailable.
+// ZFS has a cache of its own, which shrinks on demand to `c_min` but is not part of MemAvailable.
 std::int64_t reclaimable_from_zfs(const fs::path& root) {
   std::ifstream in(root / "proc/spl/kstat/zfs/arcstats");
   std::int64_t bytes = 0;
@@ -129,7 +132,7 @@ CoreLimits core_limits(const fs::path& root) {
 
 int usable_cores(const fs::path& root) {
   const auto [affinity, quota] = core_limits(root);
-  // Rounded down: workers run in step, so one that is throttled holds up all.
+  // The quota is rounded down, because workers run in step and one that is throttled holds up all.
   return std::max(static_cast<int>(std::min<double>(affinity, quota.value_or(affinity))), 1);
 }
 

@@ -1,4 +1,5 @@
-// What this process may use of the machine, once affinity and control groups are counted.
+// How many cores and how much memory this process may use, given its affinity and control groups.
+// These decide the default number of workers, and whether an allocation is refused.
 #pragma once
 
 #include <cstddef>
@@ -9,28 +10,32 @@
 
 namespace tutti::detail {
 
-std::vector<int> allowed_cores();  // By this thread's affinity; empty if that is not known.
-// Moves this thread to the first of those that `take` accepts, if any. Its affinity stays as it
-// was.
+// Returns the cores in this thread's affinity mask, or none if that cannot be read.
+std::vector<int> allowed_cores();
+// Moves this thread to the first allowed core that `take` accepts, and returns whether it moved.
+// The affinity mask is restored afterwards, so the thread is not pinned.
 bool move_to_core(const std::function<bool(int core)>& take);
 
 // `root` stands for "/", so that tests can supply their own /proc and /sys.
 int usable_cores(const std::filesystem::path& root = "/");
 std::size_t available_memory(const std::filesystem::path& root = "/");
 
-// What lies behind those two.
+// The limits from which those two are computed.
 struct CoreLimits {
-  int affinity;
+  int affinity;                 // The number of allowed cores.
   std::optional<double> quota;  // In cores; the lowest among the control groups.
 };
 CoreLimits core_limits(const std::filesystem::path& root = "/");
-std::optional<std::size_t> memory_limit(const std::filesystem::path& root = "/");  // Likewise.
+// Returns the lowest memory limit among the control groups, in bytes.
+std::optional<std::size_t> memory_limit(const std::filesystem::path& root = "/");
 
-// Asking the kernel takes tens of microseconds, so smaller allocations are not checked one by one.
+// Asking the kernel for free memory takes tens of microseconds, so allocations below this size are
+// not checked one by one.
 inline constexpr std::size_t large_allocation = std::size_t{16} << 20;
 
-// Throws Error unless `bytes` more fit, beside `promised` bytes that are allocated but untouched.
-// Linux would grant the memory, and kill a process when it is used.
+// Throws Error unless `bytes` more fit in memory, on top of `promised` bytes that are allocated but
+// not yet touched. Without this check Linux would grant the memory, and kill a process that uses
+// it.
 void require_memory(std::size_t bytes, std::size_t promised = 0);
 
 }  // namespace tutti::detail

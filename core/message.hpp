@@ -1,4 +1,5 @@
-// LocationScope error messages, and checking our own invariants.
+// Building the text of messages, throwing Error for a user's mistake, and checking tutti's own
+// invariants.
 #pragma once
 
 #include <cstddef>
@@ -23,7 +24,7 @@ void print(std::ostream& out, const std::vector<T>& list) {
   out << ']';
 }
 
-// The parts, printed one after another. A vector prints as "[1, 2]".
+// Concatenates the parts as a stream would print them. A vector prints as "[1, 2]".
 template <class... Parts>
 [[gnu::cold]] std::string cat(const Parts&... parts) {
   std::ostringstream out;
@@ -31,7 +32,8 @@ template <class... Parts>
   return std::move(out).str();
 }
 
-// Any part may be a name from a file, so control characters, line ends too, are spelled out.
+// These two throw Error. Any part may be a name from a file, so control characters, line ends
+// included, are escaped.
 [[noreturn]] void fail_with(const std::string& message);
 template <class... Parts>
 [[noreturn, gnu::cold]] void fail(const Parts&... parts) {
@@ -40,11 +42,11 @@ template <class... Parts>
 
 std::string counted(std::size_t count, const std::string& noun);  // "1 row", "2 rows"
 std::string byte_size(double bytes);                              // "1.5 GiB"
-std::string system_message(int error_number);
+std::string system_message(int error_number);                     // The text for an errno.
 
 [[noreturn]] void broken_invariant(std::source_location where = std::source_location::current());
 
-// For what only a bug in tutti can make false. A mistake by the user gets `fail`.
+// Checks a condition that only a bug in tutti can make false. For a user's mistake, call `fail`.
 inline void ensure(bool holds, std::source_location where = std::source_location::current()) {
   if (!holds) broken_invariant(where);
 }

@@ -1,12 +1,13 @@
-// Where a path leads. The command uses these too, so they need no linking.
+// Works out which file a path leads to, through links. The functions are inline because the command
+// uses them too, and it links only to the public API.
 #pragma once
 
 #include <filesystem>
 
 namespace tutti::detail {
 
-// The file that a write to `path` would make or replace, through every link, even one whose target
-// does not exist yet. Only a loop of links leaves a link.
+// Returns the file that a write to `path` would make or replace. It follows every link, even one
+// whose target does not exist yet. The result is a link only if the links form a loop.
 inline std::filesystem::path write_target(std::filesystem::path path) {
   namespace fs = std::filesystem;
   constexpr int most_links = 40;  // As in Linux.
@@ -18,7 +19,8 @@ inline std::filesystem::path write_target(std::filesystem::path path) {
   return error ? path : folder / path.filename();
 }
 
-// Whether writing one would replace the other. A device, such as /dev/null, may serve many.
+// Returns whether writing to one path would replace the other. That is never so for a device such
+// as /dev/null.
 inline bool is_same_file(const std::filesystem::path& a, const std::filesystem::path& b) {
   namespace fs = std::filesystem;
   std::error_code error;

@@ -19,7 +19,7 @@ State& state() {
   // Never destroyed: the destructors of a program's static objects may still need it.
   static State* const instance = [] {
     pthread_atfork([] { state().mutex.lock(); }, [] { state().mutex.unlock(); },
-                   // The child's thread has a new id, so it may not unlock: start afresh.
+                   // The child's thread has a new id and cannot unlock, so it gets a new State.
                    [] { std::construct_at(&state()); });
     return new State;
   }();
@@ -33,7 +33,8 @@ int process_id() { return state().pid; }
 char process_state(int pid) {
   std::string line;
   std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), line);
-  const std::size_t at = line.rfind(')') + 2;  // It follows the name, which may be anything.
+  // The state follows the name, which is free text.
+  const std::size_t at = line.rfind(')') + 2;
   return at < line.size() ? line[at] : '\0';
 }
 

@@ -1,4 +1,4 @@
-// Sizes of concrete shapes, and splitting rows.
+// Arithmetic on shapes whose extents are all known: sizes, strides, and even splits of rows.
 #pragma once
 
 #include <algorithm>
@@ -22,24 +22,27 @@ constexpr std::size_t round_up(std::size_t value, std::size_t step) {
 std::int64_t element_count(std::span<const std::int64_t> shape);
 std::size_t byte_count(DType dtype, std::span<const std::int64_t> shape);
 
-// The bytes of one entry of the first axis.
+// Returns the bytes of one row, which is one index of the first axis.
 inline std::size_t row_bytes(DType dtype, std::span<const std::int64_t> shape) {
   return byte_count(dtype, shape.subspan(1));
 }
 
-Shape dense_strides(const Shape& shape);  // row-major, in elements
+Shape dense_strides(const Shape& shape);  // Row-major, and in elements.
 
-// A shape seen as [outer, length, inner], where `length` joins the axes from `first` to `last`.
+// A shape flattened to [outer, length, inner], where `length` covers the axes from `first` to
+// `last`. For example, [2, 3, 4, 5] around axis 2 is [6, 4, 5].
 struct AroundAxis {
   std::int64_t outer, length, inner;
 };
 AroundAxis around(const Shape& shape, int first, int last);
 inline AroundAxis around(const Shape& shape, int axis) { return around(shape, axis, axis); }
 
-// Part `index` of `total` rows split in order into `parts`; the first parts take the spare rows.
+// A range of rows or elements.
 struct Share {
   std::int64_t first, count;
 };
+// Splits `total` rows in order into `parts` shares, and returns share `index`. The first shares
+// take the spare rows: 10 rows in 3 parts give 4, 3 and 3.
 constexpr Share share_of(std::int64_t total, std::int64_t parts, std::int64_t index) {
   const std::int64_t each = total / parts;
   const std::int64_t spare = total % parts;

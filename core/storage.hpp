@@ -1,4 +1,4 @@
-// Arrays as raw memory, for the library's own use.
+// The library's view of an Array as raw memory: allocating it, wrapping it, and copying its bytes.
 #pragma once
 
 #include <cstddef>
@@ -12,14 +12,15 @@
 
 namespace tutti::detail {
 
-// Aligned, uninitialised memory of this process. Throws Error if the machine lacks it.
+// Returns uninitialised memory that is private to this process. A block of `alignment` bytes or
+// more is aligned to that. Throws Error if the machine lacks the memory.
 std::shared_ptr<void> allocate(std::size_t bytes);
 
-// An array over `data`, which must be large enough.
+// Returns an array over `data`, which must be large enough. `shared` says that it is in the arena.
 Array wrap(DType dtype, Shape shape, std::shared_ptr<void> data, bool shared = false);
 Array uninitialized(DType dtype, Shape shape);
 
-// A pointer that owns nothing, for arrays over memory that outlives them.
+// Returns a pointer that owns nothing, for an array over memory that outlives it.
 inline std::shared_ptr<void> borrowed(void* data) { return {std::shared_ptr<void>(), data}; }
 
 inline std::byte* data_of(const Array& array) {
@@ -29,12 +30,12 @@ inline std::size_t bytes_of(const Array& array) {
   return static_cast<std::size_t>(array.size()) * size_of(array.dtype());
 }
 
-// memcpy, but null pointers are allowed when there is nothing to copy.
+// A memcpy that allows null pointers when there is nothing to copy, and `to` equal to `from`.
 inline void copy_bytes(void* to, const void* from, std::size_t bytes) {
   if (bytes != 0 && to != from) std::memcpy(to, from, bytes);
 }
 
-// Copies the listed rows of `from`, each of `bytes`, to consecutive rows of `to`.
+// Gathers rows: row `indices[i]` of `from` is copied to row i of `to`. A row has `bytes` bytes.
 void pick_rows(void* to, const void* from, std::span<const std::int64_t> indices,
                std::size_t bytes);
 

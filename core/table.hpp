@@ -1,4 +1,4 @@
-// Text in aligned columns.
+// Formats rows of text in aligned columns, for listings and reports.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@ namespace tutti::detail {
 
 class Table {
  public:
-  // One letter for each column: l or r, for the side that it is aligned to.
+  // `sides` has one letter for each column: l to align it to the left, or r to the right.
   explicit Table(std::string_view sides) : sides_(sides) {}
 
   void add(std::vector<std::string> cells);  // Missing cells are empty.

@@ -1,5 +1,5 @@
-// Text that comes from outside: names in files, and the names of files. The command uses these too,
-// so they need no linking.
+// Helpers for text that comes from outside, such as names in files and the names of files. They are
+// inline because the command uses them too, and it links only to the public API.
 #pragma once
 
 #include <boost/locale/utf.hpp>
@@ -9,15 +9,15 @@
 
 namespace tutti::detail {
 
-// What some editors put at the start of a file in UTF-8.
+// Some editors put this at the start of a UTF-8 file.
 inline constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
 
 inline bool is_utf16(std::string_view start) {
   return start.starts_with("\xFF\xFE") || start.starts_with("\xFE\xFF");
 }
 
-// With each control character, and each byte that is not UTF-8, written as \x1b is. A terminal then
-// shows it, and obeys none of it.
+// Escapes each control character, and each byte that is not UTF-8, in the form \x1b. A terminal
+// then shows the text and obeys none of it.
 inline std::string printable(std::string_view text) {
   std::string shown;
   for (auto at = text.begin(); at != text.end();) {
@@ -34,12 +34,12 @@ inline std::string printable(std::string_view text) {
   return shown;
 }
 
-inline std::string lower_case(std::string text) {  // Of ASCII, in any locale.
+inline std::string lower_case(std::string text) {  // Changes only ASCII, whatever the locale.
   for (char& letter : text) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
   return text;
 }
 
-// In any letter case. `extension` is in lower case, with its dot.
+// Ignores the case of `name`. `extension` must be in lower case, with its dot.
 inline bool has_extension(const std::string& name, std::string_view extension) {
   return lower_case(name).ends_with(extension);
 }

@@ -5,7 +5,8 @@
 
 namespace tutti::detail {
 
-// It takes the first draft that no other save is using, so those of killed saves do not pile up.
+// Drafts are numbered, and a save takes the first that no other save is using. So the drafts of
+// killed saves are replaced and do not pile up.
 AtomicFile::AtomicFile(const std::filesystem::path& path) : destination_(path) {
   constexpr int most_drafts = 4096;
   for (int number = 0; !destination_.claim("draft-" + std::to_string(number)); ++number) {

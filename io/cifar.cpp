@@ -1,4 +1,5 @@
-// CIFAR's binary version: records with no header, each one or two labels and then three planes.
+// Reads the binary version of CIFAR. It has no header, only records: each is one label, or two for
+// CIFAR-100, and then three colour planes.
 #include <algorithm>
 #include <string_view>
 
@@ -13,7 +14,8 @@ using namespace detail;
 
 constexpr std::size_t image_bytes = 3 * 32 * 32;
 
-// All of the stream, once its start has shown that it is not one of CIFAR's other forms.
+// Returns the whole stream, after checking that it does not start like one of CIFAR's other
+// downloads.
 std::string read_records(Input& input, int classes) {
   std::string bytes(512, '\0');
   bytes.resize(input.read_up_to(bytes.data(), bytes.size()));
@@ -24,9 +26,9 @@ std::string read_records(Input& input, int classes) {
   if (bytes.find(std::string_view("ustar")) == 257) {
     input.refuse("this is a tar archive; unpack it with tar -xf");
   }
-  std::string piece(std::size_t{1} << 16, '\0');
-  while (const std::size_t got = input.read_up_to(piece.data(), piece.size())) {
-    bytes.append(piece, 0, got);
+  std::string chunk(std::size_t{1} << 16, '\0');
+  while (const std::size_t got = input.read_up_to(chunk.data(), chunk.size())) {
+    bytes.append(chunk, 0, got);
   }
   return bytes;
 }

@@ -24,7 +24,8 @@ Destination::Destination(const std::filesystem::path& path) : given_(path), owne
     if (errno != ENOENT) refuse(system_message(errno));
     return;
   }
-  // A rename would not ask. The mode shows what the owner meant, even to root.
+  // A rename would replace even a read-only file, so that is checked here. The mode bits are
+  // checked too, since they show what the owner meant even when root may write anything.
   if ((old.st_mode & 0222) == 0 || faccessat(folder_.get(), name_.c_str(), W_OK, AT_EACCESS) != 0)
     refuse("it is read-only; make it writable, or name another file");
   old_mode_ = old.st_mode & 0777;
@@ -42,10 +43,11 @@ bool Destination::is_named(const OwnDescriptor& file) const {
          ours.st_ino == named.st_ino;
 }
 
-// Only the holder of a side file's lock may remove it. So once we have the lock, and the name still
-// leads to that file, it stays ours.
+// Only the process that holds a side file's lock may remove the file. So once this process has the
+// lock, and the name still leads to that file, the file stays its own.
 bool Destination::claim(const std::string& kind) {
-  constexpr std::size_t longest_kept = 100;  // The whole must fit where the name does.
+  // A longer name is hashed, to stay within NAME_MAX.
+  constexpr std::size_t longest_kept = 100;
   const bool fits = name_.size() <= longest_kept;
   side_name_ =
       '.' + (fits ? name_ : std::to_string(std::hash<std::string>()(name_))) + ".tutti-" + kind;
@@ -59,7 +61,7 @@ bool Destination::claim(const std::string& kind) {
     if (!is_new && errno != EEXIST) refuse(system_message(errno));
     if (!is_new) file = open_side(0);
     if (!file && errno == ENOENT) continue;
-    // Any other failure is that of a file system without locks.
+    // Any other failure of flock means a file system without locks, where the claim goes ahead.
     if (!file || (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)) return false;
     if (!is_named(file)) continue;
     if (is_new) {
@@ -72,12 +74,12 @@ bool Destination::claim(const std::string& kind) {
 }
 
 void Destination::replace_by_side_file() {
-  if (old_mode_) fchmod(side_file_.get(), *old_mode_);  // Whatever the umask took away.
+  if (old_mode_) fchmod(side_file_.get(), *old_mode_);  // Restores what the umask took away.
   if (fsync(side_file_.get()) != 0) refuse(system_message(errno));
   if (!is_named(side_file_)) refuse("another program has removed its draft, " + side_name_);
   if (renameat(folder_.get(), side_name_.c_str(), folder_.get(), name_.c_str()) != 0)
     refuse(system_message(errno));
-  // The new name is part of the folder. Not every folder can be read or synced.
+  // The new name is stored in the folder, so sync that too. Not every folder allows it.
   fsync(Descriptor(openat(folder_.get(), ".", O_RDONLY | O_CLOEXEC)).get());
 }
 

@@ -1,4 +1,5 @@
-// IDX: two zero bytes, a type, a rank, big-endian extents, then big-endian data.
+// Reads IDX files, the format of MNIST: two zero bytes, a type, the number of axes, big-endian
+// extents, and then big-endian data.
 #include <array>
 #include <optional>
 

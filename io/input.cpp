@@ -73,7 +73,8 @@ class GzipInput final : public Input {
     return state_.avail_in = kept + file_->read_up_to(buffer_.data() + kept, buffer_.size() - kept);
   }
 
-  // A file may be several members in a row. As gunzip does, this ignores anything else after one.
+  // A gzip file may be several members in a row. Returns false if no other follows. As gunzip does,
+  // this ignores any other bytes after a member.
   bool start_member() {
     if (refill() < 2 || !is_gzip(buffer_.data())) return false;
     isal_inflate_reset(&state_);
@@ -97,7 +98,7 @@ float from_half(std::uint16_t bits) {
 
 float from_bfloat(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 
-// The elements of `raw`, read as From, each passed through `decode`.
+// Reads the elements of `raw` as From, and returns an array of what `decode` makes of each.
 template <class From, class Decode>
 Array widen(const Array& raw, const Shape& shape, Decode decode) {
   using To = decltype(decode(From{}));

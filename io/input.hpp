@@ -1,4 +1,6 @@
-// Reading array data from a stream of bytes whose header cannot be trusted.
+// The stream of bytes that every file reader uses, whether the file is plain, gzipped or a member
+// of an archive. A file's header cannot be trusted, so the stream knows how much it can hold at
+// most, and refuses larger claims before any memory is allocated for them.
 #pragma once
 
 #include <cstddef>
@@ -14,8 +16,8 @@
 
 namespace tutti::detail {
 
-// An array's elements are of a type that tutti has no dtype for.
-struct UnfitElements : Error {
+// Thrown for an array whose elements tutti has no dtype for. A reader of archives may skip it.
+struct UnsupportedDType : Error {
   using Error::Error;
 };
 
@@ -25,33 +27,34 @@ class Input {
   Input(std::string name, std::uint64_t most_bytes) : name_(std::move(name)), left_(most_bytes) {}
   virtual ~Input() = default;
 
-  // The first few bytes, or all if there are fewer. They are still there to be read.
+  // Returns the first few bytes, or all if there are fewer, without consuming them.
   std::string_view start();
   // Throws unless `bytes` more can be there. Call it before allocating room for them.
   void expect(std::uint64_t bytes);
   void read(void* to, std::size_t bytes);
-  // Reads fewer than `bytes` only at the end, and says how many.
+  // Returns how many bytes it read, which is fewer than `bytes` only at the end of the stream.
   std::size_t read_up_to(void* to, std::size_t bytes);
   // Checks that nothing is left, which also makes compressed streams verify their checksum.
   void expect_end();
 
+  // Throws an Error that starts with the file's name.
   template <class... Parts>
   [[noreturn]] void refuse(const Parts&... parts) const {
     fail(name_, ": ", parts...);
   }
-  // For a file of another kind than was expected. It shows how the file starts, since that is often
-  // an error page or a pointer that was downloaded in its place.
+  // Refuses a file of another kind than was expected. The message shows how the file starts, since
+  // that is often an error page or a Git LFS pointer that was downloaded instead.
   template <class... Parts>
   [[noreturn]] void refuse_as_other(const Parts&... parts) {
     refuse(parts..., describe_start());
   }
   template <class... Parts>
   [[noreturn]] void refuse_elements(const Parts&... parts) const {
-    throw UnfitElements(printable(cat(name_, ": ", parts...)));
+    throw UnsupportedDType(printable(cat(name_, ": ", parts...)));
   }
 
  protected:
-  virtual std::size_t read_some(void* to, std::size_t bytes) = 0;  // 0 at the end
+  virtual std::size_t read_some(void* to, std::size_t bytes) = 0;  // Returns 0 at the end.
 
  private:
   std::string describe_start();
@@ -63,7 +66,7 @@ class Input {
   std::size_t start_read_ = 0;
 };
 
-// Deflate cannot shrink data by more than this.
+// Deflate cannot shrink data by more than this factor.
 inline constexpr std::uint64_t max_deflate_ratio = 1032;
 
 // `never` is for a format whose first bytes may be gzip's by chance.
@@ -71,15 +74,16 @@ enum class Inflate { if_gzipped, never };
 std::unique_ptr<Input> open_input(const std::filesystem::path& path,
                                   Inflate inflate = Inflate::if_gzipped);
 
-// How elements are stored.
+// How a file stores the elements of an array.
 struct Encoding {
   char kind;  // NumPy's 'b', 'u', 'i' or 'f', or 'B' for bfloat
   std::size_t size;
   bool big_endian;
 };
 
+// Returns the size of an array in the file. Refuses a shape that tutti cannot hold.
 std::size_t stored_bytes(const Input& input, Encoding encoding, const Shape& shape);
-// Reads a dense array. Elements that have no dtype of their own are widened to the nearest.
+// Reads a dense array. Elements that have no dtype of their own are widened to the nearest dtype.
 Array read_array(Input& input, Encoding encoding, const Shape& shape);
 
 }  // namespace tutti::detail

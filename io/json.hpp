@@ -1,11 +1,11 @@
-// For those who write JSON by hand.
+// Quotes strings for code that writes JSON by hand, and so need not include a JSON library.
 #pragma once
 
 #include <string>
 
 namespace tutti::detail {
 
-// In quotes, and escaped. Bytes that are not UTF-8 are replaced.
+// Returns the text in quotes, and escaped. Bytes that are not UTF-8 are replaced.
 std::string json_string(const std::string& text);
 
 }  // namespace tutti::detail

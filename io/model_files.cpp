@@ -1,4 +1,4 @@
-// A model's weights as people have them: one file, or a folder of safetensors shards with an index,
+// Loads a model's weights from one file, or from a folder of safetensors shards with an index like
 //   {"weight_map": {"fc1.weight": "model-00001-of-00002.safetensors", ...}}
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -16,13 +16,14 @@ using namespace detail;
 namespace fs = std::filesystem;
 
 bool starts_as_json(std::string_view start) {
-  if (starts_as_safetensors(start)) return false;  // Its first byte, of a length, may be anything.
+  // A safetensors file starts with a length, whose first byte may be '{' by chance.
+  if (starts_as_safetensors(start)) return false;
   if (start.starts_with(byte_order_mark)) start.remove_prefix(byte_order_mark.size());
   const std::size_t first = start.find_first_not_of(" \t\r\n");
   return first != std::string_view::npos && start[first] == '{';
 }
 
-// The folder's one index or, if it has none, its one safetensors file.
+// Returns the folder's one index or, if it has none, its one safetensors file.
 fs::path entry_of(const fs::path& folder) {
   std::error_code error;
   for (const char* extension : {".safetensors.index.json", ".safetensors"}) {
@@ -41,14 +42,14 @@ fs::path entry_of(const fs::path& folder) {
   fail(folder.string(), " is a folder with no .safetensors file; name the file of the weights");
 }
 
-// By shard, the tensors that it should hold.
+// Maps each shard's file name to the tensors that the index says it holds.
 using Shards = std::map<std::string, std::set<std::string>>;
 
 Shards read_index(Input& input) {
   constexpr std::size_t longest = 100'000'000;
-  std::string text, piece(1 << 16, '\0');
-  while (const std::size_t got = input.read_up_to(piece.data(), piece.size())) {
-    if (text.append(piece, 0, got).size() > longest)
+  std::string text, chunk(1 << 16, '\0');
+  while (const std::size_t got = input.read_up_to(chunk.data(), chunk.size())) {
+    if (text.append(chunk, 0, got).size() > longest)
       input.refuse_as_other("it is too long for an index of shards");
   }
   const auto index = nlohmann::json::parse(text, nullptr, false);
@@ -68,7 +69,8 @@ Shards read_index(Input& input) {
   return shards;
 }
 
-// Beside the index or, if that is a link with no shards beside it, beside its target.
+// The shards lie beside the index or, if that is a link with no shards beside it, beside its
+// target.
 fs::path folder_of_shards(const fs::path& index, const Shards& shards) {
   std::error_code unknown;
   const bool is_there =
@@ -79,7 +81,7 @@ fs::path folder_of_shards(const fs::path& index, const Shards& shards) {
 std::map<std::string, Array> read_shards(Input& index, const fs::path& path) {
   const Shards shards = read_index(index);
   const fs::path folder = folder_of_shards(path, shards);
-  for (const auto& [file, names] : shards) {  // Before gigabytes are read.
+  for (const auto& [file, names] : shards) {  // Checked first, before gigabytes are read.
     if (std::error_code unknown; !fs::exists(folder / file, unknown))
       index.refuse("its shard ", file, " is missing; put it beside the index");
   }
@@ -123,7 +125,8 @@ std::vector<fs::path> files_of_weights(const fs::path& path) {
 std::map<std::string, Array> load_weights(const fs::path& path) {
   if (std::error_code unknown; fs::is_directory(path, unknown)) return load_safetensors(path);
   const std::string start(open_input(path, Inflate::never)->start());
-  // The name only picks the reader that says what is wrong with a file that is neither.
+  // The contents decide the format. For a file that is neither, the extension picks the reader that
+  // will say what is wrong with it.
   const bool is_safetensors = starts_as_safetensors(start) || starts_as_json(start) ||
                               (has_extension(path, ".safetensors") && !start.starts_with("PK"));
   return is_safetensors ? load_safetensors(path) : load_npz(path);

@@ -1,4 +1,4 @@
-// The npy format, which npz archives also hold.
+// NumPy's npy format for one array, as the readers and writers of npz archives need it.
 #pragma once
 
 #include <string>
@@ -8,6 +8,6 @@
 namespace tutti::detail {
 
 Array read_npy(Input& input);
-std::string npy_header(const Array& array);  // The array's own bytes follow it.
+std::string npy_header(const Array& array);  // In a file, the array's own bytes follow it.
 
 }  // namespace tutti::detail

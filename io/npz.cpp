@@ -1,4 +1,4 @@
-// Reading npz: a zip archive of npy files.
+// Reads npz files, which are zip archives of npy files.
 #include "io/npz.hpp"
 
 #include <zip.h>
@@ -60,12 +60,14 @@ std::map<std::string, Array> detail::read_npz(const std::filesystem::path& path,
                                               const NameFilter& may_skip) {
   const Archive archive = open_archive(path);
   std::error_code unknown;
-  // Each member uses up its bytes, or a small file could list the same data countless times.
+  // The members together may claim no more than the file's size. Otherwise a small file could list
+  // the same data countless times.
   std::uint64_t unclaimed = std::filesystem::file_size(path, unknown);
   std::map<std::string, Array> arrays;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     zip_stat_t member;
-    // Raw, since libzip would take a name with a control character for one in DOS's code page.
+    // The name is read raw, since libzip would take one with a control character for DOS's code
+    // page.
     if (zip_stat_index(archive.get(), index, ZIP_FL_ENC_RAW, &member) != 0) {
       fail(path.string(), ": the archive is damaged: ", zip_strerror(archive.get()));
     }
@@ -83,8 +85,8 @@ std::map<std::string, Array> detail::read_npz(const std::filesystem::path& path,
                       std::min(member.size, member.comp_size * ratio), archive.get(), index);
     try {
       if (!arrays.emplace(name, read_npy(input)).second) input.refuse("the name occurs twice");
-    } catch (const UnfitElements& unfit) {
-      if (!may_skip(name)) fail(unfit.what(), ", or leave it out (in C++, load_npz_if can)");
+    } catch (const UnsupportedDType& unsupported) {
+      if (!may_skip(name)) fail(unsupported.what(), ", or leave it out (in C++, load_npz_if can)");
     }
   }
   return arrays;

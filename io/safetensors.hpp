@@ -1,4 +1,5 @@
-// Single safetensors files. A model may be sharded over several, which model_files.cpp reads.
+// Reads a single safetensors file. A model may be sharded over several, which model_files.cpp
+// reads.
 #pragma once
 
 #include <map>

@@ -1,4 +1,4 @@
-// Writing npz archives. libzip lays them out, and its bytes go to the draft of an AtomicFile.
+// Writes npz archives. libzip lays them out, and its bytes go to the draft of an AtomicFile.
 #include <zip.h>
 
 #include <algorithm>
@@ -17,8 +17,8 @@ namespace {
 
 using namespace detail;
 
-// What libzip calls a source, here an empty archive that it may write. Given a path, it would make
-// a second draft of its own.
+// A libzip "source" that stands for an empty archive, and writes to the draft. Given a path
+// instead, libzip would make a second temporary file of its own.
 struct DraftSource {
   static zip_int64_t serve(void* state, void* data, zip_uint64_t length, zip_source_cmd_t command) {
     DraftSource& self = *static_cast<DraftSource*>(state);
@@ -48,7 +48,7 @@ struct DraftSource {
   bool is_interrupted() try {
     interruption_point();
     return false;
-  } catch (...) {  // It may not pass through libzip, which is C.
+  } catch (...) {  // An exception must not pass through libzip, which is C.
     interruption = std::current_exception();
     return true;
   }
@@ -59,7 +59,8 @@ struct DraftSource {
   zip_error_t error{};
 };
 
-// A zip archive has its names in UTF-8 or in a code page of DOS, and readers cut them at a zero.
+// Returns the name under which an array is stored, or refuses one that would not be read back. A
+// zip archive has its names in UTF-8 or in DOS's code page, and readers cut them at a zero byte.
 std::string member_name(const AtomicFile& file, const std::string& name) {
   const bool is_ascii =
       std::ranges::all_of(name, [](unsigned char c) { return c > 0 && c < 0x80; });
@@ -75,7 +76,7 @@ std::string member_name(const AtomicFile& file, const std::string& name) {
 }  // namespace
 
 void save_npz(const std::filesystem::path& path, const std::map<std::string, Array>& arrays) {
-  // The date of every member, as in NumPy, so that equal arrays give equal files.
+  // Every member gets this date, as in NumPy, so that equal arrays give equal files.
   constexpr zip_uint16_t first_of_1980 = 0x21;
   AtomicFile file(path);
   if (arrays.empty()) {  // libzip would delete an empty archive. This is its end record alone.

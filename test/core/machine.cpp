@@ -1,4 +1,4 @@
-// Limits, read from stand-ins for /proc and /sys.
+// The limits on cores and memory, read from mock copies of /proc and /sys.
 #include "core/machine.hpp"
 
 #include <sched.h>

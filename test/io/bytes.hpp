@@ -57,7 +57,7 @@ inline std::string gzip(const std::string& bytes) {
   return contents_of(folder / "gz");
 }
 
-// What `load` makes of a file with these bytes.
+// Returns what `load` makes of a file with these bytes.
 template <class Result>
 Result from_bytes(Result (*load)(const std::filesystem::path&), const std::string& bytes) {
   static const Scratch folder;

@@ -9,7 +9,7 @@ using namespace tutti::test;
 
 namespace {
 
-// Stored as Stored, in every byte order and version, the extremes arrive as Loaded.
+// Checks that extreme values of the type Stored load as Loaded, in every byte order and version.
 template <class Stored, class Loaded>
 void check_encoding(const std::string& code, char idx_type = 0) {
   using Limits = std::numeric_limits<Stored>;
