@@ -1,4 +1,10 @@
-// Collectives over a group of ranks. Ranks make their matching calls in one global order.
+// The interface through which a rank runs collectives, whatever carries the data. It has four
+// implementations:
+//   shared_memory.hpp      CPU ranks of one host, which work in place in the arena
+//   hierarchical.hpp       CPU ranks of several hosts
+//   nccl/communicator.hpp  GPUs, by NCCL
+//   staged.hpp             any device, by copies to and from CPU memory
+// As in NCCL and MPI, all ranks must make their matching calls in one global order.
 #pragma once
 
 #include <cstddef>
@@ -12,8 +18,9 @@
 
 namespace tutti::detail {
 
-// Folds `count` elements across the ranks, by the rules of core/reduce_op.hpp. Every receiver gets
-// the same bits. Sums and products come only in i32, i64, f32 and f64. `count` may be zero.
+// One buffer of an all-reduce: `count` elements, which may be none, are reduced across the ranks by
+// the rules of core/reduce_op.hpp. Every receiver gets the same bits. Sums and products are only
+// for i32, i64, f32 and f64.
 struct Reducing {
   const void* send;
   void* receive;  // May be `send`. Null on a rank that does not want the result.
@@ -21,23 +28,26 @@ struct Reducing {
   DType dtype;
   ReduceOp reduce_op;
   bool average = false;  // Divides a sum of floats by the number of ranks.
-  // The only elements of the result that this rank will read; the others may be left as they are.
-  // All ranks name a part or none does, and the parts tile the item.
+  // If set, the all-reduce may be a reduce-scatter: this rank will read only this shard of the
+  // result, and the other elements may be left as they are. Either all ranks name a shard or none
+  // does, and the shards tile the buffer.
   std::optional<Share> part{};
-  bool gradient = false;  // It may be compressed between hosts.
+  bool gradient = false;  // If so, it may be compressed between hosts.
 
   bool may_be_compressed() const {
     return gradient && dtype == DType::f32 && reduce_op == ReduceOp::sum;
   }
 };
 
-// Joins the ranks' bytes in rank order. Any rank may give none, so this also broadcasts.
+// One buffer of an all-gather, which concatenates the ranks' bytes in rank order. The sizes may
+// differ, and may be zero, so {n, 0, 0} is a broadcast from the first rank.
 struct Gathering {
-  const void* send;                    // May be this rank's own place in `receive`.
+  const void* send;                    // May point at this rank's own bytes within `receive`.
   void* receive;                       // Null on a rank that does not want the result.
-  std::span<const std::size_t> bytes;  // By position in the group; the same list on all.
+  std::span<const std::size_t> bytes;  // What each member sends; the same list on all ranks.
 };
 
+// The two ends of a point-to-point message. `to` and `from` are team ranks.
 struct Sending {
   int to;
   const void* data;
@@ -50,33 +60,36 @@ struct Receiving {
   std::size_t bytes;
 };
 
-// Buffers are in the memory of the rank's device, and the work is queued on its collective stream.
-// Only if the team is on one host may a `receive` that has elements be null.
-// A call throws Aborted if the command fails, or a rank is lost, while it waits.
+// All buffers are in the memory of the rank's device, and the work is queued on its collective
+// stream. If the team spans hosts, only an item without elements may have a null `receive`. A call
+// throws Aborted if the command fails, or a rank is lost, while it waits.
 class Communicator {
  public:
   virtual ~Communicator() = default;
 
-  // Every rank calls this at the start of a command in which only some may go on to transfer.
+  // Sets up point-to-point messages, which takes the whole team. So every rank calls it at the
+  // start of a command in which only some may go on to call `transfer`.
   virtual void connect() {}
 
-  // Only the group's members call these. Disjoint groups run at the same time.
+  // Only the group's members call these. Disjoint groups may run at the same time.
   virtual void reduce(std::span<const Reducing> items, Group group = {}) = 0;
   virtual void gather(std::span<const Gathering> items, Group group = {}) = 0;
-  // As `reduce`, but a host device may use the buffers again only after `join`, which all members
-  // call at the same point. So the network can work while the ranks compute.
+  // An asynchronous `reduce`, which lets the network work while the ranks compute. A CPU rank may
+  // use the buffers again only after `join`, which all members call at the same point.
   virtual void start_reduce(std::span<const Reducing> items, Group group = {}) {
     reduce(items, group);
   }
   virtual void join() {}
-  // Involves only the peers that it names, this rank perhaps among them. The messages from one rank
-  // to another match in order and in size; empty ones do not count. All progress together.
+  // Sends and receives point-to-point messages, which all progress together, as in an NCCL group.
+  // It involves only the peers that it names, which may include this rank. The messages from one
+  // rank to another must match in order and in size. Empty messages are ignored.
   virtual void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) = 0;
 
-  // Called now and then while the rank waits for its device. Throws Error if the transport failed.
+  // The rank calls this now and then while it waits for its device. Throws Error if the transport
+  // has failed.
   virtual void poll() {}
-  // Called on every surviving rank after a command failed: drops whatever is still queued, so that
-  // the device's streams drain. The next collective works again.
+  // Every surviving rank calls this after a command has failed. It drops the collectives that are
+  // still queued, so that the device's streams can drain. The next collective works again.
   virtual void abandon() noexcept {}
 };
 

@@ -1,4 +1,5 @@
-// Collectives on buffers in GPU memory.
+// Chooses the Communicator for a rank whose buffers are in GPU memory: NCCL, or staging through CPU
+// memory.
 #pragma once
 
 #include <cstddef>
@@ -11,19 +12,20 @@
 
 namespace tutti::detail {
 
-// NCCL if `use_nccl`, which all ranks must agree on, and for which no two may share a GPU.
-// Otherwise the data is staged through `staging`, this rank's block of the arena, and `host`, the
-// shared-memory communicator, which also carries NCCL's unique id. `staging` is equally large on
-// all ranks (a few MiB; larger messages go in chunks), and this pins it. All four must outlive the
-// result.
+// All ranks must agree on `use_nccl`, and with it no two may share a GPU. Without it, data is
+// copied through `staging` and exchanged by `cpu_comm`, the shared-memory communicator. With it,
+// those two only carry NCCL's unique id. `staging` is this rank's block of the arena, and is
+// equally large on all ranks. A few MiB will do, since larger messages go in chunks. The device,
+// the mailbox, `cpu_comm` and `staging` must outlive the result.
 //
-// Makes no collective call itself: NCCL is set up for each group at its first collective, and again
-// at the first one after `abandon`, which every rank must then have called.
+// Opening is not a collective. NCCL is set up for each group at the group's first collective, and
+// again at the first one after `abandon`, which every rank must then have called.
 //
-// Neither kind can be recorded. NCCL wants all ranks to replay a call or none, but ranks with
-// unequal shares repeat different plans. So record the stretches between collectives.
+// Neither communicator can be recorded in a CUDA graph. NCCL wants all ranks to replay a call or
+// none, but ranks with unequal shares of the rows repeat different plans. So a plan records only
+// the stretches between its collectives.
 std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mailbox,
-                                                    Communicator& host,
+                                                    Communicator& cpu_comm,
                                                     std::span<std::byte> staging, bool use_nccl);
 
 }  // namespace tutti::detail

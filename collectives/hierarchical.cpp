@@ -1,6 +1,12 @@
-// A group's first member on each host is its leader there. The host's members combine their data in
-// the leader's buffer, the leaders combine theirs over the network, and the members copy the result
-// from their leader. So what a host sends does not depend on its number of ranks.
+// A group's first member on each host is its leader there. A collective has three phases. Here they
+// are for a sum over ranks 0 and 1 on one host, and 2 and 3 on another:
+//                                          rank 0    rank 1  rank 2    rank 3
+//   at the start                           a         b       c         d
+//   1. each host reduces to its leader     a+b               c+d
+//   2. the leaders all-reduce, by network  a+b+c+d           a+b+c+d
+//   3. the members copy from their leader  a+b+c+d on all four
+// A gather has the same phases. So what a host sends does not depend on its number of ranks.
+// start_reduce() does phase 1 and queues phase 2 for the proxy thread; join() does phase 3.
 #include "collectives/hierarchical.hpp"
 
 #include <numeric>
@@ -12,13 +18,13 @@
 namespace tutti::detail {
 namespace {
 
-class Hierarchical final : public Communicator {
+class HierarchicalCommunicator final : public Communicator {
  public:
-  Hierarchical(Mailbox& mailbox, std::unique_ptr<Communicator> local)
+  HierarchicalCommunicator(Mailbox& mailbox, std::unique_ptr<Communicator> local)
       : mailbox_(mailbox),
         proxy_queues_(*mailbox.control().proxy_queues()),
         topology_(proxy_queues_.topology()),
-        desk_(proxy_queues_.desk(mailbox.seat_number())),
+        queue_(proxy_queues_.reduction_queue(mailbox.local_rank())),
         local_(std::move(local)) {}
 
   void reduce(std::span<const Reducing> items, Group group) override {
@@ -29,19 +35,19 @@ class Hierarchical final : public Communicator {
 
   void start_reduce(std::span<const Reducing> items, Group group) override {
     group = group.within(topology_.team_size());
-    const Group here = part_here(group);
+    const Group here = subgroup_here(group);
     if (here.size == group.size) return local_->reduce(items, group);
-    reducing_.assign(items.begin(), items.end());
-    for (Reducing& item : reducing_) {
-      item.average = false;
+    reduce_items_.assign(items.begin(), items.end());
+    for (Reducing& item : reduce_items_) {
+      item.average = false;  // The division comes last, in the all-reduce between hosts.
       item.part.reset();
       if (!leads(here)) item.receive = nullptr;
     }
-    local_->reduce(reducing_, here);
+    local_->reduce(reduce_items_, here);
     if (leads(here)) post(items, group);
     for (const Reducing& item : items) {
       unfinished().push_back(
-          {item.receive, item.count * size_of(item.dtype), here, desk_.posted.load()});
+          {item.receive, item.count * size_of(item.dtype), here, queue_.posted.load()});
     }
   }
 
@@ -49,27 +55,29 @@ class Hierarchical final : public Communicator {
 
   void gather(std::span<const Gathering> items, Group group) override {
     group = group.within(topology_.team_size());
-    const Group here = part_here(group);
+    const Group here = subgroup_here(group);
     if (here.size == group.size) return local_->gather(items, group);
-    gathering_.clear();
+    gather_items_.clear();
     for (const Gathering& item : items) {
-      gathering_.push_back({item.send, leads(here) ? place_of(here, group, item).data() : nullptr,
-                            item.bytes.subspan(group.position_of(here.first), here.size)});
+      gather_items_.push_back({item.send,
+                               leads(here) ? bytes_in_result(here, group, item).data() : nullptr,
+                               item.bytes.subspan(group.position_of(here.first), here.size)});
     }
-    local_->gather(gathering_, here);
+    local_->gather(gather_items_, here);
     if (leads(here)) gather_among_leaders(items, group, here);
     const std::size_t earlier = unfinished().size();
     for (const Gathering& item : items)
-      unfinished().push_back({item.receive, place_of(group, group, item).size(), here, 0});
+      unfinished().push_back({item.receive, bytes_in_result(group, group, item).size(), here, 0});
     finish_from(earlier);
   }
 
   void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) override {
-    local_->transfer(sends, receives);  // Its courier knows the way through the gate.
+    local_->transfer(sends, receives);  // Its PeerTransport reaches other hosts too.
   }
 
  private:
-  // What the members are to copy from their leader, once its desk has done so many entries.
+  // A result that the members have yet to copy from their leader (phase 3). It is ready once the
+  // leader's reduction queue has done `entries` entries.
   struct Result {
     void* data;
     std::size_t bytes;
@@ -77,49 +85,53 @@ class Hierarchical final : public Communicator {
     std::uint64_t entries;
   };
 
+  // Returns the pending results of the current command. Those of an earlier one, which must have
+  // failed, are dropped.
   std::vector<Result>& unfinished() {
     if (std::exchange(command_, mailbox_.command()) != mailbox_.command()) unfinished_.clear();
     return unfinished_;
   }
 
-  bool leads(Group part) const { return part.first == mailbox_.rank(); }
+  bool leads(Group subgroup) const { return subgroup.first == mailbox_.rank(); }
 
-  Group part_here(Group group) const {
+  Group subgroup_here(Group group) const {
     Group here;
-    topology_.for_each_part(group, [&](Group part) {
-      if (topology_.is_here(part.first)) here = part;
+    topology_.for_each_part(group, [&](Group subgroup) {
+      if (topology_.is_here(subgroup.first)) here = subgroup;
     });
     return here;
   }
 
-  // Where the bytes of a part of the group go in a gathered value.
-  static std::span<std::byte> place_of(Group part, Group group, const Gathering& item) {
-    const auto first = item.bytes.begin() + group.position_of(part.first);
+  // Returns where the bytes of a subgroup lie in the result of a gather over `group`.
+  static std::span<std::byte> bytes_in_result(Group subgroup, Group group, const Gathering& item) {
+    const auto first = item.bytes.begin() + group.position_of(subgroup.first);
     return {static_cast<std::byte*>(item.receive) + std::reduce(item.bytes.begin(), first),
-            std::reduce(first, first + part.size)};
+            std::reduce(first, first + subgroup.size)};
   }
 
-  void await_desk(std::uint64_t entries) {
-    mailbox_.work_until([&] { return desk_.done.load() >= entries; });
+  void await_queue(std::uint64_t entries) {
+    mailbox_.progress_until([&] { return queue_.done.load() >= entries; });
   }
 
+  // Queues phase 2 of a reduction. Only a leader calls this.
   void post(std::span<const Reducing> items, Group group) {
     while (!items.empty()) {
-      std::size_t batch = std::min(items.size(), Desk::most_in_batch);
-      std::uint64_t next = desk_.posted.load();
-      await_desk(std::max(next + batch, desk_.entries.size()) - desk_.entries.size());
+      std::size_t batch = std::min(items.size(), ReductionQueue::most_in_batch);
+      std::uint64_t next = queue_.posted.load();
+      // Wait for room in the ring: entry n reuses the slot of entry n - size.
+      await_queue(std::max(next + batch, queue_.entries.size()) - queue_.entries.size());
       for (; batch > 0; --batch, items = items.subspan(1)) {
         const Reducing& item = items[0];
         ensure(item.receive != nullptr || item.count == 0);
         const bool compressed = proxy_queues_.compresses() && item.may_be_compressed();
         const int divisor = item.average ? group.size : 1;
-        desk_[next++] = {
+        queue_[next++] = {
             {item.receive, item.count, item.dtype, item.reduce_op, divisor, compressed},
             group,
             batch};
       }
-      desk_.posted.store(next);
-      proxy_queues_.call();
+      queue_.posted.store(next);  // Pairs with the load in ProxyThread::advance_reduction.
+      proxy_queues_.notify();
     }
   }
 
@@ -127,22 +139,24 @@ class Hierarchical final : public Communicator {
     sends_.clear();
     receives_.clear();
     for (const Gathering& item : items) {
-      const std::span own = place_of(here, group, item);
-      topology_.for_each_part(group, [&](Group part) {
-        if (part == here) return;
-        const std::span theirs = place_of(part, group, item);
-        sends_.push_back({part.first, own.data(), own.size()});
-        receives_.push_back({part.first, theirs.data(), theirs.size()});
+      const std::span own = bytes_in_result(here, group, item);
+      topology_.for_each_part(group, [&](Group subgroup) {
+        if (subgroup == here) return;
+        const std::span theirs = bytes_in_result(subgroup, group, item);
+        sends_.push_back({subgroup.first, own.data(), own.size()});
+        receives_.push_back({subgroup.first, theirs.data(), theirs.size()});
       });
     }
     transfer(sends_, receives_);
   }
 
+  // Does phase 3 for the pending results from `first` on, with one broadcast for each run of
+  // results that share a subgroup.
   void finish_from(std::size_t first) {
     for (std::span rest = std::span(unfinished()).subspan(first); !rest.empty();) {
       std::size_t count = 1;
       while (count < rest.size() && rest[count].here == rest[0].here) ++count;
-      await_desk(rest[count - 1].entries);
+      await_queue(rest[count - 1].entries);
       copy_from_leader(rest.first(count));
       rest = rest.subspan(count);
     }
@@ -151,26 +165,27 @@ class Hierarchical final : public Communicator {
 
   void copy_from_leader(std::span<const Result> results) {
     const Group here = results[0].here;
-    gathering_.clear();
+    gather_items_.clear();
     shares_.assign(results.size() * here.size, 0);
     for (std::span rest(shares_); const Result& result : results) {
       rest[0] = result.bytes;
-      gathering_.push_back({result.data, result.data, rest.first(here.size)});
+      gather_items_.push_back({result.data, result.data, rest.first(here.size)});
       rest = rest.subspan(here.size);
     }
-    local_->gather(gathering_, here);
+    local_->gather(gather_items_, here);
   }
 
   Mailbox& mailbox_;
   ProxyQueues& proxy_queues_;
   Topology topology_;
-  Desk& desk_;
+  ReductionQueue& queue_;
   std::unique_ptr<Communicator> local_;
 
   std::vector<Result> unfinished_;
-  std::uint64_t command_ = 0;  // Whose they are: one that fails leaves some behind.
-  std::vector<Reducing> reducing_;
-  std::vector<Gathering> gathering_;
+  std::uint64_t command_ = 0;  // The command that `unfinished_` belongs to.
+  // Scratch lists, kept so that a repeated call allocates nothing.
+  std::vector<Reducing> reduce_items_;
+  std::vector<Gathering> gather_items_;
   std::vector<std::size_t> shares_;
   std::vector<Sending> sends_;
   std::vector<Receiving> receives_;
@@ -180,7 +195,7 @@ class Hierarchical final : public Communicator {
 
 std::unique_ptr<Communicator> open_hierarchical_communicator(Mailbox& mailbox,
                                                              std::unique_ptr<Communicator> local) {
-  return std::make_unique<Hierarchical>(mailbox, std::move(local));
+  return std::make_unique<HierarchicalCommunicator>(mailbox, std::move(local));
 }
 
 }  // namespace tutti::detail

@@ -1,4 +1,5 @@
-// Collectives on buffers in the arena, for a team that spans hosts.
+// The Communicator for CPU ranks of a team that spans hosts. It uses shared memory within a host,
+// and the proxy thread between hosts.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,8 @@
 
 namespace tutti::detail {
 
-// `local` serves groups that lie on this host. The mailbox's control block must have a gate.
+// `local` runs the collectives within this host. The mailbox's control block must have proxy
+// queues.
 std::unique_ptr<Communicator> open_hierarchical_communicator(Mailbox& mailbox,
                                                              std::unique_ptr<Communicator> local);
 

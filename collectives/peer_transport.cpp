@@ -11,19 +11,19 @@ namespace {
 int peer_of(const Sending& message) { return message.to; }
 int peer_of(const Receiving& message) { return message.from; }
 
-Sending part_of(const Sending& message, std::size_t first, std::size_t bytes) {
+Sending chunk_of(const Sending& message, std::size_t first, std::size_t bytes) {
   return {message.to, static_cast<const std::byte*>(message.data) + first, bytes};
 }
-Receiving part_of(const Receiving& message, std::size_t first, std::size_t bytes) {
+Receiving chunk_of(const Receiving& message, std::size_t first, std::size_t bytes) {
   return {message.from, static_cast<std::byte*>(message.data) + first, bytes};
 }
 
 }  // namespace
 
 void PeerTransport::transfer(std::span<const Sending> sends, std::span<const Receiving> receives) {
-  line_up(sends, outgoing_);
-  line_up(receives, incoming_);
-  mailbox_.work_until([&] {
+  make_queues(sends, outgoing_);
+  make_queues(receives, incoming_);
+  mailbox_.progress_until([&] {
     advance(sends, outgoing_);
     advance(receives, incoming_);
     return outgoing_.empty() && incoming_.empty();
@@ -31,14 +31,14 @@ void PeerTransport::transfer(std::span<const Sending> sends, std::span<const Rec
 }
 
 template <class Message>
-void PeerTransport::line_up(std::span<const Message> messages, std::vector<Queue>& queues) {
+void PeerTransport::make_queues(std::span<const Message> messages, std::vector<Queue>& queues) {
   queues.clear();
-  lined_up_.assign(mailbox_.team_size(), false);
+  has_queue_.assign(mailbox_.team_size(), false);
   for (std::size_t i = 0; i < messages.size(); ++i) {
     const int peer = peer_of(messages[i]);
     ensure(peer >= 0 && peer < mailbox_.team_size());
-    if (!lined_up_[peer]) queues.push_back({peer, i});
-    lined_up_[peer] = true;
+    if (!has_queue_[peer]) queues.push_back({peer, i});
+    has_queue_[peer] = true;
   }
 }
 
@@ -51,40 +51,34 @@ void PeerTransport::advance(std::span<const Message> messages, std::vector<Queue
         queue = {queue.peer, queue.message + 1};
         continue;
       }
-      const std::size_t bytes = std::min(part_, message.bytes - queue.done);
-      if (!move(part_of(message, queue.done, bytes), queue)) break;
+      const std::size_t bytes = std::min(chunk_bytes_, message.bytes - queue.done);
+      if (!move(chunk_of(message, queue.done, bytes), queue)) break;
       queue = {queue.peer, queue.message, queue.done + bytes};
     }
   }
   std::erase_if(queues, [&](const Queue& queue) { return queue.message == messages.size(); });
 }
 
-bool PeerTransport::move(const Sending& part, Queue& queue) {
-  if (!std::exchange(queue.under_way, true)) mailbox_.offer(part.to, {pack(part), part.bytes});
-  return mailbox_.was_taken(part.to);
-}
-
-bool PeerTransport::move(const Receiving& part, Queue& queue) {
-  const bool here = mailbox_.control().has_rank(part.from);
-  if (!(here ? copy_from_sender(part) : receive_through_proxy_queues(part, queue))) return false;
-  unpack(part);
-  return true;
-}
-
-bool PeerTransport::receive_through_proxy_queues(const Receiving& part, Queue& queue) {
+bool PeerTransport::move(const Sending& chunk, Queue& queue) {
   if (!std::exchange(queue.under_way, true))
-    mailbox_.ask(part.from, landing_place(part), part.bytes);
-  return mailbox_.was_brought(part.from);
+    mailbox_.start_send(chunk.to, {pack(chunk), chunk.bytes});
+  return mailbox_.send_done(chunk.to);
 }
 
-bool PeerTransport::copy_from_sender(const Receiving& part) {
-  const Parcel* parcel = mailbox_.offered(part.from);
-  if (parcel == nullptr) return false;
-  if (parcel->bytes != part.bytes) {
-    fail("rank ", part.from, " sent ", parcel->bytes, " bytes where ", part.bytes, " were due");
+bool PeerTransport::move(const Receiving& chunk, Queue& queue) {
+  if (mailbox_.control().has_rank(chunk.from)) {
+    const ChannelMessage* sent = mailbox_.peek(chunk.from);
+    if (sent == nullptr) return false;
+    if (sent->bytes != chunk.bytes)
+      fail("rank ", chunk.from, " sent ", sent->bytes, " bytes where ", chunk.bytes, " were due");
+    copy_bytes(receive_address(chunk), sent->data, chunk.bytes);
+    mailbox_.acknowledge(chunk.from);
+  } else {
+    if (!std::exchange(queue.under_way, true))
+      mailbox_.start_remote_receive(chunk.from, receive_address(chunk), chunk.bytes);
+    if (!mailbox_.remote_receive_done(chunk.from)) return false;
   }
-  copy_bytes(landing_place(part), parcel->data, part.bytes);
-  mailbox_.take(part.from);
+  unpack(chunk);
   return true;
 }
 

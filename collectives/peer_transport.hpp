@@ -1,4 +1,9 @@
-// Carries the messages of a transfer through the channels of the control block, and of its gate.
+// Point-to-point messages, for Communicator::transfer. They go through the control block's channels
+// within a host, and through the proxy queues between hosts.
+//
+// Each message is cut into chunks, and one chunk for each peer and direction is under way at a
+// time. The loop polls all peers and never waits for a particular one, so two ranks that send to
+// each other cannot deadlock.
 #pragma once
 
 #include <cstddef>
@@ -11,42 +16,43 @@
 
 namespace tutti::detail {
 
-// As it stands it serves buffers in the arena. For others, a subclass says where each part of a
-// message lies on its way. One part for each peer and direction is under way at a time.
+// This class serves buffers in the arena, which peers can read in place. For other memory, a
+// subclass overrides the three virtual functions to stage each chunk in the arena.
 class PeerTransport {
  public:
   explicit PeerTransport(Mailbox& mailbox,
-                         std::size_t part = std::numeric_limits<std::size_t>::max())
-      : mailbox_(mailbox), part_(part) {}
+                         std::size_t chunk_bytes = std::numeric_limits<std::size_t>::max())
+      : mailbox_(mailbox), chunk_bytes_(chunk_bytes) {}
   virtual ~PeerTransport() = default;
 
   void transfer(std::span<const Sending> sends, std::span<const Receiving> receives);
 
  private:
-  virtual const void* pack(const Sending& part) { return part.data; }
-  virtual void* landing_place(const Receiving& part) { return part.data; }
-  virtual void unpack(const Receiving& /*part*/) {}
+  // `pack` returns the address in the arena from which the peer may read a chunk. An incoming chunk
+  // is written to `receive_address`, and `unpack` is called once it is there.
+  virtual const void* pack(const Sending& chunk) { return chunk.data; }
+  virtual void* receive_address(const Receiving& chunk) { return chunk.data; }
+  virtual void unpack(const Receiving& /*chunk*/) {}
 
-  // How far the messages to or from one peer have got.
+  // The progress of the messages to or from one peer.
   struct Queue {
     int peer;
-    std::size_t message = 0;
-    std::size_t done = 0;
-    bool under_way = false;
+    std::size_t message = 0;  // The index of the current message.
+    std::size_t done = 0;     // How many of its bytes have been moved.
+    bool under_way = false;   // Whether its next chunk is in a channel.
   };
   template <class Message>
-  void line_up(std::span<const Message> messages, std::vector<Queue>& queues);
+  void make_queues(std::span<const Message> messages, std::vector<Queue>& queues);
   template <class Message>
   void advance(std::span<const Message> messages, std::vector<Queue>& queues);
-  bool move(const Sending& part, Queue& queue);
-  bool move(const Receiving& part, Queue& queue);
-  bool copy_from_sender(const Receiving& part);
-  bool receive_through_proxy_queues(const Receiving& part, Queue& queue);
+  // These move one chunk as far as they can without waiting, and return whether it is done.
+  bool move(const Sending& chunk, Queue& queue);
+  bool move(const Receiving& chunk, Queue& queue);
 
   Mailbox& mailbox_;
-  std::size_t part_;
+  std::size_t chunk_bytes_;
   std::vector<Queue> outgoing_, incoming_;
-  std::vector<bool> lined_up_;  // By peer.
+  std::vector<bool> has_queue_;  // Indexed by peer.
 };
 
 }  // namespace tutti::detail

@@ -7,10 +7,11 @@
 namespace tutti::detail {
 namespace {
 
-// A block at a time, so that each buffer crosses between the cores' caches once.
+// This works on 4 KiB at a time, so that the partial result stays in the first-level cache and each
+// buffer crosses between the cores' caches only once.
 template <ReduceOp op, class T>
-void fold_as(std::span<const void* const> terms, std::span<void* const> totals, std::int64_t count,
-             int divisor) {
+void reduce_blocks_as(std::span<const void* const> terms, std::span<void* const> totals,
+                      std::int64_t count, int divisor) {
   alignas(64) std::array<T, 4096 / sizeof(T)> block;
   for (std::int64_t begin = 0; begin < count; begin += std::ssize(block)) {
     const std::int64_t length = std::min(std::ssize(block), count - begin);
@@ -36,8 +37,9 @@ void fold_as(std::span<const void* const> terms, std::span<void* const> totals, 
 void reduce_blocks(std::span<const void* const> terms, std::span<void* const> totals,
                    std::int64_t count, DType dtype, ReduceOp op, int divisor) {
   with_type(dtype, [&]<class T>(T) {
-    with_reduce_op(op,
-                   [&](auto reduce_op) { fold_as<reduce_op(), T>(terms, totals, count, divisor); });
+    with_reduce_op(op, [&](auto reduce_op) {
+      reduce_blocks_as<reduce_op(), T>(terms, totals, count, divisor);
+    });
   });
 }
 

@@ -1,5 +1,14 @@
-// Each collective has three parts: every rank posts where its buffers are; after a barrier each
-// does its share of the work on all of them; and a second barrier hands the buffers back.
+// In each collective, every rank publishes the addresses of its buffers. After a barrier, each does
+// its share of the work on the buffers of all. A second barrier hands the buffers back.
+//
+// In an all-reduce a rank's share is a range of the elements. For two ranks:
+//   rank 0 sends [a0 a1], computes a0+b0, and writes it to the first half of both results
+//   rank 1 sends [b0 b1], computes a1+b1, and writes it to the second half of both results
+// That is a reduce-scatter and an all-gather in one pass. The ranges are disjoint, so no lock is
+// needed, even in place. In a gather, each rank copies everyone's bytes into its own result.
+//
+// If a rank fails or dies between the barriers, the others throw Aborted at the second. The results
+// are then undefined, and the master discards them.
 #include "collectives/shared_memory.hpp"
 
 #include <algorithm>
@@ -23,14 +32,14 @@ class SharedMemoryCommunicator final : public Communicator {
 
   void reduce(std::span<const Reducing> items, Group group) override {
     in_rounds(items, group,
-              [this](const Reducing& item, std::size_t posting) { reduce_share(item, posting); });
+              [this](const Reducing& item, std::size_t index) { reduce_share(item, index); });
   }
 
   void gather(std::span<const Gathering> items, Group group) override {
-    in_rounds(items, group, [this](const Gathering& item, std::size_t posting) {
+    in_rounds(items, group, [this](const Gathering& item, std::size_t index) {
       auto* to = static_cast<std::byte*>(item.receive);
       for (int at = 0; to != nullptr && at < group_.size; to += item.bytes[at++]) {
-        copy_bytes(to, posted(at, posting).send, item.bytes[at]);
+        copy_bytes(to, buffers_of(at, index).send, item.bytes[at]);
       }
     });
   }
@@ -44,59 +53,63 @@ class SharedMemoryCommunicator final : public Communicator {
   void in_rounds(std::span<const Item> items, Group group, Share do_share) {
     group_ = group.within(mailbox_.team_size());
     while (!items.empty()) {
-      const auto round = items.first(std::min(items.size(), RankState::most_postings));
+      const auto round = items.first(std::min(items.size(), RankState::most_published));
       for (std::size_t i = 0; i < round.size(); ++i) {
-        // A repeated call posts the same again; not writing leaves the line in the others' caches.
-        const Posting posting{round[i].send, round[i].receive};
-        if (Posting& own = mailbox_.rank_state().postings[i]; own != posting) own = posting;
+        // A repeated call publishes the same addresses. Not rewriting them keeps their cache line
+        // valid on the other cores.
+        const PublishedBuffers buffers{round[i].send, round[i].receive};
+        PublishedBuffers& own = mailbox_.rank_state().published[i];
+        if (own != buffers) own = buffers;
       }
-      meet();
+      entry_barrier();
       for (std::size_t i = 0; i < round.size(); ++i) do_share(round[i], i);
-      part();
+      exit_barrier();
       items = items.subspan(round.size());
     }
   }
 
-  // Where a group is not all of this host, an empty parcel says that its sender has arrived, and
-  // the taking of it that its receiver is done.
-  void meet() {
+  // Mailbox::barrier involves the whole host, so a smaller group synchronizes by empty messages.
+  // Sending one to each member says "my buffers are ready", and acknowledging one says "I am done
+  // with yours".
+  void entry_barrier() {
     if (group_.size == std::ssize(rank_states_)) return mailbox_.barrier();
-    for (int at = 0; at < group_.size; ++at) mailbox_.offer(group_.rank_at(at), {});
-    await_each([this](int rank) { return mailbox_.offered(rank) != nullptr; });
+    for (int at = 0; at < group_.size; ++at) mailbox_.start_send(group_.rank_at(at), {});
+    await_each([this](int rank) { return mailbox_.peek(rank) != nullptr; });
   }
 
-  void part() {
+  void exit_barrier() {
     if (group_.size == std::ssize(rank_states_)) return mailbox_.barrier();
-    for (int at = 0; at < group_.size; ++at) mailbox_.take(group_.rank_at(at));
-    await_each([this](int rank) { return mailbox_.was_taken(rank); });
+    for (int at = 0; at < group_.size; ++at) mailbox_.acknowledge(group_.rank_at(at));
+    await_each([this](int rank) { return mailbox_.send_done(rank); });
   }
 
   template <class Ready>
   void await_each(Ready ready) {
-    mailbox_.work_until([&, at = 0]() mutable {
+    mailbox_.progress_until([&, at = 0]() mutable {
       while (at < group_.size && ready(group_.rank_at(at))) ++at;
       return at == group_.size;
     });
   }
 
-  // Rotated, so that one rank does not get all the small items.
-  Share own_share(const Reducing& item, std::size_t posting) const {
+  // Returns the elements of an item that this rank reduces, in whole cache lines. The shares rotate
+  // with the item's index, so that one rank does not get all the small items.
+  Share own_share(const Reducing& item, std::size_t index) const {
     const auto per_line = static_cast<std::int64_t>(alignment / size_of(item.dtype));
-    const auto turn = group_.position_of(mailbox_.rank()) + static_cast<std::int64_t>(posting);
+    const auto turn = group_.position_of(mailbox_.rank()) + static_cast<std::int64_t>(index);
     const Share lines =
         share_of((item.count + per_line - 1) / per_line, group_.size, turn % group_.size);
     const std::int64_t first = lines.first * per_line;
     return {first, std::min(lines.count * per_line, item.count - first)};
   }
 
-  // Each element is folded by one rank, in rank order, so all copies get the same bits.
-  void reduce_share(const Reducing& item, std::size_t posting) {
-    const auto [first, count] = item.part ? *item.part : own_share(item, posting);
+  // Each element is reduced by one rank, in rank order, so all copies get the same bits.
+  void reduce_share(const Reducing& item, std::size_t index) {
+    const auto [first, count] = item.part ? *item.part : own_share(item, index);
     if (count <= 0) return;
     const std::size_t offset = first * size_of(item.dtype);
     std::size_t receivers = 0;
     for (int at = 0; at < group_.size; ++at) {
-      const auto [send, receive] = posted(at, posting);
+      const auto [send, receive] = buffers_of(at, index);
       terms_[at] = static_cast<const std::byte*>(send) + offset;
       if (receive != nullptr && (!item.part || group_.rank_at(at) == mailbox_.rank()))
         totals_[receivers++] = static_cast<std::byte*>(receive) + offset;
@@ -105,15 +118,15 @@ class SharedMemoryCommunicator final : public Communicator {
                   item.dtype, item.reduce_op, item.average ? group_.size : 1);
   }
 
-  const Posting& posted(int position, std::size_t posting) const {
+  const PublishedBuffers& buffers_of(int position, std::size_t index) const {
     return rank_states_[group_.rank_at(position) - mailbox_.control().first_rank()]
-        .postings[posting];
+        .published[index];
   }
 
   Mailbox& mailbox_;
   std::span<RankState> rank_states_;
   PeerTransport transport_;
-  Group group_;  // Of the collective at hand.
+  Group group_;  // The group of the current collective.
   std::vector<const void*> terms_;
   std::vector<void*> totals_;
 };

@@ -1,4 +1,5 @@
-// Collectives on buffers that lie in the arena. Ranks read and write each other's buffers in place.
+// The Communicator for buffers in the arena. Ranks read and write each other's buffers in place, so
+// nothing is copied to a queue on the way.
 #pragma once
 
 #include <memory>
@@ -8,7 +9,7 @@
 
 namespace tutti::detail {
 
-// If the control block has a gate, it reaches the other hosts through that.
+// If the control block has proxy queues, the result reaches the other hosts too (hierarchical.hpp).
 std::unique_ptr<Communicator> open_shared_memory_communicator(Mailbox& mailbox);
 
 }  // namespace tutti::detail

@@ -15,28 +15,29 @@ void await_device(Device& device, Mailbox& mailbox) {
   mailbox.wait_outside([&](const Mailbox::Poll& poll) { device.wait(poll); });
 }
 
-// The staging block has a place for a part on its way to each rank, and one for a part from it.
-class StagedCourier final : public PeerTransport {
+// For point-to-point messages, the staging block is divided into two slots for each rank: slot 2r
+// for the chunk on its way to rank r, and slot 2r + 1 for the chunk from it.
+class StagedTransport final : public PeerTransport {
  public:
-  StagedCourier(Device& device, Mailbox& mailbox, std::span<std::byte> staging)
-      : PeerTransport(mailbox, place_bytes(mailbox, staging)),
+  StagedTransport(Device& device, Mailbox& mailbox, std::span<std::byte> staging)
+      : PeerTransport(mailbox, slot_bytes(mailbox, staging)),
         device_(device),
         mailbox_(mailbox),
         staging_(staging) {}
 
  private:
-  static std::size_t place_bytes(const Mailbox& mailbox, std::span<std::byte> staging) {
+  static std::size_t slot_bytes(const Mailbox& mailbox, std::span<std::byte> staging) {
     return staging.size() / (2 * mailbox.team_size());
   }
-  void* place(int number) const { return &staging_[number * place_bytes(mailbox_, staging_)]; }
+  void* slot(int number) const { return &staging_[number * slot_bytes(mailbox_, staging_)]; }
 
-  const void* pack(const Sending& part) override {
-    copy(place(2 * part.to), part.data, part.bytes, Direction::to_cpu);
-    return place(2 * part.to);
+  const void* pack(const Sending& chunk) override {
+    copy(slot(2 * chunk.to), chunk.data, chunk.bytes, Direction::to_cpu);
+    return slot(2 * chunk.to);
   }
-  void* landing_place(const Receiving& part) override { return place(2 * part.from + 1); }
-  void unpack(const Receiving& part) override {
-    copy(part.data, landing_place(part), part.bytes, Direction::to_device);
+  void* receive_address(const Receiving& chunk) override { return slot(2 * chunk.from + 1); }
+  void unpack(const Receiving& chunk) override {
+    copy(chunk.data, receive_address(chunk), chunk.bytes, Direction::to_device);
   }
   void copy(void* to, const void* from, std::size_t bytes, Direction direction) {
     device_.copy(to, from, bytes, direction, Stream::collective);
@@ -48,15 +49,18 @@ class StagedCourier final : public PeerTransport {
   std::span<std::byte> staging_;
 };
 
-// Items are cut into chunks, and as many chunks as fit in the staging block make one round. All
-// ranks cut alike. A round's copies back and the next round's copies out share one stream, and the
-// host touches the block only after waiting for that stream, so one block is enough.
-class Staged final : public Communicator {
+// Items are cut into chunks, in the same way on all ranks, and as many chunks as fit in the staging
+// block make one round. With a block of 4 MiB, items of 3 and 6 MiB go as [3, 1], [4] and [1].
+//
+// One block is enough. A round's copies to the device and the next round's copies from it share one
+// stream, and the CPU touches the block only after it has waited for that stream.
+class StagedCommunicator final : public Communicator {
  public:
-  Staged(Device& device, Mailbox& mailbox, Communicator& host, std::span<std::byte> staging)
+  StagedCommunicator(Device& device, Mailbox& mailbox, Communicator& cpu_comm,
+                     std::span<std::byte> staging)
       : device_(device),
         mailbox_(mailbox),
-        host_(host),
+        cpu_comm_(cpu_comm),
         staging_(staging.first(staging.size() / alignment * alignment)),
         transport_(device, mailbox, staging_) {
     ensure(std::ssize(staging_) >= 2 * mailbox.team_size());
@@ -69,14 +73,11 @@ class Staged final : public Communicator {
       for (std::size_t done = 0, total = item.count * element; done < total;) {
         const std::span<std::byte> chunk = claim(total - done);
         copy_out(chunk.data(), item.send, done, chunk.size());
-        reductions_.push_back({chunk.data(),
-                               deliver(chunk, item.receive, done),
-                               static_cast<std::int64_t>(chunk.size() / element),
-                               item.dtype,
-                               item.reduce_op,
-                               item.average,
-                               {},
-                               item.gradient});
+        Reducing& staged = reductions_.emplace_back(item);
+        staged.send = chunk.data();
+        staged.receive = copy_back(chunk, item.receive, done);
+        staged.count = static_cast<std::int64_t>(chunk.size() / element);
+        staged.part.reset();
         done += chunk.size();
       }
     }
@@ -103,12 +104,14 @@ class Staged final : public Communicator {
   }
 
  private:
-  struct Delivery {
+  // A copy from the staging block to the device, due at the end of the round.
+  struct CopyBack {
     void* to;
     std::span<const std::byte> from;
   };
 
-  // `chunk` is to hold the joined bytes from `first` on.
+  // Adds to the round the part of a gather that fills `chunk`: the bytes of the concatenated result
+  // from `first` on.
   void gather_chunk(const Gathering& item, std::size_t first, std::span<std::byte> chunk) {
     std::vector<std::size_t>& bytes = shares_.emplace_back();
     std::byte* own = nullptr;
@@ -121,7 +124,7 @@ class Staged final : public Communicator {
       own = chunk.data() + (begin - first);
       if (end > begin) copy_out(own, item.send, begin - start, end - begin);
     }
-    gathers_.push_back({own, deliver(chunk, item.receive, first), bytes});
+    gathers_.push_back({own, copy_back(chunk, item.receive, first), bytes});
   }
 
   void start(Group group) {
@@ -135,9 +138,10 @@ class Staged final : public Communicator {
     reductions_.clear();
     gathers_.clear();
     shares_.clear();
-    deliveries_.clear();
+    copies_back_.clear();
   }
 
+  // Returns up to `wanted` bytes of the staging block, first finishing the round if it is full.
   std::span<std::byte> claim(std::size_t wanted) {
     if (used_ == staging_.size()) finish_round();
     const auto chunk = staging_.subspan(used_, std::min(wanted, staging_.size() - used_));
@@ -150,18 +154,19 @@ class Staged final : public Communicator {
                  Stream::collective);
   }
 
-  // Returns where the host is to put the result.
-  void* deliver(std::span<std::byte> chunk, void* receive, std::size_t offset) {
-    if (receive) deliveries_.push_back({static_cast<std::byte*>(receive) + offset, chunk});
+  // Arranges for a chunk to be copied to `receive` at the end of the round, unless that is null.
+  // Returns the address at which `cpu_comm_` is to leave the result.
+  void* copy_back(std::span<std::byte> chunk, void* receive, std::size_t offset) {
+    if (receive) copies_back_.push_back({static_cast<std::byte*>(receive) + offset, chunk});
     return chunk.data();
   }
 
   void finish_round() {
     if (used_ == 0) return;
     await_device(device_, mailbox_);
-    if (!reductions_.empty()) host_.reduce(reductions_, group_);
-    if (!gathers_.empty()) host_.gather(gathers_, group_);
-    for (const auto& [to, from] : deliveries_) {
+    if (!reductions_.empty()) cpu_comm_.reduce(reductions_, group_);
+    if (!gathers_.empty()) cpu_comm_.gather(gathers_, group_);
+    for (const auto& [to, from] : copies_back_) {
       device_.copy(to, from.data(), from.size(), Direction::to_device, Stream::collective);
     }
     clear();
@@ -169,25 +174,25 @@ class Staged final : public Communicator {
 
   Device& device_;
   Mailbox& mailbox_;
-  Communicator& host_;
+  Communicator& cpu_comm_;
   std::span<std::byte> staging_;
-  std::optional<std::shared_ptr<void>> pinned_;  // Set once it has been tried.
-  StagedCourier transport_;
+  std::optional<std::shared_ptr<void>> pinned_;  // Set once pinning has been tried.
+  StagedTransport transport_;
 
   Group group_;
   std::size_t used_ = 0;
   std::vector<Reducing> reductions_;
   std::vector<Gathering> gathers_;
   std::vector<std::vector<std::size_t>> shares_;  // What the `bytes` of `gathers_` point to.
-  std::vector<Delivery> deliveries_;
+  std::vector<CopyBack> copies_back_;
 };
 
 }  // namespace
 
 std::unique_ptr<Communicator> open_staged_communicator(Device& device, Mailbox& mailbox,
-                                                       Communicator& host,
+                                                       Communicator& cpu_comm,
                                                        std::span<std::byte> staging) {
-  return std::make_unique<Staged>(device, mailbox, host, staging);
+  return std::make_unique<StagedCommunicator>(device, mailbox, cpu_comm, staging);
 }
 
 }  // namespace tutti::detail

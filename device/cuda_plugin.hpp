@@ -1,4 +1,5 @@
-// What libtutti asks of its CUDA plugin about GPUs.
+// The table of functions through which libtutti reaches GPUs. The CUDA plugin (plugins/cuda.cpp)
+// fills it in, and gpus.cpp calls it.
 #pragma once
 
 #include <memory>
@@ -10,10 +11,11 @@ namespace tutti::detail {
 
 inline constexpr Plugin cuda_plugin{"CUDA", "libtutti_cuda.so", "the CUDA Toolkit, cuDNN and NCCL"};
 
-// Exported as `tutti_cuda_devices`.
+// The plugin exports one of these as `tutti_cuda_devices`.
 struct CudaDevices {
-  std::vector<GpuInfo> (*list_gpus)();  // Starts CUDA. Throws Error if the driver is of no use.
-  // Throws Error if a library that every run needs is missing, or does not know this GPU.
+  // Starts CUDA. Throws Error if the driver is unusable.
+  std::vector<GpuInfo> (*list_gpus)();
+  // Throws Error if a library that every run needs is missing, or does not support this GPU.
   void (*check_usable)(const GpuInfo& gpu);
   NvidiaLibraries (*find_libraries)();
   void (*use_libraries)(const NvidiaLibraries& libraries);

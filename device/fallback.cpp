@@ -17,7 +17,7 @@ namespace {
 // What each Fallback does and what that costs, in the order of the enumeration.
 constexpr std::array fallback_costs{
     "using the CPU, although this machine has a GPU, which would be far faster",
-    "staging collectives through host memory, which is several times slower than NCCL",
+    "staging collectives through CPU memory, which is several times slower than NCCL",
     "convolving with plain kernels, which can be a hundred times slower than cuDNN",
     "copying through pageable memory, which is slower and keeps the GPU waiting",
     "launching kernels one by one in place of a CUDA graph, at some microseconds each",
@@ -31,7 +31,8 @@ bool is_strict() {
   return value == "1";
 }
 
-// One bit for each Fallback, in a page that forked processes share.
+// Returns the set of warnings printed so far: a bit for each Fallback, in a page that forked
+// processes share. The one process whose fetch_or sets a bit prints that warning.
 std::atomic<std::uint32_t>& warned_fallbacks() {
   static auto* const bits = [] {
     void* page = mmap(nullptr, sizeof(std::uint32_t), PROT_READ | PROT_WRITE,

@@ -1,5 +1,5 @@
-// The slower routes that tutti takes when the usual one on a GPU is not available. None is taken
-// silently: each kind prints one warning, or throws if the user has set TUTTI_STRICT=1.
+// Reports the slower routes that tutti takes when the usual one on a GPU is not available. None is
+// taken silently: each kind prints one warning, or throws if the user has set TUTTI_STRICT=1.
 #pragma once
 
 #include <cstdint>
@@ -8,16 +8,17 @@
 namespace tutti::detail {
 
 enum class Fallback : std::uint8_t {
-  cpu,                 // in place of the machine's GPUs
-  staged_collectives,  // in place of NCCL
-  plain_convolution,   // in place of cuDNN
-  pageable_memory,     // in place of page-locked memory
-  single_launches,     // in place of a CUDA graph
+  cpu,                 // instead of the machine's GPUs
+  staged_collectives,  // instead of NCCL
+  plain_convolution,   // instead of cuDNN
+  pageable_memory,     // instead of page-locked memory
+  single_launches,     // instead of a CUDA graph
   no_kernel_cache,
 };
 
 // Call this before taking a slower route. `cause` says why the usual one failed, and how to mend
-// that. Throws Error in strict mode. Otherwise it warns, unless some rank on this host already has.
+// that. It throws Error in strict mode, and otherwise warns, unless a rank on this host already
+// has.
 void report_fallback(Fallback kind, const std::string& cause);
 
 // Call this before forking workers, so that they share the record of warnings with their master.

@@ -25,7 +25,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Without the persistence daemon, a driver takes a few seconds to wake each GPU.
-constexpr std::chrono::seconds survey_limit(60);
+constexpr std::chrono::seconds probe_limit(60);
 
 const CudaDevices& cuda_devices() {
   static const void* const entry = cuda_plugin.symbol("tutti_cuda_devices");
@@ -53,7 +53,7 @@ struct Answer {
   static auto fields(auto& s) { return std::tie(s.gpus, s.problem); }
 };
 
-// The socket keeps the answer in one piece.
+// Runs in the child. The socket is SOCK_SEQPACKET, so one read gets the whole answer.
 [[noreturn]] void answer_and_exit(const CudaDevices& plugin, int socket) {
   Answer answer;
   try {
@@ -68,7 +68,7 @@ struct Answer {
 
 bool becomes_readable(int socket) {
   using namespace std::chrono;
-  const auto deadline = steady_clock::now() + survey_limit;
+  const auto deadline = steady_clock::now() + probe_limit;
   while (true) {
     const auto left = duration_cast<milliseconds>(deadline - steady_clock::now()).count();
     pollfd event{socket, POLLIN, 0};
@@ -89,8 +89,8 @@ std::vector<GpuInfo> list_in_child(const CudaDevices& plugin) {
   out = Descriptor();
 
   if (!becomes_readable(in.get())) {
-    kill(child, SIGKILL);  // Not awaited: a process stuck inside the driver may never end.
-    fail("the NVIDIA driver gave no answer in ", survey_limit.count(), " s; check nvidia-smi");
+    kill(child, SIGKILL);  // No waitpid: a process stuck inside the driver may never end.
+    fail("the NVIDIA driver gave no answer in ", probe_limit.count(), " s; check nvidia-smi");
   }
   std::string bytes(std::size_t{64} << 10, '\0');
   const bool answered = read(in.get(), bytes.data(), bytes.size()) > 0;

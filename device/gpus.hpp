@@ -1,5 +1,5 @@
-// Finding GPUs and NVIDIA's libraries, and opening a GPU. The CUDA back end is a plugin, which
-// these functions load.
+// Finds the machine's GPUs and NVIDIA's libraries, and opens a GPU as a Device. The CUDA back end
+// is a plugin, which these functions load on first use.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,8 @@
 namespace tutti::detail {
 
 struct GpuInfo {
-  std::string uuid;  // As nvidia-smi prints it. Unlike the index, it is the same in every process.
+  // The UUID, as nvidia-smi prints it. Unlike the index, it is the same in every process.
+  std::string uuid;
   std::string name;
   int arch = 0;  // 90 for sm_90.
   std::uint64_t memory_bytes = 0;
@@ -22,12 +23,14 @@ struct GpuInfo {
 };
 
 struct GpuSurvey {
-  std::vector<GpuInfo> gpus;      // Those that can be used, by CUDA's index.
-  bool hardware_present = false;  // GPUs exist but are unusable. Hiding them all does not count.
-  std::string problem;            // Why there are none, with the fix.
+  std::vector<GpuInfo> gpus;  // The usable GPUs, in CUDA's order.
+  // Whether the machine has GPUs that cannot be used. It is false if the user has hidden them all.
+  bool hardware_present = false;
+  std::string problem;  // If no GPU is usable: why, and the fix.
 };
 
-// Asks a throwaway child, because a process that has started CUDA cannot fork workers that use it.
+// Lists the GPUs in a short-lived child process, because a process that has started CUDA cannot
+// fork workers that use it.
 GpuSurvey survey_gpus();
 
 // The outcome of the search for one of NVIDIA's libraries.
@@ -36,9 +39,8 @@ struct LibraryFile {
   std::string path;    // Empty if it was not found.
   std::string source;  // What led to it, such as "$CUDA_HOME".
   std::string version;
-  std::vector<std::string>
-      rejected;         // Files of its name that were of no use, each with the reason.
-  std::string problem;  // If it was not found: every place tried, and the fix.
+  std::vector<std::string> rejected;  // The unusable files of this name, each with the reason.
+  std::string problem;                // If it was not found: every location tried, and the fix.
 
   bool found() const { return !path.empty(); }
   static auto fields(auto& s) {
@@ -51,10 +53,10 @@ struct NvidiaLibraries {
   static auto fields(auto& s) { return std::tie(s.driver, s.nvrtc, s.cublas, s.cudnn, s.nccl); }
 };
 
-// Loads those that it finds, which needs no GPU and does not start CUDA. Throws Error only if the
-// plugin is missing.
+// Searches for each library, and loads those that it finds. That needs no GPU and does not start
+// CUDA. Throws Error only if the plugin is missing.
 NvidiaLibraries find_nvidia_libraries();
-// Makes this process use the files that another has found, as a worker does with its master's.
+// Makes this process use the files that another has found. A worker does so with its master's.
 void use_nvidia_libraries(const NvidiaLibraries& libraries);
 
 struct GpuOptions {
@@ -64,7 +66,7 @@ struct GpuOptions {
   void (*on_fallback)(Fallback kind, const std::string& cause) = report_fallback;
 };
 
-// Throws Error with the reason. Several may be open in one process, also on one GPU.
+// Throws Error if the GPU cannot be opened. A process may open several devices, even on one GPU.
 std::unique_ptr<Device> open_cuda_device(int index, GpuOptions options);
 
 }  // namespace tutti::detail

@@ -1,5 +1,6 @@
-// Counter-based random numbers: Philox4x32-10 (Salmon, Moraes, Dror and Shaw, SC 2011). This is the
-// definition; faster versions on each device must give the same bits.
+// Counter-based random numbers: Philox4x32-10 (Salmon, Moraes, Dror and Shaw, SC 2011). A number
+// depends only on a key and its position, so it is the same however the rows are split. This file
+// is the definition, and the faster version on each device must give the same bits.
 #pragma once
 
 #include <array>
@@ -23,7 +24,7 @@ constexpr PhiloxWords philox(PhiloxWords counter, std::uint64_t key) {
   return counter;
 }
 
-// The key for all the random ops of one call.
+// Returns the key for all the random ops of one call.
 constexpr std::uint64_t call_key(std::uint64_t seed, std::uint32_t function, std::uint64_t call) {
   const PhiloxWords words = philox(
       {static_cast<std::uint32_t>(call), static_cast<std::uint32_t>(call >> 32), function, 0},
@@ -31,7 +32,9 @@ constexpr std::uint64_t call_key(std::uint64_t seed, std::uint32_t function, std
   return std::uint64_t{words[1]} << 32 | words[0];
 }
 
-// The number in [0, 1) at `position` of random op `ordinal`. A counter gives four f32 or two f64.
+// Returns the number in [0, 1) at `position` of random op `ordinal`. One counter gives 128 bits,
+// which make four f32 or two f64. Each takes the top 24 or 53 of its bits, which is as many as its
+// significand holds, so the scaling is exact and never gives 1.
 template <class T>
 constexpr T uniform_at(std::uint64_t key, std::uint32_t ordinal, std::uint64_t position) {
   constexpr std::uint64_t per_counter = 16 / sizeof(T);

@@ -1,38 +1,43 @@
-// An all-reduce among some hosts, which never waits. Each host folds one share of the elements, in
-// the order of the hosts, and sends it to the others. So all get the same bits, on every run, and a
-// host sends less than twice the data however many there are. MPI_Iallreduce promises neither the
-// order nor NaN, needs a communicator for each group, and cannot be given up.
+// A non-blocking all-reduce between hosts, as a reduce-scatter and then an all-gather. The proxy
+// thread drives one for each rank, and World::merge has another. For three hosts:
+//   at the start    host 0 has [a0 a1 a2], host 1 [b0 b1 b2] and host 2 [c0 c1 c2]
+//   reduce-scatter  host i receives share i from the others, and computes ti = ai + bi + ci
+//   all-gather      host i sends ti to the others, so that all have [t0 t1 t2]
+//
+// Each share is reduced by one host, in the order of the hosts, so all get the same bits on every
+// run. Each of n hosts sends (n - 1) / n of the data in either phase, so less than twice the data
+// in all. MPI_Iallreduce would not do: it promises neither the order nor to keep NaN, needs a
+// communicator for each group, and cannot be cancelled.
 #pragma once
 
 #include <span>
 #include <vector>
 
-#include "hosts/wire.hpp"
+#include "hosts/transport.hpp"
 #include "shmem/proxy_queues.hpp"
 
 namespace tutti::detail {
 
 class AllReduce {
  public:
-  struct Peer {
-    int host;
-    int tag_to, tag_from;
-  };
+  explicit AllReduce(HostTransport& transport)
+      : requests(transport), host_(transport.network->host()) {}
 
-  explicit AllReduce(Wire& wire) : flight(wire), host_(wire.network->host()) {}
-
-  // Takes `peers` and `subtotals` as they then are. This host is among the peers.
+  // Starts to reduce `partials` among `peers`, which the caller fills in first. This host must be
+  // one of the peers, and all must list the same hosts in the same order.
   void start();
-  bool advance();  // True once it is done.
+  // Does what it can without waiting. Returns true once the results are in place.
+  bool advance();
 
-  std::vector<Peer> peers;
-  std::vector<Subtotal> subtotals;
-  Flight flight;
+  std::vector<Route> peers;
+  std::vector<PartialResult> partials;
+  RequestSet requests;
 
  private:
-  // The elements of one subtotal that one peer folds in this round, and their place in a message.
+  // The elements of one partial result that one peer reduces in this round, with their offset in
+  // the message that carries that peer's share.
   struct Slice {
-    const Subtotal& of;
+    const PartialResult& of;
     std::byte* data;
     std::int64_t count;
     std::size_t offset;
@@ -43,16 +48,17 @@ class AllReduce {
   };
   template <class Visit>
   std::size_t for_each_slice(std::size_t peer, Visit visit) const;
-  std::span<std::byte> room(std::vector<std::byte>& buffer, std::size_t peer) const;
-  void send_terms();
-  void reduce_op(const Slice& slice);
-  void send_totals();
+  std::span<std::byte> reserve(std::vector<std::byte>& buffer, std::size_t peer) const;
+  void start_reduce_scatter();
+  void reduce_slice(const Slice& slice);
+  void start_all_gather();
 
   int host_;
-  std::size_t own_ = 0;  // Among the peers.
+  std::size_t own_ = 0;  // This host's index in `peers`.
   std::int64_t round_ = 0, rounds_ = 0;
-  bool folded_ = false;
-  // By peer: its share, first as this host's terms and then as totals; and its terms of our share.
+  bool reduced_ = false;  // Whether this round has reached its all-gather.
+  // Message buffers, indexed by peer. `shares_` holds that peer's share: first this host's terms of
+  // it, and later its totals. `terms_` holds that peer's terms of this host's share.
   std::vector<std::vector<std::byte>> shares_, terms_;
   std::vector<const void*> addresses_;
 };

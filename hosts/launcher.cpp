@@ -12,7 +12,7 @@ bool is_set(const char* variable) {
   return text != nullptr && *text != '\0';
 }
 
-int number_in(const char* variable) {  // 0 if there is none.
+int number_in(const char* variable) {  // Returns 0 if it is not set.
   return is_set(variable) ? std::atoi(std::getenv(variable)) : 0;
 }
 
@@ -20,7 +20,7 @@ int number_in(const char* variable) {  // 0 if there is none.
 
 std::optional<Launcher> find_launcher() {
   if (is_set("TUTTI_ALONE") && std::getenv("TUTTI_ALONE") != std::string_view("0")) return {};
-  // Slurm's variables come last, since they may only have counted the daemons of an mpirun.
+  // Slurm's variables come last, because under an mpirun they may count only mpirun's daemons.
   if (const int size = number_in("OMPI_COMM_WORLD_SIZE"); size > 0)
     return Launcher{"OMPI_COMM_WORLD_SIZE", size};
   // A batch job that is submitted from inside a step inherits the step's variables, but gets its

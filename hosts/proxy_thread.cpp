@@ -10,28 +10,29 @@
 
 namespace tutti::detail {
 
-ProxyThread::ProxyThread(Wire& wire, ControlBlock& control)
-    : wire_(wire),
+ProxyThread::ProxyThread(HostTransport& transport, ControlBlock& control)
+    : transport_(transport),
       control_(control),
       proxy_queues_(*control.proxy_queues()),
       topology_(proxy_queues_.topology()) {
-  const int tags = wire.network->largest_tag() - first_rank_tag + 1;  // Two for each pair of seats.
+  // Each pair of a sending and a receiving local rank needs two tags: see route().
+  const int tags = transport.network->largest_tag() - first_rank_tag + 1;
   for (int host = 0; host < topology_.hosts(); ++host) {
-    if (const int rank_states = topology_.ranks_on(host); 2 * rank_states * rank_states > tags) {
+    if (const int ranks = topology_.ranks_on(host); 2 * ranks * ranks > tags) {
       fail("this MPI has tags for ", static_cast<int>(std::sqrt(tags / 2)),
-           " workers on a host, but host ", host, " has ", rank_states,
+           " workers on a host, but host ", host, " has ", ranks,
            "; use fewer, or launch several processes on each machine");
     }
   }
-  clients_.assign(control.size(), {AllReduce(wire), false, 0,
+  clients_.assign(control.size(), {AllReduce(transport), false, 0,
                                    std::vector<bool>(std::size_t{2} * topology_.team_size())});
   thread_ = std::thread([this] {
-    sigset_t all;  // The program's handlers belong on its own threads.
+    sigset_t all;  // The program's signal handlers must run on its own threads.
     sigfillset(&all);
     sigdelset(&all, SIGALRM);
     pthread_sigmask(SIG_SETMASK, &all, nullptr);
     StandardFloatMode::enter();
-    pthread_setname_np(pthread_self(), "tutti-proxy thread");
+    pthread_setname_np(pthread_self(), "tutti-proxy");  // Linux allows 15 characters.
     serve();
   });
 }
@@ -41,7 +42,7 @@ ProxyThread::~ProxyThread() {
     const std::scoped_lock lock(mutex_);
     closing_ = true;
   }
-  proxy_queues_.call_regardless();
+  proxy_queues_.force_notify();
   thread_.join();
 }
 
@@ -49,164 +50,166 @@ void ProxyThread::begin(std::uint64_t command) {
   {
     const std::scoped_lock lock(mutex_);
     command_ = command;
-    alarmed_ = false;
+    abort_known_ = false;
   }
-  proxy_queues_.call();
+  proxy_queues_.notify();
 }
 
 bool ProxyThread::end() {
   const std::scoped_lock lock(mutex_);
-  sound_alarm_if_aborted();
+  broadcast_abort();
   command_ = 0;
-  return alarmed_;
+  return abort_known_;
 }
 
 void ProxyThread::serve() {
-  // With nothing under way it only listens for an alarm.
-  constexpr auto listening_nap = std::chrono::milliseconds(10);
-  for (auto news = Clock::now(); true;) {
-    const std::uint64_t calls = proxy_queues_.calls.load();
-    std::optional<Clock::duration> nap;
+  // With nothing under way in a command, the thread still wakes this often to look for an abort.
+  constexpr auto abort_poll_interval = std::chrono::milliseconds(10);
+  for (auto last_progress = Clock::now(); true;) {
+    // Read before the work, so that a notification during the work cuts the sleep short.
+    const std::uint64_t seen = proxy_queues_.notifications.load();
+    std::optional<Clock::duration> interval;
     {
       const std::scoped_lock lock(mutex_);
       if (closing_) return;
       try {
-        if (command_ != 0 && step()) news = Clock::now();
+        if (command_ != 0 && step()) last_progress = Clock::now();
       } catch (const std::exception& error) {
-        wire_.end_job(error.what());
+        transport_.end_job(error.what());
       }
-      const bool busy = !deliveries_.empty() || std::ranges::any_of(clients_, &Client::reducing);
-      if (command_ != 0) nap = busy ? nap_after(Clock::now() - news) : listening_nap;
+      const bool busy = !pending_.empty() || std::ranges::any_of(clients_, &Client::reducing);
+      if (command_ != 0)
+        interval = busy ? poll_interval(Clock::now() - last_progress) : abort_poll_interval;
     }
-    if (nap == Clock::duration()) {
+    if (interval == Clock::duration()) {
       sched_yield();
     } else {
-      proxy_queues_.bell.sleep([&] { return proxy_queues_.calls.load() != calls; }, nap);
+      const auto notified = [&] { return proxy_queues_.notifications.load() != seen; };
+      proxy_queues_.bell.sleep(notified, interval);
     }
   }
 }
 
-// Returns whether anything began or ended.
+// Does one round of work without waiting, and returns whether any request began or ended.
 bool ProxyThread::step() {
-  // The alarm stays where it is, to be cleared away with the command's other messages.
-  if (!alarmed_ && wire_.network->probe({Line::data, Address::any, alarm_tag})) {
-    alarmed_ = true;
+  // The abort message is only probed. It is drained later, with the command's other messages.
+  if (!abort_known_ && transport_.network->probe({Plane::data, Address::any, abort_tag})) {
+    abort_known_ = true;
     control_.abort(command_);
   }
-  sound_alarm_if_aborted();
-  if (alarmed_) return !alarm_.landed();
-  const std::size_t before = deliveries_.size();
-  bool news = false;
-  for (int rank_state = 0; rank_state < control_.size(); ++rank_state) {
-    take_up_parcels(rank_state);
-    news |= advance_reduction(rank_state);
+  broadcast_abort();
+  if (abort_known_) return !abort_messages_.test_all();
+  const std::size_t before = pending_.size();
+  bool progressed = false;
+  for (int local_rank = 0; local_rank < control_.size(); ++local_rank) {
+    start_messages(local_rank);
+    progressed |= advance_reduction(local_rank);
   }
-  news |= deliveries_.size() > before;
-  return finish_deliveries() || news;
+  progressed |= pending_.size() > before;
+  return finish_messages() || progressed;
 }
 
-void ProxyThread::sound_alarm_if_aborted() {
-  if (alarmed_ || !control_.aborted(command_)) return;
-  alarmed_ = true;
+void ProxyThread::broadcast_abort() {
+  if (abort_known_ || !control_.aborted(command_)) return;
+  abort_known_ = true;
   for (int host = 0; host < topology_.hosts(); ++host) {
-    if (host != topology_.host) alarm_.send({Line::data, host, alarm_tag}, nullptr, 0);
+    if (host != topology_.host) abort_messages_.send({Plane::data, host, abort_tag}, nullptr, 0);
   }
 }
 
-// The hosts are in the address, so the tag need only tell their seats apart.
-int ProxyThread::tag(Kind kind, int from, int to) const {
-  const int host = topology_.host_of(to);
-  const int pair = (from - topology_.starts[topology_.host_of(from)]) * topology_.ranks_on(host) +
-                   (to - topology_.starts[host]);
-  return first_rank_tag + 2 * pair + static_cast<int>(kind);
+// Returns the addresses for traffic between a local rank and the team rank `peer`. An address
+// already names the host, so its tag numbers only the kind of traffic and the pair of local ranks:
+//   pair = sender * (ranks on the receiver's host) + receiver
+Route ProxyThread::route(Kind kind, int local_rank, int peer) const {
+  const int host = topology_.host_of(peer);
+  const int remote_rank = peer - topology_.starts[host];
+  const int first_tag = first_rank_tag + static_cast<int>(kind);
+  return {
+      {Plane::data, host, first_tag + 2 * (local_rank * topology_.ranks_on(host) + remote_rank)},
+      {Plane::data, host, first_tag + 2 * (remote_rank * control_.size() + local_rank)}};
 }
 
-void ProxyThread::take_up_parcels(int rank_state) {
-  Client& client = clients_[rank_state];
-  const std::uint64_t calls = proxy_queues_.desk(rank_state).calls.load();
-  if (std::exchange(client.calls, calls) == calls) return;
-  const int rank = control_.first_rank() + rank_state;
-  const auto take_up = [&](Channel& channel) -> Flight* {
-    auto taken_up = client.taken_up[&channel - &proxy_queues_.outgoing(rank_state, 0)];
-    if (taken_up || !channel.full.load()) return nullptr;
-    taken_up = true;
-    return &deliveries_.emplace_back(Delivery{Flight(wire_), &channel, rank_state}).flight;
+// Starts a send or a receive for each channel that the rank has filled since the last look.
+void ProxyThread::start_messages(int local_rank) {
+  Client& client = clients_[local_rank];
+  const std::uint64_t fills = proxy_queues_.reduction_queue(local_rank).channel_fills.load();
+  if (std::exchange(client.channel_fills, fills) == fills) return;
+  const auto start = [&](Channel& channel, int peer, bool incoming) {
+    auto started = client.started[&channel - &proxy_queues_.outgoing(local_rank, 0)];
+    if (started || !channel.full.load()) return;  // Pairs with the store in Mailbox::fill.
+    started = true;
+    pending_.push_back({RequestSet(transport_), &channel, local_rank});
+    const auto [to, from] = route(Kind::message, local_rank, peer);
+    const auto [data, bytes] = channel.message;
+    if (incoming) return pending_.back().requests.receive(from, const_cast<void*>(data), bytes);
+    pending_.back().requests.send(to, data, bytes);
   };
   for (int peer = 0; peer < topology_.team_size(); ++peer) {
-    if (Channel& in = proxy_queues_.incoming(rank_state, peer); Flight* flight = take_up(in)) {
-      flight->receive({Line::data, topology_.host_of(peer), tag(Kind::parcel, peer, rank)},
-                      const_cast<void*>(in.parcel.data), in.parcel.bytes);
-    }
-    if (Channel& out = proxy_queues_.outgoing(rank_state, peer); Flight* flight = take_up(out)) {
-      flight->send({Line::data, topology_.host_of(peer), tag(Kind::parcel, rank, peer)},
-                   out.parcel.data, out.parcel.bytes);
-    }
+    start(proxy_queues_.incoming(local_rank, peer), peer, true);
+    start(proxy_queues_.outgoing(local_rank, peer), peer, false);
   }
 }
 
-bool ProxyThread::finish_deliveries() {
-  const std::size_t before = deliveries_.size();
-  for (auto delivery = deliveries_.begin(); delivery != deliveries_.end();) {
-    auto& [flight, channel, rank_state] = *delivery;
-    if (!flight.landed()) {
-      ++delivery;
-      continue;
-    }
-    clients_[rank_state].taken_up[channel - &proxy_queues_.outgoing(rank_state, 0)] = false;
-    channel->full.store(false);
-    control_[rank_state].notify();
-    delivery = deliveries_.erase(delivery);
-  }
-  return deliveries_.size() < before;
+// Empties the channels whose requests are complete, and returns whether there were any.
+bool ProxyThread::finish_messages() {
+  const auto finish = [this](PendingMessage& pending) {
+    auto& [requests, channel, local_rank] = pending;
+    if (!requests.test_all()) return false;
+    clients_[local_rank].started[channel - &proxy_queues_.outgoing(local_rank, 0)] = false;
+    channel->full.store(false);  // Pairs with Mailbox::send_done or remote_receive_done.
+    control_[local_rank].notify();
+    return true;
+  };
+  return pending_.remove_if(finish) > 0;
 }
 
-bool ProxyThread::advance_reduction(int rank_state) {
-  Client& client = clients_[rank_state];
-  Desk& desk = proxy_queues_.desk(rank_state);
+// Works on a rank's queue of reductions, and returns whether an all-reduce began or ended.
+bool ProxyThread::advance_reduction(int local_rank) {
+  Client& client = clients_[local_rank];
+  ReductionQueue& queue = proxy_queues_.reduction_queue(local_rank);
   if (!client.reducing) {
-    if (desk.done.load() == desk.posted.load()) return false;
-    start_reduction(rank_state);
+    if (queue.done.load() == queue.posted.load()) return false;
+    start_reduction(local_rank);
     return client.reducing = true;
   }
   if (!client.reduction.advance()) return false;
   client.reducing = false;
-  desk.done.fetch_add(client.reduction.subtotals.size());
-  control_[rank_state].notify();
+  // Pairs with the load in the rank's wait.
+  queue.done.fetch_add(client.reduction.partials.size());
+  control_[local_rank].notify();
   return true;
 }
 
-void ProxyThread::start_reduction(int rank_state) {
-  Desk& desk = proxy_queues_.desk(rank_state);
-  AllReduce& reduction = clients_[rank_state].reduction;
-  const std::uint64_t first = desk.done.load();
-  reduction.subtotals.clear();
-  for (std::size_t i = 0; i < desk[first].batch; ++i)
-    reduction.subtotals.push_back(desk[first + i].subtotal);
+void ProxyThread::start_reduction(int local_rank) {
+  ReductionQueue& queue = proxy_queues_.reduction_queue(local_rank);
+  AllReduce& reduction = clients_[local_rank].reduction;
+  const std::uint64_t first = queue.done.load();
+  reduction.partials.clear();
+  for (std::size_t i = 0; i < queue[first].batch; ++i)
+    reduction.partials.push_back(queue[first + i].partial);
   reduction.peers.clear();
-  topology_.for_each_part(desk[first].group, [&, rank = control_.first_rank() +
-                                                        rank_state](Group part) {
-    reduction.peers.push_back({topology_.host_of(part.first), tag(Kind::subtotal, rank, part.first),
-                               tag(Kind::subtotal, part.first, rank)});
+  topology_.for_each_part(queue[first].group, [&](Group subgroup) {
+    reduction.peers.push_back(route(Kind::partial, local_rank, subgroup.first));
   });
   reduction.start();
 }
 
-void ProxyThread::recall() {
+void ProxyThread::cancel_pending() {
   const std::scoped_lock lock(mutex_);
-  for (Delivery& delivery : deliveries_) delivery.flight.recall();
+  for (PendingMessage& pending : pending_) pending.requests.cancel_receives();
   for (Client& client : clients_) {
-    client.reduction.flight.recall();
+    client.reduction.requests.cancel_receives();
     client.reducing = false;
   }
   proxy_queues_.clear();
 }
 
-bool ProxyThread::settled() {
+bool ProxyThread::idle() {
   const std::scoped_lock lock(mutex_);
-  finish_deliveries();
-  bool settled = alarm_.landed() && deliveries_.empty();
-  for (Client& client : clients_) settled &= client.reduction.flight.landed();
-  return settled;
+  finish_messages();
+  bool idle = abort_messages_.test_all() && pending_.empty();
+  for (Client& client : clients_) idle &= client.reduction.requests.test_all();
+  return idle;
 }
 
 }  // namespace tutti::detail

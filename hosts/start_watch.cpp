@@ -10,7 +10,8 @@ namespace tutti::detail {
 namespace {
 
 void watch_start(const std::future<void>& started, Limits limits) {
-  constexpr std::chrono::milliseconds tick(100);  // Counted, since the clock runs on under Ctrl-Z.
+  // Time is counted in ticks, because the clock runs on while the job is stopped by Ctrl-Z.
+  constexpr std::chrono::milliseconds tick(100);
   const auto say = [](const char* what, std::chrono::milliseconds waited, const char* advice) {
     std::fputs(cat("tutti: ", what, ' ', std::chrono::duration<double>(waited).count(),
                    " s for the other hosts to start MPI; ", advice, '\n')

@@ -1,4 +1,4 @@
-// Bounds the wait in MPI_Init, which blocks until every host has come and has no timeout.
+// A watchdog for MPI_Init, which blocks until every host has called it and has no timeout.
 #pragma once
 
 #include <chrono>
@@ -10,12 +10,12 @@ namespace tutti::detail {
 
 // How long a host waits for the others.
 struct Limits {
-  std::optional<std::chrono::milliseconds> timeout;  // After which it ends the job.
-  std::optional<std::chrono::milliseconds> warning;
+  std::optional<std::chrono::milliseconds> timeout;  // After this long it ends the job.
+  std::optional<std::chrono::milliseconds> warning;  // After this long it prints a warning.
 };
 
-// While it lives, a thread keeps to those limits. Nothing can interrupt MPI_Init, so at the timeout
-// it ends the process, and the launcher then ends the others.
+// While this lives, a thread enforces the limits. Nothing can interrupt MPI_Init, so at the timeout
+// the thread ends the process, and the launcher then ends the others.
 class StartWatch {
  public:
   explicit StartWatch(const Limits& limits);

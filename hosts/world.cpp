@@ -14,16 +14,24 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::string_view farewell = "has ended";
-constexpr std::string_view failure = "has ended with status ";
-// A program that fails waits so long for the others to come and hear of it.
+// What a host sends in an agreement starts with one of these. The text that follows is its
+// fingerprint, or says how its program ended.
+enum class HostStatus : char { running, exited, failed };
+
+std::string with_status(HostStatus status, const std::string& text) {
+  return static_cast<char>(status) + text;
+}
+HostStatus status_of(const std::string& sent) { return static_cast<HostStatus>(sent[0]); }
+
+// A program that fails waits this long for the other hosts to come and hear of it.
 constexpr auto time_to_report_failure = 10s;
 
 constexpr const char* launch_advice =
     "use the mpirun of the MPI that tutti was built with, or srun with --mpi=pmix for Open MPI and "
     "--mpi=pmi2 for MPICH";
 
-// The process that has joined. A forked child inherits the launcher's variables, but is no host.
+// The id of the process that has joined. A forked child inherits the launcher's variables, but is
+// not a host.
 std::atomic<int> world_owner = 0;
 
 std::unique_ptr<Network> reach_others(const Launcher& launcher, const Limits& limits) {
@@ -51,26 +59,28 @@ double in_seconds(std::chrono::milliseconds time) {
   return std::chrono::duration<double>(time).count();
 }
 
-// One host's message in an exchange, whose length shows only as its pieces arrive.
+// Receives one host's message in an exchange. Its length is not known until the last chunk comes.
 class Incoming {
  public:
-  Incoming(Wire& wire, int host) : wire_(wire), flight_(wire), host_(host) {}
+  Incoming(HostTransport& transport, int host)
+      : transport_(transport), requests_(transport), host_(host) {}
 
-  bool arrives_in(std::string& text) {
-    while (flight_.landed()) {
+  // Appends the chunks that have come to `text`, and returns whether the message is complete.
+  bool receive_into(std::string& text) {
+    while (requests_.test_all()) {
       if (ended_) return true;
-      const auto piece = wire_.network->probe({Line::control, host_, 0});
-      if (!piece) break;
-      text.resize(text.size() + piece->bytes);
-      flight_.receive(*piece, &text[text.size() - piece->bytes]);
-      ended_ = std::cmp_less(piece->bytes, Flight::piece_bytes);
+      const auto chunk = transport_.network->probe({Plane::control, host_, 0});
+      if (!chunk) break;
+      text.resize(text.size() + chunk->bytes);
+      requests_.receive(*chunk, &text[text.size() - chunk->bytes]);
+      ended_ = std::cmp_less(chunk->bytes, RequestSet::chunk_bytes);
     }
     return false;
   }
 
  private:
-  Wire& wire_;
-  Flight flight_;
+  HostTransport& transport_;
+  RequestSet requests_;
   int host_;
   bool ended_ = false;
 };
@@ -103,27 +113,32 @@ void World::unlock() {
   mutex_.unlock();
 }
 
-// Without MPI_Finalize the launcher takes an exit for a failure, and ends the other hosts.
+// This runs at exit. It answers the other hosts' next `agree` with the news that this program has
+// ended, and leaves MPI. Without MPI_Finalize the launcher would take the exit for a failure, and
+// end the other hosts.
 void World::leave(int status, void* world) {
   World& self = *static_cast<World*>(world);
-  if (self.locked_.load()) return;  // In the middle of a call it cannot leave in good order.
+  if (self.locked_.load()) return;  // In the middle of a call the hosts are not in step.
   const std::scoped_lock lock(self);
   std::cout.flush();
   std::fflush(nullptr);
-  // Host 0 may have much left to write.
+  // After a success there is no timeout, since host 0 may have much left to write.
   self.limits = {status == 0 ? std::nullopt : std::optional(time_to_report_failure), {}};
-  if (!self.parted_) self.exchange(status == 0 ? cat(farewell) : cat(failure, status));
-  self.parted_ = "the program is ending, and has left MPI";
-  self.wire_.network->finish();
+  const std::string how = status == 0 ? "has ended" : cat("has ended with status ", status);
+  if (!self.ended_error_)
+    self.exchange(with_status(status == 0 ? HostStatus::exited : HostStatus::failed, how));
+  self.ended_error_ = "the program is ending, and has left MPI";
+  self.transport_.network->finish();
 }
 
-// A host that fails halfway through these is out of step with the others for good.
+// Runs a collective operation, and ends the job if it throws. A host that fails halfway through one
+// is out of step with the others for good.
 template <class Body>
 void World::or_end_job(Body body) {
   try {
     body();
   } catch (const std::exception& error) {
-    wire_.end_job(error.what());
+    transport_.end_job(error.what());
   }
 }
 
@@ -131,9 +146,10 @@ void World::await(const std::function<std::optional<int>()>& late_host) {
   Clock::duration waited{};
   bool warned = false;
   for (auto last = Clock::now(); const std::optional<int> host = late_host();) {
-    const auto nap = nap_after(waited);
-    nap == Clock::duration() ? std::this_thread::yield() : std::this_thread::sleep_for(nap);
-    const auto now = Clock::now();  // A long gap means Ctrl-Z or a debugger.
+    const auto pause = poll_interval(waited);
+    pause == Clock::duration() ? std::this_thread::yield() : std::this_thread::sleep_for(pause);
+    // A long gap means Ctrl-Z or a debugger, and is not counted.
+    const auto now = Clock::now();
     waited += std::min<Clock::duration>(now - std::exchange(last, now), 100ms);
     const auto so_far = std::chrono::duration_cast<std::chrono::milliseconds>(waited);
     if (limits.timeout && so_far >= *limits.timeout) time_out(host);
@@ -146,27 +162,27 @@ void World::await(const std::function<std::optional<int>()>& late_host) {
 
 void World::time_out(std::optional<int> late_host) {
   if (hosts() == 2) late_host = 1 - host();
-  wire_.end_job(cat("timed out: it waited ", in_seconds(*limits.timeout), " s for ",
-                    late_host ? cat("host ", *late_host) : "another host",
-                    ", which is lost, cut off or too slow"));
+  transport_.end_job(cat("timed out: it waited ", in_seconds(*limits.timeout), " s for ",
+                         late_host ? cat("host ", *late_host) : "another host",
+                         ", which is lost, cut off or too slow"));
 }
 
-void World::agree(const std::string& deed) {
-  if (parted_) fail(*parted_);
-  const std::vector<std::string> deeds = exchange(deed);
-  const auto has_ended = [](const std::string& each) { return each.starts_with(farewell); };
-  auto other = std::ranges::find_if(deeds, has_ended);
-  const bool parted = other != deeds.end();
-  if (other == deeds.end() || other == deeds.begin())
-    other = std::ranges::find_if(deeds, [&](const std::string& each) { return each != deeds[0]; });
-  if (other == deeds.end()) return;
-  const bool failed =
-      std::ranges::any_of(deeds, [](const std::string& each) { return each.starts_with(failure); });
+void World::agree(const std::string& fingerprint) {
+  if (ended_error_) fail(*ended_error_);
+  const auto all = exchange(with_status(HostStatus::running, fingerprint));
+  // The message compares host 0 with a host that has ended or, failing that, one that differs.
+  const auto has_ended = [](const auto& each) { return status_of(each) != HostStatus::running; };
+  auto other = std::ranges::find_if(all, has_ended);
+  const bool any_ended = other != all.end();
+  if (other == all.end() || other == all.begin())
+    other = std::ranges::find_if(all, [&](const std::string& each) { return each != all[0]; });
+  if (other == all.end()) return;
+  const bool failed = std::ranges::count(all, HostStatus::failed, status_of) > 0;
   const std::string message =
       cat(failed ? "another host has failed, and its own message says why: "
                  : "every host must make the same calls, on the same data, but ",
-          "host 0 ", deeds[0], ", while host ", other - deeds.begin(), ' ', *other);
-  if (parted) parted_ = message;
+          "host 0 ", all[0].substr(1), ", while host ", other - all.begin(), ' ', other->substr(1));
+  if (any_ended) ended_error_ = message;
   fail(message);
 }
 
@@ -175,19 +191,20 @@ std::vector<std::string> World::exchange(std::string_view own) {
   or_end_job([&] {
     all.resize(hosts());
     all[host()] = own;
-    Flight outgoing(wire_);
+    RequestSet outgoing(transport_);
     for (int turn = 1; turn < hosts(); ++turn)
-      outgoing.send({Line::control, (host() + turn) % hosts(), 0}, own.data(), own.size());
-    // Not one after another: a long message leaves its sender only once it is being received.
+      outgoing.send({Plane::control, (host() + turn) % hosts(), 0}, own.data(), own.size());
+    // All receives progress together, since a long message leaves its sender only while it is being
+    // received.
     std::vector<Incoming> incoming;
     incoming.reserve(hosts());
-    for (int from = 0; from < hosts(); ++from) incoming.emplace_back(wire_, from);
+    for (int from = 0; from < hosts(); ++from) incoming.emplace_back(transport_, from);
     await([&] {
       std::optional<int> late;
       for (int from = hosts() - 1; from >= 0; --from) {
-        if (from != host() && !incoming[from].arrives_in(all[from])) late = from;
+        if (from != host() && !incoming[from].receive_into(all[from])) late = from;
       }
-      return late || outgoing.landed() ? late : outgoing.awaited_host();
+      return late || outgoing.test_all() ? late : outgoing.awaited_host();
     });
   });
   return all;
@@ -197,40 +214,40 @@ void World::merge(std::span<const std::span<std::byte>> buffers) {
   or_end_job([&] {
     merging_.peers.clear();
     for (int each = 0; each < hosts(); ++each)
-      merging_.peers.push_back({each, merge_tag, merge_tag});
-    merging_.subtotals.clear();
+      merging_.peers.push_back({{Plane::data, each, merge_tag}, {Plane::data, each, merge_tag}});
+    merging_.partials.clear();
     for (const std::span<std::byte> buffer : buffers)
-      merging_.subtotals.push_back({buffer.data(), std::ssize(buffer), DType::u8, ReduceOp::max});
+      merging_.partials.push_back({buffer.data(), std::ssize(buffer), DType::u8, ReduceOp::max});
     merging_.start();
     await([&] {
-      return merging_.advance() ? std::nullopt : std::optional(merging_.flight.awaited_host());
+      return merging_.advance() ? std::nullopt : std::optional(merging_.requests.awaited_host());
     });
   });
 }
 
-// A send cannot be cancelled, so each host learns how many pieces were sent to it, and receives
-// those that nobody asked for.
+// A send cannot be cancelled. So each host learns how many chunks the others have sent to it, and
+// receives and discards those that no receive has matched.
 void World::clear_away(ProxyThread& proxy) {
   or_end_job([&] {
-    proxy.recall();
+    proxy.cancel_pending();
     Writer counts;
-    counts(wire_.sent);
+    counts(transport_.sent);
     std::vector<std::uint64_t> due;
     for (const std::string& theirs : exchange(counts.bytes()))
       due.push_back(Reader(theirs).get<std::vector<std::uint64_t>>()[host()]);
-    std::vector<std::byte> bin;
-    Flight stray(wire_);
+    std::vector<std::byte> discarded;
+    RequestSet stray(transport_);
     await([&]() -> std::optional<int> {
-      const bool settled = proxy.settled();
-      while (stray.landed() && wire_.received != due) {
-        const auto piece = wire_.network->probe({Line::data, Address::any, Address::any});
-        if (!piece) break;
-        bin.resize(piece->bytes);
-        stray.receive(*piece, bin.data());
+      const bool idle = proxy.idle();
+      while (stray.test_all() && transport_.received != due) {
+        const auto chunk = transport_.network->probe({Plane::data, Address::any, Address::any});
+        if (!chunk) break;
+        discarded.resize(chunk->bytes);
+        stray.receive(*chunk, discarded.data());
       }
-      const auto late = std::ranges::mismatch(due, wire_.received).in1;
+      const auto late = std::ranges::mismatch(due, transport_.received).in1;
       if (late != due.end()) return static_cast<int>(late - due.begin());
-      return settled ? std::nullopt : std::optional(host() == 0 ? 1 : 0);
+      return idle ? std::nullopt : std::optional(host() == 0 ? 1 : 0);
     });
   });
 }

@@ -1,5 +1,8 @@
-// The processes that a launcher started together, one for each host, as their masters see them.
-// Every call here is made by all hosts in the same order.
+// The World is the set of processes that a launcher started together, as in MPI_COMM_WORLD. Each is
+// the master of one host, and all run the same program. Through the World they check that they make
+// the same calls, and exchange small results. The ranks' own data goes through the proxy thread.
+//
+// Every operation here is collective: all hosts must make the same ones in the same order.
 #pragma once
 
 #include <chrono>
@@ -17,45 +20,52 @@ namespace tutti::detail {
 
 class World {
  public:
-  // Joins MPI the first time, so fork the supervisor before. Null if this process is on its own.
-  // Throws Error if it was launched with others, but cannot reach them.
+  // Returns the process's World, or null if the process is on its own. The first call starts MPI,
+  // after which a fork is not safe, so fork the supervisor first. Throws Error if the process was
+  // launched with others but cannot reach them.
   static World* join(const Limits& limits);
-  static bool has_joined();  // In this process.
+  static bool has_joined();  // Whether this process, and not a parent of it, has started MPI.
 
-  int host() const { return wire_.network->host(); }
-  int hosts() const { return wire_.network->hosts(); }
-  Wire& wire() { return wire_; }
+  int host() const { return transport_.network->host(); }
+  int hosts() const { return transport_.network->hosts(); }
+  HostTransport& wire() { return transport_; }
 
-  // The lock must be held for all that follows. There is one order of calls, whatever their teams.
+  // The lock must be held for all that follows, because the calls of all teams in a process share
+  // one order.
   void lock();
   void unlock();
   Limits limits;
 
-  // Throws Error on all hosts, naming two, unless all say the same. `deed` reads "calls f".
-  void agree(const std::string& deed);
-  // The rest may only follow an agreement, with nothing between that could fail on one host alone.
-  std::vector<std::string> exchange(std::string_view own);  // By host.
-  // Each byte must be zero on all hosts but those that have its value. Then all have it.
+  // Checks that all hosts are about to do the same thing. The fingerprint describes it as a phrase,
+  // such as "calls f". If two differ, or a host's program has ended, every host throws an Error
+  // that names two hosts.
+  void agree(const std::string& fingerprint);
+  // The next three may only follow `agree`, with nothing in between that could fail on one host
+  // alone. `exchange` is an all-gather: it returns every host's bytes, indexed by host.
+  std::vector<std::string> exchange(std::string_view own);
+  // Gives every host the bytes that only some have. A host must hold zeros wherever it lacks the
+  // value, so that an all-reduce by maximum fills them in.
   void merge(std::span<const std::span<std::byte>> buffers);
-  // After a command has failed: takes all its messages off the network.
+  // Takes all messages of a failed command off the network, so that none can match a later receive.
   void clear_away(ProxyThread& proxy);
 
-  // Ends the job for a host, if one is known, that has kept this one waiting too long.
+  // Ends the job because a host, which is named if it is known, has kept this one waiting too long.
   [[noreturn]] void time_out(std::optional<int> late_host);
 
  private:
-  explicit World(std::unique_ptr<Network> network) : wire_(std::move(network)) {}
+  explicit World(std::unique_ptr<Network> network) : transport_(std::move(network)) {}
   static void leave(int status, void* world);
-  // Calls `late_host` until it names none.
+  // Polls `late_host` until it returns nothing, within `limits`. It returns a host that is awaited.
   void await(const std::function<std::optional<int>()>& late_host);
   template <class Body>
   void or_end_job(Body body);
 
   std::mutex mutex_;
   std::atomic<bool> locked_ = false;
-  Wire wire_;
-  AllReduce merging_{wire_};
-  std::optional<std::string> parted_;  // Why there can be no more calls: a host has ended.
+  HostTransport transport_;
+  AllReduce merging_{transport_};
+  // Once a host has ended, the error that all later calls get.
+  std::optional<std::string> ended_error_;
 };
 
 }  // namespace tutti::detail

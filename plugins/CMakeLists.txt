@@ -1,5 +1,5 @@
-# tutti_plugin(name LIBRARY...) adds libtutti_<name>.so from <name>.cpp. It lies beside libtutti,
-# which looks for it there.
+# tutti_plugin(name LIBRARY...) builds libtutti_<name>.so from <name>.cpp. The plugin is put beside
+# libtutti, which looks for it there.
 function(tutti_plugin name)
   set(target tutti_${name})
   add_library(${target} MODULE ${name}.cpp version.cpp)

@@ -1,6 +1,7 @@
-// What the CUDA plugin exports.
+// The entry points of the CUDA plugin, libtutti_cuda.so: one table for devices
+// (device/cuda_plugin.hpp) and one for NCCL (collectives/nccl/bootstrap.hpp).
+#include "collectives/nccl/comm_handle.hpp"
 #include "collectives/nccl/communicator.hpp"
-#include "collectives/nccl/session.hpp"
 #include "device/cuda/compiler.hpp"
 #include "device/cuda/device.hpp"
 #include "device/cuda/dnn_api.hpp"
@@ -10,7 +11,8 @@ namespace tutti::detail::cuda {
 namespace {
 
 NvidiaLibraries find_libraries() {
-  // cuDNN uses cuBLAS and NVRTC too. It comes after them, and so gets the copies that tutti has.
+  // cuDNN uses cuBLAS and NVRTC too. It is loaded after them, so that it gets the copies tutti
+  // chose.
   return {locate(driver_spec(), true), locate(nvrtc_spec(), true), locate(cublas_spec(), true),
           locate(cudnn_spec(), true), locate(nccl_spec(), true)};
 }
@@ -30,8 +32,8 @@ std::unique_ptr<Device> open_device(int index, GpuOptions options) {
   return std::make_unique<CudaDevice>(index, options);
 }
 
-std::unique_ptr<Communicator> open_nccl(Device& device, const NcclGroup& group) {
-  return open_nccl_communicator(dynamic_cast<CudaDevice&>(device), group);
+std::unique_ptr<Communicator> open_nccl(Device& device, const NcclBootstrap& bootstrap) {
+  return open_nccl_communicator(dynamic_cast<CudaDevice&>(device), bootstrap);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// What the MPI plugin exports. Nothing else in tutti includes or links MPI.
+// The MPI plugin, libtutti_mpi.so, which implements Network (hosts/network.hpp). Nothing else in
+// tutti includes or links MPI.
 #include <dlfcn.h>
 #include <mpi.h>
 
@@ -18,14 +19,15 @@ void check_mpi(int result) {
   fail("MPI failed: ", text.data());
 }
 
-// The components that MPI loads may count on finding its symbols without linking to it.
+// Makes MPI's symbols global. The components that MPI loads may expect to find them without linking
+// to it.
 void make_mpi_global() {
   Dl_info library{};
   if (dladdr(reinterpret_cast<void*>(&MPI_Init_thread), &library) != 0)
     dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD | RTLD_GLOBAL);
 }
 
-// It is a pointer in Open MPI, and an int in MPICH.
+// Stores an MPI_Request, which is a pointer in Open MPI and an int in MPICH, as a Network::Request.
 union AnyRequest {
   Network::Request number;
   MPI_Request handle;
@@ -44,9 +46,9 @@ class Mpi final : public Network {
     int level = 0;
     check_mpi(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level));
     if (level < MPI_THREAD_SERIALIZED) fail("this MPI has no MPI_THREAD_SERIALIZED; use another");
-    for (MPI_Comm& line : lines_) {
-      check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &line));
-      check_mpi(MPI_Comm_set_errhandler(line, MPI_ERRORS_RETURN));
+    for (MPI_Comm& plane : planes_) {
+      check_mpi(MPI_Comm_dup(MPI_COMM_WORLD, &plane));
+      check_mpi(MPI_Comm_set_errhandler(plane, MPI_ERRORS_RETURN));
     }
     check_mpi(MPI_Comm_rank(MPI_COMM_WORLD, &host_));
     check_mpi(MPI_Comm_size(MPI_COMM_WORLD, &hosts_));
@@ -56,21 +58,21 @@ class Mpi final : public Network {
   int hosts() const override { return hosts_; }
   int largest_tag() const override {
     const int* bound = nullptr;
-    int found = 0;  // The standard says that it always is.
+    int found = 0;  // The standard guarantees this attribute.
     check_mpi(MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&bound), &found));
     return *bound;
   }
 
   Request send(Address to, const void* data, int bytes) override {
     AnyRequest request{};
-    check_mpi(MPI_Isend(data, bytes, MPI_BYTE, to.host, to.tag, line_of(to), &request.handle));
+    check_mpi(MPI_Isend(data, bytes, MPI_BYTE, to.host, to.tag, plane_of(to), &request.handle));
     return request.number;
   }
 
   Request receive(Address from, void* data, int bytes) override {
     AnyRequest request{};
     check_mpi(
-        MPI_Irecv(data, bytes, MPI_BYTE, from.host, from.tag, line_of(from), &request.handle));
+        MPI_Irecv(data, bytes, MPI_BYTE, from.host, from.tag, plane_of(from), &request.handle));
     return request.number;
   }
 
@@ -93,10 +95,10 @@ class Mpi final : public Network {
     MPI_Status status{};
     int found = 0;
     check_mpi(MPI_Iprobe(from.host == Address::any ? MPI_ANY_SOURCE : from.host,
-                         from.tag == Address::any ? MPI_ANY_TAG : from.tag, line_of(from), &found,
+                         from.tag == Address::any ? MPI_ANY_TAG : from.tag, plane_of(from), &found,
                          &status));
     if (found == 0) return std::nullopt;
-    Envelope envelope{{from.line, status.MPI_SOURCE, status.MPI_TAG}, 0};
+    Envelope envelope{{from.plane, status.MPI_SOURCE, status.MPI_TAG}, 0};
     check_mpi(MPI_Get_count(&status, MPI_BYTE, &envelope.bytes));
     return envelope;
   }
@@ -105,9 +107,9 @@ class Mpi final : public Network {
   void abort() override { MPI_Abort(MPI_COMM_WORLD, 1); }
 
  private:
-  MPI_Comm line_of(Address address) const { return lines_[static_cast<int>(address.line)]; }
+  MPI_Comm plane_of(Address address) const { return planes_[static_cast<int>(address.plane)]; }
 
-  std::array<MPI_Comm, 2> lines_{};
+  std::array<MPI_Comm, 2> planes_{};
   int host_ = 0;
   int hosts_ = 0;
 };

@@ -20,7 +20,7 @@
 namespace tutti::detail {
 
 struct Mapping {
-  OwnDescriptor file;  // Only to ask how much of it is in use.
+  OwnDescriptor file;  // Kept open only so that resident_bytes() can call fstat.
   std::byte* base;
   std::size_t size;
 };
@@ -29,14 +29,15 @@ namespace {
 
 constexpr std::size_t mebibyte = std::size_t{1} << 20;
 // From this size on, a block has pages of its own, which go back to the system when it is freed.
-constexpr std::size_t returned_from = mebibyte / 16;
-// Touching a fresh page costs microseconds, so the latest freed blocks are kept for reuse.
-constexpr std::size_t most_kept_bytes = 32 * mebibyte;
-constexpr std::size_t most_kept_blocks = 16;
+constexpr std::size_t own_pages_from = mebibyte / 16;
+// Touching a fresh page costs microseconds, so the blocks freed last are cached for reuse.
+constexpr std::size_t most_cached_bytes = 32 * mebibyte;
+constexpr std::size_t most_cached_blocks = 16;
 
 std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
-// Twice the machine's memory is room enough for fragmentation, unless a limit forbids it.
+// Returns how much address space to map. Twice the machine's memory leaves room for fragmentation.
+// Resource limits may allow less.
 std::size_t wanted_size() {
   std::size_t size = 2 * static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * page_size();
   rlimit limit{};
@@ -44,7 +45,8 @@ std::size_t wanted_size() {
     std::size_t mapped_pages = 0;
     std::ifstream("/proc/self/statm") >> mapped_pages;
     const std::size_t mapped = std::min<std::size_t>(mapped_pages * page_size(), limit.rlim_cur);
-    size = std::min<std::size_t>(size, (limit.rlim_cur - mapped) / 2);  // Half is the program's.
+    // Leave half to the program.
+    size = std::min<std::size_t>(size, (limit.rlim_cur - mapped) / 2);
   }
   // Growing a memfd past this limit would raise SIGXFSZ.
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0) size = std::min<std::size_t>(size, limit.rlim_cur);
@@ -68,14 +70,15 @@ Mapping map_arena() {
 }  // namespace
 
 struct Arena::Heap {
-  struct Kept {
+  struct Cached {
     void* address;
     std::size_t bytes;
   };
 
-  // Returns the whole pages in a range to the system; they then read as zeros. The heap keeps its
-  // books between blocks and in free ones, so the range must still be allocated.
-  std::pair<std::byte*, std::byte*> punch(void* address, std::size_t bytes) const {
+  // Gives the whole pages in a range back to the system, after which they read as zeros. Returns
+  // the pages that it gave back. The range must still be allocated, because the heap stores its own
+  // records between blocks and inside free ones.
+  std::pair<std::byte*, std::byte*> punch_hole(void* address, std::size_t bytes) const {
     const auto offset = static_cast<std::size_t>(static_cast<std::byte*>(address) - map.base);
     const std::size_t begin = round_up(offset, page_size());
     const std::size_t end = (offset + bytes) / page_size() * page_size();
@@ -84,24 +87,24 @@ struct Arena::Heap {
   }
 
   void* reuse(std::size_t bytes) {
-    const auto found = std::ranges::find(kept, bytes, &Kept::bytes);
-    if (found == kept.end()) return nullptr;
+    const auto found = std::ranges::find(cached, bytes, &Cached::bytes);
+    if (found == cached.end()) return nullptr;
     void* address = found->address;
-    kept_bytes -= bytes;
-    kept.erase(found);
+    cached_bytes -= bytes;
+    cached.erase(found);
     return address;
   }
 
-  void free_now(Kept block) {
-    if (block.bytes >= returned_from) punch(block.address, block.bytes);
+  void free_now(Cached block) {
+    if (block.bytes >= own_pages_from) punch_hole(block.address, block.bytes);
     blocks.deallocate(block.address);
     allocated -= block.bytes;
   }
 
-  void keep_at_most(std::size_t count) {
-    for (; kept.size() > count || kept_bytes > most_kept_bytes; kept.pop_front()) {
-      kept_bytes -= kept.front().bytes;
-      free_now(kept.front());
+  void trim_cache(std::size_t count) {
+    for (; cached.size() > count || cached_bytes > most_cached_bytes; cached.pop_front()) {
+      cached_bytes -= cached.front().bytes;
+      free_now(cached.front());
     }
   }
 
@@ -109,10 +112,11 @@ struct Arena::Heap {
   Mapping map = map_arena();
   boost::interprocess::managed_external_buffer blocks{boost::interprocess::create_only, map.base,
                                                       map.size};
-  std::deque<Kept> kept;
-  std::size_t kept_bytes = 0;
-  std::size_t allocated = 0;  // Kept blocks included.
-  std::size_t approved = 0;   // `allocated` may grow to this before the system is asked again.
+  std::deque<Cached> cached;
+  std::size_t cached_bytes = 0;
+  std::size_t allocated = 0;  // In bytes, cached blocks included.
+  // `allocated` may grow to this before free memory is checked again.
+  std::size_t approved = 0;
 };
 
 struct Arena::Releaser {
@@ -138,12 +142,12 @@ Block Arena::allocate(std::size_t bytes) {
          byte_size(static_cast<double>(heap_->map.size)),
          " of shared memory that this process could map; raise `ulimit -v` and `ulimit -f`");
   };
-  if (bytes > heap_->map.size) {  // Before rounding up can overflow.
+  if (bytes > heap_->map.size) {  // Checked first, because rounding up could overflow.
     require_memory(bytes);
     refuse();
   }
   bytes = round_up(std::max<std::size_t>(bytes, 1), alignment);
-  const std::size_t boundary = bytes >= returned_from ? page_size() : alignment;
+  const std::size_t boundary = bytes >= own_pages_from ? page_size() : alignment;
   bytes = round_up(bytes, boundary);
   const std::scoped_lock lock(tables_mutex());
   Heap& heap = *heap_;
@@ -155,7 +159,7 @@ Block Arena::allocate(std::size_t bytes) {
     }
     address = heap.blocks.allocate_aligned(bytes, boundary, std::nothrow);
     if (address == nullptr) {
-      heap.keep_at_most(0);
+      heap.trim_cache(0);
       address = heap.blocks.allocate_aligned(bytes, boundary, std::nothrow);
     }
     if (address == nullptr) refuse();
@@ -168,7 +172,7 @@ Block Arena::allocate_zeroed(std::size_t bytes) {
   Block block = allocate(bytes);
   auto* const begin = static_cast<std::byte*>(block.get());
   const auto [hole_begin, hole_end] =
-      bytes >= returned_from ? heap_->punch(begin, bytes) : std::pair(begin, begin);
+      bytes >= own_pages_from ? heap_->punch_hole(begin, bytes) : std::pair(begin, begin);
   std::fill(begin, hole_begin, std::byte{});
   std::fill(hole_end, begin + bytes, std::byte{});
   return block;
@@ -176,21 +180,21 @@ Block Arena::allocate_zeroed(std::size_t bytes) {
 
 void Arena::release(void* address, std::size_t bytes) {
   Heap& heap = *heap_;
-  if (heap.owner != process_id()) return;  // A forked child's handle: the parent still uses it.
+  if (heap.owner != process_id()) return;  // The parent of a forked child still uses the block.
   const std::scoped_lock lock(tables_mutex());
-  if (bytes < returned_from || bytes > most_kept_bytes) {
+  if (bytes < own_pages_from || bytes > most_cached_bytes) {
     heap.free_now({address, bytes});
   } else {
-    heap.kept.push_back({address, bytes});
-    heap.kept_bytes += bytes;
-    heap.keep_at_most(most_kept_blocks);
+    heap.cached.push_back({address, bytes});
+    heap.cached_bytes += bytes;
+    heap.trim_cache(most_cached_blocks);
   }
   heap.approved = std::min(heap.approved, heap.allocated + large_allocation);
 }
 
 std::span<std::byte> Arena::pages_of(const Block& block) {
   const auto* releaser = std::get_deleter<Releaser>(block);
-  const bool own_pages = releaser != nullptr && releaser->block.size() >= returned_from;
+  const bool own_pages = releaser != nullptr && releaser->block.size() >= own_pages_from;
   return own_pages ? releaser->block : std::span<std::byte>();
 }
 
@@ -201,7 +205,7 @@ bool Arena::contains(const void* address) const {
 
 std::size_t Arena::allocated_bytes() const {
   const std::scoped_lock lock(tables_mutex());
-  return heap_->allocated - heap_->kept_bytes;
+  return heap_->allocated - heap_->cached_bytes;
 }
 
 std::size_t Arena::resident_bytes() const {

@@ -1,5 +1,15 @@
-// The memory that the master shares with its workers: one sparse, anonymous memfd, which forked
-// processes see at the same address. Only the master allocates, so a killed worker tears no heap.
+// The arena is the memory that the master shares with its workers. The control block, commands,
+// variables and workspaces all live in it. It is one sparse, anonymous memfd, mapped before the
+// supervisor is forked, so every process sees it at the same address and plain pointers into it are
+// valid everywhere.
+//
+// Invariants:
+// - Only the process that made an arena, the master, allocates and frees in it. Its threads take
+//   turns under tables_mutex(). Workers only use the blocks whose addresses they are given.
+// - So a worker that is killed holds no lock, and cannot leave the heap half changed.
+// - The master must keep a block's handle until every rank that was given the address has finished
+//   its command or died.
+// - The memfd has no name, so the kernel frees it with its last process, however that one ends.
 #pragma once
 
 #include <cstddef>
@@ -8,25 +18,29 @@
 
 namespace tutti::detail {
 
-// Frees itself with its last handle, in the process that allocated it.
+// An allocation in the arena. It is freed when the allocating process drops its last handle. The
+// copies of a handle that a forked child inherits free nothing.
 using Block = std::shared_ptr<void>;
 
 class Arena {
  public:
-  // This process's arena, made on first use and never destroyed. A forked child gets its own.
+  // Returns this process's arena, which is made on first use and never destroyed. A forked child
+  // that calls this gets a new arena of its own.
   static Arena& instance();
 
-  // Aligned to a cache line. Throws Error if the machine or its control group lacks the memory.
+  // Both return a block that is aligned to a cache line. They throw Error if the machine or its
+  // control group lacks the memory.
   Block allocate(std::size_t bytes);
   Block allocate_zeroed(std::size_t bytes);
 
-  // The whole pages of the block that a handle keeps alive. Empty for a small block, which shares
-  // its pages with others.
+  // Returns the whole pages that belong to a block, for pinning. The result is empty for a small
+  // block, which shares its pages with others.
   static std::span<std::byte> pages_of(const Block& block);
 
   bool contains(const void* address) const;
   std::size_t allocated_bytes() const;
-  std::size_t resident_bytes() const;  // What the kernel holds for it.
+  // The physical memory that the kernel holds for the arena.
+  std::size_t resident_bytes() const;
 
  private:
   Arena();

@@ -33,78 +33,78 @@ void RankState::vacate() {
   ended.store(false);
 }
 
-ControlBlock::ControlBlock(int size, Patience patience, ProxyQueues* proxy_queues)
+ControlBlock::ControlBlock(int size, Patience policy, ProxyQueues* queues)
     : size_(size),
-      first_rank_(proxy_queues != nullptr
-                      ? proxy_queues->topology().starts[proxy_queues->topology().host]
-                      : 0),
-      team_size_(proxy_queues != nullptr ? proxy_queues->topology().team_size() : size),
-      proxy_queues_(proxy_queues),
-      patience_(patience) {}
+      first_rank_(queues ? queues->topology().starts[queues->topology().host] : 0),
+      team_size_(queues ? queues->topology().team_size() : size),
+      proxy_queues_(queues),
+      spin_policy_(policy) {}
 
-ControlBlock& ControlBlock::create(void* memory, int size, Patience patience,
+ControlBlock& ControlBlock::create(void* memory, int size, Patience policy,
                                    ProxyQueues* proxy_queues) {
-  auto* control = new (memory) ControlBlock(size, patience, proxy_queues);
+  auto* control = new (memory) ControlBlock(size, policy, proxy_queues);
   std::uninitialized_value_construct_n(control->rank_states().data(), size);
   std::ranges::uninitialized_value_construct(control->channels());
   return *control;
 }
 
-void ControlBlock::tidy() {
-  if (!untidy_.load() || !untidy_.exchange(false)) return;
+void ControlBlock::reset_channels() {
+  // The plain load keeps the usual case from writing to a cache line that every waiting rank reads.
+  if (!channels_stale_.load() || !channels_stale_.exchange(false)) return;
   for (Channel& channel : channels()) channel.full.store(false);
 }
 
 void ControlBlock::abort(std::uint64_t command) {
-  untidy_.store(true);
+  channels_stale_.store(true);
   std::uint64_t seen = aborted_.load();
   while (seen < command && !aborted_.compare_exchange_weak(seen, command)) {
   }
   wake_everyone();
 }
 
-void ControlBlock::report_loss(int rank) {
-  untidy_.store(true);
+void ControlBlock::report_loss(int local_rank) {
+  channels_stale_.store(true);
   int nobody = -1;
-  lost_.compare_exchange_strong(nobody, rank);
+  lost_.compare_exchange_strong(nobody, local_rank);
   wake_everyone();
 }
 
+// The rings are forced, because a rank that died may have been halfway through an ordinary one.
 void ControlBlock::wake_everyone() {
-  for (RankState& rank_state : rank_states()) rank_state.bell.ring_regardless();
-  if (proxy_queues_ != nullptr) proxy_queues_->call_regardless();
+  for (RankState& rank_state : rank_states()) rank_state.bell.force_ring();
+  if (proxy_queues_ != nullptr) proxy_queues_->force_notify();
 }
 
 int ControlBlock::rank_behind() {
-  const auto standing = [&](int rank) {
+  const auto key = [&](int rank) {
     const RankState& rank_state = (*this)[rank];
     return std::tuple(rank_state.finished(), rank_state.held_up(), rank_state.arrived.load());
   };
   int last = 0;
   for (int rank = 1; rank < size_; ++rank) {
-    if (standing(rank) < standing(last)) last = rank;
+    if (key(rank) < key(last)) last = rank;
   }
   return last;
 }
 
 bool ControlBlock::someone_is_held_up() {
-  const auto held_up = [](const RankState& rank_state) {
+  const auto needs_others = [](const RankState& rank_state) {
     return rank_state.finished() || rank_state.waiting.load();
   };
   return lost() < 0 && !std::ranges::all_of(rank_states(), &RankState::finished) &&
-         std::ranges::any_of(rank_states(), held_up);
+         std::ranges::any_of(rank_states(), needs_others);
 }
 
 std::uint64_t ControlBlock::progress() {
-  std::uint64_t total = mail();
+  std::uint64_t total = channel_events();
   for (const RankState& rank_state : rank_states())
     total += rank_state.arrived.load() + rank_state.done.load();
   return total;
 }
 
-std::uint64_t ControlBlock::mail() {
+std::uint64_t ControlBlock::channel_events() {
   std::uint64_t total = 0;
-  for (const RankState& rank_state : rank_states()) total += rank_state.mail.load();
+  for (const RankState& rank_state : rank_states()) total += rank_state.channel_events.load();
   return total;
 }
 

@@ -6,7 +6,7 @@
 
 namespace tutti::detail {
 
-// Not std::atomic::wait, which uses a private futex and so never wakes another process.
+// std::atomic::wait would not do: it uses a private futex, which never wakes another process.
 
 void Doorbell::wake() { syscall(SYS_futex, &state_, FUTEX_WAKE, 1, nullptr, nullptr, 0); }
 

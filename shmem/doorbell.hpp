@@ -1,4 +1,5 @@
-// Waiting for another process: spin briefly, then sleep on a futex.
+// How one process waits for another: it spins briefly, then yields, then sleeps on a futex. Each
+// rank, and the proxy thread, has one Doorbell for all of its waits.
 #pragma once
 
 #include <sched.h>
@@ -14,12 +15,14 @@ namespace tutti::detail {
 
 using Clock = std::chrono::steady_clock;
 
-// How long a waiter stays awake. A sleeper takes some 20 microseconds to wake, a spinner 0.2.
+// How long a waiter stays awake before it sleeps. A sleeping waiter takes some 20 microseconds to
+// respond, and a spinning one 0.2.
 struct Patience {
-  Clock::duration spin;   // without giving up the core
-  Clock::duration yield;  // then offering it to others
+  Clock::duration spin;   // First it keeps the core for this long.
+  Clock::duration yield;  // Then it offers the core to other processes for this long.
 
-  // Spinning would only delay the awaited process if that needs this very core.
+  // With more workers than cores there is no spinning, since the awaited process may need this
+  // core.
   static Patience for_team(int workers, int cores) {
     using std::chrono::microseconds;
     return workers <= cores ? Patience{microseconds(20), microseconds(1000)}
@@ -27,9 +30,18 @@ struct Patience {
   }
 };
 
-// Lives in shared memory and has one waiter, who names a condition; whoever makes it true rings.
-// Both sides must use sequentially consistent atomics for that condition: then either the ringer
-// sees the sleeper, or the sleeper sees the condition.
+// A futex in shared memory, with one waiter and any number of ringers. The waiter names a
+// condition, and whoever makes that true rings afterwards:
+//   waiter: state = sleeping; if (!condition) futex_wait(while state == sleeping); state = awake
+//   ringer: condition = true; if (state goes from sleeping to rung) futex_wake()
+//
+// Invariant: both sides use sequentially consistent atomics for the condition. Then either the
+// ringer sees `sleeping` or the waiter sees the condition, and no wake-up is lost. Ringing a waiter
+// that is awake costs one load and no system call.
+//
+// A ringer that dies before futex_wake() leaves the waiter asleep, and if the state is `rung` by
+// then, other ringers pass it by. So whoever reports a death calls force_ring(). A waiter that dies
+// harms nobody, since ringers never wait.
 class alignas(alignment) Doorbell {
  public:
   void ring() {
@@ -37,30 +49,32 @@ class alignas(alignment) Doorbell {
     if (state_.load() == sleeping && state_.compare_exchange_strong(expected, rung)) wake();
   }
   bool asleep() const { return state_.load() == sleeping; }
-  bool unanswered() const { return state_.load() == rung; }  // For long only if it is stopped.
+  // Whether the waiter has been rung but has not run since. That lasts only if it is stopped.
+  bool wake_pending() const { return state_.load() == rung; }
 
-  // For use after a ringer died, perhaps between clearing the flag and waking the sleeper.
-  void ring_regardless() {
+  // Wakes the waiter whatever the state is.
+  void force_ring() {
     state_.store(awake);
     wake();
   }
 
-  // True as soon as `ready()` is; false if patience runs out first.
+  // Returns true as soon as `ready()` does, or false once the policy's time is up.
   template <class Ready>
-  static bool spin(Patience patience, Ready&& ready) {
+  static bool spin(Patience policy, Ready&& ready) {
     if (ready()) return true;
     for (const auto start = Clock::now(); true;) {
       const auto waited = Clock::now() - start;
-      if (waited >= patience.spin + patience.yield) return false;
-      if (waited >= patience.spin) sched_yield();
-      for (int turn = waited < patience.spin ? 16 : 1; turn > 0; --turn) {
+      if (waited >= policy.spin + policy.yield) return false;
+      if (waited >= policy.spin) sched_yield();
+      for (int turn = waited < policy.spin ? 16 : 1; turn > 0; --turn) {
         if (ready()) return true;
         relax();
       }
     }
   }
 
-  // Sleeps until a ring, a signal or `limit`, unless `ready()` already. Returns `ready()`.
+  // Sleeps until a ring, a signal or the end of `limit`, unless `ready()` holds already. Returns
+  // `ready()`, which may still be false.
   template <class Ready>
   bool sleep(Ready&& ready, std::optional<Clock::duration> limit = std::nullopt) {
     state_.store(sleeping);

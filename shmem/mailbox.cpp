@@ -9,49 +9,52 @@
 namespace tutti::detail {
 namespace {
 
-// Shows a rank as waiting, and times the wait for its watch.
-class Waiting {
+// While it lives, the rank shows as waiting. It also times the wait for the watchdog.
+class WaitScope {
  public:
-  Waiting(const Mailbox& mailbox, const Mailbox::Watch& watch)
-      : control_(mailbox.control()), rank_state_(mailbox.rank_state()), watch_(watch) {
+  WaitScope(const Mailbox& mailbox, const Mailbox::Watchdog& watchdog)
+      : control_(mailbox.control()), rank_state_(mailbox.rank_state()), watchdog_(watchdog) {
     rank_state_.waiting.store(true);
   }
-  Waiting(const Waiting&) = delete;
-  ~Waiting() { rank_state_.waiting.store(false); }
+  WaitScope(const WaitScope&) = delete;
+  ~WaitScope() { rank_state_.waiting.store(false); }
 
-  void look() {
+  void run_watchdog() {
     const auto now = Clock::now();
-    if (!watch_ || now - last_ < Mailbox::tick / 2) return;
+    if (!watchdog_ || now - last_ < Mailbox::tick / 2) return;
     // A gap far longer than a tick means Ctrl-Z or a debugger, not a slow worker.
     waited_ += std::min<Clock::duration>(now - std::exchange(last_, now), 2 * Mailbox::tick);
-    // While parcels move, say along a pipeline, the team is not waiting for any one rank.
-    if (const auto mail = control_.mail(); std::exchange(mail_, mail) != mail) waited_ = {};
-    watch_(waited_);
+    // While messages move, say along a pipeline, the team is not waiting for any one rank.
+    const std::uint64_t events = control_.channel_events();
+    if (std::exchange(channel_events_, events) != events) waited_ = {};
+    watchdog_(waited_);
   }
 
  private:
   ControlBlock& control_;
   RankState& rank_state_;
-  const Mailbox::Watch& watch_;
+  const Mailbox::Watchdog& watchdog_;
   Clock::time_point last_ = Clock::now();
   Clock::duration waited_{};
-  std::uint64_t mail_ = watch_ ? control_.mail() : 0;
+  std::uint64_t channel_events_ = watchdog_ ? control_.channel_events() : 0;
 };
 
 }  // namespace
 
-Mailbox::Mailbox(ControlBlock& control, int rank_state, Watch watch)
+Mailbox::Mailbox(ControlBlock& control, int local_rank, Watchdog watchdog)
     : control_(control),
-      rank_state_(rank_state),
-      watch_(std::move(watch)),
-      command_(control[rank_state].done.load()) {}
+      local_rank_(local_rank),
+      watchdog_(std::move(watchdog)),
+      command_(control[local_rank].done.load()) {}
 
-// Even with a core for each, the kernel often wakes a rank on the core of the one that woke it, and
-// leaves them there for long. So a rank that finds company moves. Unlike pinning, that leaves the
-// kernel free to make room for other programs. Returns whether it still has company.
-bool Mailbox::keep_apart() {
-  constexpr auto least_stay = std::chrono::milliseconds(20);  // On a busy machine moving is no use.
-  if (control_.patience().spin == Clock::duration::zero()) return true;
+// Even with a core for each rank, the kernel often wakes a rank on the core of the one that woke
+// it, and leaves both there for long. So a rank that finds another on its core moves to a free one.
+// Unlike pinning, that still lets the kernel make room for other programs. Returns whether the rank
+// may still share its core.
+bool Mailbox::avoid_shared_core() {
+  // On a busy machine a move does not last, so it is not tried at every wait.
+  constexpr auto time_between_moves = std::chrono::milliseconds(20);
+  if (control_.spin_policy().spin == Clock::duration::zero()) return true;
   const auto ranks_on = [&](int core) {
     return std::ranges::count_if(control_.rank_states(), [&](const RankState& other) {
       return other.core.load(std::memory_order_relaxed) == core;
@@ -61,43 +64,39 @@ bool Mailbox::keep_apart() {
   if (rank_state().core.load(std::memory_order_relaxed) != core)
     rank_state().core.store(core, std::memory_order_relaxed);
   if (core < 0 || ranks_on(core) == 1) return false;
-  if (Clock::now() - moved_at_ < least_stay) return true;
+  if (Clock::now() - moved_at_ < time_between_moves) return true;
   moved_at_ = Clock::now();
   return !move_to_core([&](int other) {
     if (ranks_on(other) > 0) return false;
-    rank_state().core.store(other,
-                            std::memory_order_relaxed);  // First, so that no other rank follows.
+    // Claimed before the move, so that no other rank picks the same core.
+    rank_state().core.store(other, std::memory_order_relaxed);
     return true;
   });
 }
 
-// To spin against a rank on the same core would only keep it from running.
-Patience Mailbox::patience() {
-  return keep_apart() ? Patience{{}, control_.patience().yield} : control_.patience();
+// A rank that shares its core only yields, since spinning would keep the other rank from running.
+Patience Mailbox::spin_policy() {
+  return avoid_shared_core() ? Patience{{}, control_.spin_policy().yield} : control_.spin_policy();
 }
 
 template <class Ready>
 void Mailbox::wait(Ready ready) {
   if (ready()) return;
   const auto begin = wait_hook_ ? Clock::now() : Clock::time_point();
-  spin_then_sleep(ready);
+  if (!Doorbell::spin(spin_policy(), ready)) {
+    WaitScope waiting(*this, watchdog_);
+    while (!rank_state().bell.sleep(ready, watchdog_ ? std::optional(tick) : std::nullopt))
+      waiting.run_watchdog();
+    avoid_shared_core();
+  }
   if (wait_hook_) wait_hook_(begin);
 }
 
-template <class Ready>
-void Mailbox::spin_then_sleep(Ready ready) {
-  if (Doorbell::spin(patience(), ready)) return;
-  Waiting waiting(*this, watch_);
-  while (!rank_state().bell.sleep(ready, watch_ ? std::optional(tick) : std::nullopt))
-    waiting.look();
-  keep_apart();
-}
-
 void Mailbox::wait_outside(const std::function<void(const Poll&)>& wait) {
-  Waiting waiting(*this, watch_);
+  WaitScope waiting(*this, watchdog_);
   wait([&] {
     rank_state().pulse.fetch_add(1, std::memory_order_relaxed);
-    waiting.look();
+    waiting.run_watchdog();
     check();
   });
 }
@@ -110,14 +109,16 @@ void Mailbox::begin(std::uint64_t command) {
 }
 
 void Mailbox::post(std::span<const std::string_view> commands) {
-  // No rank gets more than one barrier ahead of the master, even in a command that was aborted:
-  // a barrier takes the whole host, and smaller groups meet by parcels.
+  // An aborted command leaves the ranks' barrier counts unequal, so each command starts them
+  // afresh. A rank cannot pass a barrier without the master, so its count is at most the master's
+  // plus one. Starting from there, no stale count can satisfy the next barrier. This relies on
+  // every barrier involving the whole host; smaller groups synchronize by messages.
   const std::uint64_t first_barrier = barriers_ + 1;
-  control_.tidy();
-  keep_apart();
+  control_.reset_channels();
+  avoid_shared_core();
   for (int rank = control_.size() - 1; rank >= 0; --rank) {
     RankState& other = control_[rank];
-    other.command = commands[rank];  // No reader is left: collect() saw every `done`.
+    other.command = commands[rank];  // No reader is left: the master has seen every `done`.
     other.first_barrier = first_barrier;
     other.posted.store(command_ + 1);  // Pairs with the load in receive().
     other.bell.ring();
@@ -137,23 +138,24 @@ bool Mailbox::collect() {
 
 std::string_view Mailbox::receive() {
   const auto posted = [&] { return rank_state().posted.load() != command_; };
-  if (!Doorbell::spin(patience(), posted)) {
+  if (!Doorbell::spin(spin_policy(), posted)) {
     while (!rank_state().bell.sleep(posted)) {
     }
-    keep_apart();
+    avoid_shared_core();
   }
   begin(rank_state().posted.load());
   return rank_state().command;
 }
 
 void Mailbox::barrier() {
-  rank_state().arrived.store(++barriers_);
+  rank_state().arrived.store(++barriers_);  // Pairs with the other ranks' loads below.
   std::size_t seen = 0;  // Counts only grow, so a rank that has arrived needs no second look.
   const auto all_arrived = [&, rank_states = control_.rank_states()] {
     while (seen < rank_states.size() && rank_states[seen].arrived.load() >= barriers_) ++seen;
     return seen == rank_states.size();
   };
-  if (all_arrived()) {  // The last to arrive is sure to see all the others.
+  // The last rank to arrive is sure to see all the others, and wakes them.
+  if (all_arrived()) {
     for (RankState& other : control_.rank_states()) other.bell.ring();
     return;
   }
@@ -162,44 +164,44 @@ void Mailbox::barrier() {
 }
 
 Channel& Mailbox::channel_to(int rank) const {
-  return control_.has_rank(rank) ? control_.channel(rank_state_, rank - control_.first_rank())
-                                 : control_.proxy_queues()->outgoing(rank_state_, rank);
+  return control_.has_rank(rank) ? control_.channel(local_rank_, rank - control_.first_rank())
+                                 : control_.proxy_queues()->outgoing(local_rank_, rank);
 }
 
-void Mailbox::fill(Channel& channel, Parcel parcel, int peer) {
-  channel.parcel = parcel;
-  channel.full.store(true);  // Pairs with the load in offered(), or the proxy thread's.
+void Mailbox::fill(Channel& channel, ChannelMessage message, int peer) {
+  channel.message = message;
+  channel.full.store(true);  // Pairs with the load in peek(), or in the proxy thread.
   if (control_.has_rank(peer)) return control_[peer - control_.first_rank()].notify();
-  control_.proxy_queues()->desk(rank_state_).calls.fetch_add(1);
-  control_.proxy_queues()->call();
+  control_.proxy_queues()->reduction_queue(local_rank_).channel_fills.fetch_add(1);
+  control_.proxy_queues()->notify();
 }
 
-void Mailbox::offer(int to, Parcel parcel) { fill(channel_to(to), parcel, to); }
+void Mailbox::start_send(int to, ChannelMessage message) { fill(channel_to(to), message, to); }
 
-const Parcel* Mailbox::offered(int from) const {
-  const Channel& channel = control_.channel(from - control_.first_rank(), rank_state_);
-  return channel.full.load() ? &channel.parcel : nullptr;
+const ChannelMessage* Mailbox::peek(int from) const {
+  const Channel& channel = control_.channel(from - control_.first_rank(), local_rank_);
+  return channel.full.load() ? &channel.message : nullptr;
 }
 
-void Mailbox::take(int from) {
+void Mailbox::acknowledge(int from) {
   const int sender = from - control_.first_rank();
-  control_.channel(sender, rank_state_).full.store(false);  // Pairs with the load in was_taken().
+  control_.channel(sender, local_rank_).full.store(false);  // Pairs with send_done().
   control_[sender].notify();
 }
 
-void Mailbox::ask(int from, void* to, std::size_t bytes) {
-  fill(control_.proxy_queues()->incoming(rank_state_, from), {to, bytes}, from);
+void Mailbox::start_remote_receive(int from, void* to, std::size_t bytes) {
+  fill(control_.proxy_queues()->incoming(local_rank_, from), {to, bytes}, from);
 }
 
-bool Mailbox::was_brought(int from) const {
-  return !control_.proxy_queues()->incoming(rank_state_, from).full.load();
+bool Mailbox::remote_receive_done(int from) const {
+  return !control_.proxy_queues()->incoming(local_rank_, from).full.load();
 }
 
-std::uint64_t Mailbox::await_mail(std::uint64_t seen) {
-  wait([&] { return rank_state().mail.load() != seen || control_.aborted(command_); });
-  const std::uint64_t mail = rank_state().mail.load();
-  if (mail == seen) throw Aborted{};
-  return mail;
+std::uint64_t Mailbox::await_channel_event(std::uint64_t seen) {
+  wait([&] { return rank_state().channel_events.load() != seen || control_.aborted(command_); });
+  const std::uint64_t events = rank_state().channel_events.load();
+  if (events == seen) throw Aborted{};
+  return events;
 }
 
 void Mailbox::finish(std::size_t reply_bytes) {
@@ -218,7 +220,8 @@ void Mailbox::finish_with_error(std::string_view message) {
 
 void Mailbox::publish_done() {
   rank_state().done.store(command_);  // Pairs with the loads in all_done().
-  if (rank_state_ != 0 && all_done()) control_[0].bell.ring();
+  // As in a barrier, the last worker to finish sees all the others, and wakes the master.
+  if (local_rank_ != 0 && all_done()) control_[0].bell.ring();
 }
 
 }  // namespace tutti::detail

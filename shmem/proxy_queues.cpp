@@ -20,34 +20,34 @@ std::span<T> construct_at_end(void*& end, std::size_t count) {
 }  // namespace
 
 std::size_t ProxyQueues::bytes_for(Topology topology) {
-  return sizeof(ProxyQueues) + sizeof(Desk) * topology.ranks_on(topology.host) +
+  return sizeof(ProxyQueues) + sizeof(ReductionQueue) * topology.ranks_on(topology.host) +
          sizeof(Channel) * channel_count(topology) + topology.starts.size_bytes();
 }
 
 ProxyQueues& ProxyQueues::create(void* memory, Topology topology, bool compresses) {
-  auto* proxy_queues = new (memory) ProxyQueues;
-  void* end = proxy_queues + 1;
-  proxy_queues->desks_ = construct_at_end<Desk>(end, topology.ranks_on(topology.host));
-  proxy_queues->channels_ = construct_at_end<Channel>(end, channel_count(topology));
+  auto* queues = new (memory) ProxyQueues;
+  void* end = queues + 1;
+  queues->reductions_ = construct_at_end<ReductionQueue>(end, topology.ranks_on(topology.host));
+  queues->channels_ = construct_at_end<Channel>(end, channel_count(topology));
   const std::span starts = construct_at_end<int>(end, topology.starts.size());
   std::ranges::copy(topology.starts, starts.begin());
-  proxy_queues->topology_ = {starts, topology.host};
-  proxy_queues->compresses_ = compresses;
-  return *proxy_queues;
+  queues->topology_ = {starts, topology.host};
+  queues->compresses_ = compresses;
+  return *queues;
 }
 
 void ProxyQueues::clear() {
-  for (Desk& desk : desks_) desk.done.store(desk.posted.load());
+  for (ReductionQueue& queue : reductions_) queue.done.store(queue.posted.load());
   for (Channel& channel : channels_) channel.full.store(false);
 }
 
-void ProxyQueues::call_regardless() {
-  calls.fetch_add(1);
-  bell.ring_regardless();
+void ProxyQueues::force_notify() {
+  notifications.fetch_add(1);
+  bell.force_ring();
 }
 
-void ProxyQueues::call() {
-  calls.fetch_add(1);
+void ProxyQueues::notify() {
+  notifications.fetch_add(1);
   bell.ring();
 }
 

@@ -1,4 +1,4 @@
-// Sets of a team's ranks, and the hosts that they are on.
+// Groups of a team's ranks, over which collectives run, and the map from ranks to hosts.
 #pragma once
 
 #include <algorithm>
@@ -14,6 +14,7 @@ struct Group {
 
   static Group everyone() { return {}; }
   static Group of(int rank) { return {rank, 1, 1}; }
+  // Returns the same group with its size spelled out, for a team of `team` ranks.
   Group within(int team) const { return size == 0 ? Group{0, 1, team} : *this; }
   int rank_at(int position) const { return first + position * stride; }
   int position_of(int rank) const { return (rank - first) / stride; }
@@ -23,10 +24,10 @@ struct Group {
   bool operator==(const Group&) const = default;
 };
 
-// Each host has consecutive ranks.
+// Which host each rank is on. Every host has a run of consecutive ranks.
 struct Topology {
-  std::span<const int> starts;  // The first rank of each host, and last the size of the team.
-  int host = 0;                 // This one.
+  std::span<const int> starts;  // The first rank of each host, and then the size of the team.
+  int host = 0;                 // The host of this process.
 
   int hosts() const { return static_cast<int>(starts.size()) - 1; }
   int team_size() const { return starts.back(); }
@@ -36,7 +37,8 @@ struct Topology {
     return static_cast<int>(std::ranges::upper_bound(starts, rank) - starts.begin()) - 1;
   }
 
-  // Calls `visit(part)` with the members on each host that has any, in order.
+  // Splits a group by host, and calls `visit(subgroup)` for each host that has members, in order.
+  // With starts {0, 3, 4, 10}, the group {1, 5, 9} gives {1} and then {5, 9}.
   template <class Visit>
   void for_each_part(Group group, Visit&& visit) const {
     for (int at = 0; at < group.size;) {

@@ -1,8 +1,9 @@
-// NCCL has all-reduce, all-gather and broadcast on equal counts. The rest is made here:
-// - A ragged gather is one broadcast from each rank that has bytes.
-// - No rank knows which others want a result, so those that do not receive it into scratch memory.
-// - bool travels as u8, and an average is a sum and then a division.
-// - NCCL's max and min drop NaN, so floats travel as integers in the same order, with NaN winning.
+// NCCL offers all-reduce, all-gather and broadcast with equal counts on all ranks. This file builds
+// the rest of the Communicator interface from those:
+// - A gather of unequal sizes is one broadcast from each rank that has bytes.
+// - No rank knows which others want a result, so one that does not receives it into scratch memory.
+// - bool travels as u8, and an average is a sum followed by a division.
+// - NCCL's max and min drop NaN, so floats travel as integers that sort alike, with NaN winning.
 #include "collectives/nccl/communicator.hpp"
 
 #include <algorithm>
@@ -14,14 +15,14 @@
 #include <utility>
 #include <vector>
 
-#include "collectives/nccl/fixups.hpp"
-#include "collectives/nccl/session.hpp"
+#include "collectives/nccl/comm_handle.hpp"
+#include "collectives/nccl/pre_post_ops.hpp"
 #include "core/shape.hpp"
 
 namespace tutti::detail::cuda {
 namespace {
 
-// Items are cut into rounds of this size, alike on all ranks, which bounds the scratch memory.
+// All ranks cut items alike into rounds of this size, which bounds the scratch memory.
 constexpr std::size_t round_bytes = 64 << 20;
 
 ncclDataType_t nccl_type(DType dtype) {
@@ -41,13 +42,14 @@ const std::byte* at(const void* base, std::size_t offset) {
 
 class NcclCommunicator final : public Communicator {
  public:
-  NcclCommunicator(CudaDevice& device, NcclGroup team) : device_(device), team_(std::move(team)) {}
+  NcclCommunicator(CudaDevice& device, NcclBootstrap bootstrap)
+      : device_(device), bootstrap_(std::move(bootstrap)) {}
   ~NcclCommunicator() override { abandon(); }
 
   void connect() override {
-    if (team_.size == 1) return;
+    if (bootstrap_.size == 1) return;
     choose({});
-    connected_session();
+    connected_comm();
   }
 
   void reduce(std::span<const Reducing> items, Group group) override {
@@ -56,7 +58,7 @@ class NcclCommunicator final : public Communicator {
       const std::size_t element = size_of(item.dtype);
       for_each_chunk(item.count * element, [&](std::size_t first, std::size_t bytes) {
         const auto count = static_cast<std::int64_t>(bytes / element);
-        if (team_.compresses && item.may_be_compressed())
+        if (bootstrap_.compresses && item.may_be_compressed())
           return reduce_compressed(item, first, count);
         reduce_chunk(item, at(item.send, first), claim(item.receive, first, bytes), count);
       });
@@ -70,15 +72,17 @@ class NcclCommunicator final : public Communicator {
       const std::size_t total = std::reduce(item.bytes.begin(), item.bytes.end());
       const std::size_t each = item.bytes[0];
       if (total <= round_bytes && std::ranges::count(item.bytes, each) == group_.size) {
-        if (total > 0) gather_equal(item.send, claim(item.receive, 0, total), each);
+        if (total > 0)
+          add_call(nccl().ncclAllGather, item.send, claim(item.receive, 0, total), each, ncclUint8);
         continue;
       }
       std::size_t start = 0;
       for (int root = 0; root < group_.size; start += item.bytes[root++]) {
         for_each_chunk(item.bytes[root], [&](std::size_t first, std::size_t bytes) {
           void* receive = claim(item.receive, start + first, bytes);
-          const bool own = group_.rank_at(root) == team_.rank;
-          broadcast(own ? at(item.send, first) : receive, receive, bytes, root);
+          const bool own = group_.rank_at(root) == bootstrap_.rank;
+          const void* send = own ? at(item.send, first) : receive;
+          add_call(nccl().ncclBroadcast, send, receive, bytes, ncclUint8, root);
         });
       }
     }
@@ -87,45 +91,40 @@ class NcclCommunicator final : public Communicator {
 
   void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) override {
     choose({});
-    for (const Sending& send : sends) {
-      if (send.bytes == 0) continue;
-      round_.calls.emplace_back([send, stream = stream()](ncclComm_t comm) {
-        return nccl().ncclSend(send.data, send.bytes, ncclUint8, send.to, comm, stream);
-      });
+    for (const auto& [to, data, bytes] : sends) {
+      if (bytes > 0) add_call(nccl().ncclSend, data, bytes, ncclUint8, to);
     }
-    for (const Receiving& receive : receives) {
-      if (receive.bytes == 0) continue;
-      round_.calls.emplace_back([receive, stream = stream()](ncclComm_t comm) {
-        return nccl().ncclRecv(receive.data, receive.bytes, ncclUint8, receive.from, comm, stream);
-      });
+    for (const auto& [from, data, bytes] : receives) {
+      if (bytes > 0) add_call(nccl().ncclRecv, data, bytes, ncclUint8, from);
     }
     finish_round();
   }
 
   void poll() override {
-    for (const NcclSession& session : sessions_) session.ready();
+    for (const NcclCommHandle& comm : comms_) comm.ready();
   }
 
   void abandon() noexcept override {
-    std::vector<NcclSession*> all;
-    all.reserve(sessions_.size());
-    for (NcclSession& session : sessions_) all.push_back(&session);
-    NcclSession::abort_together(all);
-    sessions_.clear();
+    std::vector<NcclCommHandle*> all;
+    all.reserve(comms_.size());
+    for (NcclCommHandle& comm : comms_) all.push_back(&comm);
+    NcclCommHandle::abort_together(all);
+    comms_.clear();
     device_.await_collectives_by({});
     round_ = {};
   }
 
  private:
-  struct Fixup {
+  struct PrePostOp {
     CudaDevice::Kernel kernel;
     std::array<void*, 2> buffers;
   };
+  // What is queued together: some kernels, then one NCCL group of calls, then more kernels.
   struct Round {
-    std::vector<Fixup> before;
-    std::vector<NcclSession::Call> calls;
-    std::vector<Fixup> after;
-    std::vector<std::shared_ptr<void>> old_scratch;
+    std::vector<PrePostOp> before;
+    std::vector<NcclCommHandle::Call> calls;
+    std::vector<PrePostOp> after;
+    std::vector<std::shared_ptr<void>> old_scratch;  // Outgrown, but still used by this round.
     std::size_t bytes = 0;
   };
 
@@ -135,17 +134,18 @@ class NcclCommunicator final : public Communicator {
     }
   }
 
-  void choose(Group group) { group_ = group.within(team_.size); }
+  void choose(Group group) { group_ = group.within(bootstrap_.size); }
 
-  NcclSession& connected_session() {
-    const auto found = std::ranges::find(sessions_, group_, &NcclSession::members);
-    if (found != sessions_.end()) return *found;
-    device_.await_collectives();  // Setting up allocates.
-    sessions_.emplace_back(device_.context(), team_, group_).connect();
-    return sessions_.back();
+  NcclCommHandle& connected_comm() {
+    const auto found = std::ranges::find(comms_, group_, &NcclCommHandle::members);
+    if (found != comms_.end()) return *found;
+    device_.await_collectives();  // Setting up NCCL allocates GPU memory.
+    comms_.emplace_back(device_.context(), bootstrap_, group_).connect();
+    return comms_.back();
   }
 
-  // Makes room in the round, and says where the result goes.
+  // Makes room for `bytes` in the round, first finishing the round if it is full. Returns where the
+  // result goes: `offset` bytes into `receive` or, if that is null, into scratch memory.
   void* claim(void* receive, std::size_t offset, std::size_t bytes) {
     if (round_.bytes + bytes > round_bytes) finish_round();
     const std::size_t start =
@@ -159,80 +159,68 @@ class NcclCommunicator final : public Communicator {
     return static_cast<std::byte*>(scratch_.get()) + start;
   }
 
-  Fixup fixup(KernelCall call, const void* from, void* to) {
-    return {device_.load(std::move(call)), {const_cast<void*>(from), to}};
+  void add_kernel(std::vector<PrePostOp>& list, KernelCall call, const void* from, void* to) {
+    list.push_back({device_.load(std::move(call)), {const_cast<void*>(from), to}});
   }
 
-  // NCCL cannot tell hosts apart for us, so this holds for the GPUs of one host too.
+  // Adds an NCCL call to the round. Each takes the communicator and the stream as its last
+  // arguments.
+  void add_call(auto function, auto... arguments) {
+    round_.calls.emplace_back(
+        [=, stream = stream()](ncclComm_t comm) { return function(arguments..., comm, stream); });
+  }
+
+  // NCCL does not show which links cross hosts, so the GPUs of one host compress too.
   void reduce_compressed(const Reducing& item, std::size_t first, std::int64_t count) {
     void* halves = claim(nullptr, 0, count * sizeof(std::uint16_t));
     void* receive = static_cast<std::byte*>(item.receive) + first;
-    round_.before.push_back(fixup(to_bfloat16(count), at(item.send, first), halves));
-    round_.calls.emplace_back([=, stream = stream()](ncclComm_t comm) {
-      return nccl().ncclAllReduce(halves, halves, count, ncclBfloat16, ncclSum, comm, stream);
-    });
-    round_.after.push_back(fixup(from_bfloat16(count), halves, receive));
+    add_kernel(round_.before, to_bfloat16(count), at(item.send, first), halves);
+    add_call(nccl().ncclAllReduce, halves, halves, count, ncclBfloat16, ncclSum);
+    add_kernel(round_.after, from_bfloat16(count), halves, receive);
     if (item.average)
-      round_.after.push_back(fixup(divide(DType::f32, count, group_.size), receive, receive));
+      add_kernel(round_.after, divide(DType::f32, count, group_.size), receive, receive);
   }
 
   void reduce_chunk(const Reducing& item, const void* send, void* receive, std::int64_t count) {
     DType dtype = item.dtype;
     if (is_float(dtype) && (item.reduce_op == ReduceOp::max || item.reduce_op == ReduceOp::min)) {
       dtype = dtype == DType::f32 ? DType::i32 : DType::i64;
-      round_.before.push_back(fixup(reorder(dtype, count, item.reduce_op, true), send, receive));
-      round_.after.push_back(fixup(reorder(dtype, count, item.reduce_op, false), receive, receive));
+      add_kernel(round_.before, reorder(dtype, count, item.reduce_op, true), send, receive);
+      add_kernel(round_.after, reorder(dtype, count, item.reduce_op, false), receive, receive);
       send = receive;
     }
-    if (item.average)
-      round_.after.push_back(fixup(divide(dtype, count, group_.size), receive, receive));
-    round_.calls.emplace_back(
-        [=, op = nccl_op(item.reduce_op), stream = stream()](ncclComm_t comm) {
-          return nccl().ncclAllReduce(send, receive, count, nccl_type(dtype), op, comm, stream);
-        });
-  }
-
-  void gather_equal(const void* send, void* receive, std::size_t each) {
-    round_.calls.emplace_back([=, stream = stream()](ncclComm_t comm) {
-      return nccl().ncclAllGather(send, receive, each, ncclUint8, comm, stream);
-    });
-  }
-
-  void broadcast(const void* send, void* receive, std::size_t bytes, int root) {
-    round_.calls.emplace_back([=, stream = stream()](ncclComm_t comm) {
-      return nccl().ncclBroadcast(send, receive, bytes, ncclUint8, root, comm, stream);
-    });
+    add_call(nccl().ncclAllReduce, send, receive, count, nccl_type(dtype), nccl_op(item.reduce_op));
+    if (item.average) add_kernel(round_.after, divide(dtype, count, group_.size), receive, receive);
   }
 
   void finish_round() {
     const Round round = std::exchange(round_, {});
     if (round.calls.empty()) return;
-    NcclSession& session = connected_session();
-    for (const auto& [kernel, buffers] : round.before) {
-      device_.launch(kernel, buffers, Stream::collective);
-    }
-    device_.await_collectives_by([this] { await_lane(); });
-    session.issue(round.calls);
-    for (const auto& [kernel, buffers] : round.after) {
-      device_.launch(kernel, buffers, Stream::collective);
-    }
+    NcclCommHandle& comm = connected_comm();
+    for (const PrePostOp& op : round.before)
+      device_.launch(op.kernel, op.buffers, Stream::collective);
+    device_.await_collectives_by([this] { await_stream(); });
+    comm.issue(round.calls);
+    for (const PrePostOp& op : round.after)
+      device_.launch(op.kernel, op.buffers, Stream::collective);
   }
 
-  void await_lane() {
-    team_.watched([this](const NcclGroup::Poll& poll_ranks) {
-      device_.lanes().wait(Stream::collective, [&] {
+  // Waits for the collective stream, and throws if another rank fails or is lost meanwhile.
+  void await_stream() {
+    bootstrap_.wait_polling([this](const NcclBootstrap::Poll& poll_ranks) {
+      device_.streams().wait(Stream::collective, [&] {
         poll_ranks();
         poll();
       });
     });
   }
 
-  CUstream stream() const { return device_.lanes()[Stream::collective]; }
+  CUstream stream() const { return device_.streams()[Stream::collective]; }
 
   CudaDevice& device_;
-  NcclGroup team_;
-  std::deque<NcclSession> sessions_;  // One for each group that has been used.
-  Group group_;                       // Of the collective at hand.
+  NcclBootstrap bootstrap_;
+  std::deque<NcclCommHandle> comms_;  // One for each group that has been used.
+  Group group_;                       // The group of the current collective.
   Round round_;
   std::shared_ptr<void> scratch_;
   std::size_t scratch_bytes_ = 0;
@@ -240,11 +228,12 @@ class NcclCommunicator final : public Communicator {
 
 }  // namespace
 
-std::unique_ptr<Communicator> open_nccl_communicator(CudaDevice& device, const NcclGroup& group) {
-  nccl();
+std::unique_ptr<Communicator> open_nccl_communicator(CudaDevice& device,
+                                                     const NcclBootstrap& bootstrap) {
+  nccl();  // Loads the library now, so that a missing one is reported here.
   // Sums made in the NVLink switch vary from call to call.
   if (device.options().deterministic) setenv("NCCL_NVLS_ENABLE", "0", 0);
-  return std::make_unique<NcclCommunicator>(device, group);
+  return std::make_unique<NcclCommunicator>(device, bootstrap);
 }
 
 }  // namespace tutti::detail::cuda

@@ -1,4 +1,4 @@
-# The plugin takes only headers from the toolkit. It loads NVIDIA's libraries when it runs.
+# The plugin needs only headers from the toolkit. It loads NVIDIA's libraries at run time.
 find_package(CUDAToolkit 12.1 QUIET)
 if(NOT CUDAToolkit_FOUND)
   message(STATUS "No CUDA Toolkit 12.1 or later: tutti will run on the CPU alone")
@@ -26,8 +26,8 @@ endif()
 
 add_library(tutti_cuda_parts STATIC
   api.cpp blas.cpp compiler.cpp context.cpp device.cpp dnn.cpp dnn_algorithms.cpp dnn_api.cpp
-  lanes.cpp library.cpp pinning.cpp search_path.cpp
-  kernels/call.cpp kernels/elementwise.cpp kernels/folds.cpp kernels/images.cpp
+  library.cpp pinning.cpp search_path.cpp streams.cpp
+  kernels/call.cpp kernels/elementwise.cpp kernels/reductions.cpp kernels/images.cpp
   kernels/indexing.cpp kernels/lstm.cpp kernels/simple.cpp)
 tutti_configure(tutti_cuda_parts)
 target_precompile_headers(tutti_cuda_parts REUSE_FROM tutti_core)

@@ -26,7 +26,7 @@ std::string examine_nvrtc(Library candidate) {
   int major = 0;
   int minor = 0;
   Nvrtc{candidate}.nvrtcVersion(&major, &minor);
-  candidate.load_part(cat("libnvrtc-builtins.so.", major, '.', minor));
+  candidate.load_sublibrary(cat("libnvrtc-builtins.so.", major, '.', minor));
   return cat(major, '.', minor);
 }
 
@@ -39,7 +39,8 @@ std::string examine_cublas(Library candidate) {
   return cat(part(MAJOR_VERSION), '.', part(MINOR_VERSION), '.', part(PATCH_LEVEL));
 }
 
-// After one of these, every later call in the process fails.
+// After a sticky error, every later CUDA call in the process fails. The codes are given as numbers
+// because older toolkits lack some of their names.
 bool is_sticky(CUresult result) {
   const int code = result;
   return code == 214 || code == 226 || code == 700 || code == 702 || code == 710 ||

@@ -1,8 +1,9 @@
-// The one table through which the plugin calls NVIDIA's libraries. Nothing is linked: each part is
-// loaded at its first use, and each entry has the type that the real header gives it.
+// The function tables through which the plugin calls NVIDIA's libraries, as in driver().cuInit(0).
+// Nothing is linked: each library is loaded at its first use, and each entry has the type that the
+// real header gives it.
 //
-// The headers rename functions by macro (cuMemAlloc is cuMemAlloc_v2). That renames the member, its
-// uses and the symbol that is looked up, all alike.
+// NVIDIA's headers rename functions by macro (cuMemAlloc is cuMemAlloc_v2). Such a macro renames
+// the member, its uses and the symbol that is looked up, all alike.
 #pragma once
 
 #include <cublas_v2.h>
@@ -14,6 +15,7 @@
 namespace tutti::detail::cuda {
 
 #define TUTTI_QUOTE(name) #name
+// TUTTI_ENTRY declares a member that points to the function of the same name in `library`.
 // NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name.
 #define TUTTI_ENTRY(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.find(TUTTI_QUOTE(name)))
@@ -106,7 +108,7 @@ const Cublas& cublas();
 
 std::string error_name(CUresult result);  // "CUDA_ERROR_OUT_OF_MEMORY (2)"
 
-// These throw Error, which says "cannot <action>".
+// These throw an Error that says "cannot <action>", unless the result is a success.
 void check(CUresult result, const char* action);
 void check(nvrtcResult result, const char* action);
 void check(cublasStatus_t result, const char* action);

@@ -3,13 +3,13 @@
 namespace tutti::detail::cuda {
 namespace {
 
-// What NVIDIA advises for its largest GPUs. With its own workspace, cuBLAS allocates nothing in a
-// recording, and repeats its bits.
+// This is the size that NVIDIA advises for its largest GPUs. Given a workspace of its own, cuBLAS
+// allocates nothing during a recording, and gives the same bits on every run.
 constexpr std::size_t workspace_bytes = 32 << 20;
 
-class Product final : public Launch {
+class MatmulLaunch final : public Launch {
  public:
-  Product(CudaDevice& device, cublasHandle_t handle, const work::Matmul& work)
+  MatmulLaunch(CudaDevice& device, cublasHandle_t handle, const work::Matmul& work)
       : device_(device), handle_(handle), work_(work) {}
 
   void run(std::span<void* const> buffers) override {
@@ -23,7 +23,8 @@ class Product final : public Launch {
   }
 
  private:
-  // cuBLAS is column-major, so it sees each matrix transposed, and is asked for C' = B' A'.
+  // cuBLAS is column-major, so it sees each row-major matrix transposed. To get C = A B it is asked
+  // for C' = B' A', where ' is the transpose.
   template <class T>
   void multiply(auto gemm, std::span<void* const> buffers) const {
     const auto& [dtype, batch, m, k, n, transpose_a, transpose_b, adds] = work_;
@@ -51,8 +52,8 @@ Blas::Blas(CudaDevice& device) : device_(device), workspace_(device.allocate(wor
   cublasHandle_t handle = nullptr;
   check(api.cublasCreate(&handle), action);
   handle_ = device.context().own(handle, api.cublasDestroy);
-  check(api.cublasSetStream(handle, device.lanes()[Stream::compute]), action);
-  // Second, because setting the stream drops the workspace.
+  check(api.cublasSetStream(handle, device.streams()[Stream::compute]), action);
+  // This must come second, because setting the stream resets the workspace.
   check(api.cublasSetWorkspace(handle, workspace_.get(), workspace_bytes), action);
   const bool tf32 = device.options().allow_tf32;
   check(api.cublasSetMathMode(handle, tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
@@ -64,7 +65,7 @@ bool Blas::serves(const work::Matmul& work) {
 }
 
 std::unique_ptr<Launch> Blas::prepare(const work::Matmul& work) {
-  return std::make_unique<Product>(device_, handle_.get(), work);
+  return std::make_unique<MatmulLaunch>(device_, handle_.get(), work);
 }
 
 }  // namespace tutti::detail::cuda

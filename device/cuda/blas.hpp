@@ -1,4 +1,4 @@
-// Products of floats, by cuBLAS.
+// Matmuls of floats, by cuBLAS. CudaDevice::prepare sends all others to a generated kernel.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,8 @@ class Blas {
  public:
   explicit Blas(CudaDevice& device);
 
-  // Not integers, and nothing empty: cuBLAS may leave the output of an empty sum unwritten.
+  // cuBLAS gets no integers, and no matmul with an empty extent, whose output it may leave
+  // unwritten.
   static bool serves(const work::Matmul& work);
   std::unique_ptr<Launch> prepare(const work::Matmul& work);
 

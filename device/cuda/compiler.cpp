@@ -18,24 +18,19 @@ namespace fs = std::filesystem;
 
 std::string name_of(Target target) { return cat(target.ptx ? "compute_" : "sm_", target.arch); }
 
-// Without FMA, fusing ops does not change their result.
+// Fused multiply-add is off, so that fusing two ops into one kernel does not change their result.
 std::vector<std::string> options_for(Target target) {
   return {"--gpu-architecture=" + name_of(target), "--std=c++17", "--fmad=false"};
 }
 
-std::string nvrtc_version() {
-  int major = 0;
-  int minor = 0;
-  check(nvrtc().nvrtcVersion(&major, &minor), "ask for NVRTC's version");
-  return cat(major, '.', minor);
-}
+std::string nvrtc_version() { return locate(nvrtc_spec()).version; }
 
 std::string digest(std::string_view bytes) {
   return cat(std::hex, std::hash<std::string_view>{}(bytes));
 }
 
-// An entry is its whole key, the image's digest on a line of its own, and the image. So neither a
-// collision of names nor a damaged file can give a wrong kernel.
+// A cache entry holds its whole key, then the image's digest and a newline, then the image. So
+// neither a collision of file names nor a damaged file can give a wrong kernel.
 std::optional<std::string> read_entry(const fs::path& path, const std::string& key) {
   std::ostringstream contents;
   contents << std::ifstream(path, std::ios::binary).rdbuf();
@@ -47,7 +42,7 @@ std::optional<std::string> read_entry(const fs::path& path, const std::string& k
   return image;
 }
 
-// Returns what went wrong, if anything.
+// Returns what went wrong, or an empty string.
 std::string write_entry(const fs::path& path, const std::string& key,
                         const std::string& image) try {
   fs::create_directories(path.parent_path());

@@ -13,8 +13,9 @@
 namespace tutti::detail::cuda {
 namespace {
 
-// The driver and NCCL open descriptors at any time. One that took the place of a closed standard
-// stream would get what the program prints, so the place is held by one that refuses all use.
+// The driver and NCCL open descriptors at any time. One that took the number of a closed standard
+// stream would get what the program prints. So each such number is filled with a descriptor that
+// refuses all reads and writes.
 void hold_closed_streams() {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) < 0) open("/", O_PATH | O_CLOEXEC);
@@ -43,7 +44,7 @@ CUdevice device_at(int index) {
   return device;
 }
 
-// As nvidia-smi prints it. Each instance of a GPU that MIG has split has its own.
+// Formats the UUID as nvidia-smi does. Each instance of a GPU that MIG has split has its own.
 std::string uuid_of(CUdevice device) {
   CUuuid uuid{};
   check(driver().cuDeviceGetUuid_v2(&uuid, device), "ask for a GPU's UUID");

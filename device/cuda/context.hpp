@@ -1,4 +1,4 @@
-// A GPU's primary context, and the ownership of what is made in it.
+// A GPU's primary context, and the ownership of the memory, streams and modules made in it.
 #pragma once
 
 #include <functional>
@@ -12,7 +12,7 @@
 
 namespace tutti::detail::cuda {
 
-// Starts CUDA. Throws Error if the driver is of no use.
+// Starts CUDA, and lists the GPUs. Throws Error if the driver is unusable.
 std::vector<GpuInfo> list_gpus();
 
 // The primary context is the one that every library in the process shares. It is retained and never
@@ -26,25 +26,27 @@ class Context : public std::enable_shared_from_this<Context> {
   Target target() const { return target_; }  // What to compile for.
   std::size_t memory_bytes() const { return memory_bytes_; }
 
+  // These make the context current on this thread, and undo that.
   void push() const;
   void pop() const noexcept;
-  // For destructors. Does nothing once the driver has shut down, as it may before a static object.
+  // Runs `action` with the context current, for destructors. It does nothing once the driver has
+  // shut down, which may happen before a static object is destroyed.
   void while_current(const std::function<void()>& action) const noexcept;
-  // False in a forked child, which must leave its copies of all handles alone.
+  // Returns false in a forked child, which must leave its copies of all handles alone.
   bool is_ours() const;
 
-  // A handle that may be dropped on any thread and at any time. Releasing can wait for the whole
-  // GPU, and so for a collective whose peer is dead; and queued work may still use the object. So
-  // `release` is put off until the next `collect`.
+  // Wraps a CUDA object in a handle that may be dropped on any thread and at any time. `release` is
+  // put off until the next `collect`, for two reasons. Queued work may still use the object. And
+  // releasing can wait for the whole GPU, and so for ever if a collective's peer is dead.
   template <class T, class Release>
   std::shared_ptr<T> own(T* object, Release release) {
     return {object, [self = shared_from_this(), release](T* dropped) {
               self->retire([release, dropped] { release(dropped); });
             }};
   }
-  // Call it with the context current and all streams idle.
+  // Releases the objects that have been dropped. The context must be current, and all streams idle.
   void collect() noexcept;
-  // From now on, handles are released as they are dropped.
+  // Releases the objects that have been dropped, and from now on releases each as it is dropped.
   void close() noexcept;
 
  private:

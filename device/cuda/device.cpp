@@ -28,21 +28,23 @@ class KernelLaunch final : public Launch {
   std::vector<CudaDevice::Kernel> kernels_;
 };
 
-bool uses(const std::vector<Argument>& arguments, Place place) {
-  return std::ranges::find(arguments, place, &Argument::place) != arguments.end();
+bool uses(const std::vector<Argument>& arguments, ArgumentBase base) {
+  return std::ranges::find(arguments, base, &Argument::base) != arguments.end();
 }
 
 }  // namespace
 
+// A CUDA graph, as a Launch.
 class CudaDevice::Recording final : public Launch {
  public:
   Recording(CudaDevice& device, std::shared_ptr<CUgraphExec_st> graph, Uses uses)
       : device_(device), graph_(std::move(graph)), uses_(uses) {}
 
   void run(std::span<void* const> /*buffers*/) override {
-    device_.note(uses_);
+    device_.before_launch(uses_);
     if (!std::exchange(uploaded_, true)) device_.await_collectives();
-    check(driver().cuGraphLaunch(graph_.get(), device_.lanes()[Stream::compute]), "replay a plan");
+    check(driver().cuGraphLaunch(graph_.get(), device_.streams()[Stream::compute]),
+          "replay a plan");
   }
   const std::shared_ptr<CUgraphExec_st>& graph() const { return graph_; }
 
@@ -58,13 +60,13 @@ CudaDevice::CudaDevice(int index, GpuOptions options)
       context_(std::make_shared<Context>(index)),
       cache_folder_(default_cache_folder()) {
   const Current current(*context_);
-  lanes_.emplace(*context_);
+  streams_.emplace(*context_);
   scratch_.push_back(allocate(scratch_size_));
   micro_batch_on_device_ = allocate(sizeof(MicroBatch));
   fault_on_device_ = allocate(sizeof(Fault));
-  void* host = nullptr;
-  check(driver().cuMemAllocHost(&host, sizeof(Fault)), "allocate page-locked memory");
-  fault_on_host_ = context_->own(static_cast<Fault*>(host), driver().cuMemFreeHost);
+  void* memory = nullptr;
+  check(driver().cuMemAllocHost(&memory, sizeof(Fault)), "allocate page-locked memory");
+  fault_on_cpu_ = context_->own(static_cast<Fault*>(memory), driver().cuMemFreeHost);
   clear_fault();
 }
 
@@ -72,7 +74,7 @@ CudaDevice::~CudaDevice() {
   if (!context_->is_ours()) return;
   context_->while_current([this] {
     try {
-      lanes_->wait({});
+      streams_->wait({});
     } catch (...) {  // NOLINT(bugprone-empty-catch): the GPU is lost, and nobody is left to tell.
     }
   });
@@ -86,8 +88,8 @@ std::shared_ptr<void> CudaDevice::allocate(std::size_t bytes) {
     return driver().cuMemAlloc(&address, std::max<std::size_t>(bytes, 1));
   };
   CUresult result = attempt();
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    lanes_->wait({});
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {  // Release the memory that was dropped, and retry.
+    streams_->wait({});
     context_->collect();
     result = attempt();
   }
@@ -108,32 +110,29 @@ void CudaDevice::copy(void* to, const void* from, std::size_t bytes, Direction d
   const Driver& api = driver();
   if (direction == Direction::on_device) {
     if (bytes == 0 || to == from) return;
-    return check(api.cuMemcpyDtoDAsync(address_of(to), address_of(from), bytes, lanes()[stream]),
+    return check(api.cuMemcpyDtoDAsync(address_of(to), address_of(from), bytes, streams()[stream]),
                  "copy on the GPU");
   }
+  const bool to_cpu = direction == Direction::to_cpu;
   for (std::size_t done = 0; done < bytes;) {
     void* target = static_cast<std::byte*>(to) + done;
     const void* source = static_cast<const std::byte*>(from) + done;
-    HostRun run = first_run(direction == Direction::to_cpu ? target : source, bytes - done);
-    if (run.pin) {
-      busy_pins_.push_back(std::move(run.pin));
+    auto [length, pin] = first_segment(to_cpu ? target : source, bytes - done);
+    if (pin) {
+      busy_pins_.push_back(std::move(pin));
     } else {
       await_collectives();
     }
-    if (direction == Direction::to_cpu) {
-      check(api.cuMemcpyDtoHAsync(target, address_of(source), run.bytes, lanes()[stream]),
-            "copy from the GPU");
-    } else {
-      check(api.cuMemcpyHtoDAsync(address_of(target), source, run.bytes, lanes()[stream]),
-            "copy to the GPU");
-    }
-    done += run.bytes;
+    check(to_cpu ? api.cuMemcpyDtoHAsync(target, address_of(source), length, streams()[stream])
+                 : api.cuMemcpyHtoDAsync(address_of(target), source, length, streams()[stream]),
+          to_cpu ? "copy from the GPU" : "copy to the GPU");
+    done += length;
   }
 }
 
-std::shared_ptr<void> CudaDevice::pin(void* host, std::size_t bytes) {
+std::shared_ptr<void> CudaDevice::pin(void* memory, std::size_t bytes) {
   await_collectives();
-  auto [pin, refusal] = pin_pages(context_, host, bytes);
+  auto [pin, refusal] = pin_pages(context_, memory, bytes);
   if (refusal != CUDA_SUCCESS) {
     options_.on_fallback(Fallback::pageable_memory,
                          cat("the driver would not page-lock ", byte_size(bytes), ": ",
@@ -143,9 +142,9 @@ std::shared_ptr<void> CudaDevice::pin(void* host, std::size_t bytes) {
 }
 
 std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
-  if (const auto* product = std::get_if<work::Matmul>(&work); product && Blas::serves(*product)) {
+  if (const auto* matmul = std::get_if<work::Matmul>(&work); matmul && Blas::serves(*matmul)) {
     if (!blas_) blas_ = std::make_unique<Blas>(*this);
-    return blas_->prepare(*product);
+    return blas_->prepare(*matmul);
   }
   const auto generate = [this]<class Kind>(const Kind& kind) {
     if constexpr (std::is_same_v<Kind, work::Take>) {
@@ -198,32 +197,32 @@ CudaDevice::Kernel CudaDevice::load(KernelCall call) {
   }
   words_.resize(std::max(words_.size(), call.arguments.size()));
   parameters_.resize(words_.size());
-  const Uses used{uses(call.arguments, micro_batch_address), uses(call.arguments, fault_place)};
+  const Uses used{uses(call.arguments, micro_batch_address), uses(call.arguments, fault_address)};
   return {found->second.function, static_cast<unsigned>(call.blocks), std::move(call.arguments),
           used};
 }
 
 void CudaDevice::launch(const Kernel& kernel, std::span<void* const> buffers, Stream stream) {
-  note(kernel.uses);
+  before_launch(kernel.uses);
   enqueue(kernel, buffers, stream);
 }
 
 void CudaDevice::enqueue(const Kernel& kernel, std::span<void* const> buffers, Stream stream) {
-  const auto base = [&](int place) -> const void* {
-    switch (place) {
+  const auto address = [&](int base) -> const void* {
+    switch (base) {
       case immediate: return nullptr;
-      case scratch_place: return scratch_.back().get();
+      case scratch_address: return scratch_.back().get();
       case micro_batch_address: return micro_batch_on_device_.get();
-      case fault_place: return fault_on_device_.get();
-      default: return buffers[place];
+      case fault_address: return fault_on_device_.get();
+      default: return buffers[base];
     }
   };
   for (std::size_t i = 0; i < kernel.arguments.size(); ++i) {
-    words_[i] = address_of(base(kernel.arguments[i].place)) + kernel.arguments[i].bits;
+    words_[i] = address_of(address(kernel.arguments[i].base)) + kernel.arguments[i].bits;
     parameters_[i] = &words_[i];
   }
   check(driver().cuLaunchKernel(kernel.function, kernel.blocks, 1, 1, block_threads, 1, 1, 0,
-                                lanes()[stream], parameters_.data(), nullptr),
+                                streams()[stream], parameters_.data(), nullptr),
         "launch a kernel");
 }
 
@@ -232,10 +231,12 @@ void CudaDevice::set_micro_batch(const MicroBatch& micro_batch) {
   micro_batch_is_stale_ = true;
 }
 
-// A recording freezes its arguments, so the micro-batch lives in device memory. It gets there only
-// when a launch needs it, as the arguments of a kernel, which leaves no host buffer to keep alive.
-void CudaDevice::note(Uses uses) {
-  if (lanes_->capturing()) {
+// Gets ready for a launch or, during a recording, remembers what the launch will need. A recording
+// freezes its arguments, so kernels read the MicroBatch from device memory. It is written there
+// only when a launch needs it, and as the arguments of a kernel, so that no CPU buffer has to stay
+// alive for a copy.
+void CudaDevice::before_launch(Uses uses) {
+  if (streams_->capturing()) {
     recorded_uses_ = {recorded_uses_.micro_batch || uses.micro_batch,
                       recorded_uses_.fault || uses.fault};
     return;
@@ -255,7 +256,7 @@ std::unique_ptr<Launch> CudaDevice::record(const std::function<void()>& body,
   await_collectives();
   recorded_uses_ = {};
   auto [graph, refusal] =
-      lanes_->capture(body, replaced ? static_cast<Recording&>(*replaced).graph() : nullptr);
+      streams_->capture(body, replaced ? static_cast<Recording&>(*replaced).graph() : nullptr);
   if (graph) return std::make_unique<Recording>(*this, std::move(graph), recorded_uses_);
   options_.on_fallback(Fallback::single_launches,
                        "the driver would not make the graph: " + error_name(refusal));
@@ -269,27 +270,27 @@ void CudaDevice::await_collectives() {
 
 void CudaDevice::clear_fault() {
   check(driver().cuMemsetD8Async(address_of(fault_on_device_.get()), 0, sizeof(Fault),
-                                 lanes()[Stream::compute]),
+                                 streams()[Stream::compute]),
         "clear GPU memory");
 }
 
 void CudaDevice::wait(const std::function<void()>& poll) {
   if (may_have_fault_) {
-    check(driver().cuMemcpyDtoHAsync(fault_on_host_.get(), address_of(fault_on_device_.get()),
-                                     sizeof(Fault), lanes()[Stream::compute]),
+    check(driver().cuMemcpyDtoHAsync(fault_on_cpu_.get(), address_of(fault_on_device_.get()),
+                                     sizeof(Fault), streams()[Stream::compute]),
           "copy from the GPU");
   }
-  lanes_->wait(poll);
+  streams_->wait(poll);
   collective_wait_ = {};
   busy_pins_.clear();
   context_->collect();
-  if (!std::exchange(may_have_fault_, false) || fault_on_host_->raised == 0) return;
+  if (!std::exchange(may_have_fault_, false) || fault_on_cpu_->raised == 0) return;
 
   clear_fault();
   work::Indexing failed{};
-  failed.subject = subjects_.at(fault_on_host_->subject);
-  failed.table.length = fault_on_host_->length;
-  throw Error(failed.bad_index(fault_on_host_->index));
+  failed.subject = subjects_.at(fault_on_cpu_->subject);
+  failed.table.length = fault_on_cpu_->length;
+  throw Error(failed.bad_index(fault_on_cpu_->index));
 }
 
 }  // namespace tutti::detail::cuda

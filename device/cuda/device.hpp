@@ -1,4 +1,5 @@
-// One GPU, as a Device.
+// The Device for one NVIDIA GPU. Matmuls go to cuBLAS (blas.hpp) and convolutions to cuDNN
+// (dnn.hpp). All other work runs as kernels that kernels/ generates and compiler.hpp compiles.
 #pragma once
 
 #include <filesystem>
@@ -11,7 +12,7 @@
 
 #include "device/cuda/context.hpp"
 #include "device/cuda/kernels/call.hpp"
-#include "device/cuda/lanes.hpp"
+#include "device/cuda/streams.hpp"
 #include "device/gpus.hpp"
 
 namespace tutti::detail::cuda {
@@ -32,22 +33,22 @@ class CudaDevice final : public Device {
   std::shared_ptr<void> allocate(std::size_t bytes) override;
   void copy(void* to, const void* from, std::size_t bytes, Direction direction,
             Stream stream) override;
-  std::shared_ptr<void> pin(void* host, std::size_t bytes) override;
+  std::shared_ptr<void> pin(void* memory, std::size_t bytes) override;
 
   std::unique_ptr<Launch> prepare(const Work& work) override;
   void set_micro_batch(const MicroBatch& micro_batch) override;
-  void order(Stream later, Stream earlier) override { lanes_->order(later, earlier); }
+  void order(Stream later, Stream earlier) override { streams_->order(later, earlier); }
   std::unique_ptr<Launch> record(const std::function<void()>& body,
                                  std::unique_ptr<Launch> replaced) override;
   void wait(const std::function<void()>& poll) override;
 
-  // The rest is for launches, and for the NCCL communicator.
+  // The rest is for this device's launches, and for the NCCL communicator.
 
   const GpuOptions& options() const { return options_; }
   Context& context() const { return *context_; }
-  const Lanes& lanes() const { return *lanes_; }
+  const StreamSet& streams() const { return *streams_; }
 
-  // Whether some launches read the MicroBatch, and whether some may raise the Fault.
+  // Whether a kernel or a recording reads the MicroBatch, and whether it may raise the Fault.
   struct Uses {
     bool micro_batch = false;
     bool fault = false;
@@ -62,10 +63,10 @@ class CudaDevice final : public Device {
   Kernel load(KernelCall call);
   void launch(const Kernel& kernel, std::span<void* const> buffers, Stream stream);
 
-  // Many calls of the driver may wait for the whole GPU, with no way to give up: allocating,
-  // loading a kernel, copying pageable memory. If a collective is queued and its peer is dead, that
-  // is for ever. So whoever queues one leaves a `wait` that throws in that case, and those calls
-  // come after `await_collectives`.
+  // Many driver calls may wait for the whole GPU, with no way to give up: allocating, loading a
+  // kernel, and copying pageable memory. If a collective is queued and its peer is dead, they would
+  // wait for ever. So whoever queues a collective registers a `wait` for it that throws in that
+  // case, and every such driver call is preceded by `await_collectives`, which runs that wait.
   void await_collectives_by(std::function<void()> wait) { collective_wait_ = std::move(wait); }
   void await_collectives();
 
@@ -74,27 +75,27 @@ class CudaDevice final : public Device {
 
   void enqueue(const Kernel& kernel, std::span<void* const> buffers, Stream stream);
   std::int64_t subject_number(const std::string& subject);
-  void note(Uses uses);
+  void before_launch(Uses uses);
   void clear_fault();
 
   GpuOptions options_;
   std::shared_ptr<Context> context_;
-  std::optional<Lanes> lanes_;
+  std::optional<StreamSet> streams_;
   std::filesystem::path cache_folder_;
   std::function<void()> collective_wait_;         // Empty if no collective is queued.
-  std::vector<std::shared_ptr<void>> busy_pins_;  // Those that queued copies go through.
+  std::vector<std::shared_ptr<void>> busy_pins_;  // The pins that queued copies rely on.
 
   struct Module {
     std::shared_ptr<CUmod_st> owner;
     CUfunction function;
   };
-  std::unordered_map<std::string, Module> modules_;  // By source.
-  std::unique_ptr<Blas> blas_;                       // Made for the first product.
+  std::unordered_map<std::string, Module> modules_;  // Keyed by source.
+  std::unique_ptr<Blas> blas_;                       // Made for the first matmul.
   std::unique_ptr<Dnn> dnn_;                         // Made for the first convolution.
-  std::vector<std::shared_ptr<void>>
-      scratch_;  // The last is in use. Recordings may use the others.
+  // New launches use the last of these blocks. Recordings may still use the earlier, smaller ones.
+  std::vector<std::shared_ptr<void>> scratch_;
   std::int64_t scratch_size_ = scratch_bytes;
-  std::vector<std::uint64_t> words_;  // The arguments of the launch at hand,
+  std::vector<std::uint64_t> words_;  // The arguments of the kernel being launched,
   std::vector<void*> parameters_;     // and their addresses.
 
   std::shared_ptr<void> micro_batch_on_device_;
@@ -102,11 +103,12 @@ class CudaDevice final : public Device {
   bool micro_batch_is_stale_ = true;
 
   std::shared_ptr<void> fault_on_device_;
-  std::shared_ptr<Fault> fault_on_host_;
+  std::shared_ptr<Fault> fault_on_cpu_;
   bool may_have_fault_ = false;
+  // What each Take or ScatterAdd indexes, by Fault::subject.
   std::vector<std::string> subjects_;
 
-  Uses recorded_uses_;
+  Uses recorded_uses_;  // What the recording that is being made uses.
 };
 
 }  // namespace tutti::detail::cuda

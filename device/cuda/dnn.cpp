@@ -42,7 +42,7 @@ std::string describe(const work::Convolution& w) {
              Shape{w.filters, w.channels / w.groups, w.height.taps, w.width.taps});
 }
 
-// In the order of the pass's buffers: two inputs, and then the output.
+// Returns the operands in the order of the pass's buffers: two inputs, and then the output.
 std::array<ConvolutionOperand, 3> operands_of(const work::Convolution& w) {
   const bool last = runs_channels_last(w);
   ConvolutionOperand x{w.batch, w.height.in * w.width.in, w.channels, !last};
@@ -54,7 +54,7 @@ std::array<ConvolutionOperand, 3> operands_of(const work::Convolution& w) {
   return {std::move(x), std::move(y), std::move(weights)};
 }
 
-// [outer, rows, columns] -> [outer, columns, rows]
+// Returns the work that turns [outer, rows, columns] into [outer, columns, rows].
 work::Elementwise transposition(DType dtype, int64_t outer, int64_t rows, int64_t columns) {
   return {{outer, columns, rows},
           1,
@@ -64,8 +64,8 @@ work::Elementwise transposition(DType dtype, int64_t outer, int64_t rows, int64_
 
 }  // namespace
 
-// Runs the best algorithm that works. One can still fail when it is run, or want more memory than
-// the GPU has left; it is then dropped for good, and the next is tried.
+// Runs the best algorithm that works. An algorithm can still fail when it is run, or want more
+// memory than the GPU has left. It is then dropped for good, and the next is tried.
 class Dnn::Convolution final : public Launch {
  public:
   Convolution(Dnn& dnn, const work::Convolution& work, std::unique_ptr<Launch> plain)
@@ -120,8 +120,9 @@ class Dnn::Convolution final : public Launch {
     return operands_[i].outer * operands_[i].rows * operands_[i].columns * size_of(work_.dtype);
   }
 
-  // An operand that is transposed or misaligned has a copy in the scratch block. Operand i's lies
-  // from offset i to offset i + 1, and the algorithm's workspace follows them.
+  // An operand that is transposed or misaligned has a copy in the scratch block. The copy of
+  // operand i lies from offset i to offset i + 1, and the algorithm's workspace starts at the last
+  // offset.
   std::array<std::size_t, 4> copy_offsets(const Buffers& buffers) const {
     std::array<std::size_t, 4> offsets{};
     for (int i = 0; i < 3; ++i) {
@@ -157,7 +158,8 @@ class Dnn::Convolution final : public Launch {
   std::array<ConvolutionOperand, 3> operands_;
   std::vector<ConvolutionAlgorithm> algorithms_;  // Those that have not failed, best first.
   std::unique_ptr<Launch> plain_;
-  std::vector<Block> blocks_;  // All that it has used, since a recording may hold their addresses.
+  // Every block that this launch has used is kept, since a recording may hold its address.
+  std::vector<Block> blocks_;
   std::string failure_;
   bool has_run_ = false;
   bool is_reported_ = false;
@@ -168,7 +170,7 @@ cudnnContext* Dnn::handle() {
   cudnnHandle_t handle = nullptr;
   check(cudnn().cudnnCreate(&handle), "start cuDNN");
   auto owner = device_.context().own(handle, cudnn().cudnnDestroy);
-  check(cudnn().cudnnSetStream(handle, device_.lanes()[Stream::compute]), "start cuDNN");
+  check(cudnn().cudnnSetStream(handle, device_.streams()[Stream::compute]), "start cuDNN");
   handle_ = std::move(owner);
   return handle;
 }

@@ -1,4 +1,5 @@
-// Convolution by cuDNN.
+// Convolutions by cuDNN. This part chooses among the algorithms that dnn_algorithms.hpp lists,
+// converts layouts, and provides the workspace.
 #pragma once
 
 #include <memory>
@@ -25,12 +26,13 @@ class Dnn {
     std::size_t bytes = 0;
   };
   cudnnContext* handle();
-  // Scratch memory of at least this size. Throws Error if the GPU lacks it.
+  // Returns scratch memory of at least this size. Throws Error if the GPU lacks it.
   Block block_of(std::size_t bytes);
 
   CudaDevice& device_;
   std::shared_ptr<cudnnContext> handle_;  // Made when first needed.
-  Block block_;                     // The largest so far. Launches run in order, and share it.
+  // The largest block so far. Launches run in order, so they share it.
+  Block block_;
   std::size_t expected_bytes_ = 0;  // The most that a prepared launch is likely to ask for.
 };
 

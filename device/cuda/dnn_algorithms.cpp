@@ -58,7 +58,7 @@ bool is_direct(cudnnConvolutionBwdFilterAlgo_t algorithm) {
 
 // cuDNN has three functions for each pass, which differ from pass to pass only in their types.
 struct Heuristics {
-  // `swapped` says that cuDNN takes the two inputs in the other order than work::Convolution.
+  // `swapped` says that cuDNN takes the two inputs in the opposite order to work::Convolution.
   template <class Candidate>
   std::vector<ConvolutionAlgorithm> list(auto suggest, auto measure, auto convolve,
                                          const auto& first, const auto& second, const auto& result,

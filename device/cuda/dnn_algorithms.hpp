@@ -1,4 +1,4 @@
-// The algorithms that cuDNN offers for one pass of one convolution.
+// Lists the algorithms that cuDNN offers for one pass of one convolution, for dnn.cpp to try.
 #pragma once
 
 #include <array>
@@ -10,8 +10,8 @@
 
 namespace tutti::detail::cuda {
 
-// cuDNN wants the weights in the layout of the images. It is fastest with both channels-last, but
-// has all passes in f64 only with both channels-first.
+// cuDNN wants the weights in the same layout as the images. It is fastest with both channels-last,
+// but in f64 it has every pass only with both channels-first.
 inline bool runs_channels_last(const work::Convolution& work) { return work.dtype == DType::f32; }
 
 struct ConvolutionAlgorithm {
@@ -20,8 +20,8 @@ struct ConvolutionAlgorithm {
   std::function<cudnnStatus_t(const std::array<void*, 3>& buffers, void* workspace)> run;
 };
 
-// Best first, by cuDNN's heuristics, because a choice by timing would differ from run to run. Any
-// of them may still fail when it is run.
+// Returns the algorithms, best first by cuDNN's heuristics. A choice by timing would differ from
+// run to run. Any of them may still fail when it is run.
 std::vector<ConvolutionAlgorithm> algorithms_for(const work::Convolution& work,
                                                  cudnnHandle_t handle, const GpuOptions& options);
 

@@ -5,11 +5,12 @@
 namespace tutti::detail::cuda {
 namespace {
 
-// libcudnn only passes each call on to one of its parts, and aborts the process if that is missing.
+// libcudnn only forwards each call to one of its sub-libraries, and aborts the process if that is
+// missing. So the one that every call needs is loaded here, where a failure can be reported.
 std::string examine_cudnn(Library candidate) {
   const Cudnn api{candidate};
   const std::string part = cat("libcudnn_graph.so.", CUDNN_MAJOR);
-  if (!candidate.load_part(part)) fail("its part ", part, " does not load");
+  if (!candidate.load_sublibrary(part)) fail("its part ", part, " does not load");
   const std::size_t version = api.cudnnGetVersion();
   return cat(version / 10000, '.', version / 100 % 100, '.', version % 100);
 }

@@ -1,4 +1,4 @@
-// cuDNN's part of the table in api.hpp.
+// The function table for cuDNN, in the manner of api.hpp.
 #pragma once
 
 #include <cudnn.h>

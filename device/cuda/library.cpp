@@ -17,7 +17,8 @@ namespace {
 
 constexpr int load_flags = RTLD_LAZY | RTLD_LOCAL;
 
-// By name. Guarded by tables_mutex(), and never destroyed, since a device may outlive statics.
+// The table is keyed by name and guarded by tables_mutex(). It is never destroyed, since a device
+// may outlive static objects.
 std::map<std::string, LibraryFile>& chosen_files() {
   static auto* const files = new std::map<std::string, LibraryFile>;
   return *files;
@@ -32,10 +33,11 @@ class Search {
         spec_.only_from_system ? nullptr : dlopen(spec_.soname.c_str(), load_flags | RTLD_NOLOAD);
     if (loaded != nullptr && accept(loaded, Library(loaded).path(), "already loaded")) return file_;
     std::string tried;
-    for (const SearchPlace& place :
+    for (const SearchLocation& location :
          spec_.only_from_system ? std::vector{system_loader()} : library_search_path()) {
-      if (place.is_system_loader ? try_loader(place.source) : try_folders(place)) return file_;
-      tried += cat(tried.empty() ? "" : "; ", place.source, details_of(place));
+      const bool by_loader = location.kind == SearchLocation::Kind::loader;
+      if (by_loader ? try_loader(location.source) : try_folders(location)) return file_;
+      tried += cat(tried.empty() ? "" : "; ", location.source, details_of(location));
     }
     for (const std::string& rejected : file_.rejected) tried += "; passed over " + rejected;
     file_.problem =
@@ -44,10 +46,11 @@ class Search {
   }
 
  private:
-  std::string details_of(const SearchPlace& place) const {
-    if (place.is_system_loader) return cat(" (", loader_error_, ')');
-    if (place.folders.empty()) return place.source.starts_with('$') ? " (not set)" : " (none)";
-    return cat(' ', std::vector<std::string>(place.folders.begin(), place.folders.end()));
+  std::string details_of(const SearchLocation& location) const {
+    using enum SearchLocation::Kind;
+    if (location.kind == loader) return cat(" (", loader_error_, ')');
+    if (location.folders.empty()) return location.kind == variable ? " (not set)" : " (none)";
+    return cat(' ', std::vector<std::string>(location.folders.begin(), location.folders.end()));
   }
 
   bool try_loader(const std::string& source) {
@@ -56,13 +59,13 @@ class Search {
     return handle != nullptr && accept(handle, Library(handle).path(), source);
   }
 
-  bool try_folders(const SearchPlace& place) {
-    for (const std::filesystem::path& folder : place.folders) {
+  bool try_folders(const SearchLocation& location) {
+    for (const std::filesystem::path& folder : location.folders) {
       const std::string path = folder / spec_.soname;
       if (std::error_code error; !std::filesystem::exists(path, error)) continue;
       void* handle = dlopen(path.c_str(), load_flags);
       if (handle == nullptr) file_.rejected.push_back(cat(path, " (", dlerror(), ')'));
-      if (handle != nullptr && accept(handle, path, place.source)) return true;
+      if (handle != nullptr && accept(handle, path, location.source)) return true;
     }
     return false;
   }
@@ -72,7 +75,7 @@ class Search {
       file_.version = spec_.examine(Library(handle));
     } catch (const Error& error) {
       file_.rejected.push_back(cat(path, " (", error.what(), ')'));
-      dlclose(handle);  // Or it would answer to its name from now on.
+      dlclose(handle);  // Otherwise a later dlopen of the same soname would get this file.
       return false;
     }
     file_.path = path;
@@ -93,7 +96,7 @@ void* Library::find(const char* symbol) const {
   return address;
 }
 
-// The loader's own name for a file may be relative, but the folder that it notes is not.
+// The loader's own name for a file may be relative, but the folder that it records is absolute.
 std::string Library::path() const {
   const link_map* entry = nullptr;
   std::array<char, PATH_MAX> folder{};
@@ -102,7 +105,7 @@ std::string Library::path() const {
   return folder.data() / std::filesystem::path(entry->l_name).filename();
 }
 
-bool Library::load_part(const std::string& soname) const {
+bool Library::load_sublibrary(const std::string& soname) const {
   const std::string beside = std::filesystem::path(path()).replace_filename(soname);
   return dlopen(beside.c_str(), load_flags) != nullptr ||
          dlopen(soname.c_str(), load_flags) != nullptr;
@@ -125,7 +128,7 @@ Library load(const LibrarySpec& spec) {
   if (!file.found()) fail(file.problem);
   void* handle = dlopen(file.path.c_str(), load_flags);
   if (handle == nullptr) fail("cannot load ", spec.name, " as the master did: ", dlerror());
-  spec.examine(Library(handle));  // That also loads its parts.
+  spec.examine(Library(handle));  // This also loads its sub-libraries.
   return Library(handle);
 }
 

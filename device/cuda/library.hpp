@@ -1,8 +1,8 @@
-// Choosing and loading the file of one of NVIDIA's libraries.
+// Chooses and loads the file of one of NVIDIA's libraries, for the tables in api.hpp.
 //
 // A process chooses each file once. The master searches: it takes a copy that the program has
-// loaded already, or else the first fit file on the search path. Workers are told the master's
-// choice.
+// loaded already, or else the first usable file on the search path (search_path.hpp). Workers are
+// told the master's choice, so that all ranks use the same files.
 #pragma once
 
 #include <string>
@@ -18,28 +18,32 @@ class Library {
 
   void* find(const char* symbol) const;  // Throws Error if it is missing.
   std::string path() const;
-  // Loads a part that this library will later open by its name alone. It is sought in this one's
-  // folder first, where the system's loader may not look. False if it is nowhere.
-  bool load_part(const std::string& soname) const;
+  // Loads a sub-library that this library will later open by its name alone. It is sought first in
+  // this library's folder, where the system's loader may not look. Returns false if it is not
+  // found.
+  bool load_sublibrary(const std::string& soname) const;
 
  private:
   void* handle_;
 };
 
+// What to search for.
 struct LibrarySpec {
   const char* name;
   std::string soname;
-  std::string advice;  // How to get it.
+  std::string advice;  // Tells the user how to get the library.
   // Returns the version of a candidate file. Throws Error if tutti cannot use it.
   std::string (*examine)(Library candidate);
-  bool only_from_system = false;
+  bool only_from_system = false;  // If set, only the system's loader is asked.
 };
 
-// The file that this process uses. A library that was missing is sought again only if `retry`.
+// Returns the file that this process uses, and searches for it the first time. A library that was
+// missing is sought again only if `retry` is set.
 LibraryFile locate(const LibrarySpec& spec, bool retry = false);
-// Makes `locate` give this file.
+// Makes `locate` return this file.
 void adopt(const LibraryFile& file);
-// Loads the located file for good. Throws Error, with every place tried, if there is none.
+// Loads the located file, never to be unloaded. If there is none, it throws an Error that lists
+// every location tried.
 Library load(const LibrarySpec& spec);
 
 }  // namespace tutti::detail::cuda

@@ -17,7 +17,7 @@ void add_new(Paths& list, const Paths& more) {
   }
 }
 
-// The entries of a variable that is written as PATH is.
+// Returns the entries of a variable that is a list like PATH, as absolute paths.
 Paths entries_of(const char* variable) {
   const char* value = secure_getenv(variable);
   std::istringstream list(value != nullptr ? value : "");
@@ -45,7 +45,7 @@ Paths existing(Paths paths) {
   return paths;
 }
 
-// What the shell's PARENT/PREFIX* gives for each parent.
+// Returns what the shell's PARENT/PREFIX* gives for each parent.
 Paths children_of(const Paths& parents, std::string_view prefix = "") {
   Paths paths;
   for (const Path& parent : parents) {
@@ -60,7 +60,7 @@ Paths children_of(const Paths& parents, std::string_view prefix = "") {
   return paths;
 }
 
-// The folders under which a Python keeps its packages: the active environment's first.
+// Returns the prefixes under which a Python may keep its packages, the active environment's first.
 Paths python_prefixes() {
   Paths prefixes = entries_of("VIRTUAL_ENV");
   add_new(prefixes, entries_of("CONDA_PREFIX"));
@@ -92,18 +92,19 @@ Paths wheel_folders() {
 
 }  // namespace
 
-SearchPlace system_loader() { return {"the system's loader", {}, true}; }
+SearchLocation system_loader() { return {"the system's loader", {}, SearchLocation::Kind::loader}; }
 
-std::vector<SearchPlace> library_search_path() {
+std::vector<SearchLocation> library_search_path() {
+  constexpr auto installation = SearchLocation::Kind::installation;
   if (const Paths chosen = entries_of("TUTTI_CUDA_LIBRARY_PATH"); !chosen.empty())
     return {{"$TUTTI_CUDA_LIBRARY_PATH", chosen}};
   return {{"$LD_LIBRARY_PATH", entries_of("LD_LIBRARY_PATH")},
           {"$CUDA_HOME", below(entries_of("CUDA_HOME"), {"lib64", "lib"})},
           {"$CUDA_PATH", below(entries_of("CUDA_PATH"), {"lib64", "lib"})},
           {"$CONDA_PREFIX", below(entries_of("CONDA_PREFIX"), {"lib"})},
-          {"pip's wheels", wheel_folders()},
+          {"pip's wheels", wheel_folders(), installation},
           system_loader(),
-          {"the CUDA Toolkit", {TUTTI_CUDA_LIBRARY_DIR, "/usr/local/cuda/lib64"}}};
+          {"the CUDA Toolkit", {TUTTI_CUDA_LIBRARY_DIR, "/usr/local/cuda/lib64"}, installation}};
 }
 
 }  // namespace tutti::detail::cuda

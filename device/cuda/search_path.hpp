@@ -1,4 +1,5 @@
-// The places where people have NVIDIA's libraries, in the order in which tutti tries them.
+// The locations in which library.hpp looks for NVIDIA's libraries, in the order in which it tries
+// them.
 #pragma once
 
 #include <filesystem>
@@ -7,19 +8,21 @@
 
 namespace tutti::detail::cuda {
 
-struct SearchPlace {
-  std::string source;  // "$CUDA_HOME"
-  // Absolute. Empty if the source names none, as when its variable is not set.
+struct SearchLocation {
+  enum class Kind { variable, installation, loader };
+
+  std::string source;  // Its name in messages, such as "$CUDA_HOME".
+  // These are absolute. There are none if a variable is not set, and none for the system's loader,
+  // which is asked for the library by its name alone.
   std::vector<std::filesystem::path> folders;
-  // If so, there are no folders: the system's loader is asked for the library by its name alone.
-  bool is_system_loader = false;
+  Kind kind = Kind::variable;
 };
 
 // What the user has chosen or activated comes before what the system has, so that tutti and the
 // PyTorch of the same environment agree. TUTTI_CUDA_LIBRARY_PATH replaces the whole list.
-std::vector<SearchPlace> library_search_path();
+std::vector<SearchLocation> library_search_path();
 
-// The driver belongs to the system, and a toolkit has only a stub of it.
-SearchPlace system_loader();
+// The only location for the driver, which belongs to the system. A toolkit has only a stub of it.
+SearchLocation system_loader();
 
 }  // namespace tutti::detail::cuda

@@ -18,8 +18,8 @@ endif()
 
 if(status EQUAL 0)
   set(sources
-    shmem/control_block.cpp shmem/doorbell.cpp shmem/proxy_queues.cpp shmem/lifeline.cpp shmem/mailbox.cpp
-    test/shmem/mailbox.cpp
+    shmem/control_block.cpp shmem/doorbell.cpp shmem/proxy_queues.cpp shmem/liveness_mutex.cpp
+    shmem/mailbox.cpp test/shmem/mailbox.cpp
     collectives/peer_transport.cpp collectives/reduce_blocks.cpp collectives/hierarchical.cpp
     collectives/shared_memory.cpp test/collectives/groups.cpp test/collectives/shared_memory.cpp)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)

@@ -1,4 +1,4 @@
-// Collectives on a part of the team, and messages between its ranks.
+// Collectives over subgroups of the team, and point-to-point messages between its ranks.
 #include <doctest/doctest.h>
 
 #include <algorithm>
@@ -52,8 +52,8 @@ class Traffic {
 TEST_CASE("messages arrive in order, also right after a command that failed or lost a rank") {
   constexpr int size = 4;
   std::mt19937 random(3);
-  for (const Patience patience : patiences) {
-    Threads team(size, patience);
+  for (const Patience spin_policy : spin_policies) {
+    Threads team(size, spin_policy);
     for (int round = 0; round < 24; ++round) {
       const int culprit = round % size;
       const bool dies = culprit != 0 && round % 3 == 0;
@@ -88,8 +88,8 @@ TEST_CASE("a message of the wrong size is an error") {
 }
 
 TEST_CASE("the columns and the rows of a grid of ranks are groups, each at its own pace") {
-  for (const Patience patience : patiences) {
-    Threads team(6, patience);
+  for (const Patience spin_policy : spin_policies) {
+    Threads team(6, spin_policy);
     std::array<std::int32_t, 6> values{1, 2, 3, 40, 50, 60};
     std::array<std::array<std::int32_t, 3>, 6> rows{};
     std::array<std::int32_t, 6> totals{};

@@ -13,7 +13,8 @@ using namespace tutti::test;
 
 namespace {
 
-// By rank. Even ranks work in place, rank 1 wants no result, and the rest have a second buffer.
+// The buffers of each rank. Even ranks work in place, rank 1 wants no result, and the rest have a
+// second buffer.
 template <class T>
 struct Buffers {
   T* receiver(int rank) {
@@ -29,17 +30,18 @@ struct Buffers {
   std::vector<std::vector<T>> sent, received;
 };
 
-// More items than one round takes, with lengths on both sides of a cache line and of a block.
+// Reduces more items than one round takes, with lengths on both sides of a cache line and of a
+// block.
 template <class T>
 void check_reductions(Threads& team, std::mt19937& random) {
-  constexpr std::array folds{ReduceOp::sum, ReduceOp::prod, ReduceOp::max, ReduceOp::min};
+  constexpr std::array ops{ReduceOp::sum, ReduceOp::prod, ReduceOp::max, ReduceOp::min};
   constexpr std::array lengths{0, 1, 7, 8, 17, 100, 1, 3, 2, 5, 4200};
   const int size = team.control().size();
-  std::vector<Buffers<T>> buffers(RankState::most_postings + 5);
+  std::vector<Buffers<T>> buffers(RankState::most_published + 5);
   std::vector<std::vector<T>> wanted(buffers.size());
   std::vector<std::vector<Reducing>> items(size);
   for (std::size_t i = 0; i < buffers.size(); ++i) {
-    const ReduceOp op = folds[i % folds.size()];
+    const ReduceOp op = ops[i % ops.size()];
     const bool average = std::is_floating_point_v<T> && i % 8 == 0;
     const int length = lengths[i % lengths.size()];
     buffers[i].sent = buffers[i].received = std::vector(size, std::vector<T>(length));
@@ -48,9 +50,9 @@ void check_reductions(Threads& team, std::mt19937& random) {
       for (int rank = 0; rank < size; ++rank) {  // In rank order, so the bits must agree.
         const T term = buffers[i].sent[rank][at] =
             static_cast<T>(static_cast<int>(random() % 99) - 49) / 3;
-        const std::array<T, 4> folded{total + term, total * term, std::max(total, term),
-                                      std::min(total, term)};
-        total = rank == 0 ? term : folded[i % folds.size()];
+        const std::array<T, 4> reduced{total + term, total * term, std::max(total, term),
+                                       std::min(total, term)};
+        total = rank == 0 ? term : reduced[i % ops.size()];
       }
       wanted[i].push_back(average ? total / static_cast<T>(size) : total);
     }
@@ -71,7 +73,7 @@ void check_reductions(Threads& team, std::mt19937& random) {
 TEST_CASE("reductions give every receiver the bits of a plain loop") {
   std::mt19937 random(1);
   for (const int size : {1, 2, 3, 5}) {
-    Threads team(size, patiences[size % 2]);
+    Threads team(size, spin_policies[size % 2]);
     check_reductions<float>(team, random);
     check_reductions<double>(team, random);
     check_reductions<std::int32_t>(team, random);
@@ -96,8 +98,8 @@ TEST_CASE("NaN on any rank reaches the maximum and the minimum") {
 TEST_CASE("gathers join uneven parts, also right after a command that failed or lost a rank") {
   constexpr int size = 4;
   std::mt19937 random(2);
-  for (const Patience patience : patiences) {
-    Threads team(size, patience);
+  for (const Patience spin_policy : spin_policies) {
+    Threads team(size, spin_policy);
     for (int round = 0; round < 60; ++round) {
       std::vector<std::size_t> bytes(size);
       std::vector<std::size_t> offsets(size);

@@ -23,7 +23,7 @@ endfunction()
 
 set(parts tutti_cuda_parts tutti_nccl)
 tutti_test(cuda_device SOURCES convolution_test.cpp device_test.cpp LINK tutti_work_cases)
-tutti_test(cuda_stand_in SOURCES strictness_test.cpp survey_test.cpp LINK ${parts})
+tutti_test(cuda_stand_in SOURCES strictness_test.cpp probe_test.cpp LINK ${parts})
 tutti_test(cuda_collectives SOURCES collectives_test.cpp LINK tutti_collectives)
 tutti_test(cuda_fallbacks SOURCES fallback_test.cpp libraries_test.cpp LINK tutti::tutti)
 target_compile_definitions(cuda_fallbacks_test PRIVATE

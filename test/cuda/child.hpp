@@ -1,4 +1,5 @@
-// A process that has started CUDA cannot fork users of it, so tests start it only in children.
+// Runs test code in a child process. A process that has started CUDA cannot fork children that use
+// it, so tests start CUDA only in children.
 #pragma once
 
 #include <sys/mman.h>

@@ -26,8 +26,8 @@ struct Rank {
         size(control.size()),
         mailbox(control, own),
         gpu(gpu_index),
-        host(open_shared_memory_communicator(mailbox)),
-        comm(open_gpu_communicator(*gpu, mailbox, *host, staging, use_nccl)) {}
+        cpu_comm(open_shared_memory_communicator(mailbox)),
+        comm(open_gpu_communicator(*gpu, mailbox, *cpu_comm, staging, use_nccl)) {}
 
   void begin_command() {
     if (rank == 0) {
@@ -46,7 +46,7 @@ struct Rank {
   int rank, size;
   Mailbox mailbox;
   Gpu gpu;
-  std::unique_ptr<Communicator> host, comm;
+  std::unique_ptr<Communicator> cpu_comm, comm;
 };
 
 // NCCL refuses two ranks on one GPU, unless each claims to be on a host of its own; they then talk
@@ -66,10 +66,9 @@ void on_every_kind_of_team(int least, std::size_t staging_bytes,
     for (int size = least; size <= (use_nccl && !fakes_hosts() ? std::min(gpus, 3) : 3); ++size) {
       CAPTURE(use_nccl);
       CAPTURE(size);
-      const Block rank_states = Arena::instance().allocate(ControlBlock::bytes_for(size));
+      const Block memory = Arena::instance().allocate(ControlBlock::bytes_for(size));
       const Block staging = Arena::instance().allocate(size * staging_bytes);
-      ControlBlock& control =
-          ControlBlock::create(rank_states.get(), size, Patience::for_team(size, 1));
+      ControlBlock& control = ControlBlock::create(memory.get(), size, Patience::for_team(size, 1));
       std::deque<Child> children;
       for (int own = 0; own < size; ++own) {
         children.emplace_back([&] {
@@ -164,9 +163,9 @@ void check_gather(Rank& self, std::vector<std::size_t> bytes, Receiver receiver)
   auto* receive = static_cast<std::uint8_t*>(wanted ? self.gpu.allocate(expected.size()) : nullptr);
   std::uint8_t* send = self.gpu.upload(bytes_of(self.rank, bytes[self.rank]));
   if (receiver == Receiver::in_place) {
-    std::uint8_t* place = receive + std::reduce(bytes.begin(), bytes.begin() + self.rank);
-    self.gpu->copy(place, send, bytes[self.rank], Direction::on_device, Stream::collective);
-    send = place;
+    std::uint8_t* own = receive + std::reduce(bytes.begin(), bytes.begin() + self.rank);
+    self.gpu->copy(own, send, bytes[self.rank], Direction::on_device, Stream::collective);
+    send = own;
   }
   self.comm->gather(std::array{Gathering{bytes[self.rank] > 0 ? send : nullptr, receive, bytes}});
   self.wait();

@@ -79,8 +79,8 @@ TEST_CASE("long lines are shared between blocks, and many lines between the turn
       };
       for (int64_t j = 0; j < length; ++j) {
         sums[line] += value(j);
-        for (int64_t place = 0, next = j; place < k && next >= 0; ++place) {
-          int64_t& top = tops[(o * k + place) * inner + i];
+        for (int64_t nth = 0, next = j; nth < k && next >= 0; ++nth) {
+          int64_t& top = tops[(o * k + nth) * inner + i];
           if (top < 0 || std::pair(value(next), top) > std::pair(value(top), next))
             std::swap(top, next);
         }
@@ -95,7 +95,7 @@ TEST_CASE("long lines are shared between blocks, and many lines between the turn
   }
 }
 
-TEST_CASE("products are true f32 unless TF32 is allowed") {
+TEST_CASE("matmuls are true f32 unless TF32 is allowed") {
   constexpr int n = 128;
   const Floats a = noise(n * n);
   Floats identity(n * n);
@@ -118,16 +118,16 @@ TEST_CASE("slices are copied on one stream while another computes") {
   constexpr int64_t count = 5000;
   constexpr int slices = 6;
   Gpu gpu;
-  Floats host(slices * count);
-  for (std::size_t i = 0; i < host.size(); ++i) host[i] = 1 << i / count;
-  const auto pin = gpu->pin(host.data(), host.size() * 4);
+  Floats on_cpu(slices * count);
+  for (std::size_t i = 0; i < on_cpu.size(); ++i) on_cpu[i] = 1 << i / count;
+  const auto pin = gpu->pin(on_cpu.data(), on_cpu.size() * 4);
   REQUIRE(pin);
   const auto add = gpu->prepare(sum_of_two(count));
   const std::array halves{gpu.allocate(count * 4), gpu.allocate(count * 4)};
   for (int turn = 0; turn < 8; ++turn) {
     auto* total = gpu.upload(Floats(count));
     const auto fetch = [&](int slice) {
-      gpu->copy(halves[slice % 2], &host[slice * count], count * 4, Direction::to_device,
+      gpu->copy(halves[slice % 2], &on_cpu[slice * count], count * 4, Direction::to_device,
                 Stream::copy);
     };
     fetch(0);
@@ -144,23 +144,23 @@ TEST_CASE("slices are copied on one stream while another computes") {
 TEST_CASE("pinned blocks may share pages and overlap, and a copy may span them") {
   Gpu gpu;
   const Floats values = noise(20'000);
-  Floats host = values;
-  auto* block = static_cast<float*>(gpu.allocate(host.size() * 4));
+  Floats on_cpu = values;
+  auto* block = static_cast<float*>(gpu.allocate(on_cpu.size() * 4));
   std::vector<std::shared_ptr<void>> pins;
   for (const auto& [first, count] :
        {std::pair(1500, 5000), {6500, 16}, {6516, 7000}, {1500, 5000}, {3000, 12'000}}) {
-    pins.push_back(gpu->pin(&host[first], count * 4));
+    pins.push_back(gpu->pin(&on_cpu[first], count * 4));
     CHECK(pins.back());
   }
   for (; !pins.empty(); pins.erase(pins.begin())) {
-    gpu->copy(block, host.data(), host.size() * 4, Direction::to_device, Stream::copy);
+    gpu->copy(block, on_cpu.data(), on_cpu.size() * 4, Direction::to_device, Stream::copy);
     gpu->wait({});
-    std::ranges::fill(host, 0);
-    gpu->copy(host.data(), block, host.size() * 4, Direction::to_cpu, Stream::copy);
+    std::ranges::fill(on_cpu, 0);
+    gpu->copy(on_cpu.data(), block, on_cpu.size() * 4, Direction::to_cpu, Stream::copy);
     gpu->wait({});
-    CHECK((host == values));
+    CHECK((on_cpu == values));
   }
-  CHECK_FALSE(gpu->pin(host.data(), 0));
+  CHECK_FALSE(gpu->pin(on_cpu.data(), 0));
 }
 
 TEST_CASE("a recording runs only when replayed, and sees each new micro-batch and bad index") {
@@ -258,14 +258,14 @@ TEST_CASE("running out of memory suggests slices, and a dropped block lasts whil
 
 TEST_CASE("devices work side by side and on any thread, and handles outlive them") {
   CHECK_REFUSED(open_cuda_device(1000, {}), "there is no GPU 1000");
-  Floats host(100);
+  Floats on_cpu(100);
   std::shared_ptr<void> block;
   std::shared_ptr<void> pin;
   const auto first = open_cuda_device(0, {});
   std::thread([&] {
     const Gpu second;
     block = second->allocate(100);
-    pin = second->pin(host.data(), 400);
+    pin = second->pin(on_cpu.data(), 400);
   }).join();
   first->enter();
   CHECK(check_case(*first, work_cases().back(), {.same_bits = false}) == "");

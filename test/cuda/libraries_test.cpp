@@ -1,4 +1,4 @@
-// Finding NVIDIA's libraries in mocks of the places where people have them.
+// Finding NVIDIA's libraries in mocks of the locations where people have them.
 #include <dlfcn.h>
 
 #include <cstdlib>
@@ -63,7 +63,7 @@ struct Machine {
 Contains has(const std::string& words) { return Contains(words.c_str()); }
 
 TEST_CASE_FIXTURE(Machine,
-                  "each place is searched, and doctor names the file with no GPU in sight") {
+                  "each location is searched, and doctor names the file with no GPU in sight") {
   home.write("path/bin/python3", "");
   home.write("pyenv/shims/python3", "");
   const std::string site = "/lib/python3.12/site-packages";
@@ -94,7 +94,7 @@ TEST_CASE_FIXTURE(Machine, "a file that is damaged or too old is passed over, an
   CHECK(report == has("passed over " + old + " (it has no ncclGetVersion"));
 }
 
-TEST_CASE_FIXTURE(Machine, "for a missing library doctor lists the places that it tried") {
+TEST_CASE_FIXTURE(Machine, "for a missing library doctor lists the locations that it tried") {
   for (const auto& entry : fs::directory_iterator(STAND_IN)) {
     const std::string name = entry.path().filename();
     if (name.starts_with("libnvrtc") || name.starts_with("libcublas")) install("some", name);

@@ -4,7 +4,7 @@
 #include <array>
 #include <csignal>
 
-#include "collectives/nccl/session.hpp"
+#include "collectives/nccl/comm_handle.hpp"
 #include "core/message.hpp"
 #include "device/cuda/device.hpp"
 #include "test/cuda/child.hpp"
@@ -55,13 +55,13 @@ TEST_CASE("a program that keeps the rules gets no complaint") {
         }) == "");
 }
 
-TEST_CASE("device memory is poisoned, bounded and out of the host's reach") {
+TEST_CASE("device memory is poisoned, bounded and out of the CPU's reach") {
   CHECK_CAUGHT("fefefefe", fail(std::hex, read_back(gpu, gpu.allocate(4).get())));
   CHECK_CAUGHT("crashed", fail(*static_cast<int*>(gpu.allocate(4).get())));
   CHECK_CAUGHT("crashed", launch(gpu, "out[2] = 1;", gpu.allocate(8).get()));
   CHECK_CAUGHT("not inside one live block", read_back(gpu, gpu.allocate(3).get()));
-  int host = 0;
-  CHECK_CAUGHT("device memory", launch(gpu, write_one, &host));
+  int on_cpu = 0;
+  CHECK_CAUGHT("device memory", launch(gpu, write_one, &on_cpu));
   const auto use_another = [](CudaDevice& gpu) {
     const auto block = gpu.allocate(4);
     CudaDevice other(1, {});
@@ -99,12 +99,12 @@ TEST_CASE("launches are checked") {
 }
 
 TEST_CASE("page-locking is checked") {
-  alignas(65536) static std::array<std::byte, 2 * 65536> host;
-  const auto lock = [](std::size_t bytes) { driver().cuMemHostRegister(host.data(), bytes, 0); };
+  alignas(65536) static std::array<std::byte, 2 * 65536> on_cpu;
+  const auto lock = [](std::size_t bytes) { driver().cuMemHostRegister(on_cpu.data(), bytes, 0); };
   CHECK_CAUGHT("whole pages", lock(100));
   CHECK_CAUGHT("locked twice", lock(65536); lock(65536));
   CHECK_CAUGHT("only partly", lock(65536);
-               gpu.copy(gpu.allocate(host.size()).get(), host.data(), host.size(),
+               gpu.copy(gpu.allocate(on_cpu.size()).get(), on_cpu.data(), on_cpu.size(),
                         Direction::to_device, Stream::copy));
 }
 
@@ -131,16 +131,16 @@ doctest::String sum_on_two(int second_gpu, std::array<int, 2> counts,
                           : read(in.get(), id.data(), id.size())) > 0);
       };
       const auto block = gpu.allocate(64);
-      NcclSession session(gpu.context(), {rank, 2, share, [](const auto& wait) { wait({}); }},
-                          {0, 1, 2});
-      session.connect();
-      const NcclSession::Call call = [&](ncclComm_t comm) {
+      NcclCommHandle handle(gpu.context(), {rank, 2, share, [](const auto& wait) { wait({}); }},
+                            {0, 1, 2});
+      handle.connect();
+      const NcclCommHandle::Call call = [&](ncclComm_t comm) {
         return nccl().ncclAllReduce(block.get(), block.get(), counts[rank], ncclInt32, ncclSum,
-                                    comm, gpu.lanes()[Stream::collective]);
+                                    comm, gpu.streams()[Stream::collective]);
       };
-      session.issue({&call, 1});
+      handle.issue({&call, 1});
       if (rank == 0) next(gpu);
-      gpu.wait([&] { session.ready(); });
+      gpu.wait([&] { handle.ready(); });
     };
     return complaints(body, rank == 0 ? 0 : second_gpu);
   };

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <future>
 
-#include "collectives/nccl/session.hpp"
+#include "collectives/nccl/comm_handle.hpp"
 #include "core/message.hpp"
 #include "device/cuda/compiler.hpp"
 #include "device/cuda/dnn_api.hpp"
@@ -99,7 +99,7 @@ std::vector<std::string> in_batches(const fs::path& folder) {
     source.erase(0, std::string_view(prelude).size());
     source.insert(source.find('(', source.find(" tutti_")), std::to_string(count));
     if (count % 32 == 0) batches.emplace_back(prelude);
-    batches.back() += cat("namespace k", count++, " {\n", source, "}\n#undef FOLD\n");
+    batches.back() += cat("namespace k", count++, " {\n", source, "}\n#undef REDUCE_OP\n");
   }
   MESSAGE(count, " kernels");
   return batches;

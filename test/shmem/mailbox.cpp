@@ -11,9 +11,9 @@ using namespace tutti::test;
 TEST_CASE("no rank passes a barrier early, whatever became of the commands before") {
   enum { succeeds, fails, dies };
   constexpr int steps = 4;
-  for (const Patience patience : patiences) {
+  for (const Patience spin_policy : spin_policies) {
     for (const int size : {1, 2, 5}) {
-      Threads team(size, patience);
+      Threads team(size, spin_policy);
       std::mt19937 random(size);
       std::vector<int> cells(size);  // Not atomic: only the protocol orders their use.
       std::atomic<int> stale = 0;

@@ -10,8 +10,8 @@
 
 namespace tutti::test {
 
-// Waiters that go to sleep at once, and waiters that mostly stay awake.
-inline constexpr std::array patiences{
+// Two policies: waiters that go to sleep at once, and waiters that mostly stay awake.
+inline constexpr std::array spin_policies{
     detail::Patience{},
     detail::Patience{std::chrono::microseconds(2), std::chrono::microseconds(30)}};
 
@@ -19,12 +19,12 @@ class Threads {
  public:
   using Mailbox = detail::Mailbox;
   using Work = std::function<void(Mailbox&)>;
-  struct Death {};  // Work throws this to end its thread without a word to the others.
+  struct Death {};  // A rank's work throws this to end its thread without telling the others.
 
-  Threads(int size, detail::Patience patience, Mailbox::Watch watch = {})
+  Threads(int size, detail::Patience spin_policy, Mailbox::Watchdog watchdog = {})
       : memory_(detail::ControlBlock::bytes_for(size) / sizeof(Line)),
-        control_(detail::ControlBlock::create(memory_.data(), size, patience)),
-        master_(control_, 0, std::move(watch)),
+        control_(detail::ControlBlock::create(memory_.data(), size, spin_policy)),
+        master_(control_, 0, std::move(watchdog)),
         threads_(size) {
     for (int rank = 1; rank < size; ++rank) start(rank);
   }
@@ -33,7 +33,7 @@ class Threads {
 
   detail::ControlBlock& control() const { return control_; }
 
-  // Every rank does the work, as one command. False if a rank was lost.
+  // Runs the work on every rank, as one command. Returns false if a rank was lost.
   bool run(const Work& work) {
     work_ = &work;
     post("work");

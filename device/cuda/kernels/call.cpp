@@ -7,7 +7,9 @@
 
 namespace tutti::detail::cuda {
 
-// NVRTC has no standard headers. Its math functions are built in, with overloads for float.
+// NVRTC has no standard headers. Its math functions are built in, with overloads for float. EACH is
+// a grid-stride loop. plus, minus and times wrap around on integers, and larger and smaller keep
+// NaN.
 const char* const prelude = R"(
 typedef unsigned char u8;
 typedef int i32;
@@ -75,9 +77,8 @@ KernelBuilder& KernelBuilder::parameter(std::string_view declaration, Argument a
   return *this;
 }
 
-KernelBuilder& KernelBuilder::pointer(std::string_view declaration, int place,
-                                      std::int64_t offset) {
-  return parameter(declaration, {place, static_cast<std::uint64_t>(offset)});
+KernelBuilder& KernelBuilder::pointer(std::string_view declaration, int base, std::int64_t offset) {
+  return parameter(declaration, {base, static_cast<std::uint64_t>(offset)});
 }
 
 KernelBuilder& KernelBuilder::integer(std::string_view name, std::int64_t value) {

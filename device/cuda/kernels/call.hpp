@@ -1,7 +1,9 @@
-// A generated kernel and its arguments, as plain data. Nothing in this folder needs CUDA.
+// A generated kernel and its arguments, as plain data, and the builder that writes them. CudaDevice
+// compiles and launches the result, so nothing in this folder needs CUDA.
 //
-// Extents and constants are arguments, not source, so that one compiled kernel serves every shape.
-// Grids do not depend on the GPU, and kernels stride over whatever the grid does not cover.
+// Extents and constants are arguments and not part of the source, so one compiled kernel serves
+// every shape. The grid does not depend on the GPU, and kernels loop over whatever it does not
+// cover.
 #pragma once
 
 #include <cstddef>
@@ -18,43 +20,44 @@ inline constexpr int block_threads = 256;
 inline constexpr std::int64_t most_blocks = 4096;
 inline constexpr std::int64_t scratch_bytes = 4 << 20;
 
-// What an Argument may name besides the buffers of its launch, which count from 0.
-enum Place : std::int8_t {
-  immediate = -1,
-  scratch_place = -2,        // Shared by the kernels of the compute lane, which run in order.
-  micro_batch_address = -3,  // A MicroBatch.
-  fault_place = -4,          // A Fault.
+// What an Argument is relative to. Numbers from 0 up stand for the buffers of the launch.
+enum ArgumentBase : std::int8_t {
+  immediate = -1,            // Nothing: the argument is a value. As a pointer, it is null.
+  scratch_address = -2,      // Memory shared by the compute stream's kernels, which run in order.
+  micro_batch_address = -3,  // The device's MicroBatch.
+  fault_address = -4,        // The device's Fault.
 };
 
-// The first bad index since the last wait. The prelude declares the same for the device.
+// The first bad index that a kernel has met since the last wait. The prelude declares the same
+// struct for the GPU.
 struct Fault {
   std::uint32_t raised;
   std::int64_t subject, index, length;
 };
 
 struct Argument {
-  int place;
-  std::uint64_t bits;  // The value, or the offset in bytes from the place.
+  int base;            // A buffer's index, or an ArgumentBase.
+  std::uint64_t bits;  // The value, or the offset in bytes from the base.
 };
 
 struct KernelCall {
   std::string name;
-  std::string source;  // To follow the prelude.
+  std::string source;  // It is compiled after the prelude.
   std::vector<Argument> arguments;
   std::int64_t blocks;
-  std::int64_t scratch = scratch_bytes;  // How much of scratch_place it may use.
+  std::int64_t scratch = scratch_bytes;  // How many bytes of scratch memory it may use.
 };
 using KernelCalls = std::vector<KernelCall>;
 
-// Declares a kernel's parameters and gathers their values in one go, so that they cannot disagree.
+// Declares each of a kernel's parameters together with its value, so that the two cannot disagree.
 class KernelBuilder {
  public:
   explicit KernelBuilder(std::string_view name) { call_.name = "tutti_" + std::string(name); }
 
-  KernelBuilder& declare(std::string_view text);  // Goes before the kernel.
+  KernelBuilder& declare(std::string_view text);  // Adds source before the kernel.
   KernelBuilder& type(std::string_view alias, DType dtype);
-  KernelBuilder& pointer(std::string_view declaration, int place, std::int64_t offset = 0);
-  KernelBuilder& integer(std::string_view name, std::int64_t value);  // i64
+  KernelBuilder& pointer(std::string_view declaration, int base, std::int64_t offset = 0);
+  KernelBuilder& integer(std::string_view name, std::int64_t value);  // Adds an i64 parameter.
   KernelBuilder& number(std::string_view name, DType dtype, Number value);
   KernelCall finish(std::string_view body, std::int64_t blocks);
 
@@ -71,7 +74,7 @@ constexpr std::int64_t blocks_for(std::int64_t threads) {
   return divide_up(threads, block_threads);
 }
 
-// The types and helpers that every kernel may use.
+// The source of the types and helpers that every kernel may use.
 extern const char* const prelude;
 
 }  // namespace tutti::detail::cuda

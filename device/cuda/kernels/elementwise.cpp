@@ -1,4 +1,4 @@
-// One fused kernel for each elementwise program.
+// Generates one fused kernel for each elementwise program, with a statement for each of its values.
 #include <algorithm>
 #include <limits>
 
@@ -10,7 +10,7 @@ namespace {
 
 using Program = work::Elementwise;
 
-// In terms of the operands a, b and c, and the result's type T.
+// Returns the source of a function, in terms of the operands a, b and c, and the result's type T.
 const char* expression(Fn fn, DType from, DType to) {
   const bool real = is_float(from);
   switch (fn) {
@@ -51,7 +51,8 @@ const char* expression(Fn fn, DType from, DType to) {
   return "a ? b : c";
 }
 
-// Drops axes of one element and joins those that every load walks as one, to save divisions.
+// Drops axes of one element, and merges neighbouring axes that every load walks as one. Each axis
+// less saves the kernel a division for every element.
 Program with_fewest_axes(Program program) {
   std::vector<Shape*> strides;
   for (auto& value : program.values) {
@@ -91,7 +92,8 @@ class Generator {
       const auto emit = [&, dtype = dtype](const auto& from) { return step(v, dtype, from); };
       steps += std::visit(emit, source);
     }
-    // Stores follow all loads, and no pointer is __restrict__: an output may be an input.
+    // All stores follow all loads, and no pointer is __restrict__, because an output may be an
+    // input.
     for (int o = 0; o < static_cast<int>(program_.stored_outputs()); ++o) {
       const int v = program_.outputs[o];
       kernel_.pointer(cat(type_name(program_.values[v].dtype), "* out", o), program_.inputs + o);
@@ -141,7 +143,7 @@ class Generator {
     return cat(text, " v", v, " = T(", expression(apply.fn, from, dtype), "); }\n");
   }
 
-  // Defines at0, at1, ...: the element's position along each axis.
+  // Returns source that defines at0, at1 and so on: the position of element `e` along each axis.
   std::string split_position() {
     std::string text = "    Index rest = e;\n";
     for (std::size_t axis = program_.shape.size() - 1; axis > 0; --axis) {

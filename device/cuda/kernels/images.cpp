@@ -1,5 +1,5 @@
-// Pooling, and the convolution that cuDNN does not take. One thread gathers each element of the
-// output, so there are no atomics and the bits repeat.
+// Kernels for pooling, and for the convolutions that cuDNN does not take. One thread computes each
+// element of the output, so there are no atomics and the bits are the same on every run.
 #include "device/cuda/kernels/kernels.hpp"
 
 namespace tutti::detail::cuda {
@@ -7,8 +7,10 @@ namespace {
 
 using std::int64_t;
 
-// Axis `h` or `w` has the parameters h_in, h_out and so on. The macros loop over positions `p` of
-// the other side, and name the tap that joins the two.
+// The axes `h` and `w` each have the parameters h_in, h_out, h_stride and so on. Along one axis,
+//   input position = output position * stride - padding + tap * dilation.
+// INPUTS_OF loops over the input positions `p` that an output reads, and OUTPUTS_OF over the output
+// positions `p` that read an input. Both set `tap`. SPLIT turns an offset into n, h, w and c.
 constexpr const char* window_loops = R"(
 #define INPUTS_OF(a, out, p, tap) \
   for (i64 tap = 0, p = out * a##_stride - a##_padding; tap < a##_taps && p < a##_in; \
@@ -46,7 +48,8 @@ KernelBuilder windowed(const char* name, const Kind& work, int64_t filters, int 
   return kernel;
 }
 
-// In the order of Convolution::Pass. A group has `depth` channels and `breadth` filters.
+// The bodies are in the order of Convolution::Pass. A group has `depth` channels and `breadth`
+// filters.
 constexpr const char* convolution_bodies[] = {R"(
   EACH(i64, e, count) {
     SPLIT(e, h_out, w_out, filters);
@@ -83,7 +86,7 @@ constexpr const char* convolution_bodies[] = {R"(
     out[e] = T(total);
   })"};
 
-// In the order of Pooling::Pass.
+// The bodies are in the order of Pooling::Pass.
 constexpr const char* pooling_bodies[] = {R"(
   EACH(i64, e, count) {
     SPLIT(e, h_out, w_out, channels);

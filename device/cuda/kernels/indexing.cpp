@@ -1,5 +1,5 @@
-// Take and scatter-add. A bad index is skipped and noted in the Fault, because a device assert
-// would ruin the process's context.
+// Kernels for take and scatter-add. A bad index is skipped and noted in the Fault, because a
+// device-side assert would leave the process's CUDA context unusable.
 #include <algorithm>
 #include <bit>
 
@@ -11,8 +11,8 @@ namespace {
 
 using std::int64_t;
 
-// Whichever thread raises the fault looks for the first bad index by itself: good indices cost
-// nothing more, and the report does not depend on which thread it was.
+// The one thread that raises the fault then looks for the first bad index by itself. So good
+// indices cost nothing more, and the report does not depend on which thread it was.
 constexpr const char* check_indices = R"(
   EACH(i64, e, index_count) {
     if (GOOD(indices[e])) continue;
@@ -24,14 +24,15 @@ constexpr const char* check_indices = R"(
     fault->length = length;
   })";
 
-// Where the results go: to buffer 2, or to a table of f64 in the scratch.
-struct Destination {
+// Where the results go: to buffer 2, or to a table of f64 in scratch memory.
+struct IndexingOutput {
   DType dtype;
-  int place;
+  int base;
 };
 
-// Buffer 0 is `in`, and the destination is `out`. The body uses `threads` threads.
-KernelCall indexing(KernelBuilder kernel, const work::Indexing& work, Destination to,
+// Finishes a kernel that checks the indices and then runs `body` on `threads` threads. The body
+// reads `in`, which is buffer 0, and writes `out`.
+KernelCall indexing(KernelBuilder kernel, const work::Indexing& work, IndexingOutput to,
                     int64_t subject, std::string_view body, int64_t threads) {
   return kernel.type("T", work.dtype)
       .type("Out", to.dtype)
@@ -39,8 +40,8 @@ KernelCall indexing(KernelBuilder kernel, const work::Indexing& work, Destinatio
       .declare("#define GOOD(index) (u64(i64(index)) < u64(length))")
       .pointer("const T* __restrict__ in", 0)
       .pointer("const Index* __restrict__ indices", 1)
-      .pointer("Out* out", to.place)
-      .pointer("Fault* fault", fault_place)
+      .pointer("Out* out", to.base)
+      .pointer("Fault* fault", fault_address)
       .integer("subject", subject)
       .integer("length", work.table.length)
       .integer("inner", work.table.inner)
@@ -51,8 +52,9 @@ KernelCall indexing(KernelBuilder kernel, const work::Indexing& work, Destinatio
       .finish(cat(check_indices, body), blocks_for(std::max(threads, work.index_count())));
 }
 
-// Runs `action` for each value `e`, whose place in the table is `entry` if `good`.
-KernelCall for_each_value(const char* name, const work::Indexing& work, Destination to,
+// Returns a kernel that runs `action` for each value `e`. If `good` is true, `entry` is the value's
+// offset in the table.
+KernelCall for_each_value(const char* name, const work::Indexing& work, IndexingOutput to,
                           int64_t subject, std::string_view action) {
   const std::string body = cat(R"(
   EACH(i64, e, threads) {
@@ -65,9 +67,10 @@ KernelCall for_each_value(const char* name, const work::Indexing& work, Destinat
                   work.table.outer * work.count * work.table.inner);
 }
 
-// Each entry of the table has one thread, which adds its values in order. To find work for more
-// threads, a line's entries are dealt out to `groups` of them.
-KernelCall add_in_order(const work::ScatterAdd& work, Destination to, int64_t subject) {
+// A deterministic scatter-add. Each entry of the table belongs to one thread, which adds the
+// entry's values in order. To use more threads, the entries of a line are dealt out to `groups` of
+// them.
+KernelCall add_in_order(const work::ScatterAdd& work, IndexingOutput to, int64_t subject) {
   const int64_t lines = work.table.outer * work.table.inner;
   const int64_t wanted =
       std::min({65536 / std::max<int64_t>(lines, 1), work.table.length, work.count});
@@ -89,7 +92,7 @@ KernelCall add_in_order(const work::ScatterAdd& work, Destination to, int64_t su
 
 KernelCall over_wide_table(const char* name, int64_t entries, std::string_view action) {
   KernelCall call = KernelBuilder(name)
-                        .pointer("f64* wide", scratch_place)
+                        .pointer("f64* wide", scratch_address)
                         .pointer("f32* out", 2)
                         .integer("entries", entries)
                         .finish(cat("\n  EACH(i64, e, entries) ", action), blocks_for(entries));
@@ -108,14 +111,15 @@ KernelCalls kernels_for(const work::Take& work, int64_t subject) {
 KernelCalls kernels_for(const work::ScatterAdd& work, int64_t subject, bool deterministic) {
   const auto [outer, length, inner] = work.table;
   const int64_t entries = outer * length * inner;
-  // One entry may get all the values. Two more passes over the table are then worth their time.
+  // One entry may get all the values, which is too long a sum for f32. The sums are then made in
+  // f64, at the price of two more passes over the table.
   const bool wide =
       work.dtype == DType::f32 && work.count > 16 * work::longest_f32_sum && entries > 0;
-  const Destination to = wide ? Destination{DType::f64, scratch_place} : Destination{work.dtype, 2};
+  const IndexingOutput to{wide ? DType::f64 : work.dtype, wide ? scratch_address : 2};
   KernelCalls calls = wide ? KernelCalls{over_wide_table("clear_wide", entries, "wide[e] = 0;")}
                            : zero_fill(work.dtype, 2, entries);
   if (work.index_count() == 0) return calls;
-  // There is no atomic add for bytes, and only floats feel the order.
+  // There is no atomic add for bytes. For the other dtypes, the order matters only to floats.
   if (work.dtype == DType::u8 || (deterministic && is_float(work.dtype))) {
     calls.push_back(add_in_order(work, to, subject));
   } else {

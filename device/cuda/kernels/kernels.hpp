@@ -1,4 +1,5 @@
-// The kernels that carry out each kind of work, in order. Empty work needs none.
+// The generators of CUDA kernels. For each kind of Work, `kernels_for` returns the kernels that
+// carry it out, in the order of their launch. Empty work needs none.
 #pragma once
 
 #include "device/cuda/kernels/call.hpp"
@@ -10,13 +11,13 @@ namespace tutti::detail::cuda {
 // elementwise.cpp
 KernelCalls kernels_for(const work::Elementwise& work);
 
-// folds.cpp
+// reductions.cpp
 KernelCalls kernels_for(const work::Reduction& work);
 KernelCalls kernels_for(const work::Scan& work);
 KernelCalls kernels_for(const work::TopIndices& work);
 KernelCalls kernels_for(const work::LogSoftmax& work);
-// Finishes a kernel that runs `steps` for each element `e`, and sums their f32 `term` along the
-// middle axis into buffer `to`.
+// Finishes a kernel that runs the source `steps` for each element `e`, and sums the f32 expression
+// `term` along the middle axis into buffer `to`.
 KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_view term,
                     AroundAxis extents, int to);
 
@@ -24,7 +25,7 @@ KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_v
 KernelCalls kernels_for(const work::Convolution& work);
 KernelCalls kernels_for(const work::Pooling& work);
 
-// indexing.cpp. A Fault names the work by `subject`.
+// indexing.cpp. `subject` is the number by which a Fault names the work.
 KernelCalls kernels_for(const work::Take& work, std::int64_t subject);
 KernelCalls kernels_for(const work::ScatterAdd& work, std::int64_t subject, bool deterministic);
 
@@ -35,9 +36,9 @@ KernelCalls kernels_for(const work::LstmCell& work);
 KernelCalls kernels_for(const work::Iota& work);
 KernelCalls kernels_for(const work::Uniform& work);
 KernelCalls kernels_for(const work::Concat& work);
-KernelCalls kernels_for(const work::Matmul& work);  // For integers, and for k = 0.
+KernelCalls kernels_for(const work::Matmul& work);  // For what cuBLAS does not take.
 KernelCalls zero_fill(DType dtype, int buffer, std::int64_t count);
-// Copies the three words of a MicroBatch from its last three arguments to the micro-batch's place.
+// Returns the kernel that writes its last three arguments to the device's MicroBatch.
 KernelCall micro_batch_setter();
 
 }  // namespace tutti::detail::cuda

@@ -1,4 +1,8 @@
-// The cell of an LSTM, with one thread for each element of the state.
+// Kernels for the cell of an LSTM and its gradient, with one thread for each element of the state.
+// A row of gates holds i, f, g and o in turn, each `width` long. So the state's element
+//   e = row * width + column
+// has its gate i at
+//   at = row * 4 * width + column = e / width * 3 * width + e.
 #include "core/message.hpp"
 #include "device/cuda/kernels/kernels.hpp"
 

@@ -1,4 +1,5 @@
-// Kernels with one thread for each element of the output, and no need for a generator.
+// Kernels of fixed source, with one thread for each element of the output: iota, random numbers,
+// concatenation and a plain matmul.
 #include <numeric>
 
 #include "device/cuda/kernels/kernels.hpp"

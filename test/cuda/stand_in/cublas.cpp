@@ -1,4 +1,4 @@
-// cuBLAS's part: column-major products, straight from the definition.
+// The stand-in for cuBLAS: column-major matmuls, straight from the definition.
 #include <cublas_v2.h>
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// cuDNN's part: convolution, straight from the definition. The descriptors need no GPU, so they are
-// the real library's, which this one links.
+// The stand-in for cuDNN: convolution, straight from the definition. The descriptors need no GPU,
+// so they are those of the real library, which this one links.
 #include <cudnn.h>
 
 #include <algorithm>
@@ -29,8 +29,8 @@ void real(cudnnStatus_t status) {
   require(status == CUDNN_STATUS_SUCCESS, "the real cuDNN refuses a descriptor");
 }
 
-// Dense, and either channels-last in f32 or channels-first in f64: the real library has every pass
-// for those.
+// Tensors must be dense, and either channels-last in f32 or channels-first in f64. The real library
+// has every pass for those.
 struct Tensor {
   explicit Tensor(cudnnTensorDescriptor_t tensor) {
     std::array<int, 4> given{};
@@ -78,7 +78,7 @@ struct Problem {
     require(x.type == type && w.type == type && y.type == type, "the types differ");
   }
 
-  // Calls `body({place in x, place in w, place in y})` for every product.
+  // Calls `body({offset in x, offset in w, offset in y})` for every multiplication.
   void for_each_term(bool backwards, const auto& body) const {
     const int pixels = y.size() / y.c;
     const int x_step = x.strides()[1];

@@ -1,6 +1,7 @@
-// What CUDA gives a kernel, for compiling its source on the host. The threads of a block run one
-// after another; in a kernel with barriers they are coroutines, so a barrier must be in the
-// kernel's own body. It includes next to nothing, because it is compiled once for every kernel.
+// What CUDA gives a kernel, so that the stand-in can compile a kernel's source for the CPU. The
+// threads of a block run one after another. In a kernel with barriers they are coroutines, so a
+// barrier must be in the kernel's own body. This file includes next to nothing, because it is
+// compiled once for every kernel.
 #pragma once
 
 #define __global__

@@ -1,4 +1,5 @@
-// Modules and launches. A kernel's own source is built for the host, once, and kept on disk.
+// The stand-in's modules and launches. A kernel's source is built for the CPU once, and cached on
+// disk.
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <spawn.h>
@@ -32,7 +33,8 @@ namespace fs = std::filesystem;
 
 bool backwards = false;
 
-// Judged by the file that it leaves, since a program that ignores SIGCHLD gets no status.
+// Success is judged by the file that the compiler leaves, since a program that ignores SIGCHLD gets
+// no exit status.
 void run_compiler(const fs::path& input, const fs::path& output, bool has_barriers) {
   const char* barriers = has_barriers ? "-DHAS_BARRIERS" : "-UHAS_BARRIERS";
   const char* words[] = {HOST_COMPILER,

@@ -1,12 +1,12 @@
-// A stand-in for NVIDIA's driver, NVRTC, cuBLAS, cuDNN and NCCL, which plays several GPUs on the
-// host. Its libraries have the real ones' names, so LD_LIBRARY_PATH puts them in their place.
+// A stand-in for NVIDIA's driver, NVRTC, cuBLAS, cuDNN and NCCL, which simulates several GPUs on
+// the CPU. Its libraries have the real ones' names, so LD_LIBRARY_PATH substitutes them.
 //
 // It takes the least helpful course that the real libraries' documents allow, and prints a line
 // that starts with "stand-in: " for every breach of their rules. It shows nothing about speed.
 //
 //   TUTTI_STAND_IN_GPUS     how many GPUs there are (4)
 //   TUTTI_STAND_IN_ARCH     their architecture; by default even ones are 80, and odd ones 90
-//   TUTTI_STAND_IN_CACHE    where kernels' sources and host builds are kept
+//   TUTTI_STAND_IN_CACHE    where kernels' sources and their builds for the CPU are kept
 //   TUTTI_STAND_IN_REFUSES  what fails, as it may on a real machine: any of `pinning`, `graphs`,
 //                           `convolutions`, and `workspace` for the best algorithm's memory
 //   TUTTI_STAND_IN_NCCL_VERSION  what NCCL claims to be, such as 22105
@@ -129,7 +129,8 @@ void enqueue_collective(CUstream stream, std::function<bool()> step);
 // For calls that may wait for the whole GPU: these must not meet a capture or a queued collective.
 void may_block(const char* call);
 
-// memory.cpp. Where the bytes at a device address really are; the host cannot read the address.
+// memory.cpp. Returns where the bytes at a device address really are. The address itself is
+// unreadable, as on a real GPU.
 std::byte* resolve(CUcontext context, CUdeviceptr address, std::size_t bytes);
 inline std::byte* resolve(CUcontext context, const void* address, std::size_t bytes) {
   return resolve(context, reinterpret_cast<CUdeviceptr>(address), bytes);

@@ -1,4 +1,4 @@
-// Device memory, page-locked host memory, and copies.
+// The stand-in's device memory, page-locked CPU memory, and copies.
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -13,8 +13,9 @@ namespace {
 
 constexpr int poison = 0xFE;  // As any dtype, a huge negative number or no bool.
 
-// One mapping: the addresses that the caller sees, which nobody can read; then the bytes, which end
-// just before another such page, so that a kernel that runs past them crashes.
+// An allocation is one mapping. First come the addresses that the caller sees, which nobody can
+// read. Then come the real bytes, which end just before another unreadable page, so that a kernel
+// that runs past them crashes.
 struct Allocation {
   CUcontext context;
   std::size_t bytes;
@@ -50,7 +51,7 @@ CUresult copy_with_host(CUdeviceptr device, const void* host, std::size_t bytes,
     if (state == Locked::no) may_block("a copy of pageable memory");
     enqueue(stream, [=, context = current()] {
       require(state == Locked::no || is_locked(host, bytes) == Locked::yes,
-              "host memory was unlocked before its copy ran");
+              "CPU memory was unlocked before its copy ran");
       move(resolve(context, device, bytes));
     });
   });

@@ -1,5 +1,5 @@
-// NCCL's part, across processes. For each collective every rank sends every other a description of
-// its call and then its data, so calls that do not match are caught.
+// The stand-in for NCCL, which works across processes. For each collective, every rank sends every
+// other a description of its call and then its data, so calls that do not match are caught.
 #include <fcntl.h>
 #include <nccl.h>
 #include <sys/mman.h>

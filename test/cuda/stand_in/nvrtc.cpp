@@ -1,4 +1,5 @@
-// NVRTC's part: an image is its target on a line, "sm_80" or "compute_80", and then the source.
+// The stand-in for NVRTC. An image is a line with its target, such as "sm_80" or "compute_80", and
+// then the source.
 #include <nvrtc.h>
 
 #include <algorithm>

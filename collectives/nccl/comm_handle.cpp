@@ -1,4 +1,4 @@
-#include "collectives/nccl/session.hpp"
+#include "collectives/nccl/comm_handle.hpp"
 
 #include <chrono>
 #include <future>
@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/message.hpp"
-#include "device/cuda/lanes.hpp"
+#include "device/cuda/streams.hpp"
 
 namespace tutti::detail::cuda {
 namespace {
@@ -33,63 +33,64 @@ const Nccl& nccl() {
   return table;
 }
 
-NcclSession::NcclSession(Context& context, NcclGroup team, Group members)
-    : context_(context.shared_from_this()), team_(std::move(team)), members_(members) {}
+NcclCommHandle::NcclCommHandle(Context& context, NcclBootstrap bootstrap, Group members)
+    : context_(context.shared_from_this()), bootstrap_(std::move(bootstrap)), members_(members) {}
 
-void NcclSession::check(ncclResult_t result) const {
+void NcclCommHandle::check(ncclResult_t result) const {
   if (!failed(result)) return;
   fail("NCCL failed: ", nccl().ncclGetErrorString(result), " (", nccl().ncclGetLastError(comm_),
        "); NCCL_DEBUG=WARN tells more, and in a container NCCL needs --shm-size=1g");
 }
 
-bool NcclSession::ready() const {
+bool NcclCommHandle::ready() const {
   ncclResult_t state = ncclSuccess;
   if (comm_) check(nccl().ncclCommGetAsyncError(comm_, &state));
   check(state);
   return state == ncclSuccess;
 }
 
-void NcclSession::await() const {
-  team_.watched([this](const auto& poll) { poll_until([this] { return ready(); }, poll); });
+void NcclCommHandle::await() const {
+  bootstrap_.wait_polling([&](const auto& poll) { poll_until([&] { return ready(); }, poll); });
 }
 
-void NcclSession::connect() {
-  const int position = members_.position_of(team_.rank);
+void NcclCommHandle::connect() {
+  const int position = members_.position_of(bootstrap_.rank);
   ncclUniqueId id{};
   if (position == 0) check(nccl().ncclGetUniqueId(&id));
-  team_.broadcast(std::as_writable_bytes(std::span(id.internal)), members_);
+  bootstrap_.broadcast(std::as_writable_bytes(std::span(id.internal)), members_);
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   check(nccl().ncclCommInitRankConfig(&comm_, members_.size, id, position, &config));
   await();
 }
 
-void NcclSession::issue(std::span<const Call> calls) {
+void NcclCommHandle::issue(std::span<const Call> calls) {
   check(nccl().ncclGroupStart());
   ncclResult_t result = ncclSuccess;
   for (const Call& call : calls) {
     if (!failed(result)) result = call(comm_);
   }
-  const ncclResult_t ended = nccl().ncclGroupEnd();  // Even after a failure: groups nest.
+  // Even after a failure, or the group stays open.
+  const ncclResult_t ended = nccl().ncclGroupEnd();
   check(result);
   check(ended);
   await();
 }
 
-// An abort frees GPU memory, and so waits for every kernel on the GPU, among them any of another
-// communicator that is itself waiting for a dead peer. Within one group, NCCL stops the kernels of
-// all before it waits for any.
+// An abort frees GPU memory, and so waits for every kernel on the GPU. That may include a kernel of
+// another communicator, which is itself waiting for a dead peer. So all aborts go in one NCCL
+// group, within which NCCL stops the kernels of every communicator before it waits for any.
 //
-// It may then wait until every peer has aborted or died. A stuck peer must not hold this rank,
-// which may be the one to report it, so a thread does the waiting.
-void NcclSession::abort_together(const std::vector<NcclSession*>& sessions) noexcept {
+// The abort may then wait until every peer has aborted or died. A stuck peer must not block this
+// rank, which may be the one to report it, so a separate thread does the waiting.
+void NcclCommHandle::abort_together(const std::vector<NcclCommHandle*>& owners) noexcept {
   std::vector<ncclComm_t> comms;
-  for (NcclSession* session : sessions) {
-    if (session->comm_) comms.push_back(std::exchange(session->comm_, nullptr));
+  for (NcclCommHandle* owner : owners) {
+    if (owner->comm_) comms.push_back(std::exchange(owner->comm_, nullptr));
   }
-  if (comms.empty() || !sessions[0]->context_->is_ours()) return;
+  if (comms.empty() || !owners[0]->context_->is_ours()) return;
   const auto aborted = std::make_shared<std::promise<void>>();
-  const auto work = [comms, aborted, context = sessions[0]->context_] {
+  const auto work = [comms, aborted, context = owners[0]->context_] {
     context->while_current([&] {
       nccl().ncclGroupStart();
       for (ncclComm_t comm : comms) nccl().ncclCommAbort(comm);
@@ -104,7 +105,7 @@ void NcclSession::abort_together(const std::vector<NcclSession*>& sessions) noex
     } else {
       thread.detach();
     }
-  } catch (const std::system_error&) {  // No thread is to be had.
+  } catch (const std::system_error&) {  // The system would not start a thread.
     work();
   }
 }

@@ -1,4 +1,5 @@
-// A stream for each stream, the events between them, and waiting that can be given up.
+// A device's three CUDA streams: ordering them, capturing them as a graph, and waiting for them in
+// a way that can be given up.
 #pragma once
 
 #include <array>
@@ -10,17 +11,19 @@
 
 namespace tutti::detail::cuda {
 
-// Calls `poll` until `done()`. It spins at first, since most waits are short, and then naps.
+// Calls `poll`, which may be empty, until `done()`. It spins at first, since most waits are short,
+// and then sleeps between calls.
 void poll_until(const std::function<bool()>& done, const std::function<void()>& poll);
 
-class Lanes {
+class StreamSet {
  public:
-  explicit Lanes(Context& context);
+  explicit StreamSet(Context& context);
 
   CUstream operator[](Stream stream) const { return streams_[static_cast<int>(stream)].get(); }
   void order(Stream later, Stream earlier);
 
-  // Neither blocks in the driver: a collective whose peer is dead would never return from there.
+  // These poll and do not block in the driver, which a collective with a dead peer would never
+  // leave.
   void wait(Stream stream, const std::function<void()>& poll) const;
   void wait(const std::function<void()>& poll) const;
 
@@ -28,8 +31,8 @@ class Lanes {
     std::shared_ptr<CUgraphExec_st> graph;  // Null if CUDA does not allow some of the work.
     CUresult refusal = CUDA_SUCCESS;
   };
-  // What `body` queues on any stream, as a graph. If `reused` has the same kernels, it is given the
-  // new arguments and returned, which is far quicker than making another.
+  // Captures what `body` queues on any stream as a graph. If `reused` has the same kernels, it is
+  // given the new arguments and returned, which is far quicker than making another.
   Capture capture(const std::function<void()>& body, std::shared_ptr<CUgraphExec_st> reused);
   bool capturing() const { return capturing_; }
 
@@ -38,7 +41,8 @@ class Lanes {
 
   Context& context_;
   std::array<std::shared_ptr<CUstream_st>, all.size()> streams_;
-  std::shared_ptr<CUevent_st> event_;  // One will do: a wait takes what the event holds just then.
+  // One event is enough, because a stream waits for what the event holds at the time of the call.
+  std::shared_ptr<CUevent_st> event_;
   bool capturing_ = false;
 };
 

@@ -1,5 +1,6 @@
-// One ncclComm_t, from set-up to abort. NCCL has no timeout and does not notice a dead peer, so the
-// communicator is non-blocking, and every wait here watches the other ranks.
+// NCCL's function table, and the owner of one ncclComm_t from set-up to abort. NCCL has no timeout
+// and does not notice a dead peer. So the communicator is made non-blocking, and every wait here
+// polls for the failure of another rank.
 #pragma once
 
 #include <nccl.h>
@@ -8,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "collectives/nccl/group.hpp"
+#include "collectives/nccl/bootstrap.hpp"
 #include "device/cuda/context.hpp"
 
 namespace tutti::detail::cuda {
@@ -34,22 +35,22 @@ struct Nccl {
 LibrarySpec nccl_spec();
 const Nccl& nccl();  // Throws Error if it is missing.
 
-class NcclSession {
+class NcclCommHandle {
  public:
-  NcclSession(Context& context, NcclGroup team, Group members);
-  NcclSession(const NcclSession&) = delete;
-  ~NcclSession() { abort_together({this}); }
+  NcclCommHandle(Context& context, NcclBootstrap bootstrap, Group members);
+  NcclCommHandle(const NcclCommHandle&) = delete;
+  ~NcclCommHandle() { abort_together({this}); }
 
-  // Ends the communicators of a rank, and whatever is queued on them.
-  static void abort_together(const std::vector<NcclSession*>& sessions) noexcept;
+  // Aborts all the communicators of one rank, with whatever is queued on them.
+  static void abort_together(const std::vector<NcclCommHandle*>& owners) noexcept;
 
   Group members() const { return members_; }
-  // Meets the other members. Called once, first.
+  // Sets up the communicator. All members call this once, before anything else.
   void connect();
-  // Makes the calls as one group, and returns once they are on their stream.
+  // Makes the calls as one NCCL group, and returns once they are queued on their stream.
   using Call = std::function<ncclResult_t(ncclComm_t)>;
   void issue(std::span<const Call> calls);
-  // Whether NCCL has caught up with the calls made. Throws Error if it has failed.
+  // Returns whether NCCL has queued all the calls made so far. Throws Error if it has failed.
   bool ready() const;
 
  private:
@@ -57,7 +58,7 @@ class NcclSession {
   void await() const;
 
   std::shared_ptr<Context> context_;
-  NcclGroup team_;
+  NcclBootstrap bootstrap_;
   Group members_;
   ncclComm_t comm_ = nullptr;
 };

@@ -1,4 +1,4 @@
-#include "device/cuda/lanes.hpp"
+#include "device/cuda/streams.hpp"
 
 #include <chrono>
 #include <exception>
@@ -10,7 +10,7 @@ void poll_until(const std::function<bool()>& done, const std::function<void()>& 
   using namespace std::chrono;
   for (const auto start = steady_clock::now(); !done();) {
     if (poll) poll();
-    // A nap oversleeps by some 60 microseconds, so even the first costs the wait about 1%.
+    // A sleep overshoots by some 60 microseconds, which after 5 ms is about 1% of the wait.
     const auto waited = steady_clock::now() - start;
     if (waited < 5ms) {
       std::this_thread::yield();
@@ -20,7 +20,7 @@ void poll_until(const std::function<bool()>& done, const std::function<void()>& 
   }
 }
 
-Lanes::Lanes(Context& context) : context_(context) {
+StreamSet::StreamSet(Context& context) : context_(context) {
   int normal = 0;
   int urgent = 0;
   check(driver().cuCtxGetStreamPriorityRange(&normal, &urgent), "make a stream");
@@ -37,13 +37,13 @@ Lanes::Lanes(Context& context) : context_(context) {
   event_ = context.own(event, driver().cuEventDestroy);
 }
 
-void Lanes::order(Stream later, Stream earlier) {
+void StreamSet::order(Stream later, Stream earlier) {
   if (later == earlier) return;
   check(driver().cuEventRecord(event_.get(), (*this)[earlier]), "order two streams");
   check(driver().cuStreamWaitEvent((*this)[later], event_.get(), 0), "order two streams");
 }
 
-void Lanes::wait(Stream stream, const std::function<void()>& poll) const {
+void StreamSet::wait(Stream stream, const std::function<void()>& poll) const {
   const auto idle = [stream = (*this)[stream]] {
     const CUresult state = driver().cuStreamQuery(stream);
     if (state == CUDA_ERROR_NOT_READY) return false;
@@ -53,14 +53,14 @@ void Lanes::wait(Stream stream, const std::function<void()>& poll) const {
   poll_until(idle, poll);
 }
 
-void Lanes::wait(const std::function<void()>& poll) const {
+void StreamSet::wait(const std::function<void()>& poll) const {
   for (const Stream stream : all) wait(stream, poll);
 }
 
-Lanes::Capture Lanes::capture(const std::function<void()>& body,
-                              std::shared_ptr<CUgraphExec_st> reused) {
+StreamSet::Capture StreamSet::capture(const std::function<void()>& body,
+                                      std::shared_ptr<CUgraphExec_st> reused) {
   const Driver& api = driver();
-  // Thread-local, so that the program's other threads may go on using CUDA.
+  // The capture is thread-local, so that the program's other threads may go on using CUDA.
   check(api.cuStreamBeginCapture((*this)[Stream::compute], CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
         "start recording");
   capturing_ = true;

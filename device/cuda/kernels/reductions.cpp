@@ -1,9 +1,11 @@
-// Kernels that fold the lines of [outer, length, inner] along its middle axis.
+// Kernels that work along the middle axis of [outer, length, inner]: reductions, scans, top-k and
+// log-softmax. A "line" is the `length` elements that share an outer and an inner index.
 //
-// A block takes several lines at once and gives each `depth` threads, which are `step` apart, so
-// that neighbouring threads read neighbouring elements. Each thread folds its own elements, and a
-// tree in shared memory folds the threads. When lines are few and long, `parts` blocks share each
-// one, and a second launch folds their results. The order is fixed, and so are the bits.
+// A block takes several lines at once, and gives each line `depth` threads. Those are `step` apart,
+// so that neighbouring threads read neighbouring elements. Each thread reduces its own elements,
+// and a tree in shared memory reduces across the threads. When lines are few and long, `parts`
+// blocks share each line, and a second launch reduces their results. The order is fixed, so the
+// bits are the same on every run.
 #include <algorithm>
 #include <bit>
 
@@ -15,19 +17,23 @@ namespace {
 
 using std::int64_t;
 
-// Leaves the fold of a line's `value`s in each of its threads. All threads of the block take part.
+// REDUCE_THREADS reduces `value` across the threads of a line, and leaves the result in each. All
+// threads of the block must reach it. OWN loops over the elements of the line that this thread
+// takes.
 constexpr const char* across_threads = R"(
-#define FOLD_THREADS(shared, value, fold) \
+#define REDUCE_THREADS(shared, value, op) \
   shared[thread] = value; \
   __syncthreads(); \
   for (int half = depth / 2; half > 0; half /= 2) { \
-    if (lane < half) shared[thread] = fold(shared[thread], shared[thread + half * step]); \
+    if (lane < half) shared[thread] = op(shared[thread], shared[thread + half * step]); \
     __syncthreads(); \
   } \
   value = shared[thread - lane * step]; \
   __syncthreads();
 #define OWN(j) for (i64 j = part * depth + lane; live && j < length; j += parts * depth))";
 
+// Opens the loop over this block's jobs, each of which is one part of one tile of lines. `lane` is
+// the thread's index among those of its line, and `live` is false for a line beyond the last.
 constexpr const char* open_loop = R"(
   const int thread = threadIdx.x, lane = thread / step % depth, width = THREADS / depth;
   for (i64 job = blockIdx.x; job < jobs; job += gridDim.x) {
@@ -40,6 +46,9 @@ int power_of_two_over(int64_t value, int limit) {
   return static_cast<int>(std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(value, 1, limit)));
 }
 
+// Chooses the layout above. `step` covers `inner`, up to a warp. `depth` gives each thread about 4
+// elements, as far as the block allows. A line is split into `parts` only while each thread keeps
+// 16 elements or more, and until there are enough blocks to fill a GPU.
 struct Tiling {
   Tiling(AroundAxis lines, int64_t most_parts)
       : extents(lines),
@@ -71,27 +80,30 @@ struct Tiling {
 
 // The output is [outer, parts, inner].
 KernelCall reduction(const work::Reduction& work, const Tiling& tiling, int from, int to) {
-  constexpr const char* folds[] = {"plus", "times", "larger", "smaller"};
-  // One thread may add a million numbers, which f32 cannot do well. Memory is still the limit.
+  constexpr const char* functions[] = {"plus", "times", "larger", "smaller"};
+  // One thread may add a million numbers, which f32 cannot do accurately. f64 costs nothing here,
+  // since memory bandwidth is the limit.
   const bool widen = work.dtype == DType::f32 &&
                      (work.reduce_op == ReduceOp::sum || work.reduce_op == ReduceOp::prod);
-  return tiling.finish(KernelBuilder("reduce")
-                           .type("T", work.dtype)
-                           .type("Total", widen ? DType::f64 : work.dtype)
-                           .declare(cat("#define FOLD ", folds[static_cast<int>(work.reduce_op)]))
-                           .pointer("const T* __restrict__ in", from)
-                           .pointer("T* __restrict__ out", to)
-                           .number("identity", work.dtype, identity(work.reduce_op, work.dtype)),
-                       R"(
+  return tiling.finish(
+      KernelBuilder("reduce")
+          .type("T", work.dtype)
+          .type("Total", widen ? DType::f64 : work.dtype)
+          .declare(cat("#define REDUCE_OP ", functions[static_cast<int>(work.reduce_op)]))
+          .pointer("const T* __restrict__ in", from)
+          .pointer("T* __restrict__ out", to)
+          .number("identity", work.dtype, identity(work.reduce_op, work.dtype)),
+      R"(
     __shared__ Total totals[THREADS];
     Total total = identity;
-    OWN(j) total = FOLD(total, Total(in[(o * length + j) * inner + i]));
-    FOLD_THREADS(totals, total, FOLD)
+    OWN(j) total = REDUCE_OP(total, Total(in[(o * length + j) * inner + i]));
+    REDUCE_THREADS(totals, total, REDUCE_OP)
     if (live && lane == 0) out[(o * parts + part) * inner + i] = T(total);)");
 }
 
-// Each of k passes finds the best entry after the last. The output is [outer, parts * k, inner],
-// with -1 where a part ran out. With `among_parts`, it chooses among such an output.
+// Each of k passes finds the best entry that ranks after the previous pass's. The output is [outer,
+// parts * k, inner], with -1 where a part ran out of entries. With `among_parts`, the kernel
+// chooses among the candidates in such an output.
 KernelCall top_indices(const work::TopIndices& work, const Tiling& tiling, bool among_parts,
                        int to) {
   return tiling.finish(KernelBuilder("top_indices")
@@ -107,7 +119,7 @@ inline __device__ bool before(Entry a, Entry b, bool largest) {
 }
 #define BETTER(a, b) (before(a, b, largest) ? a : b))")
                            .pointer("const T* in", 0)
-                           .pointer("const i64* chosen", among_parts ? scratch_place : immediate)
+                           .pointer("const i64* chosen", among_parts ? scratch_address : immediate)
                            .pointer("i64* out", to)
                            .integer("whole_length", work.extents.length)
                            .integer("k", work.k)
@@ -123,7 +135,7 @@ inline __device__ bool before(Entry a, Entry b, bool largest) {
         const Entry entry = {in[(o * whole_length + at) * inner + i], at};
         if (pass == 0 || before(last, entry, largest)) best = BETTER(entry, best);
       }
-      FOLD_THREADS(entries, best, BETTER)
+      REDUCE_THREADS(entries, best, BETTER)
       if (live && lane == 0) out[((o * parts + part) * k + pass) * inner + i] = best.at;
       last = best;
     })");
@@ -136,15 +148,15 @@ KernelCalls kernels_for(const work::Reduction& work) {
   if (outer * inner == 0) return {};
   const Tiling tiling(work.extents, length);
   if (tiling.parts == 1) return {reduction(work, tiling, 0, 1)};
-  return {reduction(work, tiling, 0, scratch_place),
-          reduction(work, Tiling({outer, tiling.parts, inner}, 1), scratch_place, 1)};
+  return {reduction(work, tiling, 0, scratch_address),
+          reduction(work, Tiling({outer, tiling.parts, inner}, 1), scratch_address, 1)};
 }
 
 KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_view term,
                     AroundAxis extents, int to) {
   const Tiling tiling(extents, extents.length);
   KernelCalls calls{
-      tiling.finish(kernel.pointer("f32* sums", tiling.parts == 1 ? to : scratch_place),
+      tiling.finish(kernel.pointer("f32* sums", tiling.parts == 1 ? to : scratch_address),
                     cat(R"(
     __shared__ f64 totals[THREADS];
     f64 total = 0;
@@ -153,12 +165,12 @@ KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_v
 )",
                         steps, "    total += ", term, R"(;
     }
-    FOLD_THREADS(totals, total, plus)
+    REDUCE_THREADS(totals, total, plus)
     if (live && lane == 0) sums[(o * parts + part) * inner + i] = f32(total);)"))};
   if (tiling.parts == 1) return calls;
   const AroundAxis parts{extents.outer, tiling.parts, extents.inner};
   calls.push_back(
-      reduction({DType::f32, ReduceOp::sum, parts}, Tiling(parts, 1), scratch_place, to));
+      reduction({DType::f32, ReduceOp::sum, parts}, Tiling(parts, 1), scratch_address, to));
   return calls;
 }
 
@@ -197,7 +209,7 @@ KernelCalls kernels_for(const work::TopIndices& work) {
   if (results == 0) return {};
   const Tiling tiling(work.extents, std::min(scratch_bytes / 8 / results, length / work.k / 8));
   if (tiling.parts == 1) return {top_indices(work, tiling, false, 1)};
-  return {top_indices(work, tiling, false, scratch_place),
+  return {top_indices(work, tiling, false, scratch_address),
           top_indices(work, Tiling({outer, tiling.parts * work.k, inner}, 1), true, 1)};
 }
 
@@ -216,10 +228,10 @@ KernelCalls kernels_for(const work::LogSoftmax& work) {
     const i64 first = o * length * inner + i;
     T top = lowest;
     OWN(j) top = larger(top, in[first + j * inner]);
-    FOLD_THREADS(tops, top, larger)
+    REDUCE_THREADS(tops, top, larger)
     f64 total = 0;
     OWN(j) total += exp(in[first + j * inner] - top);
-    FOLD_THREADS(totals, total, plus)
+    REDUCE_THREADS(totals, total, plus)
     const T shift = log(T(total));
     OWN(j) out[first + j * inner] = in[first + j * inner] - top - shift;)")};
 }
