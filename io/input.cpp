@@ -6,10 +6,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
-#include <limits>
 
 #include "core/descriptor.hpp"
+#include "core/half.hpp"
 #include "core/interruption.hpp"
 #include "core/shape.hpp"
 #include "core/storage.hpp"
@@ -87,17 +86,6 @@ class GzipInput final : public Input {
   inflate_state state_{};
 };
 
-float from_half(std::uint16_t bits) {
-  const int exponent = (bits >> 10) & 31;
-  const auto fraction = static_cast<float>(bits & 1023);
-  float size =
-      exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 1024, exponent - 25);
-  if (exponent == 31) size = fraction == 0 ? std::numeric_limits<float>::infinity() : NAN;
-  return (bits & 0x8000) != 0 ? -size : size;
-}
-
-float from_bfloat(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
-
 // Reads the elements of `raw` as From, and returns an array of what `decode` makes of each.
 template <class From, class Decode>
 Array widen(const Array& raw, const Shape& shape, Decode decode) {
@@ -124,8 +112,12 @@ Array decode(const Input& input, const Array& raw, Encoding encoding, const Shap
   if (is('i', 2)) return widen<std::int16_t>(raw, shape, to_i32);
   if (is('u', 2)) return widen<std::uint16_t>(raw, shape, to_i32);
   if (is('u', 4)) return widen<std::uint32_t>(raw, shape, [](auto v) { return std::int64_t{v}; });
-  if (is('f', 2)) return widen<std::uint16_t>(raw, shape, from_half);
-  if (is('B', 2)) return widen<std::uint16_t>(raw, shape, from_bfloat);
+  if (is('f', 2) || is('B', 2)) {
+    Array result = uninitialized(DType::f32, shape);
+    const auto* halves = reinterpret_cast<const std::uint16_t*>(data_of(raw));
+    (is('f', 2) ? from_f16 : from_bf16)(halves, result.values<float>());
+    return result;
+  }
   if (is('u', 8)) {
     Array result = as(DType::i64);
     if (std::ranges::any_of(result.values<std::int64_t>(), [](auto v) { return v < 0; })) {

@@ -26,9 +26,7 @@ namespace {
 constexpr std::size_t round_bytes = 64 << 20;
 
 ncclDataType_t nccl_type(DType dtype) {
-  constexpr ncclDataType_t types[] = {ncclUint8, ncclUint8,   ncclInt32,
-                                      ncclInt64, ncclFloat32, ncclFloat64};
-  return types[static_cast<int>(dtype)];
+  return by_dtype(dtype, ncclUint8, ncclUint8, ncclInt32, ncclInt64, ncclFloat32, ncclFloat64);
 }
 
 ncclRedOp_t nccl_op(ReduceOp reduce_op) {
@@ -184,7 +182,7 @@ class NcclCommunicator final : public Communicator {
   void reduce_chunk(const Reducing& item, const void* send, void* receive, std::int64_t count) {
     DType dtype = item.dtype;
     if (is_float(dtype) && (item.reduce_op == ReduceOp::max || item.reduce_op == ReduceOp::min)) {
-      dtype = dtype == DType::f32 ? DType::i32 : DType::i64;
+      dtype = f32_or_f64(dtype, DType::i32, DType::i64);
       add_kernel(round_.before, reorder(dtype, count, item.reduce_op, true), send, receive);
       add_kernel(round_.after, reorder(dtype, count, item.reduce_op, false), receive, receive);
       send = receive;

@@ -17,8 +17,10 @@ class MatmulLaunch final : public Launch {
     loaded_ = true;
     if (work_.dtype == DType::f32) {
       multiply<float>(cublas().cublasSgemmStridedBatched_64, buffers);
-    } else {
+    } else if (work_.dtype == DType::f64) {
       multiply<double>(cublas().cublasDgemmStridedBatched_64, buffers);
+    } else {
+      unsupported_dtype(work_.dtype);
     }
   }
 

@@ -18,7 +18,7 @@ struct Descriptors {
       check(set(made, settings...), action);
     };
     const auto& [pass, dtype, batch, channels, filters, groups, height, width] = work;
-    const auto type = dtype == DType::f32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+    const auto type = f32_or_f64(dtype, CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE);
     const auto layout = runs_channels_last(work) ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
     make(x, api.cudnnCreateTensorDescriptor, api.cudnnDestroyTensorDescriptor,
          api.cudnnSetTensor4dDescriptor, layout, type, batch, channels, height.in, width.in);
@@ -95,7 +95,7 @@ struct Heuristics {
   const void* one() const {
     static constexpr float narrow = 1;
     static constexpr double wide = 1;
-    return dtype == DType::f32 ? static_cast<const void*>(&narrow) : &wide;
+    return f32_or_f64<const void*>(dtype, &narrow, &wide);
   }
 
   cudnnHandle_t handle;

@@ -58,8 +58,7 @@ static_assert(block_threads == 256, "as THREADS in the prelude");
 static_assert(std::endian::native == std::endian::little, "a narrow argument starts its word");
 
 const char* type_name(DType dtype) {
-  constexpr const char* names[] = {"bool", "u8", "i32", "i64", "f32", "f64"};
-  return names[static_cast<int>(dtype)];
+  return by_dtype(dtype, "bool", "u8", "i32", "i64", "f32", "f64");
 }
 
 KernelBuilder& KernelBuilder::declare(std::string_view text) {

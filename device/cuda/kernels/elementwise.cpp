@@ -21,8 +21,7 @@ const char* expression(Fn fn, DType from, DType to) {
     case Fn::relu: return "a < T(0) ? T(0) : a";
     case Fn::floor: return "floor(a)";
     case Fn::flush_subnormal:
-      return from == DType::f32 ? "fabs(a) < T(0x1p-126) ? T(0) : a"
-                                : "fabs(a) < 0x1p-1022 ? 0 : a";
+      return f32_or_f64(from, "fabs(a) < T(0x1p-126) ? T(0) : a", "fabs(a) < 0x1p-1022 ? 0 : a");
     case Fn::sqrt: return "sqrt(a)";
     case Fn::exp: return "exp(a)";
     case Fn::log: return "log(a)";
