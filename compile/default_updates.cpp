@@ -1,7 +1,7 @@
 #include "compile/default_updates.hpp"
 
 #include <map>
-#include <set>
+#include <unordered_map>
 
 namespace tutti::detail {
 namespace {
@@ -9,7 +9,7 @@ namespace {
 // Whose rows a value is computed from, and so whose statistics it has.
 struct Rows {
   Scope scope = Scope::team;
-  bool averaged = false;  // Each micro-batch's own, which are then averaged over the scope.
+  bool averaged = false;  // Each micro-batch has its own, which are averaged over the scope.
   auto operator<=>(const Rows&) const = default;
 };
 
@@ -26,7 +26,8 @@ class Search {
  public:
   struct Found {
     std::map<std::uint64_t, const Node*> marks;  // In the order in which they were made.
-    std::optional<Rows> trained;  // The widest that an update or a gradient needs of one of them.
+    // Set if an update or a gradient depends on a mark: the widest rows for which one does.
+    std::optional<Rows> trained;
   };
 
   explicit Search(std::span<const Given> givens) {
@@ -44,7 +45,7 @@ class Search {
     }
   }
 
-  std::map<std::uint64_t, Found> by_variable;  // By its serial.
+  std::map<std::uint64_t, Found> by_variable;  // By the variable's Node::serial.
 
  private:
   using Visit = std::tuple<const Node*, Rows, bool>;
@@ -52,7 +53,9 @@ class Search {
   void visit(const Expr& value, Rows rows, bool trains) {
     const auto given = replacements_.find({&node_of(value), index_of(value)});
     const Visit next{given != replacements_.end() ? given->second : &node_of(value), rows, trains};
-    if (seen_.insert(next).second) pending_.push_back(next);
+    const int bit = 1 << ((rows.scope == Scope::team ? 0 : 4) + 2 * rows.averaged + trains);
+    int& seen = seen_[std::get<0>(next)];
+    if ((std::exchange(seen, seen | bit) & bit) == 0) pending_.push_back(next);
   }
 
   void note(const Node& mark, Rows rows, bool trains) {
@@ -62,10 +65,11 @@ class Search {
   }
 
   std::map<std::pair<const Node*, int>, const Node*> replacements_;
-  std::set<Visit> seen_;
+  std::unordered_map<const Node*, int> seen_;  // A bit for each way in which a node was visited.
   std::vector<Visit> pending_;
 };
 
+// One update that applies all of a variable's marks in turn, as when a layer is used twice.
 Update chained(const Search::Found& found, Rows rows) {
   const Node& first = *found.marks.begin()->second;
   const Shared& variable = first.default_update->variable;
@@ -78,7 +82,7 @@ Update chained(const Search::Found& found, Rows rows) {
   return {variable, value, rows.scope};
 }
 
-// Null unless it asks for the default updates of its variable.
+// The request that this update is, or null.
 const DefaultUpdate* request_in(const Update& update) {
   const DefaultUpdate* note = node_of(update.value).default_update.get();
   const bool asks = note != nullptr && !note->next && same_value(note->variable, update.variable);

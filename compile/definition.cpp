@@ -5,32 +5,16 @@
 #include <unordered_set>
 
 #include "compile/ops/build.hpp"
-#include "compile/passes/passes.hpp"
+#include "compile/passes/pipeline.hpp"
+#include "compile/schedule/print.hpp"
 #include "compile/schedule/rounds.hpp"
 
 namespace tutti::detail {
 namespace {
 
-Origin origin_as(const Expr& value, const char* call) {
-  return {node_of(value).origin.location, call};
-}
-
-bool is_users(Symbol name) {
-  return name >= Symbol::first_of_user && name < Symbol::first_of_places;
-}
-
-// The dims that a node's results and settings mention.
-Dims mentioned_dims(const Node& node) {
-  Dims dims;
-  for (const ValueType& result : node.results)
-    dims.insert(dims.end(), result.dims.begin(), result.dims.end());
-  if (const auto* extent = node.as<op::Extent>()) dims.push_back(extent->dim);
-  return dims;
-}
-
-// The update's value, with the dims that the variable allows.
+// The update's value, with the variable's own extents wherever those are fixed.
 Expr conform(const Update& update) {
-  const LocationScope location(origin_as(update.value, "update"));
+  const LocationScope location(Origin{node_of(update.value).origin.location, "update"});
   const Dims& declared = update.variable.dims();
   Dims dims = update.value.dims();
   bool fits = update.value.dtype() == update.variable.dtype() && dims.size() == declared.size();
@@ -47,119 +31,20 @@ Expr conform(const Update& update) {
   return broadcast(update.value, std::move(dims));
 }
 
-// Follows the value back as far as the combines over the team, which make all workers agree.
-Definition::Updated trace_update(const Expr& value, int variable,
-                                 const std::unordered_map<const Node*, int>& places) {
-  Definition::Updated update{variable, value.dims(), node_of(value).level == Level::team, {}};
-  std::unordered_set<const Node*> seen;
-  for (std::vector pending{&node_of(value)}; update.same_on_all && !pending.empty();) {
-    const Node* node = pending.back();
-    pending.pop_back();
-    if (node->as<op::Collective>() ||
-        (node->as<op::Reduction>() && node->as<op::Reduction>()->scope == Level::team) ||
-        !seen.insert(node).second)
-      continue;
-    if (node->as<op::Variable>()) update.own_reads.push_back(places.at(node));
-    for (const Dim dim : mentioned_dims(*node)) {
-      for (const Symbol name : symbols_in(dim)) {
-        if (is_users(name)) update.own_extents.insert(name);
-      }
-    }
-    if (node->as<op::UserKernel>()) update.same_on_all = false;  // It may go by its rank.
-    for (const Expr& input : node->inputs) pending.push_back(&node_of(input));
-  }
-  return update;
-}
-
-void require_equal_extents(const Node& node, Requirements& needs) {
-  for (const Dim dim : mentioned_dims(node)) {
-    for (const Symbol name : symbols_in(dim)) {
-      const bool is_new =
-          std::ranges::count(needs.combined, name, &Requirements::Combined::name) == 0;
-      if (is_new && name != Symbol::rows) needs.combined.push_back({name, node.origin});
-    }
-  }
-}
-
-void note_requirements(const Node& node, Requirements& needs, std::set<std::string>& seen) {
-  for (const Assumption& assumption : node.assumptions) {
-    if (!seen.insert(cat(assumption.have, '|', assumption.need, '|', assumption.at_least)).second)
-      continue;
-    std::string operands;
-    for (const Expr& input : node.inputs)
-      operands += (operands.empty() ? "" : " and ") + describe(input);
-    needs.checks.push_back({assumption, node.origin, std::move(operands)});
-  }
-  const auto* extent = node.as<op::Extent>();
-  const auto* collect = node.as<op::Collective>();
-  const bool over_team = collect != nullptr && collect->scope == Level::team;
-  const auto* iota = node.as<op::Iota>();
-  // Each worker multiplies the team's rows by its own value of any other name.
-  const bool counts_team =
-      (extent != nullptr && std::ranges::count(symbols_in(extent->dim), Symbol::team_rows) > 0) ||
-      (iota != nullptr && iota->rows_before == work::RowsBefore::in_team &&
-       rows_in(iota->count) > 0);
-  const bool divides = counts_team && extent != nullptr && extent->is_divisor;
-  const bool picks =
-      over_team && (collect->reduce == Reduce::max || collect->reduce == Reduce::min);
-  if ((divides || picks) && !needs.some_rows) needs.some_rows = node.origin;
-  if (collect != nullptr && collect->reduce == Reduce::none) needs.one_slice = node.origin;
-  const bool adds_up =
-      over_team && (collect->reduce == Reduce::sum || collect->reduce == Reduce::prod);
-  if (adds_up) needs.distinct_copies = node.origin;
-  if (over_team || counts_team) require_equal_extents(node, needs);
-}
-
-// Lowering copies a kernel that is needed both for the whole batch and per micro-batch, and equal
-// copies have been merged since. Any that are left would step a simulator twice.
-void require_one_run_of_each_kernel(const Graph& graph) {
-  std::set<std::uint32_t> seen;
-  for (const Expr& value : in_order(graph)) {
-    const auto* kernel = node_of(value).as<op::UserKernel>();
-    if (kernel == nullptr || kernel->ordinal == 0 || seen.insert(kernel->ordinal).second) continue;
-    fail(node_of(value).origin,
-         ": this kernel would run twice: once on inputs that the whole batch gives, and once on ",
-         "those that a micro-batch gives alone; put all its uses under a Reduce or per_piece, or "
-         "its "
-         "inputs under global");
-  }
-}
-
-}  // namespace
-
-std::string cite(const Expr& source) {
-  const Node& node = node_of(source);
-  return cat('\'', title_of(source), "' (", Type{source.dtype(), source.dims()}, ", made at ",
-             place_of(node.origin), ')');
-}
-
-void require_variable(const Shared& variable) { std::ignore = variable.name(); }
-
-Definition::Definition(const FunctionSpec& spec)
-    : inputs_(spec.inputs), guarded_(!is_empty(spec.update_if)) {
-  std::unordered_set<const Node*> listed;
-  for (const Expr& input : inputs_) {
-    if (!node_of(input).as<op::Input>()) {
-      fail(describe(input), " is listed as an input, but was not made by tutti::input");
-    }
-    if (!listed.insert(&node_of(input)).second) fail("the input ", cite(input), " is listed twice");
-  }
-
-  std::vector<Level> scopes(spec.outputs.size(), Level::team);
+// Checks the spec's outputs and updates, and lists them as the outputs of one graph.
+std::vector<GraphOutput> outputs_of(const FunctionSpec& spec) {
+  std::vector<GraphOutput> outputs;
   for (const Output& output : spec.outputs) {
-    const LocationScope location(origin_as(output.value, "output"));
+    const LocationScope location(Origin{node_of(output.value).origin.location, "output"});
     const bool gathers_rows = output.reduce == Reduce::gather && has_rows(output.value);
     const Expr value = gathers_rows ? per_piece(output.value) : output.value;
-    graph_.push_back(output.reduce ? combine(value, *output.reduce) : value);
+    outputs.push_back({output.reduce ? combine(value, *output.reduce) : value});
   }
-  if (guarded_) {
-    if (spec.update_if.dtype() != DType::boolean || rank_of(spec.update_if) != 0) {
+  if (!is_empty(spec.update_if)) {
+    if (spec.update_if.dtype() != DType::boolean || rank_of(spec.update_if) != 0)
       fail("`update_if` must be a bool scalar, not ", describe(spec.update_if));
-    }
-    graph_.push_back(spec.update_if);
-    scopes.push_back(Level::team);
+    outputs.push_back({spec.update_if});
   }
-  const std::size_t results = graph_.size();
   std::unordered_map<const Node*, const Update*> updated;
   for (const Update& update : spec.updates) {
     require_variable(update.variable);
@@ -167,50 +52,62 @@ Definition::Definition(const FunctionSpec& spec)
       fail("the variable ", cite(update.variable), " is updated twice, with ",
            describe(other->second->value), " and with ", describe(update.value), "; merge the two");
     }
-    graph_.push_back(conform(update));
-    scopes.push_back(update.scope == Scope::team ? Level::team : Level::worker);
+    outputs.push_back({conform(update), update.scope == Scope::team ? Level::team : Level::worker,
+                       update.variable});
   }
+  return outputs;
+}
 
-  const Graph written = apply_givens(graph_, spec.givens);
-  const Stages stages = find_stages(written);
-  stages_ = stages.count;
-  graph_ = lower(written, scopes, stages);
-  const Exprs written_order = in_order(written);
-  const Exprs order = in_order(graph_);
-  for (const Expr& value : order) {
-    if (const auto* route = node_of(value).as<op::Route>())
-      routes_.push_back({route->route, replace_rows(node_of(value).inputs[0].dims()[0], 1)});
-    if (node_of(value).as<op::Input>() && !listed.contains(&node_of(value))) {
-      fail("the function needs the input ", cite(value),
+// Lowering copies a kernel that is needed both for the whole batch and per micro-batch, and
+// `simplify` merges the copies that are equal. Any that are left would step a simulator twice.
+void require_one_run_of_each_kernel(const Graph& graph) {
+  std::set<std::uint32_t> seen;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* kernel = graph[id].as<op::UserKernel>();
+    if (kernel == nullptr || kernel->ordinal == 0 || seen.insert(kernel->ordinal).second) continue;
+    fail(graph[id].origin,
+         ": this kernel would run twice: once on inputs that the whole batch gives, and once on ",
+         "those that a micro-batch gives alone; put all its uses under a Reduce or per_piece, or ",
+         "its inputs under global");
+  }
+}
+
+}  // namespace
+
+std::string cite(const Expr& source) {
+  return cat('\'', title_of(source), "' (", Type{source.dtype(), source.dims()}, ", made at ",
+             file_and_line(node_of(source).origin), ')');
+}
+
+void require_variable(const Shared& variable) { std::ignore = variable.name(); }
+
+Definition::Definition(const FunctionSpec& spec)
+    : inputs_(spec.inputs),
+      output_count_(static_cast<int>(spec.outputs.size())),
+      guarded_(!is_empty(spec.update_if)) {
+  std::unordered_set<const Node*> listed;
+  for (const Expr& input : inputs_) {
+    if (!node_of(input).as<op::Input>())
+      fail(describe(input), " is listed as an input, but was not made by tutti::input");
+    if (!listed.insert(&node_of(input)).second) fail("the input ", cite(input), " is listed twice");
+  }
+  const Graph written =
+      run_passes(Graph(outputs_of(spec)), Phase::prepare, {.givens = spec.givens});
+  stages_ = count_stages(written);
+  graph_ = run_passes(written, Phase::lower, {});
+
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    const Node& node = graph_[id];
+    if (const auto* route = node.as<op::Route>())
+      routes_.push_back({route->route, replace_rows(node.inputs[0].dims()[0], 1)});
+    if (node.as<op::Input>() && !listed.contains(&node)) {
+      fail("the function needs the input ", cite(graph_.value(id)),
            " but does not list it; add it to `inputs`");
     }
   }
-  Exprs all = written_order;
-  all.insert(all.end(), order.begin(), order.end());
-  find_sources(all);
-  check_names(written_order, true);
-  check_names(order, false);
-
-  for (std::size_t i = 0; i < graph_.size(); ++i) {
-    Expr& value = graph_[i];
-    const bool is_output = i < results;
-    const LocationScope location(origin_as(value, is_output ? "output" : "update"));
-    if (has_rows(value)) {
-      value = collect(value, Reduce::gather, is_output ? Level::team : Level::worker);
-    } else if (node_of(value).level == Level::micro_batch) {
-      refuse(describe(value), " differs from micro-batch to micro-batch; combine it");
-    }
-  }
-  std::unordered_map<const Node*, int> places;
-  for (int i = 0; i < std::ssize(variables_); ++i) places[&node_of(variables_[i])] = i;
-  for (std::size_t i = 0; i < spec.updates.size(); ++i) {
-    const Shared& variable = spec.updates[i].variable;
-    const Expr& value = graph_[results + i];
-    const auto [place, unread] =
-        places.emplace(&node_of(variable), static_cast<int>(variables_.size()));
-    if (unread) variables_.push_back(variable);
-    updates_.push_back(trace_update(value, place->second, places));
-  }
+  find_sources(written, spec);
+  check_symbols(written, true);
+  check_symbols(graph_, false);
   if (const auto sliced = std::ranges::find_if(variables_, is_sliced);
       stages_ > 1 && sliced != variables_.end()) {
     fail("a pipeline splits its rows over its replicas, so it cannot use ", cite(*sliced),
@@ -218,103 +115,110 @@ Definition::Definition(const FunctionSpec& spec)
   }
 }
 
-void Definition::find_sources(const Exprs& order) {
-  std::unordered_set<const Node*> seen;
-  for (const Expr& value : order) {
-    if (node_of(value).as<op::Variable>() && seen.insert(&node_of(value)).second)
-      variables_.push_back({value});
+// Lowering may drop a variable that only gives a gradient its shape, and a kernel's gradient may
+// bring in another. Both count as read.
+void Definition::find_sources(const Graph& written, const FunctionSpec& spec) {
+  std::unordered_map<const Node*, int> indices;
+  const auto index_for = [&](const Expr& variable) {
+    const auto [entry, is_new] = indices.emplace(&node_of(variable), variables_.size());
+    if (is_new) variables_.push_back({variable});
+    return entry->second;
+  };
+  for (const Graph* graph : {&written, &std::as_const(graph_)}) {
+    for (NodeId id = 0; id < graph->size(); ++id) {
+      if ((*graph)[id].as<op::Variable>()) index_for(graph->value(id));
+    }
   }
   read_ = variables_.size();
+  replication_ = Replication(graph_, variables_);
+  for (const GraphOutput& update : std::span(graph_.outputs()).last(spec.updates.size())) {
+    updates_.push_back({index_for(update.variable), update.value.dims(),
+                        replication_.can_be_equal(updates_.size())});
+  }
 }
 
-// Every name must get its value from somewhere. Lowering uses `rows` even if nothing is sliced.
-void Definition::check_names(const Exprs& order, bool written_by_user) const {
+// Every symbol must get its value from an input, a variable or an all_to_all. Lowering uses `rows`
+// even if nothing is sliced, so that one is checked only in the graph as it was written.
+void Definition::check_symbols(const Graph& graph, bool as_written) const {
   std::set<Symbol> bound;
   const auto note = [&](const Expr& source) {
-    for (const Dim dim : source.dims()) {
-      for (const Symbol name : symbols_in(dim)) bound.insert(name);
-    }
+    for (const Symbol symbol : symbols_in(node_of(source))) bound.insert(symbol);
   };
   std::ranges::for_each(inputs_, note);
-  std::ranges::for_each(variables_, note);
+  std::ranges::for_each(variables_read(), note);
   for (const Route& route : routes_) bound.insert(route.name);
-  for (const Expr& value : order) {
-    for (const Dim dim : mentioned_dims(node_of(value))) {
-      for (const Symbol name : symbols_in(dim)) {
-        const bool needs_source =
-            name >= Symbol::first_of_user || (name == Symbol::rows && written_by_user);
-        if (!needs_source || bound.contains(name < Symbol::first_of_places ? name : route_of(name)))
-          continue;
-        if (name >= Symbol::first_of_places)
-          fail(node_of(value).origin,
-               ": it counts the rows at a place of an all_to_all, but this function sends none "
-               "there");
-        fail(node_of(value).origin, ": the extent `", named(name),
-             "` has no value in this function; ", "list an input, or use a variable, that has it");
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const Symbol symbol : symbols_in(graph[id])) {
+      const bool needs_source =
+          symbol >= Symbol::first_of_user || (symbol == Symbol::rows && as_written);
+      if (!needs_source || bound.contains(family_of(symbol))) continue;
+      if (is_ragged(symbol)) {
+        fail(graph[id].origin, ": it counts the rows at a place of an all_to_all, but this ",
+             "function sends none there");
       }
+      fail(graph[id].origin, ": the extent `", dim_of(symbol), "` has no value in this function; ",
+           "list an input, or use a variable, that has it");
     }
   }
 }
 
 Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions options,
                              bool optimize) const {
-  Graph graph;
-  for (const int output : outputs) graph.push_back(graph_[output]);
-  if (outputs.empty()) graph.assign(graph_.begin(), graph_.begin() + output_count());
-  const std::size_t results = graph.size() + (guarded_ ? 1 : 0);
-  graph.insert(graph.end(), graph_.begin() + output_count(), graph_.end());
-
-  Compiled compiled;
-  graph = split_reductions(optimize ? keep_channels_last(graph) : graph);
-  if (!routes_.empty()) graph = route_rows(graph);
-  std::set<std::string> seen;
-  const Exprs order = in_order(graph);
-  for (const Expr& value : order) note_requirements(node_of(value), compiled.requirements, seen);
-  if (options.several_slices) limit_loops(order);
-  for (std::size_t i = 0; i < results; ++i)
-    compiled.results.push_back({{graph[i].dtype(), graph[i].dims()}, false});
-
-  if (optimize) {
-    graph = rectify_pooling(simplify(graph));
-    require_one_run_of_each_kernel(graph);
+  Graph graph = graph_;
+  if (!outputs.empty()) {
+    const std::vector<GraphOutput>& all = graph_.outputs();
+    std::vector<GraphOutput> chosen;
+    for (const int output : outputs) chosen.push_back(all[output]);
+    chosen.insert(chosen.end(), all.begin() + output_count_, all.end());
+    graph.set_outputs(std::move(chosen));
   }
-  if (options.shards_updates) graph = shard_updates(graph, results);
-  graph = fuse(graph, optimize);
-  for (const Expr& update : std::span(graph).subspan(results))
-    compiled.sharded_updates.push_back(is_part(update.dims()));
+  const PassOptions passes{.optimize = optimize,
+                           .has_experts = !routes_.empty(),
+                           .shards_updates = options.shards_updates,
+                           .places = is_model_parallel() && options.team.size() > 1,
+                           .stages = options.team.stages};
+  Compiled compiled;
+  graph = run_passes(std::move(graph), Phase::legalize, passes);
+  compiled.requirements = Requirements::of(graph);
+  if (options.several_slices) limit_loops(graph);
+  graph = run_passes(std::move(graph), Phase::optimize, passes);
+  if (optimize) require_one_run_of_each_kernel(graph);
 
-  const PlacedGraph placement = place_on(graph, options.team, compiled);
+  for (const GraphOutput& output : graph.outputs()) {
+    const Expr& value = output.value;
+    if (output.is_result()) {
+      compiled.results.push_back(
+          {{value.dtype(), value.dims()}, gathers_into_result(graph, output)});
+    } else {
+      compiled.sharded_updates.push_back(is_sharded(value));
+    }
+  }
+  compiled.placements.assign(variables_.size(), Placement{});
+  if (passes.places) find_placements(graph, compiled);
+
   Exprs sources = inputs_;
   sources.insert(sources.end(), variables_.begin(), variables_.end());
-  for (int rank = 0; rank < (placement.sites.empty() ? 1 : options.team.size()); ++rank) {
+  for (int rank = 0; rank < (passes.places ? options.team.size() : 1); ++rank) {
     Schedule& schedule =
-        compiled.schedules.emplace_back(make_schedule(placement, results, sources, options, rank));
+        compiled.schedules.emplace_back(make_schedule(graph, sources, options, rank));
     schedule.runs_without_rows = compiled.requirements.one_slice.has_value();
-    for (const Buffer& buffer : schedule.buffers) {
-      if (buffer.kind != BufferKind::result) continue;
-      const bool placed = !schedule.steps[buffer.first_step].is<step::Store>();
-      compiled.results[buffer.index].from_all_ranks = placed;
-    }
+    dump(passes.places ? cat("the schedule of rank ", rank) : "the schedule",
+         [&] { return schedule_text(schedule); });
   }
   return compiled;
 }
 
-PlacedGraph Definition::place_on(const Graph& graph, Mesh team, Compiled& compiled) const {
-  compiled.placements.assign(variables_.size(), Placement{});
-  if (!is_model_parallel() || team.size() == 1) return {graph};
-  Exprs updated;
-  for (const Updated& update : updates_) updated.push_back(variables_[update.variable]);
-  PlacedGraph placement = place(graph, updated, team.stages);
+void Definition::find_placements(const Graph& graph, Compiled& compiled) const {
   for (std::size_t i = 0; i < variables_.size(); ++i) {
-    const Node& variable = node_of(variables_[i]);
-    require_equal_extents(variable, compiled.requirements);  // Values pass between any two ranks.
-    const auto found = placement.sites.find(&variable);
-    compiled.placements[i] =
-        found != placement.sites.end() ? std::optional(found->second) : std::nullopt;
+    // A variable may be moved between any two ranks.
+    compiled.requirements.require_equal_extents(node_of(variables_[i]));
+    const auto id = graph.find(variables_[i]);
+    compiled.placements[i] = id ? std::optional(graph.attributes(*id).placement) : std::nullopt;
   }
-  for (std::size_t i = 0; i < updates_.size(); ++i)
-    compiled.placements[updates_[i].variable] = placement.roots[compiled.results.size() + i];
-  return placement;
+  for (std::size_t i = 0; i < updates_.size(); ++i) {
+    compiled.placements[updates_[i].variable] =
+        graph.outputs()[compiled.results.size() + i].placement;
+  }
 }
 
 }  // namespace tutti::detail

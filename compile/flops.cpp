@@ -1,4 +1,4 @@
-// The arithmetic in a graph.
+// The public `flops`: counts the multiply-adds of a lowered graph, for one row of the batch.
 #include <map>
 
 #include "compile/ops/build.hpp"
@@ -18,10 +18,10 @@ double multiplications(const Node& node) {
     return elements({node.inputs[0].dims()[0], conv->channels / conv->groups, conv->filters,
                      along(conv->height), along(conv->width)});
   }
-  const int products = node.as<op::Recurrence>() ? 1 : node.as<op::RecurrenceGradient>() ? 2 : 0;
-  if (products == 0) return 0;
+  const int matmuls = node.as<op::Recurrence>() ? 1 : node.as<op::RecurrenceGradient>() ? 2 : 0;
+  if (matmuls == 0) return 0;
   const Dims& sequences = node.inputs[0].dims();
-  return products * elements({sequences[0], sequences[1]}) * elements(node.inputs[1].dims());
+  return matmuls * elements({sequences[0], sequences[1]}) * elements(node.inputs[1].dims());
 }
 
 }  // namespace
@@ -29,15 +29,16 @@ double multiplications(const Node& node) {
 
 double tutti::flops(const std::vector<Expr>& values) {
   using namespace detail;
-  std::map<Symbol, double> shares;  // By route: the rows that one place gets for each of the batch.
+  std::map<Symbol, double>
+      shares;  // By route: the rows that one expert gets for each of the batch.
   double total = 0;
-  for (const Expr& value : in_order(lower(values, std::vector(values.size(), Level::team)))) {
-    const Node& node = node_of(value);
+  const Graph graph = lower(Graph(values));
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
     if (const auto* route = node.as<op::Route>())
       shares[route->route] = elements(node.inputs[0].dims()) / route->places;
-    const auto routed = std::ranges::find_if(node.inputs, is_routed);
-    const double share =
-        routed == node.inputs.end() ? 1 : shares[route_of(*place_in(routed->dims()))];
+    const auto routed = std::ranges::find_if(node.inputs, is_at_expert);
+    const double share = routed == node.inputs.end() ? 1 : shares[type_of(*routed).expert.route];
     total += 2 * multiplications(node) * share;
   }
   return total;

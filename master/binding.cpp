@@ -20,7 +20,7 @@ bool bind_names(Extents& extents, const Expr& source, const Shape& shape, bool l
     Dim known = factor_of(dim);
     std::vector<Symbol> unknown;
     for (const Symbol name : symbols_in(dim)) {
-      extents.find(name) ? void(known = known * named(name)) : unknown.push_back(name);
+      extents.find(name) ? void(known = known * dim_of(name)) : unknown.push_back(name);
     }
     const std::int64_t factor = extents[known];
     if (unknown.size() > 1 || (!unknown.empty() && factor == 0)) {
@@ -202,7 +202,7 @@ void Binding::check(const Requirements& requirements, const CallOptions& options
   for (const auto& [name, origin] : requirements.combined) {
     for (std::size_t rank = 1; rank < parts.size(); ++rank) {
       if (parts[rank].extents[name] == parts[0].extents[name]) continue;
-      fail(origin, ": the workers cannot combine values of different shapes: `", named(name),
+      fail(origin, ": the workers cannot combine values of different shapes: `", dim_of(name),
            "` is ", parts[0].extents[name], " on rank 0 and ", parts[rank].extents[name],
            " on rank ", rank);
     }

@@ -233,6 +233,13 @@ void Callable::move_variables(const Variant& variant, bool solo) {
 // The one point at which a call takes effect. Nothing here can fail.
 void Callable::commit() {
   std::ranges::transform(stored_, was_identical_.begin(), &Stored::identical);
+  definition_.replication().evaluate(
+      [&](int variable) { return was_identical_[variable] != 0; },
+      [&](Symbol name) {
+        return std::ranges::all_of(binding_.parts, [&](const Binding::Part& part) {
+          return part.extents[name] == binding_.parts[0].extents[name];
+        });
+      });
   for (const auto& update : definition_.updates()) {
     Stored& stored = *stored_[update.variable];
     for (int rank = 0; rank < team_->size; ++rank) {
@@ -242,19 +249,9 @@ void Callable::commit() {
       std::ranges::transform(update.dims, copy.shape.begin(),
                              [&](Dim dim) { return binding_.parts[rank].extents[dim]; });
     }
-    stored.identical = ends_identical(update);
+    stored.identical = definition_.replication().is_equal(&update - definition_.updates().data());
     stored.repeats = stored.identical ? 1 : repeats_after(update);
   }
-}
-
-bool Callable::ends_identical(const Definition::Updated& update) const {
-  const auto is_common = [&](Symbol name) {
-    return std::ranges::all_of(binding_.parts, [&](const Binding::Part& part) {
-      return part.extents[name] == binding_.parts[0].extents[name];
-    });
-  };
-  return update.same_on_all && std::ranges::all_of(update.own_extents, is_common) &&
-         std::ranges::all_of(update.own_reads, [&](int read) { return was_identical_[read] != 0; });
 }
 
 // Stored::repeats, for a variable whose copies may differ after this update.

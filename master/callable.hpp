@@ -63,7 +63,7 @@ class Callable {
   void move_variables(const Variant& variant, bool solo);
   void commit();
   void commit(Solo& solo);
-  bool ends_identical(const Definition::Updated& update) const;
+
   int repeats_after(const Definition::Updated& update) const;
 
   // Which schedules serve a call, in variants.cpp.

@@ -30,7 +30,7 @@ void report(const Session& session, std::string_view text, const std::exception&
   constexpr std::string_view for_programs = "call Team::restart";
   if (const std::size_t at = message.find(for_programs); at != std::string::npos)
     message.replace(at, for_programs.size(), "type `restart`");
-  const std::string place = place_of({session.source}) + ": ";
+  const std::string place = file_and_line({session.source}) + ": ";
   const bool cited = session.options.script.empty() || message.starts_with(place);
   std::cout.flush();
   std::cerr << cat(mistake != nullptr ? underline(text, mistake->span) : "",

@@ -56,7 +56,7 @@ void Executor::exchange(const Step& step) {
     if (reduces(collect.reduce)) {
       reducing_.push_back({data, data, count, slot.dtype, reduce_op_of(collect.reduce)});
       reducing_.back().gradient = compressible;
-      if (collect.only_part) reducing_.back().part = call_->extents.part_of(count);
+      if (collect.only_part) reducing_.back().part = shard_of(count, call_->extents);
       continue;
     }
     const auto bytes = std::span(gathered_bytes_).subspan(i * ranks, ranks);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 #include <ostream>
+#include <unordered_map>
 
 #include "core/access.hpp"
 #include "core/message.hpp"
@@ -15,48 +16,61 @@ using namespace detail;
 
 namespace {
 
-// A Dim keeps its names in falling order, then zeros, so equal products are equal objects.
-constexpr Dim of_name(Symbol name) {
+constexpr Dim lone_symbol(Symbol symbol) {
   Dim dim = 1;
-  Access::names(dim)[0] = static_cast<std::uint32_t>(name);
+  Access::names(dim)[0] = static_cast<std::uint32_t>(symbol);
   return dim;
 }
 
-Dim from_parts(std::int64_t factor, std::vector<Symbol> names) {
+// A Dim keeps its symbols in falling order, followed by zeros, so that equal products are equal
+// objects.
+Dim make_dim(std::int64_t factor, std::vector<Symbol> symbols) {
   Dim dim = factor;
   auto& slots = Access::names(dim);
   if (factor == 0) return dim;
-  if (names.size() > slots.size()) fail("an extent may multiply at most ", slots.size(), " names");
-  std::ranges::sort(names, std::greater());
-  std::ranges::transform(names, slots.begin(),
-                         [](Symbol n) { return static_cast<std::uint32_t>(n); });
+  if (symbols.size() > slots.size())
+    fail("an extent may multiply at most ", slots.size(), " names");
+  std::ranges::sort(symbols, std::greater());
+  std::ranges::transform(symbols, slots.begin(),
+                         [](Symbol symbol) { return static_cast<std::uint32_t>(symbol); });
   return dim;
 }
 
-std::vector<std::string>& spellings() {
-  static auto* const table = new std::vector<std::string>{"",
-                                                          "rows",
-                                                          "worker rows",
-                                                          "team rows",
-                                                          "master rows",
-                                                          "worker micro-batches",
-                                                          "team micro-batches",
-                                                          "replicas",
-                                                          "part"};
+bool counts_rows(Symbol symbol) { return symbol == Symbol::rows || is_ragged(symbol); }
+
+// Guarded by tables_mutex().
+struct SymbolTable {
+  std::vector<std::string> spellings{"",          "rows",        "worker rows",
+                                     "team rows", "master rows", "worker micro-batches",
+                                     "team micro-batches", "replicas", "replica"};
+  // Of the built-in symbols only `rows` is here, so that no name of the user's can mean another.
+  std::unordered_map<std::string, std::uint32_t> numbers{{"rows", 1}};
+};
+
+SymbolTable& symbol_table() {
+  static auto* const table = new SymbolTable;
   return *table;
+}
+
+std::string spelling_of(Symbol symbol) {
+  if (is_ragged(symbol)) return cat("rows at place ", member_of(symbol));
+  const std::scoped_lock lock(tables_mutex());
+  const auto index = static_cast<std::size_t>(symbol);
+  // A worker does not know the names that the master made after the fork.
+  return index < symbol_table().spellings.size() ? symbol_table().spellings[index] : "?";
 }
 
 }  // namespace
 
-constinit const Dim rows = of_name(Symbol::rows);
+constinit const Dim rows = lone_symbol(Symbol::rows);
 
 Dim::Dim(std::string_view name) : factor_(1) {
   if (name.empty()) fail("a Dim's name may not be empty");
   const std::scoped_lock lock(tables_mutex());
-  auto& table = spellings();
-  const auto found = std::ranges::find(table, name);
-  names_[0] = static_cast<std::uint32_t>(found - table.begin());
-  if (found == table.end()) table.emplace_back(name);
+  auto& [spellings, numbers] = symbol_table();
+  const auto [entry, is_new] = numbers.emplace(name, spellings.size());
+  if (is_new) spellings.emplace_back(name);
+  names_[0] = entry->second;
 }
 
 std::optional<std::int64_t> Dim::fixed() const {
@@ -68,59 +82,42 @@ Dim operator*(Dim a, Dim b) {
   if (__builtin_mul_overflow(a.factor_, b.factor_, &factor)) {
     fail("the extent ", a, " * ", b, " is too large: it overflows");
   }
-  std::vector<Symbol> names = symbols_in(a);
-  for (const Symbol name : symbols_in(b)) names.push_back(name);
-  return from_parts(factor, std::move(names));
+  std::vector<Symbol> symbols = symbols_in(a);
+  for (const Symbol symbol : symbols_in(b)) symbols.push_back(symbol);
+  return make_dim(factor, std::move(symbols));
 }
 
 std::ostream& operator<<(std::ostream& out, const Dim& dim) {
   if (dim.fixed()) return out << *dim.fixed();
+  std::vector<Symbol> symbols = symbols_in(dim);
+  std::ranges::sort(symbols, {}, [](Symbol s) { return std::pair(!counts_rows(s), s); });
   std::string text;
-  const std::vector<Symbol> names = symbols_in(dim);
-  for (auto name = names.rbegin(); name != names.rend(); ++name) {
-    if (*name >= Symbol::first_of_places) {
-      text.insert(text.starts_with("rows") ? 4 : 0, cat(" at place ", index_of(*name)));
-      continue;
-    }
-    const std::scoped_lock lock(tables_mutex());
-    const auto index = static_cast<std::size_t>(*name);
-    // A worker does not know the names that the master made after the fork.
-    text += (text.empty() ? "" : " * ") + (index < spellings().size() ? spellings()[index] : "?");
-  }
+  for (const Symbol symbol : symbols) text += (text.empty() ? "" : " * ") + spelling_of(symbol);
   return out << text << (factor_of(dim) == 1 ? "" : cat(" * ", factor_of(dim)));
 }
 
 namespace detail {
 
-Dim named(Symbol name) { return of_name(name); }
+Dim dim_of(Symbol symbol) { return lone_symbol(symbol); }
 
 std::vector<Symbol> symbols_in(Dim dim) {
-  std::vector<Symbol> names;
-  for (const std::uint32_t name : Access::names(dim)) {
-    if (name != 0) names.push_back(static_cast<Symbol>(name));
+  std::vector<Symbol> symbols;
+  for (const std::uint32_t number : Access::names(dim)) {
+    if (number != 0) symbols.push_back(Symbol{number});
   }
-  return names;
+  return symbols;
 }
 
 std::int64_t factor_of(Dim dim) { return Access::factor(dim); }
 
-std::optional<Symbol> place_in(Dim dim) {
+std::optional<Symbol> ragged_symbol_in(Dim dim) {
   const Symbol largest{Access::names(dim)[0]};
-  return largest >= Symbol::first_of_places ? std::optional(largest) : std::nullopt;
-}
-
-std::optional<Symbol> place_in(const Dims& dims) {
-  const auto found = std::ranges::find_if(dims, [](Dim dim) { return place_in(dim).has_value(); });
-  return found == dims.end() ? std::nullopt : place_in(*found);
-}
-
-bool is_part(const Dims& dims) {
-  return dims.size() == 1 && Symbol{Access::names(dims[0])[0]} == Symbol::replica;
+  return is_ragged(largest) ? std::optional(largest) : std::nullopt;
 }
 
 int rows_in(Dim dim) {
-  return static_cast<int>(
-      std::ranges::count(Access::names(dim), static_cast<std::uint32_t>(Symbol::rows)));
+  return static_cast<int>(std::ranges::count_if(
+      Access::names(dim), [](std::uint32_t number) { return counts_rows(Symbol{number}); }));
 }
 
 int rows_in(const Dims& dims) {
@@ -133,8 +130,10 @@ int rows_axis(const Dims& dims) {
 }
 
 Dim replace_rows(Dim dim, Dim replacement) {
-  for (int left = rows_in(dim); left > 0; --left) dim = *divide(dim, rows) * replacement;
-  return dim;
+  Dim replaced = factor_of(dim);
+  for (const Symbol symbol : symbols_in(dim))
+    replaced = replaced * (counts_rows(symbol) ? replacement : dim_of(symbol));
+  return replaced;
 }
 
 Dims replace_rows(Dims dims, Dim replacement) {
@@ -155,37 +154,39 @@ Dim product(std::span<const Dim> dims) {
 std::optional<Dim> divide(Dim a, Dim b) {
   if (factor_of(b) == 0 || factor_of(a) % factor_of(b) != 0) return std::nullopt;
   if (factor_of(a) == 0) return a;
-  std::vector<Symbol> names = symbols_in(a);
-  for (const Symbol name : symbols_in(b)) {
-    const auto found = std::ranges::find(names, name);
-    if (found == names.end()) return std::nullopt;
-    names.erase(found);
+  std::vector<Symbol> symbols = symbols_in(a);
+  for (const Symbol symbol : symbols_in(b)) {
+    const auto found = std::ranges::find(symbols, symbol);
+    if (found == symbols.end()) return std::nullopt;
+    symbols.erase(found);
   }
-  return from_parts(factor_of(a) / factor_of(b), std::move(names));
+  return make_dim(factor_of(a) / factor_of(b), std::move(symbols));
 }
 
 Dim gcd(Dim a, Dim b) {
   std::vector<Symbol> common;
   std::ranges::set_intersection(symbols_in(a), symbols_in(b), std::back_inserter(common),
                                 std::greater());
-  return from_parts(std::gcd(factor_of(a), factor_of(b)), std::move(common));
+  return make_dim(std::gcd(factor_of(a), factor_of(b)), std::move(common));
 }
 
 Dim lcm(Dim a, Dim b) { return a * divide(b, gcd(a, b)).value_or(0); }
 
-void Extents::set(Symbol name, std::int64_t value) {
-  const auto key = static_cast<std::int64_t>(name);
-  const auto found = std::ranges::find(bindings_, key, &Binding::name);
-  (found != bindings_.end() ? *found : bindings_.emplace_back()) = {key, value};
+void Extents::set(Symbol symbol, std::int64_t value) {
+  const auto key = static_cast<std::int64_t>(family_of(symbol));
+  auto at = std::ranges::lower_bound(bindings_, key, {}, &Binding::symbol);
+  if (at == bindings_.end() || at->symbol != key) at = bindings_.insert(at, {key, value});
+  at->value = value;
 }
 
-std::optional<std::int64_t> Extents::find(Symbol name) const {
-  const auto found = std::ranges::find(bindings_, static_cast<std::int64_t>(name), &Binding::name);
-  return found != bindings_.end() ? std::optional(found->value) : std::nullopt;
+std::optional<std::int64_t> Extents::find(Symbol symbol) const {
+  const auto key = static_cast<std::int64_t>(family_of(symbol));
+  const auto at = std::ranges::lower_bound(bindings_, key, {}, &Binding::symbol);
+  return at != bindings_.end() && at->symbol == key ? std::optional(at->value) : std::nullopt;
 }
 
-std::int64_t Extents::operator[](Symbol name) const {
-  const auto value = find(name);
+std::int64_t Extents::operator[](Symbol symbol) const {
+  const auto value = find(symbol);
   ensure(value.has_value());
   return *value;
 }
@@ -193,24 +194,11 @@ std::int64_t Extents::operator[](Symbol name) const {
 std::int64_t Extents::operator[](Dim dim) const {
   std::int64_t value = factor_of(dim);
   for (const std::uint32_t number : Access::names(dim)) {
-    const Symbol name{number};
     if (number == 0) break;
-    if (name == Symbol::replica) return part_of(value).count;
-    if (name == Symbol::rows && place_in(dim)) continue;
-    if (__builtin_mul_overflow(
-            value, (*this)[name < Symbol::first_of_places ? name : route_of(name)], &value)) {
+    if (__builtin_mul_overflow(value, (*this)[Symbol{number}], &value))
       fail("the extent ", dim, " is too large: it overflows");
-    }
   }
   return value;
-}
-
-Share Extents::part_of(std::int64_t elements) const {
-  constexpr auto line = static_cast<std::int64_t>(alignment);  // Whole cache lines, for any dtype.
-  const Share lines =
-      share_of((elements + line - 1) / line, (*this)[Symbol::replicas], (*this)[Symbol::replica]);
-  const std::int64_t first = std::min(lines.first * line, elements);
-  return {first, std::min(lines.count * line, elements - first)};
 }
 
 Shape Extents::operator[](const Dims& dims) const {

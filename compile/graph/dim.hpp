@@ -1,4 +1,6 @@
-// Algebra on symbolic extents, and their values at a call.
+// Symbolic shapes. A Dim is a whole number times some symbols, such as `rows * 28`. This header has
+// the algebra that shape inference needs, and Extents, which gives the symbols their values for one
+// call. Which ranks hold a value is not part of its Dims: see placement.hpp.
 #pragma once
 
 #include <cstdint>
@@ -14,78 +16,76 @@ namespace tutti::detail {
 
 using Dims = std::vector<Dim>;
 
-// Names are numbered as they are first seen. The call itself binds these first few.
+// A symbol's number. The master sets the first few at each call, from how it splits the batch.
 enum class Symbol : std::uint32_t {
-  rows = 1,  // of one micro-batch
-  worker_rows,
-  team_rows,
-  master_rows,
-  worker_micro_batches,  // that have rows
-  team_micro_batches,
-  replicas,
-  replica,  // `part * n` is this rank's share of n elements. The name's own value is the rank.
-  first_of_user,
-  first_of_places = 1U << 31,
+  rows = 1,              // The rows of one micro-batch.
+  worker_rows,           // The rows of all of this worker's micro-batches.
+  team_rows,             // The rows of the whole batch.
+  master_rows,           // The rows that rank 0 gets.
+  worker_micro_batches,  // How many of this worker's micro-batches are not empty.
+  team_micro_batches,    // The same over all workers.
+  replicas,              // Mesh::replicas.
+  replica,               // Which of them this is.
+  first_of_user,         // From here on, `Dim("name")`, numbered as first seen.
+  // From here on, ragged row counts: those that depend on data, and are known only during the call.
+  first_ragged = 1U << 31,
 };
 
-// The rows that an all_to_all sends to one of its places have the extent `rows * place`. So all
-// that is known of `rows` holds for them too, and yet they fit no others. That product has the
-// value of the route's name: the most rows that a place can get, or else those that it has at
-// present.
-inline constexpr int most_places = 1 << 16;
-// It keeps 15 bits of the serial. Should two in one function coincide, route_rows refuses them.
-constexpr Symbol route_name(std::uint32_t serial) { return Symbol{1U << 31 | serial << 16}; }
-constexpr Symbol place_name(Symbol route, int place) {
-  return Symbol{static_cast<std::uint32_t>(route) + place};
+// Ragged symbols come in families, one for each all_to_all, with a member for each of its outputs.
+// A family goes by its first member, and has one entry in Extents.
+inline constexpr std::uint32_t ragged_family_size = 1 << 16;
+constexpr bool is_ragged(Symbol symbol) { return symbol >= Symbol::first_ragged; }
+constexpr bool is_users(Symbol symbol) {
+  return symbol >= Symbol::first_of_user && !is_ragged(symbol);
 }
-constexpr int index_of(Symbol place) {
-  return static_cast<int>(static_cast<std::uint32_t>(place) % most_places);
+constexpr int member_of(Symbol ragged) {
+  return static_cast<int>(static_cast<std::uint32_t>(ragged) % ragged_family_size);
 }
-constexpr Symbol route_of(Symbol place) { return place_name(place, -index_of(place)); }
-std::optional<Symbol> place_in(Dim dim);
-std::optional<Symbol> place_in(const Dims& dims);
+// Any symbol that is not ragged is its own family.
+constexpr Symbol family_of(Symbol symbol) {
+  return Symbol{static_cast<std::uint32_t>(symbol) - (is_ragged(symbol) ? member_of(symbol) : 0)};
+}
 
-bool is_part(const Dims& dims);
-
-Dim named(Symbol name);
-std::vector<Symbol> symbols_in(Dim dim);  // A name that is squared comes twice.
+Dim dim_of(Symbol symbol);
+std::vector<Symbol> symbols_in(Dim dim);  // A symbol that is squared comes twice.
 std::int64_t factor_of(Dim dim);
+std::optional<Symbol> ragged_symbol_in(Dim dim);
 
-int rows_in(Dim dim);  // How often `rows` is a factor.
+// Ops treat a ragged row count just as they treat `rows`, so these functions take either for rows.
+int rows_in(Dim dim);  // How often rows are a factor.
 int rows_in(const Dims& dims);
-int rows_axis(const Dims& dims);  // The first that has `rows`, or -1.
+int rows_axis(const Dims& dims);  // The first axis that has rows, or -1.
 Dim replace_rows(Dim dim, Dim replacement);
 Dims replace_rows(Dims dims, Dim replacement);
 
-// Whether the shape has these axes, with the extents of those that are fixed.
+// Whether `shape` has as many axes as `dims`, and agrees with every Dim that is a plain number.
 bool fits(const Dims& dims, const Shape& shape);
 
 Dim product(std::span<const Dim> dims);
-std::optional<Dim> divide(Dim a, Dim b);  // Nothing unless b divides a, whatever the names are.
+std::optional<Dim> divide(Dim a, Dim b);  // Empty unless b divides a for all values of the symbols.
 Dim gcd(Dim a, Dim b);
 Dim lcm(Dim a, Dim b);
 
-// The value of each name, for one rank in one call.
+// The value of each symbol, for one rank in one call.
 class Extents {
  public:
   void clear() { bindings_.clear(); }
-  void set(Symbol name, std::int64_t value);
-  std::optional<std::int64_t> find(Symbol name) const;
+  void set(Symbol symbol, std::int64_t value);
+  std::optional<std::int64_t> find(Symbol symbol) const;
 
-  std::int64_t operator[](Symbol name) const;
+  std::int64_t operator[](Symbol symbol) const;
   std::int64_t operator[](Dim dim) const;  // Throws Error on overflow.
   Shape operator[](const Dims& dims) const;
-  Share part_of(std::int64_t elements) const;  // See Name::part.
 
   auto operator<=>(const Extents&) const = default;
   static auto fields(auto& s) { return std::tie(s.bindings_); }
 
  private:
   struct Binding {
-    std::int64_t name, value;
+    std::int64_t symbol, value;
     auto operator<=>(const Binding&) const = default;
   };
-  std::vector<Binding> bindings_;
+  std::vector<Binding> bindings_;  // Sorted by symbol.
 };
 
 }  // namespace tutti::detail

@@ -5,7 +5,8 @@
 namespace tutti::detail {
 namespace {
 
-// Narrows `layout` to what `other` allows too. False if nothing is left.
+// Narrows `layout` to the inner extents that `other` allows too: the multiples of both least ones
+// that divide both largest ones. Returns false if none is left.
 bool intersect(std::optional<RowLayout>& layout, const RowLayout& other) {
   if (!layout) layout = other;
   if (layout->least_inner == other.least_inner && layout->most_inner == other.most_inner)
@@ -20,7 +21,7 @@ bool intersect(std::optional<RowLayout>& layout, const RowLayout& other) {
 Level level_of(Dim dim) {
   Level level = Level::team;
   for (const Symbol name : symbols_in(dim)) {
-    if (name == Symbol::rows) return Level::micro_batch;
+    if (name == Symbol::rows || is_ragged(name)) return Level::micro_batch;
     if (name == Symbol::worker_rows || name == Symbol::worker_micro_batches) level = Level::worker;
   }
   return level;
@@ -29,16 +30,15 @@ Level level_of(Dim dim) {
 void Inference::run(Node& node) {
   Inference inference(node);
   std::visit([&](const auto& op) { op.infer(inference); }, node.op);
-  inference.settle_rows();
-  inference.settle_level();
+  inference.infer_rows();
+  inference.infer_level();
 }
 
-void Inference::result(DType dtype, Dims dims) {
+void Inference::result(DType dtype, Dims dims, bool sharded) {
   if (dims.size() > max_axes) refuse("a value may have at most ", max_axes, " axes");
-  for (const Dim dim : dims) {
-    if (place_in(dim) && (rows_in(dim) != 1 || rows_in(dims) != 1))
-      refuse("the rows at a place of an all_to_all cannot be split or paired, as in ", dims);
-  }
+  const Expert expert = expert_in(dims);
+  if (expert && rows_in(dims) != 1)
+    refuse("the rows at a place of an all_to_all cannot be split or paired, as in ", dims);
   Shape factors(dims.size());
   std::ranges::transform(dims, factors.begin(), factor_of);
   try {
@@ -46,14 +46,15 @@ void Inference::result(DType dtype, Dims dims) {
   } catch (const Error& error) {
     refuse(error.what());
   }
-  node_.results.push_back({dtype, std::move(dims)});
+  node_.results.push_back({dtype, std::move(dims), {}, expert, sharded});
 }
 
 std::optional<Dim> Inference::unify(Dim a, Dim b) {
   if (a == b) return a;
-  if (rows_in(a) != rows_in(b) || symbols_in(a) == symbols_in(b) || place_in(a) != place_in(b))
+  if (rows_in(a) != rows_in(b) || symbols_in(a) == symbols_in(b) ||
+      ragged_symbol_in(a) != ragged_symbol_in(b))
     return std::nullopt;
-  // Without `rows`, or an empty micro-batch would let the other names differ.
+  // The rows are left out: in an empty micro-batch both sides would be 0, whatever the rest is.
   node_.assumptions.push_back({replace_rows(a, 1), replace_rows(b, 1), false});
   return symbols_in(a).size() <= symbols_in(b).size() ? a : b;
 }
@@ -66,13 +67,7 @@ bool Inference::at_least(Dim have, Dim need) {
 
 void Inference::works_along(Dim extent) { mixes_ = mixes_ || rows_in(extent) > 0; }
 
-void Inference::contracts_rows() { contracts_ = true; }
-
-void Inference::lays_rows(Dim least_inner, Dim most_inner) {
-  layout_ = RowLayout{0, least_inner, most_inner};
-}
-
-void Inference::settle_rows() {
+void Inference::infer_rows() {
   bool takes_rows = false;
   std::optional<RowLayout> common;
   for (const Expr& input : node_.inputs) {
@@ -94,7 +89,7 @@ void Inference::settle_rows() {
   node_.row_use = mixes_ ? RowUse::mixes : contracts_ ? RowUse::contracts : RowUse::keeps;
 }
 
-void Inference::settle_level() {
+void Inference::infer_level() {
   Level level = Level::team;
   for (const Expr& input : node_.inputs) {
     level = std::max(level, node_of(input).level);

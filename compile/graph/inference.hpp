@@ -1,4 +1,6 @@
-// What an op's `infer` rule works with.
+// Type inference. When a node is made, its op's `infer` rule gets one of these. The rule checks the
+// inputs, states each result's dtype and dims, and says what the op does along the batch's rows.
+// From that, Inference fills in the node's ValueTypes, RowUse, Level and Assumptions.
 #pragma once
 
 #include <optional>
@@ -7,36 +9,38 @@
 
 namespace tutti::detail {
 
-// Unless the rule says otherwise, an op keeps its inputs' rows if its results have `rows` once, and
-// mixes them if not.
 class Inference {
  public:
   static void run(Node& node);
 
   const Expr& in(std::size_t index) const { return node_.inputs[index]; }
   const Exprs& inputs() const { return node_.inputs; }
-  void result(DType dtype, Dims dims);
+  void result(DType dtype, Dims dims, bool sharded = false);  // Appends one.
 
-  // Nothing if the two differ whatever their names are. Else one of them, and the call checks.
+  // Requires a == b. Returns nothing if they differ whatever the symbols are, and else the simpler
+  // of the two. If that depends on the symbols, each call will check it.
   std::optional<Dim> unify(Dim a, Dim b);
-  bool at_least(Dim have, Dim need);  // The same.
+  bool at_least(Dim have, Dim need);  // Likewise for have >= need.
 
-  void works_along(Dim extent);  // That mixes the rows, if it is their axis.
-  void contracts_rows();
+  // A rule that calls none of the following keeps its inputs' rows if each result has rows once,
+  // and mixes them if not.
+  void works_along(Dim extent);  // Elements along an axis meet, which mixes rows if it has them.
+  void contracts_rows() { contracts_ = true; }
   void mixes_rows() { mixes_ = true; }
-  void routes_rows() { routes_ = rows_first_ = true; }  // It moves them, and each stays whole.
-  // The result's layout, in place of the inputs' own.
-  void lays_rows(Dim least_inner, Dim most_inner);
-  void lays_rows_first() {
-    rows_first_ = true;
-  }  // In each result, as the major part of their axis.
-  void has_level(Level level) { level_ = level; }
+  void routes_rows() { routes_ = rows_first_ = true; }  // Whole rows move, as in an all_to_all.
+  // These two give the results a RowLayout of their own, in place of the inputs'. With the second,
+  // the rows are the outermost factor of their axis.
+  void set_row_layout(Dim least_inner, Dim most_inner) { layout_ = {0, least_inner, most_inner}; }
+  void set_rows_outermost() { rows_first_ = true; }
+
+  // Without this, a node has the narrowest Level among its inputs and its dims.
+  void set_level(Level level) { level_ = level; }
   void combines() { node_.follows_combine = true; }
 
  private:
   explicit Inference(Node& node) : node_(node) {}
-  void settle_rows();
-  void settle_level();
+  void infer_rows();
+  void infer_level();
 
   Node& node_;
   bool contracts_ = false;
@@ -47,6 +51,6 @@ class Inference {
   std::optional<Level> level_;
 };
 
-Level level_of(Dim dim);  // The level of a value that depends on this extent.
+Level level_of(Dim dim);  // The Level of a value that depends on this extent.
 
 }  // namespace tutti::detail

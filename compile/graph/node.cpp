@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
-#include <unordered_set>
+
 
 #include "compile/graph/inference.hpp"
 
@@ -27,7 +27,8 @@ Exprs all_results(const std::shared_ptr<const Node>& node) {
 }  // namespace
 
 Node::~Node() {
-  // The outermost destructor on this thread releases the inputs of all those that it causes.
+  // Releasing an input may destroy it, and so on down a chain. So a destructor that runs inside
+  // another only queues its inputs, and the outermost one releases them in a loop.
   thread_local Exprs* pending = nullptr;
   if (pending != nullptr) {
     std::ranges::move(inputs, std::back_inserter(*pending));
@@ -63,6 +64,20 @@ const Node& node_of(const Expr& expr) {
 
 Exprs results_of(const Expr& expr) { return all_results(Access::node(expr)); }
 
+Expr first_result(Expr expr) {
+  node_of(expr);  // Refuses an empty one.
+  Access::index(expr) = 0;
+  return expr;
+}
+
+std::vector<Symbol> symbols_in(const Node& node) {
+  std::vector<Symbol> symbols;
+  const auto add = [&](Dim dim) { std::ranges::copy(symbols_in(dim), std::back_inserter(symbols)); };
+  for (const ValueType& result : node.results) std::ranges::for_each(result.dims, add);
+  if (const auto* extent = node.as<op::Extent>()) add(extent->dim);
+  return symbols;
+}
+
 int resolve(Axis axis, int rank, const Expr& of) {
   if (axis.index < -rank || axis.index >= rank) {
     refuse("there is no axis ", axis.index, " for ", describe(of));
@@ -70,20 +85,7 @@ int resolve(Axis axis, int rank, const Expr& of) {
   return static_cast<int>(axis.index < 0 ? axis.index + rank : axis.index);
 }
 
-Exprs in_order(std::span<const Expr> roots) {
-  Exprs found;
-  std::unordered_set<const Node*> seen;
-  const auto visit = [&](Expr expr) {
-    Access::index(expr) = 0;
-    if (seen.insert(&node_of(expr)).second) found.push_back(std::move(expr));
-  };
-  for (const Expr& root : roots) visit(root);
-  for (std::size_t next = 0; next < found.size(); ++next) {  // NOLINT: it grows.
-    for (const Expr& input : node_of(found[next]).inputs) visit(input);
-  }
-  std::ranges::sort(found, {}, [](const Expr& expr) { return Access::node(expr)->serial; });
-  return found;
-}
+
 
 std::variant<Work, Composite> work_of(const Op& op, const Sizes& sizes) {
   return std::visit(

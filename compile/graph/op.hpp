@@ -1,8 +1,9 @@
-// The ops of the graph, as plain data. Each has up to three rules, which sit together in ops/:
-//   infer     its result's type, and what it does along `rows`;
-//   gradient  more graph, so every device inherits it;
-//   work      what a device must do, once the extents are known.
-// An op without `work` is replaced by a pass, or is a step of the schedule in its own right.
+// The ops of the graph. Each is a struct of plain settings, so that it can be compared, hashed and
+// sent to workers as bytes. Each has up to three rules, which sit together in compile/ops:
+//   infer     checks the inputs, and gives the results' types (see inference.hpp);
+//   gradient  builds the backward pass out of more ops, so every device inherits it;
+//   work      says what a device must do, once all extents are known (see ir/work.hpp).
+// An op without `work` is either replaced by a pass, or has a kind of Step of its own.
 #pragma once
 
 #include <cstdint>
@@ -23,12 +24,15 @@ struct Backward;
 struct Sizes;
 using Exprs = std::vector<Expr>;
 
-// Among whom a value is the same. Values per row count as per micro-batch.
+// The largest group within which a lowered value is the same: the whole team, one worker, or just
+// one micro-batch. A weight is at the team's level, and anything with rows at a micro-batch's.
+// Levels are ordered from wide to narrow.
 enum class Level : std::uint8_t { team, worker, micro_batch };
 
+// Whether it makes one value of many, rather than joining them or picking one.
 constexpr bool reduces(Reduce reduce) { return reduce != Reduce::gather && reduce != Reduce::none; }
 
-// For a Reduce that folds. An average is a sum.
+// For a Reduce that `reduces`. An average is computed as a sum of weighted terms.
 constexpr ReduceOp reduce_op_of(Reduce reduce) {
   switch (reduce) {
     case Reduce::prod: return ReduceOp::prod;
@@ -38,6 +42,7 @@ constexpr ReduceOp reduce_op_of(Reduce reduce) {
   }
 }
 
+// Declares an op's name, its `infer` rule, and the settings that are serialised and compared.
 #define TUTTI_OP(label, ...)                   \
   static constexpr const char* name = (label); \
   void infer(Inference& node) const;           \
@@ -72,16 +77,19 @@ struct Fill {
   Number value;
   DType dtype{};
   Dims dims;
-  TUTTI_OP("full", s.value, s.dtype, s.dims)
+  bool sharded = false;
+  TUTTI_OP("full", s.value, s.dtype, s.dims, s.sharded)
 };
 
+// The value of a Dim, as a scalar.
 struct Extent {
   Dim dim = 0;
   DType dtype{};
-  bool is_divisor = false;  // Of a mean, which over the team needs a batch that is not empty.
+  bool is_divisor = false;  // A mean divides by it, so the batch must not be empty.
   TUTTI_OP("extent", s.dim, s.dtype, s.is_divisor) TUTTI_WORK
 };
 
+// 0, 1, 2 and so on. Along rows it counts on from the rows before this micro-batch.
 struct Iota {
   Dim count = 0;
   DType dtype{};
@@ -89,18 +97,20 @@ struct Iota {
   TUTTI_OP("arange", s.count, s.dtype, s.rows_before) TUTTI_WORK
 };
 
+// Random numbers. Each depends on its position in the whole batch, and so not on the split.
 struct Uniform {
   DType dtype{};
   Dims dims;
-  Dim row_inner = 1;  // See RowLayout.
-  std::uint32_t ordinal = 0;
-  Dim positions = 0;  // For routed rows, whose operand says which of this many each has.
+  Dim row_inner = 1;          // See RowLayout.
+  std::uint32_t ordinal = 0;  // Numbers the function's random ops. Set by lowering.
+  // At an expert, the rows of the whole batch. An operand then gives each row's position in those.
+  Dim positions = 0;
   TUTTI_OP("uniform", s.dtype, s.dims, s.row_inner, s.ordinal, s.positions) TUTTI_WORK
 };
 
 // ---- Element by element, and movement ----------------------------------------------------------
 
-// All operands have the same dims: broadcasting is an op of its own.
+// Applies `fn` to each element. All operands have the same dims: broadcasting is an op of its own.
 struct Map {
   Fn fn{};
   DType cast_to{};
@@ -119,7 +129,8 @@ struct Reshape {
 
 struct Broadcast {
   Dims dims;
-  TUTTI_OP("broadcast", s.dims) TUTTI_GRADIENT
+  bool sharded = false;  // Only for an operand that is a scalar.
+  TUTTI_OP("broadcast", s.dims, s.sharded) TUTTI_GRADIENT
 };
 
 struct Transpose {
@@ -140,7 +151,8 @@ struct Concat {
   TUTTI_OP("concatenate", s.axis) TUTTI_GRADIENT TUTTI_WORK
 };
 
-// What fusion makes of Map, Fill, Broadcast, Transpose and Slice.
+// A chain of Map, Fill, Broadcast, Transpose and Slice, as one loop over `dims`. It is a list of
+// values, each a load from an input, a number, or a function of earlier values. Made by `fuse`.
 struct Fused {
   using View = std::variant<std::monostate, Broadcast, Transpose, Slice>;
   struct Load {
@@ -163,17 +175,19 @@ struct Fused {
   Level level{};
   std::vector<Value> values;
   std::vector<int> outputs;
-  int summed_axes = 0;  // If any, the last output is a sum over so many leading axes.
-  TUTTI_OP("elementwise", s.dims, s.level, s.values, s.outputs, s.summed_axes) TUTTI_WORK
+  int summed_axes = 0;   // If any, the last output is a sum over so many leading axes.
+  bool sharded = false;  // The loop covers only this rank's shard of `dims`.
+  TUTTI_OP("elementwise", s.dims, s.level, s.values, s.outputs, s.summed_axes, s.sharded)
+  TUTTI_WORK
 };
 
 // ---- Along axes --------------------------------------------------------------------------------
 
 struct Reduction {
   ReduceOp reduce_op{};
-  std::vector<int> axes;  // Sorted; they are dropped. Adjacent, by the time of `work`.
-  // Whose rows it runs over. It stays one op until gradients are made, so that a tie for the
-  // maximum is shared out as on one device.
+  std::vector<int> axes;  // Sorted. The result lacks them. split_reductions makes them adjacent.
+  // Whose rows it runs over. A reduction over the team stays one op until gradients have been
+  // made, so that a tie for the maximum is shared out as it would be on one device.
   Level scope = Level::micro_batch;
   TUTTI_OP("reduce", s.reduce_op, s.axes, s.scope) TUTTI_GRADIENT TUTTI_WORK
 };
@@ -197,16 +211,17 @@ struct LogSoftmax {
   TUTTI_OP("log_softmax", s.axis) TUTTI_GRADIENT TUTTI_WORK
 };
 
-// Both operands have at least two axes, and the same leading ones.
+// A batched matrix multiplication. Both operands have at least two axes, and the same leading ones.
 struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
-  bool adds = false;  // Set only in a schedule, where the output is a total over the micro-batches.
+  bool adds = false;    // Adds to its output. The scheduler sets this, to accumulate gradients.
   bool padded = false;  // See padded_matmul. Only `gradient` reads it.
   TUTTI_OP("matmul", s.transpose_a, s.transpose_b, s.adds) TUTTI_GRADIENT TUTTI_WORK
 };
 
-// (table, indices). `subject` starts the message for a bad index: "'y' holds the label".
+// (table, indices): NumPy's take, or take_along_axis if `along`. `subject` starts the message for
+// an index that is out of range: "'y' holds the label".
 struct Take {
   int axis = 0;
   bool along = false;
@@ -234,23 +249,25 @@ struct Convolution {
 struct Pooling {
   work::Pooling::Pass pass{};
   work::Sliding height{}, width{};
-  bool rectified = false;  // Set only after gradients have been expanded.
+  bool rectified = false;  // It applies a relu first. Set by fuse_relu_into_pooling.
   TUTTI_OP("pooling", s.pass, s.height, s.width, s.rectified) TUTTI_GRADIENT TUTTI_WORK
 };
 
-// (inputs, weights, weights transposed) -> (states, what the gradient needs, scratch).
+// An RNN or LSTM over all time steps:
+// (inputs, weights, weights transposed) -> (states, what is saved for the gradient, scratch).
 struct Recurrence {
   Cell cell{};
   TUTTI_OP("recurrence", s.cell) TUTTI_GRADIENT Composite work(const Sizes& node) const;
 };
 
-// (the states' gradient, weights, states, what was kept, the states as factors of the weights'
-// gradient) -> (two gradients, scratch).
+// (the states' gradient, weights, states, what was saved, the states with padding zeroed)
+//   -> (the inputs' gradient, the weights' gradient, scratch).
 struct RecurrenceGradient {
   Cell cell{};
   TUTTI_OP("recurrence_gradient", s.cell) Composite work(const Sizes& node) const;
 };
 
+// A call of the C++ that the user registered with tutti::kernel.
 struct UserKernel {
   int id = 0;
   std::vector<DType> dtypes;
@@ -261,33 +278,32 @@ struct UserKernel {
 
 // ---- The all-to-all ----------------------------------------------------------------------------
 
-// From i64[n, k], the places that each row goes to, to the results named here.
+// Plans an all-to-all. Its input, i64[n, k], lists the k experts that each of n rows goes to.
 struct Route {
   enum Result : std::uint8_t {
-    order,       // i64[n k]: the entries, sorted by place. Those that go nowhere come last.
-    back,        // The inverse of that.
-    counts,      // i64[replicas, places]. The other two ops take it, which ties them to this one.
-    first_mask,  // bool, one for each place: which of its rows are not padding.
+    order,       // i64[n k]: the entries, sorted by expert. Those that go nowhere come last.
+    back,        // The inverse permutation.
+    counts,      // i64[replicas * experts]. Dispatch and Retrieve read it, so they run later.
+    first_mask,  // From here on a bool for each expert: which of its rows are not padding.
   };
-  Symbol route{};
+  Symbol route{};  // See Expert::route.
   int places = 1;
   TUTTI_OP("route", s.route, s.places)
 };
 
-// (counts, [n k, ...]) -> the rows at each place. After route_rows the operand is in `order`.
+// (counts, [n k, ...]) -> the rows of each expert. lower_all_to_all sorts the operand by `order`.
 struct Dispatch {
   Route to;
   TUTTI_OP("dispatch", s.to) TUTTI_GRADIENT
 };
 
-// (counts, the rows at each place...) -> [n k, ...]: the transpose of Dispatch.
+// (counts, the rows of each expert...) -> [n k, ...]: the transpose of Dispatch.
 struct Retrieve {
   Route from;
   TUTTI_OP("retrieve", s.from) TUTTI_GRADIENT
 };
 
-// ---- What the user says about micro-batches and stages. Lowering replaces these.
-// ----------------------
+// ---- The public functions of these names. Lowering replaces them. ------------------------------
 
 struct EndStage {
   TUTTI_OP("end_stage")
@@ -320,27 +336,28 @@ struct Reaches {
 
 // ---- What passes add ---------------------------------------------------------------------------
 
-// A lowered combine: never `avg`, and gathering only along the first axis.
+// A lowered combine: an all-reduce or all-gather over the micro-batches of `scope`. It is never an
+// average, and it gathers only along the first axis.
 struct Collective {
   Reduce reduce{};
   Level scope{};
-  // Who gives one term: each micro-batch that has rows, each such worker, or every worker of the
-  // team.
+  // Who contributes a term: each micro-batch that has rows, each worker that has rows, or (for
+  // Level::team) every worker.
   Level per = Level::micro_batch;
   bool by_rows = false;    // What it gathers has rows, so the parts differ in length.
-  bool only_part = false;  // A rank reads only its Shard of the result.
-  TUTTI_OP("collect", s.reduce, s.scope, s.per, s.by_rows, s.only_part) TUTTI_GRADIENT
+  bool only_part = false;  // Each rank reads only its shard of the result: a reduce-scatter.
+  TUTTI_OP("collective", s.reduce, s.scope, s.per, s.by_rows, s.only_part) TUTTI_GRADIENT
 };
 
-// Its operand, on the ranks of another site.
-struct Move {
+// Its operand, sent from the ranks of `from` to those of its own placement.
+struct Transfer {
   Placement from;
-  TUTTI_OP("move", s.from)
+  TUTTI_OP("transfer", s.from)
 };
 
-// This rank's share of the elements, in place. See Name::part.
+// Its operand, flattened and sharded. Nothing is copied.
 struct Shard {
-  TUTTI_OP("own_part")
+  TUTTI_OP("shard")
 };
 
 }  // namespace op
@@ -356,11 +373,11 @@ using Op =
                  op::Matmul, op::Take, op::ScatterAdd, op::Convolution, op::Pooling, op::Recurrence,
                  op::RecurrenceGradient, op::UserKernel, op::Route, op::Dispatch, op::Retrieve,
                  op::EndStage, op::Global, op::PerPiece, op::Combine, op::Grad, op::Reaches,
-                 op::Collective, op::Move, op::Shard>;
+                 op::Collective, op::Transfer, op::Shard>;
 
-const op::Route& route_in(const Op& op);  // Of one of the three ops of the all-to-all.
+const op::Route& route_in(const Op& op);  // For a Route, a Dispatch or a Retrieve.
 
-// What `work` sees of an op.
+// What an op's `work` rule is given: the shapes of its inputs and results on this rank.
 struct Sizes {
   struct Value {
     DType dtype;

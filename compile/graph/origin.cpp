@@ -5,29 +5,26 @@
 namespace tutti::detail {
 namespace {
 
-thread_local std::optional<Origin> current;
+thread_local std::optional<Origin> current_origin;
 
 }  // namespace
 
-std::string place_of(const Origin& origin) {
+std::string file_and_line(const Origin& origin) {
   const std::string_view path = origin.location.file;
   return std::string(path.substr(path.rfind('/') + 1)) + ':' +
          std::to_string(origin.location.number);
 }
 
 std::ostream& operator<<(std::ostream& out, const Origin& origin) {
-  return out << place_of(origin) << ": " << (origin.in_gradient ? "gradient of " : "")
-             << origin.call;
+  return out << file_and_line(origin) << ": " << origin.prefix << origin.call;
 }
 
-LocationScope::LocationScope(const Origin& origin) : outermost_(!current) {
-  if (outermost_) current = origin;
+LocationScope::LocationScope(const Origin& origin, Nesting nesting) : enclosing_(current_origin) {
+  if (!enclosing_ || nesting == Nesting::overrides) current_origin = origin;
 }
 
-LocationScope::~LocationScope() {
-  if (outermost_) current.reset();
-}
+LocationScope::~LocationScope() { current_origin = enclosing_; }
 
-Origin LocationScope::origin() { return current.value_or(Origin{}); }
+Origin LocationScope::origin() { return current_origin.value_or(Origin{}); }
 
 }  // namespace tutti::detail

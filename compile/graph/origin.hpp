@@ -1,4 +1,5 @@
-// The user's line behind each node, for error messages.
+// The line of the user's program that each node came from. Errors, the profile and the NaN hunt
+// cite it. It is only ever shown: no pass decides anything by it.
 #pragma once
 
 #include <iosfwd>
@@ -11,7 +12,8 @@
 
 namespace tutti::detail {
 
-// Of a C++ file, or of the prompt. The name must last for good.
+// A line of a C++ file, or a line that was typed at the prompt. The file's name is not copied, so
+// it must live as long as the process.
 struct SourceLine {
   SourceLine(const char* file_name = "", std::uint32_t line = 0) : file(file_name), number(line) {}
   SourceLine(std::source_location where) : SourceLine(where.file_name(), where.line()) {}
@@ -22,33 +24,40 @@ struct SourceLine {
 
 struct Origin {
   SourceLine location;
-  const char* call = "";  // The public function that was called there.
-  bool in_gradient = false;
-  int stage = -1;  // Of a pipeline, from lowering on. A gradient has that of its forward op.
+  const char* call = "";    // The public function that was called there, such as "matmul".
+  const char* prefix = "";  // Printed before `call`.
 };
-std::string place_of(const Origin& origin);                         // "mlp.cpp:41"
+inline Origin gradient_of(const Origin& op) { return {op.location, op.call, "gradient of "}; }
+std::string file_and_line(const Origin& origin);                    // "mlp.cpp:41"
 std::ostream& operator<<(std::ostream& out, const Origin& origin);  // "mlp.cpp:41: matmul"
 
-// While it lives, the nodes that this thread makes get its origin. The outermost one counts, so an
-// op that is composed of other public ops still cites its own caller.
+// While one of these lives, the nodes that this thread makes get its origin. Every public op starts
+// with one. Of nested scopes the outermost counts, so an op that is composed of other ops cites the
+// line that called it, not the lines of its own body.
 class LocationScope {
  public:
+  // For passes, which give new nodes the origin of the node they replace, whatever encloses them.
+  enum class Nesting : std::uint8_t { outermost_wins, overrides };
+
   LocationScope(const char* call, std::source_location where)
       : LocationScope(Origin{where, call}) {}
   LocationScope(const char* call, const Arg& arg) : LocationScope(call, arg.location) {}
   LocationScope(const char* call, const Operand& arg)
       : LocationScope(call, Access::location(arg)) {}
-  explicit LocationScope(const Origin& origin);
+  explicit LocationScope(const Origin& origin, Nesting nesting = Nesting::outermost_wins);
   LocationScope(const LocationScope&) = delete;
   ~LocationScope();
 
-  static Origin origin();
+  static LocationScope overriding(const Origin& origin) {
+    return LocationScope(origin, Nesting::overrides);
+  }
+  static Origin origin();  // The one in force on this thread.
 
  private:
-  bool outermost_;
+  std::optional<Origin> enclosing_;
 };
 
-// Throws an Error that starts with the current origin.
+// Throws an Error whose message starts with the origin in force.
 template <class... Parts>
 [[noreturn]] void refuse(const Parts&... parts) {
   const Origin origin = LocationScope::origin();

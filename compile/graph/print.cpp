@@ -1,9 +1,9 @@
-// Values and graphs as text.
+
 #include "compile/graph/print.hpp"
 
 #include <algorithm>
 #include <ostream>
-#include <unordered_map>
+
 #include <utility>
 
 #include "compile/registry.hpp"
@@ -15,6 +15,24 @@ using namespace detail;
 namespace {
 
 Type public_type(const ValueType& type) { return {type.dtype, type.dims}; }
+
+// The functions that a fused op applies: "mul+add+relu".
+std::string name_of_program(const op::Fused& fused) {
+  constexpr std::size_t most_named = 5;
+  std::vector<std::string_view> names;
+  for (const op::Fused::Value& value : fused.values) {
+    const auto* apply = std::get_if<op::Fused::Apply>(&value.source);
+    if (apply != nullptr && std::ranges::count(names, info(apply->fn).name) == 0)
+      names.emplace_back(info(apply->fn).name);
+  }
+  if (fused.summed_axes > 0) names.emplace_back("sum");
+  if (names.empty())
+    return std::holds_alternative<Number>(fused.values[0].source) ? "fill" : "rearrange";
+  std::string text;
+  for (std::size_t i = 0; i < std::min(names.size(), most_named); ++i)
+    text.append(i == 0 ? "" : "+").append(names[i]);
+  return names.size() > most_named ? text + "+..." : text;
+}
 
 // The op's settings that its name and type do not show.
 std::string settings(const Node& node) {
@@ -33,7 +51,19 @@ std::string settings(const Node& node) {
   if (const auto* op = node.as<op::Combine>()) {
     return cat(op->reduce, op->scope == Scope::worker ? ", within the worker" : "");
   }
+  if (const auto* op = node.as<op::Collective>())
+    return cat(op->reduce, op->scope == Level::worker ? ", within the worker" : "");
+  if (const auto* op = node.as<op::Matmul>(); op && (op->transpose_a || op->transpose_b))
+    return cat(op->transpose_a ? 'T' : 'N', op->transpose_b ? 'T' : 'N');  // As BLAS has them.
   return "";
+}
+
+// What passes have decided about a node. Nothing, for a graph as the user wrote it.
+std::string remarks(const Attributes& attributes) {
+  const auto [stage, is_gradient, placement] = attributes;
+  return cat(is_gradient ? ", gradient" : "", stage < 0 ? "" : cat(", stage ", stage),
+             placement.stage < 0 ? "" : cat(", on stage ", placement.stage),
+             placement.experts == 0 ? "" : cat(", on expert ", placement.expert));
 }
 
 }  // namespace
@@ -51,46 +81,47 @@ std::ostream& operator<<(std::ostream& out, Reduce op) {
 std::ostream& operator<<(std::ostream& out, const Expr& expr) {
   if (is_empty(expr)) return out << "an empty Expr";
   const char* separator = "";
-  for (const auto& line : graph_text({&expr, 1}).lines)
+  for (const auto& line : graph_text(Graph({&expr, 1})).lines)
     out << std::exchange(separator, "\n") << line.first;
   return out;
 }
 
 namespace detail {
 
-GraphText graph_text(std::span<const Expr> roots) {
+GraphText graph_text(const Graph& graph) {
   GraphText text;
-  std::unordered_map<const Node*, std::string> labels;
+  std::vector<std::string> labels(graph.size());
   const auto label = [&](const Expr& value) {
-    const Node& node = node_of(value);
-    return labels[&node] + (node.results.size() > 1 ? cat('.', index_of(value)) : "");
+    return labels[graph.id(value)] +
+           (node_of(value).results.size() > 1 ? cat('.', index_of(value)) : "");
   };
   int numbered = 0;
-  for (const Expr& value : in_order(roots)) {
-    const Node& node = node_of(value);
-    const auto is_value = [&](const Expr& root) { return same_value(root, value); };
-    if (const auto* fill = node.as<op::Fill>(); fill && std::ranges::none_of(roots, is_value)) {
-      labels[&node] = cat(fill->value);  // A number stands where it is used.
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    if (const auto* fill = node.as<op::Fill>(); fill && !graph.is_output(id)) {
+      labels[id] = cat(fill->value);  // A number is shown where it is used.
       continue;
     }
-    labels[&node] = is_source(node) ? title_of(value) : cat('%', numbered++);
+    labels[id] = is_source(node) ? title_of(graph.value(id)) : cat('%', numbered++);
     std::string arguments;
     for (const Expr& input : node.inputs)
       arguments += (arguments.empty() ? "" : ", ") + label(input);
     if (const std::string extra = settings(node); !extra.empty()) {
       arguments += (arguments.empty() ? "" : "; ") + extra;
     }
-    std::string line = cat(labels[&node], " = ", op_name(node.op),
+    std::string line = cat(labels[id], " = ", op_name(node.op),
                            arguments.empty() ? "" : '(' + arguments + ')', " :");
-    for (const ValueType& result : node.results) line += cat(' ', public_type(result));
-    text.lines.emplace_back(std::move(line), node.origin);
+    for (const ValueType& result : node.results)
+      line += cat(result.sharded ? " shard of " : " ", public_type(result));
+    text.lines.emplace_back(line + remarks(graph.attributes(id)), node.origin);
   }
-  for (const Expr& root : roots) text.roots.push_back(label(root));
+  for (const GraphOutput& output : graph.outputs()) text.outputs.push_back(label(output.value));
   return text;
 }
 
 std::string op_name(const Op& op) {
   if (const auto* map = std::get_if<op::Map>(&op)) return info(map->fn).name;
+  if (const auto* fused = std::get_if<op::Fused>(&op)) return name_of_program(*fused);
   if (const auto* reduction = std::get_if<op::Reduction>(&op)) return name_of(reduction->reduce_op);
   if (const auto* kernel = std::get_if<op::UserKernel>(&op)) return kernel_info(kernel->id).name;
   if (const auto* same = std::get_if<op::Identity>(&op); same != nullptr && same->stops_gradient) {

@@ -1,15 +1,16 @@
-// A graph as text.
+// A graph as text, one op a line. It serves `std::cout << expr`, the prompt's `graph` command, and
+// the dumps between passes.
 #pragma once
 
-#include "compile/graph/node.hpp"
+#include "compile/graph/graph.hpp"
 
 namespace tutti::detail {
 
 struct GraphText {
-  std::vector<std::pair<std::string, Origin>> lines;  // One for each op.
-  std::vector<std::string> roots;                     // What the lines call them.
+  std::vector<std::pair<std::string, Origin>> lines;  // "%1 = exp(%0) : f32[rows]", and its origin.
+  std::vector<std::string> outputs;                   // What the lines call each output: "%1".
 };
 
-GraphText graph_text(std::span<const Expr> roots);
+GraphText graph_text(const Graph& graph);
 
 }  // namespace tutti::detail

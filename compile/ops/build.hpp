@@ -1,31 +1,37 @@
-// What the op families lend each other, and the passes. All of it uses the current origin.
+// Helpers that the files of ops share with each other and with the passes. Like the public ops they
+// make nodes, but they open no LocationScope: the nodes get the origin that is in force.
 #pragma once
 
-#include <unordered_set>
-
+#include "compile/graph/graph.hpp"
 #include "compile/graph/inference.hpp"
 #include "tutti/ops.hpp"
 
 namespace tutti::detail {
 
 Expr fill(Number value, DType dtype, Dims dims);  // Refuses a number that the dtype cannot hold.
+// These two return `x` itself if it has these dims already.
 Expr reshaped(const Expr& x, Dims dims);
 Expr broadcast(const Expr& x, Dims dims);
-// NumPy's rule. A named extent is never taken for 1; the broadcast to the result checks the rest.
+// The dims that two operands broadcast to, by NumPy's rule. A symbol is never taken to be 1. This
+// checks nothing: broadcasting each operand to the result does.
 Dims broadcast_dims(const Dims& a, const Dims& b);
 Expr reduce(const Expr& x, op::Reduction reduction);
 
 void require_float(const Expr& x);
 void require_same_dtype(const Expr& a, const Expr& b);
 void require_indices(const Expr& x);
-void require_gradient(const Node& node);
-// The nodes of `order` that a change in `values` reaches.
-std::unordered_set<const Node*> find_varying(const Exprs& order, const Exprs& values);
+void require_gradient(const Node& node);  // Refuses an op that no gradient can pass through.
+// By NodeId, up to `last`: whether a small change in `values` can change the node.
+std::vector<bool> find_varying(const Graph& graph, const Exprs& values, NodeId last);
+// By NodeId: whether a small change in the node can change `scalar`.
+std::vector<bool> find_reaching(const Graph& graph, NodeId scalar);
 
-// For a gradient that may be zero only because its scalar does not depend on its value: a bool that
-// says whether it does. Empty for any other. `where(reach_of(g), ..., 0)` has the same reach as g.
+// An optimizer skips a parameter that the loss does not depend on, as PyTorch does when `grad` is
+// None. Givens can change that after `grad` was called. For a gradient that is in such doubt, this
+// returns a bool scalar that is true if the loss does depend on the parameter. For any other it
+// returns an empty Expr. It sees through `where(reach_of(g), ..., 0)`, and through scaling.
 Expr reach_of(const Expr& gradient);
-// A product in which some rows of `a` are padding. They get no gradient, so whatever they hold, be
+// A matmul in which some rows of `a` are padding. They get no gradient, so whatever they hold, be
 // it NaN, adds nothing to the gradient for `b`.
 Expr padded_matmul(const Arg& a, const Arg& b);
 
@@ -34,15 +40,16 @@ inline constexpr std::array<int, 4> to_channels_last{0, 2, 3, 1};
 inline constexpr std::array<int, 4> to_channels_first{0, 3, 1, 2};
 Expr permuted(const Expr& x, std::span<const int> permutation);
 
-// Which lowered extent counts the rows of a micro-batch, a worker or the team.
+// The extent that counts the rows of a micro-batch, a worker or the team.
 Dim rows_at(Level level);
+work::RowsBefore rows_before_in(Level level);  // Makes op::Iota count from that group's first row.
 // Lowers `combine(value, reduce, scope)`, where `value` is lowered already.
 Expr collect(const Expr& value, Reduce reduce, Level scope);
 Reduce reduce_of(ReduceOp reduce_op);
-// Sums and products of bool and u8 are i64.
+// Casts bool and u8 to i64, the dtype in which they are summed or multiplied.
 Expr widened_for_sums(const Expr& x);
 
-// Where a view finds the elements of a value of shape `result` in one of shape `source`.
+// The offset and strides with which `view` reads a value of shape `result` from a dense `source`.
 work::Elementwise::Load strides_of(const op::Fused::View& view, const Shape& source,
                                    const Shape& result);
 

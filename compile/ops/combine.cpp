@@ -7,38 +7,39 @@ namespace {
 void infer_combined(Inference& node, Reduce reduce, Level scope) {
   const Expr& x = node.in(0);
   Dims dims = x.dims();
-  if (is_routed(x)) {
+  if (is_at_expert(x)) {
     refuse("the number of rows in ", describe(x), " is known only at its place; send them back, ",
            "or reduce them");
   }
   if (rows_in(dims) > 1)
     refuse(describe(x), " has `rows` twice, so its micro-batches do not fit together");
   if (reduce == Reduce::none) {
-    dims =
-        replace_rows(dims, named(scope == Level::team ? Symbol::master_rows : Symbol::worker_rows));
+    dims = replace_rows(dims,
+                        dim_of(scope == Level::team ? Symbol::master_rows : Symbol::worker_rows));
   } else if (reduce == Reduce::gather && has_rows(x)) {
     dims = replace_rows(dims, rows_at(scope));
   } else if (reduce == Reduce::gather) {
-    dims.insert(dims.begin(), named(scope == Level::team ? Symbol::team_micro_batches
-                                                         : Symbol::worker_micro_batches));
+    dims.insert(dims.begin(), dim_of(scope == Level::team ? Symbol::team_micro_batches
+                                                          : Symbol::worker_micro_batches));
   } else if (has_rows(x)) {
     refuse("cannot take the ", reduce, " across micro-batches of ", describe(x),
            ", which still has `rows`; reduce it over its rows first, or gather it");
   }
   node.result(x.dtype(), std::move(dims));
   node.contracts_rows();
-  node.has_level(scope);
+  node.set_level(scope);
   node.combines();
 }
 
-// Whether it is a total over the team, merely moved about.
+// Whether the value is a collective over the team, or only a reshape or transpose of one.
 bool is_team_total(const Expr& value) {
   const Node* node = &node_of(value);
-  while (only_renames(*node) || node->as<op::Transpose>()) node = &node_of(node->inputs[0]);
+  while (is_alias(*node) || node->as<op::Transpose>()) node = &node_of(node->inputs[0]);
   return node->as<op::Collective>() && node->level == Level::team;
 }
 
-// The runtime joins micro-batches end to end, so other layouts are transposed there and back.
+// The runtime concatenates the micro-batches' bytes, which is right only if rows are outermost. Any
+// other value is seen as [outer, rows, inner], transposed to rows first, gathered and put back.
 Expr gather_rows(const Expr& x, Level scope) {
   const op::Collective gather{Reduce::gather, scope, Level::micro_batch, true};
   const RowLayout& layout = type_of(x).rows;
@@ -56,7 +57,12 @@ Expr gather_rows(const Expr& x, Level scope) {
 
 Dim rows_at(Level level) {
   constexpr std::array names{Symbol::team_rows, Symbol::worker_rows, Symbol::rows};
-  return named(names[static_cast<std::size_t>(level)]);
+  return dim_of(names[static_cast<std::size_t>(level)]);
+}
+
+work::RowsBefore rows_before_in(Level level) {
+  using enum work::RowsBefore;
+  return std::array{in_team, in_worker, none}[static_cast<std::size_t>(level)];
 }
 
 Reduce reduce_of(ReduceOp reduce_op) {
@@ -89,8 +95,9 @@ Expr collect(const Expr& value, Reduce reduce, Level scope) {
   const Expr weight = extent(rows_at(per), value.dtype());
   const Expr total = make(op::Extent{rows_at(scope), value.dtype(), true});
   const op::Collective sum{Reduce::sum, scope, per};
-  // Dividing last gives a worker without rows its NaN. Dividing first leaves one micro-batch
-  // unrounded.
+  // The average is the sum of value * weight, over the total weight. For the team each term is
+  // divided first: a lone micro-batch then has the factor 1, and is not rounded. For a worker the
+  // sum is divided last, so that a worker without rows gets 0 / 0, which is NaN.
   return scope == Level::team ? make(sum, {value * (weight / total)})
                               : make(sum, {value * weight}) / total;
 }

@@ -9,7 +9,7 @@
 namespace tutti::detail {
 namespace {
 
-// Numbers take the dtype of the other operands, and all are broadcast to one shape.
+// Makes an op::Map. Numbers take the dtype of the other operands, and all are broadcast together.
 Expr map(const char* call, Fn fn, const std::vector<Operand>& operands) {
   const LocationScope location(call, operands[0]);
   const std::size_t first_value = fn == Fn::where ? 1 : 0;
@@ -50,7 +50,8 @@ Expr logic(const char* call, Fn fn, const Operand& a, const Operand& b) {
   return result;
 }
 
-// The gradient of maximum(a, b) for a, given `wins`. A tie is shared evenly.
+// The gradient of a maximum or minimum for one operand: all of it where that operand `wins`, and
+// half where the two are equal.
 Expr share_of_gradient(const Expr& wins, const Backward& node) {
   return where(wins, node.dy(), where(equal(node.in[0], node.in[1]), node.dy() * 0.5, 0));
 }
@@ -71,7 +72,7 @@ void op::Map::infer(Inference& node) const {
   node.result(fn == Fn::cast        ? cast_to
               : info(fn).gives_bool ? DType::boolean
                                     : last.dtype(),
-              last.dims());
+              last.dims(), is_sharded(last));
 }
 
 Exprs op::Map::gradient(const Backward& node) const {
@@ -84,7 +85,7 @@ Exprs op::Map::gradient(const Backward& node) const {
     case Fn::flush_subnormal: return {dy};
     case Fn::neg: return {-dy};
     case Fn::abs: return {dy * sign(x)};
-    case Fn::relu: return {where(y > 0, dy, 0)};  // By y, so that x need not be kept.
+    case Fn::relu: return {where(y > 0, dy, 0)};  // Tests y, so that x need not be kept.
     case Fn::sqrt: return {dy / (2 * y)};
     case Fn::exp: return {dy * y};
     case Fn::log: return {dy / x};
@@ -98,7 +99,9 @@ Exprs op::Map::gradient(const Backward& node) const {
     case Fn::sub: return {dy, -dy};
     case Fn::mul: return {dy * other, dy * x};
     case Fn::div: return {dy / other, -(dy * y) / other};
-    case Fn::pow: {  // x^0 and 0^y are constant, where the plain formulas would give NaN.
+    case Fn::pow: {
+      // The derivatives of x^p are p x^(p-1) and x^p log(x). At x = 0 they multiply zero by an
+      // infinity, though x^0 and 0^p are constants. There x is replaced by 1, which gives zero.
       const Expr flat = logical_and(equal(other, 0), logical_not(isfinite(1 / x)));
       return {dy * (other * pow(where(flat, 1, x), other - 1)),
               dy * y * log(where(equal(x, 0), 1, x))};
@@ -108,7 +111,7 @@ Exprs op::Map::gradient(const Backward& node) const {
     case Fn::minimum:
       return {share_of_gradient(x < other, node), share_of_gradient(x > other, node)};
     case Fn::where: return {Expr(), where(x, dy, 0), where(x, 0, dy)};
-    default: return Exprs(node.in.size());  // Flat almost everywhere.
+    default: return Exprs(node.in.size());  // The others are constant almost everywhere.
   }
 }
 
@@ -123,14 +126,16 @@ Exprs op::Identity::gradient(const Backward& node) const {
 void op::Fused::infer(Inference& node) const {
   for (const int& output : outputs) {
     const int dropped = &output == &outputs.back() ? summed_axes : 0;
-    node.result(values[output].dtype, {dims.begin() + dropped, dims.end()});
+    node.result(values[output].dtype, {dims.begin() + dropped, dims.end()},
+                sharded && dropped == 0);
   }
   if (summed_axes > 0) node.contracts_rows();
-  node.has_level(level);
+  node.set_level(level);
 }
 
 Work op::Fused::work(const Sizes& node) const {
-  work::Elementwise program{node.extents[dims], static_cast<int>(node.in.size()), {}, outputs};
+  work::Elementwise program{
+      local_shape(dims, sharded, node.extents), static_cast<int>(node.in.size()), {}, outputs};
   if (summed_axes > 0) program.sum_width = element_count(node.out.back().shape);
   for (const auto& [dtype, source] : values) {
     if (const auto* load = std::get_if<Load>(&source)) {
@@ -205,8 +210,8 @@ Expr where(Arg test, Operand yes, Operand no) {
 
 Expr clip(Arg x, Operand low, Operand high) {
   const LocationScope location("clip", x);
-  // Not maximum and minimum: a value that sits on a bound keeps its whole gradient. A
-  // comparison with a NaN bound is false, so the NaN spreads.
+  // This avoids maximum and minimum, which would halve the gradient of a value that sits on a
+  // bound. A comparison with a NaN bound is false, so such a bound gives NaN.
   const Expr raised = where(logical_or(x >= low, isnan(x)), x, low);
   return where(logical_or(raised <= high, isnan(raised)), raised, high);
 }

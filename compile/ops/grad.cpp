@@ -1,6 +1,6 @@
-// `grad` as the user sees it. What a gradient means depends on whose rows its scalar covers, which
-// only the function knows, so it stays one node until the graph is lowered.
-#include <unordered_set>
+// The public `grad`. What a gradient means depends on whose rows its scalar covers, which is known
+// only when the function is made. So `grad` makes a single node, and lowering expands it
+// (passes/differentiate.hpp).
 
 #include "compile/ops/build.hpp"
 #include "compile/registry.hpp"
@@ -8,48 +8,49 @@
 namespace tutti::detail {
 namespace {
 
-bool stops_gradient(const Node& node) {
-  const auto* identity = node.as<op::Identity>();
-  return identity != nullptr && identity->stops_gradient;
+// For each value, whether the scalar depends on it. This also refuses an op in between that has no
+// gradient, so that the error comes from the user's call of `grad` and not from lowering.
+std::vector<bool> find_reached(const Expr& scalar, const Exprs& values) {
+  const Graph graph({&scalar, 1});
+  const std::vector<bool> varying = find_varying(graph, values, graph.id(scalar));
+  const std::vector<bool> reaching = find_reaching(graph, graph.id(scalar));
+  const auto varies = [&](const Expr& x) { return is_float(x.dtype()) && varying[graph.id(x)]; };
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (reaching[id] && std::ranges::any_of(graph[id].inputs, varies)) require_gradient(graph[id]);
+  }
+  std::vector<bool> reached;
+  for (const Expr& value : values)
+    reached.push_back(graph.find(value) && reaching[graph.id(value)]);
+  return reached;
 }
 
-// Whether a gradient gets from the scalar to each value. Refuses now, at the user's line, what
-// lowering would refuse later.
-std::vector<bool> find_reached(const Expr& scalar, const Exprs& values) {
-  const Exprs order = in_order({&scalar, 1});
-  const auto varying = find_varying(order, values);
-  const auto varies = [&](const Expr& x) {
-    return is_float(x.dtype()) && varying.contains(&node_of(x));
-  };
-  std::unordered_set<const Node*> reached{&node_of(scalar)};
-  for (auto value = order.rbegin(); value != order.rend(); ++value) {
-    const Node& node = node_of(*value);
-    if (!reached.contains(&node) || stops_gradient(node) ||
-        std::ranges::none_of(node.inputs, varies))
-      continue;
-    require_gradient(node);
-    for (const Expr& input : node.inputs) {
-      if (varies(input)) reached.insert(&node_of(input));
-    }
-  }
-  std::vector<bool> by_value;
-  for (const Expr& value : values) by_value.push_back(reached.contains(&node_of(value)));
-  return by_value;
+bool passes_gradient(const Node& node, std::size_t input) {
+  return is_float(node.inputs[input].dtype()) && !stops_gradient(node);
 }
 
 }  // namespace
 
-std::unordered_set<const Node*> find_varying(const Exprs& order, const Exprs& values) {
-  std::unordered_set<const Node*> varying;
-  for (const Expr& value : values) varying.insert(&node_of(value));
-  for (const Expr& value : order) {
-    const Node& node = node_of(value);
-    if (stops_gradient(node)) continue;
-    for (const Expr& input : node.inputs) {
-      if (is_float(input.dtype()) && varying.contains(&node_of(input))) varying.insert(&node);
-    }
+std::vector<bool> find_varying(const Graph& graph, const Exprs& values, NodeId last) {
+  std::vector<bool> varying(last + 1);
+  for (const Expr& value : values) {
+    if (const auto id = graph.find(value); id && *id <= last) varying[*id] = true;
+  }
+  for (NodeId id = 0; id <= last; ++id) {
+    for (std::size_t i = 0; i < graph.inputs(id).size() && !varying[id]; ++i)
+      varying[id] = varying[graph.inputs(id)[i]] && passes_gradient(graph[id], i);
   }
   return varying;
+}
+
+std::vector<bool> find_reaching(const Graph& graph, NodeId scalar) {
+  std::vector<bool> reaching(graph.size());
+  reaching[scalar] = true;
+  for (NodeId id = scalar; id >= 0; --id) {
+    for (std::size_t i = 0; reaching[id] && i < graph.inputs(id).size(); ++i) {
+      if (passes_gradient(graph[id], i)) reaching[graph.inputs(id)[i]] = true;
+    }
+  }
+  return reaching;
 }
 
 void require_gradient(const Node& node) {
@@ -75,7 +76,7 @@ void op::Grad::infer(Inference& node) const {
   for (const Expr& value : node.inputs()) require_float(value);
   for (const Expr& value : std::span(node.inputs()).subspan(1))
     node.result(value.dtype(), value.dims());
-  node.lays_rows_first();
+  node.set_rows_outermost();
 }
 
 void op::Reaches::infer(Inference& node) const {
@@ -95,7 +96,7 @@ Expr reach_of(const Expr& gradient) {
   const Node& first = node_of(node.inputs[0]);
   const Expr& scalar = first.as<op::Broadcast>() ? first.inputs[0] : node.inputs[0];
   if (map->fn == Fn::where && node_of(scalar).as<op::Reaches>()) return scalar;
-  // A gradient that is scaled or clipped is still that gradient. One with a term added is another.
+  // Scaling or clipping keeps a zero gradient zero, so it stays in doubt. Adding a term does not.
   constexpr std::array keep_zero{Fn::cast, Fn::neg,     Fn::sign,    Fn::mul,
                                  Fn::div,  Fn::maximum, Fn::minimum, Fn::where};
   if (std::ranges::count(keep_zero, map->fn) == 0) return {};

@@ -22,6 +22,7 @@ Shape image_extents(const Expr& images) {
   return fixed_extents(images, 1, "images [N, C, H, W] whose C, H and W are fixed and not zero");
 }
 
+// Checks a window against the image, and fills in the extent of its output.
 work::Sliding slide(const Expr& images, work::Sliding window) {
   const auto [in, out, taps, stride, padding, dilation] = window;
   if (std::min({taps, stride, dilation}) < 1 || padding < 0 ||
@@ -67,7 +68,9 @@ void op::Convolution::infer(Inference& node) const {
   node.result(dtype, {filters, channels / groups, height.taps, width.taps});
 }
 
-// The three passes are the three derivatives of one trilinear form, so each gives the other two.
+// The scalar <dy, conv(x, w)> is linear in each of dy, x and w. Its derivatives for those three are
+// the forward pass, the image gradient and the weight gradient. So the gradient of any one of these
+// is made of the other two.
 Exprs op::Convolution::gradient(const Backward& node) const {
   using enum work::Convolution::Pass;
   const auto as = [&](work::Convolution::Pass other, const Expr& a, const Expr& b) {

@@ -7,22 +7,22 @@ namespace tutti::detail {
 void op::UserKernel::infer(Inference& node) const {
   if (dims.empty()) refuse("it needs at least one result");
   for (std::size_t i = 0; i < dims.size(); ++i) node.result(dtypes[i], dims[i]);
-  // A body that works row by row takes each row to be one run along its axis.
+  // The user's code expects each row to be contiguous along its axis.
   for (const Expr& input : node.inputs()) {
     const RowLayout& layout = type_of(input).rows;
     if (layout && layout.most_inner != replace_rows(input.dims()[layout.axis], 1))
       node.mixes_rows();
   }
-  // All its rows must be the same ones.
+  // Its inputs and results must all have the batch's rows, or all those of one expert.
   std::vector<Dims> with_rows = dims;
   for (const Expr& input : node.inputs()) with_rows.push_back(input.dims());
   std::erase_if(with_rows, [](const Dims& each) { return rows_in(each) == 0; });
   for (const Dims& other : with_rows) {
-    if (place_in(other) == place_in(with_rows[0])) continue;
+    if (expert_in(other) == expert_in(with_rows[0])) continue;
     refuse("it has both ", with_rows[0], " and ", other, ", whose rows differ; at a place of an ",
            "all_to_all, take the result's first axis from the input's dims()");
   }
-  node.lays_rows_first();
+  node.set_rows_outermost();
 }
 
 Exprs op::UserKernel::gradient(const Backward& node) const {

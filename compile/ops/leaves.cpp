@@ -11,9 +11,8 @@ namespace {
 
 void check_declared(const std::string& title, const Dims& dims) {
   for (std::size_t axis = 0; axis < dims.size(); ++axis) {
-    const bool reserved = std::ranges::any_of(symbols_in(dims[axis]), [](Symbol name) {
-      return name < Symbol::first_of_user || name >= Symbol::first_of_places;
-    });
+    const bool reserved =
+        std::ranges::any_of(symbols_in(dims[axis]), [](Symbol name) { return !is_users(name); });
     if (reserved && (axis != 0 || dims[axis] != rows)) {
       refuse('\'', title, "' is declared as ", dims, ", but only `rows` comes from the batch, ",
              "alone and as the first axis; give the other axes numbers or names of their own");
@@ -43,12 +42,12 @@ void op::Constant::infer(Inference& node) const {
   node.result(value.dtype(), {value.shape().begin(), value.shape().end()});
 }
 
-void op::Fill::infer(Inference& node) const { node.result(dtype, dims); }
+void op::Fill::infer(Inference& node) const { node.result(dtype, dims, sharded); }
 
 void op::Extent::infer(Inference& node) const {
   if (dtype == DType::boolean || dtype == DType::u8) refuse("an extent does not fit ", dtype);
   node.result(dtype, {});
-  node.has_level(level_of(dim));
+  node.set_level(level_of(dim));
 }
 
 Work op::Extent::work(const Sizes& node) const {
@@ -59,10 +58,10 @@ Work op::Extent::work(const Sizes& node) const {
 
 void op::Iota::infer(Inference& node) const {
   if (dtype == DType::boolean) refuse("it cannot count in bool");
-  if (place_in(count))
+  if (ragged_symbol_in(count))
     refuse("the rows at a place have no numbers; send an arange along with them");
   node.result(dtype, {count});
-  node.lays_rows_first();
+  node.set_rows_outermost();
 }
 
 Work op::Iota::work(const Sizes& node) const {
@@ -73,20 +72,20 @@ Work op::Iota::work(const Sizes& node) const {
 void op::Uniform::infer(Inference& node) const {
   if (!is_float(dtype)) refuse("random numbers are f32 or f64, not ", dtype);
   node.result(dtype, dims);
-  node.lays_rows(row_inner, row_inner);
+  node.set_row_layout(row_inner, row_inner);
 }
 
 Work op::Uniform::work(const Sizes& node) const {
   const std::int64_t count = element_count(node.out[0].shape);
   const int axis = rows_axis(dims);
   if (axis < 0 || count == 0) return work::Uniform{dtype, {1, 1, count}, 1, false, ordinal};
-  const bool routed = !node.in.empty();
+  const bool routed = !node.in.empty();  // It is at an expert, and is given its rows' positions.
   const std::int64_t own_rows = routed ? node.in[0].shape[0] : node.extents[Symbol::rows];
-  const std::int64_t inner = node.extents[row_inner] / (routed ? own_rows : 1) *
+  const std::int64_t inner = node.extents[row_inner] *
                              element_count(node.extents[Dims(dims.begin() + axis + 1, dims.end())]);
   return work::Uniform{dtype,
                        {count / own_rows / inner, own_rows, inner},
-                       node.extents[routed ? positions : named(Symbol::team_rows)],
+                       node.extents[routed ? positions : dim_of(Symbol::team_rows)],
                        true,
                        ordinal,
                        routed};
@@ -175,7 +174,9 @@ Expr uniform(std::vector<Dim> dims, DType dtype, std::source_location where) {
 
 Expr normal(std::vector<Dim> dims, DType dtype, std::source_location where) {
   const LocationScope location("normal", where);
-  // Box and Muller's transform. Two statements, since the order of the draws numbers them.
+  // The Box-Muller transform: for uniform u and v, sqrt(-2 log u) cos(2 pi v) is standard normal.
+  // 1 - u avoids log(0). Random ops are numbered in the order in which they are made, so the two
+  // draws are separate statements: C++ leaves the order within one expression open.
   const Expr radius = sqrt(-2 * log(1 - uniform(dims, dtype)));
   return radius * cos(2 * std::numbers::pi * uniform(std::move(dims), dtype));
 }

@@ -1,17 +1,17 @@
-// Matrix products.
+// Matrix multiplication, with NumPy's rules for vectors and for batches of matrices.
 #include "compile/ops/build.hpp"
 
 namespace tutti::detail {
 namespace {
 
-Dims stack_dims(const Expr& x) { return {x.dims().begin(), x.dims().end() - 2}; }
+Dims batch_dims(const Expr& x) { return {x.dims().begin(), x.dims().end() - 2}; }
 
-Expr product_of(const Expr& a, bool transpose_a, const Expr& b, bool transpose_b) {
+Expr matmul_of(const Expr& a, bool transpose_a, const Expr& b, bool transpose_b) {
   return make(op::Matmul{transpose_a, transpose_b}, {a, b});
 }
 
-// Refuses stacks that no call could make fit, in the terms of a product and not of its broadcast.
-void check_stacks(const Expr& a, const Expr& b) {
+// Refuses batch axes that cannot broadcast. Broadcasting would too, but with a vaguer message.
+void check_batch_dims(const Expr& a, const Expr& b) {
   for (int back = 3; back <= std::min(rank_of(a), rank_of(b)); ++back) {
     const Dim left = a.dims().end()[-back];
     const Dim right = b.dims().end()[-back];
@@ -22,19 +22,19 @@ void check_stacks(const Expr& a, const Expr& b) {
   }
 }
 
-// Both have at least two axes.
-Expr product_of_stacks(const Expr& a, const Expr& b, bool padded = false) {
+// Both operands have at least two axes.
+Expr batched_matmul(const Expr& a, const Expr& b, bool padded = false) {
   const op::Matmul matmul{.padded = padded};
   if (rank_of(a) > 2 &&
-      rank_of(b) == 2) {  // One tall product is faster than many, and copies no b.
+      rank_of(b) == 2) {  // One tall matmul is faster than many, and b is not copied.
     Dims dims = a.dims();
     const Dim tall = product(std::span(dims).first(dims.size() - 1));
     const Expr flat = make(matmul, {reshaped(a, {tall, dims.back()}), b});
     dims.back() = b.dims()[1];
     return reshaped(flat, std::move(dims));
   }
-  check_stacks(a, b);
-  const Dims stack = broadcast_dims(stack_dims(a), stack_dims(b));
+  check_batch_dims(a, b);
+  const Dims stack = broadcast_dims(batch_dims(a), batch_dims(b));
   const auto stacked = [&](const Expr& x) {
     Dims dims = stack;
     dims.insert(dims.end(), x.dims().end() - 2, x.dims().end());
@@ -48,7 +48,7 @@ Expr product_of_stacks(const Expr& a, const Expr& b, bool padded = false) {
 Expr padded_matmul(const Arg& a, const Arg& b) {
   const LocationScope location("matmul", a);
   require_same_dtype(a.value, b.value);
-  return product_of_stacks(a.value, b.value, true);
+  return batched_matmul(a.value, b.value, true);
 }
 
 void op::Matmul::infer(Inference& node) const {
@@ -61,7 +61,7 @@ void op::Matmul::infer(Inference& node) const {
            " rows; transpose or reshape one operand");
   }
   if (rows_in(columns) > 0) node.contracts_rows();
-  Dims dims = stack_dims(a);
+  Dims dims = batch_dims(a);
   dims.push_back(a.dims().end()[transpose_a ? -1 : -2]);
   dims.push_back(b.dims().end()[transpose_b ? -2 : -1]);
   node.result(a.dtype(), std::move(dims));
@@ -72,15 +72,16 @@ Exprs op::Matmul::gradient(const Backward& node) const {
   const Expr& b = node.in[1];
   const Expr& dy = node.dy();
   Exprs gradients(2);
-  // For b first: it is usually the weights, whose gradient can travel while the rest is computed.
+  // For y = a b, db = a^T dy and da = dy b^T. db is made first: b is usually the weights, whose
+  // gradient can be all-reduced while the rest is computed.
   if (node.wanted[1]) {
     const Expr x = padded ? where(isfinite(a), a, 0) : a;
     gradients[1] =
-        transpose_b ? product_of(dy, true, x, transpose_a) : product_of(x, !transpose_a, dy, false);
+        transpose_b ? matmul_of(dy, true, x, transpose_a) : matmul_of(x, !transpose_a, dy, false);
   }
   if (node.wanted[0]) {
     gradients[0] =
-        transpose_a ? product_of(b, transpose_b, dy, true) : product_of(dy, false, b, !transpose_b);
+        transpose_a ? matmul_of(b, transpose_b, dy, true) : matmul_of(dy, false, b, !transpose_b);
   }
   return gradients;
 }
@@ -111,7 +112,7 @@ Expr matmul(Arg a, Arg b) {
   }
   const bool a_is_vector = rank_of(a.value) == 1;
   const bool b_is_vector = rank_of(b.value) == 1;
-  Expr result = product_of_stacks(widened_for_sums(a_is_vector ? expand_dims(a, 0) : a.value),
+  Expr result = batched_matmul(widened_for_sums(a_is_vector ? expand_dims(a, 0) : a.value),
                                   widened_for_sums(b_is_vector ? expand_dims(b, 1) : b.value));
   if (a_is_vector) result = squeeze(result, -2);
   return b_is_vector ? squeeze(result, -1) : result;

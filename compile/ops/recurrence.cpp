@@ -1,5 +1,5 @@
-// Recurrent layers. The number of steps may be a name, so the loop over them cannot be graph: it is
-// a Composite of one product and one cell for each step.
+// Recurrent layers. The number of time steps may be a symbol, so the loop cannot be unrolled into the
+// graph. It is one op, whose work is a Composite of one matmul and one cell for each step.
 //
 // Every per-step buffer is made of planes of [N, H]. An LSTM keeps five for its gradient: four hold
 // its gates, as work::LstmCell lays them out, and the last its cell state c.
@@ -16,7 +16,7 @@ constexpr int kept_planes = 5;
 constexpr int gates_of(Cell cell) { return cell == Cell::lstm ? 4 : 1; }
 
 // The kinds of call. A cell's work differs at the first step and at the last.
-enum CallKind : int { step_product, weight_product, cell_work };
+enum CallKind : int { step_matmul, weight_matmul, cell_work };
 int cell_kind(bool first, bool last) { return cell_work + (first ? 1 : 0) + (last ? 2 : 0); }
 
 // Builds the elementwise program of a plain cell, with its buffers.
@@ -74,7 +74,7 @@ class Loop {
   work::LstmCell lstm(work::LstmCell::Pass pass, bool first, bool last) const {
     return {pass, dtype, batch, width, first, last};
   }
-  work::Matmul product(std::int64_t m, std::int64_t k, std::int64_t n, bool transpose_a,
+  work::Matmul matmul(std::int64_t m, std::int64_t k, std::int64_t n, bool transpose_a,
                        bool transpose_b) const {
     return {dtype, 1, m, k, n, transpose_a, transpose_b};
   }
@@ -95,8 +95,9 @@ class Loop {
   std::map<int, int> kinds_;
 };
 
-// The states as the weights' gradient multiplies them. Over a row's padding they may overflow, or
-// take up a NaN; the gradient there is zero, and the product must be zero too.
+// The states, made safe to multiply into the weights' gradient. In the padding after a sequence's
+// end a state may overflow or become NaN. Its gradient is zero there, but zero times NaN is NaN, so
+// such states are replaced by zeros.
 Expr as_factors(Cell cell, const Expr& states, const Expr& d_states) {
   // A bounded cell passes a NaN on to the gradient by itself, wherever that is not zero.
   if (cell != Cell::relu) return where(isnan(states), 0, states);
@@ -135,8 +136,8 @@ Composite op::Recurrence::work(const Sizes& node) const {
     const Part recurrent{scratch, 0};
     const Part h = loop.plane(states, t);
     if (t > 0) {
-      loop.call(step_product,
-                loop.product(loop.batch, loop.width, loop.gates * loop.width, false, false),
+      loop.call(step_matmul,
+                loop.matmul(loop.batch, loop.width, loop.gates * loop.width, false, false),
                 {loop.plane(states, t - 1), {transposed_weights, 0}, recurrent});
     }
     if (cell == Cell::lstm) {
@@ -190,13 +191,13 @@ Composite op::RecurrenceGradient::work(const Sizes& node) const {
       loop.call(cell_kind(false, last), p.work, p.buffers);
     }
     if (t > 0) {
-      loop.call(step_product, loop.product(loop.batch, z_width, loop.width, false, false),
+      loop.call(step_matmul, loop.matmul(loop.batch, z_width, loop.width, false, false),
                 {dz, {weights, 0}, dh_later});
     }
   }
-  // One product for all steps: each z but the first against the state before it.
+  // One matmul serves all steps: each z but the first against the state before it.
   const std::int64_t pairs = std::max<std::int64_t>(loop.steps - 1, 0) * loop.batch;
-  loop.call(weight_product, loop.product(z_width, pairs, loop.width, true, false),
+  loop.call(weight_matmul, loop.matmul(z_width, pairs, loop.width, true, false),
             {loop.plane(d_inputs, pairs > 0 ? loop.gates : 0), {factors, 0}, {d_weights, 0}});
   return std::move(loop.composite);
 }
@@ -215,7 +216,7 @@ Expr recurrence(Arg inputs, Arg weights, Cell cell) {
     refuse("it needs inputs [steps, N, Z] and weights [Z, H], not ", describe(inputs.value),
            " and ", describe(weights.value));
   }
-  // Each step's product is faster with the weights transposed, which is so done once for all.
+  // Each step's matmul is faster with the weights transposed, so they are transposed once, here.
   const Expr turned = transpose(stop_gradient(weights));
   return make(op::Recurrence{cell}, {inputs.value, weights.value, turned});
 }

@@ -1,4 +1,4 @@
-// Ops that fold or rank the elements along axes.
+// Ops that reduce, scan or rank the elements along axes.
 #include <algorithm>
 #include <numeric>
 
@@ -29,7 +29,7 @@ Expr with_kept_axes(const Expr& reduced, const Expr& x, const std::vector<int>& 
   return reshaped(reduced, std::move(dims));
 }
 
-Expr fold_axes(ReduceOp reduce_op, const Arg& arg, const Axes& axes, bool keepdims) {
+Expr reduce_axes(ReduceOp reduce_op, const Arg& arg, const Axes& axes, bool keepdims) {
   const LocationScope location(name_of(reduce_op), arg);
   const Expr x = reduce_op == ReduceOp::sum || reduce_op == ReduceOp::prod
                      ? widened_for_sums(arg.value)
@@ -71,7 +71,7 @@ void op::Reduction::infer(Inference& node) const {
   }
   node.result(x.dtype(), std::move(dims));
   if (scope != Level::micro_batch) {
-    node.has_level(scope);
+    node.set_level(scope);
     node.combines();
   }
 }
@@ -85,7 +85,9 @@ Exprs op::Reduction::gradient(const Backward& node) const {
     return reduce(cast(mask, x.dtype()), {ReduceOp::sum, axes, scope});
   };
   if (reduce_op == ReduceOp::sum) return {spread(node.dy())};
-  if (reduce_op == ReduceOp::prod) {  // The product of the others, without dividing by zero.
+  if (reduce_op == ReduceOp::prod) {
+    // The derivative for one element is the product of the others. That is the product of the
+    // nonzero elements, divided by this one unless it is zero, and it is 0 if another is zero.
     const Expr is_zero = equal(x, 0);
     const Expr nonzero = where(is_zero, 1, x);
     const Expr other_zeros = spread(count(is_zero)) - cast(is_zero, x.dtype());
@@ -108,7 +110,7 @@ Work op::Reduction::work(const Sizes& node) const {
 void op::Scan::infer(Inference& node) const {
   const Expr& x = node.in(0);
   const Dim extent = x.dims()[axis];
-  if (is_routed(x) || type_of(x).rows.most_inner != replace_rows(extent, 1))
+  if (is_at_expert(x) || type_of(x).rows.most_inner != replace_rows(extent, 1))
     node.works_along(extent);
   node.result(x.dtype(), x.dims());
 }
@@ -162,10 +164,10 @@ Expr mean(Arg x) { return mean(x, every_axis(x)); }
 Expr var(Arg x) { return var(x, every_axis(x)); }
 Expr logsumexp(Arg x) { return logsumexp(x, every_axis(x)); }
 
-Expr sum(Arg x, Axes axes, bool keepdims) { return fold_axes(ReduceOp::sum, x, axes, keepdims); }
-Expr prod(Arg x, Axes axes, bool keepdims) { return fold_axes(ReduceOp::prod, x, axes, keepdims); }
-Expr max(Arg x, Axes axes, bool keepdims) { return fold_axes(ReduceOp::max, x, axes, keepdims); }
-Expr min(Arg x, Axes axes, bool keepdims) { return fold_axes(ReduceOp::min, x, axes, keepdims); }
+Expr sum(Arg x, Axes axes, bool keepdims) { return reduce_axes(ReduceOp::sum, x, axes, keepdims); }
+Expr prod(Arg x, Axes axes, bool keepdims) { return reduce_axes(ReduceOp::prod, x, axes, keepdims); }
+Expr max(Arg x, Axes axes, bool keepdims) { return reduce_axes(ReduceOp::max, x, axes, keepdims); }
+Expr min(Arg x, Axes axes, bool keepdims) { return reduce_axes(ReduceOp::min, x, axes, keepdims); }
 
 Expr mean(Arg x, Axes axes, bool keepdims) {
   const LocationScope location("mean", x);
@@ -182,7 +184,8 @@ Expr var(Arg x, Axes axes, bool keepdims) {
   // Two passes, since the mean of squares less the squared mean cancels badly.
   const Expr centred = x - mean(x, axes, true);
   const Expr squares = mean(square(centred), axes, keepdims);
-  // The mean of `centred` is not zero but what the first mean lost to rounding.
+  // If rounding put the first mean off by e, `centred` has the mean e, and `squares` is too large by
+  // e^2. That is subtracted, but no more than leaves zero.
   const Expr excess = minimum(square(mean(centred, axes, keepdims)), squares);
   return squares - stop_gradient(where(isfinite(excess), excess, 0));
 }
@@ -190,6 +193,7 @@ Expr var(Arg x, Axes axes, bool keepdims) {
 Expr logsumexp(Arg x, Axes axes, bool keepdims) {
   const LocationScope location("logsumexp", x);
   require_float(x.value);
+  // log(sum(exp(x))) = m + log(sum(exp(x - m))) for any m. With the maximum, exp cannot overflow.
   const Expr top = stop_gradient(max(x, axes));
   const Expr shift = where(isfinite(top), top, 0);
   const std::vector<int> list = resolve_all(axes, x.value);
@@ -221,7 +225,7 @@ Expr log_softmax(Arg x, Axis axis) {
   require_float(x.value);
   const int along = resolve(axis, x.value);
   if (rows_in(x.value.dims()[along]) == 0) return make(op::LogSoftmax{along}, {x.value});
-  // From reductions, which `global` can combine.
+  // Along the rows it is built from reductions, which lowering can combine across workers.
   const Expr shifted = x - stop_gradient(max(x, axis, true));
   return shifted - log(sum(exp(shifted), axis, true));
 }

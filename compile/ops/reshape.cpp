@@ -11,23 +11,26 @@ Dim product_after(const Dims& dims, std::size_t axis) {
   return product(std::span(dims).subspan(axis + 1));
 }
 
-// A reshape leaves each row's stride in memory as it is. That must fall within one new axis.
+// Finds the RowLayout after a reshape. The distance in memory from one row to the next does not
+// change: it is inner * `before` in the old dims, and must be the new inner * `after`, where those
+// two are the products of the axes behind the rows. If no new inner gives that, the reshape has
+// split or merged rows.
 void follow_rows(Inference& node, const ValueType& from, const Dims& to) {
   const auto axis = static_cast<std::size_t>(rows_axis(to));
   const Dim before = product_after(from.dims, from.rows.axis);
   const Dim after = product_after(to, axis);
   const Dim per_row = replace_rows(to[axis], 1);
-  if (before == 0 || after == 0) return node.lays_rows(1, per_row);
+  if (before == 0 || after == 0) return node.set_row_layout(1, per_row);
   const Dim least = lcm(from.rows.least_inner * before, after);
   const Dim most = gcd(from.rows.most_inner * before, per_row * after);
-  if (divide(most, least)) return node.lays_rows(*divide(least, after), *divide(most, after));
+  if (divide(most, least)) return node.set_row_layout(*divide(least, after), *divide(most, after));
   // Strides that differ only by names still agree if the rows come first on both sides.
   const auto rows_first = [](const Dims& dims, std::size_t at) {
     return product(std::span(dims).first(at)) == 1;
   };
   if (rows_first(from.dims, from.rows.axis) && rows_first(to, axis) &&
       from.rows.most_inner == replace_rows(from.dims[from.rows.axis], 1)) {
-    return node.lays_rows(per_row, per_row);
+    return node.set_row_layout(per_row, per_row);
   }
   node.mixes_rows();
 }
@@ -77,7 +80,7 @@ void op::Broadcast::infer(Inference& node) const {
     refuse(describe(node.in(0)), " does not broadcast to ", dims,
            "; counted from the last, each axis must be equal or 1");
   }
-  node.result(node.in(0).dtype(), dims);
+  node.result(node.in(0).dtype(), dims, sharded);
 }
 
 Exprs op::Broadcast::gradient(const Backward& node) const {

@@ -1,5 +1,6 @@
-// A value is "lifted" if it is the channels-first transpose of a channels-last one. An op on a
-// lifted value is redone on the channels-last one, and its result is lifted in turn.
+// Each convolution comes wrapped in two transposes. An op whose operand is such a transpose back to
+// channels-first is applied to the channels-last value instead, and its result is transposed back.
+// So the transpose sinks through the graph, until the next convolution's transpose cancels it.
 #include <algorithm>
 
 #include "compile/ops/build.hpp"
@@ -13,15 +14,17 @@ bool permutes(const Node& node, std::span<const int> permutation) {
   return transpose != nullptr && std::ranges::equal(transpose->permutation, permutation);
 }
 
-bool is_lifted(const Expr& value) { return permutes(node_of(value), to_channels_first); }
+bool is_back_from_channels_last(const Expr& value) {
+  return permutes(node_of(value), to_channels_first);
+}
 
 Dims channels_last(const Dims& dims) { return {dims[0], dims[2], dims[3], dims[1]}; }
 
 Expr channels_last(const Expr& value) {
   const Node& node = node_of(value);
-  if (is_lifted(value)) return node.inputs[0];
+  if (is_back_from_channels_last(value)) return node.inputs[0];
   if (!node.as<op::Broadcast>()) return permuted(value, to_channels_last);
-  // A bias or a statistic: transpose it while it is small.
+  // A bias or a statistic is transposed before it is broadcast, while it is small.
   Dims small = node.inputs[0].dims();
   small.insert(small.begin(), 4 - small.size(), 1);
   return broadcast(permuted(reshaped(node.inputs[0], std::move(small)), to_channels_last),
@@ -47,10 +50,10 @@ Expr reduce_channels_last(op::Reduction reduction, const Expr& value) {
 }  // namespace
 
 Graph keep_channels_last(const Graph& graph) {
-  return rewrite(graph, [](const Expr& old, Exprs inputs) -> Exprs {
-    const Node& node = node_of(old);
+  return rewrite(graph, [&](NodeId id, Exprs& inputs) -> Exprs {
+    const Node& node = graph[id];
     if (permutes(node, to_channels_last)) return {channels_last(inputs[0])};
-    if (std::ranges::none_of(inputs, is_lifted)) return rebuild(old, std::move(inputs));
+    if (std::ranges::none_of(inputs, is_back_from_channels_last)) return {};
     if (const auto* reduction = node.as<op::Reduction>())
       return {reduce_channels_last(*reduction, channels_last(inputs[0]))};
     Op op = node.op;
@@ -59,7 +62,7 @@ Graph keep_channels_last(const Graph& graph) {
     } else if (auto* slice = std::get_if<op::Slice>(&op)) {
       slice->axis = to_channels_first[slice->axis];
     } else if (!node.as<op::Map>() && !node.as<op::Identity>()) {
-      return rebuild(old, std::move(inputs));
+      return {};
     }
     for (Expr& input : inputs) input = channels_last(input);
     return {permuted(make(std::move(op), std::move(inputs)), to_channels_first)};

@@ -1,15 +1,11 @@
 #include "compile/passes/differentiate.hpp"
 
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "compile/ops/build.hpp"
 
 namespace tutti::detail {
 namespace {
-
-void accumulate(Expr& total, const Expr& term) { total = is_empty(total) ? term : total + term; }
 
 bool is_combine(const Node& node) {
   const auto* reduction = node.as<op::Reduction>();
@@ -17,69 +13,86 @@ bool is_combine(const Node& node) {
          (reduction != nullptr && reduction->scope != Level::micro_batch);
 }
 
-// The level at which a node reads its inputs.
+// How often a node reads its inputs: once for the team, for each worker or for each micro-batch.
+// The terms of its inputs' gradients are at that level.
 Level reading_level(const Node& node) {
-  if (const auto* collect = node.as<op::Collective>()) return collect->per;
+  if (const auto* collective = node.as<op::Collective>()) return collective->per;
   return is_combine(node) ? Level::micro_batch : node.level;
 }
 
-Origin gradient_origin(const Node& node) {
-  return {node.origin.location, node.origin.call, true, node.origin.stage};
-}
-
-// x times the ratio of two counts of rows.
+// x times the rows at the level `above`, divided by the rows at the level `below`.
 Expr scaled(const Expr& x, Level above, Level below) {
   if (above == below) return x;
   return x * (extent(rows_at(above), x.dtype()) / extent(rows_at(below), x.dtype()));
 }
 
-// One pass back through the graph, for a scalar of which there is one for each `floor`.
+// One walk back through the graph. `floor` is the level of the scalar: there is one scalar for the
+// team, for each worker or for each micro-batch. No gradient is summed over any wider group.
 class Sweep {
  public:
-  Sweep(const Exprs& order, const std::unordered_set<const Node*>& varying, Level floor,
+  Sweep(Graph& graph, const std::vector<bool>& varying, Level floor,
         std::optional<Reduce> reduced_by = {})
-      : order_(order), varying_(varying), floor_(floor), reduced_by_(reduced_by) {}
+      : graph_(graph),
+        varying_(varying),
+        floor_(floor),
+        reduced_by_(reduced_by),
+        terms_(varying.size()),
+        totals_(varying.size()) {}
 
-  // Adds a term of the gradient for `value`, of which there is one for each `level`.
-  void add(const Expr& value, const Expr& term, Level level) {
-    auto& results = terms_[&node_of(value)];
-    results.resize(node_of(value).results.size());
-    accumulate(results[index_of(value)][static_cast<std::size_t>(std::max(level, floor_))], term);
+  // Starts the gradient for `value` with what `make_term` returns.
+  void seed(const Expr& value, Level level, auto make_term) {
+    as_gradient_of(graph_.id(value), [&] { add_term(value, make_term(), level); });
   }
 
   void run() {
-    for (auto value = order_.rbegin(); value != order_.rend(); ++value) {
-      const Node& node = node_of(*value);
-      if (!terms_.contains(&node)) continue;
-      const LocationScope location(gradient_origin(node));
-      Exprs& gradients = totals_[&node] = totals(node);
-      if (std::ranges::none_of(node.inputs, [&](const Expr& input) { return varies(input); }))
-        continue;
-      if (is_combine(node) && node.level < floor_) {
-        stopped_at.push_back(*value);
-      } else {
-        pass_back(*value, gradients);
-      }
+    for (NodeId id = static_cast<NodeId>(terms_.size()) - 1; id >= 0; --id) {
+      if (terms_[id].empty()) continue;
+      as_gradient_of(id, [&] {
+        const Node& node = graph_[id];
+        made_ = totals_[id] = sum_terms(id);
+        if (std::ranges::none_of(node.inputs, [&](const Expr& input) { return varies(input); }))
+          return;
+        if (is_combine(node) && node.level < floor_) return stopped_at.push_back(graph_.value(id));
+        apply_rule(id);
+      });
     }
   }
 
   Expr gradient(const Expr& value) const {
-    const auto found = totals_.find(&node_of(value));
-    return found == totals_.end() ? Expr() : found->second[index_of(value)];
+    const NodeId id = graph_.id(value);
+    return id >= std::ssize(totals_) || totals_[id].empty() ? Expr() : totals_[id][index_of(value)];
   }
 
-  Exprs stopped_at;  // The combines that reach beyond `floor`.
+  Exprs stopped_at;  // The combines over a wider group than `floor`. The walk did not pass them.
 
  private:
-  bool varies(const Expr& value) const {
-    return is_float(value.dtype()) && varying_.contains(&node_of(value));
+  // The nodes that `body` makes cite the line of node `id`, and belong to its stage.
+  void as_gradient_of(NodeId id, auto body) {
+    const auto location = LocationScope::overriding(gradient_of(graph_[id].origin));
+    body();
+    graph_.add(std::exchange(made_, {}), {graph_.attributes(id).stage, true});
   }
 
-  // Terms from one level are added first, so that a value needs at most two combines.
-  Exprs totals(const Node& node) {
-    const Level own = std::max(node.level, floor_);
+  bool varies(const Expr& value) const {
+    return is_float(value.dtype()) && varying_[graph_.id(value)];
+  }
+
+  // There is one `term` for each group of this level.
+  void add_term(const Expr& value, const Expr& term, Level level) {
+    auto& results = terms_[graph_.id(value)];
+    results.resize(node_of(value).results.size());
+    Expr& total = results[index_of(value)][static_cast<std::size_t>(std::max(level, floor_))];
+    accumulate(total, term);
+    made_.push_back(total);
+  }
+
+  // The gradient for each result of a node. Terms from a narrower level than the node's own are
+  // summed over the node's group. Those of one level were added up first, so a value needs at most
+  // two collectives however often it is used.
+  Exprs sum_terms(NodeId id) const {
+    const Level own = std::max(graph_[id].level, floor_);
     Exprs gradients;
-    for (const auto& terms : terms_.at(&node)) {
+    for (const auto& terms : terms_[id]) {
       Expr& total = gradients.emplace_back();
       for (const Level level : {Level::team, Level::worker, Level::micro_batch}) {
         const Expr& term = terms[static_cast<std::size_t>(level)];
@@ -91,10 +104,12 @@ class Sweep {
     return gradients;
   }
 
-  void pass_back(const Expr& value, Exprs gradients) {
-    const Node& node = node_of(value);
+  // Passes the gradients for a node's results on to its inputs.
+  void apply_rule(NodeId id) {
+    const Node& node = graph_[id];
     require_gradient(node);
-    const Exprs results = results_of(value);
+    const Exprs results = results_of(graph_.value(id));
+    Exprs gradients = totals_[id];
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (is_empty(gradients[i])) gradients[i] = zeros_like(results[i]);
     }
@@ -113,27 +128,31 @@ class Sweep {
         node.op);
     for (std::size_t i = 0; i < terms.size(); ++i) {
       if (!wanted[i] || is_empty(terms[i])) continue;
-      // The dims may be spelled differently, where the op took a name to equal a number.
-      const Expr term = broadcast(terms[i], node.inputs[i].dims());
+      const Expr& input = node.inputs[i];
+      // Where the op assumed that a symbol equals a number, the two may spell a Dim differently.
+      const Expr term = broadcast(terms[i], input.dims());
       if (node.as<op::Dispatch>()) {
-        add(node.inputs[i], scaled(term, weighted(), Level::micro_batch), Level::micro_batch);
-      } else if (is_routed(value) && !is_routed(node.inputs[i])) {
-        add(node.inputs[i], leaving_a_place(term), Level::team);
+        add_term(input, scaled(term, weighted(), Level::micro_batch), Level::micro_batch);
+      } else if (is_at_expert(results[0]) && !is_at_expert(input)) {
+        add_term(input, for_experts_weight(term), Level::team);
       } else {
-        add(node.inputs[i], term, reading_level(node));
+        add_term(input, term, reading_level(node));
       }
     }
   }
 
-  // A place sums over the rows of all micro-batches at once. So those that are to be averaged carry
-  // their weight while they are there, and each micro-batch gets what makes the reduced gradients
-  // come right.
+  // An expert sums over the rows of all micro-batches at once. If their gradients are to be
+  // averaged, micro-batch i counts with the weight n_i / N, its share of the rows. So gradients are
+  // multiplied by that weight on their way to the expert, and divided by it on their way back. This
+  // is the level whose rows are N, or the micro-batch's own for a weight of 1.
   Level weighted() const {
     return floor_ == Level::micro_batch && reduced_by_ == Reduce::avg ? Level::team
                                                                       : Level::micro_batch;
   }
 
-  Expr leaving_a_place(const Expr& term) const {
+  // `term` covers the whole batch already. Where each micro-batch has a gradient of its own, each
+  // gets all of it for an average, and the share n_i / N for a sum.
+  Expr for_experts_weight(const Expr& term) const {
     if (floor_ != Level::team && (floor_ != Level::micro_batch || !reduced_by_)) refuse_shared();
     const Expr whole = make(op::Collective{Reduce::sum, Level::team}, {term});
     return floor_ == Level::team ? whole : scaled(whole, weighted(), Level::team);
@@ -144,52 +163,59 @@ class Sweep {
            "differentiate a scalar of the whole batch, as nn::Sync::global does");
   }
 
-  const Exprs& order_;
-  const std::unordered_set<const Node*>& varying_;
+  Graph& graph_;
+  const std::vector<bool>& varying_;
   Level floor_;
   std::optional<Reduce> reduced_by_;
-  std::unordered_map<const Node*, std::vector<std::array<Expr, 3>>> terms_;  // By result and level.
-  std::unordered_map<const Node*, Exprs> totals_;
+  std::vector<std::vector<std::array<Expr, 3>>> terms_;  // By node, result and Level.
+  std::vector<Exprs> totals_;                            // By node and result.
+  Exprs made_;                                           // Not yet added to the graph.
 };
 
 }  // namespace
 
-Exprs differentiate(const Expr& scalar, const Exprs& values, std::optional<Reduce> reduced_by) {
-  const Exprs order = in_order({&scalar, 1});
-  const auto varying = find_varying(order, values);
+void accumulate(Expr& total, const Expr& term) {
+  if (!is_empty(term)) total = is_empty(total) ? term : total + term;
+}
+
+Exprs differentiate(Graph& graph, const Expr& scalar, const Exprs& values,
+                    std::optional<Reduce> reduced_by) {
+  const std::vector<bool> varying = find_varying(graph, values, graph.id(scalar));
   const Level level = node_of(scalar).level;
-  Sweep own(order, varying, level, reduced_by);
-  {
-    const LocationScope location(gradient_origin(node_of(scalar)));
-    own.add(scalar, ones_like(scalar), level);
-  }
+  Sweep own(graph, varying, level, reduced_by);
+  own.seed(scalar, level, [&] { return ones_like(scalar); });
   own.run();
   Exprs gradients;
   for (const Expr& value : values) gradients.push_back(own.gradient(value));
   if (own.stopped_at.empty()) return gradients;
 
-  // What passes through those combines belongs to the reduced scalar as a whole. Each micro-batch
-  // gets the part of it that makes the reduced gradients come out right.
-  const LocationScope location(gradient_origin(node_of(own.stopped_at[0])));
   if (level != Level::micro_batch || !reduced_by) {
+    const auto location = LocationScope::overriding(gradient_of(node_of(own.stopped_at[0]).origin));
     refuse("the scalar ", describe(scalar), " differs from worker to worker but depends on this ",
            "combine, so no worker has a gradient of its own; differentiate a scalar that is ",
            "combined over the team, or use stop_gradient");
   }
+  // The team will reduce the gradients g_i to sum_i a_i g_i, where a_i is n_i / N for an average
+  // and 1 for a sum. That must be the gradient of L = sum_i a_i L_i. What flows through a combine c
+  // is dL/dc = sum_i a_i dL_i/dc, so a second sweep, for the whole team, starts from that. Its
+  // result G is then shared out so that it reduces to G. For a weight, each micro-batch adds all of
+  // G to an average, or n_i / N of it to a sum. A value with rows divides its own part by a_i.
   const Level weighted = *reduced_by == Reduce::avg ? Level::team : Level::micro_batch;
-  Sweep whole(order, varying, Level::team);
+  Sweep whole(graph, varying, Level::team);
+  std::vector<bool> is_stop(graph.size());
   for (const Expr& combined : own.stopped_at) {
-    whole.add(combined, scaled(own.gradient(combined), Level::micro_batch, weighted),
-              Level::micro_batch);
+    is_stop[graph.id(combined)] = true;
+    whole.seed(combined, Level::micro_batch,
+               [&] { return scaled(own.gradient(combined), Level::micro_batch, weighted); });
   }
   whole.run();
   for (std::size_t i = 0; i < values.size(); ++i) {
     const Expr part = whole.gradient(values[i]);
     if (is_empty(part)) continue;
-    // For a combine that the first sweep stopped at, `part` has the first sweep's term in it.
-    const auto is_value = [&](const Expr& combined) { return same_value(combined, values[i]); };
-    if (std::ranges::any_of(own.stopped_at, is_value)) gradients[i] = Expr();
+    // For a combine at which the first sweep stopped, `part` includes the first sweep's term.
+    if (is_stop[graph.id(values[i])]) gradients[i] = Expr();
     accumulate(gradients[i], scaled(part, weighted, node_of(values[i]).level));
+    graph.add({&gradients[i], 1}, {graph.attributes(graph.id(values[i])).stage, true});
   }
   return gradients;
 }

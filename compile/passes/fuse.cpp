@@ -1,7 +1,8 @@
-// Gathers chains of elementwise ops into programs that make one pass over memory.
+// Fusion puts chains of elementwise ops into groups, each of which becomes one loop over memory.
 //
-// A group runs where its last op stood. An op joins the group of its earliest user, so all its
-// other users come after the group, and no cycle can arise. The last op may be a sum.
+// A group runs where its last op stood, and is known by that op's NodeId. The graph is walked
+// backward, and each op joins the group of its earliest user. All its other users then come after
+// that group, so no cycle can arise. The last op of a group may be a sum.
 #include <algorithm>
 #include <limits>
 #include <map>
@@ -20,19 +21,23 @@ std::optional<Fused::View> view_of(const Node& node) {
   return std::nullopt;
 }
 
-// Fills and views cost nothing inside a program, so each user gets its own.
-bool is_free(const Node& node) { return node.as<op::Fill>() || view_of(node); }
+// Fills and views cost nothing inside a loop, so each user gets its own copy of them.
+bool is_free(const Node& node) {
+  return node.as<op::Fill>() || node.as<op::Broadcast>() || node.as<op::Transpose>() ||
+         node.as<op::Slice>();
+}
 
+constexpr NodeId no_group = std::numeric_limits<NodeId>::max();
+
+// What fusion knows of one node.
 struct Member {
-  static constexpr int nobody = std::numeric_limits<int>::max();
-
-  int group = nobody;          // The position of its group's last op.
-  int earliest_user = nobody;  // The same for the first group that reads it.
-  std::size_t reads = 0;       // By that group.
-  bool stored = false;         // Needed in memory: by another group, or as a root.
-  int combines_before = 0;
-  // Of the group that this op ends. The counts are upper bounds.
-  std::vector<int> members;  // Last first.
+  NodeId group = no_group;
+  NodeId earliest_user = no_group;  // The first group that reads it.
+  std::size_t reads = 0;            // How often that group does.
+  bool stored = false;              // It must be in memory, for another group or as an output.
+  int collectives_before = 0;       // The most on any path to it.
+  // The rest describes the group that this node ends. The two counts are upper bounds.
+  std::vector<NodeId> members;  // Last first.
   std::size_t values = 1;
   std::size_t buffers = 1;
 };
@@ -40,94 +45,94 @@ struct Member {
 class Fusion {
  public:
   Fusion(const Graph& graph, bool merge)
-      : order_(in_order(graph)), members_(order_.size()), merge_(merge) {
-    for (int at = 0; at < std::ssize(order_); ++at) {
-      const Node& node = node_of(order_[at]);
-      positions_[&node] = at;
-      int& before = members_[at].combines_before;
-      for (const Expr& input : node.inputs)
-        before = std::max(before, member(input).combines_before);
-      if (node.as<op::Collective>()) ++before;
-    }
-    for (const Expr& root : graph) member(root).stored = true;
-    for (int at = static_cast<int>(order_.size()) - 1; at >= 0; --at) assign(at);
-  }
+      : graph_(graph), members_(graph.size()), merge_(merge), results_(graph.size()) {}
 
-  Graph build(const Graph& graph) {
-    results_.resize(order_.size());
-    for (int at = 0; at < std::ssize(order_); ++at) {
-      const Node& node = node_of(order_[at]);
-      const LocationScope location(node.origin);
-      if (!node.as<op::Map>() && !is_free(node) && members_[at].members.size() == 1) {
-        results_[at] = rebuild(order_[at], translate(node.inputs));
-      } else if (members_[at].group == at && members_[at].stored) {
-        build_group(at);
-      }
+  Graph run() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      int& before = members_[id].collectives_before;
+      for (const NodeId input : graph_.inputs(id))
+        before = std::max(before, members_[input].collectives_before);
+      if (graph_[id].as<op::Collective>()) ++before;
+      members_[id].stored = graph_.is_output(id);
     }
-    return translate(graph);
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) assign(id);
+
+    Graph fused;
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (members_[id].group != id || !members_[id].stored) continue;
+      const Node& node = graph_[id];
+      const auto location = LocationScope::overriding(node.origin);
+      if (node.as<op::Map>() || is_free(node) || members_[id].members.size() > 1) {
+        build_group(id);
+      } else {
+        Exprs inputs;
+        for (const Expr& input : node.inputs) inputs.push_back(translate(input));
+        results_[id] = rebuild(graph_.value(id), std::move(inputs));
+      }
+      fused.add(results_[id], graph_.attributes(id));
+    }
+    std::vector<GraphOutput> outputs = graph_.outputs();
+    for (GraphOutput& output : outputs) output.value = translate(output.value);
+    fused.set_outputs(std::move(outputs));
+    return fused;
   }
 
  private:
-  int position(const Expr& value) const { return positions_.at(&node_of(value)); }
-  Member& member(const Expr& value) { return members_[position(value)]; }
+  const Expr& translate(const Expr& old) const { return results_[graph_.id(old)][index_of(old)]; }
 
-  Exprs translate(const Exprs& values) const {
-    Exprs result;
-    for (const Expr& value : values) result.push_back(results_[position(value)][index_of(value)]);
-    return result;
+  // Whether `group` reads this op, or one of the last few elementwise ops that lead to it.
+  bool shares_work(NodeId id, NodeId group, int depth = 4) const {
+    if (depth == 0 || !graph_[id].as<op::Map>()) return false;
+    return members_[id].earliest_user == group ||
+           std::ranges::any_of(graph_.inputs(id),
+                               [&](NodeId input) { return shares_work(input, group, depth - 1); });
   }
 
-  // Whether `group` reads one of the last few steps that lead to `value`.
-  bool feeds(const Expr& value, int group, int steps = 4) const {
-    if (steps == 0 || !node_of(value).as<op::Map>()) return false;
-    return members_[position(value)].earliest_user == group ||
-           std::ranges::any_of(node_of(value).inputs,
-                               [&](const Expr& input) { return feeds(input, group, steps - 1); });
+  // An output that nothing reads, such as an optimizer's state, has no user's group to join. It
+  // joins the next group instead, if the two have work in common.
+  NodeId group_to_join(NodeId id) const {
+    const NodeId user = members_[id].earliest_user;
+    const bool joins_next = user == no_group && next_group_ != no_group &&
+                            graph_[next_group_].as<op::Map>() && shares_work(id, next_group_);
+    return joins_next ? next_group_ : user;
   }
 
-  // A root that nothing reads, such as an optimizer's state, can wait for the next group.
-  int group_to_join(int at) const {
-    const int user = members_[at].earliest_user;
-    const bool waits = user == Member::nobody && next_group_ != Member::nobody &&
-                       node_of(order_[next_group_]).as<op::Map>() && feeds(order_[at], next_group_);
-    return waits ? next_group_ : user;
-  }
-
-  bool can_join(int at, int end) const {
-    const Node& node = node_of(order_[at]);
-    const Member& self = members_[at];
-    if (!merge_ || !node.as<op::Map>() || end == Member::nobody) return false;
-    const Node& last = node_of(order_[end]);
+  bool can_join(NodeId id, NodeId end) const {
+    const Node& node = graph_[id];
+    if (!merge_ || !node.as<op::Map>() || end == no_group) return false;
+    const Node& last = graph_[end];
+    const Member& self = members_[id];
     const Member& group = members_[end];
-    // Other users must not come to wait for a combine that only this group needs.
+    const bool same_stage = graph_.attributes(end).stage == graph_.attributes(id).stage;
+    // The op's other users must not come to wait for a collective that only this group needs.
+    const bool delays_others = self.stored && group.collectives_before != self.collectives_before;
     return (last.as<op::Map>() || is_fusable_sum(last)) && last.level == node.level &&
-           (node.level != Level::micro_batch || last.origin.stage == node.origin.stage) &&
-           (!self.stored || group.combines_before == self.combines_before) &&
+           (node.level != Level::micro_batch || same_stage) && !delays_others &&
            group.values + node.inputs.size() + 1 <= work::Elementwise::most_values &&
            group.buffers + node.inputs.size() + 1 <= work::Elementwise::most_buffers;
   }
 
-  void assign(int at) {
-    const Node& node = node_of(order_[at]);
-    Member& self = members_[at];
-    const int wanted = group_to_join(at);
-    self.group = can_join(at, wanted) ? wanted : at;
+  // Chooses the node's group. Its users have theirs already.
+  void assign(NodeId id) {
+    const Node& node = graph_[id];
+    Member& self = members_[id];
+    const NodeId wanted = group_to_join(id);
+    self.group = can_join(id, wanted) ? wanted : id;
     if (node.as<op::Map>()) next_group_ = self.group;
-    if (self.group == at && !is_free(node)) self.stored = true;
+    if (self.group == id && !is_free(node)) self.stored = true;
     Member& group = members_[self.group];
-    group.members.push_back(at);
+    group.members.push_back(id);
     group.values += node.inputs.size();
-    if (self.group != at) {  // Each read of it was counted as a load.
+    if (self.group != id) {  // The group had counted each read of it as a load.
       group.values = group.values + 1 - self.reads;
       group.buffers = group.buffers + (self.stored ? 1 : 0) - self.reads;
     }
-    for (const Expr& input : node.inputs) {
-      Member& used = member(input);
-      const Node& source = node_of(input);
-      if (!source.as<op::Fill>()) ++group.buffers;
-      if (is_free(source)) {
+    for (const NodeId input : graph_.inputs(id)) {
+      Member& used = members_[input];
+      if (!graph_[input].as<op::Fill>()) ++group.buffers;
+      if (is_free(graph_[input])) {
         used.stored = used.stored || !merge_ || !node.as<op::Map>();
-      } else if (used.earliest_user != Member::nobody && used.earliest_user != self.group) {
+      } else if (used.earliest_user != no_group && used.earliest_user != self.group) {
         used.stored = true;
       }
       if (self.group < used.earliest_user) used.reads = 0;
@@ -136,19 +141,21 @@ class Fusion {
     }
   }
 
-  void build_group(int last) {
-    const Node& end = node_of(order_[last]);
+  // Makes the op::Fused for a group, and sets the results of its stored members.
+  void build_group(NodeId last) {
+    const Node& end = graph_[last];
     const auto* sum = end.as<op::Reduction>();
-    Fused fused{(sum != nullptr ? end.inputs[0] : order_[last]).dims(), end.level, {}, {}};
+    const ValueType& looped = type_of(sum != nullptr ? end.inputs[0] : graph_.value(last));
+    Fused fused{looped.dims, end.level, {}, {}, 0, looped.sharded};
     if (sum != nullptr) fused.summed_axes = static_cast<int>(sum->axes.size());
     Exprs inputs;
-    std::map<std::pair<int, int>, int> known;  // From a position and result to the program's value.
+    std::map<std::pair<const Node*, int>, int> known;  // From an old value to its Fused::Value.
     const auto append = [&](const Expr& value, auto source) {
       fused.values.push_back({value.dtype(), std::move(source)});
-      return known[{position(value), index_of(value)}] = static_cast<int>(fused.values.size()) - 1;
+      return known[{&node_of(value), index_of(value)}] = static_cast<int>(fused.values.size()) - 1;
     };
     const auto load = [&](const Expr& value, const Expr& from, Fused::View view) {
-      const Expr input = translate({from})[0];
+      const Expr& input = translate(from);
       const auto is_input = [&](const Expr& other) { return same_value(other, input); };
       const auto index = static_cast<int>(std::ranges::find_if(inputs, is_input) - inputs.begin());
       if (index == std::ssize(inputs)) inputs.push_back(input);
@@ -160,51 +167,48 @@ class Fusion {
       return load(value, node.inputs[0], *view_of(node));
     };
     const auto argument = [&](const Expr& value) {
-      if (const auto found = known.find({position(value), index_of(value)}); found != known.end())
+      if (const auto found = known.find({&node_of(value), index_of(value)}); found != known.end())
         return found->second;
       return merge_ && is_free(node_of(value)) ? inline_free(value) : load(value, value, {});
     };
 
-    std::vector<int> stored;
-    const std::vector<int>& members = members_[last].members;
-    for (auto at = members.rbegin(); at != members.rend(); ++at) {
-      const Node& node = node_of(order_[*at]);
+    std::vector<NodeId> stored;
+    const std::vector<NodeId>& members = members_[last].members;
+    for (auto id = members.rbegin(); id != members.rend(); ++id) {
+      const Node& node = graph_[*id];
       int value = 0;
       if (const auto* map = node.as<op::Map>()) {
         Fused::Apply apply{map->fn, {}};
         std::ranges::transform(node.inputs, apply.arguments.begin(), argument);
-        value = append(order_[*at], apply);
+        value = append(graph_.value(*id), apply);
       } else {
-        value = node.as<op::Reduction>() ? argument(node.inputs[0]) : inline_free(order_[*at]);
+        value =
+            node.as<op::Reduction>() ? argument(node.inputs[0]) : inline_free(graph_.value(*id));
       }
-      if (!members_[*at].stored) continue;
+      if (!members_[*id].stored) continue;
       fused.outputs.push_back(value);
-      stored.push_back(*at);
+      stored.push_back(*id);
     }
     const Exprs results = make_all(std::move(fused), std::move(inputs));
     for (std::size_t i = 0; i < stored.size(); ++i) results_[stored[i]] = {results[i]};
   }
 
-  Exprs order_;
-  std::vector<Member> members_;
+  const Graph& graph_;
+  std::vector<Member> members_;  // By node.
   bool merge_;
-  int next_group_ = Member::nobody;  // That of the elementwise op after the one being assigned.
-  std::unordered_map<const Node*, int> positions_;
-  std::vector<Exprs> results_;
+  NodeId next_group_ = no_group;  // That of the first elementwise op after the one being assigned.
+  std::vector<Exprs> results_;    // By node: its values in the new graph, if it is stored.
 };
 
 }  // namespace
 
-// The rows at a place must show in a result.
+// A step is known to be at an expert by its result's rows, so a sum over those stays apart.
 bool is_fusable_sum(const Node& node) {
   const auto* sum = node.as<op::Reduction>();
   return sum != nullptr && sum->reduce_op == ReduceOp::sum && sum->axes.front() == 0 &&
-         node.inputs[0].dtype() == DType::f32 && !is_routed(node.inputs[0]);
+         node.inputs[0].dtype() == DType::f32 && !is_at_expert(node.inputs[0]);
 }
 
-Graph fuse(const Graph& graph, bool merge) {
-  const Graph ready = merge ? recompute_cheap_steps(graph) : graph;
-  return Fusion(ready, merge).build(ready);
-}
+Graph fuse(const Graph& graph, bool merge) { return Fusion(graph, merge).run(); }
 
 }  // namespace tutti::detail

@@ -1,5 +1,5 @@
-// Putting other values in place of placeholders.
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "compile/passes/passes.hpp"
@@ -7,35 +7,34 @@
 namespace tutti::detail {
 
 Graph apply_givens(const Graph& graph, std::span<const Given> givens) {
-  if (givens.empty()) return graph;
-  for (const Given& given : givens) {
-    const auto& [placeholder, replacement] = given;
+  std::map<const Node*, std::map<int, Expr>> replacements;  // By placeholder: its node and result.
+  for (const auto& [placeholder, replacement] : givens) {
     if (placeholder.dtype() != replacement.dtype() || placeholder.dims() != replacement.dims()) {
       fail("a given puts ", describe(replacement), " in place of ", describe(placeholder), " (",
            node_of(placeholder).origin, "); declare both with the same dtype and dims");
     }
-    for (const Given& earlier : std::span(givens.data(), &given)) {
-      if (same_value(earlier.placeholder, placeholder))
-        fail(describe(placeholder), " is given twice");
-    }
+    if (!replacements[&node_of(placeholder)].emplace(index_of(placeholder), replacement).second)
+      fail(describe(placeholder), " is given twice");
   }
   std::set<Symbol> new_routes;
-  return rewrite(graph, [&](const Expr& old, Exprs inputs) {
-    const Node& node = node_of(old);
-    // Whatever names the rows at a place must still come after the op that counts them.
-    const auto place = place_named_by(node);
-    // What no given reaches stays as it is, so that a replacement shares it: a random op, say.
+  const Graph replaced = rewrite(graph, [&](NodeId id, Exprs& inputs) {
+    const Node& node = graph[id];
+    // A node that no given reaches stays the same node, so that a replacement which uses it shares
+    // it. That matters for a random op. But a node with an expert's rows is made anew with its
+    // op::Route, so that it is still the younger of the two.
     const bool same = std::ranges::equal(inputs, node.inputs, same_value) &&
-                      !(place && new_routes.contains(route_of(*place)));
+                      !new_routes.contains(expert_of(node).route);
     if (!same && node.as<op::Route>()) new_routes.insert(node.as<op::Route>()->route);
-    Exprs results = same ? results_of(old) : rebuild(old, std::move(inputs));
-    for (const auto& [placeholder, replacement] : givens) {
+    Exprs results = same ? results_of(graph.value(id)) : make_all(node.op, std::move(inputs));
+    if (const auto found = replacements.find(&node); found != replacements.end()) {
       // The identity keeps a gradient for the placeholder apart from other uses of the replacement.
-      if (&node_of(placeholder) == &node)
-        results[index_of(placeholder)] = make(op::Identity{}, {replacement});
+      for (const auto& [index, value] : found->second)
+        results[index] = make(op::Identity{}, {value});
     }
     return results;
   });
+  // Random ops are numbered in the order in which they were made, so that order is restored.
+  return Graph(replaced.outputs());
 }
 
 }  // namespace tutti::detail

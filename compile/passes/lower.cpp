@@ -1,4 +1,7 @@
-// From the serial graph that the user wrote to the one that every rank runs on its own rows.
+// Lowering. What an op means depends on whose rows it is computed for: `sum(x)` is a sum over the
+// whole batch in an output, but over one micro-batch under `per_piece`. That context is a Mode. A
+// backward sweep finds the modes in which each node is needed, and a forward sweep then lowers the
+// node once for each of them.
 #include <bitset>
 
 #include "compile/ops/build.hpp"
@@ -8,122 +11,118 @@
 namespace tutti::detail {
 namespace {
 
-// What a node is computed for. A node that is needed in several modes is lowered once for each.
-enum class Mode : std::uint8_t {
-  team,
-  worker,
-  micro_batch,
-  micro_batch_to_average,
-  micro_batch_to_sum
-};
-constexpr std::size_t modes = 5;
+// The first three match Level. In the last two each micro-batch computes its own value, and the
+// team then averages or sums those. Gradients need to know that; see `differentiate`.
+enum Mode : std::uint8_t { for_team, for_worker, for_micro_batch, to_average, to_sum, mode_count };
 
-Level level_of(Mode mode) { return static_cast<Level>(std::min(mode, Mode::micro_batch)); }
+Level level_of(Mode mode) { return static_cast<Level>(std::min(mode, for_micro_batch)); }
 
+// The mode in which a node needs its inputs, if it is itself needed in `mode`.
 Mode mode_of_inputs(const Node& node, Mode mode) {
-  if (node.as<op::Global>()) return Mode::team;
-  if (node.as<op::PerPiece>()) return std::max(mode, Mode::micro_batch);
+  if (node.as<op::Global>()) return for_team;
+  if (node.as<op::PerPiece>()) return std::max(mode, for_micro_batch);
   const auto* combine = node.as<op::Combine>();
   if (combine == nullptr) return mode;
+  const bool over_team = combine->scope == Scope::team;
   if (combine->reduce == Reduce::gather && has_rows(node.inputs[0]))
-    return combine->scope == Scope::team ? Mode::team : Mode::worker;
-  if (combine->scope == Scope::team && combine->reduce == Reduce::avg)
-    return Mode::micro_batch_to_average;
-  if (combine->scope == Scope::team && combine->reduce == Reduce::sum)
-    return Mode::micro_batch_to_sum;
-  return Mode::micro_batch;
-}
-
-bool asks_about_values(const Node& node) { return node.as<op::Grad>() || node.as<op::Reaches>(); }
-
-// A Grad's other inputs say what to differentiate for; it does not need their values.
-std::span<const Expr> operands(const Node& node) {
-  return std::span(node.inputs).first(asks_about_values(node) ? 1 : node.inputs.size());
+    return over_team ? for_team : for_worker;
+  if (over_team && combine->reduce == Reduce::avg) return to_average;
+  return over_team && combine->reduce == Reduce::sum ? to_sum : for_micro_batch;
 }
 
 class Lowering {
  public:
-  explicit Lowering(const Stages& stages) : stages_(stages) {}
+  explicit Lowering(const Graph& written) : written_(written), entries_(written.size()) {}
 
-  Graph run(const Graph& graph, std::span<const Level> scopes) {
-    const Exprs order = in_order(graph);
-    for (std::size_t i = 0; i < graph.size(); ++i) need(graph[i], static_cast<Mode>(scopes[i]));
-    for (auto value = order.rbegin(); value != order.rend(); ++value) {
-      const Node& node = node_of(*value);
-      for_each_mode(node, [&](Mode mode) {
-        for (const Expr& input : operands(node)) need(input, mode_of_inputs(node, mode));
-      });
+  Graph run() {
+    find_modes();
+    // Inputs and variables go first, so that loading them splits no run of compute steps.
+    for (NodeId id = 0; id < written_.size(); ++id) {
+      if (is_source(written_[id])) graph_.add({&written_.value(id), 1}, {});
     }
-    for (const Expr& value : order) {
-      const Node& node = node_of(value);
-      for_each_mode(node, [&](Mode mode) {
-        entries_[&node].lowered[static_cast<std::size_t>(mode)] =
-            node.as<op::Grad>()      ? lower_grad(node, mode)
-            : node.as<op::Reaches>() ? lower_reaches(node, mode)
-                                     : lower_node(value, mode);
+    for (NodeId id = 0; id < written_.size(); ++id) {
+      const Node& node = written_[id];
+      const auto location = LocationScope::overriding(node.origin);
+      for_each_mode(id, [&](Mode mode) {
+        entries_[id].lowered[mode] = node.as<op::Grad>()      ? lower_grad(id, mode)
+                                     : node.as<op::Reaches>() ? lower_reaches(id, mode)
+                                                              : lower_node(id, mode);
+        graph_.add(entries_[id].lowered[mode], written_.attributes(id));
       });
       if (node.as<op::Uniform>()) ++random_ops_;
       if (node.as<op::UserKernel>()) ++kernels_;
     }
-    Graph result;
-    for (std::size_t i = 0; i < graph.size(); ++i) {
-      result.push_back(lowered(graph[i], static_cast<Mode>(scopes[i])));
-    }
-    return result;
+    std::vector<GraphOutput> outputs = written_.outputs();
+    for (GraphOutput& output : outputs)
+      output.value = lowered(output.value, static_cast<Mode>(output.scope));
+    graph_.set_outputs(std::move(outputs));
+    return std::move(graph_);
   }
 
  private:
   struct Entry {
-    std::bitset<modes> needed;
-    std::array<Exprs, modes> lowered;
+    std::bitset<mode_count> needed;
+    std::array<Exprs, mode_count> lowered;
   };
 
-  void need(const Expr& value, Mode mode) {
-    entries_[&node_of(value)].needed.set(static_cast<std::size_t>(mode));
-  }
-
-  template <class Body>
-  void for_each_mode(const Node& node, Body body) {
-    const auto needed = entries_[&node].needed;
-    for (std::size_t mode = 0; mode < modes; ++mode) {
-      if (needed[mode]) body(static_cast<Mode>(mode));
+  void find_modes() {
+    for (const GraphOutput& output : written_.outputs())
+      entries_[written_.id(output.value)].needed.set(static_cast<Mode>(output.scope));
+    for (NodeId id = written_.size() - 1; id >= 0; --id) {
+      const Node& node = written_[id];
+      // These two need only their scalar. Their other inputs say what to differentiate for.
+      auto operands = written_.inputs(id);
+      if (node.as<op::Grad>() || node.as<op::Reaches>()) operands = operands.first(1);
+      for_each_mode(id, [&](Mode mode) {
+        for (const NodeId input : operands) entries_[input].needed.set(mode_of_inputs(node, mode));
+      });
     }
   }
 
-  const Expr& lowered(const Expr& value, Mode mode) {
-    return entries_[&node_of(value)].lowered[static_cast<std::size_t>(mode)][index_of(value)];
+  template <class Body>
+  void for_each_mode(NodeId id, Body body) const {
+    for (int mode = 0; mode < mode_count; ++mode) {
+      if (entries_[id].needed[mode]) body(static_cast<Mode>(mode));
+    }
+  }
+
+  const Expr& lowered(const Expr& value, Mode mode) const {
+    return entries_[written_.id(value)].lowered[mode][index_of(value)];
+  }
+
+  // All the different values that `value` was lowered to.
+  Exprs copies_of(const Expr& value) const {
+    Exprs copies;
+    for_each_mode(written_.id(value), [&](Mode mode) {
+      const auto is_this = [&](const Expr& copy) { return same_value(copy, lowered(value, mode)); };
+      if (std::ranges::none_of(copies, is_this)) copies.push_back(lowered(value, mode));
+    });
+    return copies;
   }
 
   // What the node was lowered to in an earlier mode, if it would be the same in this one.
-  const Exprs* same_as_earlier(const Node& node, Mode mode) {
+  const Exprs* same_as_earlier(NodeId id, Mode mode) const {
+    const Node& node = written_[id];
     const bool depends_on_level = node.as<op::Extent>() || node.as<op::Iota>() ||
                                   node.as<op::Scan>() || node.row_use != RowUse::keeps;
-    for (std::size_t index = 0; index < static_cast<std::size_t>(mode); ++index) {
+    for (int index = 0; index < mode; ++index) {
       const auto earlier = static_cast<Mode>(index);
       const auto same = [&](const Expr& input) {
         return same_value(lowered(input, mode_of_inputs(node, earlier)),
                           lowered(input, mode_of_inputs(node, mode)));
       };
-      const Entry& entry = entries_[&node];
-      if (entry.needed[index] && (!depends_on_level || level_of(earlier) == level_of(mode)) &&
+      if (entries_[id].needed[earlier] &&
+          (!depends_on_level || level_of(earlier) == level_of(mode)) &&
           std::ranges::all_of(node.inputs, same))
-        return &entry.lowered[index];
+        return &entries_[id].lowered[earlier];
     }
     return nullptr;
   }
 
-  Origin origin_of(const Node& node) const {
-    Origin origin = node.origin;
-    if (const auto found = stages_.of.find(&node); found != stages_.of.end())
-      origin.stage = found->second;
-    return origin;
-  }
-
-  Exprs lower_node(const Expr& value, Mode mode) {
-    const Node& node = node_of(value);
-    const LocationScope location(origin_of(node));
-    if (is_source(node)) return {value};
-    if (const Exprs* same = same_as_earlier(node, mode)) return *same;
+  Exprs lower_node(NodeId id, Mode mode) {
+    const Node& node = written_[id];
+    if (is_source(node)) return {written_.value(id)};
+    if (const Exprs* same = same_as_earlier(id, mode)) return *same;
     const Level level = level_of(mode);
     Exprs inputs;
     for (const Expr& input : node.inputs)
@@ -131,27 +130,26 @@ class Lowering {
 
     if (node.as<op::Global>() || node.as<op::PerPiece>() || node.as<op::EndStage>())
       return {make(op::Identity{}, inputs)};
-    if (!routes(node)) check_routed(node, inputs, level);
+    if (!is_all_to_all(node)) check_at_expert(node, inputs, level);
     if (const auto* combine = node.as<op::Combine>()) {
       return {collect(inputs[0], combine->reduce,
                       combine->scope == Scope::team ? Level::team : Level::worker)};
     }
     Op op = node.op;
     if (auto* extent = std::get_if<op::Extent>(&op)) {
-      if (place_in(extent->dim)) {  // Only the place knows.
+      if (expert_of(node)) {  // Only the expert's owner knows the count, so it sums ones.
         const Expr ones = full({extent->dim}, 1, DType::i64);
         return {cast(reduce(ones, {ReduceOp::sum, {0}, Level::team}), extent->dtype)};
       }
       extent->dim = replace_rows(extent->dim, rows_at(level));
     } else if (auto* iota = std::get_if<op::Iota>(&op)) {
-      using enum work::RowsBefore;
-      iota->rows_before = std::array{in_team, in_worker, none}[static_cast<std::size_t>(level)];
+      iota->rows_before = rows_before_in(level);
     } else if (auto* uniform = std::get_if<op::Uniform>(&op)) {
       uniform->ordinal = random_ops_;
     } else if (auto* kernel = std::get_if<op::UserKernel>(&op)) {
       kernel->ordinal = kernels_;
     } else if (auto* scan = std::get_if<op::Scan>(&op)) {
-      if (rows_in(value.dims()[scan->axis]) > 0) scan->scope = level;
+      if (rows_in(node.results[0].dims[scan->axis]) > 0) scan->scope = level;
     }
     Exprs results = make_all(op, inputs);
     const RowUse use = level == Level::micro_batch ? RowUse::keeps : node_of(results[0]).row_use;
@@ -165,18 +163,17 @@ class Lowering {
     return results;
   }
 
-  // The rows at a place come from every micro-batch, so nothing there belongs to one micro-batch or
-  // worker.
-  static void check_routed(const Node& node, const Exprs& inputs, Level level) {
-    if (!place_named_by(node) && std::ranges::none_of(inputs, is_routed)) return;
+  // An expert's rows come from all workers, so nothing computed there belongs to just one.
+  static void check_at_expert(const Node& node, const Exprs& inputs, Level level) {
+    if (!expert_of(node) && std::ranges::none_of(inputs, is_at_expert)) return;
     const bool spans_rows = node.as<op::Extent>() || node.row_use != RowUse::keeps;
     const auto is_local = [](const Expr& x) {
-      return !is_routed(x) && node_of(x).level != Level::team;
+      return !is_at_expert(x) && node_of(x).level != Level::team;
     };
     if ((level != Level::team && spans_rows) || std::ranges::any_of(inputs, is_local)) {
       refuse("the rows at a place of an all_to_all come from all workers, so they have no value ",
-             "for one micro-batch or worker; compute this for the whole batch, as nn::Sync::global "
-             "does");
+             "for one micro-batch or worker; compute this for the whole batch, as ",
+             "nn::Sync::global does");
     }
   }
 
@@ -189,43 +186,35 @@ class Lowering {
            "per_piece or by naming a Reduce");
   }
 
-  Exprs lower_reaches(const Node& node, Mode mode) {
-    Exprs copies;
-    for_each_mode(node_of(node.inputs[1]),
-                  [&](Mode used) { copies.push_back(lowered(node.inputs[1], used)); });
-    const Expr& scalar = lowered(node.inputs[0], mode);
-    const bool reaches = find_varying(in_order({&scalar, 1}), copies).contains(&node_of(scalar));
-    const LocationScope location(node.origin);
-    return {fill(Number(reaches), DType::boolean, {})};
+  Exprs lower_reaches(NodeId id, Mode mode) {
+    const NodeId scalar = graph_.id(lowered(written_[id].inputs[0], mode));
+    const auto [entry, is_new] = reaching_.try_emplace(scalar);
+    std::vector<bool>& reaching = entry->second;
+    if (is_new) reaching = find_reaching(graph_, scalar);
+    const auto reaches = [&](const Expr& x) {
+      return graph_.id(x) <= scalar && reaching[graph_.id(x)];
+    };
+    return {fill(Number(std::ranges::any_of(copies_of(written_[id].inputs[1]), reaches)),
+                 DType::boolean, {})};
   }
 
-  Exprs lower_grad(const Node& node, Mode mode) {
-    // A value that the scalar uses in several modes gets the sum over its copies.
-    const auto values = std::span(node.inputs).subspan(1);
+  Exprs lower_grad(NodeId id, Mode mode) {
+    // A value that was lowered in several modes gets the sum of its copies' gradients.
+    const auto values = std::span(written_[id].inputs).subspan(1);
     Exprs copies;
-    std::vector<std::size_t> owners;
+    std::vector<std::size_t> copy_of;
     for (std::size_t i = 0; i < values.size(); ++i) {
-      for_each_mode(node_of(values[i]), [&](Mode used) {
-        const Expr& copy = lowered(values[i], used);
-        for (std::size_t at = owners.size(); at > 0 && owners[at - 1] == i; --at) {
-          if (same_value(copies[at - 1], copy)) return;
-        }
-        copies.push_back(copy);
-        owners.push_back(i);
-      });
+      std::ranges::copy(copies_of(values[i]), std::back_inserter(copies));
+      copy_of.resize(copies.size(), i);
     }
     std::optional<Reduce> reduced_by;
-    if (mode > Mode::micro_batch)
-      reduced_by = mode == Mode::micro_batch_to_sum ? Reduce::sum : Reduce::avg;
-    const Exprs parts = differentiate(lowered(node.inputs[0], mode), copies, reduced_by);
+    if (mode > for_micro_batch) reduced_by = mode == to_sum ? Reduce::sum : Reduce::avg;
+    const Exprs terms =
+        differentiate(graph_, lowered(written_[id].inputs[0], mode), copies, reduced_by);
 
-    const LocationScope location(node.origin);
     Exprs gradients(values.size());
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      Expr& total = gradients[owners[i]];
-      if (!is_empty(parts[i])) total = is_empty(total) ? parts[i] : total + parts[i];
-    }
-    // Each gets a node of its own, as a later Grad may ask for the gradient for just this one.
+    for (std::size_t i = 0; i < terms.size(); ++i) accumulate(gradients[copy_of[i]], terms[i]);
+    // Each gets a node of its own, since a later Grad may differentiate for just this one.
     for (std::size_t i = 0; i < values.size(); ++i) {
       gradients[i] =
           is_empty(gradients[i]) ? zeros_like(values[i]) : make(op::Identity{}, {gradients[i]});
@@ -233,31 +222,23 @@ class Lowering {
     return gradients;
   }
 
-  const Stages& stages_;
-  std::unordered_map<const Node*, Entry> entries_;
+  const Graph& written_;
+  std::vector<Entry> entries_;  // By node of `written_`.
+  Graph graph_;
+  std::unordered_map<NodeId, std::vector<bool>> reaching_;  // find_reaching, by scalar.
   std::uint32_t random_ops_ = 0;
-  std::uint32_t kernels_ = 1;  // Those that a gradient brings in have 0, and equal ones merge.
+  std::uint32_t kernels_ = 1;  // A kernel that a gradient rule calls has 0, so equal calls merge.
 };
-
-// Each rank scans all the rows of the scope, and keeps its own.
-Expr scan_across_micro_batches(op::Scan scan, const Expr& x) {
-  const Level scope = std::exchange(scan.scope, Level::micro_batch);
-  const Expr all = make(scan, {collect(x, Reduce::gather, scope)});
-  const auto before =
-      scope == Level::team ? work::RowsBefore::in_team : work::RowsBefore::in_worker;
-  return take(all, make(op::Iota{x.dims()[scan.axis], DType::i64, before}), scan.axis);
-}
 
 }  // namespace
 
-Graph lower(const Graph& graph, std::span<const Level> scopes, const Stages& stages) {
-  Graph lowered = Lowering(stages).run(graph, scopes);
-  // Only a kernel's gradient can bring in these, since it runs the user's code during lowering.
-  for (const Expr& value : in_order(lowered)) {
-    const Node& node = node_of(value);
-    if (node.as<op::Global>() || node.as<op::PerPiece>() || node.as<op::Combine>() ||
-        node.as<op::Grad>() || node.as<op::EndStage>() ||
-        (node.as<op::Uniform>() && node.origin.in_gradient)) {
+Graph lower(const Graph& graph) {
+  Graph lowered = Lowering(graph).run();
+  // A kernel's gradient is the user's code, and runs during lowering. So it can bring in ops that
+  // come too late to be lowered or numbered.
+  for (NodeId id = 0; id < lowered.size(); ++id) {
+    const Node& node = lowered[id];
+    if (needs_lowering(node) || (node.as<op::Uniform>() && lowered.attributes(id).is_gradient)) {
       fail(node.origin,
            ": a kernel's gradient may not use grad, global, per_piece, combine, end_stage or ",
            "random ops; pass such a value to the kernel as an input");
@@ -266,23 +247,21 @@ Graph lower(const Graph& graph, std::span<const Level> scopes, const Stages& sta
   return lowered;
 }
 
-Graph split_reductions(const Graph& graph) {
-  return rewrite(graph, [](const Expr& old, Exprs inputs) -> Exprs {
-    const auto* scan = node_of(old).as<op::Scan>();
-    if (scan != nullptr && scan->scope != Level::micro_batch)
-      return {scan_across_micro_batches(*scan, inputs[0])};
-    const auto* reduction = node_of(old).as<op::Reduction>();
-    if (reduction == nullptr) return rebuild(old, std::move(inputs));
-    Expr value = inputs[0];
-    for (std::vector<int> left = reduction->axes; !left.empty();) {  // The last run of axes first.
-      auto first = left.end() - 1;
-      while (first != left.begin() && first[-1] == *first - 1) --first;
-      value = reduce(value, {reduction->reduce_op, {first, left.end()}});
-      left.erase(first, left.end());
+Graph gather_outputs(Graph graph) {
+  std::vector<GraphOutput> outputs = graph.outputs();
+  for (GraphOutput& output : outputs) {
+    Expr& value = output.value;
+    const auto location = LocationScope::overriding(
+        {node_of(value).origin.location, output.is_result() ? "output" : "update"});
+    if (has_rows(value)) {
+      value = collect(value, Reduce::gather, output.is_result() ? Level::team : Level::worker);
+      graph.add({&value, 1}, {});
+    } else if (node_of(value).level == Level::micro_batch) {
+      refuse(describe(value), " differs from one micro-batch to the next; combine it");
     }
-    if (reduction->scope == Level::micro_batch) return {value};
-    return {make(op::Collective{reduce_of(reduction->reduce_op), reduction->scope}, {value})};
-  });
+  }
+  graph.set_outputs(std::move(outputs));
+  return graph;
 }
 
 }  // namespace tutti::detail

@@ -1,4 +1,7 @@
-// The passes, in the order in which they run. Each is a pure function of a graph.
+// The compiler's passes. Each makes a new graph from an old one. pipeline.cpp lists them in the
+// order in which they run, and TUTTI_DUMP_GRAPHS=1 prints the graph after each.
+//
+// In the examples, x has `rows`, and w is a variable.
 #pragma once
 
 #include <span>
@@ -8,48 +11,83 @@
 
 namespace tutti::detail {
 
+// Puts each given's replacement in place of its placeholder.
+//   before: sum(p), given p := x * 2
+//   after:  sum(identity(x * 2))
 Graph apply_givens(const Graph& graph, std::span<const Given> givens);
 
-// Empty for a graph that is no pipeline. Lowering writes the stages into the nodes' origins.
-struct Stages {
-  int count = 1;
-  std::unordered_map<const Node*, int> of{};
-};
-Stages find_stages(const Graph& graph);
+// Sets Attributes::stage for a pipeline. A graph without end_stage is left as it is.
+//   before: exp(end_stage(tanh(x))) * sqrt(w)
+//   after:  tanh is in stage 0; end_stage, exp, the product and sqrt(w) are in stage 1
+Graph assign_stages(Graph graph);
+int count_stages(const Graph& graph);  // Once they are assigned.
 
-// Makes explicit whose rows each step covers. Root i is computed as if `scopes[i]`, the team or one
-// worker, were one device. The result has none of the ops that speak of micro-batches, stages or
-// gradients. Its random ops and its kernels are numbered in the order in which they were made.
-Graph lower(const Graph& graph, std::span<const Level> scopes, const Stages& stages = {});
+// Turns the graph that the user wrote for one device into the one that every rank runs on its own
+// rows. An op that reduces over the rows gets a collective, and `grad` becomes the backward pass.
+// No combine, global, per_piece, end_stage or grad is left. Random ops and kernels are numbered.
+//   before: matmul(transpose(x), x) / extent(rows)
+//   after:  collective(matmul(transpose(x), x); sum) / extent(team rows)
+Graph lower(const Graph& graph);
 
-// Users' images are [N, C, H, W], and convolutions work channels-last. This moves the transposes
+// Gathers each output that still has rows. Refuses any other that differs between micro-batches.
+//   before: exp(x) : f32[rows]
+//   after:  collective(exp(x); gather) : f32[team rows]
+Graph gather_outputs(Graph graph);
+
+// Users' images are [N, C, H, W], and convolutions work on [N, H, W, C]. This moves the transposes
 // between the two past the ops in between, until they meet and cancel.
+//   before: conv(to_nhwc(relu(to_nchw(conv(a, w1)))), w2)
+//   after:  conv(relu(conv(a, w1)), w2)
 Graph keep_channels_last(const Graph& graph);
 
-// Leaves only reductions and scans that a device can do: over adjacent axes, and within one
+// Leaves only the reductions and scans that a device can do: over adjacent axes, and within one
 // micro-batch.
+//   before: sum(x; axes [0, 2], over the team)
+//   after:  collective(sum(sum(x; axes [2]); axes [0]); sum)
 Graph split_reductions(const Graph& graph);
 
-// Sorts the rows that an all_to_all sends, and masks the padding at its places.
-Graph route_rows(const Graph& graph);
+// Sorts the rows that an all_to_all sends, by expert, and keeps the padding of each expert's rows
+// out of whatever reduces over them.
+//   before: h = dispatch(x);               sum(h);                  retrieve(h)
+//   after:  h = dispatch(take(x, order));  sum(where(mask, h, 0));  take(retrieve(h), back)
+Graph lower_all_to_all(const Graph& graph);
 
-// Folds constants and transposes, drops ops that do nothing, and merges common subexpressions.
+// Drops ops that do nothing, folds fills and transposes, and merges common subexpressions.
+//   before: matmul(x * 1, transpose(w)) + matmul(identity(x), transpose(w))
+//   after:  y = matmul(x, w; NT);  y + y
 Graph simplify(const Graph& graph);
 
-// Folds a relu that is only pooled, and its gradient, into the pooling. For a simplified graph.
-Graph rectify_pooling(const Graph& graph);
+// Merges a relu that is only pooled into the pooling, and likewise their gradients. Apart, each
+// would be one more trip through the largest values of a network. Needs a simplified graph.
+//   before: r = relu(a);  pool(r);  where(0 < r, pool_gradient(r, dy), 0)
+//   after:  rectified_pool(a);  rectified_pool_gradient(a, dy)
+Graph fuse_relu_into_pooling(const Graph& graph);
 
-// Makes each rank compute only its Shard of the large updates. The first `results` roots stay
-// whole.
-Graph shard_updates(const Graph& graph, std::size_t results);
+// Shards large updates over the ranks, as ZeRO does: each rank reduces and updates only its own
+// shard of a variable. The ranks must share one copy of it, so that nothing is left to all-gather.
+//   before: w - rate * all_reduce(g)
+//   after:  shard(w) - rate * shard(reduce_scatter(g))
+Graph shard_updates(const Graph& graph);
 
-// Gives each elementwise user of a cheap step its own copy, which fusion then need not store.
-Graph recompute_cheap_steps(const Graph& graph);
-// Whether a fused program can add up this sum as it goes.
-bool is_fusable_sum(const Node& node);
+// Gives each elementwise user of a cheap op its own copy of that op. Fusion then computes it again
+// from an operand that is in memory anyway, which costs less than to store it and read it back.
+//   before: c = x - mean;  sum(c * c);  c / deviation
+//   after:  c1 = x - mean;  sum(c1 * c1);  c2 = x - mean;  c2 / deviation
+Graph rematerialize(const Graph& graph);
 
-// Turns every elementwise op, view and fill into op::Fused; if `merge`, into as few as it can, each
-// with the sum that may follow it.
+// Turns every elementwise op, view and fill into an op::Fused. If `merge`, it makes as few as it
+// can, each with the sum that may follow it. Otherwise each op stays a step of its own.
+//   before: sum(relu(x + broadcast(w)); axes [0])
+//   after:  add+relu+sum(x, w)
 Graph fuse(const Graph& graph, bool merge);
+bool is_fusable_sum(const Node& node);  // Whether a fused loop can add up this sum as it goes.
+
+// Sets the Placement of every node and output, for a pipeline or a mixture of experts. Wherever a
+// value is needed on ranks that do not compute it, it inserts an op::Transfer.
+//   before: h = tanh(x), in stage 0;  exp(h), in stage 1
+//   after:  h = tanh(x), on stage 0;  exp(transfer(h)), on stage 1
+Graph place(Graph graph, int stages);
+// Whether each rank writes its own rows of this output straight into the caller's result.
+bool gathers_into_result(const Graph& graph, const GraphOutput& output);
 
 }  // namespace tutti::detail

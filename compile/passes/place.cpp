@@ -1,205 +1,195 @@
-// Work on rows is placed first: by its stage, and by the place that the rows were sent to. A
-// variable lies where that work reads it, and other work follows its operands. What is then still
-// free, such as an input or an optimizer's state, goes wherever it is needed.
-#include "compile/passes/place.hpp"
-
+// Placement goes in four rounds. Work on rows is placed by its stage, and by the expert that has
+// the rows. A variable then goes where that work reads it. Other work follows its operands. What is
+// still free after that, such as an input or an optimizer's state, goes wherever it is needed.
 #include <algorithm>
 #include <map>
 
-#include "compile/ops/build.hpp"
+#include "compile/passes/passes.hpp"
 
 namespace tutti::detail {
 namespace {
 
-using Sites = std::unordered_map<const Node*, Placement>;
+using Placed = std::optional<Placement>;  // Empty while it is undecided.
 
-// Returns whether that changed anything.
-bool widen(Sites& sites, const Expr& value, Placement site) {
-  const auto [entry, is_new] = sites.try_emplace(&node_of(value), site);
-  return std::exchange(entry->second, entry->second.with(site)) != entry->second || is_new;
-}
-
-std::optional<Placement> look_up(const Sites& sites, const Expr& value) {
-  const auto found = sites.find(&node_of(value));
-  return found == sites.end() ? std::nullopt : std::optional(found->second);
+// Makes `placed` cover `other` too. Returns whether that changed it.
+bool widen(Placed& placed, Placement other) {
+  const Placed before = std::exchange(placed, placed.value_or(other).merged_with(other));
+  return before != placed;
 }
 
 class Placer {
  public:
-  Placer(const Graph& graph, std::span<const Expr> updated, int stages)
-      : graph_(graph),
-        updated_(updated),
-        results_(graph.size() - updated.size()),
-        order_(in_order(graph)),
-        first_stage_{stages > 1 ? 0 : -1} {}
+  Placer(Graph graph, int stages)
+      : graph_(std::move(graph)),
+        first_stage_{stages > 1 ? 0 : -1},
+        placed_(graph_.size()),
+        needed_(graph_.size()) {}
 
-  PlacedGraph run() {
-    for (const Expr& value : order_) place_work_on_rows(value);
-    anchor_variables();
-    for (const Expr& value : order_) follow_operands(value);
-    place_the_rest();
-    return insert_moves();
+  Graph run() {
+    for (NodeId id = 0; id < graph_.size(); ++id) place_work_on_rows(id);
+    place_variables();
+    for (NodeId id = 0; id < graph_.size(); ++id) follow_operands(id);
+    find_needs();
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!placed_[id]) placed_[id] = needed_[id];
+      graph_.attributes(id).placement = placed_[id].value_or(Placement{});
+    }
+    return insert_transfers();
   }
 
  private:
-  // The results of a routing op lie elsewhere than the op.
-  std::optional<Placement> site_of(const Expr& value) const {
-    const auto place = place_in(value.dims());
-    if (!place) return look_up(sites_, value);
-    const Placement route = routes_.at(route_of(*place));
-    return Placement{route.stage, index_of(*place), route.places};
+  // Where a value lies. For the results of an op::Dispatch that is not where the op runs.
+  Placed location_of(const Expr& value) const {
+    const Expert expert = type_of(value).expert;
+    if (!expert) return placed_[graph_.id(value)];
+    const Placement first = first_experts_.at(expert.route);
+    return Placement{first.stage, expert.index, first.experts};
   }
 
-  std::optional<Placement> site_for_rows(const Expr& value) const {
-    const Node& node = node_of(value);
-    if (is_routed(value) && !routes(node)) return site_of(value);
-    std::optional<Placement> operands;
+  Placed placement_for_rows(NodeId id) const {
+    const Node& node = graph_[id];
+    const bool routes = is_all_to_all(node);
+    if (node.results[0].expert && !routes) return location_of(graph_.value(id));
+    Placed earliest;  // The earliest stage among the operands that have rows.
     for (const Expr& input : node.inputs) {
-      const auto site = site_of(input);
-      if (node_of(input).level != Level::micro_batch || !site) continue;
-      if (site->places > 0 && !routes(node)) return site;
-      if (!operands || site->stage < operands->stage) operands = Placement{site->stage};
+      const Placed at = location_of(input);
+      if (node_of(input).level != Level::micro_batch || !at) continue;
+      if (at->experts > 0 && !routes) return at;
+      if (!earliest || at->stage < earliest->stage) earliest = Placement{at->stage};
     }
     if (first_stage_ == Placement{}) return first_stage_;
-    const bool has_stage = node.origin.stage >= 0 && !node.inputs.empty() && !only_renames(node);
-    if (has_stage) return Placement{node.origin.stage};
-    return operands || !routes(node) ? operands : first_stage_;
+    const int stage = graph_.attributes(id).stage;
+    if (stage >= 0 && !node.inputs.empty() && !is_alias(node)) return Placement{stage};
+    return earliest || !routes ? earliest : first_stage_;
   }
 
-  void place_work_on_rows(const Expr& value) {
-    const Node& node = node_of(value);
-    const auto site = node.level == Level::micro_batch ? site_for_rows(value) : std::nullopt;
-    if (!site) return;
-    sites_[&node] = *site;
+  void place_work_on_rows(NodeId id) {
+    const Node& node = graph_[id];
+    if (node.level != Level::micro_batch) return;
+    const Placed at = placed_[id] = placement_for_rows(id);
+    if (!at || !is_all_to_all(node)) return;
     if (const auto* route = node.as<op::Route>()) {
-      routes_[route->route] = {site->stage, 0, route->places};
-    } else if (routes(node) && sites_.at(&node_of(node.inputs[0])) != *site) {
-      fail(node.origin, ": the destinations are chosen in stage ", site_of(node.inputs[0])->stage,
-           ", but the rows travel in stage ", site->stage, "; keep an all_to_all within one stage");
+      first_experts_[route->route] = {at->stage, 0, route->places};
+    } else if (const Placed planned = placed_[graph_.inputs(id)[0]]; planned && planned != at) {
+      fail(node.origin, ": the destinations are chosen in stage ", planned->stage,
+           ", but the rows travel in stage ", at->stage, "; keep an all_to_all within one stage");
     }
   }
 
-  void anchor_variables() {
-    Sites readers = sites_;
-    for (auto value = order_.rbegin(); value != order_.rend(); ++value) {
-      const Node& node = node_of(*value);
-      const auto site = look_up(readers, *value);
-      if (!site || node.as<op::Collective>()) continue;
-      if (node.as<op::Variable>()) sites_[&node] = *site;
-      for (const Expr& input : node.inputs) {
-        if (!sites_.contains(&node_of(input))) widen(readers, input, *site);
+  // A variable must cover all the work on rows that reads it, directly or through other work.
+  void place_variables() {
+    std::vector<Placed> readers = placed_;
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      const Placed at = readers[id];
+      if (!at || graph_[id].as<op::Collective>()) continue;
+      if (graph_[id].as<op::Variable>()) placed_[id] = at;
+      for (const NodeId input : graph_.inputs(id)) {
+        if (!placed_[input]) widen(readers[input], *at);
       }
     }
   }
 
-  void follow_operands(const Expr& value) {
-    const Node& node = node_of(value);
+  // If the operands' placements are nested, the narrowest has them all. Otherwise the op runs
+  // wherever any of them is.
+  void follow_operands(NodeId id) {
+    const Node& node = graph_[id];
     if (node.level == Level::micro_batch) return;
-    std::optional<Placement> narrowest;
-    std::optional<Placement> all;
+    Placed narrowest;
+    Placed all;
     bool nested = true;
     for (const Expr& input : node.inputs) {
-      const auto site = site_of(input);
-      if (!site) continue;
-      all = site->with(all.value_or(*site));
-      if (!narrowest || narrowest->covers(*site)) narrowest = site;
-      nested = nested && site->covers(*narrowest);
+      const Placed at = location_of(input);
+      if (!at) continue;
+      widen(all, *at);
+      if (!narrowest || narrowest->covers(*at)) narrowest = at;
+      nested = nested && at->covers(*narrowest);
     }
-    std::optional<Placement> site = nested ? narrowest : all;
-    // Every replica has a term of its own for these.
-    const bool of_each_replica = node.as<op::Collective>()
-                                     ? node_of(node.inputs[0]).level != Level::micro_batch
-                                     : node.level == Level::worker;
-    if (site && of_each_replica) site = Placement{site->stage};
-    if (node.as<op::Collective>() && (!site || site->stage < 0) && first_stage_ != Placement{})
-      site = first_stage_;
-    if (node.as<op::Collective>() || site) sites_[&node] = site.value_or(Placement{});
+    Placed at = nested ? narrowest : all;
+    const bool is_collective = node.as<op::Collective>() != nullptr;
+    // Every replica has a value or a term of its own for these, so no single one can run them.
+    const bool on_each_replica = is_collective ? node_of(node.inputs[0]).level != Level::micro_batch
+                                               : node.level == Level::worker;
+    if (at && on_each_replica) at = Placement{at->stage};
+    // A collective runs among the ranks of one stage.
+    if (is_collective && (!at || (at->stage < 0 && first_stage_.stage >= 0))) at = first_stage_;
+    if (at) placed_[id] = at;
   }
 
-  Placement home_of(std::size_t update) const {
-    const Expr& variable = updated_[update];
-    for (const auto site :
-         {site_of(variable), look_up(needed_, variable), site_of(graph_[results_ + update])}) {
-      if (site) return *site;
-    }
-    return {};
+  // Where an updated variable is held: where it is read or, if it is not, where its value is made.
+  Placement placement_of(const GraphOutput& update) const {
+    if (const auto id = graph_.find(update.variable); id && (placed_[*id] || needed_[*id]))
+      return placed_[*id].value_or(needed_[*id].value_or(Placement{}));
+    return location_of(update.value).value_or(Placement{});
   }
 
-  // A variable's next value is needed wherever the variable is, so this goes round.
-  void place_the_rest() {
-    for (const Expr& result : std::span(graph_).first(results_)) widen(needed_, result, {});
+  // A variable's next value is needed wherever the variable is, which may make its operands needed
+  // in more places, the variable among them. So this repeats until nothing widens.
+  void find_needs() {
+    for (const GraphOutput& output : graph_.outputs()) {
+      if (output.is_result()) widen(needed_[graph_.id(output.value)], {});
+    }
     for (bool changed = true; std::exchange(changed, false);) {
-      for (auto value = order_.rbegin(); value != order_.rend(); ++value) {
-        const auto site = look_up(sites_.contains(&node_of(*value)) ? sites_ : needed_, *value);
-        if (!site) continue;
-        for (const Expr& input : node_of(*value).inputs) widen(needed_, input, *site);
+      for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+        const Placed at = placed_[id] ? placed_[id] : needed_[id];
+        if (!at) continue;
+        for (const NodeId input : graph_.inputs(id)) widen(needed_[input], *at);
       }
-      for (std::size_t i = 0; i < updated_.size(); ++i)
-        changed = widen(needed_, graph_[results_ + i], home_of(i)) || changed;
+      for (const GraphOutput& output : graph_.outputs()) {
+        if (!output.is_result())
+          changed |= widen(needed_[graph_.id(output.value)], placement_of(output));
+      }
     }
-    sites_.insert(needed_.begin(), needed_.end());
   }
 
-  Expr brought_to(Placement site, const Expr& value) {
-    const Placement from = placement_.site_of(value);
-    if (is_routed(value) || from.covers(site)) return value;
-    Expr& moved =
-        moves_[{node_of(value).serial, index_of(value), site.stage, site.place, site.places}];
-    if (is_empty(moved)) {
-      moved = make(op::Move{from}, {value});
-      placement_.sites[&node_of(moved)] = site;
-    }
-    return moved;
+  // `value`, which is computed at `from`, as the ranks of `to` can read it.
+  Expr transferred(const Expr& value, Placement from, Placement to) {
+    if (is_at_expert(value) || from.covers(to)) return value;
+    Expr& copy =
+        transfers_[{node_of(value).serial, index_of(value), to.stage, to.expert, to.experts}];
+    if (is_empty(copy)) copy = make(op::Transfer{from}, {value});
+    return copy;
   }
 
-  PlacedGraph insert_moves() {
-    Graph graph = rewrite(graph_, [&](const Expr& old, Exprs inputs) {
-      const Placement site = sites_.at(&node_of(old));
-      for (Expr& input : inputs) input = brought_to(site, input);
-      Exprs results = rebuild(old, std::move(inputs));
-      placement_.sites[&node_of(results[0])] = site;
-      return results;
+  Graph insert_transfers() {
+    Graph graph = rewrite(graph_, [&](NodeId id, Exprs& inputs) {
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        inputs[i] = transferred(inputs[i], graph_.attributes(graph_.inputs(id)[i]).placement,
+                                graph_.attributes(id).placement);
+      }
+      return Exprs();
     });
-    const auto uses = count_uses(graph, in_order(graph));
-    for (std::size_t i = 0; i < graph.size(); ++i) {
-      Expr& root = graph[i];
-      const LocationScope location(node_of(root).origin);
-      Placement site = i < results_ ? master_placement : home_of(i - results_);
-      if (i < results_ && gathers_into_result(root, uses.at(&node_of(root))))
-        site = placement_.site_of(root);
-      placement_.roots.push_back(site);
-      root = brought_to(site, root);
+    std::vector<GraphOutput> outputs = graph.outputs();
+    for (std::size_t i = 0; GraphOutput & output : outputs) {
+      const auto location = LocationScope::overriding(node_of(output.value).origin);
+      Attributes attributes = graph.attributes(graph.id(output.value));
+      const Placement from = attributes.placement;
+      output.placement = !output.is_result()                  ? placement_of(graph_.outputs()[i])
+                         : gathers_into_result(graph, output) ? from
+                                                              : master_placement;
+      output.value = transferred(output.value, from, attributes.placement = output.placement);
+      graph.add({&output.value, 1}, attributes);
+      ++i;
     }
-    placement_.graph = std::move(graph);
-    return std::move(placement_);
+    graph.set_outputs(std::move(outputs));
+    return graph;
   }
 
-  const Graph& graph_;
-  std::span<const Expr> updated_;
-  std::size_t results_;
-  Exprs order_;
-  Placement first_stage_;
-  Sites sites_;
-  Sites needed_;
-  std::map<Symbol, Placement> routes_;  // The site of each one's first place.
-  std::map<std::tuple<std::uint64_t, int, int, int, int>, Expr> moves_;
-  PlacedGraph placement_;
+  Graph graph_;
+  Placement first_stage_;                      // All ranks, if there is no pipeline.
+  std::vector<Placed> placed_;                 // By node: where it runs.
+  std::vector<Placed> needed_;                 // By node: where its users run.
+  std::map<Symbol, Placement> first_experts_;  // By route.
+  std::map<std::tuple<std::uint64_t, int, int, int, int>, Expr> transfers_;
 };
 
 }  // namespace
 
-Placement PlacedGraph::site_of(const Expr& value) const {
-  return look_up(sites, value).value_or(Placement{});
-}
+Graph place(Graph graph, int stages) { return Placer(std::move(graph), stages).run(); }
 
-PlacedGraph place(const Graph& graph, std::span<const Expr> updated, int stages) {
-  return Placer(graph, updated, stages).run();
-}
-
-bool gathers_into_result(const Expr& root, int uses) {
-  const auto* collect = node_of(root).as<op::Collective>();
-  return collect != nullptr && !reduces(collect->reduce) && collect->scope == Level::team &&
-         uses == 1;
+bool gathers_into_result(const Graph& graph, const GraphOutput& output) {
+  const auto* collective = node_of(output.value).as<op::Collective>();
+  return output.is_result() && collective != nullptr && !reduces(collective->reduce) &&
+         collective->scope == Level::team && graph.uses(graph.id(output.value)) == 1;
 }
 
 }  // namespace tutti::detail

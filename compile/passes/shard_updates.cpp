@@ -1,6 +1,5 @@
-// Where ranks share memory, one copy of a variable serves them all, and each computes only its part
-// of the next value. The gradients that feed that part are then reduced only there.
-#include <unordered_set>
+#include <algorithm>
+#include <map>
 
 #include "compile/ops/build.hpp"
 #include "compile/passes/passes.hpp"
@@ -8,73 +7,76 @@
 namespace tutti::detail {
 namespace {
 
-// Below this many elements, each rank does better to keep a copy in its own cache.
-constexpr std::int64_t least_shared = 1 << 14;
+// Below this many elements, each rank does better to keep a whole copy in its own cache.
+constexpr std::int64_t least_sharded = 1 << 14;
 
-bool is_team_sum(const Node& node) {
-  const auto* collect = node.as<op::Collective>();
-  return collect != nullptr && collect->reduce == Reduce::sum;
+bool is_all_reduce(const Node& node) {
+  const auto* collective = node.as<op::Collective>();
+  return collective != nullptr && collective->reduce == Reduce::sum;
 }
 
+// Such a sum, as in a gradient's norm, can be taken shard by shard and then all-reduced.
 bool sums_everything(const Node& node) {
   const auto* reduction = node.as<op::Reduction>();
   return reduction != nullptr && reduction->reduce_op == ReduceOp::sum &&
          node.results[0].dims.empty();
 }
 
-// The values of which no rank needs more than its part.
-std::unordered_set<const Node*> find_parted(const Graph& graph, std::size_t results) {
-  std::unordered_set<const Node*> whole;
-  std::unordered_set<const Node*> parted;
-  for (std::size_t i = 0; i < graph.size(); ++i) {
-    if (i < results || !node_of(graph[i]).as<op::Map>()) whole.insert(&node_of(graph[i]));
+// By node: whether no rank needs more of it than its own shard.
+std::vector<bool> find_sharded(const Graph& graph) {
+  std::vector<bool> sharded(graph.size(), true);
+  for (const GraphOutput& output : graph.outputs()) {
+    if (output.is_result() || !node_of(output.value).as<op::Map>())
+      sharded[graph.id(output.value)] = false;
   }
-  const Exprs order = in_order(graph);
-  for (auto value = order.rbegin(); value != order.rend(); ++value) {
-    const Node& node = node_of(*value);
+  const auto takes_shards = [&](NodeId user) {
+    return (sharded[user] && graph[user].as<op::Map>()) || sums_everything(graph[user]);
+  };
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    const Node& node = graph[id];
+    // A kernel may give each rank another value, and then the shards would not fit together.
     if (node.as<op::UserKernel>() && node.level == Level::team)
-      return {};  // It may go by its rank.
-    const bool in_parts = (node.as<op::Map>() || is_team_sum(node)) && node.level == Level::team &&
-                          product(value->dims()).fixed() >= least_shared && !whole.contains(&node);
-    if (in_parts) parted.insert(&node);
-    if ((in_parts && node.as<op::Map>()) || sums_everything(node)) continue;
-    for (const Expr& input : node.inputs) whole.insert(&node_of(input));
+      return std::vector<bool>(graph.size());
+    sharded[id] = sharded[id] && (node.as<op::Map>() || is_all_reduce(node)) &&
+                  node.level == Level::team &&
+                  product(node.results[0].dims).fixed() >= least_sharded &&
+                  std::ranges::all_of(graph.users(id), takes_shards);
   }
-  return parted;
+  return sharded;
 }
 
-Expr part_of(const Expr& value) {
-  if (is_part(value.dims())) return value;
+Expr shard(const Expr& value) {
+  if (is_sharded(value)) return value;
   const Node& node = node_of(value);
-  const Dims dims{named(Symbol::replica) * product(value.dims())};
-  if (const auto* fill = node.as<op::Fill>()) return make(op::Fill{fill->value, fill->dtype, dims});
+  // A repeated number is made as a shard from the start, so that fusion can still inline it.
+  const Dims flat{product(value.dims())};
+  if (const auto* fill = node.as<op::Fill>())
+    return make(op::Fill{fill->value, fill->dtype, flat, true});
   if (node.as<op::Broadcast>() && product(node.inputs[0].dims()) == 1)
-    return broadcast(reshaped(node.inputs[0], {}), dims);
+    return make(op::Broadcast{flat, true}, {reshaped(node.inputs[0], {})});
   return make(op::Shard{}, {value});
 }
 
 }  // namespace
 
-Graph shard_updates(const Graph& graph, std::size_t results) {
-  const auto parted = find_parted(graph, results);
-  std::unordered_map<const Node*, Exprs> parts;  // So that fusion sees one load of each.
-  return rewrite(graph, [&](const Expr& old, Exprs inputs) -> Exprs {
-    const Node& node = node_of(old);
-    if (sums_everything(node) && is_part(inputs[0].dims()))
+Graph shard_updates(const Graph& graph) {
+  const std::vector<bool> sharded = find_sharded(graph);
+  std::map<std::pair<NodeId, int>, Expr> shards;  // One for each value, so fusion loads it once.
+  return rewrite(graph, [&](NodeId id, Exprs& inputs) -> Exprs {
+    const Node& node = graph[id];
+    if (sums_everything(node) && is_sharded(inputs[0]))
       return {make(op::Collective{Reduce::sum, Level::team, Level::team}, {sum(inputs[0])})};
-    if (!parted.contains(&node)) return rebuild(old, std::move(inputs));
-    if (is_team_sum(node)) {
-      op::Collective collect = *node.as<op::Collective>();
-      collect.only_part = true;
-      return {part_of(make(collect, std::move(inputs)))};
+    if (!sharded[id]) return {};
+    if (is_all_reduce(node)) {
+      op::Collective reduce_scatter = *node.as<op::Collective>();
+      reduce_scatter.only_part = true;
+      return {shard(make(reduce_scatter, std::move(inputs)))};
     }
-    for (Expr& input : inputs) {
-      Exprs& known = parts[&node_of(input)];
-      known.resize(node_of(input).results.size());
-      Expr& part = known[index_of(input)];
-      input = part = is_empty(part) ? part_of(input) : part;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      Expr& known = shards[{graph.inputs(id)[i], index_of(node.inputs[i])}];
+      inputs[i] = known = is_empty(known) ? shard(inputs[i]) : known;
     }
-    return rebuild(old, std::move(inputs));
+    return {};
   });
 }
 

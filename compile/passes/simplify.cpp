@@ -1,4 +1,5 @@
-// Local rewrites that leave every value as it is, and common subexpressions.
+// Algebraic simplification and common subexpression elimination. No rule here changes a bit of any
+// value.
 #include <algorithm>
 #include <numeric>
 
@@ -35,31 +36,38 @@ bool is_one(const Expr& value) {
 
 class Simplifier {
  public:
-  explicit Simplifier(const Graph& graph) : uses_(count_uses(graph, in_order(graph))) {}
+  explicit Simplifier(const Graph& graph) : graph_(graph) {}
 
-  Exprs operator()(const Expr& old, Exprs inputs) {
-    const Node& node = node_of(old);
-    if (is_source(node)) return {old};
+  Exprs operator()(NodeId id, Exprs& inputs) {
+    const Expr& old = graph_.value(id);
+    if (is_source(graph_[id])) return {old};
     if (const Expr simpler = simplified(old, inputs); !is_empty(simpler)) return {simpler};
-    return unique(node.op, std::move(inputs));
+    Exprs& results = made_[key_of(graph_[id].op, inputs)];
+    return results.empty() ? results = rebuild(old, std::move(inputs)) : results;
   }
 
  private:
-  // The node for this op on these inputs, made only if there is none yet.
-  const Exprs& unique(const Op& op, Exprs inputs) {
+  // Equal keys mean equal values.
+  static std::string key_of(const Op& op, const Exprs& inputs) {
     Writer key;
     const auto* constant = std::get_if<op::Constant>(&op);
-    if (constant != nullptr && constant->value.size() > 64) {  // Large ones count by identity.
+    if (constant != nullptr && constant->value.size() > 64) {  // Large ones go by address.
       key(op.index(), data_of(constant->value), constant->value.shape());
     } else {
       key(op);
     }
     for (const Expr& input : inputs) key(node_of(input).serial, index_of(input));
-    Exprs& results = made_[key.take()];
+    return key.take();
+  }
+
+  // The node for this op on these inputs, which is made only if there is none yet.
+  const Exprs& unique(const Op& op, Exprs inputs) {
+    Exprs& results = made_[key_of(op, inputs)];
     if (results.empty()) results = make_all(op, std::move(inputs));
     return results;
   }
 
+  // What replaces `old`, given its new inputs. Empty if no rule applies.
   Expr simplified(const Expr& old, const Exprs& in) {
     const Node& node = node_of(old);
     if (in.empty()) return {};
@@ -106,13 +114,14 @@ class Simplifier {
     return unique(matmul, std::move(in))[0];
   }
 
-  // The transpose of `value`, if that costs no op. A weight's gradient is such a product, summed
-  // over the team; it is redone only where nothing else needs it as it is.
+  // The transpose of `value`, which replaces `old`, if that takes no extra op. (a b)^T is b^T a^T,
+  // and that passes through an all-reduce, as in the gradient of a transposed weight. A matmul is
+  // redone only if nothing else needs it as it is. The new one keeps the old one's origin.
   Expr transposed(const Expr& old, const Expr& value) {
     const Node& node = node_of(value);
     if (swaps_last_two(node.as<op::Transpose>())) return operand(value);
-    if (uses_.at(&node_of(old)) != 1 || node_of(old).op.index() != node.op.index()) return {};
-    const LocationScope location(node.origin);
+    if (graph_.uses(graph_.id(old)) != 1 || node_of(old).op.index() != node.op.index()) return {};
+    const auto location = LocationScope::overriding(node.origin);
     if (const auto* matmul = node.as<op::Matmul>()) {
       return unique(op::Matmul{!matmul->transpose_b, !matmul->transpose_a},
                     {operand(value, 1), operand(value, 0)})[0];
@@ -123,7 +132,7 @@ class Simplifier {
     return is_empty(inner) ? inner : unique(*collect, {inner})[0];
   }
 
-  std::unordered_map<const Node*, int> uses_;
+  const Graph& graph_;
   std::unordered_map<std::string, Exprs> made_;
 };
 

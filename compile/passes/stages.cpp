@@ -1,4 +1,6 @@
-// Which stage of a pipeline each op that the user wrote belongs to.
+// An op that follows an end_stage belongs to the latest stage among its operands. Any other op,
+// such as a transpose of a weight, belongs to the first stage that needs it. What follows a Grad
+// has no stage of its own: `place` puts it where its operands are.
 #include <algorithm>
 #include <limits>
 
@@ -6,40 +8,36 @@
 
 namespace tutti::detail {
 
-// An op that follows a marker runs on the latest stage of its operands. Any other waits for the
-// first stage that needs it. What follows a Grad has no stage of its own: it goes where its
-// operands turn out to be.
-Stages find_stages(const Graph& graph) {
+Graph assign_stages(Graph graph) {
   constexpr int after_gradient = std::numeric_limits<int>::max();
-  const Exprs order = in_order(graph);
-  Stages stages;
-  for (const Expr& value : order) {
-    const Node& node = node_of(value);
-    int stage = node.as<op::Grad>() || node.as<op::Reaches>() ? after_gradient : 0;
-    for (const Expr& input : node.inputs) stage = std::max(stage, stages.of[&node_of(input)]);
-    if (node.as<op::EndStage>()) {
-      if (stage == after_gradient)
-        fail(node.origin, ": a stage cannot end after a gradient; mark the model, before `grad`");
-      stages.count = std::max(stages.count, ++stage + 1);
-    }
-    stages.of[&node] = stage;
+  std::vector<int> stages(graph.size());
+  bool is_pipeline = false;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    int& stage = stages[id] = node.as<op::Grad>() || node.as<op::Reaches>() ? after_gradient : 0;
+    for (const NodeId input : graph.inputs(id)) stage = std::max(stage, stages[input]);
+    if (!node.as<op::EndStage>()) continue;
+    if (stage == after_gradient)
+      fail(node.origin, ": a stage cannot end after a gradient; mark the model, before `grad`");
+    ++stage;
+    is_pipeline = true;
   }
-  if (stages.count == 1) return {};
+  for (NodeId id = graph.size() - 1; id >= 0 && is_pipeline; --id) {
+    if (stages[id] == after_gradient) continue;
+    int first_need = after_gradient;
+    for (const NodeId user : graph.users(id))
+      first_need = std::min(first_need, stages[user] - (graph[user].as<op::EndStage>() ? 1 : 0));
+    if (stages[id] == 0 && first_need != after_gradient) stages[id] = first_need;
+    graph.attributes(id).stage = stages[id];
+  }
+  return graph;
+}
 
-  std::erase_if(stages.of, [](const auto& entry) { return entry.second == after_gradient; });
-  std::unordered_map<const Node*, int> first_need;
-  for (auto value = order.rbegin(); value != order.rend(); ++value) {
-    const Node& node = node_of(*value);
-    const auto found = stages.of.find(&node);
-    if (found == stages.of.end()) continue;
-    if (found->second == 0) found->second = first_need[&node];
-    const int need = found->second - (node.as<op::EndStage>() ? 1 : 0);
-    for (const Expr& input : node.inputs) {
-      int& first = first_need.try_emplace(&node_of(input), need).first->second;
-      first = std::min(first, need);
-    }
-  }
-  return stages;
+int count_stages(const Graph& graph) {
+  int count = 1;
+  for (NodeId id = 0; id < graph.size(); ++id)
+    count = std::max(count, graph.attributes(id).stage + 1);
+  return count;
 }
 
 }  // namespace tutti::detail

@@ -1,4 +1,6 @@
-// Offsets from lifetimes: buffers that are never alive together share memory.
+// Buffer assignment: gives each buffer an offset in the workspace. It walks through the steps,
+// allocating each buffer at its first step and freeing it after its last, so buffers that are never
+// alive together share memory.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -9,8 +11,8 @@
 namespace tutti::detail {
 namespace {
 
-// Best fit, over a range that grows at its end.
-class Space {
+// A best-fit allocator of offsets, in a range that grows at its end.
+class OffsetAllocator {
  public:
   std::size_t size() const { return size_; }
 
@@ -63,7 +65,7 @@ class Space {
 }  // namespace
 
 Shape Schedule::shape_of(int view, const Extents& extents) const {
-  return extents[views[view].dims];
+  return local_shape(views[view].dims, views[view].sharded, extents);
 }
 
 std::size_t Schedule::offset_of(int view, const Extents& extents) const {
@@ -71,7 +73,7 @@ std::size_t Schedule::offset_of(int view, const Extents& extents) const {
   const Buffer& buffer = buffer_of(view);
   const bool holds_whole = buffer.kind == BufferKind::update || !views[buffer.view].sharded;
   if (!views[view].sharded || !holds_whole) return 0;
-  return extents.part_of(factor_of(views[view].dims[0])).first * size_of(views[view].dtype);
+  return shard_of(extents[views[view].dims[0]], extents).first * size_of(views[view].dtype);
 }
 
 WorkspaceLayout lay_out(const Schedule& schedule, const Extents& extents,
@@ -95,8 +97,9 @@ WorkspaceLayout lay_out(const Schedule& schedule, const Extents& extents,
     ending[buffer.last_step].push_back(id);
   }
 
-  Space space;
-  // No rank is more than one micro-batch short of any other.
+  OffsetAllocator space;
+  // A buffer needs no more copies than any rank has micro-batches, which is at most one more than
+  // this.
   const std::int64_t most_micro_batches =
       extents.find(Symbol::worker_micro_batches).value_or(1) + 1;
   const auto room = [&](int id) {

@@ -18,8 +18,9 @@ bool outlasts_first_output(const op::Fused& fused, int value) {
          std::any_of(fused.values.begin() + fused.outputs[0] + 1, fused.values.end(), reads_it);
 }
 
-// An input whose memory an elementwise step can write its first result to, which keeps that in
-// cache.
+// The buffer of an input that an elementwise step may overwrite with its first output, or -1. That
+// saves memory, and keeps the output in cache. The input must die at this step, and each of its
+// elements must be read only to compute the same element of that output.
 int input_to_overwrite(const Schedule& schedule, int at) {
   const Step& step = schedule.steps[at];
   const auto* fused = step.computes<op::Fused>();
@@ -45,8 +46,8 @@ int input_to_overwrite(const Schedule& schedule, int at) {
 }  // namespace
 
 void find_lifetimes(Schedule& schedule, bool overlaps) {
-  const auto buffer_of = [&](int slot) -> Buffer& {
-    return schedule.buffers[schedule.views[slot].buffer];
+  const auto buffer_of = [&](int view) -> Buffer& {
+    return schedule.buffers[schedule.views[view].buffer];
   };
   for (Buffer& buffer : schedule.buffers)
     buffer.first_step = static_cast<int>(schedule.steps.size());
@@ -58,23 +59,24 @@ void find_lifetimes(Schedule& schedule, bool overlaps) {
       buffer.first_step = std::min(buffer.first_step, throughout ? section.begin : at);
       buffer.last_step = std::max(buffer.last_step, throughout ? section.end - 1 : at);
     };
-    // What a loop reads from before it, builds up, prefetches, or keeps while another micro-batch
-    // has its turn must last through every micro-batch.
-    std::unordered_map<const Buffer*, int> written;  // In this section, and at which time.
+    // In a loop, some buffers must last through all its iterations: those that were written before
+    // it, that it accumulates into or prefetches, and those that are read at a later time than they
+    // are written. Other micro-batches run in between then, and each needs a copy of its own.
+    std::unordered_map<const Buffer*, int> written;  // The time at which this section does so.
     for (int at = section.begin; at < section.end; ++at) {
       const Step& step = schedule.steps[at];
-      for (const int slot : step.inputs) {
-        Buffer& buffer = buffer_of(slot);
+      for (const int view : step.inputs) {
+        Buffer& buffer = buffer_of(view);
         const auto found = written.find(&buffer);
         const int age = found == written.end() ? 0 : step.time - found->second;
         touch(buffer, at, found == written.end() || age > 0);
         buffer.copies = std::max(buffer.copies, age / Step::period + 1);
       }
       const bool ahead = section.prefetches && step.is<step::Load>();
-      for (const int slot : step.outputs) {
-        touch(buffer_of(slot), at, ahead || step.is<step::Accumulate>() || step.is<step::Gather>());
-        written.emplace(&buffer_of(slot), step.time);
-        if (ahead) buffer_of(slot).copies = 2;
+      for (const int view : step.outputs) {
+        touch(buffer_of(view), at, ahead || step.is<step::Accumulate>() || step.is<step::Gather>());
+        written.emplace(&buffer_of(view), step.time);
+        if (ahead) buffer_of(view).copies = 2;
       }
     }
   }

@@ -1,4 +1,5 @@
-// When each buffer of a schedule is alive.
+// Liveness analysis: finds the steps during which each buffer of a schedule is in use. `lay_out`
+// then lets buffers share memory if those do not overlap.
 #pragma once
 
 #include "compile/schedule/schedule.hpp"

@@ -8,113 +8,105 @@
 namespace tutti::detail {
 namespace {
 
-// What must run before a node: its inputs and, if it has rows at a place, the op that counts those.
-// Nodes must be asked about in order.
+// What must run before a node: its inputs and, if it has an expert's rows, the op::Route that
+// counts those. Nodes must be asked about in order.
 class Prerequisites {
  public:
-  Exprs operator()(const Expr& value) {
-    const Node& node = node_of(value);
-    if (const auto* route = node.as<op::Route>()) routes_[route->route] = value;
-    Exprs before = node.inputs;
-    if (const auto place = place_in(value.dims())) before.push_back(routes_.at(route_of(*place)));
+  Nodes operator()(const Graph& graph, NodeId id) {
+    if (const auto* route = graph[id].as<op::Route>()) routes_[route->route] = id;
+    Nodes before(graph.inputs(id).begin(), graph.inputs(id).end());
+    if (const Expert expert = graph[id].results[0].expert)
+      before.push_back(routes_.at(expert.route));
     return before;
   }
 
  private:
-  std::map<Symbol, Expr> routes_;
+  std::map<Symbol, NodeId> routes_;
 };
 
 }  // namespace
 
-bool needs_loop(const Expr& value) {
-  const auto* collect = node_of(value).as<op::Collective>();
-  return collect != nullptr && collect->per == Level::micro_batch;
+bool needs_loop(const Node& node) {
+  const auto* collective = node.as<op::Collective>();
+  return collective != nullptr && collective->per == Level::micro_batch;
 }
 
-bool ends_round(const Expr& value) {
-  const Node& node = node_of(value);
-  return node.as<op::Collective>() || (node.as<op::Move>() && node.level != Level::micro_batch);
+bool ends_round(const Node& node) {
+  return node.as<op::Collective>() || (node.as<op::Transfer>() && node.level != Level::micro_batch);
 }
 
-std::vector<Exprs> assign_rounds(const Exprs& order) {
-  struct Rounds {
-    int own = 0;
-    int latest = 0;
-  };
-  std::unordered_map<const Node*, Rounds> entries;
-  const auto of = [&](const Expr& value) -> Rounds& { return entries[&node_of(value)]; };
+std::vector<Nodes> assign_rounds(const Graph& graph) {
+  std::vector<int> round_of(graph.size());
   Prerequisites prerequisites;
-  const auto earliest = [&](const Expr& value) {
+  const auto earliest = [&](NodeId id) {
     int round = 0;
-    for (const Expr& input : prerequisites(value))
-      round = std::max(round, of(input).own + ends_round(input));
+    for (const NodeId input : prerequisites(graph, id))
+      round = std::max(round, round_of[input] + ends_round(graph[input]));
     return round;
   };
 
+  // First as early as possible, which gives the number of rounds, and those that must have a loop.
   int last = 0;
-  std::set<int, std::greater<>> passes;  // The only rounds in which there is reason for one.
-  for (const Expr& value : order) {
-    last = std::max(last, (of(value).own = earliest(value)) + ends_round(value));
-    if (needs_loop(value)) passes.insert(of(value).own);
+  std::set<int, std::greater<>> loops;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    last = std::max(last, (round_of[id] = earliest(id)) + ends_round(graph[id]));
+    if (needs_loop(graph[id])) loops.insert(round_of[id]);
   }
-  for (const Expr& value : order) of(value).latest = last - ends_round(value);
-  for (auto value = order.rbegin(); value != order.rend(); ++value) {
-    if (needs_loop(*value)) of(*value).latest = *passes.lower_bound(of(*value).latest);
-    for (const Expr& input : node_of(*value).inputs)
-      of(input).latest = std::min(of(input).latest, of(*value).latest - ends_round(input));
+  // Then as late as possible, without giving any other round a loop.
+  std::vector<int> latest(graph.size(), last);
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    for (const NodeId user : graph.users(id)) latest[id] = std::min(latest[id], latest[user]);
+    latest[id] -= ends_round(graph[id]);
+    if (needs_loop(graph[id])) latest[id] = *loops.lower_bound(latest[id]);
   }
-  std::vector<Exprs> rounds(last + 1);
-  for (const Expr& value : order) {
-    of(value).own = ends_round(value) ? of(value).latest : earliest(value);
-    rounds[of(value).own].push_back(value);
+  // Communication takes its latest round, and everything else follows as soon as it can.
+  std::vector<Nodes> rounds(last + 1);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    round_of[id] = ends_round(graph[id]) ? latest[id] : earliest(id);
+    rounds[round_of[id]].push_back(id);
   }
   return rounds;
 }
 
-void limit_loops(const Exprs& order) {
-  constexpr int most_passes = 4;
-  int passes = 0;
-  for (const Exprs& round : assign_rounds(order)) {
-    const auto combine = std::ranges::find_if(round, needs_loop);
-    if (combine == round.end() || ++passes <= most_passes) continue;
-    fail(node_of(*combine).origin,
+void limit_loops(const Graph& graph) {
+  constexpr int most_loops = 4;
+  int loops = 0;
+  for (const Nodes& round : assign_rounds(graph)) {
+    const auto first =
+        std::ranges::find_if(round, [&](NodeId id) { return needs_loop(graph[id]); });
+    if (first == round.end() || ++loops <= most_loops) continue;
+    fail(graph[*first].origin,
          ": with several slices, each combine that feeds work on the rows costs another ",
-         "pass over them, and this would be pass ", passes, " where the limit is ", most_passes,
-         "; use one slice, or let each micro-batch keep its own statistics, as nn::Sync::average "
-         "and ",
-         "--sync average do");
+         "pass over them, and this would be pass ", loops, " where the limit is ", most_loops,
+         "; use one slice, or let each micro-batch keep its own statistics, as nn::Sync::average ",
+         "and --sync average do");
   }
 }
 
-// A micro-batch goes up the stages and down again, one stage a turn, as often as it must. Turn n is
-// at time 2 n, and its operands arrive just before. The next micro-batch is two turns behind, so
-// once the pipeline is full each stage alternates one micro-batch's forward work with another's
-// backward work.
-std::unordered_map<const Node*, int> assign_times(const Exprs& pass, const PlacedGraph& placement,
-                                                  int stages) {
-  std::unordered_map<const Node*, int> times;
+// A micro-batch visits one stage a turn: up the stages, down again, and so on as often as it must.
+// With 3 stages, turns 0 to 5 are on stages 0, 1, 2, 2, 1, 0, and the backward pass starts at turn
+// 3. Turn n has the time 2 n, and its operands are transferred at 2 n - 1. Micro-batches follow
+// each other by Step::period, which is two turns. A stage's forward and backward turns are an odd
+// number apart, so once the pipeline is full it does one forward and one backward in turn: that is
+// 1F1B.
+std::vector<int> assign_times(const Graph& graph, const Nodes& body, int stages) {
+  const auto stage_at = [&](int turn) {
+    return turn / stages % 2 ? stages - 1 - turn % stages : turn % stages;
+  };
+  std::vector<int> times(graph.size(), -1);
   Prerequisites prerequisites;
-  for (const Expr& value : pass) {
-    const Node& node = node_of(value);
-    const int stage = placement.site_of(value).stage;
-    int turn = node.origin.in_gradient && stage >= 0 && !node.as<op::Move>() ? stages : 0;
-    for (const Expr& input : prerequisites(value)) {
-      if (const auto found = times.find(&node_of(input)); found != times.end())
-        turn = std::max(turn, found->second / 2);
-    }
-    const auto stage_at = [&](int n) {
-      return n / stages % 2 ? stages - 1 - n % stages : n % stages;
-    };
-    while (stage >= 0 && !node.as<op::Move>() && stage_at(turn) != stage) ++turn;
-    times[&node] = 2 * turn;
+  for (const NodeId id : body) {
+    const int stage = graph[id].as<op::Transfer>() ? -1 : graph.attributes(id).placement.stage;
+    int turn = graph.attributes(id).is_gradient && stage >= 0 ? stages : 0;
+    for (const NodeId input : prerequisites(graph, id)) turn = std::max(turn, times[input] / 2);
+    while (stage >= 0 && stage_at(turn) != stage) ++turn;
+    times[id] = 2 * turn;
   }
-  for (const Expr& value : pass) {
-    const Node& node = node_of(value);
-    if (node.as<op::Move>()) times[&node] = std::numeric_limits<int>::max();
-    for (const Expr& input : node.inputs) {
-      const auto found = times.find(&node_of(input));
-      if (found != times.end() && node_of(input).as<op::Move>())
-        found->second = std::min(found->second, times[&node] - 1);
+  for (const NodeId id : body) {
+    if (graph[id].as<op::Transfer>()) times[id] = std::numeric_limits<int>::max();
+    for (const NodeId input : graph.inputs(id)) {
+      if (times[input] >= 0 && graph[input].as<op::Transfer>())
+        times[input] = std::min(times[input], times[id] - 1);
     }
   }
   return times;

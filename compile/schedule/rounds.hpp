@@ -1,25 +1,29 @@
-// When the nodes of a graph run. Every rank comes to the same answers.
+// When the nodes of a graph run. A call alternates between computing and communicating, and one of
+// each makes a round. With several slices, a round's work on rows is a loop over the micro-batches,
+// which for a pipeline follows the 1F1B schedule. All ranks come to the same answers here, so their
+// collectives and transfers match.
 #pragma once
 
-#include "compile/passes/place.hpp"
+#include "compile/graph/graph.hpp"
 
 namespace tutti::detail {
 
-// Whether it takes a term from each micro-batch.
-bool needs_loop(const Expr& value);
-// Whether a value is complete only after a round of communication.
-bool ends_round(const Expr& value);
+using Nodes = std::vector<NodeId>;
 
-// What can run between two rounds, each in order. Communication is put off for as long as its users
-// allow, so that few rounds carry it all, and few passes recompute the same rows.
-std::vector<Exprs> assign_rounds(const Exprs& order);
+// Whether the node takes a term from each micro-batch.
+bool needs_loop(const Node& node);
+// Whether its value is ready only after its round's communication.
+bool ends_round(const Node& node);
 
-// Throws Error if several slices would take too many passes over the rows. It is asked before the
-// graph is fitted to a team, so that all teams give the same answer.
-void limit_loops(const Exprs& order);
+// The nodes of each round, in order. A collective is put off for as long as its users allow. So few
+// rounds carry all the communication, and few loops compute the same rows again.
+std::vector<Nodes> assign_rounds(const Graph& graph);
 
-// Step::time for each node of a pass over the micro-batches.
-std::unordered_map<const Node*, int> assign_times(const Exprs& pass, const PlacedGraph& placement,
-                                                  int stages);
+// Throws Error if several slices would need too many loops over the rows. It is called before the
+// graph is fitted to a team, so that all teams accept the same functions.
+void limit_loops(const Graph& graph);
+
+// Step::time for the nodes in the body of a loop, by NodeId. Other nodes get -1.
+std::vector<int> assign_times(const Graph& graph, const Nodes& body, int stages);
 
 }  // namespace tutti::detail

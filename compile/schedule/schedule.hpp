@@ -43,13 +43,6 @@ struct BufferView {
   static auto fields(auto& s) { return std::tie(s.dtype, s.dims, s.buffer, s.sharded); }
 };
 
-// One of the destinations of an all-to-all. The default value stands for none.
-struct Expert {
-  Symbol route{};  // It names the all-to-all. As an extent, it counts the rows at an expert.
-  int index = 0;
-  explicit operator bool() const { return route != Symbol{}; }
-};
-
 // The kinds of step.
 namespace step {
 

@@ -1,23 +1,23 @@
-// From a fused graph to one rank's Schedule.
+// The last part of compiling: writes the graph that the passes leave as one rank's Schedule. It
+// orders the nodes by rounds (rounds.hpp), gives each value a buffer, and emits the steps.
 #pragma once
 
-#include "compile/passes/place.hpp"
+#include "compile/graph/graph.hpp"
 #include "compile/schedule/schedule.hpp"
 
 namespace tutti::detail {
 
 struct ScheduleOptions {
   bool several_slices = false;
-  // The device copies and exchanges while it computes: loads get a second buffer, and gradients
-  // travel in buckets as soon as they are ready.
+  // Set if the device can copy and communicate while it computes. Inputs are then prefetched, and
+  // gradients are all-reduced in buckets, each as soon as it is ready.
   bool overlaps = false;
-  // The ranks share memory, and their copies of the variables are the same. See shard_updates.
+  // Set if the ranks share memory, and their copies of the variables are equal. See shard_updates.
   bool shards_updates = false;
   Mesh team{};
 };
 
-// The first `results` roots are results, and the rest are updates.
-Schedule make_schedule(const PlacedGraph& placement, std::size_t results, const Exprs& sources,
-                       ScheduleOptions options, int rank);
+// `sources` are the function's inputs, then its variables.
+Schedule make_schedule(const Graph& graph, const Exprs& sources, ScheduleOptions options, int rank);
 
 }  // namespace tutti::detail

@@ -19,7 +19,7 @@ Exprs whole_values(const Exprs& order) {
         (node.row_use == RowUse::mixes || std::ranges::any_of(node.inputs, is_piecewise))) {
       piecewise.insert(&node);
     } else if (!node.as<op::Fill>() && !node.as<op::Broadcast>() && !node.as<op::Route>() &&
-               !place_in(value.dims())) {
+               !is_at_expert(value)) {
       for (const Expr& result : results_of(value)) values.push_back(result);
     }
   }
@@ -48,7 +48,7 @@ std::vector<Probe> probes_within(const Expr& gradient) {
     const Origin& origin = node_of(value).origin;
     for (const Expr& input : node_of(value).inputs) {
       if (!is_float(input.dtype()) || !users.contains(&node_of(input))) continue;
-      users[&node_of(input)].insert(cat(Origin{origin.location, origin.call, true}));
+      users[&node_of(input)].insert(cat(gradient_of(origin)));
       users.try_emplace(&node_of(value));
     }
   }

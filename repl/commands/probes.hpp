@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "compile/graph/node.hpp"
+#include "compile/graph/graph.hpp"
 
 namespace tutti::detail::prompt {
 

@@ -13,11 +13,11 @@ Exprs roots_of(const FunctionSpec& spec) {
 }
 
 FunctionSpec without_givens(FunctionSpec spec) {
-  const Exprs roots = apply_givens(roots_of(spec), spec.givens);
-  auto root = roots.begin();
-  for (Output& output : spec.outputs) output.value = *root++;
-  for (Update& update : spec.updates) update.value = *root++;
-  if (root != roots.end()) spec.update_if = *root;
+  const Graph graph = apply_givens(Graph(roots_of(spec)), spec.givens);
+  auto root = graph.outputs().begin();
+  for (Output& output : spec.outputs) output.value = root++->value;
+  for (Update& update : spec.updates) update.value = root++->value;
+  if (root != graph.outputs().end()) spec.update_if = root->value;
   spec.givens.clear();
   return spec;
 }

@@ -1,7 +1,7 @@
 // A function as it was written.
 #pragma once
 
-#include "compile/graph/node.hpp"
+#include "compile/graph/graph.hpp"
 #include "tutti/function.hpp"
 
 namespace tutti::detail::prompt {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "compile/graph/node.hpp"
+#include "compile/graph/graph.hpp"
 #include "core/storage.hpp"
 
 namespace tutti::detail::prompt {

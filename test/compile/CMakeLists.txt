@@ -1,1 +1,2 @@
-tutti_test(compile SOURCES channels_last_test.cpp placement_test.cpp schedule_test.cpp LINK tutti_compile)
+tutti_test(compile LINK tutti_compile SOURCES
+  channels_last_test.cpp graph_test.cpp placement_test.cpp schedule_test.cpp)

@@ -1,2 +1,10 @@
-#define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
+// The main function of every test program.
+#define DOCTEST_CONFIG_IMPLEMENT
 #include <doctest/doctest.h>
+
+#include <cstdlib>
+
+int main(int argc, char** argv) {
+  setenv("TUTTI_VERIFY_GRAPHS", "1", 0);  // Programs that a test starts inherit it too.
+  return doctest::Context(argc, argv).run();
+}

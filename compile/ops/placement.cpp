@@ -1,18 +1,18 @@
-// Ops that change where a value lies, and leave its elements alone.
+// Ops that change which ranks hold a value, and leave its elements alone.
 #include "compile/ops/build.hpp"
 
 namespace tutti::detail {
 
 void op::EndStage::infer(Inference& node) const {
-  if (is_routed(node.in(0)))
+  if (is_at_expert(node.in(0)))
     refuse("a stage cannot end between an all_to_all and its way back; send the rows back first");
   node.result(node.in(0).dtype(), node.in(0).dims());
 }
 
-void op::Move::infer(Inference& node) const { node.result(node.in(0).dtype(), node.in(0).dims()); }
+void op::Transfer::infer(Inference& node) const { node.result(node.in(0).dtype(), node.in(0).dims()); }
 
 void op::Shard::infer(Inference& node) const {
-  node.result(node.in(0).dtype(), {named(Symbol::replica) * product(node.in(0).dims())});
+  node.result(node.in(0).dtype(), {product(node.in(0).dims())}, true);
 }
 
 }  // namespace tutti::detail

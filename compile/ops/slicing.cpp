@@ -17,23 +17,25 @@ std::int64_t steps_between(std::int64_t begin, std::int64_t end, std::int64_t st
 op::Slice slice_of_fixed(int axis, std::int64_t extent, Bound begin, Bound end, std::int64_t step) {
   const std::int64_t low = step > 0 ? 0 : -1;
   const std::int64_t high = extent + low;
-  const auto place = [&](Bound bound, std::int64_t open) {
+  const auto clamped = [&](Bound bound, std::int64_t open) {
     return bound ? std::clamp(*bound < 0 ? *bound + extent : *bound, low, high) : open;
   };
-  const std::int64_t first = place(begin, step > 0 ? low : high);
-  const std::int64_t length = steps_between(first, place(end, step > 0 ? high : low), step);
+  const std::int64_t first = clamped(begin, step > 0 ? low : high);
+  const std::int64_t length = steps_between(first, clamped(end, step > 0 ? high : low), step);
   return {axis, length > 0 ? first : 0, length > 1 ? step : 1, length};
 }
 
-// The length must be known now, so both bounds must count from the same end.
+// Along a symbolic axis the length must not depend on the symbol, so both bounds must count from
+// the same end.
 op::Slice slice_of_named(const Expr& x, int axis, Bound begin, Bound end, std::int64_t step) {
-  if (!begin && !end && std::abs(step) == 1) return {axis, step > 0 ? 0 : -1, step, x.dims()[axis]};
-  const std::int64_t first = begin.value_or(step > 0 ? 0 : -1);
+  const std::int64_t start = step > 0 ? 0 : -1;
+  const std::int64_t first = begin.value_or(start);
+  if (first == start && !end && std::abs(step) == 1) return {axis, start, step, x.dims()[axis]};
   if ((first < 0) != (end ? *end < 0 : step > 0)) {
     refuse("the length of this slice of ", describe(x), " would depend on ", x.dims()[axis],
            "; count both bounds from the same end, or give the axis a fixed extent");
   }
-  const std::int64_t length = steps_between(first, end.value_or(step > 0 ? 0 : -1), step);
+  const std::int64_t length = steps_between(first, end.value_or(start), step);
   return {axis, length > 0 ? first : 0, length > 1 ? step : 1, length};
 }
 
@@ -122,7 +124,7 @@ using namespace detail;
 Expr slice(Arg x, Axis axis, Bound begin, Bound end, std::int64_t step) {
   const LocationScope location("slice", x);
   if (step == 0) refuse("the step may not be 0");
-  // Beyond any extent, and small enough that arithmetic on them cannot overflow.
+  // 2^60 is beyond any extent, yet small enough that arithmetic on the bounds cannot overflow.
   const auto tame = [](std::int64_t value) {
     return std::clamp(value, -(std::int64_t{1} << 60), std::int64_t{1} << 60);
   };

@@ -1,4 +1,5 @@
-// The ragged all-to-all: ops that send rows to places, and bring them back.
+// The ragged all-to-all of a mixture of experts: Route works out where each row goes, Dispatch sends
+// the rows to their experts, and Retrieve brings the results back.
 #include <atomic>
 
 #include "compile/ops/build.hpp"
@@ -12,10 +13,10 @@ Dims with_first(Dim first, const Expr& value) {
   return dims;
 }
 
-// Each row of the batch must be one run along the first axis, so that order there is batch order.
+// The batch's rows must be the outermost factor of the first axis, so that it is in batch order.
 void require_rows_first(const Expr& x) {
   const RowLayout& layout = type_of(x).rows;
-  if (is_routed(x)) refuse("the rows of ", describe(x), " are at a place already; send them back");
+  if (is_at_expert(x)) refuse("the rows of ", describe(x), " are at a place already; send them back");
   if (layout.axis != 0 || rows_in(x.dims()) != 1 ||
       layout.most_inner != replace_rows(x.dims()[0], 1)) {
     refuse(describe(x), " must have `rows` first; ",
@@ -36,16 +37,16 @@ void op::Route::infer(Inference& node) const {
   const Dim sent = product(node.in(0).dims());
   node.result(DType::i64, {sent});
   node.result(DType::i64, {sent});
-  node.result(DType::i64, {named(Symbol::replicas) * places});
-  for (int place = 0; place < places; ++place)
-    node.result(DType::boolean, {rows * named(place_name(route, place))});
+  node.result(DType::i64, {dim_of(Symbol::replicas) * places});
+  for (int index = 0; index < places; ++index)
+ node.result(DType::boolean, {Expert{route, index}.rows()});
   node.routes_rows();
 }
 
 void op::Dispatch::infer(Inference& node) const {
-  for (int place = 0; place < to.places; ++place)
+  for (int index = 0; index < to.places; ++index)
     node.result(node.in(1).dtype(),
-                with_first(rows * named(place_name(to.route, place)), node.in(1)));
+                with_first(Expert{to.route, index}.rows(), node.in(1)));
   node.routes_rows();
 }
 
@@ -57,11 +58,11 @@ Exprs op::Dispatch::gradient(const Backward& node) const {
 
 void op::Retrieve::infer(Inference& node) const {
   const Expr& first = node.in(1);
-  for (int place = 0; place < from.places; ++place) {
-    const Expr& part = node.in(1 + place);
-    const Dim expected = rows * named(place_name(from.route, place));
+  for (int index = 0; index < from.places; ++index) {
+    const Expr& part = node.in(1 + index);
+    const Dim expected = Expert{from.route, index}.rows();
     if (rank_of(part) == 0 || part.dims()[0] != expected) {
-      refuse("part ", place, " is ", describe(part), ", but its first axis must be the ", expected,
+      refuse("part ", index, " is ", describe(part), ", but its first axis must be the ", expected,
              " of this all_to_all");
     }
     if (part.dtype() != first.dtype() || with_first(1, part) != with_first(1, first))
@@ -89,10 +90,12 @@ AllToAll all_to_all(Arg destinations, std::int64_t places) {
   require_indices(to);
   require_rows_first(to);
   if (rank_of(to) > 2) refuse(describe(to), " must have one destination, or a list, for each row");
-  if (places < 1 || places > most_places)
-    refuse("there may be from 1 to ", most_places, " places, not ", places);
+  if (places < 1 || places > ragged_family_size) refuse("there may be from 1 to ", ragged_family_size, " places, not ", places);
+  // Families are used again after 2^15 calls. Should two in one function ever coincide,
+  // lower_all_to_all refuses them.
   static std::atomic<std::uint32_t> made = 0;
-  const op::Route route{route_name(made++), static_cast<int>(places)};
+  const auto first = static_cast<std::uint32_t>(Symbol::first_ragged);
+  const op::Route route{Symbol{first | made++ * ragged_family_size}, static_cast<int>(places)};
   const Expr lists = cast(rank_of(to) == 1 ? expand_dims(to, 1) : to, DType::i64);
 
   auto exchange = Access::make<AllToAll>();

@@ -1,0 +1,86 @@
+#include "compile/passes/pipeline.hpp"
+
+#include <cstdlib>
+#include <iostream>
+
+#include "compile/graph/print.hpp"
+#include "compile/passes/verify.hpp"
+
+namespace tutti::detail {
+namespace {
+
+using Options = const PassOptions&;
+
+struct Pass {
+  Phase phase;
+  const char* name;
+  Graph (*run)(Graph& graph, Options options);  // It may move from the graph.
+  bool PassOptions::* only_if = nullptr;
+};
+
+template <auto pass>
+Graph plain(Graph& graph, Options /*options*/) {
+  return pass(std::move(graph));
+}
+
+constexpr Pass passes[] = {
+    {Phase::prepare, "apply_givens",
+     [](Graph& g, Options o) {
+       return o.givens.empty() ? std::move(g) : apply_givens(g, o.givens);
+     }},
+    {Phase::prepare, "assign_stages", plain<assign_stages>},
+    {Phase::lower, "lower", plain<lower>},
+    {Phase::lower, "gather_outputs", plain<gather_outputs>},
+    {Phase::legalize, "keep_channels_last", plain<keep_channels_last>, &PassOptions::optimize},
+    {Phase::legalize, "split_reductions", plain<split_reductions>},
+    {Phase::legalize, "lower_all_to_all", plain<lower_all_to_all>, &PassOptions::has_experts},
+    {Phase::optimize, "simplify", plain<simplify>, &PassOptions::optimize},
+    {Phase::optimize, "fuse_relu_into_pooling", plain<fuse_relu_into_pooling>,
+     &PassOptions::optimize},
+    {Phase::optimize, "shard_updates", plain<shard_updates>, &PassOptions::shards_updates},
+    {Phase::optimize, "rematerialize", plain<rematerialize>, &PassOptions::optimize},
+    {Phase::optimize, "fuse", [](Graph& g, Options o) { return fuse(g, o.optimize); }},
+    {Phase::optimize, "place", [](Graph& g, Options o) { return place(std::move(g), o.stages); },
+     &PassOptions::places},
+};
+
+bool is_switched_on(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
+}
+
+std::string listing(const Graph& graph) {
+  const GraphText text = graph_text(graph);
+  std::string lines;
+  for (const auto& [line, origin] : text.lines) lines += line + '\n';
+  for (std::size_t i = 0; const GraphOutput& output : graph.outputs()) {
+    lines += output.is_result() ? "output " : title_of(output.variable) + " := ";
+    lines += text.outputs[i++] + '\n';
+  }
+  return lines;
+}
+
+}  // namespace
+
+Graph run_passes(Graph graph, Phase phase, const PassOptions& options) {
+  const bool verifies = is_switched_on("TUTTI_VERIFY_GRAPHS");
+  const bool dumps = is_switched_on("TUTTI_DUMP_GRAPHS");
+  std::string before = dumps ? listing(graph) : "";
+  if (phase == Phase::prepare) dump("as written", [&] { return before; });
+  for (const Pass& pass : passes) {
+    if (pass.phase != phase || (pass.only_if != nullptr && !(options.*pass.only_if))) continue;
+    const std::vector<GraphOutput> outputs =
+        verifies ? graph.outputs() : std::vector<GraphOutput>();
+    graph = pass.run(graph, options);
+    if (dumps && std::exchange(before, listing(graph)) != before)
+      dump(cat("after ", pass.name), [&] { return before; });
+    if (verifies) verify(graph, outputs, pass.phase, pass.name);
+  }
+  return graph;
+}
+
+void dump(std::string_view heading, const std::function<std::string()>& text) {
+  if (is_switched_on("TUTTI_DUMP_GRAPHS")) std::cerr << cat("// ", heading, '\n', text(), '\n');
+}
+
+}  // namespace tutti::detail

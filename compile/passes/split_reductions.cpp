@@ -1,0 +1,39 @@
+#include "compile/ops/build.hpp"
+#include "compile/passes/passes.hpp"
+
+namespace tutti::detail {
+namespace {
+
+// Each rank scans all the rows of the scope, and keeps its own.
+Expr scan_across_micro_batches(op::Scan scan, const Expr& x) {
+  const Level scope = std::exchange(scan.scope, Level::micro_batch);
+  const Expr all = make(scan, {collect(x, Reduce::gather, scope)});
+  const Expr own = make(op::Iota{x.dims()[scan.axis], DType::i64, rows_before_in(scope)});
+  return take(all, own, scan.axis);
+}
+
+// Reduces each run of adjacent axes, the last first so that the others keep their numbers.
+Expr reduce_in_steps(const op::Reduction& reduction, Expr value) {
+  for (std::vector<int> left = reduction.axes; !left.empty();) {
+    auto first = left.end() - 1;
+    while (first != left.begin() && first[-1] == *first - 1) --first;
+    value = reduce(value, {reduction.reduce_op, {first, left.end()}});
+    left.erase(first, left.end());
+  }
+  if (reduction.scope == Level::micro_batch) return value;
+  return make(op::Collective{reduce_of(reduction.reduce_op), reduction.scope}, {value});
+}
+
+}  // namespace
+
+Graph split_reductions(const Graph& graph) {
+  return rewrite(graph, [&](NodeId id, Exprs& inputs) -> Exprs {
+    const auto* scan = graph[id].as<op::Scan>();
+    if (scan != nullptr && scan->scope != Level::micro_batch)
+      return {scan_across_micro_batches(*scan, inputs[0])};
+    const auto* reduction = graph[id].as<op::Reduction>();
+    return reduction != nullptr ? Exprs{reduce_in_steps(*reduction, inputs[0])} : Exprs();
+  });
+}
+
+}  // namespace tutti::detail

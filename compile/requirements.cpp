@@ -1,0 +1,63 @@
+#include "compile/requirements.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "core/archive.hpp"
+
+namespace tutti::detail {
+namespace {
+
+// Whether the node counts the team's rows. Each worker multiplies that count by its own value of
+// any other symbol, so all must agree on those.
+bool counts_team_rows(const Node& node) {
+  if (const auto* extent = node.as<op::Extent>())
+    return std::ranges::count(symbols_in(extent->dim), Symbol::team_rows) > 0;
+  const auto* iota = node.as<op::Iota>();
+  return iota != nullptr && iota->rows_before == work::RowsBefore::in_team &&
+         rows_in(iota->count) > 0;
+}
+
+void add_collective(Requirements& needs, const Node& node, const op::Collective& collective) {
+  const Reduce reduce = collective.reduce;
+  if (reduce == Reduce::none) needs.one_slice = node.origin;
+  if (collective.scope != Level::team) return;
+  needs.require_equal_extents(node);
+  if ((reduce == Reduce::max || reduce == Reduce::min) && !needs.some_rows)
+    needs.some_rows = node.origin;
+  if (reduce == Reduce::sum || reduce == Reduce::prod) needs.distinct_copies = node.origin;
+}
+
+}  // namespace
+
+Requirements Requirements::of(const Graph& graph) {
+  Requirements needs;
+  std::unordered_set<std::string> seen;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    for (const Assumption& assumption : node.assumptions) {
+      Writer key;
+      key(assumption.have, assumption.need, assumption.at_least);
+      if (!seen.insert(key.take()).second) continue;
+      std::string operands;
+      for (const Expr& input : node.inputs)
+        operands += (operands.empty() ? "" : " and ") + describe(input);
+      needs.checks.push_back({assumption, node.origin, std::move(operands)});
+    }
+    if (const auto* collective = node.as<op::Collective>())
+      add_collective(needs, node, *collective);
+    if (!counts_team_rows(node)) continue;
+    needs.require_equal_extents(node);
+    const auto* extent = node.as<op::Extent>();
+    if (extent != nullptr && extent->is_divisor && !needs.some_rows) needs.some_rows = node.origin;
+  }
+  return needs;
+}
+
+void Requirements::require_equal_extents(const Node& node) {
+  for (const Symbol symbol : symbols_in(node)) {
+    if (symbol != Symbol::rows) combined.emplace(symbol, node.origin);
+  }
+}
+
+}  // namespace tutti::detail
