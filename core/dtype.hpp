@@ -1,9 +1,8 @@
 // Dispatch on a dtype, and conversions of single elements that are defined for every input.
 //
 // Dispatch is checked, so that a new dtype cannot fall into the branch of another. Code that
-// differs by dtype uses the functions here, or a switch that lists every dtype, has no default, and
-// is followed by `unsupported_dtype`. The compiler then warns of each switch that lacks the new
-// dtype.
+// differs by dtype uses the functions here, or ends its own branches with `unsupported_dtype`. The
+// switches here have no default, so the compiler warns if one lacks a dtype.
 #pragma once
 
 #include <cstddef>

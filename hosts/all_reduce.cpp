@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "collectives/reduce_blocks.hpp"
+#include "core/half.hpp"
 #include "core/storage.hpp"
-#include "hosts/compression.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -41,7 +41,7 @@ bool AllReduce::advance() {
     }
     for (std::size_t peer = 0; peer < peers.size(); ++peer) {
       for_each_slice(peer, [&, &totals = shares_[peer]](const Slice& slice) {
-        if (slice.of.compressed) return expand(halves(totals, slice.offset), slice.floats());
+        if (slice.of.compressed) return from_bf16(halves(totals, slice.offset), slice.floats());
         copy_bytes(slice.data, &totals[slice.offset], bytes_in_message(slice.of, slice.count));
       });
     }
@@ -91,7 +91,7 @@ void AllReduce::start_reduce_scatter() {
     std::vector<std::byte>& terms = peer == own_ ? terms_[own_] : shares_[peer];
     const std::size_t bytes = reserve(terms, peer).size();
     for_each_slice(peer, [&](const Slice& slice) {
-      if (slice.of.compressed) return compress(slice.floats(), halves(terms, slice.offset));
+      if (slice.of.compressed) return to_bf16(slice.floats(), halves(terms, slice.offset));
       copy_bytes(&terms[slice.offset], slice.data, bytes_in_message(slice.of, slice.count));
     });
     if (peer != own_ && bytes > 0) requests.send(peers[peer].to, terms.data(), bytes);
@@ -101,11 +101,11 @@ void AllReduce::start_reduce_scatter() {
 void AllReduce::reduce_slice(const Slice& slice) {
   // Compressed terms are summed in f32, so that the error does not grow with the number of hosts.
   if (slice.of.compressed) {
-    expand(halves(terms_[0], slice.offset), slice.floats());
+    from_bf16(halves(terms_[0], slice.offset), slice.floats());
     for (std::size_t peer = 1; peer < peers.size(); ++peer)
-      expand_and_add(halves(terms_[peer], slice.offset), slice.floats());
+      add_from_bf16(halves(terms_[peer], slice.offset), slice.floats());
     for (float& total : slice.floats()) total /= static_cast<float>(slice.of.divisor);
-    return compress(slice.floats(), halves(shares_[own_], slice.offset));
+    return to_bf16(slice.floats(), halves(shares_[own_], slice.offset));
   }
   addresses_.clear();
   for (std::size_t peer = 0; peer < peers.size(); ++peer)

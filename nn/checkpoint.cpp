@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/access.hpp"
+#include "core/dtype.hpp"
 #include "master/state.hpp"
 #include "nn/support.hpp"
 #include "tutti/io.hpp"
@@ -32,8 +33,8 @@ bool same_bytes(const Array& a, const Array& b) {
 
 bool same_bits(const Array& a, const Array& b) {
   if (a.shape() != b.shape()) return false;
-  if (a.dtype() == DType::f32) return same_bytes<float>(a, b);
-  if (a.dtype() == DType::f64) return same_bytes<double>(a, b);
+  if (detail::is_float(a.dtype()))
+    return detail::f32_or_f64(a.dtype(), same_bytes<float>, same_bytes<double>)(a, b);
   return same_bytes<std::int64_t>(a.astype(DType::i64), b.astype(DType::i64));
 }
 

@@ -55,7 +55,8 @@ class Checker {
   }
 
   Found differ(const Array& ours, const Array& theirs) const {
-    return difference(ours, theirs, tolerance_.value_or(ours.dtype() == DType::f64 ? 1e-10 : 1e-4));
+    const double usual = by_dtype(ours.dtype(), 1e-4, 1e-4, 1e-4, 1e-4, 1e-4, 1e-10);
+    return difference(ours, theirs, tolerance_.value_or(usual));
   }
 
   Found outputs_against(const Rehearsed& theirs) const {

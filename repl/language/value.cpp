@@ -106,7 +106,9 @@ std::size_t choice_of(const Term& word, const std::vector<std::string>& choices)
 }
 
 DType dtype_named(const Term& word) {
-  return static_cast<DType>(choice_of(word, {"bool", "u8", "i32", "i64", "f32", "f64"}));
+  using enum DType;
+  constexpr DType dtypes[] = {boolean, u8, i32, i64, f32, f64};
+  return dtypes[choice_of(word, {"bool", "u8", "i32", "i64", "f32", "f64"})];
 }
 
 Reduce reduce_named(const Term& word) {

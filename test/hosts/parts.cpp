@@ -6,7 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 
-#include "hosts/compression.hpp"
+#include "core/half.hpp"
 #include "hosts/launcher.hpp"
 #include "hosts/start_watch.hpp"
 #include "master/allotment.hpp"
@@ -89,8 +89,8 @@ TEST_CASE("compression rounds to the nearest even, and keeps the range, infiniti
                            std::bit_cast<float>(0x7F800001)};
   std::vector<std::uint16_t> halves(values.size());
   std::vector<float> back(values.size());
-  compress(values, halves.data());
-  expand(halves.data(), back);
+  to_bf16(values, halves.data());
+  from_bf16(halves.data(), back);
   CHECK(std::isnan(back.back()));
   back.pop_back();
   CHECK(back == std::vector{1.0F, 1 + 2 * step, -1 - step, values[3], values[4], values[5]});

@@ -32,7 +32,7 @@ KernelCalls kernels_for(const work::Uniform& work) {
   const int64_t count = outer * rows * inner;
   if (count == 0) return {};
   return {KernelBuilder("uniform")
-              .type("T", work.dtype)
+              .type("T", f32_or_f64(work.dtype, DType::f32, DType::f64))
               .pointer("const u64* rows", work.indexed ? 0 : immediate)
               .pointer("T* out", work.indexed ? 1 : 0)
               .pointer("const MicroBatch* micro_batch", micro_batch_address)
