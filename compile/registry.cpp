@@ -1,6 +1,7 @@
 #include "compile/registry.hpp"
 
 #include <deque>
+#include <list>
 
 #include "compile/graph/node.hpp"
 #include "core/process.hpp"
@@ -11,11 +12,16 @@ using namespace detail;
 
 namespace {
 
+// tables_mutex() guards all of it.
 struct Registry {
-  int closed_by = 0;  // A child of POSIX fork gets its own workers, so it may register again.
+  // The process that has forked its workers. A child of POSIX fork gets workers of its own, so it
+  // may register again.
+  int closed_by = 0;
   std::deque<KernelInfo> kernels;
   std::deque<TaskInfo> tasks;
-  std::vector<std::weak_ptr<const Node>> variables;
+  WeakRegistry<const Node> variables;
+  std::uint64_t variables_made = 0;
+  std::list<std::function<void(std::uint64_t)>> listeners;
 };
 
 Registry& registry() {
@@ -44,6 +50,12 @@ const Info& find(const char* kind, std::deque<Info> Registry::* table, int id) {
   return (registry().*table).at(id);
 }
 
+std::vector<Shared> as_variables(const WeakRegistry<const Node>::Items& nodes) {
+  std::vector<Shared> variables;
+  for (const auto& node : nodes) Access::node(variables.emplace_back()) = node;
+  return variables;
+}
+
 }  // namespace
 
 Kernel kernel(std::string name, std::function<void(KernelCall&)> body, KernelGradient gradient) {
@@ -66,23 +78,34 @@ void close_registry() {
   registry().closed_by = process_id();
 }
 
+VariableInfo::~VariableInfo() {
+  const std::scoped_lock lock(tables_mutex());
+  for (const auto& listener : registry().listeners) listener(id);
+}
+
 void register_variable(const Shared& variable) {
   const std::scoped_lock lock(tables_mutex());
-  auto& variables = registry().variables;
-  if (variables.size() == variables.capacity()) {
-    std::erase_if(variables, [](const auto& node) { return node.expired(); });
-    variables.reserve(2 * variables.size());
-  }
-  variables.push_back(Access::node(variable));
+  node_of(variable).variable->id = ++registry().variables_made;
+  registry().variables.add(variable.name(), Access::node(variable));
 }
 
 std::vector<Shared> live_variables() {
   const std::scoped_lock lock(tables_mutex());
-  std::vector<Shared> live;
-  for (const auto& weak : registry().variables) {
-    if (auto node = weak.lock()) Access::node(live.emplace_back()) = std::move(node);
-  }
-  return live;
+  return as_variables(registry().variables.all());
+}
+
+std::vector<Shared> live_variables_named(const std::string& name) {
+  const std::scoped_lock lock(tables_mutex());
+  return as_variables(registry().variables.named(name));
+}
+
+std::shared_ptr<void> on_variable_destroyed(std::function<void(std::uint64_t id)> listener) {
+  const std::scoped_lock lock(tables_mutex());
+  const auto entry = registry().listeners.insert(registry().listeners.end(), std::move(listener));
+  return {&*entry, [entry](void* /*listener*/) {
+            const std::scoped_lock unsubscribing(tables_mutex());
+            registry().listeners.erase(entry);
+          }};
 }
 
 }  // namespace detail

@@ -1,6 +1,10 @@
 tutti_layer(master USES io hosts worker SOURCES
-  allotment.cpp binding.cpp call_commands.cpp callable.cpp collectives.cpp crew.cpp deed.cpp
-  function.cpp gpu_assignment.cpp holders.cpp hosts.cpp inheritance.cpp job_signals.cpp loss.cpp
-  profile.cpp resources.cpp selection.cpp solo.cpp state.cpp supervise.cpp supervisor.cpp team.cpp
-  timeline.cpp transfer.cpp variables.cpp variants.cpp watch.cpp)
+  cluster/cluster.cpp cluster/device_assignment.cpp memory/device_memory.cpp memory/gpu_memory.cpp
+  process/diagnostics.cpp process/fork_safety.cpp process/job_signals.cpp process/supervisor.cpp
+  process/supervisor_main.cpp process/watchdog.cpp process/worker_pool.cpp
+  process/worker_processes.cpp runtime.cpp trace/profile.cpp trace/timeline.cpp trace/tracer.cpp
+  variables/access.cpp variables/collectives.cpp variables/reader.cpp variables/relocation.cpp
+  variables/store.cpp variables/tasks.cpp variables/transaction.cpp call/binding.cpp
+  call/callable.cpp call/commands.cpp call/executable.cpp call/function.cpp call/solo.cpp
+  row_selection.cpp team.cpp team_state.cpp)
 target_link_libraries(tutti_master PRIVATE ${CMAKE_DL_LIBS})

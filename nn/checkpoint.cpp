@@ -1,11 +1,13 @@
+// Checkpoints: copying a team's variables to and from a Checkpoint, and that to and from an .npz
+// archive. docs/formats.md describes the archive's members.
 #include "tutti/nn/checkpoint.hpp"
 
 #include <algorithm>
 #include <set>
 
 #include "core/access.hpp"
-#include "core/dtype.hpp"
-#include "master/state.hpp"
+#include "master/team_state.hpp"
+#include "master/variables/transaction.hpp"
 #include "nn/support.hpp"
 #include "tutti/io.hpp"
 
@@ -25,33 +27,26 @@ bool is_sliced(const Shared& variable) {
   return !variable.dims().empty() && variable.dims()[0] == rows;
 }
 
-template <class T>
-bool same_bytes(const Array& a, const Array& b) {
-  return std::ranges::equal(std::as_bytes(std::span(a.values<T>().data(), a.size())),
-                            std::as_bytes(std::span(b.values<T>().data(), b.size())));
-}
-
-bool same_bits(const Array& a, const Array& b) {
-  if (a.shape() != b.shape()) return false;
-  if (detail::is_float(a.dtype()))
-    return detail::f32_or_f64(a.dtype(), same_bytes<float>, same_bytes<double>)(a, b);
-  return same_bytes<std::int64_t>(a.astype(DType::i64), b.astype(DType::i64));
-}
-
-void check_names(const std::vector<Shared>& variables) {
+// Returns the names, and throws Error if two are the same.
+std::set<std::string> distinct_names(const std::vector<Shared>& variables) {
   std::set<std::string> names;
   for (const Shared& variable : variables) {
     if (!names.insert(variable.name()).second)
       refuse("a checkpoint knows variables by name, but two are named ", variable.name());
   }
+  return names;
 }
 
-// Returns Stored::repeats, and replaces it if one is given.
-int exchange_repeats(Team& team, const Shared& variable, std::optional<int> repeats) {
-  detail::TeamState& state = *detail::Access::state(team);
-  const detail::TeamState::Turn turn(state);
-  int& stored = state.stored(variable).repeats;
-  return std::exchange(stored, repeats.value_or(stored));
+detail::Consistency consistency_of(Team& team, const Shared& variable) {
+  return detail::TeamLock(*detail::Access::state(team)).store().storage(variable).consistency;
+}
+
+void set_repeats(Team& team, const Shared& variable, int repeats) {
+  const detail::TeamLock lock(*detail::Access::state(team));
+  detail::StoredVariable& stored = lock.store().storage(variable);
+  detail::Transaction transaction(lock.runtime());
+  transaction.declare(stored, {stored.consistency.identical, repeats});
+  transaction.commit();
 }
 
 const std::vector<Array>& copies_for(const Shared& variable, const Checkpoint& checkpoint) {
@@ -73,22 +68,23 @@ const std::vector<Array>& copies_for(const Shared& variable, const Checkpoint& c
 }  // namespace
 
 Checkpoint capture(Team& team, const std::vector<Shared>& variables) {
-  check_names(variables);
+  distinct_names(variables);
   Checkpoint checkpoint;
   const std::vector<Array> masters = team.get(variables);
   for (std::size_t i = 0; i < variables.size(); ++i)
     checkpoint.variables[variables[i].name()] = {masters[i]};
-  std::vector<Shared> copied = variables;
-  std::erase_if(copied, is_sliced);
-  for (const Shared& variable : copied) {
-    if (const int repeats = exchange_repeats(team, variable, {}); repeats != 1)
-      checkpoint.repeats[variable.name()] = repeats;
+  std::vector<Shared> copied;  // Those whose copies may differ, and so must be read on every rank.
+  for (const Shared& variable : variables) {
+    if (is_sliced(variable)) continue;
+    const auto [identical, repeats] = consistency_of(team, variable);
+    if (repeats != 1) checkpoint.repeats[variable.name()] = repeats;
+    if (!identical) copied.push_back(variable);
   }
   for (int rank = 1; rank < team.size(); ++rank) {
     const std::vector<Array> values = team.get(copied, rank);
     for (std::size_t i = 0; i < copied.size(); ++i) {
       std::vector<Array>& copies = checkpoint.variables[copied[i].name()];
-      if (copies.size() == 1 && same_bits(copies[0], values[i])) continue;
+      if (copies.size() == 1 && detail::same_bits(copies[0], values[i])) continue;
       copies.resize(team.size(), Array(copies[0]));
       copies[rank] = values[i];
     }
@@ -97,7 +93,7 @@ Checkpoint capture(Team& team, const std::vector<Shared>& variables) {
 }
 
 void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint& checkpoint) {
-  check_names(variables);
+  const std::set<std::string> names = distinct_names(variables);
   for (const Shared& variable : variables) {
     const auto copies = std::ssize(copies_for(variable, checkpoint));
     if (copies == 1 || copies == team.size()) continue;
@@ -107,7 +103,7 @@ void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint&
            "Checkpoint::variables by one, such as their sum or their average");
   }
   for (const auto& [name, copies] : checkpoint.variables) {
-    if (std::ranges::count(variables, name, &Shared::name) == 0)
+    if (!names.contains(name))
       refuse("the checkpoint has the variable ", name, ", which the program lacks");
   }
   for (const Shared& variable : variables) {
@@ -117,7 +113,7 @@ void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint&
     for (int rank = 1; rank < std::ssize(copies); ++rank) team.set(variable, copies[rank], rank);
     if (const auto found = checkpoint.repeats.find(variable.name());
         found != checkpoint.repeats.end())
-      exchange_repeats(
+      set_repeats(
           team, variable,
           std::ssize(copies) == team.size() && team.size() > 1 ? found->second : team.size());
   }

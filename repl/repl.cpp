@@ -1,4 +1,5 @@
-// The prompt's loop: where lines come from, and what becomes of their errors.
+// The prompt's loop. It reads lines from a terminal, a pipe or a script, hands each to `obey`
+// (commands/commands.hpp), and reports errors and interruptions.
 #include <unistd.h>
 
 #include <fstream>
@@ -16,8 +17,8 @@ namespace {
 
 constexpr std::size_t longest_line = std::size_t{1} << 20;
 
-// Nodes cite it for as long as they live.
-const char* kept_for_good(const std::string& name) {
+// Returns a copy that is never freed, since graph nodes point to the name of their script.
+const char* interned(const std::string& name) {
   static auto* const names = new std::set<std::string>;
   const std::scoped_lock lock(tables_mutex());
   return names->insert(name).first->c_str();
@@ -27,10 +28,10 @@ void report(const Session& session, std::string_view text, const std::exception&
   const auto* mistake = dynamic_cast<const Mistake*>(&error);
   std::string message = error.what();
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) message = "out of memory";
-  constexpr std::string_view for_programs = "call Team::restart";
-  if (const std::size_t at = message.find(for_programs); at != std::string::npos)
-    message.replace(at, for_programs.size(), "type `restart`");
+  if (const auto* died = dynamic_cast<const WorkerDied*>(&error))
+    message = WorkerDied::describe(died->cause, "type `restart`");
   const std::string place = file_and_line({session.source}) + ": ";
+  // A script's error is prefixed with its line, unless the message begins with that already.
   const bool cited = session.options.script.empty() || message.starts_with(place);
   std::cout.flush();
   std::cerr << cat(mistake != nullptr ? underline(text, mistake->span) : "",
@@ -47,7 +48,7 @@ void report_interruption(const Session& session) {
                     : "\ninterrupted; only what had finished stands: " + printable(changes) + '\n');
 }
 
-// False if the line failed.
+// Carries out a line, and reports any error. Returns false if there was one.
 bool attempt(Session& session, std::string_view text) {
   session.changes.clear();
   try {
@@ -119,7 +120,7 @@ void run(Session& session) {
   std::ifstream file(script);
   if (!file) fail("cannot read ", script.string(), ": ", system_message(errno));
   std::uint32_t lines = 0;
-  follow_script(session, file, kept_for_good(script), lines);
+  follow_script(session, file, interned(script), lines);
 }
 
 }  // namespace

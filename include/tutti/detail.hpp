@@ -1,4 +1,4 @@
-// What the templates in the public headers need. Nothing in `detail` is part of the API.
+// Declarations that the templates in the public headers need. Nothing in `detail` is public API.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@ namespace tutti::detail {
 struct Access;
 struct Node;
 
-// Any C++ number, held without loss until its dtype is known.
+// A Number is any C++ number, held without loss until its dtype is known.
 struct Number {
   Number() = default;
   template <class T>

@@ -34,10 +34,12 @@ struct ForkOptions {
   std::optional<std::chrono::milliseconds> timeout{};  // longest wait for a worker or a host
   bool deterministic = false;  // on GPUs, the same bits on every run; the CPU always gives them
   bool allow_tf32 = false;     // on GPUs, faster f32 products, with errors near 1e-3
-  bool compress_gradients = false;  // between hosts, they travel in 16 bits
+  bool compress_gradients = false;     // between hosts, they travel in 16 bits
+  std::optional<std::string> trace{};  // a timeline's file, or "" for none; unset: TUTTI_TRACE
+  bool profile = false;  // print where the time went when the team ends, as TUTTI_PROFILE=1 does
 };
 
-// Move-only. Its destructor stops the workers. Calls from several threads take turns.
+// A Team is move-only, and its destructor stops the workers. Calls from several threads take turns.
 // An overload for a list of variables makes one round trip, and changes all of them or none.
 class Team {
  public:
@@ -46,9 +48,9 @@ class Team {
   ~Team();
 
   int size() const;               // the workers of all hosts, the master included
-  int host() const;               // this one, from 0
+  int host() const;               // the number of this host, from 0
   int hosts() const;              // 1, unless a launcher started several
-  std::vector<int> pids() const;  // of this host's workers, in the order of their ranks
+  std::vector<int> pids() const;  // the process ids of this host's workers, by rank
   DeviceKind device() const;      // what `automatic` chose
 
   // Checks and compiles a function. Throws Error for one that cannot give the one-device answer.
@@ -64,15 +66,16 @@ class Team {
     return data(dtype_of<T>(), std::move(shape));
   }
 
-  // The whole value: the master's copy or, for a sliced variable, the parts joined.
+  // Returns the whole value: the master's copy or, for a sliced variable, all the rows in order.
   Array get(Shared variable);
   std::vector<Array> get(const std::vector<Shared>& variables);
-  // One worker's value.
+  // Reads or replaces one worker's value.
   Array get(Shared variable, int rank);
   std::vector<Array> get(const std::vector<Shared>& variables, int rank);
   void set(Shared variable, const Array& value, int rank);
   void set(const std::vector<Shared>& variables, const std::vector<Array>& values, int rank);
-  // The shape that each worker holds: [0] if the variable is of another's stage or expert.
+  // The shape of each worker's copy. It is [0] on a worker that has no copy, because the variable
+  // belongs to another worker's stage or expert.
   std::vector<Shape> shapes(Shared variable);
   std::vector<std::vector<Shape>> shapes(const std::vector<Shared>& variables);
 
@@ -85,9 +88,9 @@ class Team {
   void scatter(Shared variable, const Array& value, Selection batch = {});
   void scatter(const std::vector<Shared>& variables, const std::vector<Array>& values,
                Selection batch = {});
-  // The same where each host gives only the rows for its own workers, as many as it likes.
+  // Like `scatter`, but each host gives only the rows for its own workers, as many as it likes.
   void scatter_shard(Shared variable, const Array& shard);
-  // All the workers' values, in one array.
+  // Returns all the workers' values in one array.
   Array gather(Shared variable, Join join = Join::stack);
   std::vector<Array> gather(const std::vector<Shared>& variables, Join join = Join::stack);
   // Gives every worker all the values, joined along the first axis.
@@ -102,10 +105,13 @@ class Team {
   void all_reduce(Shared variable, Reduce op = Reduce::avg);
   void all_reduce(const std::vector<Shared>& variables, Reduce op = Reduce::avg);
 
-  std::vector<std::string> run(Task task, std::string_view argument = {});  // results by rank
+  // Runs a task once on every worker, and returns its results by rank.
+  std::vector<std::string> run(Task task, std::string_view argument = {});
 
-  std::vector<std::string> from_each_host(std::string_view own);  // the bytes that each gave
-  std::uint64_t bytes_sent() const;  // by this process to other hosts so far, NCCL's apart
+  // Every host gives some bytes, and gets those of all hosts.
+  std::vector<std::string> from_each_host(std::string_view own);
+  // How many bytes this process has sent to other hosts so far, not counting NCCL's.
+  std::uint64_t bytes_sent() const;
 
   // After WorkerLost: replaces the lost workers, and keeps functions, data and variables.
   void restart();

@@ -1,4 +1,5 @@
-// The prompt's commands. table.cpp has their names and help, and counts their items.
+// The prompt's commands, each a function of a parsed Line. table.cpp has their names and help, and
+// checks the number of a line's items before it calls one.
 #pragma once
 
 #include <iostream>
@@ -26,7 +27,7 @@ void show_graph(Session& session, const Line& line);
 void show_plan(Session& session, const Line& line);
 // define.cpp
 void assign(Session& session, const Term& assignment);
-// `a, b = f(x)` and `a, b = b, a`. `rest` starts with the item that has the `=`.
+// Carries out `a, b = f(x)` or `a, b = b, a`. `rest` starts with the item that has the `=`.
 void unpack(Session& session, std::span<const Term> names, std::span<const Term> rest);
 void declare_inputs(Session& session, const Line& line);
 void declare_variables(Session& session, const Line& line);

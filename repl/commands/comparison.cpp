@@ -17,7 +17,7 @@ double gap_between(Number a, Number b) {
   return std::isnan(a.real - b.real) ? HUGE_VAL : std::abs(a.real - b.real);
 }
 
-// With as many digits as it takes to tell them apart.
+// Prints both numbers, with as many digits as it takes to tell them apart.
 std::string contrast(Number a, Number b) {
   int digits = 6;
   while (digits < 17 && cat(std::setprecision(digits), a) == cat(std::setprecision(digits), b))

@@ -1,4 +1,4 @@
-// `stats` and `diff`: the ranks' values of a variable, side by side.
+// The commands `stats` and `diff`, which show the ranks' values of a variable side by side.
 #include <cmath>
 #include <iomanip>
 
@@ -16,7 +16,7 @@ constexpr int histogram_bins = 16;
 
 std::string brief(double number) { return cat(std::setprecision(4), number); }
 
-// A bin that is not empty always shows.
+// Draws a histogram. Heights are rounded up, so a bin that is not empty always shows.
 std::string bars(const std::array<std::int64_t, histogram_bins>& counts) {
   constexpr std::array heights{" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"};
   const std::int64_t most = std::max<std::int64_t>(std::ranges::max(counts), 1);
@@ -25,7 +25,8 @@ std::string bars(const std::array<std::int64_t, histogram_bins>& counts) {
   return '|' + text + '|';
 }
 
-// The figures leave out NaNs and infinities. The histogram runs over `range`.
+// Returns one row of `stats`. Its figures leave out NaNs and infinities, and its histogram spans
+// `range`. The mean and the sum of squared deviations are updated by Welford's method.
 std::vector<std::string> figures_of(const std::string& label, const Array& value,
                                     const Summary& range) {
   const Summary own = summarize(value);
@@ -67,9 +68,9 @@ void print_statistics(const std::vector<Named<Array>>& values) {
 
 std::string sameness_of(Session& session, const Shared& variable) {
   if (is_sliced(variable)) return "each rank has rows of its own, so there is nothing to compare";
-  const std::vector<int> holders = holders_of(session, variable);
-  if (holders.size() == 1) return cat("only rank ", holders[0], " holds it");
-  return cat("the copies on ", ranks_text(holders), " are identical");
+  const std::vector<int> owners = owners_of(session, variable);
+  if (owners.size() == 1) return cat("only rank ", owners[0], " holds it");
+  return cat("the copies on ", ranks_text(owners), " are identical");
 }
 
 }  // namespace
@@ -81,7 +82,7 @@ void show_statistics(Session& session, const Line& line) {
     std::vector<Named<Array>> values;
     if (expr != nullptr && node_of(*expr).as<op::Variable>() != nullptr) {
       const Shared variable{*expr};
-      for (const int rank : holders_of(session, variable))
+      for (const int rank : owners_of(session, variable))
         values.push_back({cat(variable.name(), '@', rank), session.team.get(variable, rank)});
     } else {
       blame(item.span, [&] { values.push_back({"", Evaluator(session).array(value)}); });
@@ -97,10 +98,11 @@ void compare_copies(Session& session, const Line& line) {
   const bool all = variables.empty();
   int differing = 0;
   for (const auto& [name, variable] : all ? session.variables() : variables) {
-    const std::vector<std::string> drifts = drifts_of(session, variable);
-    for (const std::string& drift : drifts) std::cout << printable(name) << ": " << drift << '\n';
-    differing += !drifts.empty();
-    if (all || !drifts.empty()) continue;
+    const std::vector<std::string> differences = differences_between_copies(session, variable);
+    for (const std::string& text : differences)
+      std::cout << printable(name) << ": " << text << '\n';
+    differing += !differences.empty();
+    if (all || !differences.empty()) continue;
     std::cout << printable(name) << ": " << sameness_of(session, variable) << '\n';
   }
   if (all && differing == 0) std::cout << "the copies of every variable are identical\n";

@@ -1,4 +1,4 @@
-// Giving names to values, inputs, variables and functions.
+// The commands that give names to values, inputs, variables and functions, and `drop`.
 #include "repl/commands/commands.hpp"
 #include "repl/language/ops.hpp"
 
@@ -9,7 +9,7 @@ void require_kind(const Term& term, Term::Kind kind, const char* form) {
   if (!term.is(kind)) reject(term.span, "expected ", form);
 }
 
-// What needs no input and no variable becomes data, so that random numbers are drawn once.
+// Evaluates whatever needs no input and no variable, so that its random numbers are drawn once.
 Value settled(Session& session, const Value& value) {
   if (const auto* expr = value.as<Expr>())
     return is_closed(*expr) ? Value{session.compute(*expr)} : value;
@@ -21,7 +21,7 @@ Value settled(Session& session, const Value& value) {
   return {items};
 }
 
-// A number fills a variable whose type gives its shape.
+// If the variable's type gives its whole shape, a single number fills it.
 Array initial_value(Evaluator& evaluator, const Term& term, const std::optional<Type>& type) {
   const Value value = evaluator.value(term);
   if (!type) return evaluator.array(value);
@@ -146,7 +146,7 @@ void define_function(Session& session, const Line& line) {
 }
 
 void drop_names(Session& session, const Line& line) {
-  Workbench& bench = *session.bench;
+  PromptState& bench = *session.bench;
   for (const Term& item : line.items) {
     const std::string& name = name_in(item);
     if (bench.values.erase(name) + bench.variables.erase(name) + bench.functions.erase(name) == 0)

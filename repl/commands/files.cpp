@@ -1,4 +1,4 @@
-// `load` and `save`.
+// The commands `load` and `save`, which move values between the prompt and NumPy's files.
 #include "core/paths.hpp"
 #include "core/text.hpp"
 #include "io/npz.hpp"
@@ -28,11 +28,12 @@ std::map<std::string, Array> read_arrays(const Line& line) {
   return {{line.items.empty() ? path.stem().string() : name_in(line.items[0]), load_npy(path)}};
 }
 
-// Which also refuses the outputs of a run, this one's or another's.
+// Refuses a file that the program uses. The reservation itself refuses one that a training run,
+// this one or another, is going to write.
 FileReservation reserve(const Session& session, const Token& path) {
   std::vector<std::filesystem::path> in_use = session.options.inputs;
   in_use.insert(in_use.end(), {session.options.script, "/dev/stdin", "/dev/stdout", "/dev/stderr"});
-  if (const char* trace = std::getenv("TUTTI_TRACE")) in_use.emplace_back(trace);
+  in_use.emplace_back(session.lock().runtime().tracer().trace_path());
   for (const std::filesystem::path& file : in_use) {
     if (!file.empty() && is_same_file(path.text, file))
       reject(path.span, "this would overwrite ", file.string(),
@@ -45,11 +46,13 @@ FileReservation reserve(const Session& session, const Token& path) {
 
 void load_file(Session& session, const Line& line) {
   const std::map<std::string, Array> arrays = read_arrays(line);
+  std::map<std::string, Shared> known;
+  for (const auto& [name, variable] : session.variables()) known.emplace(name, variable);
   std::vector<Shared> variables;
   std::vector<Array> values;
   for (const auto& [name, array] : arrays) {
-    if (const auto variable = session.find_variable(name)) {
-      variables.push_back(*variable);
+    if (known.contains(name)) {
+      variables.push_back(known.at(name));
       values.push_back(array);
     } else {
       session.require_new(name, line.path.span);
@@ -57,7 +60,7 @@ void load_file(Session& session, const Line& line) {
   }
   set_whole(session, variables, values);
   for (const auto& [name, array] : arrays) {
-    const bool is_variable = session.find_variable(name).has_value();
+    const bool is_variable = known.contains(name);
     if (!is_variable) session.bench->values.insert_or_assign(name, Value{array});
     std::cout << cat(is_variable ? "set " : "", typed_form(name), ": ", array.dtype(),
                      array.shape(), '\n');

@@ -1,6 +1,5 @@
-// `workers`, `vars`, `funcs` and `print`.
+// The commands that list or show what there is: `workers`, `vars`, `funcs` and `print`.
 #include <fstream>
-#include <set>
 
 #include "core/table.hpp"
 #include "repl/commands/commands.hpp"
@@ -9,7 +8,7 @@
 namespace tutti::detail::prompt {
 namespace {
 
-// What follows `key` on a line of a process's file in /proc. Empty if it is gone.
+// Returns the word after `key` in one of a process's files in /proc, or "" if the process is gone.
 std::string process_fact(int pid, const char* file, std::string_view key) {
   std::ifstream in(cat("/proc/", pid, '/', file));
   std::string fact;
@@ -26,22 +25,22 @@ const char* state_of(int rank, int pid) {
   return letter == "T" || letter == "t" ? "stopped" : "idle";
 }
 
-std::string device_of(const Allotment& host, int rank) {
+std::string device_of(const DeviceAssignment& host, int rank) {
   if (host.device == DeviceKind::cuda) return cat("cuda:", host.gpus.at(rank));
   return host.device == DeviceKind::reference ? "reference" : "cpu";
 }
 
-std::string describe_storage(const Stored& stored, const Shared& variable) {
-  std::vector<int> holders;
+std::string describe_storage(const StoredVariable& stored, const Shared& variable) {
+  std::vector<int> owners;
   std::vector<int> lost;
   std::vector<Shape> shapes;
   for (int rank = 0; rank < std::ssize(stored.copies); ++rank) {
-    if (!stored.is_held_by(rank)) continue;
-    holders.push_back(rank);
+    if (!stored.is_owned_by(rank)) continue;
+    owners.push_back(rank);
     shapes.push_back(stored.copies[rank].shape);
     if (!stored.copies[rank].value) lost.push_back(rank);
   }
-  return cat(is_sliced(variable) ? "split over " : "on ", ranks_text(holders),
+  return cat(is_sliced(variable) ? "split over " : "on ", ranks_text(owners),
              fixed_shape(variable.dims()) ? "" : cat(", as ", shapes),
              lost.empty() ? "" : "; lost on " + ranks_text(lost));
 }
@@ -62,17 +61,16 @@ std::vector<std::string> describe_value(const std::string& name, const Value& va
 
 void list_workers(Session& session, const Line& /*line*/) {
   const std::vector<int> pids = session.team.pids();
-  TeamState& team = session.state();
-  const TeamState::Turn turn(team, false);
-  const std::vector<Shared> variables = team.variables();
+  const TeamLock team = session.lock();
+  const std::vector<Shared> variables = team.store().variables();
   Table table("rrllrr");
   table.add({"rank", "pid", "device", "state", "memory", "variables"});
-  for (int rank = 0; rank < team.size; ++rank) {
+  for (int rank = 0; rank < session.team.size(); ++rank) {
     std::size_t held = 0;
     for (const Shared& variable : variables)
-      held += team.stored(variable).copies[rank].value.size();
+      held += team.store().storage(variable).copies[rank].value.size();
     const std::string kib = process_fact(pids[rank], "status", "VmRSS:");
-    table.add({cat(rank), cat(pids[rank]), device_of(team.hosts().allotment(), rank),
+    table.add({cat(rank), cat(pids[rank]), device_of(session.state().assignment, rank),
                state_of(rank, pids[rank]), kib.empty() ? "" : byte_size(1024 * std::stod(kib)),
                byte_size(static_cast<double>(held))});
   }
@@ -83,13 +81,11 @@ void list_variables(Session& session, const Line& /*line*/) {
   Table table("lll");
   const auto variables = session.variables();
   {
-    const TeamState::Turn turn(session.state(), false);
-    std::set<const Node*> stored;
-    for (const Shared& variable : session.state().variables()) stored.insert(&node_of(variable));
+    const TeamLock team = session.lock();
     for (const auto& [name, variable] : variables) {
       table.add({typed_form(name), cat(Type{variable.dtype(), variable.dims()}),
-                 stored.contains(&node_of(variable))
-                     ? describe_storage(session.state().stored(variable), variable)
+                 team.store().contains(variable)
+                     ? describe_storage(team.store().storage(variable), variable)
                      : "not used by this team yet"});
     }
   }

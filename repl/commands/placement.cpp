@@ -1,16 +1,16 @@
 #include "repl/commands/placement.hpp"
 
-#include "master/transfer.hpp"
+#include "master/variables/transaction.hpp"
 #include "repl/commands/comparison.hpp"
 
 namespace tutti::detail::prompt {
 
-std::vector<int> holders_of(Session& session, const Shared& variable) {
-  const TeamState::Turn turn(session.state(), false);
-  const Stored& stored = session.state().stored(variable);
+std::vector<int> owners_of(Session& session, const Shared& variable) {
+  const TeamLock team = session.lock();
+  const StoredVariable& stored = team.store().storage(variable);
   std::vector<int> ranks;
   for (int rank = 0; rank < session.team.size(); ++rank) {
-    if (stored.is_held_by(rank)) ranks.push_back(rank);
+    if (stored.is_owned_by(rank)) ranks.push_back(rank);
   }
   return ranks;
 }
@@ -24,30 +24,29 @@ std::string ranks_text(const std::vector<int>& ranks) {
   return text;
 }
 
-std::vector<std::string> drifts_of(Session& session, const Shared& variable) {
+std::vector<std::string> differences_between_copies(Session& session, const Shared& variable) {
   if (is_sliced(variable)) return {};
-  const std::vector<int> holders = holders_of(session, variable);
-  const Array first = session.team.get(variable, holders[0]);
-  std::vector<std::string> drifts;
-  for (const int rank : std::span(holders).subspan(1)) {
+  const std::vector<int> owners = owners_of(session, variable);
+  const Array first = session.team.get(variable, owners[0]);
+  std::vector<std::string> differences;
+  for (const int rank : std::span(owners).subspan(1)) {
     if (const auto found = difference(session.team.get(variable, rank), first, 0))
-      drifts.push_back(cat("rank ", rank, " differs from rank ", holders[0], ' ', *found));
+      differences.push_back(cat("rank ", rank, " differs from rank ", owners[0], ' ', *found));
   }
-  return drifts;
+  return differences;
 }
 
 void set_whole(Session& session, const std::vector<Shared>& variables,
                const std::vector<Array>& values) {
-  TeamState& team = session.state();
-  const TeamState::Turn turn(team);
-  Writes writes(team);
+  const TeamLock team(session.state());
+  Transaction transaction(team.runtime());
   for (std::size_t i = 0; i < variables.size(); ++i) {
     check_fits(variables[i], values[i].dtype(), values[i].shape());
-    Stored& stored = team.stored(variables[i]);
-    is_sliced(variables[i]) ? writes.scatter(stored, values[i], {})
-                            : writes.broadcast(stored, values[i]);
+    StoredVariable& stored = team.store().storage(variables[i]);
+    is_sliced(variables[i]) ? transaction.scatter(stored, values[i])
+                            : transaction.broadcast(stored, values[i]);
   }
-  writes.commit();
+  transaction.commit();
 }
 
 }  // namespace tutti::detail::prompt

@@ -1,4 +1,5 @@
-// The values inside a function that can be made its outputs, to see where two runs part.
+// A probe is a value inside a function that `check` can make an output, to see where two runs of
+// the function first differ.
 #pragma once
 
 #include <string>
@@ -13,9 +14,10 @@ struct Probe {
   std::string description;  // The op that computes it, with its line.
 };
 
-// The results of the ops, in the order in which they are computed.
+// Returns the results of the ops, in the order in which they are computed.
 std::vector<Probe> probes_of(const Exprs& roots);
-// For a result of `grad`, the gradients on the way to it, in the same order. Else none.
+// For a result of `grad`, returns the intermediate gradients in the order in which they are
+// computed. For any other value it returns none.
 std::vector<Probe> probes_within(const Expr& gradient);
 
 }  // namespace tutti::detail::prompt

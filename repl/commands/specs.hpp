@@ -1,4 +1,4 @@
-// A function as it was written.
+// Helpers for the commands that look at a function as it was written, before the compiler's passes.
 #pragma once
 
 #include "compile/graph/graph.hpp"
@@ -6,9 +6,9 @@
 
 namespace tutti::detail::prompt {
 
-// Its outputs, its updates' values, and its `update_if` if it has one.
+// Returns the function's outputs, its updates' values, and its `update_if` if it has one.
 Exprs roots_of(const FunctionSpec& spec);
-// The same function, with the replacements in place.
+// Returns the same function with its givens applied.
 FunctionSpec without_givens(FunctionSpec spec);
 
 }  // namespace tutti::detail::prompt

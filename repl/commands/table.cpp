@@ -1,4 +1,5 @@
-// Which commands there are, their help, and those that only steer the prompt.
+// The table of commands with their help, `obey`, which dispatches a line through it, and the few
+// commands that only steer the prompt.
 #include <algorithm>
 #include <climits>
 
@@ -16,7 +17,7 @@ struct Entry {
 
   const char* name;
   const char* takes;
-  int least, most;  // Items.
+  int least, most;  // How many items it takes.
   void (*run)(Session& session, const Line& line);
   const char* summary;
   const char* more = "";
@@ -169,8 +170,8 @@ void refuse_unknown_command(const Session& session, std::string_view text) {
        std::string_view("=([@+-*<>!,").find(text[next]) != std::string_view::npos)) {
     return;
   }
+  if (session.find_value(word.text) || session.find_function(word.text)) return;
   std::vector<std::string> known = session.names();
-  if (std::ranges::count(known, word.text) > 0) return;
   std::vector<std::string> commands = command_names();
   known.insert(known.begin(), commands.begin(), commands.end());
   reject(word.span, "there is no command '", word.text, "'",

@@ -1,4 +1,4 @@
-// Changing variables: `set`, and the collectives.
+// The commands that change variables: `set`, and the collectives.
 #include "repl/commands/commands.hpp"
 #include "repl/commands/placement.hpp"
 #include "repl/language/invocation.hpp"
@@ -19,7 +19,8 @@ Array spread(Evaluator& evaluator, const Array& value, const Shape& shape) {
   return evaluator.array(Value{broadcast_to(constant(value), {shape.begin(), shape.end()})});
 }
 
-// A scalar stands for all elements. The present value, which may be lost, is read only if need be.
+// Broadcasts a scalar to the variable's shape. The present value may have been lost, so it is read
+// only if the variable's dims do not give that shape.
 Array filling(Evaluator& evaluator, const Array& value, const Shared& variable, const Term& copy) {
   if (!value.shape().empty()) return value;
   const auto shape = fixed_shape(variable.dims());
@@ -76,10 +77,10 @@ void set_variable(Session& session, const Line& line) {
   const int rank = one_rank ? evaluator.rank(copy[1]) : 0;
   const Array value = evaluator.array(item[1], variable.dtype());
   blame(item.span, [&] {
-    if (partly && !one_rank && !drifts_of(session, variable).empty()) {
-      for (const int holder : holders_of(session, variable)) {  // Each keeps the rest of its own.
-        const Array own = session.team.get(variable, holder);
-        session.team.set(variable, with_part(evaluator, own, item[0], value), holder);
+    if (partly && !one_rank && !differences_between_copies(session, variable).empty()) {
+      for (const int owner : owners_of(session, variable)) {  // The rest may differ.
+        const Array own = session.team.get(variable, owner);
+        session.team.set(variable, with_part(evaluator, own, item[0], value), owner);
       }
       return;
     }

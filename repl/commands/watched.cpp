@@ -1,6 +1,6 @@
-// `nan` and `time`: calls that the ranks watch step by step, and that change nothing.
+// The commands `nan` and `time`. Both make dry runs, which the ranks observe step by step.
 #include "core/summary.hpp"
-#include "master/profile.hpp"
+#include "master/trace/profile.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/commands/placement.hpp"
 #include "repl/language/invocation.hpp"
@@ -8,10 +8,10 @@
 namespace tutti::detail::prompt {
 namespace {
 
-void note_flaws(const std::string& holder, const Array& value) {
+void note_flaws(const std::string& subject, const Array& value) {
   const Summary summary = summarize(value);
   if (summary.finite()) return;
-  std::cout << cat("note: ", holder, " already holds ", summary.flaws(),
+  std::cout << cat("note: ", subject, " already holds ", summary.flaws(),
                    value.shape().empty()
                        ? ""
                        : cat(", first at ", position_of(summary.first_flaw, value.shape())),
@@ -23,7 +23,7 @@ void note_flawed_sources(Session& session, const Invocation& call) {
   for (std::size_t i = 0; i < call.arguments.size(); ++i)
     note_flaws(cat("the argument for '", title_of(definition.inputs()[i]), "'"), call.arguments[i]);
   for (const Shared& variable : definition.variables_read()) {
-    for (const int rank : holders_of(session, variable))
+    for (const int rank : owners_of(session, variable))
       note_flaws(cat(typed_form(variable.name()), '@', rank), session.team.get(variable, rank));
   }
 }
@@ -32,8 +32,8 @@ void note_flawed_sources(Session& session, const Invocation& call) {
 
 void hunt_nans(Session& session, const Line& line) {
   const Invocation call(session, line.items[0]);
-  const std::vector<Log> logs = call.rehearse({.as_written = true, .hunts = true}).logs;
-  std::multimap<std::pair<bool, int>, std::pair<int, std::string>> found;  // The worst first.
+  const std::vector<Log> logs = call.dry_run({.as_written = true, .finds_nans = true}).logs;
+  std::multimap<std::pair<bool, int>, std::pair<int, std::string>> found;  // Escapes come first.
   for (int rank = 0; rank < std::ssize(logs); ++rank) {
     for (const Log::Finding& finding : logs[rank].findings)
       found.insert({{!finding.escapes, finding.step}, {rank, finding.text}});
@@ -57,13 +57,13 @@ void time_call(Session& session, const Line& line) {
   constexpr auto long_enough = std::chrono::milliseconds(200);
   constexpr int most_calls = 100;
   const Invocation call(session, line.items[0]);
-  call.rehearse({.times = true});  // The first makes the plans.
+  call.dry_run({.times = true});  // This one is not counted, since it makes the plans.
   Profile profile;
   int calls = 0;
   Clock::duration total{};
   for (; calls < most_calls && total < long_enough; ++calls) {
     const Clock::time_point start = Clock::now();
-    const std::vector<Log> logs = call.rehearse({.times = true}).logs;
+    const std::vector<Log> logs = call.dry_run({.times = true}).logs;
     total += Clock::now() - start;
     profile.add(logs);
   }

@@ -8,12 +8,12 @@
 namespace tutti::detail {
 
 void self_test(DeviceKind device) {
-  constexpr int samples = 7;  // So the shares are uneven.
+  constexpr int samples = 7;  // An odd number gives the workers unequal shares.
   constexpr int features = 5;
   std::vector<float> data(samples * features);
   for (std::size_t i = 0; i < data.size(); ++i) data[i] = std::sin(static_cast<float>(i));
 
-  // Weights of 1, less the gradient of the mean of (x w)².
+  // The step subtracts from weights of 1 the gradient of mean((x w)²), which is mean(2 (x w) x).
   std::vector<double> expected(features, 1);
   for (int row = 0; row < samples; ++row) {
     double product = 0;

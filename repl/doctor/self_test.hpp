@@ -1,4 +1,4 @@
-// A small step of training on two workers, checked against plain loops.
+// The doctor's self-test: one small step of training on two workers, checked against plain loops.
 #pragma once
 
 #include "tutti/team.hpp"

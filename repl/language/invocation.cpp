@@ -61,8 +61,8 @@ Value Invocation::run(bool solo) const {
   return results.size() == 1 ? Value{results[0]} : list_of(results);
 }
 
-Rehearsed Invocation::rehearse(const Rehearsal& how) const {
-  return callable_of(function).rehearse(arguments, options, how);
+DryRunResult Invocation::dry_run(const DryRun& how) const {
+  return callable_of(function).dry_run(arguments, options, how);
 }
 
 }  // namespace tutti::detail::prompt

@@ -10,7 +10,7 @@ struct Invocation {
   Invocation(Session& session, const Term& call);
 
   Value run(bool solo) const;  // Returns an array, or a list of them for several outputs.
-  Rehearsed rehearse(const Rehearsal& how) const;
+  DryRunResult dry_run(const DryRun& how) const;
 
   Function function;
   std::vector<Array> arguments;

@@ -1,26 +1,47 @@
 #include "repl/language/session.hpp"
 
 #include <algorithm>
-#include <set>
+#include <unordered_set>
 
 #include "compile/registry.hpp"
 
 namespace tutti::detail::prompt {
 namespace {
 
-std::shared_ptr<Workbench> workbench_of(Team& team) {
+std::shared_ptr<PromptState> prompt_state_of(Team& team) {
   if (team.hosts() > 1)
     fail("repl cannot serve a team that spans hosts: only host 0 would get the commands");
   TeamState& state = *Access::state(team);
-  const TeamState::Turn turn(state, false);
-  if (!state.workbench) state.workbench = std::make_shared<Workbench>();
-  return std::static_pointer_cast<Workbench>(state.workbench);
+  const TeamLock lock(state, TeamLock::Workers::may_be_lost);
+  if (!state.prompt_state) state.prompt_state = std::make_shared<PromptState>();
+  return std::static_pointer_cast<PromptState>(state.prompt_state);
 }
 
-std::string unique_name(const std::string& wanted, std::set<std::string>& taken) {
+// Returns `wanted` or, if that is taken, the first free one of `wanted_2`, `wanted_3` and so on.
+// `taken` has, for each name in use, the last number that was tried after it.
+std::string unique_name(const std::string& wanted, std::map<std::string, int>& taken) {
   std::string name = wanted;
-  for (int number = 2; !taken.insert(name).second; ++number) name = cat(wanted, '_', number);
+  while (!taken.emplace(name, 1).second) name = cat(wanted, '_', ++taken[wanted]);
   return name;
+}
+
+// Whether `name` can only mean something that has that very name, so that it can be found without
+// naming everything else. It might instead be a name that `unique_name` makes if `is_contested`
+// holds for it or for what is left as its numbers are taken off: for "w_2_3", also "w_2" and "w".
+template <class IsContested>
+bool is_unambiguous(std::string name, IsContested is_contested) {
+  while (!is_contested(name)) {
+    const std::size_t last = name.find_last_not_of("0123456789");
+    if (last == std::string::npos || name[last] != '_') return true;
+    name.resize(last);
+  }
+  return false;
+}
+
+Function as_function(std::shared_ptr<Callable> callable) {
+  Function function;
+  Access::callable(function) = std::move(callable);
+  return function;
 }
 
 template <class T>
@@ -32,15 +53,13 @@ std::optional<T> find_named(const std::vector<Named<T>>& list, const std::string
 }
 
 template <class T>
-T require_named(const std::vector<Named<T>>& list, const Term& word, const char* kind,
-                const char* command) {
-  const std::string& name = word.is(Term::Kind::call) ? word.text : name_in(word);
-  if (const auto found = find_named(list, name)) return *found;
+[[noreturn]] void reject_unknown(const std::vector<Named<T>>& list, const Term& word,
+                                 const char* kind, const char* command) {
   std::vector<std::string> names;
   names.reserve(list.size());
   for (const Named<T>& entry : list) names.push_back(entry.name);
-  reject(word.head, "there is no ", kind, " '", name, "'",
-         suggestion(name, names, cat("; `", command, "` lists them")));
+  reject(word.head, "there is no ", kind, " '", word.text, "'",
+         suggestion(word.text, names, cat("; `", command, "` lists them")));
 }
 
 }  // namespace
@@ -48,31 +67,28 @@ T require_named(const std::vector<Named<T>>& list, const Term& word, const char*
 Session::Session(Team& live, const ReplOptions& given)
     : team(live),
       options(given),
-      bench(workbench_of(live)),
+      bench(prompt_state_of(live)),
       cancel(given.cancel.value_or(CancelToken())) {
-  state().prompts_cancel.store(&cancel);
   for (const auto& [name, array] : options.arrays) bench->values[name] = {array};
+  const TeamLock locked = lock();
+  state().default_cancel = &cancel;
 }
 
 Session::~Session() {
-  const TeamState::Turn turn(state(), false);  // Another thread's call may be using the token.
-  state().prompts_cancel.store(nullptr);
+  const TeamLock locked = lock();  // Another thread's call may be using the token.
+  state().default_cancel = nullptr;
   for (const auto& [name, array] : options.arrays) bench->values.erase(name);
 }
 
 std::vector<Named<Shared>> Session::variables() const {
-  std::vector<Shared> all;
-  {
-    const TeamState::Turn turn(state(), false);
-    all = state().variables();
-  }
+  std::vector<Shared> all = lock().store().variables();
   for (const auto& [name, function] : functions()) {
     const auto& used = callable_of(function).definition().variables();
     all.insert(all.end(), used.begin(), used.end());
   }
   std::ranges::copy(live_variables(), std::back_inserter(all));
-  std::set<const Node*> seen;
-  std::set<std::string> taken{""};
+  std::unordered_set<const Node*> seen;
+  std::map<std::string, int> taken{{"", 1}};
   std::vector<Named<Shared>> named;
   for (const Shared& variable : all) {
     if (seen.insert(&node_of(variable)).second)
@@ -82,14 +98,12 @@ std::vector<Named<Shared>> Session::variables() const {
 }
 
 std::vector<Named<Function>> Session::functions() const {
-  std::set<std::string> taken;
+  std::map<std::string, int> taken;
   std::vector<Named<Function>> named;
-  const TeamState::Turn turn(state(), false);
-  for (const auto& weak : state().functions) {
-    Function function;
-    if (Access::callable(function) = weak.lock(); !Access::callable(function)) continue;
-    const std::string& name = callable_of(function).spec().name;
-    named.push_back({unique_name(name.empty() ? "fn" : name, taken), function});
+  const TeamLock locked = lock();
+  for (const auto& callable : state().functions.all()) {
+    const std::string& name = callable->spec().name;
+    named.push_back({unique_name(name.empty() ? "fn" : name, taken), as_function(callable)});
   }
   return named;
 }
@@ -110,20 +124,36 @@ std::optional<Value> Session::find_value(const std::string& name) const {
 }
 
 std::optional<Shared> Session::find_variable(const std::string& name) const {
-  return find_named(variables(), name);
+  const auto is_contested = [](const std::string& own) {
+    return live_variables_named(own).size() > (own.empty() ? 0 : 1);
+  };
+  if (!is_unambiguous(name, is_contested)) return find_named(variables(), name);
+  const std::vector<Shared> found = live_variables_named(name);
+  return found.empty() ? std::nullopt : std::optional(found[0]);
 }
 
 std::optional<Function> Session::find_function(const std::string& name) const {
-  return find_named(functions(), name);
+  const auto called = [&](const std::string& own) {
+    const TeamLock locked = lock();
+    return state().functions.named(own);
+  };
+  const auto is_contested = [&](const std::string& own) {  // One without a name is listed as "fn".
+    return own.empty() || called(own).size() > 1 || (own == "fn" && !called("").empty());
+  };
+  if (!is_unambiguous(name, is_contested)) return find_named(functions(), name);
+  const auto found = called(name);
+  return found.empty() ? std::nullopt : std::optional(as_function(found[0]));
 }
 
 Shared Session::variable(const Term& name) const {
-  name_in(name);
-  return require_named(variables(), name, "variable", "vars");
+  if (const auto found = find_variable(name_in(name))) return *found;
+  reject_unknown(variables(), name, "variable", "vars");
 }
 
 Function Session::function(const Term& name) const {
-  return require_named(functions(), name, "function", "funcs");
+  if (const auto found = find_function(name.is(Term::Kind::call) ? name.text : name_in(name)))
+    return *found;
+  reject_unknown(functions(), name, "function", "funcs");
 }
 
 void Session::require_new(const std::string& name, Span where) const {
@@ -134,13 +164,11 @@ void Session::require_new(const std::string& name, Span where) const {
   if (find_function(name)) reject(where, "'", name, "' is a function; choose another name");
 }
 
+// The prompt's functions take their ordinals from the top down, away from the program's.
 Function Session::define(const FunctionSpec& spec) {
-  Function function;
-  auto& callable = Access::callable(function) =
-      std::make_shared<Callable>(Access::state(team), spec);
-  const TeamState::Turn turn(state(), false);
-  callable->enroll(callable, ~bench->functions_made++);
-  return function;
+  const auto callable = std::make_shared<Callable>(Access::state(team), spec);
+  callable->join_team(lock(), ~bench->functions_made++);
+  return as_function(callable);
 }
 
 Array Session::compute(const Expr& expr) {
@@ -159,7 +187,7 @@ Array Session::compute(const Expr& expr) {
 Team Session::side_team(int workers, DeviceKind device, std::uint64_t seed) const {
   auto side = Access::make<Team>();
   Access::state(side) = std::make_shared<TeamState>(ForkOptions{workers, device, seed});
-  Access::state(side)->prompts_cancel.store(&cancel);
+  Access::state(side)->default_cancel = &cancel;
   return side;
 }
 

@@ -21,7 +21,7 @@ const Task add_rank = task("add rank", [](Worker& worker, std::string_view /*arg
   return std::string();
 });
 
-// A loop in whole numbers, beside a plain account of what its finished operations imply.
+// A training loop in whole numbers, with a plain model of the values that its variables must have.
 class Training {
  public:
   Training() {

@@ -140,11 +140,11 @@ TEST_CASE("restart keeps functions, data and variables, and the workers that wer
       team.function({.inputs = {x}, .updates = {{whole, whole + sum(x)}, {parts, parts + x}}});
   f({data});
   const std::vector<int> before = team.pids();
-  team.restart();  // With nothing to replace.
+  team.restart();  // There is nothing to replace.
   CHECK(team.pids() == before);
 
   for (const int rank : {1, 3}) kill(before[rank], SIGKILL);
-  team.restart();  // Without waiting for WorkerLost.
+  team.restart();  // No call has thrown WorkerLost yet.
   CHECK(team.pids()[2] == before[2]);
   if (device() == DeviceKind::cuda) {
     CHECK_REFUSED(team.get(parts), "lost");

@@ -1,4 +1,4 @@
-// The master's end, and what else a program may do to its own process.
+// How a team ends with its master, and survives what else a program may do to its own process.
 #include "test/faults/job.hpp"
 #include "test/faults/processes.hpp"
 

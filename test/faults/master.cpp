@@ -125,7 +125,7 @@ void has_a_posix_child() {
   if (child == 0) {
     expect(message_of<Error>([&] { job->call(); }).find("parent") != std::string::npos);
     job.reset();
-    // Each may come to lie where the parent's team did. A GPU cannot be used here.
+    // A child's team may get the address of its parent's. A GPU cannot be used here.
     for (int workers = 1; workers <= 4; ++workers) {
       Team own = tutti::fork({.workers = workers, .device = DeviceKind::cpu});
       expect(own.get(total).item<int>() == 0);
@@ -169,9 +169,9 @@ void has_no_standard_streams() {
   survives_a_crash(job);
 }
 
-// As a daemon does. Its own files then get the numbers that tutti's had.
+// Closes all descriptors, as a daemon does. Its own files then get the numbers that tutti's had.
 void closes_all_descriptors() {
-  if (device() == DeviceKind::cuda) return;  // The driver's would go too.
+  if (device() == DeviceKind::cuda) return;  // The driver's descriptors would be closed too.
   const std::string trace =
       std::filesystem::temp_directory_path() / ("tutti-trace-" + std::to_string(getpid()));
   setenv("TUTTI_TRACE", trace.c_str(), 1);

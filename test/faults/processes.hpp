@@ -23,7 +23,7 @@ inline constexpr bool sanitized = true;
 inline constexpr bool sanitized = false;
 #endif
 
-// For a test that has nothing to do with the device, and need not run again for each.
+// Marks a test that does not depend on the device, and so need not run again for each.
 inline doctest::skip only_on_cpu() { return doctest::skip(device() != DeviceKind::cpu); }
 
 // The number after `key` in /proc/<pid>/<file>, or -1.

@@ -62,7 +62,7 @@ TEST_CASE("an op that fails after a collective, in a late slice, changes no vari
 
 namespace {
 
-Job* job_at_hand = nullptr;  // Null in a worker, which is a copy from before.
+Job* job_at_hand = nullptr;  // It is null in a worker, whose image predates the job.
 
 const Kernel reentrant = kernel("reentrant", [](KernelCall& /*call*/) {
   if (job_at_hand != nullptr) job_at_hand->call();

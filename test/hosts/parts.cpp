@@ -1,4 +1,4 @@
-// What can be checked without a launcher.
+// The parts of multi-host support that can be checked without a launcher.
 #include <doctest/doctest.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,7 +9,7 @@
 #include "core/half.hpp"
 #include "hosts/launcher.hpp"
 #include "hosts/start_watch.hpp"
-#include "master/allotment.hpp"
+#include "master/cluster/device_assignment.hpp"
 #include "shmem/topology.hpp"
 #include "test/support/checks.hpp"
 
@@ -24,48 +24,49 @@ TEST_CASE("a group falls into one part for each host that has members") {
 }
 
 TEST_CASE("processes on one machine share out its cores, unless each is bound to its own") {
-  const Offer first{DeviceKind::cpu, 0, 5, "a", {0, 1, 2, 3, 4}};
-  Offer elsewhere = first;
+  const HostResources first{DeviceKind::cpu, 0, 5, "a", {0, 1, 2, 3, 4}};
+  HostResources elsewhere = first;
   elsewhere.machine = "b";
-  const Allotment shared = allot(std::vector{first, elsewhere, first}, 2);
+  const DeviceAssignment shared = assign_devices(std::vector{first, elsewhere, first}, 2);
   CHECK(shared.starts == std::vector{0, 3, 8, 10});
-  CHECK(shared.crowd == 5);
+  CHECK(shared.workers_on_cores == 5);
 
-  const Offer bound{DeviceKind::cpu, 0, 2, "a", {5, 6}};
-  CHECK(allot(std::vector{first, bound}, 0).starts == std::vector{0, 5, 7});
-  CHECK(allot(std::vector{bound, bound, bound}, 0).starts == std::vector{0, 1, 2, 3});
+  const HostResources bound{DeviceKind::cpu, 0, 2, "a", {5, 6}};
+  CHECK(assign_devices(std::vector{first, bound}, 0).starts == std::vector{0, 5, 7});
+  CHECK(assign_devices(std::vector{bound, bound, bound}, 0).starts == std::vector{0, 1, 2, 3});
 }
 
-static Offer with_gpus(std::vector<std::string> uuids) {
-  Offer offer{DeviceKind::cuda, 0, 64, "a", {}, std::move(uuids)};
-  offer.libraries.nccl.path = "/lib/libnccl.so.2";
-  offer.libraries.nccl.version = "2.28.9";
-  return offer;
+static HostResources with_gpus(std::vector<std::string> uuids) {
+  HostResources resources{DeviceKind::cuda, 0, 64, "a", {}, std::move(uuids)};
+  resources.libraries.nccl.path = "/lib/libnccl.so.2";
+  resources.libraries.nccl.version = "2.28.9";
+  return resources;
 }
 
 TEST_CASE("they share out its GPUs too, and NCCL is used only if all hosts can") {
-  std::vector offers(2, with_gpus({"a", "b", "c", "d"}));
-  offers.push_back(with_gpus({"e", "f", "g", "h"}));
-  CHECK(allot(offers, 1).starts == std::vector{0, 2, 4, 8});
-  CHECK(allot(offers, 1).gpus == std::vector{2, 3});
-  CHECK(allot(offers, 2).gpus == std::vector{0, 1, 2, 3});
-  CHECK(allot(offers, 2).use_nccl);
-  offers[0].workers = 3;
-  CHECK(!allot(offers, 2).use_nccl);
-  offers[0].workers = 0;
-  offers[1].libraries.nccl.version = "2.21.5";
-  CHECK_REFUSED(allot(offers, 2), "host 0 has 2.28.9 (/lib/libnccl.so.2) and host 1 has 2.21.5");
-  offers[1].libraries.nccl = {};
-  CHECK(!allot(offers, 2).use_nccl);
+  std::vector hosts(2, with_gpus({"a", "b", "c", "d"}));
+  hosts.push_back(with_gpus({"e", "f", "g", "h"}));
+  CHECK(assign_devices(hosts, 1).starts == std::vector{0, 2, 4, 8});
+  CHECK(assign_devices(hosts, 1).gpus == std::vector{2, 3});
+  CHECK(assign_devices(hosts, 2).gpus == std::vector{0, 1, 2, 3});
+  CHECK(assign_devices(hosts, 2).use_nccl);
+  hosts[0].workers = 3;
+  CHECK(!assign_devices(hosts, 2).use_nccl);
+  hosts[0].workers = 0;
+  hosts[1].libraries.nccl.version = "2.21.5";
+  CHECK_REFUSED(assign_devices(hosts, 2),
+                "host 0 has 2.28.9 (/lib/libnccl.so.2) and host 1 has 2.21.5");
+  hosts[1].libraries.nccl = {};
+  CHECK(!assign_devices(hosts, 2).use_nccl);
 }
 
 TEST_CASE("GPUs are told apart by UUID, whatever index each process gives them") {
-  const auto gpus_of = [](const std::vector<Offer>& offers, bool apart) {
+  const auto gpus_of = [](const std::vector<HostResources>& hosts, bool apart) {
     std::string taken;
-    for (int host = 0; host < std::ssize(offers); ++host) {
-      const Allotment allotment = allot(offers, host);
-      CHECK(allotment.use_nccl == apart);
-      for (const int index : allotment.gpus) taken += offers[host].gpus.at(index);
+    for (int host = 0; host < std::ssize(hosts); ++host) {
+      const DeviceAssignment assignment = assign_devices(hosts, host);
+      CHECK(assignment.use_nccl == apart);
+      for (const int index : assignment.gpus) taken += hosts[host].gpus.at(index);
       taken += ' ';
     }
     return taken;

@@ -29,6 +29,17 @@ TEST_CASE_FIXTURE(Prompt, "it shows the program's variables and functions") {
   for (const int pid : team.pids()) CHECK_SAYS("workers", std::to_string(pid).c_str());
 }
 
+TEST_CASE_FIXTURE(Prompt, "a numbered name means the same to `print` as to `vars`") {
+  const Shared first = shared("n", scalar(1));
+  Shared second = shared("n", scalar(2));
+  const Shared third = shared("n_2", scalar(3));
+  team.shapes({first, second, third});
+  CHECK(say("print n, n_2, n_2_2") == "i32[] 1\ni32[] 2\ni32[] 3");
+  second = Shared();
+  CHECK(say("print n_2") == "i32[] 3");
+  refuses("print n_2_2", "n_2_2");
+}
+
 TEST_CASE_FIXTURE(Prompt, "every collective is a command") {
   const Shared v = shared("v", zeros<float>({1}), {Dim("n")});
   const std::pair<const char*, const char*> cases[] = {

@@ -1,4 +1,4 @@
-// The prompt in this process, one script at a time.
+// Runs the prompt in this process, one script at a time.
 #pragma once
 
 #include "test/support/checks.hpp"
@@ -11,7 +11,7 @@ class Prompt {
  public:
   explicit Prompt(int workers = 3) : team(team_of(workers)) {}
 
-  // All that it prints, errors included. The script is named "s".
+  // Returns all that the script prints, errors included. The script is named "s".
   std::string run(const std::string& script, ReplOptions options = {});
   // The same for a script that must succeed, without the last newline.
   std::string say(const std::string& script);

@@ -38,6 +38,20 @@ double end_of(const Json& span) {
 
 }  // namespace
 
+TEST_CASE("ForkOptions::trace takes the place of TUTTI_TRACE") {
+  const Scratch folder;
+  const auto unused = folder / "unused.json";
+  const auto chosen = folder / "chosen.json";
+  setenv("TUTTI_TRACE", unused.c_str(), 1);
+  for (const std::string& path : {std::string(), chosen.string()}) {
+    Team team = tutti::fork({.workers = 1, .trace = path});
+    team.function({.outputs = {exp(constant(scalar(1.0)))}})();
+  }
+  unsetenv("TUTTI_TRACE");
+  CHECK(!std::filesystem::exists(unused));
+  CHECK(!spans_in(chosen, 1, 0).empty());
+}
+
 TEST_CASE(
     "the timeline has every rank's ops, copies, collectives and waits, while the team lives") {
   const Scratch folder;

@@ -1,5 +1,8 @@
-// A program of its own, since it replaces operator new in order to count.
+// Counts allocations. This is a program of its own, since it replaces operator new.
+#include <unistd.h>
+
 #include <cstdlib>
+#include <fstream>
 #include <new>
 
 #include "test/support/checks.hpp"
@@ -23,9 +26,10 @@ thread_local std::int64_t allocations = 0;
 
 namespace tutti::test {
 
+const Task count =
+    task("count", [](Worker&, std::string_view) { return std::to_string(allocations); });
+
 TEST_CASE("a repeated call allocates nothing on a worker") {
-  const Task count =
-      task("count", [](Worker&, std::string_view) { return std::to_string(allocations); });
   Team team = tutti::fork({.workers = 2, .device = DeviceKind::cpu});
   const nn::Module net;
   const Expr x = input<float>("x", {rows, 16, 8, 8});
@@ -47,6 +51,44 @@ TEST_CASE("a repeated call allocates nothing on a worker") {
     CHECK(at_first > later);
     CHECK(made_by(100, slices) == later);
   }
+}
+
+TEST_CASE("a large team remembers its workspaces for as many shapes as each worker has plans") {
+  constexpr int shapes = 100;
+  Team team = tutti::fork({.workers = 12, .device = DeviceKind::cpu});
+  const Expr x = input<float>("x", {Dim("length")});
+  const Function f = team.function({.inputs = {x}, .outputs = {sum(exp(x))}});
+  std::vector<Arguments> arguments;
+  for (int length = 1; length <= shapes; ++length) arguments.push_back({ones<float>({length})});
+
+  // This counts the master's allocations. Working out a workspace anew would add some.
+  const auto made_by = [&](bool alternating) {
+    const std::int64_t before = allocations;
+    for (int call = 0; call < shapes; ++call) f(arguments[alternating ? call : 0]);
+    return allocations - before;
+  };
+  made_by(true);
+  const std::int64_t alternating = made_by(true);
+  CHECK(alternating == made_by(false));
+}
+
+// Counting allocations shows quadratic work as a timer would, but does not depend on the load.
+TEST_CASE("the prompt's work is linear in the number of variables and functions") {
+  const auto made_by = [](int names) {
+    const std::filesystem::path script =
+        std::filesystem::temp_directory_path() / ("tutti-names-" + std::to_string(getpid()));
+    std::ofstream lines(script);
+    for (int i = 0; i < names; ++i)
+      lines << "var w_" << i << " = 1.0\ndef f_" << i << "() = w_" << i << " + w_0\n";
+    lines.close();
+    Team team = tutti::fork({.workers = 1, .device = DeviceKind::cpu});
+    const std::int64_t before = allocations;
+    CHECK(repl(team, {.script = script}).failed_lines == 0);
+    std::filesystem::remove(script);
+    return allocations - before;
+  };
+  const std::int64_t few = made_by(40);
+  CHECK(made_by(320) < 10 * few);
 }
 
 }  // namespace tutti::test

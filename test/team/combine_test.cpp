@@ -1,4 +1,5 @@
-// Pieces, reductions and scopes: the rules of docs/calls.md, against sums worked out by hand.
+// Micro-batches, reductions and scopes: the rules of docs/calls.md, against sums worked out by
+// hand.
 #include "test/support/checks.hpp"
 #include "test/support/teams.hpp"
 

@@ -1,7 +1,8 @@
-// How much shared memory a team really holds, as the kernel counts it.
+// Measures how much shared memory a team really holds, as the kernel counts it.
 #include <sys/stat.h>
 
 #include <filesystem>
+#include <thread>
 
 #include "test/support/checks.hpp"
 
@@ -62,6 +63,42 @@ TEST_CASE("the workers hold one copy of a large variable that they update togeth
   for (int call = 0; call < 3; ++call) step({array<float>({2}, {1, 3})});
   CHECK(shared_mebibytes() - before < 2 * 16 + 2);  // The value and its spare, not four of each.
   CHECK(team.get(w, 3).values<float>()[12345] == 8);
+}
+
+TEST_CASE("they still hold one copy if the function reads a sliced variable") {
+  Team team = cpu_team(4);
+  const Shared w = shared("w", ones<float>({1 << 22}));  // 16 MiB
+  const Shared data = shared("data", array<float>({5}, {1, 3, 2, 0, 4}), {rows});
+  const Function step = team.function({.updates = {{w, w * mean(data)}}});
+  const double before = shared_mebibytes();
+  for (int call = 0; call < 3; ++call) step();
+  CHECK(shared_mebibytes() - before < 2 * 16 + 2);
+  CHECK(team.get(w, 3).values<float>()[12345] == 8);
+}
+
+TEST_CASE("they keep their own copies if an update reads an extent that differs among them") {
+  Team team = cpu_team(2);
+  const Dim width("width");
+  const Shared w = shared("w", zeros<float>({1 << 16}));
+  const Shared data = shared("data", ones<float>({2, 3}), {rows, width});
+  team.set(data, ones<float>({1, 5}), 1);
+  const Expr count = cast(extent(width), DType::f32);
+  team.function({.outputs = {sum(data)}, .updates = {{w, w + count}}})();
+  for (const int at : {0, (1 << 16) - 1}) {
+    CHECK(team.get(w, 0).values<float>()[at] == 3);
+    CHECK(team.get(w, 1).values<float>()[at] == 5);
+  }
+}
+
+TEST_CASE("every team frees a variable whose last handle goes, on whichever thread") {
+  Team first = cpu_team(2);
+  Team second = cpu_team(1);
+  const double before = shared_mebibytes();
+  Shared big = shared("big", ones<float>({1 << 24}));
+  for (Team* team : {&first, &second}) team->shapes(big);
+  CHECK(shared_mebibytes() - before > 90);
+  std::thread([&] { big = Shared(); }).join();
+  CHECK(shared_mebibytes() - before < 2);
 }
 
 TEST_CASE("a variable's storage goes with its last handle or function") {

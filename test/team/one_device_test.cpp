@@ -74,7 +74,7 @@ TEST_CASE("a named extent that differs between workers is not taken for one") {
   check_near(team.function({.outputs = {sum(data)}})()[0], {8});
   CHECK_REFUSED(team.function({.outputs = {mean(data)}})(), "`steps` is 2 on rank 0 and 6");
 
-  const Shared w = shared("w", zeros<double>({20'000}));  // Large enough to be updated in parts.
+  const Shared w = shared("w", zeros<double>({20'000}));  // Large enough for a sharded update.
   team.function({.outputs = {sum(data)}, .updates = {{w, w + extent(steps, DType::f64)}}})();
   team.function({.updates = {{w, w + 1}}})();
   CHECK(doubles(team.get(w, 0)) == Doubles(20'000, 3));

@@ -1,0 +1,261 @@
+#include "master/call/callable.hpp"
+
+#include <algorithm>
+
+#include "compile/default_updates.hpp"
+#include "core/storage.hpp"
+#include "device/philox.hpp"
+#include "master/call/solo.hpp"
+#include "master/scope_exit.hpp"
+#include "master/variables/reader.hpp"
+#include "master/variables/relocation.hpp"
+
+namespace tutti::detail {
+
+Callable::Callable(std::shared_ptr<TeamState> team, const FunctionSpec& spec)
+    : team_(std::move(team)), spec_(with_default_updates(spec)), definition_(spec_) {}
+
+// Locks the team and calls `body(team, request, solo_call)`, where the last is null unless the
+// master stands in for other ranks. It puts the function's name before any error.
+template <class Body>
+auto Callable::with_request(const Arguments& arguments, const CallOptions& options, bool solo,
+                            Body body) {
+  const TeamLock team(*team_);
+  const ScopeExit release_arguments([this] {
+    for (Array& input : binding_.inputs) Access::data(input).reset();
+  });
+  const auto named = [&](const Error& error) {
+    return spec_.name.empty() ? error.what() : cat(spec_.name, ": ", error.what());
+  };
+  try {
+    find_storage(team.store());
+    // A team of one is one device already.
+    if (!solo || team.runtime().size() == 1)
+      return body(team, {arguments, options, stored_, solo}, nullptr);
+    SoloCall alone(team.store(), definition_, stored_, options);
+    return body(team, {arguments, alone.options(), alone.variables(), solo}, &alone);
+  } catch (const WorkerLost&) {
+    throw;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const WorkerError& error) {
+    team.runtime().memory().call_failed();
+    throw WorkerError(error.rank(), named(error));
+  } catch (const Error& error) {
+    fail(named(error));
+  } catch (const std::bad_alloc&) {
+    fail("out of memory while preparing a call");
+  }
+}
+
+std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions& options,
+                                  bool solo) {
+  const auto body = [&](const TeamLock& team, const Request& request, SoloCall* alone) {
+    const bool checks_nans = team.runtime().tracer().orders.hunt == Hunt::refuses;
+    Outcome outcome = checks_nans ? execute_checking_nans(team, request) : execute(team, request);
+    if (outcome.updates_wanted && alone != nullptr) {
+      alone->commit(spec_.updates, read_updates(team.runtime()));
+    } else if (outcome.updates_wanted) {
+      outcome.updates.commit();
+    }
+    ++finished_calls_;
+    return std::move(outcome.outputs);
+  };
+  return with_request(arguments, options, solo, body);
+}
+
+Callable::Outcome Callable::execute(const TeamLock& team, const Request& request) {
+  Runtime& runtime = team.runtime();
+  const auto& [arguments, options, variables, solo, as_written] = request;
+  binding_.bind(definition_, variables, arguments, options, mesh(solo));
+  Executable& chosen = executable(runtime, options.outputs, binding_.slices > 1, solo, as_written);
+  binding_.check(definition_, chosen.compiled.requirements, options);
+  place_variables(team.store(), chosen, solo);
+
+  Transaction updates(runtime, definition_.updates().size());
+  Cluster::Merge merge;
+  CallBuilder commands{runtime, definition_, binding_, chosen};
+  commands.add_inputs();
+  commands.add_variables();
+  commands.add_schedules(call_key(team_->seed, ordinal_, finished_calls_));
+  commands.add_updates(updates);
+  std::vector<Array> results = commands.add_results(merge);
+
+  runtime.run([&] { return fingerprint(chosen, request.solo); },
+              {spec_.name, solo, options.cancel ? &*options.cancel : team_->default_cancel});
+  runtime.cluster().merge(merge);
+
+  // If the function has an `update_if`, its value is the last result.
+  const bool wanted = !definition_.guarded() || results.back().item<bool>();
+  if (definition_.guarded()) results.pop_back();
+  return {std::move(results), std::move(updates), wanted};
+}
+
+// For TUTTI_CHECK_NAN. The call first runs as usual, so that it keeps its usual bits, and the ranks
+// only report what they find. If a NaN escaped, the call runs again with its ops kept apart, and
+// the rank fails it with an error that names the user's own op.
+Callable::Outcome Callable::execute_checking_nans(const TeamLock& team, Request request) {
+  Tracer& tracer = team.runtime().tracer();
+  const auto nan_escaped = [&] {
+    return std::ranges::any_of(tracer.logs, [](const Log& log) {
+      return std::ranges::any_of(log.findings, &Log::Finding::escapes);
+    });
+  };
+  try {
+    tracer.logs.clear();
+    tracer.orders.hunt = Hunt::reports;
+    const ScopeExit restore([&] { tracer.orders.hunt = Hunt::refuses; });
+    Outcome outcome = execute(team, request);
+    if (!nan_escaped()) return outcome;
+  } catch (const WorkerError&) {
+    if (!nan_escaped()) throw;  // Otherwise the NaN came first, and may be the error's cause.
+  }
+  request.as_written = true;
+  return execute(team, request);
+}
+
+DryRunResult Callable::dry_run(const Arguments& arguments, const CallOptions& options,
+                               const DryRun& how) {
+  const auto body = [&](const TeamLock& team, Request request, SoloCall* /*alone*/) {
+    Tracer& tracer = team.runtime().tracer();
+    const ScopeExit restore([&, usual = tracer.orders] { tracer.orders = usual; });
+    tracer.orders.times |= how.times;
+    tracer.orders.hunt = how.finds_nans ? Hunt::reports : Hunt::off;
+    request.as_written = how.as_written;
+    DryRunResult result{execute(team, request).outputs, {}, std::move(tracer.logs)};
+    if (how.reads_updates) result.updates = read_updates(team.runtime());
+    return result;
+  };
+  return with_request(arguments, options, how.solo, body);
+}
+
+// Reads what the latest `execute` computed for each update, by the ranks that own the variable.
+std::vector<std::map<int, Array>> Callable::read_updates(Runtime& runtime) const {
+  std::vector<std::map<int, Array>> values;
+  VariableReader reader(runtime);
+  for (const auto& update : definition_.updates()) {
+    const StoredVariable& stored = *binding_.variables[update.variable];
+    auto& by_rank = values.emplace_back();
+    for (int rank = 0; rank < binding_.mesh.size(); ++rank) {
+      if (stored.is_owned_by(rank))
+        by_rank[rank] = reader.uncommitted(stored, rank, binding_.ranks[rank].extents[update.dims]);
+    }
+  }
+  reader.finish();
+  return values;
+}
+
+void Callable::find_storage(VariableStore& store) {
+  const auto& variables = definition_.variables();
+  while (stored_.size() < variables.size())
+    stored_.push_back(&store.storage(variables[stored_.size()]));
+}
+
+// A rank that works alone runs all the stages of a pipeline.
+Mesh Callable::mesh(bool solo) const {
+  const int size = team_->topology.team_size();
+  if (solo || size == 1) return {};
+  const int stages = definition_.stages();
+  if (size % stages != 0) {
+    fail("the pipeline has ", stages, " stages, so it needs a multiple of ", stages,
+         " workers, but the team has ", size, "; change `workers`, or the calls of end_stage");
+  }
+  return {stages, size / stages};
+}
+
+// The ranks can each compute one shard of an update if they would all compute the same value, and
+// can share the result. That holds if they read the same variables. A sliced variable may differ,
+// since its rows reach an update only through a collective, but its other extents may not.
+bool Callable::can_shard_updates(Runtime& runtime) const {
+  const auto is_common = [&](const Shared& variable, const StoredVariable* stored) {
+    if (stored->consistency.identical) return true;
+    return is_sliced(variable) && std::ranges::all_of(stored->copies, [&](const auto& copy) {
+             return !copy.value || std::equal(copy.shape.begin() + 1, copy.shape.end(),
+                                              stored->copy_for(0).shape.begin() + 1);
+           });
+  };
+  return team_->assignment.device != DeviceKind::reference &&
+         runtime.memory().traits.shared_by_team &&
+         std::ranges::all_of(definition_.updates(), &Definition::Updated::same_on_all) &&
+         std::ranges::equal(definition_.variables(), stored_, is_common);
+}
+
+Executable& Callable::executable(Runtime& runtime, const std::vector<int>& outputs,
+                                 bool several_slices, bool solo, bool as_written) {
+  const Mesh team = mesh(solo);
+  const bool partitioned = team.size() > 1 && (definition_.is_model_parallel() ||
+                                               (!as_written && can_shard_updates(runtime)));
+  return executables_.get(runtime, definition_, outputs, {several_slices, partitioned, as_written},
+                          team);
+}
+
+// For a solo call, rank 0 takes over from the owner of the copy that stands for its own.
+void Callable::place_variables(VariableStore& store, const Executable& executable,
+                               bool solo) const {
+  std::vector<Relocation> moves;
+  for (std::size_t i = 0; i < binding_.variables.size(); ++i) {
+    const StoredVariable& stored = *binding_.variables[i];
+    const std::optional<Owners>& wanted = executable.owners[i];
+    if (!wanted || (solo ? stored.is_owned_by(0) : stored.owners == *wanted)) continue;
+    moves.push_back({definition_.variables()[i], solo ? stored.owners : *wanted});
+    if (solo) std::ranges::replace(moves.back().owners, stored.owner(0), 0);
+  }
+  relocate(store, moves);
+}
+
+// Each host has its own copy of the inputs, so this includes a digest of all that the call reads.
+std::string Callable::fingerprint(const Executable& executable, bool solo) const {
+  std::vector<std::string> inputs;
+  std::string batch;
+  for (std::size_t i = 0; const Array& array : binding_.inputs) {
+    const bool sliced = is_sliced(definition_.inputs()[i++]);
+    inputs.push_back(
+        cat(array.dtype(), array.shape(),
+            sliced ? binding_.batch.digest_of(array) : digest(data_of(array), bytes_of(array))));
+    if (sliced) batch = cat(binding_.batch, " of ");
+  }
+  const auto local_rows = [](const Binding::OnRank& rank) { return cat(rank.variable_rows); };
+  const bool has_local_rows = std::ranges::any_of(definition_.variables_read(), is_sliced);
+  return cat("calls ", spec_.name.empty() ? "" : spec_.name + ", ", "function ", ordinal_,
+             " (code ", executable.digest, ", call ", finished_calls_ + 1, solo ? ", solo" : "",
+             binding_.slices > 1 ? cat(", ", binding_.slices, " slices") : "", ") on ", batch,
+             inputs, has_local_rows ? " and local " + summary(binding_.ranks, local_rows) : "");
+}
+
+// A new variable of a stage or an expert gets its storage now, and only on its owners. It might not
+// fit if it were first given to every rank.
+void Callable::join_team(const TeamLock& team, std::uint32_t ordinal) {
+  if (definition_.is_model_parallel()) {
+    const auto& owners = executable(team.runtime(), {}, false).owners;
+    for (std::size_t i = 0; i < owners.size(); ++i) {
+      if (owners[i]) team.store().storage(definition_.variables()[i], *owners[i]);
+    }
+  }
+  team_->functions.add(spec_.name, shared_from_this());
+  ordinal_ = ordinal;
+}
+
+void Callable::prepare(const TeamLock& team, std::span<command::Load> loads) {
+  find_storage(team.store());
+  const Executable& plain = executable(team.runtime(), {}, false);
+  for (int rank = 0; rank < std::ssize(loads); ++rank)
+    loads[rank].schedules.push_back(plain.schedule_for(rank));
+}
+
+std::vector<Schedule> Callable::schedules(bool several_slices) {
+  const TeamLock team(*team_);
+  find_storage(team.store());
+  return executable(team.runtime(), {}, several_slices).compiled.schedules;
+}
+
+void Callable::draw_as(const Callable& other) {
+  ordinal_ = other.ordinal_;
+  finished_calls_ = other.finished_calls_;
+}
+
+std::uint64_t Callable::exchange_finished_calls(std::optional<std::uint64_t> count) {
+  const TeamLock team(*team_, TeamLock::Workers::may_be_lost);
+  return std::exchange(finished_calls_, count.value_or(finished_calls_));
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,181 @@
+#include "master/call/commands.hpp"
+
+#include <algorithm>
+
+#include "core/storage.hpp"
+
+namespace tutti::detail {
+namespace {
+
+// A shared array may also lie in the arena of a parent process. This process's workers do see that
+// memory, but it is not this process's to pin or to count on.
+bool in_arena(const Array& array) {
+  return array.is_shared() && Arena::instance().contains(data_of(array));
+}
+
+const std::int64_t* stage_indices(DeviceMemory& memory, const RowSelection& rows,
+                                  std::optional<Group> users = {}) {
+  if (rows.indices == nullptr) return nullptr;
+  return reinterpret_cast<std::int64_t*>(memory.stage_copy(
+      rows.indices, static_cast<std::size_t>(rows.count) * sizeof *rows.indices, users));
+}
+
+// Every rank reads all of this input: where it lies if it can, and else from one staged copy.
+void add_whole_input(const CallBuilder& builder, const Array& array) {
+  DeviceMemory& memory = builder.runtime.memory();
+  const bool shared = in_arena(array);
+  if (shared) memory.pin(Access::data(array), {data_of(array), bytes_of(array)}, Group::everyone());
+  std::byte* staged = nullptr;
+  for (int rank = 0; rank < builder.binding.mesh.size(); ++rank) {
+    const bool in_place =
+        shared || memory.reads_private_memory(rank) || !builder.runtime.cluster().is_here(rank);
+    if (!in_place && staged == nullptr)
+      staged = memory.stage_copy(data_of(array), bytes_of(array), Group::everyone());
+    builder.call_of(rank).sources.emplace_back().handle.host.data =
+        in_place ? data_of(array) : staged;
+  }
+}
+
+// Each rank reads its replica's share of `batch`: where it lies if it can, and else from a staged
+// copy of just those rows, which the stages of the replica share.
+void add_sliced_input(const CallBuilder& builder, const Array& array, const RowSelection& batch) {
+  DeviceMemory& memory = builder.runtime.memory();
+  const Mesh mesh = builder.binding.mesh;
+  const bool shared = in_arena(array);
+  const auto each = static_cast<std::int64_t>(row_bytes(array.dtype(), array.shape()));
+  std::byte* staged = nullptr;
+  for (int rank = 0; rank < mesh.size(); ++rank) {
+    command::Source& source = builder.call_of(rank).sources.emplace_back();
+    source.handle.host.data = data_of(array);
+    if (mesh.stage_of(rank) == 0) staged = nullptr;
+    if (!builder.runtime.cluster().is_here(rank)) continue;
+    const int replica = mesh.replica_of(rank);
+    const RowSelection own = batch.part(share_of(batch.count, mesh.replicas, replica));
+    const std::size_t bytes = byte_count(DType::u8, std::array{own.count, each});
+    if (shared || memory.reads_private_memory(rank)) {
+      source.offset = static_cast<std::size_t>(own.first * each);
+      source.indices = own.indices;
+      memory.prepare_rows(source, array, rank, bytes,
+                          own.indices == nullptr && batch.count == array.shape()[0]);
+      continue;
+    }
+    if (staged == nullptr) {
+      staged = memory.stage(bytes, Group{mesh.rank_at(0, replica), 1, mesh.stages});
+      own.copy_rows(staged, array);
+    }
+    source.handle.host.data = staged;
+  }
+}
+
+// Works out how the copies of a variable will relate after an update that may make them differ.
+Consistency consistency_after(const Definition& function, const Binding& binding,
+                              const Definition::Updated& update) {
+  // Each replica computes one value, which all its stages share. That is the whole story unless the
+  // update builds on copies that differed in some other pattern.
+  const Consistency before = binding.variables[update.variable]->consistency;
+  const bool builds_on_own =
+      update.variable < std::ssize(function.variables_read()) && !before.identical;
+  if (!builds_on_own || before.repeats == binding.mesh.stages) return {false, binding.mesh.stages};
+  return {false, update.same_on_all ? before.repeats : Consistency::entangled};
+}
+
+}  // namespace
+
+void CallBuilder::add_inputs() {
+  RowSelection batch = binding.batch;
+  if (binding.mesh.size() > 1) batch.indices = stage_indices(runtime.memory(), batch);
+  for (int rank = 0; rank < binding.mesh.size(); ++rank) call_of(rank).sources.clear();
+  for (std::size_t i = 0; const Array& array : binding.inputs) {
+    is_sliced(function.inputs()[i++]) ? add_sliced_input(*this, array, batch)
+                                      : add_whole_input(*this, array);
+  }
+}
+
+void CallBuilder::add_variables() {
+  const auto read = function.variables_read();
+  for (int rank = 0; rank < binding.mesh.size(); ++rank) {
+    auto& sources = call_of(rank).sources;
+    const RowSelection& own = binding.ranks[rank].variable_rows;
+    const std::int64_t* indices = nullptr;
+    for (std::size_t i = 0; i < read.size(); ++i) {
+      const StoredVariable::Copy& copy = binding.variables[i]->copies[rank];
+      command::Source& source = sources.emplace_back(command::Source{copy.value.handle});
+      if (!is_sliced(read[i])) continue;
+      if (indices == nullptr) indices = stage_indices(runtime.memory(), own, Group::of(rank));
+      source.offset = static_cast<std::size_t>(own.first) * row_bytes(read[i].dtype(), copy.shape);
+      source.indices = indices;
+      source.moves = binding.slices > 1 || (copy.value && own.count != copy.shape[0]);
+    }
+  }
+}
+
+void CallBuilder::add_schedules(std::uint64_t random_key) {
+  DeviceMemory& memory = runtime.memory();
+  for (int rank = 0; rank < binding.mesh.size(); ++rank) {
+    command::Call& call = call_of(rank);
+    call.schedule = executable.schedule_for(rank);
+    call.random_key = random_key;
+    call.slices = binding.slices;
+    call.stages = binding.mesh.stages;
+    call.rows = binding.rows;
+    call.extents = binding.ranks[rank].extents;
+    call.workspace = memory.workspace(rank, executable.workspace_bytes(call, rank, memory));
+  }
+}
+
+void CallBuilder::add_updates(Transaction& transaction) {
+  const auto& updates = function.updates();
+  for (int rank = 0; rank < binding.mesh.size(); ++rank)
+    call_of(rank).updates.assign(updates.size(), {});
+  function.replication().evaluate(
+      [&](int variable) { return binding.variables[variable]->consistency.identical; },
+      [&](Symbol symbol) {
+        return std::ranges::all_of(binding.ranks, [&](const Binding::OnRank& rank) {
+          return rank.extents[symbol] == binding.ranks[0].extents[symbol];
+        });
+      });
+  std::array<std::int64_t, max_axes> room{};
+  for (std::size_t i = 0; i < updates.size(); ++i) {
+    StoredVariable& stored = *binding.variables[updates[i].variable];
+    const DType dtype = function.variables()[updates[i].variable].dtype();
+    const auto shape = std::span(room).first(updates[i].dims.size());
+    for (int rank = 0; rank < binding.mesh.size(); ++rank) {
+      if (!stored.is_owned_by(rank)) continue;
+      const Extents& extents = binding.ranks[rank].extents;
+      std::ranges::transform(updates[i].dims, shape.begin(), [&](Dim dim) { return extents[dim]; });
+      BufferHandle& target = call_of(rank).updates[i];
+      if (!executable.compiled.sharded_updates[i]) {
+        target = transaction.reserve(stored, rank, dtype, shape);
+      } else {  // Each rank writes its shard of one buffer.
+        target =
+            rank == 0 ? transaction.reserve_shared(stored, dtype, shape) : call_of(0).updates[i];
+      }
+    }
+    transaction.declare(stored, function.replication().is_equal(i)
+                                    ? Consistency{.identical = true}
+                                    : consistency_after(function, binding, updates[i]));
+  }
+}
+
+// A result lies in the arena only if workers write parts of it. Otherwise the master writes it all.
+std::vector<Array> CallBuilder::add_results(Cluster::Merge& merge) {
+  std::vector<Array> results;
+  results.reserve(executable.compiled.results.size());
+  for (const auto& [type, from_all_ranks] : executable.compiled.results) {
+    Shape shape = binding.ranks[0].extents[type.dims];
+    const std::size_t bytes = byte_count(type.dtype, shape);
+    const bool shared = from_all_ranks && binding.mesh.size() > 1;
+    results.push_back(wrap(type.dtype, std::move(shape),
+                           shared ? Arena::instance().allocate(bytes) : allocate(bytes), shared));
+    runtime.cluster().add_to_merge(merge, {data_of(results.back()), bytes});
+  }
+  for (int rank = 0; rank < binding.mesh.size(); ++rank) {
+    auto& addresses = call_of(rank).results;
+    addresses.clear();
+    for (const Array& result : results)
+      addresses.push_back(rank == 0 || result.is_shared() ? data_of(result) : nullptr);
+  }
+  return results;
+}
+
+}  // namespace tutti::detail

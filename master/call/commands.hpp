@@ -1,0 +1,30 @@
+// Turns a bound call into one Call command for each rank. A command tells its rank which schedule
+// to run, where to read its inputs and variables, and where to write its updates and results.
+#pragma once
+
+#include "master/call/binding.hpp"
+#include "master/call/executable.hpp"
+#include "master/variables/transaction.hpp"
+
+namespace tutti::detail {
+
+// Each step fills its part of the Runtime's commands. They are meant to be taken in this order.
+struct CallBuilder {
+  void add_inputs();
+  void add_variables();
+  void add_schedules(std::uint64_t random_key);  // This also gives each rank its workspace.
+  // Reserves a buffer for each new value in `transaction`, which the caller may commit once the
+  // commands have succeeded.
+  void add_updates(Transaction& transaction);
+  // Returns the arrays that the ranks will fill, and lists them for the hosts to merge afterwards.
+  std::vector<Array> add_results(Cluster::Merge& merge);
+
+  command::Call& call_of(int rank) const { return runtime.action<command::Call>(rank); }
+
+  Runtime& runtime;
+  Definition& function;
+  const Binding& binding;
+  Executable& executable;
+};
+
+}  // namespace tutti::detail

@@ -1,0 +1,76 @@
+#include "master/call/executable.hpp"
+
+#include "core/storage.hpp"
+#include "master/call/binding.hpp"
+
+namespace tutti::detail {
+namespace {
+
+constexpr std::size_t most_output_choices = 64;
+// A rank keeps this many plans of a function, so the master should remember as many sizes for it.
+constexpr std::size_t workspace_sizes_per_rank = 128;
+constexpr std::size_t least_workspace_sizes = 1024;
+
+Owners owners_at(Placement placement, Mesh mesh) {
+  Owners owners(mesh.size());
+  bool everywhere = true;
+  for (int rank = 0; rank < mesh.size(); ++rank)
+    everywhere &= (owners[rank] = mesh.holder(placement, rank)) == rank;
+  return everywhere ? Owners() : owners;
+}
+
+}  // namespace
+
+Executable::Executable(Runtime& runtime, Compiled result, Mesh mesh)
+    : compiled(std::move(result)),
+      most_workspace_sizes_(
+          std::max(least_workspace_sizes, workspace_sizes_per_rank * runtime.size())) {
+  for (const Schedule& schedule : compiled.schedules) {
+    Writer writer;
+    writer(schedule);
+    const std::size_t size = writer.bytes().size();
+    const Block bytes = Arena::instance().allocate(size);
+    copy_bytes(bytes.get(), writer.bytes().data(), size);
+    const ResourceId id = runtime.memory().issue_id();
+    serialized_.push_back({bytes, id, {*id, {static_cast<std::byte*>(bytes.get()), size}}});
+    digest += detail::digest(bytes.get(), size);
+  }
+  digest = detail::digest(digest.data(), digest.size());
+  for (const std::optional<Placement>& placement : compiled.placements)
+    owners.push_back(placement ? std::optional(owners_at(*placement, mesh)) : std::nullopt);
+}
+
+std::size_t Executable::workspace_bytes(const command::Call& call, int rank,
+                                        const DeviceMemory& memory) {
+  memory.fill_plan_key(call, key_);
+  if (const auto found = workspace_bytes_.find(key_); found != workspace_bytes_.end())
+    return found->second;
+  check_assumptions(compiled.requirements, call.extents);
+  if (workspace_bytes_.size() >= most_workspace_sizes_) workspace_bytes_.clear();
+  const Schedule& schedule = compiled.schedules[index_for(rank)];
+  return workspace_bytes_[key_] = lay_out(schedule, key_.extents, key_.copied).bytes;
+}
+
+Executable& ExecutableCache::get(Runtime& runtime, const Definition& function,
+                                 const std::vector<int>& outputs, Strategy strategy, Mesh mesh) {
+  auto& cached =
+      cached_[strategy.several_slices + 2 * strategy.partitioned + 4 * strategy.as_written];
+  if (const auto found = cached.find(outputs); found != cached.end()) return found->second;
+  for (const int output : outputs) {
+    if (output < 0 || output >= function.output_count()) {
+      fail("`outputs` asks for number ", output, ", but the function has ",
+           counted(function.output_count(), "output"));
+    }
+  }
+  // Ranks that do not share memory exchange values slowly enough to overlap that with computing.
+  const bool overlaps = !runtime.memory().traits.shared_by_team;
+  const bool shards_updates = strategy.partitioned && !function.is_model_parallel();
+  const ScheduleOptions options{strategy.several_slices, overlaps, shards_updates,
+                                strategy.partitioned ? mesh : Mesh()};
+  const bool is_reference = runtime.cluster().assignment().device == DeviceKind::reference;
+  Compiled compiled = function.compile(outputs, options, !is_reference && !strategy.as_written);
+  if (cached.size() >= most_output_choices) cached.clear();
+  return cached.try_emplace(outputs, runtime, std::move(compiled), options.team).first->second;
+}
+
+}  // namespace tutti::detail

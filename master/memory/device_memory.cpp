@@ -1,0 +1,103 @@
+// What all kinds of DeviceMemory have in common, and the CPU's kind.
+#include "master/memory/device_memory.hpp"
+
+#include "core/message.hpp"
+#include "core/process.hpp"
+#include "core/storage.hpp"
+
+namespace tutti::detail {
+namespace {
+
+constexpr std::size_t most_kept_staging = std::size_t{256} << 20;
+
+class CpuMemory final : public DeviceMemory {
+ public:
+  explicit CpuMemory(Topology topology)
+      : DeviceMemory(topology, {.asynchronous = false,
+                                .survives_workers = true,
+                                .shared_by_team = topology.hosts() == 1}) {}
+
+  Upload upload(TransferBatch& /*batch*/, int /*rank*/, std::size_t bytes,
+                Group /*readers*/) override {
+    const DeviceBuffer buffer = allocate_here(bytes);
+    return {buffer, buffer.handle.host.data};
+  }
+  // A committed value is never written again, so equal copies can be one block.
+  DeviceBuffer replicate(TransferBatch& /*batch*/, const Upload& first, int /*rank*/) override {
+    return first.buffer;
+  }
+  void download(TransferBatch& /*batch*/, int /*rank*/, BufferHandle from, std::byte* to) override {
+    copy_bytes(to, from.host.data, from.host.size);
+  }
+  bool reads_private_memory(int rank) const override { return rank == 0; }
+
+ private:
+  DeviceBuffer allocate_here(std::size_t bytes) override {
+    const Block block = Arena::instance().allocate(bytes);
+    return {{1, {static_cast<std::byte*>(block.get()), bytes}}, block};  // Any id but 0 will do.
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<DeviceMemory> open_device_memory(const DeviceAssignment& assignment,
+                                                 Topology topology) {
+  if (assignment.device == DeviceKind::cuda) return open_gpu_memory(assignment.gpus, topology);
+  return std::make_unique<CpuMemory>(topology);
+}
+
+ResourceId DeviceMemory::issue_id() {
+  return {new std::uint64_t(++issued_), [released = released_](const std::uint64_t* id) {
+            const std::unique_ptr<const std::uint64_t> owned(id);
+            const std::scoped_lock lock(tables_mutex());
+            released->push_back(*id);
+          }};
+}
+
+DeviceBuffer DeviceMemory::allocate(int rank, std::size_t bytes) {
+  return topology_.is_here(rank) ? allocate_here(bytes) : DeviceBuffer{{1, {nullptr, bytes}}, {}};
+}
+
+BufferHandle DeviceMemory::workspace(int rank, std::size_t bytes) {
+  DeviceBuffer& workspace = workspaces_[rank];
+  if (!workspace || !worth_keeping(workspace.size(), bytes)) {
+    workspace = {};
+    try {
+      workspace = allocate(rank, bytes);
+    } catch (const Error& error) {
+      fail(error.what(), "; run the call in more `slices`, or on a smaller batch");
+    }
+  }
+  return workspace.handle;
+}
+
+std::byte* DeviceMemory::stage(std::size_t bytes, std::optional<Group> users) {
+  if (staged_ == staging_.size()) staging_.emplace_back();
+  ScratchBuffer& scratch = staging_[staged_++];
+  std::byte* data = scratch.reserve(bytes);
+  if (users) pin(scratch.block(), {data, scratch.size()}, *users);
+  return data;
+}
+
+std::byte* DeviceMemory::stage_copy(const void* data, std::size_t bytes,
+                                    std::optional<Group> users) {
+  std::byte* copy = stage(bytes, users);
+  copy_bytes(copy, data, bytes);
+  return copy;
+}
+
+void DeviceMemory::annotate(std::span<Command> commands) {
+  const std::scoped_lock lock(tables_mutex());
+  for (const std::uint64_t id : std::exchange(*released_, {})) announced_.push_back(id);
+  for (Command& command : commands) command.forget = announced_;
+}
+
+void DeviceMemory::end_operation() noexcept {
+  std::size_t kept = 0;
+  for (ScratchBuffer& scratch : std::span(staging_).first(std::exchange(staged_, 0))) {
+    kept += scratch.size();
+    if (kept > most_kept_staging) scratch = ScratchBuffer();
+  }
+}
+
+}  // namespace tutti::detail

@@ -1,0 +1,127 @@
+// The master's view of the memory in which the ranks compute. Only the master allocates: variables,
+// workspaces, and the staging memory through which data reaches the ranks.
+//
+// This interface hides the kind of device from the rest of the master, and `open_device_memory` is
+// the one place that decides:
+// - On the CPU a buffer is a block of the arena. The master reads and writes it directly, several
+//   ranks may share it, and it survives a worker's death.
+// - On a GPU a buffer is a ResourceId. Its rank allocates it, data passes through pinned staging
+//   memory by a Transfer command, and it is lost with its worker.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "master/cluster/device_assignment.hpp"
+#include "master/memory/scratch_buffer.hpp"
+#include "shmem/topology.hpp"
+#include "worker/command.hpp"
+
+namespace tutti::detail {
+
+// The master owns what the ranks keep (schedules, GPU buffers, pinned pages) only by number. A rank
+// makes the thing when a command first names its id. When the last copy of the ResourceId goes, on
+// any thread, the next command tells the ranks to forget it.
+using ResourceId = std::shared_ptr<const std::uint64_t>;
+
+// A buffer on one rank's device, with shared ownership. For a rank on another host it has only a
+// size.
+struct DeviceBuffer {
+  BufferHandle handle;
+  std::shared_ptr<const void> owner;  // The arena's Block or the GPU buffer's ResourceId.
+
+  explicit operator bool() const { return handle.id != 0; }
+  std::size_t size() const { return handle.host.size; }
+};
+
+// Copies between the master's memory and buffers, collected so that they take one round trip.
+// Runtime::transfer completes them.
+struct TransferBatch {
+  struct Download {
+    std::byte* to;
+    Bytes staged;
+  };
+  std::vector<command::Transfer> by_rank;  // Empty if the master makes the copies itself.
+  std::vector<Download> downloads{};       // The master copies these once the ranks are done.
+};
+
+class DeviceMemory {
+ public:
+  struct Traits {
+    // The ranks' devices work from a queue while the ranks wait, and have collectives of their own.
+    bool asynchronous;
+    bool survives_workers;  // A buffer keeps its contents when its rank's process dies.
+    bool shared_by_team;    // Every rank of the team can read and write every buffer.
+  };
+  // A new buffer, and the place to put its contents before the batch is completed.
+  struct Upload {
+    DeviceBuffer buffer;
+    std::byte* contents = nullptr;
+  };
+
+  DeviceMemory(Topology topology, Traits kind)
+      : traits(kind), topology_(topology), workspaces_(topology.team_size()) {}
+  DeviceMemory(const DeviceMemory&) = delete;
+  virtual ~DeviceMemory() = default;
+
+  const Traits traits;
+
+  ResourceId issue_id();
+  DeviceBuffer allocate(int rank, std::size_t bytes);
+  // Returns at least `bytes` for a call's intermediate values. All functions share this workspace.
+  BufferHandle workspace(int rank, std::size_t bytes);
+  virtual void call_failed() {}
+
+  // Returns shared memory that lasts until `end_operation`. `users` are the ranks, if any, whose
+  // devices copy to or from it.
+  std::byte* stage(std::size_t bytes, std::optional<Group> users = {});
+  std::byte* stage_copy(const void* data, std::size_t bytes, std::optional<Group> users = {});
+  // Has `users` page-lock a part of the block, if their devices need that.
+  virtual void pin(const Block& /*block*/, Bytes /*part*/, Group /*users*/) {}
+
+  // These take only ranks of this host. `readers` are all the ranks that will get the contents.
+  virtual TransferBatch begin_transfers() const { return {}; }
+  virtual Upload upload(TransferBatch& batch, int rank, std::size_t bytes, Group readers) = 0;
+  // Returns a buffer on another rank with the same contents as `first`.
+  virtual DeviceBuffer replicate(TransferBatch& batch, const Upload& first, int rank) = 0;
+  virtual void download(TransferBatch& batch, int rank, BufferHandle from, std::byte* to) = 0;
+
+  // Whether a rank's device can read an input that lies outside the arena.
+  virtual bool reads_private_memory(int rank) const = 0;
+  // Prepares for `rank` to read `bytes` of rows from an array in the arena. `whole_array` says that
+  // the ranks together read all of it, in order.
+  virtual void prepare_rows(command::Source& /*source*/, const Array& /*array*/, int /*rank*/,
+                            std::size_t /*bytes*/, bool /*whole_array*/) {}
+  // Computes the key under which a rank will keep its plan for this call.
+  void fill_plan_key(const command::Call& call, command::PlanKey& key) const {
+    call.fill(key, /*cpu_device=*/!traits.asynchronous);
+  }
+  // Adds what a rank needs to open its device.
+  virtual void complete(command::Open& /*open*/, int /*local_rank*/) const {}
+
+  // Tells this host's ranks, in their next commands, what to forget and what to pin.
+  virtual void annotate(std::span<Command> commands);
+  virtual void acknowledge() { announced_.clear(); }  // They have all read that.
+  virtual void end_operation() noexcept;  // An operation is all that one TeamLock covers.
+
+ protected:
+  virtual DeviceBuffer allocate_here(std::size_t bytes) = 0;
+
+  Topology topology_;
+  std::vector<DeviceBuffer> workspaces_;  // By rank.
+
+ private:
+  using Ids = std::vector<std::uint64_t>;
+  std::uint64_t issued_ = 0;
+  // The ids may outlive this object, so they share the list. tables_mutex() guards it.
+  std::shared_ptr<Ids> released_ = std::make_shared<Ids>();
+  Ids announced_;  // Commands list these until it is certain that all ranks have read them.
+  std::vector<ScratchBuffer> staging_;
+  std::size_t staged_ = 0;  // How many of those the current operation uses.
+};
+
+std::unique_ptr<DeviceMemory> open_device_memory(const DeviceAssignment& assignment,
+                                                 Topology topology);
+std::unique_ptr<DeviceMemory> open_gpu_memory(std::vector<int> gpus, Topology topology);
+
+}  // namespace tutti::detail

@@ -1,0 +1,54 @@
+// The supervisor is a clean copy of the program, taken at the first tutti::fork. It forks, watches
+// and reaps the workers of every team, so that even a worker that is started late comes from that
+// image. Supervisor is the master's handle on the process, and `supervise` is its main function.
+#pragma once
+
+#include <chrono>
+#include <memory>
+
+#include "core/descriptor.hpp"
+#include "core/own_descriptor.hpp"
+#include "shmem/control_block.hpp"
+
+namespace tutti::detail {
+
+// A request gets no answer: its outcome shows in the worker's RankState.
+struct SupervisorRequest {
+  enum class Kind : int { spawn, kill };
+  Kind kind;
+  int local_rank;
+  ControlBlock* control;
+  std::chrono::milliseconds warn_after;  // How long the team may stall before a warning.
+};
+
+class Supervisor {
+ public:
+  // Returns this process's supervisor. A new one is forked only if there is none yet, or it has
+  // died.
+  static std::shared_ptr<Supervisor> current();
+
+  // A fork after MPI_Init can corrupt memory on RDMA networks.
+  static constexpr const char* lost_under_mpi =
+      "a supervisor process has died, and no other can be forked once MPI has started; start the "
+      "job again from a checkpoint";
+
+  void send(const SupervisorRequest& request) const;
+  // When the supervisor dies, the kernel kills all its workers too.
+  bool alive() const;
+  // Ends a supervisor that no longer carries out requests. Returns when its workers are gone too.
+  void kill();
+  bool was_cut_off() const { return !socket_; }  // The program has closed its descriptor.
+  int pid() const { return pid_; }
+
+ private:
+  Supervisor();
+
+  int owner_;  // The process that forked it.
+  int pid_ = 0;
+  OwnDescriptor socket_;
+};
+
+// Serves requests until the master has ended, and then kills all workers and exits.
+[[noreturn]] void supervise(Descriptor socket, int master);
+
+}  // namespace tutti::detail

@@ -1,0 +1,109 @@
+#include "master/trace/profile.hpp"
+
+#include <algorithm>
+#include <iomanip>
+#include <numeric>
+
+#include "core/message.hpp"
+#include "core/table.hpp"
+
+namespace tutti::detail {
+namespace {
+
+constexpr auto waiting = static_cast<std::size_t>(Effort::wait);
+
+std::string percentage(std::int64_t part, std::int64_t whole) {
+  return cat(std::fixed, std::setprecision(1), 100.0 * part / std::max<std::int64_t>(whole, 1),
+             '%');
+}
+
+std::int64_t total_of(std::span<const std::int64_t> times) {
+  return std::accumulate(times.begin(), times.end(), std::int64_t{0});
+}
+
+}  // namespace
+
+std::string duration_text(double nanoseconds) {
+  constexpr std::array units{"us", "ms", "s"};
+  double time = nanoseconds / 1000;
+  std::size_t unit = 0;
+  for (; time >= 1000 && unit + 1 < units.size(); ++unit) time /= 1000;
+  return cat(std::fixed,
+             std::setprecision(time < 10    ? 2
+                               : time < 100 ? 1
+                                            : 0),
+             time, ' ', units[unit]);
+}
+
+void Profile::add(std::span<const Log> logs) {
+  ranks_.resize(std::max(ranks_.size(), logs.size()));
+  std::int64_t end = 0;
+  for (const Log& log : logs) end = std::max(end, log.end);
+  for (std::size_t rank = 0; rank < logs.size(); ++rank) {
+    const Log& log = logs[rank];
+    if (log.end == 0) continue;
+    complete_ = complete_ && log.room_wanted == 0;
+    ranks_[rank][waiting] += end - log.end;  // This rank was done, and waited for the others.
+    for (const Log::Event& event : log.events) {
+      const Log::Label& label = log.labels[event.label];
+      const std::int64_t time = event.end - event.begin - event.waited;
+      ranks_[rank][static_cast<std::size_t>(label.effort)] += time;
+      if (label.effort == Effort::wait) continue;
+      Total& total = ops_[{label.name, label.source}];
+      total.time += time;
+      ++total.runs;
+    }
+  }
+}
+
+std::string Profile::report(int calls) const {
+  return report_ops(calls) + '\n' + report_ranks(calls) +
+         (complete_ ? "" : "a call with too many steps to record is left out\n");
+}
+
+std::string Profile::report_ops(int calls) const {
+  constexpr std::size_t most_shown = 15;
+  std::multimap<std::int64_t, const decltype(ops_)::value_type*, std::greater<>> longest;
+  std::int64_t all = 0;
+  for (const auto& op : ops_) {
+    longest.emplace(op.second.time, &op);
+    all += op.second.time;
+  }
+  Table table("rrrll");
+  table.add({"share", "time", "runs", "op", "built at"});
+  const auto add_row = [&](const Total& total, const std::string& name, const std::string& source) {
+    table.add({percentage(total.time, all), duration_text(1.0 * total.time / calls),
+               cat(total.runs / calls), name, source});
+  };
+  Total rest;
+  for (std::size_t shown = 0; const auto& [time, op] : longest) {
+    if (shown++ < most_shown) {
+      add_row(op->second, op->first.first, op->first.second);
+    } else {
+      rest = {rest.time + time, rest.runs + op->second.runs};
+    }
+  }
+  if (rest.runs > 0) add_row(rest, counted(longest.size() - most_shown, "other"), "");
+  return table.text();
+}
+
+std::string Profile::report_ranks(int calls) const {
+  Table table("rrrrrrr");
+  table.add({"rank", "preparing", "ops", "copies", "collectives", "waiting", "of its time"});
+  const auto work_of = [](const Times& times) { return total_of(times) - times[waiting]; };
+  std::int64_t all_work = 0;
+  for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+    std::vector cells{cat(rank)};
+    for (const std::int64_t time : ranks_[rank]) cells.push_back(duration_text(1.0 * time / calls));
+    cells.push_back(percentage(ranks_[rank][waiting], total_of(ranks_[rank])));
+    table.add(std::move(cells));
+    all_work += work_of(ranks_[rank]);
+  }
+  if (ranks_.size() == 1) return table.text();
+  const auto slowest = std::ranges::max_element(ranks_, {}, work_of);
+  return cat(table.text(), "the slowest is rank ", slowest - ranks_.begin(), ", which worked ",
+             percentage(work_of(*slowest) * std::ssize(ranks_) - all_work, all_work),
+             " longer than the mean\n");
+}
+
+}  // namespace tutti::detail

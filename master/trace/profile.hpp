@@ -1,0 +1,39 @@
+// Adds up the ranks' logs by op and by rank, for TUTTI_PROFILE and the prompt's `time`.
+#pragma once
+
+#include <array>
+#include <map>
+#include <span>
+#include <string>
+
+#include "worker/observation.hpp"
+
+namespace tutti::detail {
+
+class Profile {
+ public:
+  void add(std::span<const Log> logs);
+  bool empty() const { return ranks_.empty(); }
+
+  // Lists the ops that took longest, each rank's time by its use, and the slowest rank. Times and
+  // counts are divided by `calls`.
+  std::string report(int calls) const;
+
+ private:
+  struct Total {
+    std::int64_t time = 0;
+    std::int64_t runs = 0;
+  };
+  using Times = std::array<std::int64_t, efforts>;
+
+  std::string report_ops(int calls) const;
+  std::string report_ranks(int calls) const;
+
+  std::map<std::pair<std::string, std::string>, Total> ops_;  // By name and source.
+  std::vector<Times> ranks_;
+  bool complete_ = true;
+};
+
+std::string duration_text(double nanoseconds);  // "1.25 ms"
+
+}  // namespace tutti::detail

@@ -1,0 +1,96 @@
+#include "master/trace/tracer.hpp"
+
+#include <cstdlib>
+#include <iostream>
+
+#include "core/archive.hpp"
+
+namespace tutti::detail {
+namespace {
+
+std::string_view environment_value(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+bool is_switched_on(const char* name) {
+  const std::string_view value = environment_value(name);
+  if (!value.empty() && value != "0" && value != "1")
+    fail(name, " must be 0 or 1, not '", value, "'");
+  return value == "1";
+}
+
+// Moves a log's times to host 0's clock.
+void set_back(Log& log, std::int64_t nanoseconds) {
+  if (log.end == 0) return;
+  log.begin -= nanoseconds;
+  log.end -= nanoseconds;
+  for (Log::Event& event : log.events) {
+    event.begin -= nanoseconds;
+    event.end -= nanoseconds;
+  }
+}
+
+}  // namespace
+
+Tracer::~Tracer() {
+  if (profile_ && !profile_->empty())
+    std::cerr << "tutti: where the team's time went\n" << profile_->report(1);
+}
+
+// Host 0 decides for all, since a launcher passes few variables on to other machines.
+void Tracer::start(const ForkOptions& options) {
+  if (cluster_.is_here(0)) {
+    if (is_switched_on("TUTTI_CHECK_NAN")) orders.hunt = Hunt::refuses;
+    if (options.profile || is_switched_on("TUTTI_PROFILE")) profile_.emplace();
+    trace_path_ = options.trace.value_or(std::string(environment_value("TUTTI_TRACE")));
+    if (!trace_path_.empty()) timeline_.emplace(trace_path_);
+    orders.times = profile_ || timeline_;
+  }
+  cluster_.agree([] { return "finishes starting its team"; });
+  orders = cluster_.gather(orders)[0];
+  if (orders.times) clock_lead_ = cluster_.clock_lead().count();
+}
+
+void Tracer::annotate(std::span<Command> commands) {
+  for (Command& command : commands) command.watching = orders;
+  if (!orders.logs()) return;
+  log_buffers_.resize(std::max(log_buffers_.size(), commands.size()));
+  Writer empty;  // A rank that dies leaves this log behind.
+  empty(Log());
+  for (std::size_t rank = 0; rank < commands.size(); ++rank) {
+    Watching& watching = commands[rank].watching;
+    watching.log = log_buffers_[rank].reserve(log_bytes_);
+    watching.log_room = log_bytes_;
+    copy_bytes(watching.log, empty.bytes().data(), empty.bytes().size());
+  }
+  logs_due_ = commands.size();
+}
+
+std::vector<Log> Tracer::read_logs() {
+  std::vector<Log> own(std::exchange(logs_due_, 0));
+  for (std::size_t rank = 0; rank < own.size(); ++rank) {
+    const ScratchBuffer& buffer = log_buffers_[rank];
+    try {
+      own[rank] =
+          Reader({static_cast<const char*>(buffer.block().get()), buffer.size()}).get<Log>();
+    } catch (const std::exception&) {  // The rank died as it wrote its log.
+      continue;
+    }
+    log_bytes_ = std::max(log_bytes_, 2 * own[rank].room_wanted);
+    set_back(own[rank], clock_lead_);
+  }
+  return own;
+}
+
+void Tracer::collect(std::string_view name) noexcept try {
+  if (!orders.logs()) return;
+  logs = cluster_.concatenate(read_logs());
+  if (timeline_) timeline_->add(std::string(name), logs);
+  if (profile_) profile_->add(logs);
+} catch (const std::exception& error) {  // Memory ran out, perhaps with other hosts left waiting.
+  cluster_.end_job_if_awaited(error.what());
+  logs.clear();
+}
+
+}  // namespace tutti::detail

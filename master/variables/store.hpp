@@ -1,0 +1,101 @@
+// The values of a team's variables. The VariableStore is their only owner: it gives a variable
+// storage when the team first uses it, and frees that when the program drops its last handle.
+//
+// A committed value is never written again. Every change goes through a Transaction
+// (transaction.hpp), which fills other buffers and then swaps them in. So no failure, not even a
+// worker's death, can leave a value half written. VariableReader (reader.hpp) reads values back.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "master/runtime.hpp"
+
+namespace tutti::detail {
+
+using Variables = std::vector<Shared>;
+
+// For each rank, the rank whose copy stands for its own. A stage's variable is owned by one rank of
+// each replica, and an expert's by one rank of the team. It is empty if every rank owns a copy.
+using Owners = std::vector<int>;
+
+// What is known about how the copies of a variable relate to each other.
+struct Consistency {
+  static constexpr int entangled = 0;
+
+  bool identical = false;  // All copies are equal, so any of them can replace a lost one.
+  // When each replica of a pipeline computes a value from its own rows, this many consecutive ranks
+  // have that value, and a sum must count it once. It is `entangled` if such values have been mixed
+  // with those of single workers, so that no count is right.
+  int repeats = 1;
+
+  // What holds after some of the copies, but not all, have been given new values.
+  Consistency after_partial_write() const { return {false, repeats == 1 ? 1 : entangled}; }
+};
+
+// One team's storage for one variable.
+struct StoredVariable {
+  struct Copy {
+    Shape shape;
+    // It is empty if the rank is not an owner, or if the value was lost with a worker. On the CPU,
+    // identical copies may be one buffer.
+    DeviceBuffer value;
+    DeviceBuffer spare;  // The previous value's buffer, kept for a rank to write the next one into.
+  };
+
+  Shared variable() const;  // It is empty if the last handle is just being destroyed.
+  const std::string& name() const { return variable().name(); }
+  std::string describe(int rank, const Shape& shape) const {
+    return cat('\'', name(), "' ", shape, " of rank ", rank);
+  }
+  int owner(int rank) const { return owners.empty() ? rank : owners[rank]; }
+  bool is_owned_by(int rank) const { return owner(rank) == rank; }
+  // The copy that stands for a rank's own. Throws Error if its value was lost.
+  const Copy& copy_for(int rank) const;
+  std::vector<Shape> shapes() const;  // Those of `copy_for`, by rank.
+  // False if a rank's value only repeats a lower rank's. Throws Error if that cannot be told.
+  bool counts_by_itself(int rank) const;
+  // The shape of all ranks' values: stacked, or end to end with each value there once.
+  Shape joined_shape(Join join) const;
+
+  std::weak_ptr<const Node> node;
+  std::vector<Copy> copies;  // By rank.
+  Owners owners{};
+  Consistency consistency{};
+};
+
+class VariableStore {
+ public:
+  explicit VariableStore(Runtime& runtime);
+  VariableStore(const VariableStore&) = delete;
+
+  Runtime& runtime() { return runtime_; }
+
+  // Returns a variable's storage, which stays valid for as long as the caller holds the variable.
+  // On first use this gives the variable its initial value, on the ranks that `owners` names.
+  StoredVariable& storage(const Shared& variable, const Owners& owners = {});
+  bool contains(const Shared& variable) const { return find(variable) != nullptr; }
+  Variables variables() const;  // Those that have storage, oldest first.
+
+  // Marks as lost the values that died with these ranks' processes.
+  void forget_values_of(std::span<const int> ranks);
+
+ private:
+  StoredVariable* find(const Shared& variable) const;
+
+  Runtime& runtime_;
+  // By VariableInfo::id. tables_mutex() guards the map, since any thread may drop a variable's last
+  // handle. The TeamLock guards the entries' contents.
+  std::map<std::uint64_t, std::unique_ptr<StoredVariable>> stored_;
+  std::shared_ptr<void> subscription_;  // It comes last, so that it ends before the map does.
+};
+
+bool same_bits(const Array& a, const Array& b);  // For two values of one variable.
+// Throws Error unless the variable can hold a value of this dtype and shape.
+void check_fits(const Shared& variable, DType dtype, const Shape& shape);
+// Throws Error if the list has a variable twice, or something that is not a variable.
+void check_distinct(const Variables& variables);
+
+}  // namespace tutti::detail

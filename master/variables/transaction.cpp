@@ -1,0 +1,179 @@
+#include "master/variables/transaction.hpp"
+
+#include <algorithm>
+
+#include "core/storage.hpp"
+
+namespace tutti::detail {
+
+Transaction::Transaction(Runtime& runtime, std::size_t variables) : runtime_(runtime) {
+  values_.reserve(variables * runtime.size());
+  declarations_.reserve(variables);
+}
+
+DeviceMemory::Upload Transaction::upload(StoredVariable& variable, int rank, DType dtype,
+                                         const Shape& shape, Group readers) {
+  DeviceMemory& memory = runtime_.memory();
+  if (!uploads_) uploads_ = memory.begin_transfers();
+  const std::size_t bytes = byte_count(dtype, shape);
+  auto made = runtime_.cluster().is_here(rank) ? memory.upload(*uploads_, rank, bytes, readers)
+                                               : DeviceMemory::Upload{memory.allocate(rank, bytes)};
+  values_.push_back({&variable, rank, shape, made.buffer});
+  return made;
+}
+
+void Transaction::set(StoredVariable& variable, int rank, const Array& value) {
+  rank = variable.owner(rank);
+  std::byte* to = upload(variable, rank, value.dtype(), value.shape(), Group::of(rank)).contents;
+  if (to != nullptr) copy_bytes(to, data_of(value), bytes_of(value));
+  const auto stands_for = static_cast<int>(std::ranges::count(variable.owners, rank));
+  declare(variable, variable.owners.empty() ? variable.consistency.after_partial_write()
+                                            : Consistency{false, stands_for});
+}
+
+void Transaction::broadcast(StoredVariable& variable, const Array& value) {
+  const Array common = runtime_.cluster().broadcast(variable.name(), value);
+  DeviceMemory::Upload first;  // That of the first owner on this host.
+  for (int rank = 0; rank < runtime_.size(); ++rank) {
+    if (!variable.is_owned_by(rank)) continue;
+    if (first.contents != nullptr && runtime_.cluster().is_here(rank)) {
+      values_.push_back(
+          {&variable, rank, common.shape(), runtime_.memory().replicate(*uploads_, first, rank)});
+      continue;
+    }
+    first = upload(variable, rank, common.dtype(), common.shape(), Group::everyone());
+    if (first.contents != nullptr) copy_bytes(first.contents, data_of(common), bytes_of(common));
+  }
+  declare(variable, {.identical = true});
+}
+
+void Transaction::upload_rows(StoredVariable& variable, int rank, const Array& value,
+                              const RowSelection& rows) {
+  Shape shape = value.shape();
+  shape[0] = rows.count;
+  std::byte* to = upload(variable, rank, value.dtype(), shape, Group::of(rank)).contents;
+  if (to != nullptr) rows.copy_rows(to, value);
+}
+
+void Transaction::scatter(StoredVariable& variable, const Array& value,
+                          std::optional<RowSelection> rows) {
+  const RowSelection all = rows.value_or(RowSelection{0, value.shape()[0]});
+  runtime_.cluster().agree([&] {
+    return cat("scatters ", all, " (data ", all.digest_of(value), ") to '", variable.name(), '\'');
+  });
+  for (int rank = 0; rank < runtime_.size(); ++rank)
+    upload_rows(variable, rank, value, all.part(share_of(all.count, runtime_.size(), rank)));
+  declare(variable, {}, Owners());
+}
+
+void Transaction::scatter_shard(StoredVariable& variable, const Array& shard,
+                                std::span<const std::int64_t> host_rows) {
+  const Topology topology = runtime_.cluster().topology();
+  for (int rank = 0; rank < runtime_.size(); ++rank) {
+    const int host = topology.host_of(rank);
+    const Share rows =
+        share_of(host_rows[host], topology.ranks_on(host), rank - topology.starts[host]);
+    upload_rows(variable, rank, shard, {rows.first, rows.count});
+  }
+  declare(variable, {}, Owners());
+}
+
+void Transaction::copy(StoredVariable& variable, int from, int to) {
+  const StoredVariable::Copy& source = variable.copy_for(from);
+  const DeviceBuffer buffer = runtime_.memory().allocate(to, source.value.size());
+  send({variable.owner(from), source.value.handle}, {to, buffer.handle}, buffer.size());
+  values_.push_back({&variable, to, source.shape, buffer});
+}
+
+void Transaction::send(const Endpoint& from, const Endpoint& to, std::size_t bytes) {
+  sends_.resize(runtime_.size());
+  sends_[from.rank].sends.push_back({from.handle, from.offset, bytes, to.rank});
+  sends_[to.rank].receives.push_back({to.handle, to.offset, bytes, from.rank});
+}
+
+// A spare that has other owners is shared with another rank, and may even be its present value.
+BufferHandle Transaction::spare(StoredVariable& variable, int rank, std::size_t bytes) {
+  DeviceBuffer& buffer = variable.copies[rank].spare;
+  if (!buffer || buffer.size() != bytes || buffer.owner.use_count() > 1) {
+    buffer = {};  // It is freed first, so that the two never need memory at once.
+    buffer = runtime_.memory().allocate(rank, bytes);
+  }
+  return buffer.handle;
+}
+
+void Transaction::swap_in_spare(StoredVariable& variable, int rank,
+                                std::span<const std::int64_t> shape) {
+  NewValue& value = values_.emplace_back(NewValue{&variable, rank, {}});
+  if (!std::ranges::equal(shape, variable.copies[rank].shape))
+    value.shape.emplace(shape.begin(), shape.end());
+}
+
+BufferHandle Transaction::reserve(StoredVariable& variable, int rank, DType dtype,
+                                  std::span<const std::int64_t> shape) {
+  swap_in_spare(variable, rank, shape);
+  return spare(variable, rank, byte_count(dtype, shape));
+}
+
+// A buffer that is every rank's spare is no rank's value, so it can be written again.
+BufferHandle Transaction::reserve_shared(StoredVariable& variable, DType dtype,
+                                         std::span<const std::int64_t> shape) {
+  const std::size_t bytes = byte_count(dtype, shape);
+  const DeviceBuffer& first = variable.copies[0].spare;
+  const auto others = std::span(variable.copies).subspan(1);
+  const auto shares_it = [&](const auto& other) { return other.spare.owner == first.owner; };
+  if (!first || first.size() != bytes || !std::ranges::all_of(others, shares_it)) {
+    for (StoredVariable::Copy& other : others) other.spare = {};
+    spare(variable, 0, bytes);
+    for (StoredVariable::Copy& other : others) other.spare = first;
+  }
+  for (int rank = 0; rank < runtime_.size(); ++rank) swap_in_spare(variable, rank, shape);
+  return first.handle;
+}
+
+void Transaction::declare(StoredVariable& variable, Consistency consistency,
+                          std::optional<Owners> owners) {
+  declarations_.push_back({&variable, consistency, std::move(owners)});
+}
+
+void Transaction::commit(std::string_view purpose) {
+  const auto describe = [](const NewValue& value) {
+    return value.variable->describe(value.rank, value.shape.value_or(Shape()));
+  };
+  const auto describe_sends = [&] {
+    Writer routes;
+    for (const command::Send& order : sends_) {
+      for (const auto& range : order.sends) routes(range.offset, range.bytes, range.peer);
+      routes(order.sends.size());
+    }
+    return cat(purpose, ' ', digest(routes.bytes().data(), routes.bytes().size()));
+  };
+  if (uploads_) runtime_.transfer(*uploads_, [&] { return "sets " + summary(values_, describe); });
+  for (int rank = 0; const command::Send& order : sends_)
+    runtime_.action<command::Send>(rank++) = order;
+  if (!sends_.empty()) runtime_.run(describe_sends);
+  apply();
+}
+
+// This is the one point at which variables change. It only moves pointers, so it cannot fail.
+void Transaction::apply() noexcept {
+  for (auto& [variable, rank, shape, buffer] : values_) {
+    StoredVariable::Copy& target = variable->copies[rank];
+    if (shape) target.shape = std::move(*shape);
+    if (buffer) {
+      target.value = std::move(buffer);
+      if (target.spare.size() != target.value.size()) target.spare = {};
+    } else {
+      std::swap(target.value, target.spare);
+    }
+  }
+  for (auto& [variable, consistency, owners] : declarations_) {
+    variable->consistency = consistency;
+    if (!owners) continue;
+    variable->owners = std::move(*owners);
+    for (int rank = 0; rank < runtime_.size(); ++rank) {
+      if (!variable->is_owned_by(rank)) variable->copies[rank] = {};
+    }
+  }
+}
+
+}  // namespace tutti::detail

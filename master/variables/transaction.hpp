@@ -1,0 +1,89 @@
+// The one way in which variables change. A Transaction collects new values, for any variables and
+// ranks, in buffers that nothing reads yet. `commit` then makes all of them take effect. If
+// anything throws first, or the transaction is just destroyed, no variable has changed.
+//
+// A new value comes from one of three sources:
+// - the master's memory (`set`, `broadcast`, `scatter`), which `commit` sends in one round trip;
+// - other ranks' copies (`copy`, `send`), which `commit` sends likewise;
+// - a command that the caller runs before `commit`, such as a call or a collective (`reserve`).
+// Until `commit`, all steps see the variables as they were.
+#pragma once
+
+#include <optional>
+
+#include "master/row_selection.hpp"
+#include "master/variables/store.hpp"
+
+namespace tutti::detail {
+
+class Transaction {
+ public:
+  // `variables` is only a hint, of how many will get new values on all ranks.
+  explicit Transaction(Runtime& runtime, std::size_t variables = 0);
+
+  // Replaces the copy that stands for a rank's own, with the value that the rank's host gives.
+  void set(StoredVariable& variable, int rank, const Array& value);
+  // Gives every owner host 0's value.
+  void broadcast(StoredVariable& variable, const Array& value);
+  // These two divide rows among all ranks, so that every rank becomes an owner. In the second each
+  // host gives only its own ranks' rows, and `host_rows` says how many each has.
+  void scatter(StoredVariable& variable, const Array& value, std::optional<RowSelection> rows = {});
+  void scatter_shard(StoredVariable& variable, const Array& shard,
+                     std::span<const std::int64_t> host_rows);
+
+  // Gives the rank `to` the copy that stands for that of the rank `from`.
+  void copy(StoredVariable& variable, int from, int to);
+  // Has `commit` copy a range of one rank's buffer into a buffer reserved on another.
+  struct Endpoint {
+    int rank;
+    BufferHandle handle;
+    std::size_t offset = 0;
+  };
+  void send(const Endpoint& from, const Endpoint& to, std::size_t bytes);
+
+  // Returns the buffer into which the caller's command must write a rank's new value.
+  BufferHandle reserve(StoredVariable& variable, int rank, DType dtype,
+                       std::span<const std::int64_t> shape);
+  // The same with one buffer for all ranks. It needs DeviceMemory::Traits::shared_by_team.
+  BufferHandle reserve_shared(StoredVariable& variable, DType dtype,
+                              std::span<const std::int64_t> shape);
+  // Returns a buffer that the rank may overwrite, and that does not become its value.
+  BufferHandle spare(StoredVariable& variable, int rank, std::size_t bytes);
+
+  // Says how the copies will relate. A caller of `reserve` must; the other steps know. If there are
+  // new `owners`, every other rank gives up its copy.
+  void declare(StoredVariable& variable, Consistency consistency,
+               std::optional<Owners> owners = {});
+
+  // `purpose` describes the sends, if there are any, in the hosts' fingerprint.
+  void commit(std::string_view purpose = "moves variables between ranks");
+
+ private:
+  struct NewValue {
+    StoredVariable* variable;
+    int rank;
+    std::optional<Shape> shape;  // It may be left out if it stays as it is.
+    DeviceBuffer buffer{};       // It is empty if the value is written to the copy's spare.
+  };
+  struct Declaration {
+    StoredVariable* variable;
+    Consistency consistency;
+    std::optional<Owners> owners;
+  };
+
+  // Adds a value from the master. Its `contents` are null if the rank is on another host.
+  DeviceMemory::Upload upload(StoredVariable& variable, int rank, DType dtype, const Shape& shape,
+                              Group readers);
+  void upload_rows(StoredVariable& variable, int rank, const Array& value,
+                   const RowSelection& rows);
+  void swap_in_spare(StoredVariable& variable, int rank, std::span<const std::int64_t> shape);
+  void apply() noexcept;
+
+  Runtime& runtime_;
+  std::vector<NewValue> values_;
+  std::vector<Declaration> declarations_;
+  std::optional<TransferBatch> uploads_;
+  std::vector<command::Send> sends_;  // By rank, or empty if there are none.
+};
+
+}  // namespace tutti::detail
