@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 #include <iostream>
 #include <map>
 
+#include "core/descriptor.hpp"
 #include "core/message.hpp"
 #include "core/own_descriptor.hpp"
 #include "core/process.hpp"
@@ -42,6 +44,11 @@ class Timeline::File {
     if (!file_ || (start.empty() && !write(std::string(opening))))
       fail("cannot write the trace to ", path, ": ", system_message(errno));
     flock(file_.get(), LOCK_EX | LOCK_NB);
+    // An OwnDescriptor knows its file by its inode number. If the program removed the trace and
+    // closed our descriptor, its next file could get both numbers. This mapping, which is never
+    // undone, keeps the inode in use.
+    const Descriptor readable(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
+    std::ignore = mmap(nullptr, 1, PROT_NONE, MAP_PRIVATE, readable.get(), 0);
   }
 
   // Returns this process's File for `path`. If another process, such as its parent, is writing to
