@@ -107,8 +107,6 @@ void measure(const Settings& settings) {
   Team team = tutti::fork(settings.team);
   silent = team.host() != 0;
   const auto chosen = chosen_sections(settings, team.hosts());
-  // The runs of `tutti train` are no part of a launcher's job.
-  if (team.hosts() == 1) setenv("TUTTI_ALONE", "1", 1);
   if (!settings.json) {
     print(text("device: ", device_name(team), "\nworkers: ", team.size(), "\nhosts: ", team.hosts(),
                '\n'));

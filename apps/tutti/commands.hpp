@@ -22,15 +22,16 @@ inline void add_team_flags(Flags& flags, ForkOptions& to) {
       "The kind of device");
 }
 
-// --trace and --profile, which stand for the library's environment variables.
-inline void add_trace_flags(Flags& flags) {
+// --trace and --profile, which take the place of TUTTI_TRACE and TUTTI_PROFILE.
+inline void add_trace_flags(Flags& flags, ForkOptions& to) {
+  if (const char* path = std::getenv("TUTTI_TRACE")) to.trace = path;  // For checks of its name.
   flags.value("--trace", "FILE.json", "Write every rank's timeline here, for Perfetto",
-              [](const std::string& path) {
+              [&to](const std::string& path) {
                 if (path.empty()) fail("the path is empty");
-                setenv("TUTTI_TRACE", path.c_str(), 1);
+                to.trace = path;
               });
   flags.trigger("--profile", "Print the top ops and the slowest rank on stderr",
-                [] { setenv("TUTTI_PROFILE", "1", 1); });
+                [&to] { to.profile = true; });
 }
 
 }  // namespace tutti::app

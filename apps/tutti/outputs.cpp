@@ -23,7 +23,7 @@ std::vector<NamedFile> outputs_of(const TrainOptions& options) {
                                  {"--checkpoint", options.checkpoint},
                                  {"--predict", options.predict},
                                  {"--log", options.log}};
-  if (const char* trace = std::getenv("TUTTI_TRACE"); trace != nullptr && *trace != '\0')
+  if (const std::string trace = options.team.trace.value_or(""); !trace.empty())
     outputs.push_back({"--trace", trace});
   return outputs;
 }

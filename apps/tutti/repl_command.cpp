@@ -1,5 +1,4 @@
 // `tutti repl`: a prompt on a fresh team.
-#include <cstdlib>
 #include <memory>
 
 #include "commands.hpp"
@@ -18,12 +17,12 @@ Action repl_command(Flags& flags) {
   add_team_flags(flags, options->team);
   flags.number("--seed", options->team.seed, std::uint64_t{0}, "For random numbers")
       .shows_default(text(options->team.seed));
-  add_trace_flags(flags);
+  add_trace_flags(flags, options->team);
   return [options] {
-    const char* trace = std::getenv("TUTTI_TRACE");
+    const std::string trace = options->team.trace.value_or("");
     for (const auto& other :
          {options->script.value_or("/dev/stdin"), {"/dev/stdout"}, {"/dev/stderr"}}) {
-      if (trace != nullptr && detail::is_same_file(trace, other))
+      if (!trace.empty() && detail::is_same_file(trace, other))
         fail("--trace would overwrite ", trace, ", which is also ", other.string(),
              "; name another file");
     }

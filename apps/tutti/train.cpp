@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <cstdlib>
 #include <numeric>
 
 #include "evaluate.hpp"
@@ -31,15 +30,16 @@ void warn_of_idle_flags(const TrainOptions& options) {
 
 // By default a pipeline gets as many replicas as the devices allow, and at least one.
 Team fork_for(const TrainOptions& options) {
-  Team team = tutti::fork(options.team);
+  ForkOptions wanted = options.team;
+  if (options.dry_run) wanted.trace = "";
+  Team team = tutti::fork(wanted);
   if (team.size() % options.stages == 0) return team;
   if (options.team.workers != 0 || team.hosts() > 1) {
     fail("--stages ", options.stages, " does not divide the number of workers, ", team.size(),
          "; choose --workers so that their total is a multiple of it");
   }
-  ForkOptions fitting = options.team;
-  fitting.workers = std::max(team.size() / options.stages, 1) * options.stages;
-  return tutti::fork(fitting);
+  wanted.workers = std::max(team.size() / options.stages, 1) * options.stages;
+  return tutti::fork(wanted);
 }
 
 // Weights from a run that was cut short take the place of no others.
@@ -71,7 +71,6 @@ void finish(Trainer& trainer, const TrainOptions& options, Report& report, Stopw
 
 Report train(const TrainOptions& options) {
   check_outputs_differ(options);
-  if (options.dry_run) unsetenv("TUTTI_TRACE");
   if (options.checkpoint) accept_save_requests();
   // A run with files to write outlives the reader of its progress.
   if (options.checkpoint || options.save || options.predict || options.log)

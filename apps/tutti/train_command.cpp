@@ -119,7 +119,7 @@ void add_result_flags(Flags& flags, TrainOptions& to) {
   flags.path("--log", "FILE.csv", to.log, "Write a line for each step here");
   flags.number("--log-interval", to.log_interval, 1, "Print a line every N steps");
   flags.on("--timing", to.timing, "Report where the time went");
-  add_trace_flags(flags);
+  add_trace_flags(flags, to.team);
   flags.on("--dry-run", to.dry_run, "Check everything, take one step, and write no file");
   flags.number("--warmup", to.warmup, 0, "First steps to leave out of samples_per_s")
       .shows_default(text(to.warmup));

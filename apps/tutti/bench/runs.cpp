@@ -37,13 +37,18 @@ std::string output_of(Words arguments) {
   std::vector<char*> argv{program.data()};
   for (std::string& argument : arguments) argv.push_back(argument.data());
   argv.push_back(nullptr);
+  // The child is no part of a launcher's job, though it inherits the launcher's variables.
+  std::string alone = "TUTTI_ALONE=1";
+  std::vector<char*> variables{alone.data()};
+  for (char** entry = environ; *entry != nullptr; ++entry) variables.push_back(*entry);
+  variables.push_back(nullptr);
   const Capture out, err;
   posix_spawn_file_actions_t streams;
   posix_spawn_file_actions_init(&streams);
   posix_spawn_file_actions_adddup2(&streams, out.descriptor(), STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&streams, err.descriptor(), STDERR_FILENO);
   pid_t child = 0;
-  const int error = posix_spawn(&child, argv[0], &streams, nullptr, argv.data(), environ);
+  const int error = posix_spawn(&child, argv[0], &streams, nullptr, argv.data(), variables.data());
   posix_spawn_file_actions_destroy(&streams);
   if (error != 0) fail("cannot run ", program, ": ", std::strerror(error));
   int status = 0;
