@@ -33,12 +33,13 @@ void add_collective(Requirements& needs, const Node& node, const op::Collective&
 Requirements Requirements::of(const Graph& graph) {
   Requirements needs;
   std::unordered_set<std::string> seen;
+  Writer key;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     for (const Assumption& assumption : node.assumptions) {
-      Writer key;
+      key.clear();
       key(assumption.have, assumption.need, assumption.at_least);
-      if (!seen.insert(key.take()).second) continue;
+      if (!seen.insert(key.bytes()).second) continue;
       std::string operands;
       for (const Expr& input : node.inputs)
         operands += (operands.empty() ? "" : " and ") + describe(input);

@@ -19,14 +19,19 @@ Graph::Graph(std::span<const Expr> results)
       }()) {}
 
 std::optional<NodeId> Graph::find(const Expr& value) const {
-  const auto found = ids_.find(&node_of(value));
-  return found == ids_.end() ? std::nullopt : std::optional(found->second);
+  const std::uint64_t serial = node_of(value).serial;
+  const auto page = ids_.find(serial / page_size);
+  const int stored = page == ids_.end() ? 0 : page->second[serial % page_size];
+  return stored == 0 ? std::nullopt : std::optional(stored - 1);
 }
 
 void Graph::add(std::span<const Expr> values, const Attributes& attributes, std::size_t limit) {
   const NodeId first = size();
   const auto visit = [&](const Expr& value) {
-    if (is_empty(value) || !ids_.try_emplace(&node_of(value), size()).second) return;
+    if (is_empty(value)) return;
+    int& stored = id_plus_one(node_of(value));
+    if (stored != 0) return;
+    stored = size() + 1;
     // An input or a variable belongs to no stage and to no backward pass, whoever reads it first.
     entries_.push_back({first_result(value), is_source(node_of(value))
                                                  ? Attributes{.placement = attributes.placement}
@@ -44,9 +49,10 @@ void Graph::add(std::span<const Expr> values, const Attributes& attributes, std:
   });
   for (NodeId added = first; added < size(); ++added) {
     const Node& node = (*this)[added];
-    if (size() > first + 1) ids_[&node] = added;
-    entries_[added].inputs.reserve(node.inputs.size());
-    for (const Expr& input : node.inputs) entries_[added].inputs.push_back(id(input));
+    id_plus_one(node) = added + 1;
+    entries_[added].inputs = {static_cast<std::uint32_t>(inputs_.size()),
+                              static_cast<std::uint32_t>(node.inputs.size())};
+    for (const Expr& input : node.inputs) inputs_.push_back(id(input));
   }
 }
 
@@ -61,48 +67,63 @@ void Graph::set_outputs(std::vector<GraphOutput> outputs) {
   std::vector<NodeId> renumbered(entries_.size());
   NodeId kept = 0;
   for (NodeId at = 0; at < size(); ++at) {
-    if (!needed[at]) {
-      ids_.erase(&(*this)[at]);
-      continue;
-    }
-    if (kept != at) {
-      ids_[&(*this)[at]] = kept;
-      entries_[kept] = std::move(entries_[at]);
-    }
-    Entry& entry = entries_[kept];
-    entry.users.clear();
-    entry.output_uses = 0;
-    for (NodeId& input : entry.inputs) entries_[input = renumbered[input]].users.push_back(kept);
+    if (!needed[at] || kept != at) id_plus_one((*this)[at]) = needed[at] ? kept + 1 : 0;
+    if (!needed[at]) continue;
+    if (kept != at) entries_[kept] = std::move(entries_[at]);
     renumbered[at] = kept++;
   }
   entries_.resize(kept);
+  for (NodeId& input : inputs_) input = renumbered[input];
+  find_users();
+}
+
+// Counts each node's users, gives it a range of that length, and then fills the ranges.
+void Graph::find_users() {
+  std::vector<std::uint32_t> counts(entries_.size());
+  for (NodeId user = 0; user < size(); ++user) {
+    for (const NodeId input : inputs(user)) ++counts[input];
+  }
+  std::uint32_t total = 0;
+  for (NodeId at = 0; at < size(); ++at) {
+    entries_[at].users = {std::exchange(total, total + counts[at]), 0};
+    entries_[at].output_uses = 0;
+  }
+  users_.resize(total);
+  for (NodeId user = 0; user < size(); ++user) {
+    for (const NodeId input : inputs(user))
+      users_[entries_[input].users.first + entries_[input].users.count++] = user;
+  }
   for (const GraphOutput& output : outputs_) ++entries_[id(output.value)].output_uses;
 }
 
 Graph rewrite(const Graph& graph, const Rule& rule) {
   Graph next;
-  std::vector<Exprs> replaced(graph.size());
+  Exprs replaced;                                // The new values for all results, end to end.
+  std::vector<std::size_t> first(graph.size());  // By node: where its own begin.
+  Exprs inputs;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     const auto location = LocationScope::overriding(node.origin);
-    Exprs inputs(node.inputs.size());
+    inputs.resize(node.inputs.size());
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      inputs[i] = replaced[graph.inputs(id)[i]][index_of(node.inputs[i])];
-    replaced[id] = rule(id, inputs);
-    if (replaced[id].empty()) replaced[id] = rebuild(graph.value(id), std::move(inputs));
-    next.add(replaced[id], graph.attributes(id));
+      inputs[i] = replaced[first[graph.inputs(id)[i]] + index_of(node.inputs[i])];
+    Exprs results = rule(id, inputs);
+    if (results.empty()) results = rebuild(graph.value(id), inputs);
+    next.add(results, graph.attributes(id));
+    first[id] = replaced.size();
+    std::ranges::move(results, std::back_inserter(replaced));
   }
   std::vector<GraphOutput> outputs = graph.outputs();
   for (GraphOutput& output : outputs)
-    output.value = replaced[graph.id(output.value)][index_of(output.value)];
+    output.value = replaced[first[graph.id(output.value)] + index_of(output.value)];
   next.set_outputs(std::move(outputs));
   return next;
 }
 
-Exprs rebuild(const Expr& old, Exprs inputs) {
+Exprs rebuild(const Expr& old, const Exprs& inputs) {
   const Node& node = node_of(old);
   if (std::ranges::equal(inputs, node.inputs, same_value)) return results_of(old);
-  return make_all(node.op, std::move(inputs));
+  return make_all(node.op, inputs);
 }
 
 Exprs in_order(std::span<const Expr> roots) {

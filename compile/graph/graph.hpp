@@ -4,6 +4,7 @@
 // keeps what it learns in vectors indexed by NodeId, and makes the next graph with `rewrite`.
 #pragma once
 
+#include <array>
 #include <functional>
 #include <limits>
 #include <unordered_map>
@@ -45,13 +46,15 @@ class Graph {
   int size() const { return static_cast<int>(entries_.size()); }
   const Node& operator[](NodeId id) const { return node_of(value(id)); }
   const Expr& value(NodeId id) const { return entries_[id].value; }  // The node's first result.
-  NodeId id(const Expr& value) const { return ids_.at(&node_of(value)); }
+  NodeId id(const Expr& value) const { return find(value).value(); }
   std::optional<NodeId> find(const Expr& value) const;
-  std::span<const NodeId> inputs(NodeId id) const { return entries_[id].inputs; }
+  std::span<const NodeId> inputs(NodeId id) const { return entries_[id].inputs.in(inputs_); }
   // In order. A node that reads this one twice is listed twice.
-  std::span<const NodeId> users(NodeId id) const { return entries_[id].users; }
+  std::span<const NodeId> users(NodeId id) const { return entries_[id].users.in(users_); }
   bool is_output(NodeId id) const { return entries_[id].output_uses > 0; }
-  int uses(NodeId id) const { return static_cast<int>(users(id).size()) + entries_[id].output_uses; }
+  int uses(NodeId id) const {
+    return static_cast<int>(users(id).size()) + entries_[id].output_uses;
+  }
   const Attributes& attributes(NodeId id) const { return entries_[id].attributes; }
   Attributes& attributes(NodeId id) { return entries_[id].attributes; }
   const std::vector<GraphOutput>& outputs() const { return outputs_; }
@@ -66,15 +69,29 @@ class Graph {
   void set_outputs(std::vector<GraphOutput> outputs);
 
  private:
+  struct Range {
+    std::span<const NodeId> in(const std::vector<NodeId>& list) const {
+      return {list.data() + first, count};
+    }
+    std::uint32_t first = 0, count = 0;
+  };
   struct Entry {
     Expr value;
     Attributes attributes;
-    std::vector<NodeId> inputs{}, users{};
+    Range inputs{}, users{};
     int output_uses = 0;
   };
+  static constexpr std::size_t page_size = 128;
+  int& id_plus_one(const Node& node) {
+    return ids_[node.serial / page_size][node.serial % page_size];
+  }
+  void find_users();
 
   std::vector<Entry> entries_;
-  std::unordered_map<const Node*, NodeId> ids_;
+  std::vector<NodeId> inputs_, users_;
+  // From Node::serial to NodeId + 1, in pages. Nodes are made in runs, so few pages hold them all,
+  // and stay in the cache. A hash map with an entry for each node would not.
+  std::unordered_map<std::uint64_t, std::array<int, page_size>> ids_;
   std::vector<GraphOutput> outputs_;
 };
 
@@ -86,7 +103,7 @@ using Rule = std::function<Exprs(NodeId id, Exprs& inputs)>;
 // attributes, so ops that the user wrote together stay together.
 Graph rewrite(const Graph& graph, const Rule& rule);
 // The op of `old` applied to `inputs`. That is `old` itself if they are its own.
-Exprs rebuild(const Expr& old, Exprs inputs);
+Exprs rebuild(const Expr& old, const Exprs& inputs);
 
 // Every node that `roots` depend on, each by its first result, inputs first.
 Exprs in_order(std::span<const Expr> roots);

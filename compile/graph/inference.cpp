@@ -39,10 +39,10 @@ void Inference::result(DType dtype, Dims dims, bool sharded) {
   const Expert expert = expert_in(dims);
   if (expert && rows_in(dims) != 1)
     refuse("the rows at a place of an all_to_all cannot be split or paired, as in ", dims);
-  Shape factors(dims.size());
+  std::array<std::int64_t, max_axes> factors{};
   std::ranges::transform(dims, factors.begin(), factor_of);
   try {
-    element_count(factors);
+    element_count(std::span(factors).first(dims.size()));
   } catch (const Error& error) {
     refuse(error.what());
   }

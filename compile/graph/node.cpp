@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 
-
 #include "compile/graph/inference.hpp"
 
 namespace tutti {
@@ -57,22 +56,21 @@ Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable,
   return all_results(node);
 }
 
-const Node& node_of(const Expr& expr) {
-  if (is_empty(expr)) refuse("an Expr is empty: it was default-constructed or moved from");
-  return *Access::node(expr);
-}
+void refuse_empty() { refuse("an Expr is empty: it was default-constructed or moved from"); }
 
 Exprs results_of(const Expr& expr) { return all_results(Access::node(expr)); }
 
 Expr first_result(Expr expr) {
-  node_of(expr);  // Refuses an empty one.
+  if (is_empty(expr)) refuse_empty();
   Access::index(expr) = 0;
   return expr;
 }
 
 std::vector<Symbol> symbols_in(const Node& node) {
   std::vector<Symbol> symbols;
-  const auto add = [&](Dim dim) { std::ranges::copy(symbols_in(dim), std::back_inserter(symbols)); };
+  const auto add = [&](Dim dim) {
+    std::ranges::copy(symbols_in(dim), std::back_inserter(symbols));
+  };
   for (const ValueType& result : node.results) std::ranges::for_each(result.dims, add);
   if (const auto* extent = node.as<op::Extent>()) add(extent->dim);
   return symbols;
@@ -84,8 +82,6 @@ int resolve(Axis axis, int rank, const Expr& of) {
   }
   return static_cast<int>(axis.index < 0 ? axis.index + rank : axis.index);
 }
-
-
 
 std::variant<Work, Composite> work_of(const Op& op, const Sizes& sizes) {
   return std::visit(

@@ -89,10 +89,14 @@ Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable = nul
                std::shared_ptr<const DefaultUpdate> default_update = nullptr);
 inline Expr make(Op op, Exprs inputs = {}) { return make_all(std::move(op), std::move(inputs))[0]; }
 
-const Node& node_of(const Expr& expr);  // Throws Error for an empty Expr.
-Exprs results_of(const Expr& expr);     // All the results of the same node.
+Exprs results_of(const Expr& expr);  // All the results of the same node.
 Expr first_result(Expr expr);
 inline bool is_empty(const Expr& expr) { return Access::node(expr) == nullptr; }
+[[noreturn]] void refuse_empty();
+inline const Node& node_of(const Expr& expr) {
+  if (is_empty(expr)) refuse_empty();
+  return *Access::node(expr);
+}
 inline int index_of(const Expr& expr) { return Access::index(expr); }  // Among its node's results.
 inline const ValueType& type_of(const Expr& expr) { return node_of(expr).results[index_of(expr)]; }
 inline int rank_of(const Expr& expr) { return static_cast<int>(expr.dims().size()); }

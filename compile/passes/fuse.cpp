@@ -67,7 +67,7 @@ class Fusion {
       } else {
         Exprs inputs;
         for (const Expr& input : node.inputs) inputs.push_back(translate(input));
-        results_[id] = rebuild(graph_.value(id), std::move(inputs));
+        results_[id] = rebuild(graph_.value(id), inputs);
       }
       fused.add(results_[id], graph_.attributes(id));
     }

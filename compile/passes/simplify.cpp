@@ -43,7 +43,7 @@ class Simplifier {
     if (is_source(graph_[id])) return {old};
     if (const Expr simpler = simplified(old, inputs); !is_empty(simpler)) return {simpler};
     Exprs& results = made_[key_of(graph_[id].op, inputs)];
-    return results.empty() ? results = rebuild(old, std::move(inputs)) : results;
+    return results.empty() ? results = rebuild(old, inputs) : results;
   }
 
  private:
