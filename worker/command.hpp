@@ -1,5 +1,6 @@
-// What the master can tell a rank to do. Every address is in the arena, except that rank 0, which
-// is the master, may also be given the master's own memory.
+// The commands that the master sends to the ranks, and that Rank carries out. The master serialises
+// one Command for each rank and posts it through the mailbox. Every address in a command is in the
+// arena, except that rank 0, which is the master, may also be given the master's private memory.
 #pragma once
 
 #include <cstddef>
@@ -22,25 +23,25 @@ struct Bytes {
   std::size_t size = 0;
 };
 
-// One rank's memory for one value of a variable. The master owns it. On a host device it lies in
-// the arena; any other device allocates it when it first sees the id, and frees it when told to
-// forget.
+// Names one rank's memory for a workspace, or for one value of a variable. The master owns it. For
+// a CPU the memory lies in the arena. A GPU's rank allocates it on first seeing the id, and frees
+// it when the id is in Command::forget.
 struct BufferHandle {
   std::uint64_t id = 0;
-  Bytes host;  // Only the size, if the device is not the host.
+  Bytes host;  // This is CPU memory. For a buffer on a GPU only the size is set.
 };
 
 namespace command {
 
-// Opens the device, if that is still to do, and leaves the rank ready for collectives.
+// Opens the device unless it is open already, and leaves the rank ready for collectives.
 struct Open {
   DeviceKind device{};
   int gpu = 0;
   bool use_nccl = false;
   bool deterministic = false;
   bool allow_tf32 = false;
-  Bytes staging;
-  NvidiaLibraries libraries;  // The master's, which every rank on its host uses.
+  Bytes staging;              // A GPU's collectives go through this block if they do not use NCCL.
+  NvidiaLibraries libraries;  // Every rank loads the same ones as its host's master.
   static auto fields(auto& s) {
     return std::tie(s.device, s.gpu, s.use_nccl, s.deterministic, s.allow_tf32, s.staging,
                     s.libraries);
@@ -53,6 +54,7 @@ struct ScheduleRef {
   Bytes bytes;
 };
 
+// Reads schedules ahead of the calls that will run them.
 struct Load {
   std::vector<ScheduleRef> schedules;
   static auto fields(auto& s) { return std::tie(s.schedules); }
@@ -60,15 +62,15 @@ struct Load {
 
 // An input or a variable, as one rank reads it in one call.
 struct Source {
-  BufferHandle handle;                    // An input has no id, and lies in host memory.
-  std::size_t offset = 0;                 // Of this rank's first row.
-  const std::int64_t* indices = nullptr;  // If set, this rank's rows, counted from `offset`.
+  BufferHandle handle;                    // An input has no id, and lies in CPU memory.
+  std::size_t offset = 0;                 // The bytes before this rank's first row.
+  const std::int64_t* indices = nullptr;  // If set, it picks the rows, counting from `offset`.
   std::byte* staging = nullptr;  // Page-locked room for an input's rows on their way to a GPU.
-  // Each micro-batch or call takes other rows of a variable. A GPU copies them to one place,
-  // because its recordings hold addresses.
+  // It is set if each micro-batch or call takes different rows of a variable. A GPU then copies
+  // them to a fixed address, because its CUDA graphs hold addresses.
   bool moves = false;
 
-  // Whether the rank's device does not read it where it lies.
+  // Whether it is copied to the workspace, rather than read in place.
   bool needs_copy(bool cpu_device) const {
     return indices != nullptr || (!cpu_device && (handle.id == 0 || moves));
   }
@@ -77,17 +79,18 @@ struct Source {
   }
 };
 
-// All that a plan, and so its workspace, depends on.
+// All that a Plan depends on, and so all that decides the size of its workspace.
 struct PlanKey {
   Extents extents;
-  std::vector<bool> copied;  // By source.
+  std::vector<bool> copied;  // By source: see Source::needs_copy.
   bool operator<(const PlanKey& other) const {
     return std::tie(extents, copied) < std::tie(other.extents, other.copied);
   }
 };
 
+// Runs one rank's part of a function.
 struct Call {
-  // Keeps the key's capacity.
+  // Makes `key` the key of this call's plan, without allocating if it has the capacity.
   void fill(PlanKey& key, bool cpu_device) const {
     key.extents = extents;
     key.copied.clear();
@@ -98,8 +101,8 @@ struct Call {
   std::uint64_t random_key = 0;
   std::int64_t slices = 1;
   int stages = 1;                  // See Mesh.
-  std::vector<std::int64_t> rows;  // By replica; only the master's, in a solo call.
-  Extents extents;                 // `rows` is that of this rank's largest micro-batch.
+  std::vector<std::int64_t> rows;  // By replica. A solo call has only the master's.
+  Extents extents;                 // Here `rows` is that of this rank's largest micro-batch.
   std::vector<Source> sources;
   std::vector<BufferHandle> updates;
   std::vector<std::byte*> results;
@@ -110,7 +113,7 @@ struct Call {
   }
 };
 
-// Copies between buffers and host memory.
+// Copies buffers to CPU memory (`reads`), and CPU memory to buffers (`writes`).
 struct Transfer {
   struct Item {
     BufferHandle handle;
@@ -120,12 +123,12 @@ struct Transfer {
   static auto fields(auto& s) { return std::tie(s.reads, s.writes); }
 };
 
-// Collectives on variables. `to` has no id on a rank that does not receive.
+// Reduces or gathers variables over all ranks. `to` has no id on a rank that does not receive.
 struct Exchange {
   struct Item {
     BufferHandle from, to;
     DType dtype{};
-    std::vector<std::size_t> bytes;  // By rank, to gather; else it reduces.
+    std::vector<std::size_t> bytes;  // For a gather: how much each rank gives.
     static auto fields(auto& s) { return std::tie(s.from, s.to, s.dtype, s.bytes); }
   };
   std::vector<Item> items;
@@ -133,7 +136,7 @@ struct Exchange {
   static auto fields(auto& s) { return std::tie(s.items, s.op); }
 };
 
-// Ranges of buffers, from rank to rank. Those between two ranks match in order.
+// Sends ranges of buffers from rank to rank. The ranges between two ranks are matched in order.
 struct Send {
   struct Range {
     BufferHandle handle;
@@ -145,15 +148,15 @@ struct Send {
   static auto fields(auto& s) { return std::tie(s.sends, s.receives); }
 };
 
-// The rank keeps a serialised TaskReply until Fetch.
+// Runs a user's task. The rank keeps the serialised TaskReply until the master sends a Fetch.
 struct RunTask {
   struct Variable {
     std::string name;
     DType dtype{};
-    std::vector<std::int64_t> declared;  // -1 for a named axis.
+    std::vector<std::int64_t> declared;  // The declared shape, with -1 for a named axis.
     Shape shape;
-    BufferHandle handle;  // No id if the value was lost, or another rank holds it.
-    int holder = 0;
+    BufferHandle handle;  // It has no id if the value was lost, or if another rank owns it.
+    int holder = 0;       // The rank that owns the value.
     static auto fields(auto& s) {
       return std::tie(s.name, s.dtype, s.declared, s.shape, s.handle, s.holder);
     }
@@ -164,17 +167,20 @@ struct RunTask {
   static auto fields(auto& s) { return std::tie(s.task, s.argument, s.variables); }
 };
 
+// Copies out the last task's reply. The master has learnt its size by now, and has made room.
 struct Fetch {
   std::byte* to = nullptr;
 };
 
+// Ends a worker process.
 struct Stop {};
 
 }  // namespace command
 
+// What a task returned on one rank, and the variables that it set there.
 struct TaskReply {
   struct Change {
-    std::size_t variable = 0;
+    std::size_t variable = 0;  // An index into RunTask::variables.
     Array value;
     static auto fields(auto& s) { return std::tie(s.variable, s.value); }
   };
@@ -184,9 +190,9 @@ struct TaskReply {
 };
 
 struct Command {
-  // Parts of the arena to page-lock until their id is forgotten.
+  // Before the action, the rank page-locks these parts of the arena, until their ids are forgotten.
   std::vector<BufferHandle> pin;
-  // Schedules, buffers and pinned pages that no later command names.
+  // Before that, it frees these schedules, buffers and pins, which no later command names.
   std::vector<std::uint64_t> forget;
   Watching watching;
   std::variant<command::Stop, command::Open, command::Load, command::Call, command::Transfer,
@@ -194,7 +200,7 @@ struct Command {
       action;
   static auto fields(auto& s) { return std::tie(s.pin, s.forget, s.watching, s.action); }
 
-  // The action as a T, keeping its buffers if it is one already.
+  // Makes the action a T. If it is one already, it is left as it is, so its vectors are reused.
   template <class T>
   T& as() {
     return std::holds_alternative<T>(action) ? std::get<T>(action) : action.emplace<T>();

@@ -1,7 +1,7 @@
-// What the master can ask a rank to watch for during a command, and what it gets back.
+// Profiling and NaN checking, as the master sees them. A command's Watching says what the rank is
+// to record, and the rank answers with a Log. The code that records is in worker/trace.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -10,9 +10,10 @@
 
 namespace tutti::detail {
 
+// Whether a rank checks its steps for NaNs and infinities.
 enum class Hunt : std::uint8_t {
   off,
-  reports,  // In the log.
+  reports,  // What it finds goes in the log.
   refuses,  // A NaN or an infinity that leaves the rank fails the call.
 };
 
@@ -20,29 +21,30 @@ struct Watching {
   bool any() const { return logs() || hunt != Hunt::off; }
   bool logs() const { return times || hunt == Hunt::reports; }
 
-  bool times = false;
+  bool times = false;  // Each step is timed.
   Hunt hunt = Hunt::off;
-  std::byte* log = nullptr;  // Gets the serialised Log.
-  std::size_t log_room = 0;
+  std::byte* log = nullptr;  // The rank writes the serialised Log here.
+  std::size_t log_room = 0;  // The bytes available at `log`.
   static auto fields(auto& s) { return std::tie(s.times, s.hunt, s.log, s.log_room); }
 };
 
+// The categories into which a profile divides the time.
 enum class Effort : std::uint8_t { prepare, op, copy, collective, wait };
 inline constexpr std::size_t efforts = 5;
 
-// One rank's account of one command. Times are in nanoseconds of the steady clock.
+// What one rank recorded of one command. Times are in nanoseconds of the steady clock.
 struct Log {
   struct Label {
     Effort effort{};
     std::string name;
-    std::string source;  // The line that built it.
+    std::string source;  // The step's label, which cites the line that built it.
     static auto fields(auto& s) { return std::tie(s.effort, s.name, s.source); }
   };
   struct Event {
-    std::int32_t label = 0;
+    std::int32_t label = 0;  // An index into `labels`.
     std::int32_t micro_batch = 0;
     std::int64_t begin = 0, end = 0;
-    std::int64_t waited = 0;  // Within it. Those waits are events too.
+    std::int64_t waited = 0;  // The time within it that went to waits, which are events too.
   };
   // An op that made NaNs or infinities.
   struct Finding {
@@ -52,7 +54,7 @@ struct Log {
     static auto fields(auto& s) { return std::tie(s.step, s.escapes, s.text); }
   };
 
-  std::int64_t begin = 0, end = 0;  // Zero if the rank took no part.
+  std::int64_t begin = 0, end = 0;  // Both are zero if the rank took no part.
   std::vector<Label> labels;
   std::vector<Event> events;
   std::vector<Finding> findings;

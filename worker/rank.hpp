@@ -1,10 +1,20 @@
-// One member of a team. The master is one too, and runs the same code as the workers.
+// A Rank is one member of a team, and the way into worker/. It carries out the master's commands on
+// its device. The master is rank 0 too, and runs the same code as the worker processes.
+//
+// A call goes through the subfolders like this:
+//   plan/     reads the function's Schedule, and binds it to the call's shapes as a Plan;
+//   run/      goes through the plan's steps and micro-batches, and also runs tasks;
+//   thunks/   prepares and runs each kind of step;
+//   backend/  does whatever differs between a CPU and a GPU;
+//   trace/    times the steps and checks them for NaNs, if the master asks for that.
 #pragma once
 
 #include <memory>
-#include <string>
 
-#include "worker/executor.hpp"
+#include "shmem/mailbox.hpp"
+#include "worker/command.hpp"
+#include "worker/trace/nan_checker.hpp"
+#include "worker/user_code.hpp"
 
 namespace tutti::detail {
 
@@ -13,32 +23,19 @@ class Rank {
   explicit Rank(Mailbox& mailbox);
   ~Rank();
 
-  // Carries out a command that all ranks were given, and finishes it in the mailbox.
+  // Carries out a command that all ranks were given, and reports the outcome in the mailbox.
   void carry_out(const Command& command) noexcept;
-  // Carries out one that needs no other rank. Throws what it throws.
+  // Carries out a command that needs no other rank. A failure is thrown to the caller.
   void carry_out_alone(const Command& command);
 
  private:
-  struct Opened;
+  struct Runtime;
   void perform(const Command& command, bool alone);
-  void perform(const command::Open& open);
-  void perform(const command::Load& load);
-  void perform(const command::Call& call);
-  void perform(const command::Transfer& transfer);
-  void perform(const command::Exchange& exchange);
-  void perform(const command::Send& send);
-  void perform(const command::RunTask& task);
-  void perform(const command::Fetch& fetch);
-  void perform(const command::Stop& /*stop*/) {}
-  LoadedSchedule& loaded(const command::ScheduleRef& schedule);
-  void wait_for_device();
   void drain(bool alone) noexcept;
 
   Mailbox& mailbox_;
   std::unique_ptr<Device> device_;
-  std::unique_ptr<Opened> opened_;  // All that needs the device.
-  std::string reply_;
-  Observer* observer_ = nullptr;  // Of the command at hand, if it is watched.
+  std::unique_ptr<Runtime> runtime_;  // It is null until a command::Open has succeeded.
 };
 
 }  // namespace tutti::detail

@@ -12,16 +12,18 @@
 namespace tutti::detail {
 namespace {
 
-RankState* own_seat = nullptr;
+RankState* crash_report = nullptr;
 
-// Leaves only addresses. The master is the same image, and turns them into names at its leisure.
+// A signal handler may do little, so this only saves the stack's addresses. The master runs the
+// same program image, and turns them into names later. It loads `frame_count` before `frames`.
 void note_crash(int signal) {
-  own_seat->frame_count.store(backtrace(own_seat->frames.data(), std::ssize(own_seat->frames)));
+  crash_report->frame_count.store(
+      backtrace(crash_report->frames.data(), std::ssize(crash_report->frames)));
   raise(signal);  // The handler is reset by now, so this ends the process when it returns.
 }
 
 void catch_crashes(RankState& rank_state) {
-  own_seat = &rank_state;
+  crash_report = &rank_state;
   void* frame = nullptr;
   backtrace(&frame, 1);  // The first call loads a library, which a handler must not do.
   static std::array<std::byte, 1 << 16> spare_stack;  // The crash may be a stack overflow.
@@ -34,8 +36,8 @@ void catch_crashes(RankState& rank_state) {
     sigaction(signal, &action, nullptr);
 }
 
-// The program's own exit handlers, and the files that it had open at the fork, belong to the
-// master.
+// This runs if user code calls exit() in a worker. It skips the program's own exit handlers, since
+// those, and the files that the program had open at the fork, belong to the master.
 void leave_at_once(int status, void* /*unused*/) {
   flush_output();
   _exit(status);
@@ -43,18 +45,18 @@ void leave_at_once(int status, void* /*unused*/) {
 
 }  // namespace
 
-void serve(ControlBlock& control, int rank) {
-  on_exit(leave_at_once, nullptr);  // The last to be registered runs first.
-  control[rank].lifeline.hold();
+void serve(ControlBlock& control, int local_rank) {
+  on_exit(leave_at_once, nullptr);  // The last handler to be registered runs first.
+  control[local_rank].lifeline.hold();
   mark_worker_process();
-  catch_crashes(control[rank]);
+  catch_crashes(control[local_rank]);
   {
-    Mailbox mailbox(control, rank);
-    Rank self(mailbox);
+    Mailbox mailbox(control, local_rank);
+    Rank rank(mailbox);
     Command command;
     do {
       Reader(mailbox.receive())(command);
-      self.carry_out(command);
+      rank.carry_out(command);
     } while (!std::holds_alternative<command::Stop>(command.action));
   }
   _exit(0);

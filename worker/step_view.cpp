@@ -8,6 +8,7 @@
 namespace tutti::detail {
 namespace {
 
+// Names a fused op by the distinct functions in it.
 std::string name_of_program(const op::Fused& fused) {
   constexpr std::size_t most_named = 5;
   std::vector<std::string_view> names;

@@ -1,4 +1,5 @@
-// A step, as the executor shows it to an observer.
+// A step as the tools see it: the name and the category that traces, NaN reports and the prompt's
+// `plan` give it, and the view of a running step that the Executor hands to an Observer.
 #pragma once
 
 #include <functional>
@@ -12,14 +13,14 @@ struct StepView {
   const Step& step() const { return schedule.steps[at]; }
 
   const Schedule& schedule;
-  int at;
+  int at;  // The index of the step.
   std::int64_t micro_batch;
-  Share rows;  // Of the micro-batch, within the whole batch.
-  // The value in a slot, valid until the next step.
-  std::function<Array(int slot)> read;
+  std::int64_t first_row;  // The micro-batch's position in the whole batch.
+  // Returns the value of one of the step's inputs or outputs, which is valid until the next step.
+  std::function<Array(int view)> read;
 };
 
-// "matmul", "all_reduce", or a fused step's "mul+add+relu".
+// Returns a name such as "matmul" or "all_reduce", or for a fused step "mul+add+relu".
 std::string name_of(const Step& step);
 Effort effort_of(const Step& step);
 

@@ -1,4 +1,4 @@
-#include "worker/observer.hpp"
+#include "worker/trace/observer.hpp"
 
 #include "core/archive.hpp"
 
@@ -16,7 +16,7 @@ std::int64_t nanoseconds_at(Clock::time_point time = Clock::now()) {
 
 Observer::Observer(const Watching& orders, Mailbox& mailbox, Effort effort)
     : orders_(orders), mailbox_(mailbox) {
-  if (orders.hunt != Hunt::off) hunt_.emplace(orders.hunt == Hunt::refuses);
+  if (orders.hunt != Hunt::off) nan_checker_.emplace(orders.hunt == Hunt::refuses);
   log_.begin = nanoseconds_at();
   if (!orders.times) return;
   log_.labels = {{effort, mailbox.rank_state().activity.get(), ""}, {Effort::wait, "waiting", ""}};
@@ -34,7 +34,7 @@ Observer::~Observer() {
 
 void Observer::before(const StepView& view) {
   close_event();
-  if (hunt_) hunt_->before(view);
+  if (nan_checker_) nan_checker_->before(view);
   if (!orders_.times) return;
   const auto [label, is_new] = labels_.emplace(view.at, static_cast<int>(log_.labels.size()));
   if (is_new)
@@ -43,9 +43,10 @@ void Observer::before(const StepView& view) {
 }
 
 void Observer::after(const StepView& view) {
-  // A transfer is only queued here, and takes place before the next step.
+  // A SendRecv in a loop is only queued so far. Its event stays open until the next step, so that
+  // it covers the transfer.
   if (!view.step().is<step::SendRecv>()) close_event();
-  if (hunt_) hunt_->after(view);
+  if (nan_checker_) nan_checker_->after(view);
 }
 
 void Observer::open_event(int label, std::int64_t micro_batch) {
@@ -68,10 +69,11 @@ void Observer::note_wait(Clock::time_point begin) {
 void Observer::deliver() {
   close_event();
   log_.end = nanoseconds_at();
-  if (hunt_) log_.findings = hunt_->findings();
+  if (nan_checker_) log_.findings = nan_checker_->findings();
   Writer writer;
   writer(log_);
   if (writer.bytes().size() > orders_.log_room) {
+    // The log does not fit. Its events are dropped, and the master is told how much room it needed.
     const Log bare{log_.begin, log_.end, {}, {}, log_.findings, writer.bytes().size()};
     writer.clear();
     writer(bare);

@@ -1,0 +1,59 @@
+#include "worker/plan/plan.hpp"
+
+#include <bit>
+
+namespace tutti::detail {
+
+std::int64_t ExpertCounts::rows_at(std::int64_t expert) const {
+  std::int64_t rows = 0;
+  for (std::int64_t at = expert; at < std::ssize(sent); at += experts) rows += sent[at];
+  return rows;
+}
+
+// From 2^k to 2^(k+1) rows there are eight sizes, 2^k / 8 apart. So 100 rows become 104.
+std::int64_t ExpertCounts::padded_rows_at(std::int64_t expert) const {
+  const auto rows = static_cast<std::size_t>(rows_at(expert));
+  const std::size_t step = std::max<std::size_t>(std::bit_floor(rows) / 8, 1);
+  return std::min(static_cast<std::int64_t>(round_up(rows, step)), capacity);
+}
+
+Plan::Plan(const Schedule& schedule, const command::PlanKey& key, Device& device)
+    : copied(key.copied),
+      layout(lay_out(schedule, key.extents, copied)),
+      schedule_(schedule),
+      device_(device),
+      extents_(key.extents) {
+  for (int view = 0; view < std::ssize(schedule.views); ++view)
+    view_offsets.push_back(schedule.offset_of(view, extents_));
+
+  Extents extents = extents_;
+  const std::int64_t rows = extents[Symbol::rows];
+  const bool uneven = rows * extents[Symbol::worker_micro_batches] != extents[Symbol::worker_rows];
+  for (int smaller = 0; smaller <= uneven; ++smaller) {
+    extents.set(Symbol::rows, rows - smaller);
+    for (const Step& step : schedule.steps) {
+      // This must cover every step that Executor::is_skipped lets run, but for those at experts.
+      const bool runs = !step.per_micro_batch
+                            ? smaller == 0
+                            : step.is<step::Accumulate, step::AllToAll>() ||
+                                  (!step.expert && (rows > 0 || schedule.runs_without_rows));
+      PreparedStep& prepared = steps[smaller].emplace_back();
+      if (runs) with_label(step, false, [&] { prepared = prepare(step, extents); });
+    }
+  }
+}
+
+PreparedStep& Plan::at_expert(int step, std::int64_t rows) {
+  PreparedStep& prepared = at_experts_[{step, rows}];
+  if (prepared.thunk) return prepared;
+  Extents extents = extents_;
+  extents.set(schedule_.steps[step].expert.route, rows);
+  return prepared = prepare(schedule_.steps[step], extents);
+}
+
+PreparedStep Plan::prepare(const Step& step, const Extents& extents) const {
+  const StepShapes shapes{schedule_, step, extents, device_};
+  return {std::visit([&](const auto& kind) { return make_thunk(kind, shapes); }, step.kind)};
+}
+
+}  // namespace tutti::detail

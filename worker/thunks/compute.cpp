@@ -1,0 +1,64 @@
+// The thunk that runs an op on the device, and the shapes from which every thunk is made.
+#include <algorithm>
+
+#include "core/interruption.hpp"
+#include "worker/run/call_frame.hpp"
+
+namespace tutti::detail {
+std::size_t StepShapes::bytes_per_row(int view) const {
+  Extents one_row = extents;
+  one_row.set(Symbol::rows, 1);
+  return byte_count(dtype(view), schedule.shape_of(view, one_row));
+}
+
+Sizes StepShapes::sizes() const {
+  Sizes sizes{{}, {}, extents, step.label};
+  for (const int view : step.inputs) sizes.in.push_back({dtype(view), shape(view)});
+  for (const int view : step.outputs) sizes.out.push_back({dtype(view), shape(view)});
+  return sizes;
+}
+
+std::shared_ptr<Launch> StepShapes::prepare_identity(int view, ReduceOp reduce_op) const {
+  const work::Elementwise::Value value{dtype(view), identity(reduce_op, dtype(view))};
+  return device.prepare(work::Elementwise{{element_count(shape(view))}, 0, {value}, {0}});
+}
+
+namespace {
+
+// A composite op, such as a recurrence, is a sequence of launches on parts of the step's buffers.
+Thunk make_composite_thunk(const Composite& composite, Device& device) {
+  std::vector<std::shared_ptr<Launch>> launches;
+  launches.reserve(composite.works.size());
+  for (const Work& work : composite.works) launches.push_back(device.prepare(work));
+  return [calls = composite.calls, launches](const Step& step, CallFrame& frame) {
+    const auto buffers = frame.buffers_of(step);
+    std::array<void*, work::Elementwise::most_buffers> parts{};
+    for (const auto& call : calls) {
+      interruption_point();
+      std::ranges::transform(call.buffers, parts.begin(), [&](Composite::Part part) {
+        return static_cast<std::byte*>(buffers[part.buffer]) + part.offset;
+      });
+      launches[call.work]->run(std::span(parts).first(call.buffers.size()));
+    }
+  };
+}
+
+}  // namespace
+
+Thunk make_thunk(const step::Compute& compute, const StepShapes& shapes) {
+  // An op whose outputs are empty is left out, unless it has indices to check. An empty array's
+  // other extents may be huge, and the device's loops would go over them.
+  const Sizes sizes = shapes.sizes();
+  const auto is_empty = [](const Sizes::Value& value) { return element_count(value.shape) == 0; };
+  const bool has_indices = checks_indices(shapes.step) && !is_empty(sizes.in[1]);
+  if (!has_indices && std::ranges::all_of(sizes.out, is_empty))
+    return [](const Step& /*step*/, CallFrame& /*frame*/) {};
+
+  const auto work = work_of(compute.op, sizes);
+  if (const auto* composite = std::get_if<Composite>(&work))
+    return make_composite_thunk(*composite, shapes.device);
+  const std::shared_ptr<Launch> launch = shapes.device.prepare(std::get<Work>(work));
+  return [launch](const Step& step, CallFrame& frame) { launch->run(frame.buffers_of(step)); };
+}
+
+}  // namespace tutti::detail

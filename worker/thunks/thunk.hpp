@@ -1,0 +1,51 @@
+// A thunk, as in XLA, is a step that is ready to run. Making one does the slow work that depends on
+// shapes, such as preparing a launch. Running it needs only the addresses in the call's frame, and
+// allocates nothing after the first time. Each kind of step has a make_thunk in this folder.
+#pragma once
+
+#include <functional>
+
+#include "compile/schedule/schedule.hpp"
+#include "worker/backend/backend.hpp"
+
+namespace tutti::detail {
+
+class CallFrame;
+using Thunk = std::function<void(const Step& step, CallFrame& frame)>;
+
+// A step and the extents that its thunk is made for. The thunk may refer to the step, but not to
+// the extents.
+struct StepShapes {
+  DType dtype(int view) const { return schedule.views[view].dtype; }
+  Shape shape(int view) const { return schedule.shape_of(view, extents); }
+  std::size_t bytes(int view) const { return byte_count(dtype(view), shape(view)); }
+  // The bytes for one row of the batch, or all the bytes of a view that has no rows.
+  std::size_t bytes_per_row(int view) const;
+  Sizes sizes() const;  // The shapes of all the inputs and outputs.
+  // Prepares a launch that fills a view with the identity of `reduce_op`.
+  std::shared_ptr<Launch> prepare_identity(int view, ReduceOp reduce_op) const;
+
+  const Schedule& schedule;
+  const Step& step;
+  const Extents& extents;
+  Device& device;
+};
+
+Thunk make_thunk(const step::Load& load, const StepShapes& shapes);
+Thunk make_thunk(const step::Compute& compute, const StepShapes& shapes);
+Thunk make_thunk(const step::UserKernel& kernel, const StepShapes& shapes);
+Thunk make_thunk(const step::Accumulate& accumulate, const StepShapes& shapes);
+Thunk make_thunk(const step::Gather& gather, const StepShapes& shapes);
+Thunk make_thunk(const step::StartCollectives& start, const StepShapes& shapes);
+Thunk make_thunk(const step::WaitCollectives& wait, const StepShapes& shapes);
+Thunk make_thunk(const step::SendRecv& peers, const StepShapes& shapes);
+Thunk make_thunk(const step::AllToAll& all_to_all, const StepShapes& shapes);
+Thunk make_thunk(const step::Store& store, const StepShapes& shapes);
+
+// Whether a step's op checks indices. The error for a bad index already has the step's label,
+// because a GPU reports it long after the step.
+inline bool checks_indices(const Step& step) {
+  return step.computes<op::Take>() != nullptr || step.computes<op::ScatterAdd>() != nullptr;
+}
+
+}  // namespace tutti::detail
