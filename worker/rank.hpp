@@ -11,10 +11,9 @@
 
 #include <memory>
 
+#include "device/device.hpp"
 #include "shmem/mailbox.hpp"
 #include "worker/command.hpp"
-#include "worker/trace/nan_checker.hpp"
-#include "worker/user_code.hpp"
 
 namespace tutti::detail {
 

@@ -8,6 +8,7 @@
 
 #include "core/archive.hpp"
 #include "worker/rank.hpp"
+#include "worker/user_code.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "compile/schedule/print.hpp"
 #include "core/message.hpp"
 
 namespace tutti::detail {
@@ -139,7 +140,7 @@ int NanChecker::origin_of(const StepView& current, int view, const Value& result
 int NanChecker::add_finding(const StepView& current, int view, const Value& value,
                             const std::string& verb) {
   const Step& step = current.step();
-  const std::string name = name_of(step);
+  const std::string name = step_name(step);
   Shape position = position_of(value.summary.first_flaw, value.shape);
   const bool by_rows =
       !position.empty() && !step.expert && current.schedule.views[view].dims[0] == rows;
@@ -155,7 +156,7 @@ int NanChecker::add_finding(const StepView& current, int view, const Value& valu
 void NanChecker::note_escape(const Value* value) {
   if (value == nullptr || value->origin == no_origin) return;
   findings_[value->origin].escapes = true;
-  if (throws_) fail(findings_[value->origin].text, mark);
+  if (throws_) fail(findings_[value->origin].text, " (TUTTI_CHECK_NAN)");
 }
 
 std::vector<Log::Finding> NanChecker::findings() const {

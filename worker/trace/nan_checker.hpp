@@ -9,15 +9,12 @@
 #include <map>
 
 #include "core/summary.hpp"
-#include "worker/step_view.hpp"
+#include "worker/trace/step_view.hpp"
 
 namespace tutti::detail {
 
 class NanChecker {
  public:
-  // It ends the message of the Error that the checker throws.
-  static constexpr std::string_view mark = " (TUTTI_CHECK_NAN)";
-
   // If `throws`, the checker throws an Error as soon as a flaw escapes.
   explicit NanChecker(bool throws) : throws_(throws) {}
 
@@ -50,7 +47,5 @@ class NanChecker {
   std::vector<Value> operands_;                  // The current step's, as they were before it ran.
   std::vector<Log::Finding> findings_;
 };
-
-using NanHunt = NanChecker;  // The master knows `mark` by this name.
 
 }  // namespace tutti::detail

@@ -1,5 +1,6 @@
 #include "worker/trace/observer.hpp"
 
+#include "compile/schedule/print.hpp"
 #include "core/archive.hpp"
 
 namespace tutti::detail {
@@ -10,6 +11,11 @@ constexpr int wait_label = 1;
 
 std::int64_t nanoseconds_at(Clock::time_point time = Clock::now()) {
   return std::chrono::nanoseconds(time.time_since_epoch()).count();
+}
+
+Effort effort_of(const Step& step) {
+  if (step.is<step::Compute, step::UserKernel, step::Accumulate>()) return Effort::op;
+  return step.is<step::Load, step::Gather, step::Store>() ? Effort::copy : Effort::collective;
 }
 
 }  // namespace
@@ -38,7 +44,7 @@ void Observer::before(const StepView& view) {
   if (!orders_.times) return;
   const auto [label, is_new] = labels_.emplace(view.at, static_cast<int>(log_.labels.size()));
   if (is_new)
-    log_.labels.push_back({effort_of(view.step()), name_of(view.step()), view.step().label});
+    log_.labels.push_back({effort_of(view.step()), step_name(view.step()), view.step().label});
   open_event(label->second, view.micro_batch);
 }
 

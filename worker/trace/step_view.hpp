@@ -1,5 +1,4 @@
-// A step as the tools see it: the name and the category that traces, NaN reports and the prompt's
-// `plan` give it, and the view of a running step that the Executor hands to an Observer.
+// The view of a running step that the Executor hands to an Observer, and so to the NanChecker.
 #pragma once
 
 #include <functional>
@@ -19,9 +18,5 @@ struct StepView {
   // Returns the value of one of the step's inputs or outputs, which is valid until the next step.
   std::function<Array(int view)> read;
 };
-
-// Returns a name such as "matmul" or "all_reduce", or for a fused step "mul+add+relu".
-std::string name_of(const Step& step);
-Effort effort_of(const Step& step);
 
 }  // namespace tutti::detail
