@@ -21,7 +21,7 @@ namespace tutti::detail {
 // One buffer of an all-reduce: `count` elements, which may be none, are reduced across the ranks by
 // the rules of core/reduce_op.hpp. Every receiver gets the same bits. Sums and products are only
 // for i32, i64, f32 and f64.
-struct Reducing {
+struct ReduceItem {
   const void* send;
   void* receive;  // May be `send`. Null on a rank that does not want the result.
   std::int64_t count;
@@ -31,7 +31,7 @@ struct Reducing {
   // If set, the all-reduce may be a reduce-scatter: this rank will read only this shard of the
   // result, and the other elements may be left as they are. Either all ranks name a shard or none
   // does, and the shards tile the buffer.
-  std::optional<Share> part{};
+  std::optional<Share> shard{};
   bool gradient = false;  // If so, it may be compressed between hosts.
 
   bool may_be_compressed() const {
@@ -41,20 +41,20 @@ struct Reducing {
 
 // One buffer of an all-gather, which concatenates the ranks' bytes in rank order. The sizes may
 // differ, and may be zero, so {n, 0, 0} is a broadcast from the first rank.
-struct Gathering {
+struct GatherItem {
   const void* send;                    // May point at this rank's own bytes within `receive`.
   void* receive;                       // Null on a rank that does not want the result.
   std::span<const std::size_t> bytes;  // What each member sends; the same list on all ranks.
 };
 
 // The two ends of a point-to-point message. `to` and `from` are team ranks.
-struct Sending {
+struct SendItem {
   int to;
   const void* data;
   std::size_t bytes;
 };
 
-struct Receiving {
+struct ReceiveItem {
   int from;
   void* data;
   std::size_t bytes;
@@ -72,18 +72,18 @@ class Communicator {
   virtual void connect() {}
 
   // Only the group's members call these. Disjoint groups may run at the same time.
-  virtual void reduce(std::span<const Reducing> items, Group group = {}) = 0;
-  virtual void gather(std::span<const Gathering> items, Group group = {}) = 0;
+  virtual void reduce(std::span<const ReduceItem> items, Group group = {}) = 0;
+  virtual void gather(std::span<const GatherItem> items, Group group = {}) = 0;
   // An asynchronous `reduce`, which lets the network work while the ranks compute. A CPU rank may
   // use the buffers again only after `join`, which all members call at the same point.
-  virtual void start_reduce(std::span<const Reducing> items, Group group = {}) {
+  virtual void start_reduce(std::span<const ReduceItem> items, Group group = {}) {
     reduce(items, group);
   }
   virtual void join() {}
   // Sends and receives point-to-point messages, which all progress together, as in an NCCL group.
   // It involves only the peers that it names, which may include this rank. The messages from one
   // rank to another must match in order and in size. Empty messages are ignored.
-  virtual void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) = 0;
+  virtual void transfer(std::span<const SendItem> sends, std::span<const ReceiveItem> receives) = 0;
 
   // The rank calls this now and then while it waits for its device. Throws Error if the transport
   // has failed.

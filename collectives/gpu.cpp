@@ -20,11 +20,11 @@ std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mai
     std::vector<std::size_t> bytes{message.size()};
     bytes.resize(group.size);
     std::ranges::copy(message, staging.begin());
-    const Gathering item{staging.data(), staging.data(), bytes};
+    const GatherItem item{staging.data(), staging.data(), bytes};
     cpu_comm.gather({&item, 1}, group);
     std::ranges::copy(staging.first(message.size()), message.begin());
   };
-  const auto wait_polling = [&mailbox](const auto& wait) { mailbox.wait_outside(wait); };
+  const auto wait_polling = [&mailbox](const auto& wait) { mailbox.wait_polling(wait); };
   const ProxyQueues* proxy_queues = mailbox.control().proxy_queues();
   const NcclBootstrap bootstrap{mailbox.rank(), mailbox.team_size(), broadcast, wait_polling,
                                 proxy_queues && proxy_queues->compresses()};

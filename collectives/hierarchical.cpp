@@ -27,25 +27,25 @@ class HierarchicalCommunicator final : public Communicator {
         queue_(proxy_queues_.reduction_queue(mailbox.local_rank())),
         local_(std::move(local)) {}
 
-  void reduce(std::span<const Reducing> items, Group group) override {
+  void reduce(std::span<const ReduceItem> items, Group group) override {
     const std::size_t earlier = unfinished().size();
     start_reduce(items, group);
     finish_from(earlier);
   }
 
-  void start_reduce(std::span<const Reducing> items, Group group) override {
+  void start_reduce(std::span<const ReduceItem> items, Group group) override {
     group = group.within(topology_.team_size());
     const Group here = subgroup_here(group);
     if (here.size == group.size) return local_->reduce(items, group);
     reduce_items_.assign(items.begin(), items.end());
-    for (Reducing& item : reduce_items_) {
+    for (ReduceItem& item : reduce_items_) {
       item.average = false;  // The division comes last, in the all-reduce between hosts.
-      item.part.reset();
+      item.shard.reset();
       if (!leads(here)) item.receive = nullptr;
     }
     local_->reduce(reduce_items_, here);
     if (leads(here)) post(items, group);
-    for (const Reducing& item : items) {
+    for (const ReduceItem& item : items) {
       unfinished().push_back(
           {item.receive, item.count * size_of(item.dtype), here, queue_.posted.load()});
     }
@@ -53,12 +53,12 @@ class HierarchicalCommunicator final : public Communicator {
 
   void join() override { finish_from(0); }
 
-  void gather(std::span<const Gathering> items, Group group) override {
+  void gather(std::span<const GatherItem> items, Group group) override {
     group = group.within(topology_.team_size());
     const Group here = subgroup_here(group);
     if (here.size == group.size) return local_->gather(items, group);
     gather_items_.clear();
-    for (const Gathering& item : items) {
+    for (const GatherItem& item : items) {
       gather_items_.push_back({item.send,
                                leads(here) ? bytes_in_result(here, group, item).data() : nullptr,
                                item.bytes.subspan(group.position_of(here.first), here.size)});
@@ -66,12 +66,12 @@ class HierarchicalCommunicator final : public Communicator {
     local_->gather(gather_items_, here);
     if (leads(here)) gather_among_leaders(items, group, here);
     const std::size_t earlier = unfinished().size();
-    for (const Gathering& item : items)
+    for (const GatherItem& item : items)
       unfinished().push_back({item.receive, bytes_in_result(group, group, item).size(), here, 0});
     finish_from(earlier);
   }
 
-  void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) override {
+  void transfer(std::span<const SendItem> sends, std::span<const ReceiveItem> receives) override {
     local_->transfer(sends, receives);  // Its PeerTransport reaches other hosts too.
   }
 
@@ -96,14 +96,14 @@ class HierarchicalCommunicator final : public Communicator {
 
   Group subgroup_here(Group group) const {
     Group here;
-    topology_.for_each_part(group, [&](Group subgroup) {
+    topology_.for_each_subgroup(group, [&](Group subgroup) {
       if (topology_.is_here(subgroup.first)) here = subgroup;
     });
     return here;
   }
 
   // Returns where the bytes of a subgroup lie in the result of a gather over `group`.
-  static std::span<std::byte> bytes_in_result(Group subgroup, Group group, const Gathering& item) {
+  static std::span<std::byte> bytes_in_result(Group subgroup, Group group, const GatherItem& item) {
     const auto first = item.bytes.begin() + group.position_of(subgroup.first);
     return {static_cast<std::byte*>(item.receive) + std::reduce(item.bytes.begin(), first),
             std::reduce(first, first + subgroup.size)};
@@ -114,14 +114,14 @@ class HierarchicalCommunicator final : public Communicator {
   }
 
   // Queues phase 2 of a reduction. Only a leader calls this.
-  void post(std::span<const Reducing> items, Group group) {
+  void post(std::span<const ReduceItem> items, Group group) {
     while (!items.empty()) {
       std::size_t batch = std::min(items.size(), ReductionQueue::most_in_batch);
       std::uint64_t next = queue_.posted.load();
       // Wait for room in the ring: entry n reuses the slot of entry n - size.
       await_queue(std::max(next + batch, queue_.entries.size()) - queue_.entries.size());
       for (; batch > 0; --batch, items = items.subspan(1)) {
-        const Reducing& item = items[0];
+        const ReduceItem& item = items[0];
         ensure(item.receive != nullptr || item.count == 0);
         const bool compressed = proxy_queues_.compresses() && item.may_be_compressed();
         const int divisor = item.average ? group.size : 1;
@@ -135,12 +135,12 @@ class HierarchicalCommunicator final : public Communicator {
     }
   }
 
-  void gather_among_leaders(std::span<const Gathering> items, Group group, Group here) {
+  void gather_among_leaders(std::span<const GatherItem> items, Group group, Group here) {
     sends_.clear();
     receives_.clear();
-    for (const Gathering& item : items) {
+    for (const GatherItem& item : items) {
       const std::span own = bytes_in_result(here, group, item);
-      topology_.for_each_part(group, [&](Group subgroup) {
+      topology_.for_each_subgroup(group, [&](Group subgroup) {
         if (subgroup == here) return;
         const std::span theirs = bytes_in_result(subgroup, group, item);
         sends_.push_back({subgroup.first, own.data(), own.size()});
@@ -184,11 +184,11 @@ class HierarchicalCommunicator final : public Communicator {
   std::vector<Result> unfinished_;
   std::uint64_t command_ = 0;  // The command that `unfinished_` belongs to.
   // Scratch lists, kept so that a repeated call allocates nothing.
-  std::vector<Reducing> reduce_items_;
-  std::vector<Gathering> gather_items_;
+  std::vector<ReduceItem> reduce_items_;
+  std::vector<GatherItem> gather_items_;
   std::vector<std::size_t> shares_;
-  std::vector<Sending> sends_;
-  std::vector<Receiving> receives_;
+  std::vector<SendItem> sends_;
+  std::vector<ReceiveItem> receives_;
 };
 
 }  // namespace

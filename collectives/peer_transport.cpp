@@ -8,19 +8,20 @@
 namespace tutti::detail {
 namespace {
 
-int peer_of(const Sending& message) { return message.to; }
-int peer_of(const Receiving& message) { return message.from; }
+int peer_of(const SendItem& message) { return message.to; }
+int peer_of(const ReceiveItem& message) { return message.from; }
 
-Sending chunk_of(const Sending& message, std::size_t first, std::size_t bytes) {
+SendItem chunk_of(const SendItem& message, std::size_t first, std::size_t bytes) {
   return {message.to, static_cast<const std::byte*>(message.data) + first, bytes};
 }
-Receiving chunk_of(const Receiving& message, std::size_t first, std::size_t bytes) {
+ReceiveItem chunk_of(const ReceiveItem& message, std::size_t first, std::size_t bytes) {
   return {message.from, static_cast<std::byte*>(message.data) + first, bytes};
 }
 
 }  // namespace
 
-void PeerTransport::transfer(std::span<const Sending> sends, std::span<const Receiving> receives) {
+void PeerTransport::transfer(std::span<const SendItem> sends,
+                             std::span<const ReceiveItem> receives) {
   make_queues(sends, outgoing_);
   make_queues(receives, incoming_);
   mailbox_.progress_until([&] {
@@ -59,13 +60,13 @@ void PeerTransport::advance(std::span<const Message> messages, std::vector<Queue
   std::erase_if(queues, [&](const Queue& queue) { return queue.message == messages.size(); });
 }
 
-bool PeerTransport::move(const Sending& chunk, Queue& queue) {
+bool PeerTransport::move(const SendItem& chunk, Queue& queue) {
   if (!std::exchange(queue.under_way, true))
     mailbox_.start_send(chunk.to, {pack(chunk), chunk.bytes});
   return mailbox_.send_done(chunk.to);
 }
 
-bool PeerTransport::move(const Receiving& chunk, Queue& queue) {
+bool PeerTransport::move(const ReceiveItem& chunk, Queue& queue) {
   if (mailbox_.control().has_rank(chunk.from)) {
     const ChannelMessage* sent = mailbox_.peek(chunk.from);
     if (sent == nullptr) return false;

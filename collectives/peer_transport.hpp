@@ -25,14 +25,14 @@ class PeerTransport {
       : mailbox_(mailbox), chunk_bytes_(chunk_bytes) {}
   virtual ~PeerTransport() = default;
 
-  void transfer(std::span<const Sending> sends, std::span<const Receiving> receives);
+  void transfer(std::span<const SendItem> sends, std::span<const ReceiveItem> receives);
 
  private:
   // `pack` returns the address in the arena from which the peer may read a chunk. An incoming chunk
   // is written to `receive_address`, and `unpack` is called once it is there.
-  virtual const void* pack(const Sending& chunk) { return chunk.data; }
-  virtual void* receive_address(const Receiving& chunk) { return chunk.data; }
-  virtual void unpack(const Receiving& /*chunk*/) {}
+  virtual const void* pack(const SendItem& chunk) { return chunk.data; }
+  virtual void* receive_address(const ReceiveItem& chunk) { return chunk.data; }
+  virtual void unpack(const ReceiveItem& /*chunk*/) {}
 
   // The progress of the messages to or from one peer.
   struct Queue {
@@ -46,8 +46,8 @@ class PeerTransport {
   template <class Message>
   void advance(std::span<const Message> messages, std::vector<Queue>& queues);
   // These move one chunk as far as they can without waiting, and return whether it is done.
-  bool move(const Sending& chunk, Queue& queue);
-  bool move(const Receiving& chunk, Queue& queue);
+  bool move(const SendItem& chunk, Queue& queue);
+  bool move(const ReceiveItem& chunk, Queue& queue);
 
   Mailbox& mailbox_;
   std::size_t chunk_bytes_;

@@ -30,13 +30,13 @@ class SharedMemoryCommunicator final : public Communicator {
         terms_(rank_states_.size()),
         totals_(rank_states_.size()) {}
 
-  void reduce(std::span<const Reducing> items, Group group) override {
+  void reduce(std::span<const ReduceItem> items, Group group) override {
     in_rounds(items, group,
-              [this](const Reducing& item, std::size_t index) { reduce_share(item, index); });
+              [this](const ReduceItem& item, std::size_t index) { reduce_share(item, index); });
   }
 
-  void gather(std::span<const Gathering> items, Group group) override {
-    in_rounds(items, group, [this](const Gathering& item, std::size_t index) {
+  void gather(std::span<const GatherItem> items, Group group) override {
+    in_rounds(items, group, [this](const GatherItem& item, std::size_t index) {
       auto* to = static_cast<std::byte*>(item.receive);
       for (int at = 0; to != nullptr && at < group_.size; to += item.bytes[at++]) {
         copy_bytes(to, buffers_of(at, index).send, item.bytes[at]);
@@ -44,7 +44,7 @@ class SharedMemoryCommunicator final : public Communicator {
     });
   }
 
-  void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) override {
+  void transfer(std::span<const SendItem> sends, std::span<const ReceiveItem> receives) override {
     transport_.transfer(sends, receives);
   }
 
@@ -93,7 +93,7 @@ class SharedMemoryCommunicator final : public Communicator {
 
   // Returns the elements of an item that this rank reduces, in whole cache lines. The shares rotate
   // with the item's index, so that one rank does not get all the small items.
-  Share own_share(const Reducing& item, std::size_t index) const {
+  Share own_share(const ReduceItem& item, std::size_t index) const {
     const auto per_line = static_cast<std::int64_t>(alignment / size_of(item.dtype));
     const auto turn = group_.position_of(mailbox_.rank()) + static_cast<std::int64_t>(index);
     const Share lines =
@@ -103,15 +103,15 @@ class SharedMemoryCommunicator final : public Communicator {
   }
 
   // Each element is reduced by one rank, in rank order, so all copies get the same bits.
-  void reduce_share(const Reducing& item, std::size_t index) {
-    const auto [first, count] = item.part ? *item.part : own_share(item, index);
+  void reduce_share(const ReduceItem& item, std::size_t index) {
+    const auto [first, count] = item.shard ? *item.shard : own_share(item, index);
     if (count <= 0) return;
     const std::size_t offset = first * size_of(item.dtype);
     std::size_t receivers = 0;
     for (int at = 0; at < group_.size; ++at) {
       const auto [send, receive] = buffers_of(at, index);
       terms_[at] = static_cast<const std::byte*>(send) + offset;
-      if (receive != nullptr && (!item.part || group_.rank_at(at) == mailbox_.rank()))
+      if (receive != nullptr && (!item.shard || group_.rank_at(at) == mailbox_.rank()))
         totals_[receivers++] = static_cast<std::byte*>(receive) + offset;
     }
     reduce_blocks(std::span(terms_).first(group_.size), std::span(totals_).first(receivers), count,

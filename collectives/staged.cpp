@@ -12,7 +12,7 @@ namespace tutti::detail {
 namespace {
 
 void await_device(Device& device, Mailbox& mailbox) {
-  mailbox.wait_outside([&](const Mailbox::Poll& poll) { device.wait(poll); });
+  mailbox.wait_polling([&](const Mailbox::Poll& poll) { device.wait(poll); });
 }
 
 // For point-to-point messages, the staging block is divided into two slots for each rank: slot 2r
@@ -31,12 +31,12 @@ class StagedTransport final : public PeerTransport {
   }
   void* slot(int number) const { return &staging_[number * slot_bytes(mailbox_, staging_)]; }
 
-  const void* pack(const Sending& chunk) override {
+  const void* pack(const SendItem& chunk) override {
     copy(slot(2 * chunk.to), chunk.data, chunk.bytes, Direction::to_cpu);
     return slot(2 * chunk.to);
   }
-  void* receive_address(const Receiving& chunk) override { return slot(2 * chunk.from + 1); }
-  void unpack(const Receiving& chunk) override {
+  void* receive_address(const ReceiveItem& chunk) override { return slot(2 * chunk.from + 1); }
+  void unpack(const ReceiveItem& chunk) override {
     copy(chunk.data, receive_address(chunk), chunk.bytes, Direction::to_device);
   }
   void copy(void* to, const void* from, std::size_t bytes, Direction direction) {
@@ -66,27 +66,27 @@ class StagedCommunicator final : public Communicator {
     ensure(std::ssize(staging_) >= 2 * mailbox.team_size());
   }
 
-  void reduce(std::span<const Reducing> items, Group group) override {
+  void reduce(std::span<const ReduceItem> items, Group group) override {
     start(group);
-    for (const Reducing& item : items) {
+    for (const ReduceItem& item : items) {
       const std::size_t element = size_of(item.dtype);
       for (std::size_t done = 0, total = item.count * element; done < total;) {
         const std::span<std::byte> chunk = claim(total - done);
         copy_out(chunk.data(), item.send, done, chunk.size());
-        Reducing& staged = reductions_.emplace_back(item);
+        ReduceItem& staged = reductions_.emplace_back(item);
         staged.send = chunk.data();
         staged.receive = copy_back(chunk, item.receive, done);
         staged.count = static_cast<std::int64_t>(chunk.size() / element);
-        staged.part.reset();
+        staged.shard.reset();
         done += chunk.size();
       }
     }
     finish_round();
   }
 
-  void gather(std::span<const Gathering> items, Group group) override {
+  void gather(std::span<const GatherItem> items, Group group) override {
     start(group);
-    for (const Gathering& item : items) {
+    for (const GatherItem& item : items) {
       const std::size_t total = std::reduce(item.bytes.begin(), item.bytes.end());
       for (std::size_t done = 0; done < total;) {
         const std::span<std::byte> chunk = claim(total - done);
@@ -97,7 +97,7 @@ class StagedCommunicator final : public Communicator {
     finish_round();
   }
 
-  void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) override {
+  void transfer(std::span<const SendItem> sends, std::span<const ReceiveItem> receives) override {
     start({});
     await_device(device_, mailbox_);  // The last round's copies back may still read the block.
     transport_.transfer(sends, receives);
@@ -112,7 +112,7 @@ class StagedCommunicator final : public Communicator {
 
   // Adds to the round the part of a gather that fills `chunk`: the bytes of the concatenated result
   // from `first` on.
-  void gather_chunk(const Gathering& item, std::size_t first, std::span<std::byte> chunk) {
+  void gather_chunk(const GatherItem& item, std::size_t first, std::span<std::byte> chunk) {
     std::vector<std::size_t>& bytes = shares_.emplace_back();
     std::byte* own = nullptr;
     std::size_t start = 0;
@@ -181,8 +181,8 @@ class StagedCommunicator final : public Communicator {
 
   Group group_;
   std::size_t used_ = 0;
-  std::vector<Reducing> reductions_;
-  std::vector<Gathering> gathers_;
+  std::vector<ReduceItem> reductions_;
+  std::vector<GatherItem> gathers_;
   std::vector<std::vector<std::size_t>> shares_;  // What the `bytes` of `gathers_` point to.
   std::vector<CopyBack> copies_back_;
 };

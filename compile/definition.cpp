@@ -75,7 +75,7 @@ void require_one_run_of_each_kernel(const Graph& graph) {
 }  // namespace
 
 std::string cite(const Expr& source) {
-  return cat('\'', title_of(source), "' (", Type{source.dtype(), source.dims()}, ", made at ",
+  return cat('\'', source_name(source), "' (", Type{source.dtype(), source.dims()}, ", made at ",
              file_and_line(node_of(source).origin), ')');
 }
 
@@ -175,7 +175,7 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   const PassOptions passes{.optimize = optimize,
                            .has_experts = !routes_.empty(),
                            .shards_updates = options.shards_updates,
-                           .places = is_model_parallel() && options.team.size() > 1,
+                           .model_parallel = is_model_parallel() && options.team.size() > 1,
                            .stages = options.team.stages};
   Compiled compiled;
   graph = run_passes(std::move(graph), Phase::legalize, passes);
@@ -194,15 +194,15 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
     }
   }
   compiled.placements.assign(variables_.size(), Placement{});
-  if (passes.places) find_placements(graph, compiled);
+  if (passes.model_parallel) find_placements(graph, compiled);
 
   Exprs sources = inputs_;
   sources.insert(sources.end(), variables_.begin(), variables_.end());
-  for (int rank = 0; rank < (passes.places ? options.team.size() : 1); ++rank) {
+  for (int rank = 0; rank < (passes.model_parallel ? options.team.size() : 1); ++rank) {
     Schedule& schedule =
         compiled.schedules.emplace_back(make_schedule(graph, sources, options, rank));
     schedule.runs_without_rows = compiled.requirements.one_slice.has_value();
-    dump(passes.places ? cat("the schedule of rank ", rank) : "the schedule",
+    dump(passes.model_parallel ? cat("the schedule of rank ", rank) : "the schedule",
          [&] { return schedule_text(schedule); });
   }
   return compiled;

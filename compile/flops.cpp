@@ -14,7 +14,7 @@ double multiplications(const Node& node) {
   if (const auto* matmul = node.as<op::Matmul>())
     return results * elements({node.inputs[0].dims().end()[matmul->transpose_a ? -2 : -1]});
   if (const auto* conv = node.as<op::Convolution>()) {
-    const auto along = [](const work::Sliding& axis) { return axis.out * axis.taps; };
+    const auto along = [](const work::WindowDim& axis) { return axis.out * axis.taps; };
     return elements({node.inputs[0].dims()[0], conv->channels / conv->groups, conv->filters,
                      along(conv->height), along(conv->width)});
   }
@@ -36,7 +36,7 @@ double tutti::flops(const std::vector<Expr>& values) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (const auto* route = node.as<op::Route>())
-      shares[route->route] = elements(node.inputs[0].dims()) / route->places;
+      shares[route->route] = elements(node.inputs[0].dims()) / route->experts;
     const auto routed = std::ranges::find_if(node.inputs, is_at_expert);
     const double share = routed == node.inputs.end() ? 1 : shares[type_of(*routed).expert.route];
     total += 2 * multiplications(node) * share;

@@ -32,7 +32,7 @@ Shape dense_strides(const Shape& shape) {
   return strides;
 }
 
-AroundAxis around(const Shape& shape, int first, int last) {
+AxisSplit around(const Shape& shape, int first, int last) {
   const std::span all(shape);
   return {element_count(all.first(first)), element_count(all.subspan(first, last + 1 - first)),
           element_count(all.subspan(last + 1))};

@@ -31,11 +31,11 @@ Shape dense_strides(const Shape& shape);  // Row-major, and in elements.
 
 // A shape flattened to [outer, length, inner], where `length` covers the axes from `first` to
 // `last`. For example, [2, 3, 4, 5] around axis 2 is [6, 4, 5].
-struct AroundAxis {
+struct AxisSplit {
   std::int64_t outer, length, inner;
 };
-AroundAxis around(const Shape& shape, int first, int last);
-inline AroundAxis around(const Shape& shape, int axis) { return around(shape, axis, axis); }
+AxisSplit around(const Shape& shape, int first, int last);
+inline AxisSplit around(const Shape& shape, int axis) { return around(shape, axis, axis); }
 
 // A range of rows or elements.
 struct Share {

@@ -9,7 +9,7 @@
 
 namespace tutti::detail {
 
-std::string Summary::flaws() const {
+std::string Summary::describe_non_finite() const {
   return cat(nans > 0 ? counted(nans, "NaN") : "", nans > 0 && infinities > 0 ? " and " : "",
              infinities == 0 ? "" : cat(infinities, infinities == 1 ? " infinity" : " infinities"));
 }
@@ -26,7 +26,7 @@ Summary summarize(const Array& array) {
         summary.highest = std::max(summary.highest, value);
       } else if (std::isnan(value) ? summary.nans++ == 0
                                    : summary.infinities++ + summary.nans == 0) {
-        summary.first_flaw = i;
+        summary.first_non_finite = i;
       }
     }
     return summary;

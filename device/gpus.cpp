@@ -104,7 +104,7 @@ std::vector<GpuInfo> list_in_child(const CudaDevices& plugin) {
 
 }  // namespace
 
-GpuSurvey survey_gpus() {
+GpuProbe probe_gpus() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   const std::string hidden =
       cat("CUDA_VISIBLE_DEVICES=", visible ? visible : "", " leaves no GPU; change or unset it");

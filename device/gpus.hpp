@@ -22,7 +22,7 @@ struct GpuInfo {
   static auto fields(auto& s) { return std::tie(s.uuid, s.name, s.arch, s.memory_bytes); }
 };
 
-struct GpuSurvey {
+struct GpuProbe {
   std::vector<GpuInfo> gpus;  // The usable GPUs, in CUDA's order.
   // Whether the machine has GPUs that cannot be used. It is false if the user has hidden them all.
   bool hardware_present = false;
@@ -31,7 +31,7 @@ struct GpuSurvey {
 
 // Lists the GPUs in a short-lived child process, because a process that has started CUDA cannot
 // fork workers that use it.
-GpuSurvey survey_gpus();
+GpuProbe probe_gpus();
 
 // The outcome of the search for one of NVIDIA's libraries.
 struct LibraryFile {

@@ -188,7 +188,7 @@ void ProxyThread::start_reduction(int local_rank) {
   for (std::size_t i = 0; i < queue[first].batch; ++i)
     reduction.partials.push_back(queue[first + i].partial);
   reduction.peers.clear();
-  topology_.for_each_part(queue[first].group, [&](Group subgroup) {
+  topology_.for_each_subgroup(queue[first].group, [&](Group subgroup) {
     reduction.peers.push_back(route(Kind::partial, local_rank, subgroup.first));
   });
   reduction.start();

@@ -34,7 +34,7 @@ constexpr const char* launch_advice =
 // not a host.
 std::atomic<int> world_owner = 0;
 
-std::unique_ptr<Network> reach_others(const Launcher& launcher, const Limits& limits) {
+std::unique_ptr<Network> reach_others(const Launcher& launcher, const WaitLimits& limits) {
   const auto refuse = [&](const auto&... cause) {
     fail("a launcher started this process (", launcher.variable, " is set), but ", cause...,
          ". To make each process a team of its own, set TUTTI_ALONE=1");
@@ -46,7 +46,7 @@ std::unique_ptr<Network> reach_others(const Launcher& launcher, const Limits& li
   } catch (const Error& error) {
     refuse(error.what());
   }
-  const StartWatch watch(limits);
+  const InitWatchdog watch(limits);
   std::unique_ptr<Network> network = entry->join();
   const int launched =
       launcher.processes.value_or(std::max(launcher.least_processes, network->hosts()));
@@ -89,7 +89,7 @@ class Incoming {
 
 bool World::has_joined() { return world_owner.load() == process_id(); }
 
-World* World::join(const Limits& limits) {
+World* World::join(const WaitLimits& limits) {
   static std::mutex joining;
   static World* world = nullptr;  // Never destroyed: a static Team may outlive it.
   const auto launcher = find_launcher();
@@ -227,7 +227,7 @@ void World::merge(std::span<const std::span<std::byte>> buffers) {
 
 // A send cannot be cancelled. So each host learns how many chunks the others have sent to it, and
 // receives and discards those that no receive has matched.
-void World::clear_away(ProxyThread& proxy) {
+void World::drain_failed_command(ProxyThread& proxy) {
   or_end_job([&] {
     proxy.cancel_pending();
     Writer counts;

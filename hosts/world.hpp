@@ -13,8 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "hosts/init_watchdog.hpp"
 #include "hosts/proxy_thread.hpp"
-#include "hosts/start_watch.hpp"
 
 namespace tutti::detail {
 
@@ -23,18 +23,18 @@ class World {
   // Returns the process's World, or null if the process is on its own. The first call starts MPI,
   // after which a fork is not safe, so fork the supervisor first. Throws Error if the process was
   // launched with others but cannot reach them.
-  static World* join(const Limits& limits);
+  static World* join(const WaitLimits& limits);
   static bool has_joined();  // Whether this process, and not a parent of it, has started MPI.
 
   int host() const { return transport_.network->host(); }
   int hosts() const { return transport_.network->hosts(); }
-  HostTransport& wire() { return transport_; }
+  HostTransport& transport() { return transport_; }
 
   // The lock must be held for all that follows, because the calls of all teams in a process share
   // one order.
   void lock();
   void unlock();
-  Limits limits;
+  WaitLimits limits;
 
   // Checks that all hosts are about to do the same thing. The fingerprint describes it as a phrase,
   // such as "calls f". If two differ, or a host's program has ended, every host throws an Error
@@ -47,7 +47,7 @@ class World {
   // value, so that an all-reduce by maximum fills them in.
   void merge(std::span<const std::span<std::byte>> buffers);
   // Takes all messages of a failed command off the network, so that none can match a later receive.
-  void clear_away(ProxyThread& proxy);
+  void drain_failed_command(ProxyThread& proxy);
 
   // Ends the job because a host, which is named if it is known, has kept this one waiting too long.
   [[noreturn]] void time_out(std::optional<int> late_host);

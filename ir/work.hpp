@@ -77,7 +77,7 @@ struct Iota {
 //   (o * team_rows + input[r]) * inner + i.
 struct Uniform {
   DType dtype;
-  AroundAxis extents;
+  AxisSplit extents;
   std::int64_t team_rows;
   bool per_row;
   std::uint32_t ordinal;
@@ -96,14 +96,14 @@ struct Concat {
 struct Reduction {
   DType dtype;
   ReduceOp reduce_op;
-  AroundAxis extents;
+  AxisSplit extents;
 };
 
 // The inclusive running sum along the middle axis of [outer, length, inner], from the end if
 // `reverse`. The dtype is i32, i64, f32 or f64.
 struct Scan {
   DType dtype;
-  AroundAxis extents;
+  AxisSplit extents;
   bool reverse;
 };
 
@@ -112,7 +112,7 @@ struct Scan {
 // better.
 struct TopIndices {
   DType dtype;
-  AroundAxis extents;
+  AxisSplit extents;
   std::int64_t k;
   bool largest;
 };
@@ -123,7 +123,7 @@ struct Matmul {
   DType dtype;
   std::int64_t batch, m, k, n;
   bool transpose_a, transpose_b;
-  bool adds = false;  // If set, the result is added to what the output holds.
+  bool accumulate = false;  // If set, the result is added to what the output holds.
 };
 
 // What Take and ScatterAdd share. The table is [outer, length, inner] and the picked values are
@@ -132,7 +132,7 @@ struct Matmul {
 struct Indexing {
   DType dtype;
   DType index_dtype;
-  AroundAxis table;
+  AxisSplit table;
   std::int64_t count;
   bool along;
   std::string subject;  // For bad_index: the op, its line, and where the indices come from.
@@ -150,7 +150,7 @@ struct ScatterAdd : Indexing {};  // (values, indices) -> a table of zeros plus 
 // x - log(sum(exp(x))) along the middle axis, without overflow. f32 or f64.
 struct LogSoftmax {
   DType dtype;
-  AroundAxis extents;
+  AxisSplit extents;
 };
 
 // One step of an LSTM, without its matmuls, in f32 or f64. h and c are [batch, width]. The gates i,
@@ -171,7 +171,7 @@ struct LstmCell {
 // How a window slides along the height or the width of an image. Tap j of output position p reads
 // input position p * stride - padding + j * dilation. `in`, `out` and `taps` are at least 1, and
 // the last few input positions may be read by no window.
-struct Sliding {
+struct WindowDim {
   std::int64_t in, out, taps, stride, padding, dilation;
 };
 
@@ -189,7 +189,7 @@ struct Convolution {
   Pass pass;
   DType dtype;
   std::int64_t batch, channels, filters, groups;
-  Sliding height, width;
+  WindowDim height, width;
 };
 
 // Images are channels-last, with a dilation of 1, and every window holds at least one real element.
@@ -206,8 +206,8 @@ struct Pooling {
   Pass pass;
   DType dtype;
   std::int64_t batch, channels;
-  Sliding height, width;
-  bool rectified = false;  // If set, it pools relu(x), and dx is zero unless x > 0.
+  WindowDim height, width;
+  bool fused_relu = false;  // If set, it pools relu(x), and dx is zero unless x > 0.
 };
 
 }  // namespace tutti::detail::work

@@ -76,7 +76,7 @@ void converse(Session& session) {
     // In a search or an escape sequence, libedit takes a signal for the end of the input.
     if (session.cancel.cancelled()) continue;
     if (session.result.input_ended = !text; !text) return;
-    session.source = {"prompt", session.bench->lines_typed += !text->empty()};
+    session.source = {"prompt", session.prompt_state->lines_typed += !text->empty()};
     attempt(session, *text);
   }
 }
@@ -115,7 +115,7 @@ void run(Session& session) {
   if (script.empty()) {
     return isatty(STDIN_FILENO) != 0
                ? converse(session)
-               : follow_script(session, std::cin, "prompt", session.bench->lines_typed);
+               : follow_script(session, std::cin, "prompt", session.prompt_state->lines_typed);
   }
   std::ifstream file(script);
   if (!file) fail("cannot read ", script.string(), ": ", system_message(errno));
@@ -132,11 +132,11 @@ ReplResult repl(Team& team, const ReplOptions& options) {
   using detail::prompt::Session;
   Session session(team, options);
   detail::prompt::run(session);
-  session.bench->any_line_failed |= session.result.failed_lines > 0;
+  session.prompt_state->any_line_failed |= session.result.failed_lines > 0;
   session.result.quit = session.leaving == Session::Leaving::quitting;
   if (!session.result.quit || options.can_quit) return session.result;
   session.state().close();
-  std::exit(session.bench->any_line_failed ? 1 : 0);
+  std::exit(session.prompt_state->any_line_failed ? 1 : 0);
 }
 
 }  // namespace tutti

@@ -23,24 +23,24 @@ std::string Activity::get() const {
   return {text, strnlen(text, sizeof words)};
 }
 
-void RankState::vacate() {
+void RankState::reset_for_new_process() {
   done.store(posted.load());
   failed = false;
   waiting.store(false);
   draining.store(false);
   frame_count.store(0);
-  lifeline.reset();
+  liveness.reset();
   ended.store(false);
 }
 
-ControlBlock::ControlBlock(int size, Patience policy, ProxyQueues* queues)
+ControlBlock::ControlBlock(int size, SpinPolicy policy, ProxyQueues* queues)
     : size_(size),
       first_rank_(queues ? queues->topology().starts[queues->topology().host] : 0),
       team_size_(queues ? queues->topology().team_size() : size),
       proxy_queues_(queues),
       spin_policy_(policy) {}
 
-ControlBlock& ControlBlock::create(void* memory, int size, Patience policy,
+ControlBlock& ControlBlock::create(void* memory, int size, SpinPolicy policy,
                                    ProxyQueues* proxy_queues) {
   auto* control = new (memory) ControlBlock(size, policy, proxy_queues);
   std::uninitialized_value_construct_n(control->rank_states().data(), size);
@@ -75,10 +75,10 @@ void ControlBlock::wake_everyone() {
   if (proxy_queues_ != nullptr) proxy_queues_->force_notify();
 }
 
-int ControlBlock::rank_behind() {
+int ControlBlock::find_straggler() {
   const auto key = [&](int rank) {
     const RankState& rank_state = (*this)[rank];
-    return std::tuple(rank_state.finished(), rank_state.held_up(), rank_state.arrived.load());
+    return std::tuple(rank_state.finished(), rank_state.blocked(), rank_state.arrived.load());
   };
   int last = 0;
   for (int rank = 1; rank < size_; ++rank) {
@@ -87,7 +87,7 @@ int ControlBlock::rank_behind() {
   return last;
 }
 
-bool ControlBlock::someone_is_held_up() {
+bool ControlBlock::any_rank_blocked() {
   const auto needs_others = [](const RankState& rank_state) {
     return rank_state.finished() || rank_state.waiting.load();
   };

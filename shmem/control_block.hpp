@@ -69,10 +69,10 @@ struct RankState {
   static constexpr std::size_t most_published = 64;
 
   // The master calls this before it asks for a new process in place of one that has ended.
-  void vacate();
+  void reset_for_new_process();
   // Only the master may call this. A dead rank runs no more code, but its process may hold its
   // memory and its GPU until `ended` is set.
-  bool dead() { return ended.load() || lifeline.owner_died(); }
+  bool dead() { return ended.load() || liveness.owner_died(); }
   bool finished() const { return done.load() == posted.load(); }
   bool busy() const { return !finished() && started.load() == posted.load(); }
   // Tells this rank that one of its channels, or its reduction queue, has moved on.
@@ -81,7 +81,7 @@ struct RankState {
     bell.ring();
   }
   // Whether the rank waits for something else, and has not yet been told to go on.
-  bool held_up() const { return waiting.load() && !bell.wake_pending(); }
+  bool blocked() const { return waiting.load() && !bell.wake_pending(); }
 
   // The rank sleeps on this in every wait. Ranks, the proxy thread and the supervisor ring it.
   Doorbell bell;
@@ -108,8 +108,8 @@ struct RankState {
   // `waiting` is set while the rank sleeps until another catches up, or waits for its GPU.
   alignas(alignment) std::atomic<bool> waiting = false;
   std::atomic<std::uint64_t> started = 0;  // The latest command that it has begun.
-  std::atomic<bool> draining = false;    // It has left a failed command, and waits for its device.
-  std::atomic<std::uint64_t> pulse = 0;  // Rises while it waits for its GPU and is running.
+  std::atomic<bool> draining = false;  // It has left a failed command, and waits for its device.
+  std::atomic<std::uint64_t> heartbeat = 0;  // Rises while it waits for its GPU and is running.
   Activity activity;
   std::array<char, 2048> error{};
   std::atomic<int> frame_count = 0;  // Publishes `frames`, the backtrace of a crash.
@@ -124,7 +124,7 @@ struct RankState {
   alignas(alignment) std::atomic<int> pid = 0;
   std::atomic<bool> ended = false;
   int wait_status = 0;
-  LivenessMutex lifeline;
+  LivenessMutex liveness;
 };
 
 class alignas(alignment) ControlBlock {
@@ -134,7 +134,7 @@ class alignas(alignment) ControlBlock {
   }
   // Constructs the block in `memory`, which holds `bytes_for(size)` bytes. `size` is the number of
   // ranks on this host.
-  static ControlBlock& create(void* memory, int size, Patience policy,
+  static ControlBlock& create(void* memory, int size, SpinPolicy policy,
                               ProxyQueues* proxy_queues = nullptr);
 
   int size() const { return size_; }
@@ -145,7 +145,7 @@ class alignas(alignment) ControlBlock {
   bool has_rank(int team_rank) const {
     return team_rank >= first_rank_ && team_rank < first_rank_ + size_;
   }
-  Patience spin_policy() const { return spin_policy_; }
+  SpinPolicy spin_policy() const { return spin_policy_; }
   std::span<RankState> rank_states() {
     return {reinterpret_cast<RankState*>(this + 1), static_cast<std::size_t>(size_)};
   }
@@ -166,21 +166,21 @@ class alignas(alignment) ControlBlock {
   // or the master calls it for a rank that has died or stalled. Only the first loss is remembered.
   void report_loss(int local_rank);
   int lost() const { return lost_.load(); }  // A local rank, or -1.
-  void forget_loss() { lost_.store(-1); }
+  void clear_loss() { lost_.store(-1); }
 
   // The rest is for detecting stalls. Each reads a snapshot that may be out of date at once.
   //
   // Returns the local rank that most likely holds up the others. It prefers an unfinished rank,
   // then one that is not blocked itself, then the one at the earliest barrier.
-  int rank_behind();
+  int find_straggler();
   // Whether a command is under way, and some rank can do nothing more without another.
-  bool someone_is_held_up();
+  bool any_rank_blocked();
   // A number that changes whenever a rank reaches a barrier, moves a message or finishes a command.
   std::uint64_t progress();
   std::uint64_t channel_events();  // The sum over all ranks.
 
  private:
-  ControlBlock(int size, Patience policy, ProxyQueues* proxy_queues);
+  ControlBlock(int size, SpinPolicy policy, ProxyQueues* proxy_queues);
   std::span<Channel> channels() {
     return {reinterpret_cast<Channel*>(rank_states().data() + size_), rank_states().size() * size_};
   }
@@ -190,7 +190,7 @@ class alignas(alignment) ControlBlock {
   int first_rank_;
   int team_size_;
   ProxyQueues* proxy_queues_;
-  Patience spin_policy_;
+  SpinPolicy spin_policy_;
   std::atomic<int> lost_ = -1;
   // The number of the latest command that was aborted.
   std::atomic<std::uint64_t> aborted_ = 0;

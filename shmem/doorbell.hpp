@@ -17,16 +17,16 @@ using Clock = std::chrono::steady_clock;
 
 // How long a waiter stays awake before it sleeps. A sleeping waiter takes some 20 microseconds to
 // respond, and a spinning one 0.2.
-struct Patience {
+struct SpinPolicy {
   Clock::duration spin;   // First it keeps the core for this long.
   Clock::duration yield;  // Then it offers the core to other processes for this long.
 
   // With more workers than cores there is no spinning, since the awaited process may need this
   // core.
-  static Patience for_team(int workers, int cores) {
+  static SpinPolicy for_team(int workers, int cores) {
     using std::chrono::microseconds;
-    return workers <= cores ? Patience{microseconds(20), microseconds(1000)}
-                            : Patience{microseconds(0), microseconds(50)};
+    return workers <= cores ? SpinPolicy{microseconds(20), microseconds(1000)}
+                            : SpinPolicy{microseconds(0), microseconds(50)};
   }
 };
 
@@ -60,7 +60,7 @@ class alignas(alignment) Doorbell {
 
   // Returns true as soon as `ready()` does, or false once the policy's time is up.
   template <class Ready>
-  static bool spin(Patience policy, Ready&& ready) {
+  static bool spin(SpinPolicy policy, Ready&& ready) {
     if (ready()) return true;
     for (const auto start = Clock::now(); true;) {
       const auto waited = Clock::now() - start;

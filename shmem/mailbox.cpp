@@ -75,8 +75,9 @@ bool Mailbox::avoid_shared_core() {
 }
 
 // A rank that shares its core only yields, since spinning would keep the other rank from running.
-Patience Mailbox::spin_policy() {
-  return avoid_shared_core() ? Patience{{}, control_.spin_policy().yield} : control_.spin_policy();
+SpinPolicy Mailbox::spin_policy() {
+  return avoid_shared_core() ? SpinPolicy{{}, control_.spin_policy().yield}
+                             : control_.spin_policy();
 }
 
 template <class Ready>
@@ -92,10 +93,10 @@ void Mailbox::wait(Ready ready) {
   if (wait_hook_) wait_hook_(begin);
 }
 
-void Mailbox::wait_outside(const std::function<void(const Poll&)>& wait) {
+void Mailbox::wait_polling(const std::function<void(const Poll&)>& wait) {
   WaitScope waiting(*this, watchdog_);
   wait([&] {
-    rank_state().pulse.fetch_add(1, std::memory_order_relaxed);
+    rank_state().heartbeat.fetch_add(1, std::memory_order_relaxed);
     waiting.run_watchdog();
     check();
   });

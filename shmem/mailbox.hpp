@@ -117,7 +117,7 @@ class Mailbox {
   // Runs `wait`, which waits for something other than a rank, such as a GPU. It must call `poll`
   // now and then, which feeds the heartbeat and the watchdog, and throws as check() does.
   using Poll = std::function<void()>;
-  void wait_outside(const std::function<void(const Poll& poll)>& wait);
+  void wait_polling(const std::function<void(const Poll& poll)>& wait);
   void abort() { control_.abort(command_); }
   // Each rank ends every command with one of these two. The second also aborts the command.
   void finish(std::size_t reply_bytes = 0);
@@ -127,7 +127,7 @@ class Mailbox {
   template <class Ready>
   void wait(Ready ready);
   bool avoid_shared_core();
-  Patience spin_policy();
+  SpinPolicy spin_policy();
   std::uint64_t await_channel_event(std::uint64_t seen);
   Channel& channel_to(int rank) const;
   void fill(Channel& channel, ChannelMessage message, int peer);

@@ -40,7 +40,7 @@ struct Topology {
   // Splits a group by host, and calls `visit(subgroup)` for each host that has members, in order.
   // With starts {0, 3, 4, 10}, the group {1, 5, 9} gives {1} and then {5, 9}.
   template <class Visit>
-  void for_each_part(Group group, Visit&& visit) const {
+  void for_each_subgroup(Group group, Visit&& visit) const {
     for (int at = 0; at < group.size;) {
       const int first = group.rank_at(at);
       const int last = starts[host_of(first) + 1] - 1;

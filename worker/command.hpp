@@ -28,7 +28,7 @@ struct Bytes {
 // it when the id is in Command::forget.
 struct BufferHandle {
   std::uint64_t id = 0;
-  Bytes host;  // This is CPU memory. For a buffer on a GPU only the size is set.
+  Bytes bytes;  // This is CPU memory. For a buffer on a GPU only the size is set.
 };
 
 namespace command {
@@ -117,14 +117,14 @@ struct Call {
 struct Transfer {
   struct Item {
     BufferHandle handle;
-    std::byte* host = nullptr;
+    std::byte* cpu = nullptr;
   };
   std::vector<Item> reads, writes;
   static auto fields(auto& s) { return std::tie(s.reads, s.writes); }
 };
 
 // Reduces or gathers variables over all ranks. `to` has no id on a rank that does not receive.
-struct Exchange {
+struct Collective {
   struct Item {
     BufferHandle from, to;
     DType dtype{};
@@ -137,7 +137,7 @@ struct Exchange {
 };
 
 // Sends ranges of buffers from rank to rank. The ranges between two ranks are matched in order.
-struct Send {
+struct SendRecv {
   struct Range {
     BufferHandle handle;
     std::size_t offset = 0;
@@ -156,9 +156,9 @@ struct RunTask {
     std::vector<std::int64_t> declared;  // The declared shape, with -1 for a named axis.
     Shape shape;
     BufferHandle handle;  // It has no id if the value was lost, or if another rank owns it.
-    int holder = 0;       // The rank that owns the value.
+    int owner = 0;        // The rank that owns the value.
     static auto fields(auto& s) {
-      return std::tie(s.name, s.dtype, s.declared, s.shape, s.handle, s.holder);
+      return std::tie(s.name, s.dtype, s.declared, s.shape, s.handle, s.owner);
     }
   };
   int task = 0;
@@ -194,11 +194,11 @@ struct Command {
   std::vector<BufferHandle> pin;
   // Before that, it frees these schedules, buffers and pins, which no later command names.
   std::vector<std::uint64_t> forget;
-  Watching watching;
+  TraceOptions trace_options;
   std::variant<command::Stop, command::Open, command::Load, command::Call, command::Transfer,
-               command::Exchange, command::Send, command::RunTask, command::Fetch>
+               command::Collective, command::SendRecv, command::RunTask, command::Fetch>
       action;
-  static auto fields(auto& s) { return std::tie(s.pin, s.forget, s.watching, s.action); }
+  static auto fields(auto& s) { return std::tie(s.pin, s.forget, s.trace_options, s.action); }
 
   // Makes the action a T. If it is one already, it is left as it is, so its vectors are reused.
   template <class T>

@@ -1,5 +1,5 @@
-// Profiling and NaN checking, as the master sees them. A command's Watching says what the rank is
-// to record, and the rank answers with a Log. The code that records is in worker/trace.
+// Profiling and NaN checking, as the master sees them. A command's TraceOptions says what the rank
+// is to record, and the rank answers with a Log. The code that records is in worker/trace.
 #pragma once
 
 #include <cstddef>
@@ -11,34 +11,34 @@
 namespace tutti::detail {
 
 // Whether a rank checks its steps for NaNs and infinities.
-enum class Hunt : std::uint8_t {
+enum class NanCheck : std::uint8_t {
   off,
   reports,  // What it finds goes in the log.
   refuses,  // A NaN or an infinity that leaves the rank fails the call.
 };
 
-struct Watching {
-  bool any() const { return logs() || hunt != Hunt::off; }
-  bool logs() const { return times || hunt == Hunt::reports; }
+struct TraceOptions {
+  bool any() const { return logs() || nan_check != NanCheck::off; }
+  bool logs() const { return times || nan_check == NanCheck::reports; }
 
   bool times = false;  // Each step is timed.
-  Hunt hunt = Hunt::off;
+  NanCheck nan_check = NanCheck::off;
   std::byte* log = nullptr;  // The rank writes the serialised Log here.
   std::size_t log_room = 0;  // The bytes available at `log`.
-  static auto fields(auto& s) { return std::tie(s.times, s.hunt, s.log, s.log_room); }
+  static auto fields(auto& s) { return std::tie(s.times, s.nan_check, s.log, s.log_room); }
 };
 
 // The categories into which a profile divides the time.
-enum class Effort : std::uint8_t { prepare, op, copy, collective, wait };
-inline constexpr std::size_t efforts = 5;
+enum class TimeCategory : std::uint8_t { prepare, op, copy, collective, wait };
+inline constexpr std::size_t category_count = 5;
 
 // What one rank recorded of one command. Times are in nanoseconds of the steady clock.
 struct Log {
   struct Label {
-    Effort effort{};
+    TimeCategory category{};
     std::string name;
     std::string source;  // The step's label, which cites the line that built it.
-    static auto fields(auto& s) { return std::tie(s.effort, s.name, s.source); }
+    static auto fields(auto& s) { return std::tie(s.category, s.name, s.source); }
   };
   struct Event {
     std::int32_t label = 0;  // An index into `labels`.

@@ -24,20 +24,20 @@ std::unique_ptr<Device> open_device(const command::Open& open) {
 // How a command is described while the rank is not in any step.
 struct ActionInfo {
   Activity::Text activity;  // The master quotes it if the rank dies or stalls.
-  Effort effort;            // A profile counts the time under it.
+  TimeCategory category;    // A profile counts the time under it.
 };
 
 const ActionInfo& info_of(const Command& command) {
-  static const auto infos =
-      std::to_array<ActionInfo>({{Activity::pack("stopping"), Effort::prepare},
-                                 {Activity::pack("opening its device"), Effort::prepare},
-                                 {Activity::pack("loading functions"), Effort::prepare},
-                                 {Activity::pack("preparing a call"), Effort::prepare},
-                                 {Activity::pack("copying variables"), Effort::copy},
-                                 {Activity::pack("a collective on variables"), Effort::collective},
-                                 {Activity::pack("moving variables"), Effort::collective},
-                                 {Activity::pack("a task"), Effort::op},
-                                 {Activity::pack("returning a task's result"), Effort::copy}});
+  static const auto infos = std::to_array<ActionInfo>(
+      {{Activity::pack("stopping"), TimeCategory::prepare},
+       {Activity::pack("opening its device"), TimeCategory::prepare},
+       {Activity::pack("loading functions"), TimeCategory::prepare},
+       {Activity::pack("preparing a call"), TimeCategory::prepare},
+       {Activity::pack("copying variables"), TimeCategory::copy},
+       {Activity::pack("a collective on variables"), TimeCategory::collective},
+       {Activity::pack("moving variables"), TimeCategory::collective},
+       {Activity::pack("a task"), TimeCategory::op},
+       {Activity::pack("returning a task's result"), TimeCategory::copy}});
   static_assert(std::tuple_size_v<decltype(infos)> ==
                 std::variant_size_v<decltype(Command::action)>);
   return infos[command.action.index()];
@@ -60,28 +60,28 @@ struct Rank::Runtime {
 
   void perform(const command::Call& call) {
     const Interruptible interruptible([this] { backend->mailbox.check(); });
-    execute(loaded(call.schedule), call, frame, observer);
+    run_call(loaded(call.schedule), call, frame, observer);
   }
 
   void perform(const command::Transfer& transfer) const {
     for (const auto& [handle, data] : transfer.reads) {
-      backend->device.copy(data, backend->address(handle), handle.host.size, Direction::to_cpu,
+      backend->device.copy(data, backend->address(handle), handle.bytes.size, Direction::to_cpu,
                            Stream::compute);
     }
     for (const auto& [handle, data] : transfer.writes) {
-      backend->device.copy(backend->address(handle), data, handle.host.size, Direction::to_device,
+      backend->device.copy(backend->address(handle), data, handle.bytes.size, Direction::to_device,
                            Stream::compute);
     }
   }
 
-  void perform(const command::Exchange& exchange) {
+  void perform(const command::Collective& exchange) {
     auto& [reducing, gathering, unused] = frame.collectives;
     reducing.clear();
     gathering.clear();
     for (const auto& item : exchange.items) {
       const void* from = backend->address(item.from);
       void* to = backend->address(item.to);
-      const auto count = static_cast<std::int64_t>(item.from.host.size / size_of(item.dtype));
+      const auto count = static_cast<std::int64_t>(item.from.bytes.size / size_of(item.dtype));
       if (reduces(exchange.op)) {
         reducing.push_back(
             {from, to, count, item.dtype, reduce_op_of(exchange.op), exchange.op == Reduce::avg});
@@ -93,7 +93,7 @@ struct Rank::Runtime {
                          : backend->communicator().gather(gathering);
   }
 
-  void perform(const command::Send& send) {
+  void perform(const command::SendRecv& send) {
     frame.sends.clear();
     frame.receives.clear();
     for (const auto& [handle, offset, bytes, peer] : send.sends)
@@ -139,7 +139,7 @@ Rank::~Rank() {
   }
 }
 
-void Rank::carry_out(const Command& command) noexcept {
+void Rank::execute(const Command& command) noexcept {
   try {
     perform(command, false);
     mailbox_.finish(runtime_ ? runtime_->reply.size() : 0);
@@ -154,7 +154,7 @@ void Rank::carry_out(const Command& command) noexcept {
   }
 }
 
-void Rank::carry_out_alone(const Command& command) {
+void Rank::execute_alone(const Command& command) {
   try {
     perform(command, true);
   } catch (...) {
@@ -167,7 +167,8 @@ void Rank::perform(const Command& command, bool alone) {
   const StandardFloatMode float_mode;
   mailbox_.rank_state().activity.set(info_of(command).activity);
   std::optional<Observer> observer;
-  if (command.watching.any()) observer.emplace(command.watching, mailbox_, info_of(command).effort);
+  if (command.trace_options.any())
+    observer.emplace(command.trace_options, mailbox_, info_of(command).category);
   const auto* open = std::get_if<command::Open>(&command.action);
   if (open == nullptr && !runtime_) return;  // The rank failed to open, and is now told to stop.
   if (!device_) device_ = open_device(*open);

@@ -23,9 +23,9 @@ class Rank {
   ~Rank();
 
   // Carries out a command that all ranks were given, and reports the outcome in the mailbox.
-  void carry_out(const Command& command) noexcept;
+  void execute(const Command& command) noexcept;
   // Carries out a command that needs no other rank. A failure is thrown to the caller.
-  void carry_out_alone(const Command& command);
+  void execute_alone(const Command& command);
 
  private:
   struct Runtime;

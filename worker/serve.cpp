@@ -48,7 +48,7 @@ void leave_at_once(int status, void* /*unused*/) {
 
 void serve(ControlBlock& control, int local_rank) {
   on_exit(leave_at_once, nullptr);  // The last handler to be registered runs first.
-  control[local_rank].lifeline.hold();
+  control[local_rank].liveness.hold();
   mark_worker_process();
   catch_crashes(control[local_rank]);
   {
@@ -57,7 +57,7 @@ void serve(ControlBlock& control, int local_rank) {
     Command command;
     do {
       Reader(mailbox.receive())(command);
-      rank.carry_out(command);
+      rank.execute(command);
     } while (!std::holds_alternative<command::Stop>(command.action));
   }
   _exit(0);

@@ -50,9 +50,9 @@ class NcclCommunicator final : public Communicator {
     connected_comm();
   }
 
-  void reduce(std::span<const Reducing> items, Group group) override {
+  void reduce(std::span<const ReduceItem> items, Group group) override {
     choose(group);
-    for (const Reducing& item : items) {
+    for (const ReduceItem& item : items) {
       const std::size_t element = size_of(item.dtype);
       for_each_chunk(item.count * element, [&](std::size_t first, std::size_t bytes) {
         const auto count = static_cast<std::int64_t>(bytes / element);
@@ -64,9 +64,9 @@ class NcclCommunicator final : public Communicator {
     finish_round();
   }
 
-  void gather(std::span<const Gathering> items, Group group) override {
+  void gather(std::span<const GatherItem> items, Group group) override {
     choose(group);
-    for (const Gathering& item : items) {
+    for (const GatherItem& item : items) {
       const std::size_t total = std::reduce(item.bytes.begin(), item.bytes.end());
       const std::size_t each = item.bytes[0];
       if (total <= round_bytes && std::ranges::count(item.bytes, each) == group_.size) {
@@ -87,7 +87,7 @@ class NcclCommunicator final : public Communicator {
     finish_round();
   }
 
-  void transfer(std::span<const Sending> sends, std::span<const Receiving> receives) override {
+  void transfer(std::span<const SendItem> sends, std::span<const ReceiveItem> receives) override {
     choose({});
     for (const auto& [to, data, bytes] : sends) {
       if (bytes > 0) add_call(nccl().ncclSend, data, bytes, ncclUint8, to);
@@ -169,7 +169,7 @@ class NcclCommunicator final : public Communicator {
   }
 
   // NCCL does not show which links cross hosts, so the GPUs of one host compress too.
-  void reduce_compressed(const Reducing& item, std::size_t first, std::int64_t count) {
+  void reduce_compressed(const ReduceItem& item, std::size_t first, std::int64_t count) {
     void* halves = claim(nullptr, 0, count * sizeof(std::uint16_t));
     void* receive = static_cast<std::byte*>(item.receive) + first;
     add_kernel(round_.before, to_bfloat16(count), at(item.send, first), halves);
@@ -179,7 +179,7 @@ class NcclCommunicator final : public Communicator {
       add_kernel(round_.after, divide(DType::f32, count, group_.size), receive, receive);
   }
 
-  void reduce_chunk(const Reducing& item, const void* send, void* receive, std::int64_t count) {
+  void reduce_chunk(const ReduceItem& item, const void* send, void* receive, std::int64_t count) {
     DType dtype = item.dtype;
     if (is_float(dtype) && (item.reduce_op == ReduceOp::max || item.reduce_op == ReduceOp::min)) {
       dtype = f32_or_f64(dtype, DType::i32, DType::i64);

@@ -20,14 +20,14 @@ using NodeId = int;
 struct Attributes {
   int stage = -1;            // The pipeline stage it was written in, or -1. Set by assign_stages.
   bool is_gradient = false;  // It is part of a backward pass. Set by differentiate.
-  Placement placement{};     // The ranks that compute it. Set by place.
+  Placement placement{};     // The ranks that compute it. Set by assign_placements.
 };
 
 struct GraphOutput {
   Expr value;
   Level scope = Level::team;  // Whose rows it covers: the whole batch's, or one worker's.
   Expr variable{};            // The variable whose next value it is. Empty for a result.
-  Placement placement{};      // The ranks that must end up with it. Set by place.
+  Placement placement{};      // The ranks that must end up with it. Set by assign_placements.
 
   bool is_result() const { return is_empty(variable); }
 };

@@ -135,7 +135,7 @@ std::vector<Symbol> symbols_in(const Node& node);
 // For messages: "'x' (f32[rows, 3])", or "f32[3] (from mlp.cpp:12: sum)".
 std::string describe(const Expr& expr);
 // The name of the input or variable that a value is, or is a view or cast of. Otherwise empty.
-std::string title_of(const Expr& expr);
+std::string source_name(const Expr& expr);
 std::string op_name(const Op& op);
 
 // Turns an axis that may count from the end into one that counts from the front. Throws Error for

@@ -55,17 +55,17 @@ namespace op {
 // ---- Leaves ------------------------------------------------------------------------------------
 
 struct Input {
-  std::string title;
+  std::string label;
   DType dtype{};
   Dims dims;
-  TUTTI_OP("input", s.title, s.dtype, s.dims)
+  TUTTI_OP("input", s.label, s.dtype, s.dims)
 };
 
 struct Variable {
-  std::string title;
+  std::string label;
   DType dtype{};
   Dims dims;
-  TUTTI_OP("variable", s.title, s.dtype, s.dims)
+  TUTTI_OP("variable", s.label, s.dtype, s.dims)
 };
 
 struct Constant {
@@ -215,9 +215,9 @@ struct LogSoftmax {
 struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
-  bool adds = false;    // Adds to its output. The scheduler sets this, to accumulate gradients.
-  bool padded = false;  // See padded_matmul. Only `gradient` reads it.
-  TUTTI_OP("matmul", s.transpose_a, s.transpose_b, s.adds) TUTTI_GRADIENT TUTTI_WORK
+  bool accumulate = false;  // Adds to its output. The scheduler sets this, to accumulate gradients.
+  bool padded = false;      // See padded_matmul. Only `gradient` reads it.
+  TUTTI_OP("matmul", s.transpose_a, s.transpose_b, s.accumulate) TUTTI_GRADIENT TUTTI_WORK
 };
 
 // (table, indices): NumPy's take, or take_along_axis if `along`. `subject` starts the message for
@@ -241,16 +241,16 @@ struct ScatterAdd {
 struct Convolution {
   work::Convolution::Pass pass{};
   std::int64_t channels = 0, filters = 0, groups = 1;
-  work::Sliding height{}, width{};
+  work::WindowDim height{}, width{};
   TUTTI_OP("convolution", s.pass, s.channels, s.filters, s.groups, s.height, s.width)
   TUTTI_GRADIENT TUTTI_WORK
 };
 
 struct Pooling {
   work::Pooling::Pass pass{};
-  work::Sliding height{}, width{};
-  bool rectified = false;  // It applies a relu first. Set by fuse_relu_into_pooling.
-  TUTTI_OP("pooling", s.pass, s.height, s.width, s.rectified) TUTTI_GRADIENT TUTTI_WORK
+  work::WindowDim height{}, width{};
+  bool fused_relu = false;  // It applies a relu first. Set by fuse_relu_into_pooling.
+  TUTTI_OP("pooling", s.pass, s.height, s.width, s.fused_relu) TUTTI_GRADIENT TUTTI_WORK
 };
 
 // An RNN or LSTM over all time steps:
@@ -287,8 +287,8 @@ struct Route {
     first_mask,  // From here on a bool for each expert: which of its rows are not padding.
   };
   Symbol route{};  // See Expert::route.
-  int places = 1;
-  TUTTI_OP("route", s.route, s.places)
+  int experts = 1;
+  TUTTI_OP("route", s.route, s.experts)
 };
 
 // (counts, [n k, ...]) -> the rows of each expert. lower_all_to_all sorts the operand by `order`.
@@ -344,9 +344,9 @@ struct Collective {
   // Who contributes a term: each micro-batch that has rows, each worker that has rows, or (for
   // Level::team) every worker.
   Level per = Level::micro_batch;
-  bool by_rows = false;    // What it gathers has rows, so the parts differ in length.
-  bool only_part = false;  // Each rank reads only its shard of the result: a reduce-scatter.
-  TUTTI_OP("collective", s.reduce, s.scope, s.per, s.by_rows, s.only_part) TUTTI_GRADIENT
+  bool by_rows = false;         // What it gathers has rows, so the parts differ in length.
+  bool reduce_scatter = false;  // Each rank reads only its shard of the result: a reduce-scatter.
+  TUTTI_OP("collective", s.reduce, s.scope, s.per, s.by_rows, s.reduce_scatter) TUTTI_GRADIENT
 };
 
 // Its operand, sent from the ranks of `from` to those of its own placement.

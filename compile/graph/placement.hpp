@@ -87,11 +87,11 @@ struct Mesh {
 
   // The rank of the placement from which `rank` would get a value. That is `rank` itself if the
   // placement includes it.
-  int holder(Placement at, int rank) const {
+  int owner(Placement at, int rank) const {
     return rank_at(at.stage < 0 ? stage_of(rank) : at.stage,
                    at.experts == 0 ? replica_of(rank) : owner_of_expert(at.expert, at.experts));
   }
-  bool includes(Placement at, int rank) const { return holder(at, rank) == rank; }
+  bool includes(Placement at, int rank) const { return owner(at, rank) == rank; }
 };
 
 }  // namespace tutti::detail

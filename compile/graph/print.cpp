@@ -102,7 +102,7 @@ GraphText graph_text(const Graph& graph) {
       labels[id] = cat(fill->value);  // A number is shown where it is used.
       continue;
     }
-    labels[id] = is_source(node) ? title_of(graph.value(id)) : cat('%', numbered++);
+    labels[id] = is_source(node) ? source_name(graph.value(id)) : cat('%', numbered++);
     std::string arguments;
     for (const Expr& input : node.inputs)
       arguments += (arguments.empty() ? "" : ", ") + label(input);
@@ -130,10 +130,10 @@ std::string op_name(const Op& op) {
   return std::visit([](const auto& which) { return which.name; }, op);
 }
 
-std::string title_of(const Expr& expr) {
+std::string source_name(const Expr& expr) {
   for (const Node* node = &node_of(expr); true; node = &node_of(node->inputs[0])) {
-    if (const auto* input = node->as<op::Input>()) return input->title;
-    if (const auto* variable = node->as<op::Variable>()) return variable->title;
+    if (const auto* input = node->as<op::Input>()) return input->label;
+    if (const auto* variable = node->as<op::Variable>()) return variable->label;
     const auto* map = node->as<op::Map>();
     if (!(node->as<op::Reshape>() || node->as<op::Broadcast>() || node->as<op::Transpose>() ||
           node->as<op::Identity>() || (map != nullptr && map->fn == Fn::cast))) {
@@ -145,9 +145,9 @@ std::string title_of(const Expr& expr) {
 std::string describe(const Expr& expr) {
   const Node& node = node_of(expr);
   const Type type = public_type(type_of(expr));
-  const std::string title = title_of(expr);
-  if (is_source(node)) return cat('\'', title, "' (", type, ')');
-  return cat(type, " (from ", title.empty() ? "" : cat('\'', title, "', "), node.origin, ')');
+  const std::string label = source_name(expr);
+  if (is_source(node)) return cat('\'', label, "' (", type, ')');
+  return cat(type, " (from ", label.empty() ? "" : cat('\'', label, "', "), node.origin, ')');
 }
 
 }  // namespace detail

@@ -1,5 +1,5 @@
-// The ragged all-to-all of a mixture of experts: Route works out where each row goes, Dispatch sends
-// the rows to their experts, and Retrieve brings the results back.
+// The ragged all-to-all of a mixture of experts: Route works out where each row goes, Dispatch
+// sends the rows to their experts, and Retrieve brings the results back.
 #include <atomic>
 
 #include "compile/ops/build.hpp"
@@ -16,7 +16,8 @@ Dims with_first(Dim first, const Expr& value) {
 // The batch's rows must be the outermost factor of the first axis, so that it is in batch order.
 void require_rows_first(const Expr& x) {
   const RowLayout& layout = type_of(x).rows;
-  if (is_at_expert(x)) refuse("the rows of ", describe(x), " are at a place already; send them back");
+  if (is_at_expert(x))
+    refuse("the rows of ", describe(x), " are at a place already; send them back");
   if (layout.axis != 0 || rows_in(x.dims()) != 1 ||
       layout.most_inner != replace_rows(x.dims()[0], 1)) {
     refuse(describe(x), " must have `rows` first; ",
@@ -37,16 +38,15 @@ void op::Route::infer(Inference& node) const {
   const Dim sent = product(node.in(0).dims());
   node.result(DType::i64, {sent});
   node.result(DType::i64, {sent});
-  node.result(DType::i64, {dim_of(Symbol::replicas) * places});
-  for (int index = 0; index < places; ++index)
- node.result(DType::boolean, {Expert{route, index}.rows()});
+  node.result(DType::i64, {dim_of(Symbol::replicas) * experts});
+  for (int index = 0; index < experts; ++index)
+    node.result(DType::boolean, {Expert{route, index}.rows()});
   node.routes_rows();
 }
 
 void op::Dispatch::infer(Inference& node) const {
-  for (int index = 0; index < to.places; ++index)
-    node.result(node.in(1).dtype(),
-                with_first(Expert{to.route, index}.rows(), node.in(1)));
+  for (int index = 0; index < to.experts; ++index)
+    node.result(node.in(1).dtype(), with_first(Expert{to.route, index}.rows(), node.in(1)));
   node.routes_rows();
 }
 
@@ -58,7 +58,7 @@ Exprs op::Dispatch::gradient(const Backward& node) const {
 
 void op::Retrieve::infer(Inference& node) const {
   const Expr& first = node.in(1);
-  for (int index = 0; index < from.places; ++index) {
+  for (int index = 0; index < from.experts; ++index) {
     const Expr& part = node.in(1 + index);
     const Dim expected = Expert{from.route, index}.rows();
     if (rank_of(part) == 0 || part.dims()[0] != expected) {
@@ -90,7 +90,8 @@ AllToAll all_to_all(Arg destinations, std::int64_t places) {
   require_indices(to);
   require_rows_first(to);
   if (rank_of(to) > 2) refuse(describe(to), " must have one destination, or a list, for each row");
-  if (places < 1 || places > ragged_family_size) refuse("there may be from 1 to ", ragged_family_size, " places, not ", places);
+  if (places < 1 || places > ragged_family_size)
+    refuse("there may be from 1 to ", ragged_family_size, " places, not ", places);
   // Families are used again after 2^15 calls. Should two in one function ever coincide,
   // lower_all_to_all refuses them.
   static std::atomic<std::uint32_t> made = 0;
@@ -121,8 +122,8 @@ std::vector<Expr> AllToAll::send(Arg x) const {
 Expr AllToAll::send_back(const std::vector<Expr>& parts, std::source_location where) const {
   const LocationScope location("all_to_all", where);
   const op::Route& route = route_in(node_of(value_).op);
-  if (std::ssize(parts) != route.places)
-    refuse("got ", counted(parts.size(), "part"), " for ", counted(route.places, "place"));
+  if (std::ssize(parts) != route.experts)
+    refuse("got ", counted(parts.size(), "part"), " for ", counted(route.experts, "place"));
   Exprs inputs{value_};
   inputs.insert(inputs.end(), parts.begin(), parts.end());
   const Expr flat = make(op::Retrieve{route}, std::move(inputs));

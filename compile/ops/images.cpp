@@ -23,7 +23,7 @@ Shape image_extents(const Expr& images) {
 }
 
 // Checks a window against the image, and fills in the extent of its output.
-work::Sliding slide(const Expr& images, work::Sliding window) {
+work::WindowDim slide(const Expr& images, work::WindowDim window) {
   const auto [in, out, taps, stride, padding, dilation] = window;
   if (std::min({taps, stride, dilation}) < 1 || padding < 0 ||
       std::max({taps, stride, dilation, padding}) > largest_setting) {
@@ -109,7 +109,7 @@ Exprs op::Pooling::gradient(const Backward& node) const {
 
 Work op::Pooling::work(const Sizes& node) const {
   return work::Pooling{pass,  node.in[0].dtype, node.in[0].shape[0], node.in[0].shape[3], height,
-                       width, rectified};
+                       width, fused_relu};
 }
 
 }  // namespace tutti::detail

@@ -5,7 +5,7 @@ namespace tutti::detail {
 namespace {
 
 std::string subject(const Expr& indices, const char* noun) {
-  const std::string title = title_of(indices);
+  const std::string title = source_name(indices);
   return cat(title.empty() ? describe(indices) : cat('\'', title, '\''), " holds the ", noun);
 }
 

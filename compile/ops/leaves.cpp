@@ -9,12 +9,12 @@
 namespace tutti::detail {
 namespace {
 
-void check_declared(const std::string& title, const Dims& dims) {
+void check_declared(const std::string& label, const Dims& dims) {
   for (std::size_t axis = 0; axis < dims.size(); ++axis) {
     const bool reserved =
         std::ranges::any_of(symbols_in(dims[axis]), [](Symbol name) { return !is_users(name); });
     if (reserved && (axis != 0 || dims[axis] != rows)) {
-      refuse('\'', title, "' is declared as ", dims, ", but only `rows` comes from the batch, ",
+      refuse('\'', label, "' is declared as ", dims, ", but only `rows` comes from the batch, ",
              "alone and as the first axis; give the other axes numbers or names of their own");
     }
   }
@@ -29,12 +29,12 @@ Expr fill(Number value, DType dtype, Dims dims) {
 }
 
 void op::Input::infer(Inference& node) const {
-  check_declared(title, dims);
+  check_declared(label, dims);
   node.result(dtype, dims);
 }
 
 void op::Variable::infer(Inference& node) const {
-  check_declared(title, dims);
+  check_declared(label, dims);
   node.result(dtype, dims);
 }
 
@@ -131,7 +131,7 @@ Shared shared(std::string name, const Array& initial, std::vector<Dim> dims,
 const std::string& Shared::name() const {
   const auto* variable = node_of(*this).as<op::Variable>();
   if (variable == nullptr) fail(describe(*this), " is not a variable; make one with tutti::shared");
-  return variable->title;
+  return variable->label;
 }
 
 Expr constant(const Array& value, std::source_location where) {

@@ -95,7 +95,7 @@ Work op::Matmul::work(const Sizes& node) const {
                       .n = result.back(),
                       .transpose_a = transpose_a,
                       .transpose_b = transpose_b,
-                      .adds = adds};
+                      .accumulate = accumulate};
 }
 
 }  // namespace tutti::detail
@@ -113,7 +113,7 @@ Expr matmul(Arg a, Arg b) {
   const bool a_is_vector = rank_of(a.value) == 1;
   const bool b_is_vector = rank_of(b.value) == 1;
   Expr result = batched_matmul(widened_for_sums(a_is_vector ? expand_dims(a, 0) : a.value),
-                                  widened_for_sums(b_is_vector ? expand_dims(b, 1) : b.value));
+                               widened_for_sums(b_is_vector ? expand_dims(b, 1) : b.value));
   if (a_is_vector) result = squeeze(result, -2);
   return b_is_vector ? squeeze(result, -1) : result;
 }

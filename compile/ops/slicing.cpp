@@ -109,7 +109,7 @@ Exprs op::Concat::gradient(const Backward& node) const {
 Work op::Concat::work(const Sizes& node) const {
   work::Concat concat{node.out[0].dtype, around(node.out[0].shape, axis).outer, {}};
   for (const auto& part : node.in) {
-    const AroundAxis extents = around(part.shape, axis);
+    const AxisSplit extents = around(part.shape, axis);
     concat.lengths.push_back(extents.length * extents.inner);
   }
   return concat;

@@ -60,7 +60,7 @@ Graph simplify(const Graph& graph);
 // Merges a relu that is only pooled into the pooling, and likewise their gradients. Apart, each
 // would be one more trip through the largest values of a network. Needs a simplified graph.
 //   before: r = relu(a);  pool(r);  where(0 < r, pool_gradient(r, dy), 0)
-//   after:  rectified_pool(a);  rectified_pool_gradient(a, dy)
+//   after:  relu_pool(a);  relu_pool_gradient(a, dy)
 Graph fuse_relu_into_pooling(const Graph& graph);
 
 // Shards large updates over the ranks, as ZeRO does: each rank reduces and updates only its own
@@ -86,7 +86,7 @@ bool is_fusable_sum(const Node& node);  // Whether a fused loop can add up this 
 // value is needed on ranks that do not compute it, it inserts an op::Transfer.
 //   before: h = tanh(x), in stage 0;  exp(h), in stage 1
 //   after:  h = tanh(x), on stage 0;  exp(transfer(h)), on stage 1
-Graph place(Graph graph, int stages);
+Graph assign_placements(Graph graph, int stages);
 // Whether each rank writes its own rows of this output straight into the caller's result.
 bool gathers_into_result(const Graph& graph, const GraphOutput& output);
 

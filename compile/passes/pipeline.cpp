@@ -40,8 +40,9 @@ constexpr Pass passes[] = {
     {Phase::optimize, "shard_updates", plain<shard_updates>, &PassOptions::shards_updates},
     {Phase::optimize, "rematerialize", plain<rematerialize>, &PassOptions::optimize},
     {Phase::optimize, "fuse", [](Graph& g, Options o) { return fuse(g, o.optimize); }},
-    {Phase::optimize, "place", [](Graph& g, Options o) { return place(std::move(g), o.stages); },
-     &PassOptions::places},
+    {Phase::optimize, "assign_placements",
+     [](Graph& g, Options o) { return assign_placements(std::move(g), o.stages); },
+     &PassOptions::model_parallel},
 };
 
 bool is_switched_on(const char* variable) {
@@ -54,7 +55,7 @@ std::string listing(const Graph& graph) {
   std::string lines;
   for (const auto& [line, origin] : text.lines) lines += line + '\n';
   for (std::size_t i = 0; const GraphOutput& output : graph.outputs()) {
-    lines += output.is_result() ? "output " : title_of(output.variable) + " := ";
+    lines += output.is_result() ? "output " : source_name(output.variable) + " := ";
     lines += text.outputs[i++] + '\n';
   }
   return lines;

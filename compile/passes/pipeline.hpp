@@ -21,7 +21,7 @@ struct PassOptions {
   bool optimize = true;  // If not, each op that the user wrote stays a step of its own.
   bool has_experts = false;
   bool shards_updates = false;
-  bool places = false;  // The ranks are to do different work.
+  bool model_parallel = false;  // The ranks are to do different work.
   int stages = 1;
 };
 

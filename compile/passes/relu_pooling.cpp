@@ -51,9 +51,9 @@ Absorbed absorbed_by(const Graph& graph, NodeId id) {
   return {};
 }
 
-Expr rectified(const Node& pooling, Exprs inputs) {
+Expr fused_relu(const Node& pooling, Exprs inputs) {
   op::Pooling op = *pooling.as<op::Pooling>();
-  op.rectified = true;
+  op.fused_relu = true;
   return make(op, std::move(inputs));
 }
 
@@ -69,10 +69,10 @@ Graph fuse_relu_into_pooling(const Graph& graph) {
     const NodeId absorbed = absorbed_by(graph, id).relu;
     if (absorbed < 0 || absorbed_uses[absorbed] != graph.uses(absorbed)) return {};
     const Node& node = graph[id];
-    if (node.as<op::Pooling>()) return {rectified(node, node_of(inputs[0]).inputs)};
+    if (node.as<op::Pooling>()) return {fused_relu(node, node_of(inputs[0]).inputs)};
     const Node& relu = input_of(node_of(inputs[0]), 1);
     const Node& gradient = node_of(inputs[1]);
-    return {rectified(gradient, {relu.inputs[0], gradient.inputs.back()})};
+    return {fused_relu(gradient, {relu.inputs[0], gradient.inputs.back()})};
   });
 }
 

@@ -68,9 +68,9 @@ Graph shard_updates(const Graph& graph) {
       return {make(op::Collective{Reduce::sum, Level::team, Level::team}, {sum(inputs[0])})};
     if (!sharded[id]) return {};
     if (is_all_reduce(node)) {
-      op::Collective reduce_scatter = *node.as<op::Collective>();
-      reduce_scatter.only_part = true;
-      return {shard(make(reduce_scatter, std::move(inputs)))};
+      op::Collective collective = *node.as<op::Collective>();
+      collective.reduce_scatter = true;
+      return {shard(make(collective, std::move(inputs)))};
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       Expr& known = shards[{graph.inputs(id)[i], index_of(node.inputs[i])}];

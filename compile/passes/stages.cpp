@@ -1,6 +1,6 @@
 // An op that follows an end_stage belongs to the latest stage among its operands. Any other op,
 // such as a transpose of a weight, belongs to the first stage that needs it. What follows a Grad
-// has no stage of its own: `place` puts it where its operands are.
+// has no stage of its own: assign_placements puts it where its operands are.
 #include <algorithm>
 #include <limits>
 

@@ -31,7 +31,7 @@ Step::Kind step_kind(const Node& node) {
   if (!is_all_to_all(node)) return step::Compute{node.op};
   using enum step::AllToAll::Phase;
   const auto phase = node.as<op::Route>() ? route : node.as<op::Dispatch>() ? dispatch : retrieve;
-  return step::AllToAll{phase, route_in(node.op).route, route_in(node.op).places};
+  return step::AllToAll{phase, route_in(node.op).route, route_in(node.op).experts};
 }
 
 // The collectives, and all the work on rows that they need, in order.
@@ -211,7 +211,7 @@ class Scheduler {
     auto& [send_to, receive_from] = std::get<step::SendRecv>(step.kind);
     for (const NodeId id : transfers) {
       for (int to = 0; to < options_.team.size(); ++to) {
-        const int from = options_.team.holder(graph_[id].as<op::Transfer>()->from, to);
+        const int from = options_.team.owner(graph_[id].as<op::Transfer>()->from, to);
         if (from == to || !options_.team.includes(graph_.attributes(id).placement, to)) continue;
         if (from == rank_) step.inputs.push_back(view_of(graph_[id].inputs[0]));
         if (from == rank_) send_to.push_back(to);
@@ -291,7 +291,7 @@ class Scheduler {
     entry.views.clear();
     for (const ValueType& result : node.results) {
       const bool owned = !is_all_to_all(node) || !result.expert ||
-                         is_here({-1, result.expert.index, route_in(node.op).places});
+                         is_here({-1, result.expert.index, route_in(node.op).experts});
       entry.views.push_back(owned ? add_buffer(result, BufferKind::workspace) : elsewhere);
     }
     add_step(step_kind(node), id, is_per_micro_batch(node));

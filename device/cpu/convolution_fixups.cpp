@@ -69,7 +69,7 @@ class NaiveConvolution {
   }
 
   // The output position whose tap reads this input position, or -1.
-  static int64_t reader_of(const work::Sliding& s, int64_t position, int64_t tap) {
+  static int64_t reader_of(const work::WindowDim& s, int64_t position, int64_t tap) {
     const int64_t start = position + s.padding - tap * s.dilation;
     return start >= 0 && start % s.stride == 0 && start / s.stride < s.out ? start / s.stride : -1;
   }
@@ -139,7 +139,7 @@ void recompute(const work::Convolution& work, Buffers io) {
 void clear_if_finite(float& result) { result = std::isfinite(result) ? 0 : result; }
 
 // The image gradient slides over dy as the forward pass does over x.
-work::Sliding backwards(const work::Sliding& s) {
+work::WindowDim backwards(const work::WindowDim& s) {
   return {s.out, s.in, s.taps, 1, s.taps - 1 - s.padding, 1};
 }
 
@@ -172,7 +172,7 @@ class ZeroWindows {
     int64_t begin, end;
   };
   // The input positions that a result reads along one axis, without the padding.
-  static Interval window_of(const work::Sliding& s, int64_t result) {
+  static Interval window_of(const work::WindowDim& s, int64_t result) {
     return {std::max<int64_t>(result - s.padding, 0), std::min(result - s.padding + s.taps, s.in)};
   }
 
@@ -203,7 +203,7 @@ class ZeroWindows {
     }
   }
 
-  work::Sliding down_, across_;
+  work::WindowDim down_, across_;
   int64_t inputs_, outputs_;  // Channels.
   const float* source_ = nullptr;
   float* result_ = nullptr;

@@ -41,7 +41,7 @@ struct AxisPhase {
 // Describes, along one axis, how the result (y, or dx if `back`) is made from the source (x, or
 // dy).
 struct Axis {
-  Axis(const work::Sliding& s, bool back, int64_t joined)
+  Axis(const work::WindowDim& s, bool back, int64_t joined)
       : sources(back ? s.out : s.in), results(back ? s.in : s.out), end(sources) {
     const int64_t count = back ? s.stride : 1;
     for (int64_t first = 0; first < std::min(count, results); ++first) {
@@ -71,7 +71,7 @@ struct Axis {
 // result.
 int64_t pixels_to_join(const work::Convolution& w, int64_t lanes) {
   const bool back = w.pass == Pass::image_gradient;
-  const work::Sliding& s = w.width;
+  const work::WindowDim& s = w.width;
   if (s.dilation != 1 || s.stride >= s.taps || (back && s.stride != 1)) return 1;
   const auto cost = [&](int64_t joined) {
     const int64_t vectors = divide_up(joined * (back ? w.channels : w.filters), lanes);
@@ -254,7 +254,7 @@ class DirectConvolution final : public Launch {
     }
   }
 
-  void sum_weights(const float* dy, int64_t count, bool adds) {
+  void sum_weights(const float* dy, int64_t count, bool accumulate) {
     if (is_ragged()) {  // The last vector of dy would reach beyond its buffer.
       float* copy = padded() + block_ * g_.padded_size();
       std::fill_n(std::copy_n(dy, count * g_.result_size(), copy), kernels_.lanes, 0);
@@ -267,7 +267,7 @@ class DirectConvolution final : public Launch {
       matmul({phase.taps.size(), std::min(matmul_pixels_, pixels - first), g_.padded_columns,
               padded(), phase.taps.data(), phase.windows.data() + first, line.count,
               line.source_step * g_.inputs, dy + first * g_.columns, g_.columns, matrix(),
-              weight_rows_.data(), adds || first > 0});
+              weight_rows_.data(), accumulate || first > 0});
     }
   }
 
@@ -286,7 +286,7 @@ class DirectConvolution final : public Launch {
 
 // Whether the layer fits the caches, and its offsets fit an OffsetTable.
 bool is_small(const work::Convolution& w) {
-  const auto extent = [](const work::Sliding& s) {
+  const auto extent = [](const work::WindowDim& s) {
     return static_cast<double>(s.in + 2 * s.padding + s.taps * s.dilation);
   };
   const double pixels = extent(w.height) * extent(w.width);

@@ -20,7 +20,7 @@ void eigen_matmul(const MatmulArgs& p, std::byte* /*scratch*/) {
     }
   };
   Eigen::Map<Matrix> out(static_cast<T*>(p.out), p.m, p.n);
-  if (!p.adds) out.setZero();
+  if (!p.accumulate) out.setZero();
   view(p.a, p.m, p.k,
        [&](const auto& a) { view(p.b, p.k, p.n, [&](const auto& b) { out.noalias() += a * b; }); });
 }

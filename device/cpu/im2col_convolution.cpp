@@ -131,7 +131,7 @@ class Im2colConvolution final : public Launch {
     for (int64_t left = args.k; left > 0; left -= chunk) {
       args.k = std::min(left, chunk);
       matmul_(args, scratch_.data());
-      args.adds = true;
+      args.accumulate = true;
       if (left <= chunk) return;
       args.a.data = static_cast<const T*>(args.a.data) + chunk * args.a.column_stride;
       args.b.data = static_cast<const T*>(args.b.data) + chunk * args.b.row_stride;

@@ -43,7 +43,7 @@ struct IndirectMatmul {
   std::int64_t b_stride;
   float* out;
   const std::int32_t* out_rows;
-  bool adds;  // If set, the result is added to `out`.
+  bool accumulate;  // If set, the result is added to `out`.
 };
 
 // Some channels of consecutive tiles. Tiles are counted row by row through the whole batch, and the
@@ -78,7 +78,7 @@ struct Winograd {
   bool (*to_outputs)(float* images, const Tiles& tiles, const WinogradMatrices& from);
   void (*from_filters)(const float* weights, const Filters& filters, const WinogradMatrices& to);
   bool (*to_filters)(float* weights, const Filters& filters, const WinogradMatrices& from,
-                     bool adds);
+                     bool accumulate);
 
   std::int64_t side() const { return tile + taps - 1; }
   std::int64_t points() const { return side() * side(); }
@@ -87,7 +87,7 @@ struct Winograd {
 // Pooling over 2x2 windows that tile two lines of x, giving one line of y.
 struct Pool2x2 {
   std::int64_t windows, channels, line_stride;
-  bool rectified;
+  bool fused_relu;
 };
 struct Pool2x2Kernels {
   void (*max)(const Pool2x2& line, const float* x, float* y);

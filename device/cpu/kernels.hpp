@@ -18,7 +18,7 @@ using MapKernel = void (*)(void* out, const void* a, const void* b, const void* 
                            std::int64_t count);
 
 // Reduces [outer, length, inner] to [outer, inner]. The length must be at least one.
-using ReduceKernel = void (*)(void* out, const void* in, const AroundAxis& extents);
+using ReduceKernel = void (*)(void* out, const void* in, const AxisSplit& extents);
 
 // A view of a matrix. The strides count elements, and may be zero or negative.
 struct StridedMatrix {
@@ -41,7 +41,7 @@ struct MatmulArgs {
   std::int64_t m, k, n;
   StridedMatrix a, b;
   void* out;
-  bool adds = false;  // If set, out += a b.
+  bool accumulate = false;  // If set, out += a b.
 };
 using MatmulKernel = void (*)(const MatmulArgs& args, std::byte* scratch);
 inline constexpr std::size_t matmul_scratch_bytes = 2944 << 10;

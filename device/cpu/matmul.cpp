@@ -16,7 +16,7 @@ template <class T>
 void integer_matmul(const MatmulArgs& p, std::byte* /*scratch*/) {
   const auto* a = static_cast<const T*>(p.a.data);
   auto* out = static_cast<T*>(p.out);
-  if (!p.adds) std::fill_n(out, p.m * p.n, T{0});
+  if (!p.accumulate) std::fill_n(out, p.m * p.n, T{0});
   for (int64_t i = 0; i < p.m; ++i, out += p.n) {
     interruption_point();
     for (int64_t q = 0; q < p.k; ++q) {
@@ -62,7 +62,7 @@ void matmul_in_chunks(const MatmulArgs& p, MatmulKernel kernel, const Context& c
     const int64_t rows = std::min(band_rows(p.m, p.n), p.m - row);
     float* out = static_cast<float*>(p.out) + row * p.n;
     std::fill_n(totals, rows * p.n, 0);
-    if (p.adds) context.kernels.flush_sums(totals, out, rows * p.n);
+    if (p.accumulate) context.kernels.flush_sums(totals, out, rows * p.n);
     for (int64_t first = 0; first < p.k; first += chunk) {
       kernel({rows, std::min(chunk, p.k - first), p.n, from(p.a, row, first), from(p.b, first, 0),
               out},
@@ -78,7 +78,7 @@ void matmul_in_chunks(const MatmulArgs& p, MatmulKernel kernel, const Context& c
 std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
   const auto size = static_cast<int64_t>(size_of(work.dtype));
   const int64_t out_bytes = work.batch * work.m * work.n * size;
-  if (out_bytes == 0 || (work.k == 0 && work.adds)) return empty_launch();
+  if (out_bytes == 0 || (work.k == 0 && work.accumulate)) return empty_launch();
   if (work.k == 0) return launch_of([=](Buffers io) { std::memset(io[2], 0, out_bytes); });
   const bool in_chunks = work.dtype == DType::f32 && work.k > longest_sum;
   if (in_chunks) {
@@ -97,7 +97,7 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
                             operand(matrix(0, i, w.m * w.k), w.m, w.k, w.transpose_a),
                             operand(matrix(1, i, w.k * w.n), w.k, w.n, w.transpose_b),
                             matrix(2, i, w.m * w.n),
-                            w.adds};
+                            w.accumulate};
       in_chunks ? matmul_in_chunks(args, kernel, context) : kernel(args, context.scratch.data());
     }
   });

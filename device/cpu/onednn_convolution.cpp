@@ -129,7 +129,7 @@ class Convolution final : public Launch {
 
 // oneDNN's kernels assume that every window meets the image, and that an image has 32-bit offsets.
 bool suits_onednn(const work::Convolution& w) {
-  const auto ordinary = [](const work::Sliding& s) {
+  const auto ordinary = [](const work::WindowDim& s) {
     return s.padding <= (s.taps - 1) * s.dilation && s.dilation <= s.in && s.stride <= s.in;
   };
   const std::int64_t image =

@@ -57,7 +57,7 @@ void for_each_window(const work::Pooling& w, const Body& body) {
 template <class Sum, class T>
 void pool(const work::Pooling& w, const T* x, T* y, Sum* sums) {
   const Sum share = 1 / static_cast<Sum>(w.height.taps * w.width.taps);
-  const T least = w.rectified ? 0 : identity<T>(ReduceOp::max);
+  const T least = w.fused_relu ? 0 : identity<T>(ReduceOp::max);
   for_each_window(w, [&](const Window& window, int64_t at) {
     if (w.pass == work::Pooling::Pass::max) return largest(window, x, y + at, w.channels, least);
     std::fill_n(sums, w.channels, Sum{0});
@@ -90,7 +90,7 @@ void pool_gradient(const work::Pooling& w, const T* x, const T* dy, Sum* dx, T* 
       route_to_first_max(x + pixel * channels, best, gradient, dx + pixel * channels, channels);
     });
   });
-  if (!w.rectified) return;
+  if (!w.fused_relu) return;
   for (int64_t i = 0; i < size; ++i) dx[i] = x[i] > 0 ? dx[i] : 0;
 }
 
@@ -101,7 +101,7 @@ bool is_forward(const work::Pooling& w) {
 // Whether the sums need f64. An average has a term for each tap, and a gradient has a term for each
 // window that holds its pixel.
 bool has_long_sums(const work::Pooling& w) {
-  const auto terms = [&](const work::Sliding& s) {
+  const auto terms = [&](const work::WindowDim& s) {
     return is_forward(w) ? s.taps : std::min(s.out, (s.taps - 1) / s.stride + 1);
   };
   return terms(w.height) * terms(w.width) > work::longest_f32_sum;
@@ -129,11 +129,11 @@ void pool_any_windows(const work::Pooling& w, Buffers io, const Scratch& scratch
   }
 }
 
-bool is_2x2(const work::Sliding& s) { return s.taps == 2 && s.stride == 2 && s.padding == 0; }
+bool is_2x2(const work::WindowDim& s) { return s.taps == 2 && s.stride == 2 && s.padding == 0; }
 
 void run_pool2x2(const work::Pooling& w, Buffers io, const Pool2x2Kernels& kernels) {
   using enum work::Pooling::Pass;
-  const Pool2x2 line{w.width.out, w.channels, w.width.in * w.channels, w.rectified};
+  const Pool2x2 line{w.width.out, w.channels, w.width.in * w.channels, w.fused_relu};
   const auto* in = static_cast<const float*>(io[0]);
   const auto* dy = static_cast<const float*>(io.end()[-2]);
   auto* out = static_cast<float*>(io.back());
@@ -150,7 +150,7 @@ void run_pool2x2(const work::Pooling& w, Buffers io, const Pool2x2Kernels& kerne
         case max_gradient: kernels.max_gradient(line, in + x, dy + y, out + x); break;
         case average: kernels.average(line, in + x, out + y); break;
         case average_gradient:
-          kernels.average_gradient(line, w.rectified ? in + x : nullptr, dy + y, out + x);
+          kernels.average_gradient(line, w.fused_relu ? in + x : nullptr, dy + y, out + x);
           break;
       }
     }

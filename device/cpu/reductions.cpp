@@ -95,7 +95,7 @@ class LogSoftmaxLaunch final : public Launch {
     auto* whole = scratch_.data();
     auto* per_line = whole + group_ * entry * size_;
     for (int64_t o = 0; o < extents_.outer; o += group_) {
-      const AroundAxis part{std::min(group_, extents_.outer - o), extents_.length, extents_.inner};
+      const AxisSplit part{std::min(group_, extents_.outer - o), extents_.length, extents_.inner};
       const auto* in = static_cast<const std::byte*>(io[0]) + o * entry * size_;
       auto* out = static_cast<std::byte*>(io[1]) + o * entry * size_;
       const int64_t count = part.outer * entry;
@@ -112,7 +112,7 @@ class LogSoftmaxLaunch final : public Launch {
 
  private:
   // Broadcasts [outer, inner] to [outer, length, inner].
-  void broadcast(std::byte* to, const std::byte* from, const AroundAxis& part) const {
+  void broadcast(std::byte* to, const std::byte* from, const AxisSplit& part) const {
     if (part.inner == 1) return copy_(to, part.length, {from, 1, 0}, part.outer, part.length);
     const int64_t row = part.inner * size_;
     for (int64_t o = 0; o < part.outer; ++o) {
@@ -122,7 +122,7 @@ class LogSoftmaxLaunch final : public Launch {
   }
 
   const Scratch& scratch_;
-  AroundAxis extents_;
+  AxisSplit extents_;
   int64_t size_, group_;
   ReduceKernel max_, sum_;
   MapKernel sub_, exp_, log_;

@@ -8,7 +8,7 @@ namespace tutti::detail::cpu {
 // The window of one output pixel. Pixels are counted through the whole batch.
 class Window {
  public:
-  Window(const work::Sliding& height, const work::Sliding& width, std::int64_t pixel)
+  Window(const work::WindowDim& height, const work::WindowDim& width, std::int64_t pixel)
       : height_(height),
         width_(width),
         image_(pixel / width.out / height.out),
@@ -39,7 +39,7 @@ class Window {
   }
 
  private:
-  work::Sliding height_, width_;
+  work::WindowDim height_, width_;
   std::int64_t image_, row_, column_;
 };
 

@@ -280,7 +280,7 @@ std::unique_ptr<Launch> prepare_winograd(const work::Convolution& work, Context&
   const Winograd* best = nullptr;
   double least = direct_cost(work, kernels.lanes);
   for (const Winograd& method : kernels.winograd) {
-    const auto fits = [&](const work::Sliding& s) {
+    const auto fits = [&](const work::WindowDim& s) {
       return s.taps == method.taps && s.stride == 1 && s.dilation == 1 && s.padding < s.taps;
     };
     if (work.groups != 1 || !fits(work.height) || !fits(work.width)) continue;

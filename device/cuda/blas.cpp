@@ -29,10 +29,10 @@ class MatmulLaunch final : public Launch {
   // for C' = B' A', where ' is the transpose.
   template <class T>
   void multiply(auto gemm, std::span<void* const> buffers) const {
-    const auto& [dtype, batch, m, k, n, transpose_a, transpose_b, adds] = work_;
+    const auto& [dtype, batch, m, k, n, transpose_a, transpose_b, accumulate] = work_;
     const auto flag = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
     const T one = 1;
-    const T kept = adds ? 1 : 0;
+    const T kept = accumulate ? 1 : 0;
     check(gemm(handle_, flag(transpose_b), flag(transpose_a), n, m, k, &one,   //
                static_cast<const T*>(buffers[1]), transpose_b ? k : n, k * n,  //
                static_cast<const T*>(buffers[0]), transpose_a ? m : k, m * k,  //

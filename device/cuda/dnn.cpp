@@ -28,7 +28,7 @@ constexpr std::size_t workspace_alignment = 256;
 
 // cuDNN counts elements in an int.
 bool fits_cudnn(const work::Convolution& w) {
-  const auto padded = [](const work::Sliding& s) { return s.in + 2 * s.padding; };
+  const auto padded = [](const work::WindowDim& s) { return s.in + 2 * s.padding; };
   const double images = static_cast<double>(w.batch * std::max(w.channels, w.filters)) *
                         static_cast<double>(padded(w.height) * padded(w.width));
   constexpr int most = std::numeric_limits<int>::max();

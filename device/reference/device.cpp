@@ -30,13 +30,13 @@ Number reduced(ReduceOp op, Number a, Number b) {
 
 // Calls `body(o, i)` for every line along the middle axis.
 template <class Body>
-void for_each_line(const AroundAxis& extents, const Body& body) {
+void for_each_line(const AxisSplit& extents, const Body& body) {
   for (int64_t o = 0; o < extents.outer && extents.inner > 0; ++o) {
     for (int64_t i = 0; i < extents.inner; ++i) body(o, i);
   }
 }
 
-int64_t at(const AroundAxis& extents, int64_t o, int64_t j, int64_t i) {
+int64_t at(const AxisSplit& extents, int64_t o, int64_t j, int64_t i) {
   return (o * extents.length + j) * extents.inner + i;
 }
 
@@ -148,7 +148,7 @@ struct Interpreter {
         for (int64_t i = 0; i < w.m; ++i) {
           interruption_point();
           for (int64_t j = 0; j < w.n; ++j) {
-            Sum total = w.adds ? static_cast<Sum>(*out) : 0;
+            Sum total = w.accumulate ? static_cast<Sum>(*out) : 0;
             for (int64_t p = 0; p < w.k; ++p) {
               total += static_cast<Sum>(a[w.transpose_a ? p * w.m + i : i * w.k + p]) *
                        static_cast<Sum>(b[w.transpose_b ? j * w.k + p : p * w.n + j]);

@@ -16,7 +16,7 @@ struct Tap {
 
 // Calls `body(pixel of the output, its taps that are not padding, in row-major order)`.
 template <class Body>
-void for_each_window(int64_t batch, const work::Sliding& down, const work::Sliding& across,
+void for_each_window(int64_t batch, const work::WindowDim& down, const work::WindowDim& across,
                      const Body& body) {
   for (int64_t pixel = 0; pixel < batch * down.out * across.out; ++pixel) {
     interruption_point();
@@ -74,15 +74,15 @@ void interpret(const work::Convolution& work, std::span<void* const> buffers) {
 
 void interpret(const work::Pooling& work, std::span<void* const> buffers) {
   using enum work::Pooling::Pass;
-  const work::Sliding& height = work.height;
-  const work::Sliding& width = work.width;
+  const work::WindowDim& height = work.height;
+  const work::WindowDim& width = work.width;
   const bool is_forward = work.pass == max || work.pass == average;
   std::vector<double> sums(work.batch * work.channels *
                            (is_forward ? height.out * width.out : height.in * width.in));
   const auto window = static_cast<double>(height.taps * width.taps);
   const auto in = [&](int64_t i) {
     const double x = load(work.dtype, buffers[0], i).real;
-    return work.rectified && x < 0 ? 0 : x;
+    return work.fused_relu && x < 0 ? 0 : x;
   };
   const auto dy = [&](int64_t i) { return load(work.dtype, buffers.end()[-2], i).real; };
   for_each_window(work.batch, height, width, [&](int64_t pixel, const std::vector<Tap>& taps) {
@@ -103,7 +103,7 @@ void interpret(const work::Pooling& work, std::span<void* const> buffers) {
       if (work.pass == max_gradient) sums[best] += dy(y);
     }
   });
-  for (int64_t i = 0; work.rectified && !is_forward && i < std::ssize(sums); ++i) {
+  for (int64_t i = 0; work.fused_relu && !is_forward && i < std::ssize(sums); ++i) {
     if (!(in(i) > 0)) sums[i] = 0;
   }
   store_all(work.dtype, buffers.back(), sums);

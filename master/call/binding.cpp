@@ -75,7 +75,7 @@ const Expr* Binding::bind_inputs(const Definition& function, const Arguments& ar
   const auto& given = Access::list(arguments);
   if (given.size() != declared.size()) {
     std::vector<std::string> names;
-    for (const Expr& input : declared) names.push_back(title_of(input));
+    for (const Expr& input : declared) names.push_back(source_name(input));
     fail("got ", counted(given.size(), "argument"), " for the inputs ", names,
          given.size() < declared.size() ? cat("; ", cite(declared[given.size()]), " is missing")
                                         : "");

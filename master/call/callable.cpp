@@ -51,7 +51,7 @@ auto Callable::with_request(const Arguments& arguments, const CallOptions& optio
 std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions& options,
                                   bool solo) {
   const auto body = [&](const TeamLock& team, const Request& request, SoloCall* alone) {
-    const bool checks_nans = team.runtime().tracer().orders.hunt == Hunt::refuses;
+    const bool checks_nans = team.runtime().tracer().orders.nan_check == NanCheck::refuses;
     Outcome outcome = checks_nans ? execute_checking_nans(team, request) : execute(team, request);
     if (outcome.updates_wanted && alone != nullptr) {
       alone->commit(spec_.updates, read_updates(team.runtime()));
@@ -103,8 +103,8 @@ Callable::Outcome Callable::execute_checking_nans(const TeamLock& team, Request 
   };
   try {
     tracer.logs.clear();
-    tracer.orders.hunt = Hunt::reports;
-    const ScopeExit restore([&] { tracer.orders.hunt = Hunt::refuses; });
+    tracer.orders.nan_check = NanCheck::reports;
+    const ScopeExit restore([&] { tracer.orders.nan_check = NanCheck::refuses; });
     Outcome outcome = execute(team, request);
     if (!nan_escaped()) return outcome;
   } catch (const WorkerError&) {
@@ -120,7 +120,7 @@ DryRunResult Callable::dry_run(const Arguments& arguments, const CallOptions& op
     Tracer& tracer = team.runtime().tracer();
     const ScopeExit restore([&, usual = tracer.orders] { tracer.orders = usual; });
     tracer.orders.times |= how.times;
-    tracer.orders.hunt = how.finds_nans ? Hunt::reports : Hunt::off;
+    tracer.orders.nan_check = how.finds_nans ? NanCheck::reports : NanCheck::off;
     request.as_written = how.as_written;
     DryRunResult result{execute(team, request).outputs, {}, std::move(tracer.logs)};
     if (how.reads_updates) result.updates = read_updates(team.runtime());

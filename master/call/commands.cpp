@@ -31,7 +31,7 @@ void add_whole_input(const CallBuilder& builder, const Array& array) {
         shared || memory.reads_private_memory(rank) || !builder.runtime.cluster().is_here(rank);
     if (!in_place && staged == nullptr)
       staged = memory.stage_copy(data_of(array), bytes_of(array), Group::everyone());
-    builder.call_of(rank).sources.emplace_back().handle.host.data =
+    builder.call_of(rank).sources.emplace_back().handle.bytes.data =
         in_place ? data_of(array) : staged;
   }
 }
@@ -46,7 +46,7 @@ void add_sliced_input(const CallBuilder& builder, const Array& array, const RowS
   std::byte* staged = nullptr;
   for (int rank = 0; rank < mesh.size(); ++rank) {
     command::Source& source = builder.call_of(rank).sources.emplace_back();
-    source.handle.host.data = data_of(array);
+    source.handle.bytes.data = data_of(array);
     if (mesh.stage_of(rank) == 0) staged = nullptr;
     if (!builder.runtime.cluster().is_here(rank)) continue;
     const int replica = mesh.replica_of(rank);
@@ -63,7 +63,7 @@ void add_sliced_input(const CallBuilder& builder, const Array& array, const RowS
       staged = memory.stage(bytes, Group{mesh.rank_at(0, replica), 1, mesh.stages});
       own.copy_rows(staged, array);
     }
-    source.handle.host.data = staged;
+    source.handle.bytes.data = staged;
   }
 }
 

@@ -15,7 +15,7 @@ Owners owners_at(Placement placement, Mesh mesh) {
   Owners owners(mesh.size());
   bool everywhere = true;
   for (int rank = 0; rank < mesh.size(); ++rank)
-    everywhere &= (owners[rank] = mesh.holder(placement, rank)) == rank;
+    everywhere &= (owners[rank] = mesh.owner(placement, rank)) == rank;
   return everywhere ? Owners() : owners;
 }
 

@@ -35,13 +35,13 @@ std::string describe_fork(const ForkOptions& options, DeviceKind device) {
              options.compress_gradients ? " and compressed gradients" : "");
 }
 
-void wait_at_least(Limits& limits, std::chrono::milliseconds time) {
+void wait_at_least(WaitLimits& limits, std::chrono::milliseconds time) {
   if (limits.timeout) limits.timeout = std::max(*limits.timeout, time);
 }
 
 class MultiHostCluster final : public Cluster {
  public:
-  MultiHostCluster(World& world, const Limits& limits, const ForkOptions& options,
+  MultiHostCluster(World& world, const WaitLimits& limits, const ForkOptions& options,
                    const HostResources& own)
       : Cluster({}, world.host(), stall_warning_delay()), world_(world), limits_(limits) {
     const std::scoped_lock locked(*this);
@@ -55,7 +55,7 @@ class MultiHostCluster final : public Cluster {
   }
 
   std::string on_this_host() const override { return cat(" on host ", world_.host()); }
-  std::uint64_t bytes_sent() const override { return world_.wire().bytes_sent.load(); }
+  std::uint64_t bytes_sent() const override { return world_.transport().bytes_sent.load(); }
 
   void lock() override {
     world_.lock();
@@ -71,7 +71,9 @@ class MultiHostCluster final : public Cluster {
     world_.agree(text);
   }
   void note_refusal() override { ++refusals_; }
-  void end_job_if_awaited(const std::string& reason) override { world_.wire().end_job(reason); }
+  void end_job_if_awaited(const std::string& reason) override {
+    world_.transport().end_job(reason);
+  }
 
   Array broadcast(const std::string& name, const Array& value) override {
     Array first = uninitialized(value.dtype(), value.shape());
@@ -110,7 +112,7 @@ class MultiHostCluster final : public Cluster {
 
   ProxyQueues* proxy_queues() const override { return queues_; }
   std::shared_ptr<void> start_proxy(ControlBlock& control) override {
-    auto proxy = std::make_shared<ProxyThread>(world_.wire(), control);
+    auto proxy = std::make_shared<ProxyThread>(world_.transport(), control);
     proxy_ = proxy.get();
     return proxy;
   }
@@ -129,7 +131,7 @@ class MultiHostCluster final : public Cluster {
     for (const Failure& failure : gather(own.value_or(Failure()))) {
       if (failure.kind > (worst ? worst->kind : Failure::Kind::none)) worst = failure;
     }
-    if (worst) world_.clear_away(*proxy_);
+    if (worst) world_.drain_failed_command(*proxy_);
     return worst;
   }
   bool sees_all_ranks() const override { return false; }
@@ -143,7 +145,7 @@ class MultiHostCluster final : public Cluster {
   }
 
   World& world_;
-  Limits limits_;
+  WaitLimits limits_;
   int team_number_ = 0;  // Tells this team's fingerprints from those of the process's other teams.
   int refusals_ = 0;
   Block queues_memory_;
@@ -154,8 +156,8 @@ class MultiHostCluster final : public Cluster {
 }  // namespace
 
 std::unique_ptr<Cluster> join_cluster(const ForkOptions& options, const HostResources& own) {
-  const Limits limits{options.timeout, stall_warning_delay()};
-  Limits to_start = limits;
+  const WaitLimits limits{options.timeout, stall_warning_delay()};
+  WaitLimits to_start = limits;
   wait_at_least(to_start, least_time_to_start);
   if (World* world = World::join(to_start))
     return std::make_unique<MultiHostCluster>(*world, limits, options, own);

@@ -22,16 +22,16 @@ constexpr int most_workers = 1024;
 
 // Each process surveys its GPUs only once. The survey runs in a child process, which cannot use
 // CUDA once its parent has started it.
-const GpuSurvey& gpus() {
-  static auto* const survey = new std::pair<int, GpuSurvey>;
+const GpuProbe& gpus() {
+  static auto* const survey = new std::pair<int, GpuProbe>;
   const std::scoped_lock lock(tables_mutex());
-  if (survey->first != process_id()) *survey = {process_id(), survey_gpus()};
+  if (survey->first != process_id()) *survey = {process_id(), probe_gpus()};
   return survey->second;
 }
 
 void choose_device(HostResources& own) {
   if (own.device != DeviceKind::automatic && own.device != DeviceKind::cuda) return;
-  const GpuSurvey& survey = gpus();
+  const GpuProbe& survey = gpus();
   if (survey.gpus.empty()) {
     if (own.device == DeviceKind::cuda) fail("cannot use CUDA: ", survey.problem);
     if (survey.hardware_present) report_fallback(Fallback::cpu, survey.problem);

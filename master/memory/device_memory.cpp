@@ -20,14 +20,14 @@ class CpuMemory final : public DeviceMemory {
   Upload upload(TransferBatch& /*batch*/, int /*rank*/, std::size_t bytes,
                 Group /*readers*/) override {
     const DeviceBuffer buffer = allocate_here(bytes);
-    return {buffer, buffer.handle.host.data};
+    return {buffer, buffer.handle.bytes.data};
   }
   // A committed value is never written again, so equal copies can be one block.
   DeviceBuffer replicate(TransferBatch& /*batch*/, const Upload& first, int /*rank*/) override {
     return first.buffer;
   }
   void download(TransferBatch& /*batch*/, int /*rank*/, BufferHandle from, std::byte* to) override {
-    copy_bytes(to, from.host.data, from.host.size);
+    copy_bytes(to, from.bytes.data, from.bytes.size);
   }
   bool reads_private_memory(int rank) const override { return rank == 0; }
 

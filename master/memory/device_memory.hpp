@@ -31,7 +31,7 @@ struct DeviceBuffer {
   std::shared_ptr<const void> owner;  // The arena's Block or the GPU buffer's ResourceId.
 
   explicit operator bool() const { return handle.id != 0; }
-  std::size_t size() const { return handle.host.size; }
+  std::size_t size() const { return handle.bytes.size; }
 };
 
 // Copies between the master's memory and buffers, collected so that they take one round trip.

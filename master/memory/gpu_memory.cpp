@@ -53,8 +53,8 @@ class GpuMemory final : public DeviceMemory {
   }
   // Rank 0 is the master, so it alone can write to `to` itself.
   void download(TransferBatch& batch, int rank, BufferHandle from, std::byte* to) override {
-    std::byte* target = rank == 0 ? to : stage(from.host.size, Group::of(rank));
-    if (rank != 0) batch.downloads.push_back({to, {target, from.host.size}});
+    std::byte* target = rank == 0 ? to : stage(from.bytes.size, Group::of(rank));
+    if (rank != 0) batch.downloads.push_back({to, {target, from.bytes.size}});
     batch.by_rank[rank].reads.push_back({from, target});
   }
 

@@ -64,9 +64,9 @@ std::string describe_lag(const RankState& rank_state) {
 
 std::string describe_stall(ControlBlock& control) {
   constexpr const char* advice = "; ForkOptions::timeout makes this an error";
-  const int behind = control.rank_behind();
+  const int behind = control.find_straggler();
   const RankState& rank_state = control[behind];
-  if (control.proxy_queues() != nullptr && rank_state.held_up())
+  if (control.proxy_queues() != nullptr && rank_state.blocked())
     return cat("another host, in ", rank_state.activity.get(), advice);
   return cat("rank ", control.first_rank() + behind, " (pid ", rank_state.pid.load(), "), which ",
              describe_lag(rank_state), behind == 0 ? "" : advice);

@@ -152,7 +152,7 @@ class SupervisorLoop {
   void warn_of_stalls(Clock::duration elapsed) {
     for (auto& [control, team] : teams_) {
       const std::uint64_t progress = control->progress();
-      if (std::exchange(team.progress, progress) != progress || !control->someone_is_held_up()) {
+      if (std::exchange(team.progress, progress) != progress || !control->any_rank_blocked()) {
         team.stalled = {};
         team.warned = false;
       } else if (!team.warned && std::toupper(process_state(master_)) != 'T') {

@@ -34,7 +34,7 @@ void Watchdog::time_out_stalled_rank(Clock::duration waited) {
   if (control_.lost() >= 0) return;
   if (rank == 0 || control_[rank].finished()) return;  // All wait for their GPUs.
   // A rank that sleeps in a wait may be waiting for another host, which is then to blame.
-  if (!cluster_.sees_all_ranks() && control_[rank].held_up() && control_[rank].bell.asleep())
+  if (!cluster_.sees_all_ranks() && control_[rank].blocked() && control_[rank].bell.asleep())
     return;
   std::optional limit = timeout_;
   if (std::ranges::count(starting, rank) != 0)
@@ -48,17 +48,17 @@ void Watchdog::time_out_stalled_rank(Clock::duration waited) {
 }
 
 // Ranks that wait for their GPUs look alike, though one may be stopped and so hold up a collective.
-// Among them the blame goes to the one whose RankState::pulse has stood still longest, and
+// Among them the blame goes to the one whose RankState::heartbeat has stood still longest, and
 // `waited` becomes that time.
 int Watchdog::rank_to_blame(Clock::duration& waited) {
-  const int behind = control_.rank_behind();
-  if (!asynchronous_ || !control_[behind].held_up()) return behind;
+  const int behind = control_.find_straggler();
+  if (!asynchronous_ || !control_[behind].blocked()) return behind;
   int blamed = 0;
   Clock::duration longest{};
   for (int rank = 1; rank < control_.size(); ++rank) {
     const RankState& rank_state = control_[rank];
     Heartbeat& last = heartbeats_[rank];
-    const std::uint64_t count = rank_state.pulse.load(std::memory_order_relaxed);
+    const std::uint64_t count = rank_state.heartbeat.load(std::memory_order_relaxed);
     if (count != last.count || last.seen_at > waited) last = {count, waited};
     if (rank_state.finished() || rank_state.arrived.load() != control_[behind].arrived.load())
       continue;

@@ -11,9 +11,11 @@ using namespace std::chrono_literals;
 
 ControlBlock& make_control_block(Block& memory, const Cluster& cluster) {
   const DeviceAssignment& assignment = cluster.assignment();
-  const Patience patience = Patience::for_team(assignment.workers_on_cores, assignment.cores);
+  const SpinPolicy spin_policy =
+      SpinPolicy::for_team(assignment.workers_on_cores, assignment.cores);
   memory = Arena::instance().allocate(ControlBlock::bytes_for(cluster.local_size()));
-  return ControlBlock::create(memory.get(), cluster.local_size(), patience, cluster.proxy_queues());
+  return ControlBlock::create(memory.get(), cluster.local_size(), spin_policy,
+                              cluster.proxy_queues());
 }
 
 Failure error_on(int rank, std::string_view message) {
@@ -111,7 +113,7 @@ void WorkerPool::run(std::span<const Command> commands, const CancelToken* cance
   // may. A rank whose device is open does that when it is told to open it again.
   if (!cluster_.sees_all_ranks() && asynchronous_ && failure->kind != Failure::Kind::lost) {
     post(open_commands_);
-    master_->carry_out(open_commands_[0]);
+    master_->execute(open_commands_[0]);
     mailbox_.collect();
   }
   raise(*failure);
@@ -127,7 +129,7 @@ std::optional<Failure> WorkerPool::run_here(std::span<const Command> commands,
   }
   cluster_.begin_command(mailbox_.command());
   mailbox_.watch_cancel(cancel);
-  master_->carry_out(commands[0]);
+  master_->execute(commands[0]);
   mailbox_.collect();
   const bool cancelled = mailbox_.stop_watching_cancel();
   cluster_.end_command();
@@ -146,7 +148,7 @@ void WorkerPool::run_on_master(const Command& command, const CancelToken* cancel
   mailbox_.begin_alone();
   mailbox_.watch_cancel(cancel);
   try {
-    if (cluster_.is_here(0)) master_->carry_out_alone(command);
+    if (cluster_.is_here(0)) master_->execute_alone(command);
   } catch (...) {
     failure = error_on(0, current_exception_message());
   }
@@ -195,7 +197,7 @@ void WorkerPool::restart(const std::function<void(std::span<const int>)>& replac
     if (!cluster_.can_spawn_workers(processes_.supervisor().alive()))
       raise({Failure::Kind::restart_failed, loss_ ? loss_->rank : 0, Supervisor::lost_under_mpi});
     loss_.reset();
-    control_.forget_loss();
+    control_.clear_loss();
     const std::vector<int> local_ranks = processes_.ended();
     std::vector<int> ranks = local_ranks;
     for (int& rank : ranks) rank += control_.first_rank();

@@ -48,7 +48,7 @@ std::vector<int> WorkerProcesses::ended() const {
 }
 
 void WorkerProcesses::spawn(int rank, std::chrono::milliseconds stall_warning) {
-  control_[rank].vacate();
+  control_[rank].reset_for_new_process();
   supervisor_->send({SupervisorRequest::Kind::spawn, rank, &control_, stall_warning});
 }
 

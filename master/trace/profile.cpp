@@ -10,7 +10,7 @@
 namespace tutti::detail {
 namespace {
 
-constexpr auto waiting = static_cast<std::size_t>(Effort::wait);
+constexpr auto waiting = static_cast<std::size_t>(TimeCategory::wait);
 
 std::string percentage(std::int64_t part, std::int64_t whole) {
   return cat(std::fixed, std::setprecision(1), 100.0 * part / std::max<std::int64_t>(whole, 1),
@@ -47,8 +47,8 @@ void Profile::add(std::span<const Log> logs) {
     for (const Log::Event& event : log.events) {
       const Log::Label& label = log.labels[event.label];
       const std::int64_t time = event.end - event.begin - event.waited;
-      ranks_[rank][static_cast<std::size_t>(label.effort)] += time;
-      if (label.effort == Effort::wait) continue;
+      ranks_[rank][static_cast<std::size_t>(label.category)] += time;
+      if (label.category == TimeCategory::wait) continue;
       Total& total = ops_[{label.name, label.source}];
       total.time += time;
       ++total.runs;

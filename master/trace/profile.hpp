@@ -24,7 +24,7 @@ class Profile {
     std::int64_t time = 0;
     std::int64_t runs = 0;
   };
-  using Times = std::array<std::int64_t, efforts>;
+  using Times = std::array<std::int64_t, category_count>;
 
   std::string report_ops(int calls) const;
   std::string report_ranks(int calls) const;

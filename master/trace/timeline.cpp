@@ -132,8 +132,8 @@ void Timeline::add(const std::string& command, std::span<const Log> logs) {
 }
 
 void Timeline::add_rank(const std::string& command, int rank, const Log& log) {
-  static constexpr std::array<const char*, efforts> categories{"prepare", "op", "copy",
-                                                               "collective", "wait"};
+  static constexpr std::array<const char*, category_count> categories{"prepare", "op", "copy",
+                                                                      "collective", "wait"};
   const auto is_step = [](const Log::Label& label) { return !label.source.empty(); };
   if (log.room_wanted != 0 || std::ranges::any_of(log.labels, is_step)) {
     const std::string name = (command.empty() ? "a call" : command) +
@@ -144,8 +144,8 @@ void Timeline::add_rank(const std::string& command, int rank, const Log& log) {
   fields.reserve(log.labels.size());
   for (const Log::Label& label : log.labels) {
     fields.push_back("\"name\":" + json_string(label.name) + R"(,"cat":")" +
-                     categories[static_cast<std::size_t>(label.effort)] + R"(","args":{"source":)" +
-                     json_string(label.source) + ",\"slice\":");
+                     categories[static_cast<std::size_t>(label.category)] +
+                     R"(","args":{"source":)" + json_string(label.source) + ",\"slice\":");
   }
   for (const Log::Event& event : log.events)
     add_event(fields[event.label] + std::to_string(event.micro_batch) + '}', rank, event.begin,

@@ -41,7 +41,7 @@ Tracer::~Tracer() {
 // Host 0 decides for all, since a launcher passes few variables on to other machines.
 void Tracer::start(const ForkOptions& options) {
   if (cluster_.is_here(0)) {
-    if (is_switched_on("TUTTI_CHECK_NAN")) orders.hunt = Hunt::refuses;
+    if (is_switched_on("TUTTI_CHECK_NAN")) orders.nan_check = NanCheck::refuses;
     if (options.profile || is_switched_on("TUTTI_PROFILE")) profile_.emplace();
     trace_path_ = options.trace.value_or(std::string(environment_value("TUTTI_TRACE")));
     if (!trace_path_.empty()) timeline_.emplace(trace_path_);
@@ -53,16 +53,16 @@ void Tracer::start(const ForkOptions& options) {
 }
 
 void Tracer::annotate(std::span<Command> commands) {
-  for (Command& command : commands) command.watching = orders;
+  for (Command& command : commands) command.trace_options = orders;
   if (!orders.logs()) return;
   log_buffers_.resize(std::max(log_buffers_.size(), commands.size()));
   Writer empty;  // A rank that dies leaves this log behind.
   empty(Log());
   for (std::size_t rank = 0; rank < commands.size(); ++rank) {
-    Watching& watching = commands[rank].watching;
-    watching.log = log_buffers_[rank].reserve(log_bytes_);
-    watching.log_room = log_bytes_;
-    copy_bytes(watching.log, empty.bytes().data(), empty.bytes().size());
+    TraceOptions& trace_options = commands[rank].trace_options;
+    trace_options.log = log_buffers_[rank].reserve(log_bytes_);
+    trace_options.log_room = log_bytes_;
+    copy_bytes(trace_options.log, empty.bytes().data(), empty.bytes().size());
   }
   logs_due_ = commands.size();
 }

@@ -31,7 +31,7 @@ class Tracer {
   // together. `name` labels it in the timeline.
   void collect(std::string_view name) noexcept;
 
-  Watching orders;        // What each command asks of the ranks.
+  TraceOptions orders;    // What each command asks of the ranks.
   std::vector<Log> logs;  // By rank, from the latest command that asked for logs.
 
  private:

@@ -33,7 +33,7 @@ void run_exchange(Runtime& runtime, const std::vector<CollectiveItem>& items, Re
   const bool written_once = first == 0 && last == size && runtime.memory().traits.shared_by_team;
   Transaction transaction(runtime, items.size());
   for (int rank = 0; rank < size; ++rank) {
-    auto& order = runtime.action<command::Exchange>(rank);
+    auto& order = runtime.action<command::Collective>(rank);
     order.op = op;
     order.items.clear();
     for (const auto& [stored, shape, bytes, identity] : items) {

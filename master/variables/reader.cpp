@@ -38,7 +38,7 @@ void VariableReader::read_copy(const StoredVariable& variable, int rank, std::by
 }
 
 void VariableReader::read_buffer(const BufferHandle& handle, int rank, std::byte* to) {
-  runtime_.cluster().add_to_merge(merge_, {to, handle.host.size});
+  runtime_.cluster().add_to_merge(merge_, {to, handle.bytes.size});
   if (runtime_.cluster().is_here(rank)) runtime_.memory().download(downloads_, rank, handle, to);
 }
 

@@ -141,15 +141,15 @@ void Transaction::commit(std::string_view purpose) {
   };
   const auto describe_sends = [&] {
     Writer routes;
-    for (const command::Send& order : sends_) {
+    for (const command::SendRecv& order : sends_) {
       for (const auto& range : order.sends) routes(range.offset, range.bytes, range.peer);
       routes(order.sends.size());
     }
     return cat(purpose, ' ', digest(routes.bytes().data(), routes.bytes().size()));
   };
   if (uploads_) runtime_.transfer(*uploads_, [&] { return "sets " + summary(values_, describe); });
-  for (int rank = 0; const command::Send& order : sends_)
-    runtime_.action<command::Send>(rank++) = order;
+  for (int rank = 0; const command::SendRecv& order : sends_)
+    runtime_.action<command::SendRecv>(rank++) = order;
   if (!sends_.empty()) runtime_.run(describe_sends);
   apply();
 }

@@ -83,7 +83,7 @@ class Transaction {
   std::vector<NewValue> values_;
   std::vector<Declaration> declarations_;
   std::optional<TransferBatch> uploads_;
-  std::vector<command::Send> sends_;  // By rank, or empty if there are none.
+  std::vector<command::SendRecv> sends_;  // By rank, or empty if there are none.
 };
 
 }  // namespace tutti::detail

@@ -42,7 +42,7 @@ void save_file(Session& session, const Line& line);
 // check.cpp
 void check_call(Session& session, const Line& line);
 // watched.cpp
-void hunt_nans(Session& session, const Line& line);
+void find_nans(Session& session, const Line& line);
 void time_call(Session& session, const Line& line);
 
 }  // namespace tutti::detail::prompt

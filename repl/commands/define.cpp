@@ -74,15 +74,16 @@ void unpack(Session& session, std::span<const Term> names, std::span<const Term>
     for (Value& value : values) value = settled(session, value);
   });
   for (std::size_t i = 0; i < targets.size(); ++i)
-    session.bench->values.insert_or_assign(targets[i].text, values[i]);
+    session.prompt_state->values.insert_or_assign(targets[i].text, values[i]);
 }
 
 void assign(Session& session, const Term& assignment) {
   const Term& target = assignment[0];
   require_assignable(session, target);
   const Value value = Evaluator(session).value(assignment[1]);
-  blame(assignment[1].span,
-        [&] { session.bench->values.insert_or_assign(target.text, settled(session, value)); });
+  blame(assignment[1].span, [&] {
+    session.prompt_state->values.insert_or_assign(target.text, settled(session, value));
+  });
   session.changes.push_back("the value of " + target.text);
 }
 
@@ -94,7 +95,7 @@ void declare_inputs(Session& session, const Line& line) {
     const Type type = Evaluator(session).type(item[1]);
     const LocationScope location(Origin{session.source, "input"});
     blame(item.span,
-          [&] { session.bench->values.insert_or_assign(name, Value{input(name, type)}); });
+          [&] { session.prompt_state->values.insert_or_assign(name, Value{input(name, type)}); });
   }
 }
 
@@ -112,9 +113,9 @@ void declare_variables(Session& session, const Line& line) {
       const LocationScope location(Origin{session.source, "var"});
       const Shared variable = type ? shared(name, initial, type->dims) : shared(name, initial);
       session.team.shapes(variable);  // Gives it storage.
-      session.bench->variables.emplace(name, variable);
+      session.prompt_state->variables.emplace(name, variable);
     });
-    session.bench->values.erase(name);
+    session.prompt_state->values.erase(name);
     session.changes.push_back("the variable " + name);
   }
 }
@@ -125,7 +126,8 @@ void define_function(Session& session, const Line& line) {
   const Term& head = first[0];
   if (!head.is(Term::Kind::call) || head.head.begin != head.span.begin || head.text == "-")
     reject(head.span, "expected a name and its inputs, such as f(x, y)");
-  if (!session.bench->functions.contains(head.text)) session.require_new(head.text, head.head);
+  if (!session.prompt_state->functions.contains(head.text))
+    session.require_new(head.text, head.head);
   if (find_op(head.text) != nullptr)
     reject(head.head, "'", head.text, "' is an op; choose another name");
 
@@ -142,14 +144,16 @@ void define_function(Session& session, const Line& line) {
   }
   add_item(evaluator, first[1], spec);
   for (const Term& item : std::span(line.items).subspan(1)) add_item(evaluator, item, spec);
-  session.bench->functions.insert_or_assign(head.text, session.define(spec));
+  session.prompt_state->functions.insert_or_assign(head.text, session.define(spec));
 }
 
 void drop_names(Session& session, const Line& line) {
-  PromptState& bench = *session.bench;
+  PromptState& prompt_state = *session.prompt_state;
   for (const Term& item : line.items) {
     const std::string& name = name_in(item);
-    if (bench.values.erase(name) + bench.variables.erase(name) + bench.functions.erase(name) == 0)
+    if (prompt_state.values.erase(name) + prompt_state.variables.erase(name) +
+            prompt_state.functions.erase(name) ==
+        0)
       reject(item.span, "nothing named '", name, "' was defined at the prompt");
     if (session.find_variable(name)) std::cout << name << " stays until nothing uses it\n";
   }

@@ -61,7 +61,7 @@ void load_file(Session& session, const Line& line) {
   set_whole(session, variables, values);
   for (const auto& [name, array] : arrays) {
     const bool is_variable = known.contains(name);
-    if (!is_variable) session.bench->values.insert_or_assign(name, Value{array});
+    if (!is_variable) session.prompt_state->values.insert_or_assign(name, Value{array});
     std::cout << cat(is_variable ? "set " : "", typed_form(name), ": ", array.dtype(),
                      array.shape(), '\n');
   }

@@ -89,7 +89,7 @@ void list_variables(Session& session, const Line& /*line*/) {
                      : "not used by this team yet"});
     }
   }
-  for (const auto& [name, value] : session.bench->values)
+  for (const auto& [name, value] : session.prompt_state->values)
     table.add(describe_value(typed_form(name), value));
   const std::string text = table.text();
   std::cout << (text.empty() ? "there are none; `help var` says how to make one\n" : text);
@@ -102,8 +102,8 @@ void list_functions(Session& session, const Line& /*line*/) {
     const FunctionSpec& spec = callable_of(function).spec();
     std::string inputs;
     for (const Expr& input : spec.inputs) {
-      inputs +=
-          cat(inputs.empty() ? "" : ", ", title_of(input), ": ", Type{input.dtype(), input.dims()});
+      inputs += cat(inputs.empty() ? "" : ", ", source_name(input), ": ",
+                    Type{input.dtype(), input.dims()});
     }
     std::cout << typed_form(name) << '(' << inputs
               << "): " << counted(spec.outputs.size(), "output") << ", "

@@ -11,13 +11,15 @@ namespace {
 // All values but those that only a micro-batch or a place has.
 Exprs whole_values(const Exprs& order) {
   Exprs values;
-  std::unordered_set<const Node*> piecewise;
-  const auto is_piecewise = [&](const Expr& x) { return piecewise.contains(&node_of(x)); };
+  std::unordered_set<const Node*> per_micro_batch;
+  const auto is_per_micro_batch = [&](const Expr& x) {
+    return per_micro_batch.contains(&node_of(x));
+  };
   for (const Expr& value : order) {
     const Node& node = node_of(value);
     if (node.as<op::Combine>() == nullptr &&
-        (node.row_use == RowUse::mixes || std::ranges::any_of(node.inputs, is_piecewise))) {
-      piecewise.insert(&node);
+        (node.row_use == RowUse::mixes || std::ranges::any_of(node.inputs, is_per_micro_batch))) {
+      per_micro_batch.insert(&node);
     } else if (!node.as<op::Fill>() && !node.as<op::Broadcast>() && !node.as<op::Route>() &&
                !is_at_expert(value)) {
       for (const Expr& result : results_of(value)) values.push_back(result);

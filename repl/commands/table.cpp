@@ -104,7 +104,7 @@ constexpr Entry command_table[] = {
 
     {"check", "CALL[, tolerance=X]", 1, 2, check_call, "compare with solo and the reference device",
      "Names the first op that differs. No variable changes."},
-    {"nan", "CALL", 1, 1, hunt_nans, "find the op that makes a NaN or an infinity",
+    {"nan", "CALL", 1, 1, find_nans, "find the op that makes a NaN or an infinity",
      "No variable changes."},
     {"time", "CALL", 1, 1, time_call, "the time of each op, and each rank's waiting",
      "Repeats the call for a moment. No variable changes."},

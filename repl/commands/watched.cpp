@@ -11,17 +11,18 @@ namespace {
 void note_flaws(const std::string& subject, const Array& value) {
   const Summary summary = summarize(value);
   if (summary.finite()) return;
-  std::cout << cat("note: ", subject, " already holds ", summary.flaws(),
+  std::cout << cat("note: ", subject, " already holds ", summary.describe_non_finite(),
                    value.shape().empty()
                        ? ""
-                       : cat(", first at ", position_of(summary.first_flaw, value.shape())),
+                       : cat(", first at ", position_of(summary.first_non_finite, value.shape())),
                    '\n');
 }
 
 void note_flawed_sources(Session& session, const Invocation& call) {
   const Definition& definition = callable_of(call.function).definition();
   for (std::size_t i = 0; i < call.arguments.size(); ++i)
-    note_flaws(cat("the argument for '", title_of(definition.inputs()[i]), "'"), call.arguments[i]);
+    note_flaws(cat("the argument for '", source_name(definition.inputs()[i]), "'"),
+               call.arguments[i]);
   for (const Shared& variable : definition.variables_read()) {
     for (const int rank : owners_of(session, variable))
       note_flaws(cat(typed_form(variable.name()), '@', rank), session.team.get(variable, rank));
@@ -30,7 +31,7 @@ void note_flawed_sources(Session& session, const Invocation& call) {
 
 }  // namespace
 
-void hunt_nans(Session& session, const Line& line) {
+void find_nans(Session& session, const Line& line) {
   const Invocation call(session, line.items[0]);
   const std::vector<Log> logs = call.dry_run({.as_written = true, .finds_nans = true}).logs;
   std::multimap<std::pair<bool, int>, std::pair<int, std::string>> found;  // Escapes come first.

@@ -123,7 +123,7 @@ bool tutti::doctor(std::ostream& out) {
   examine_cores(report);
   examine_memory(report);
   report.fact("vectors", cpu::best_kernels().name);
-  const auto [gpus, unusable, problem] = survey_gpus();
+  const auto [gpus, unusable, problem] = probe_gpus();
   if (unusable) {
     report.problem("GPUs", problem);
   } else {

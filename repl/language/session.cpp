@@ -67,9 +67,9 @@ template <class T>
 Session::Session(Team& live, const ReplOptions& given)
     : team(live),
       options(given),
-      bench(prompt_state_of(live)),
+      prompt_state(prompt_state_of(live)),
       cancel(given.cancel.value_or(CancelToken())) {
-  for (const auto& [name, array] : options.arrays) bench->values[name] = {array};
+  for (const auto& [name, array] : options.arrays) prompt_state->values[name] = {array};
   const TeamLock locked = lock();
   state().default_cancel = &cancel;
 }
@@ -77,7 +77,7 @@ Session::Session(Team& live, const ReplOptions& given)
 Session::~Session() {
   const TeamLock locked = lock();  // Another thread's call may be using the token.
   state().default_cancel = nullptr;
-  for (const auto& [name, array] : options.arrays) bench->values.erase(name);
+  for (const auto& [name, array] : options.arrays) prompt_state->values.erase(name);
 }
 
 std::vector<Named<Shared>> Session::variables() const {
@@ -111,13 +111,13 @@ std::vector<Named<Function>> Session::functions() const {
 std::vector<std::string> Session::names() const {
   std::vector<std::string> names;
   for (const auto& [name, variable] : variables()) names.push_back(name);
-  for (const auto& [name, value] : bench->values) names.push_back(name);
+  for (const auto& [name, value] : prompt_state->values) names.push_back(name);
   for (const auto& [name, function] : functions()) names.push_back(name);
   return names;
 }
 
 std::optional<Value> Session::find_value(const std::string& name) const {
-  if (const auto found = bench->values.find(name); found != bench->values.end())
+  if (const auto found = prompt_state->values.find(name); found != prompt_state->values.end())
     return found->second;
   if (const auto variable = find_variable(name)) return Value{Expr(*variable)};
   return std::nullopt;
@@ -167,17 +167,17 @@ void Session::require_new(const std::string& name, Span where) const {
 // The prompt's functions take their ordinals from the top down, away from the program's.
 Function Session::define(const FunctionSpec& spec) {
   const auto callable = std::make_shared<Callable>(Access::state(team), spec);
-  callable->join_team(lock(), ~bench->functions_made++);
+  callable->join_team(lock(), ~prompt_state->functions_made++);
   return as_function(callable);
 }
 
 Array Session::compute(const Expr& expr) {
   if (node_of(expr).as<op::Variable>()) return team.get(Shared{expr});
   if (const auto input = input_behind(expr)) {
-    fail("this depends on the input '", title_of(*input),
+    fail("this depends on the input '", source_name(*input),
          "', so it has no value yet; `def` a function, and call that");
   }
-  Team alone = side_team(1, DeviceKind::cpu, state().seed + bench->computed++);
+  Team alone = side_team(1, DeviceKind::cpu, state().seed + prompt_state->computed++);
   for (const Expr& value : in_order({&expr, 1})) {
     if (node_of(value).as<op::Variable>()) alone.set(Shared{value}, team.get(Shared{value}), 0);
   }

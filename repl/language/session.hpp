@@ -62,7 +62,7 @@ class Session {
 
   Team& team;
   const ReplOptions& options;
-  const std::shared_ptr<PromptState> bench;
+  const std::shared_ptr<PromptState> prompt_state;
   SourceLine source;                 // The current line.
   const CancelToken cancel;          // It cancels all calls, the side teams' too.
   std::vector<std::string> changes;  // What the current line has changed so far.

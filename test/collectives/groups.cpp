@@ -40,8 +40,8 @@ class Traffic {
 
  private:
   struct Call {
-    std::vector<Sending> sends;
-    std::vector<Receiving> receives;
+    std::vector<SendItem> sends;
+    std::vector<ReceiveItem> receives;
   };
   std::vector<std::vector<Call>> calls_;  // By rank.
   std::deque<std::vector<char>> sent_, received_;
@@ -52,7 +52,7 @@ class Traffic {
 TEST_CASE("messages arrive in order, also right after a command that failed or lost a rank") {
   constexpr int size = 4;
   std::mt19937 random(3);
-  for (const Patience spin_policy : spin_policies) {
+  for (const SpinPolicy spin_policy : spin_policies) {
     Threads team(size, spin_policy);
     for (int round = 0; round < 24; ++round) {
       const int culprit = round % size;
@@ -80,15 +80,15 @@ TEST_CASE("a message of the wrong size is an error") {
   std::array<char, 4> received{};
   team.run([&](Mailbox& mailbox) {
     const auto communicator = open_shared_memory_communicator(mailbox);
-    if (mailbox.rank() == 0) communicator->transfer(std::array{Sending{1, sent.data(), 8}}, {});
+    if (mailbox.rank() == 0) communicator->transfer(std::array{SendItem{1, sent.data(), 8}}, {});
     if (mailbox.rank() == 1)
-      communicator->transfer({}, std::array{Receiving{0, received.data(), 4}});
+      communicator->transfer({}, std::array{ReceiveItem{0, received.data(), 4}});
   });
   CHECK(std::string(team.control()[1].error.data()) == "rank 0 sent 8 bytes where 4 were due");
 }
 
 TEST_CASE("the columns and the rows of a grid of ranks are groups, each at its own pace") {
-  for (const Patience spin_policy : spin_policies) {
+  for (const SpinPolicy spin_policy : spin_policies) {
     Threads team(6, spin_policy);
     std::array<std::int32_t, 6> values{1, 2, 3, 40, 50, 60};
     std::array<std::array<std::int32_t, 3>, 6> rows{};
@@ -96,11 +96,11 @@ TEST_CASE("the columns and the rows of a grid of ranks are groups, each at its o
     CHECK(team.run([&](Mailbox& mailbox) {
       const int rank = mailbox.rank();
       const auto communicator = open_shared_memory_communicator(mailbox);
-      Reducing sum{&values[rank], &values[rank], 1, tutti::DType::i32, ReduceOp::sum};
+      ReduceItem sum{&values[rank], &values[rank], 1, tutti::DType::i32, ReduceOp::sum};
       for (int turn = 0; turn <= rank % 3; ++turn)
         communicator->reduce({&sum, 1}, {rank % 3, 3, 2});
       const std::array<std::size_t, 3> bytes{4, 4, 4};
-      const Gathering row{&values[rank], rows[rank].data(), bytes};
+      const GatherItem row{&values[rank], rows[rank].data(), bytes};
       communicator->gather({&row, 1}, {rank / 3 * 3, 1, 3});
       sum.receive = &totals[rank];
       communicator->reduce({&sum, 1});
@@ -115,7 +115,7 @@ TEST_CASE("a rank that names a part of a reduction gets that, and keeps the rest
   std::array<std::array<float, 5>, 2> values{{{1, 2, 3, 4, 5}, {11, 22, 33, 44, 55}}};
   team.run([&](Mailbox& mailbox) {
     float* own = values[mailbox.rank()].data();
-    const Reducing item{
+    const ReduceItem item{
         own, own, 5, tutti::DType::f32, ReduceOp::sum, true, share_of(5, 2, mailbox.rank())};
     open_shared_memory_communicator(mailbox)->reduce({&item, 1});
   });
@@ -127,9 +127,9 @@ TEST_CASE("along a chain of messages, the blame goes to the rank that is not wai
   std::atomic<bool> seen = false;
   ControlBlock* control = nullptr;
   Threads team(4, {}, [&](Clock::duration /*waited*/) {
-    if (seen || !(*control)[1].finished() || !(*control)[3].held_up()) return;
-    CHECK(control->someone_is_held_up());
-    CHECK(control->rank_behind() == 2);
+    if (seen || !(*control)[1].finished() || !(*control)[3].blocked()) return;
+    CHECK(control->any_rank_blocked());
+    CHECK(control->find_straggler() == 2);
     seen = true;
   });
   control = &team.control();
@@ -137,10 +137,10 @@ TEST_CASE("along a chain of messages, the blame goes to the rank that is not wai
   CHECK(team.run([&](Mailbox& mailbox) {
     const int rank = mailbox.rank();
     const auto communicator = open_shared_memory_communicator(mailbox);
-    const Receiving before{(rank + 3) % 4, &tokens[rank], 1};
+    const ReceiveItem before{(rank + 3) % 4, &tokens[rank], 1};
     if (rank != 0) communicator->transfer({}, {&before, 1});
     while (rank == 2 && !seen) std::this_thread::sleep_for(Mailbox::tick / 10);
-    communicator->transfer(std::array{Sending{(rank + 1) % 4, &tokens[rank], 1}}, {});
+    communicator->transfer(std::array{SendItem{(rank + 1) % 4, &tokens[rank], 1}}, {});
     if (rank == 0) communicator->transfer({}, {&before, 1});
   }));
   CHECK(tokens[3] == 't');

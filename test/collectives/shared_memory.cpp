@@ -39,7 +39,7 @@ void check_reductions(Threads& team, std::mt19937& random) {
   const int size = team.control().size();
   std::vector<Buffers<T>> buffers(RankState::most_published + 5);
   std::vector<std::vector<T>> wanted(buffers.size());
-  std::vector<std::vector<Reducing>> items(size);
+  std::vector<std::vector<ReduceItem>> items(size);
   for (std::size_t i = 0; i < buffers.size(); ++i) {
     const ReduceOp op = ops[i % ops.size()];
     const bool average = std::is_floating_point_v<T> && i % 8 == 0;
@@ -87,8 +87,9 @@ TEST_CASE("NaN on any rank reaches the maximum and the minimum") {
   for (const ReduceOp op : {ReduceOp::max, ReduceOp::min}) {
     std::vector<float> result(3);
     team.run([&](Mailbox& mailbox) {
-      const Reducing item{values[mailbox.rank()].data(),
-                          mailbox.rank() == 0 ? result.data() : nullptr, 3, tutti::DType::f32, op};
+      const ReduceItem item{values[mailbox.rank()].data(),
+                            mailbox.rank() == 0 ? result.data() : nullptr, 3, tutti::DType::f32,
+                            op};
       open_shared_memory_communicator(mailbox)->reduce({&item, 1});
     });
     CHECK(std::ranges::all_of(result, [](float value) { return std::isnan(value); }));
@@ -98,7 +99,7 @@ TEST_CASE("NaN on any rank reaches the maximum and the minimum") {
 TEST_CASE("gathers join uneven parts, also right after a command that failed or lost a rank") {
   constexpr int size = 4;
   std::mt19937 random(2);
-  for (const Patience spin_policy : spin_policies) {
+  for (const SpinPolicy spin_policy : spin_policies) {
     Threads team(size, spin_policy);
     for (int round = 0; round < 60; ++round) {
       std::vector<std::size_t> bytes(size);
@@ -115,7 +116,7 @@ TEST_CASE("gathers join uneven parts, also right after a command that failed or 
         const int rank = mailbox.rank();
         char* own = buffers.sent[rank].data() + offsets[rank];
         std::fill_n(own, bytes[rank], 'a' + rank);
-        const Gathering item{own, buffers.receiver(rank), bytes};
+        const GatherItem item{own, buffers.receiver(rank), bytes};
         open_shared_memory_communicator(mailbox)->gather({&item, 1});
       };
 

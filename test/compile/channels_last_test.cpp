@@ -57,12 +57,12 @@ TEST_CASE("a residual network transposes only its input, forward and backward") 
 
 TEST_CASE("pooling takes in the relu before it, forward and backward") {
   const Schedule schedule = training_step(2);
-  int rectified = 0;
+  int fused_relu = 0;
   for (const Step& step : schedule.steps) {
     const auto* pooling = step.computes<op::Pooling>();
-    rectified += pooling != nullptr && pooling->rectified ? 1 : 0;
+    fused_relu += pooling != nullptr && pooling->fused_relu ? 1 : 0;
   }
-  CHECK(rectified == 4);
+  CHECK(fused_relu == 4);
 }
 
 }  // namespace tutti::detail

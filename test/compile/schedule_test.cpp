@@ -119,7 +119,7 @@ TEST_CASE("normalising stores neither the centred values nor their squares") {
 TEST_CASE("with slices, the products for a weight's gradient add themselves up") {
   const Schedule schedule = schedule_of(perceptron(8), {.several_slices = true});
   CHECK(std::ranges::count_if(schedule.steps, [](const Step& step) {
-          return step.computes<op::Matmul>() && step.computes<op::Matmul>()->adds;
+          return step.computes<op::Matmul>() && step.computes<op::Matmul>()->accumulate;
         }) == 3);
 }
 

@@ -61,14 +61,15 @@ void pose_as_host(int rank) {
 
 void on_every_kind_of_team(int least, std::size_t staging_bytes,
                            const std::function<void(Rank&)>& body) {
-  static const int gpus = static_cast<int>(survey_gpus().gpus.size());
+  static const int gpus = static_cast<int>(probe_gpus().gpus.size());
   for (const bool use_nccl : {true, false}) {
     for (int size = least; size <= (use_nccl && !fakes_hosts() ? std::min(gpus, 3) : 3); ++size) {
       CAPTURE(use_nccl);
       CAPTURE(size);
       const Block memory = Arena::instance().allocate(ControlBlock::bytes_for(size));
       const Block staging = Arena::instance().allocate(size * staging_bytes);
-      ControlBlock& control = ControlBlock::create(memory.get(), size, Patience::for_team(size, 1));
+      ControlBlock& control =
+          ControlBlock::create(memory.get(), size, SpinPolicy::for_team(size, 1));
       std::deque<Child> children;
       for (int own = 0; own < size; ++own) {
         children.emplace_back([&] {
@@ -117,7 +118,7 @@ void check_reduce(Rank& self, ReduceOp op, bool average, std::size_t count, Rece
   // As three items, one of them empty.
   const auto third = static_cast<std::int64_t>(count / 3);
   const auto item = [&](std::int64_t first, std::int64_t end) {
-    return Reducing{
+    return ReduceItem{
         send + first, receive ? receive + first : nullptr, end - first, dtype_of<T>(), op, average};
   };
   self.comm->reduce(std::array{item(0, third), item(third, third), item(third, count)});
@@ -167,7 +168,7 @@ void check_gather(Rank& self, std::vector<std::size_t> bytes, Receiver receiver)
     self.gpu->copy(own, send, bytes[self.rank], Direction::on_device, Stream::collective);
     send = own;
   }
-  self.comm->gather(std::array{Gathering{bytes[self.rank] > 0 ? send : nullptr, receive, bytes}});
+  self.comm->gather(std::array{GatherItem{bytes[self.rank] > 0 ? send : nullptr, receive, bytes}});
   self.wait();
   if (wanted && self.gpu.download(receive, expected.size()) != expected) {
     fail("a gather of ", bytes, " is wrong");
@@ -215,10 +216,10 @@ TEST_CASE("a group reduces and gathers while the other rank does nothing") {
     if (self.rank == 1) return;
     const Group ends{0, 2, 2};
     float* sum = self.gpu.upload(std::vector<float>(700, static_cast<float>(self.rank + 1)));
-    self.comm->reduce(std::array{Reducing{sum, sum, 700, DType::f32, ReduceOp::sum, true}}, ends);
+    self.comm->reduce(std::array{ReduceItem{sum, sum, 700, DType::f32, ReduceOp::sum, true}}, ends);
     const std::vector<std::size_t> bytes{4, 8};
     float* joined = self.gpu.upload(std::vector<float>(3));
-    self.comm->gather(std::array{Gathering{sum, joined, bytes}}, ends);
+    self.comm->gather(std::array{GatherItem{sum, joined, bytes}}, ends);
     self.wait();
     if (self.gpu.download(sum, 700) != std::vector<float>(700, 2)) fail("a wrong average");
     if (self.gpu.download(joined, 3) != std::vector<float>(3, 2)) fail("a wrong gather");
@@ -228,8 +229,8 @@ TEST_CASE("a group reduces and gathers while the other rank does nothing") {
 TEST_CASE("a ragged all-to-all, and a ring whose first rank sends and receives in one call") {
   on_every_kind_of_team(1, 1024, [](Rank& self) {
     self.comm->connect();
-    std::vector<Sending> sends;
-    std::vector<Receiving> receives;
+    std::vector<SendItem> sends;
+    std::vector<ReceiveItem> receives;
     const auto add = [&](int to, std::size_t out, int from, std::size_t in) {
       sends.push_back({to, self.gpu.upload(bytes_of(self.rank, out)), out});
       receives.push_back({from, self.gpu.allocate(in), in});
@@ -295,7 +296,7 @@ TEST_CASE("a rank with two communicators leaves a collective of the second, whos
   on_every_kind_of_team(3, 1024, [](Rank& self) {
     if (self.rank < 2) {
       float* sum = self.gpu.upload(std::vector<float>(4));
-      self.comm->reduce(std::array{Reducing{sum, sum, 4, DType::f32, ReduceOp::sum}}, {0, 1, 2});
+      self.comm->reduce(std::array{ReduceItem{sum, sum, 4, DType::f32, ReduceOp::sum}}, {0, 1, 2});
     }
     check_reduce<float>(self, ReduceOp::sum, false, 100, Receiver::apart);
     self.mailbox.barrier();

@@ -20,7 +20,7 @@ constexpr int side = 8;
 
 // Images of `channels` channels under a window of one pixel.
 work::Convolution pointwise(Pass pass, int batch) {
-  const work::Sliding sliding{side, side, 1, 1, 0, 1};
+  const work::WindowDim sliding{side, side, 1, 1, 0, 1};
   return {pass, DType::f32, batch, channels, channels, 1, sliding, sliding};
 }
 
@@ -48,7 +48,7 @@ TEST_CASE("a convolution is true f32 unless TF32 is allowed") {
 }
 
 TEST_CASE("windows of zeros give zeros, and a NaN reaches only its own windows") {
-  const work::Sliding sliding{side, side, 3, 1, 1, 1};
+  const work::WindowDim sliding{side, side, 3, 1, 1, 1};
   Floats x(4 * side * side * channels);
   x[0] = NAN;  // In the corner, so four windows hold it.
   const Floats weights(channels * channels * 9, 0.3F);

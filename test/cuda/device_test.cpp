@@ -62,8 +62,8 @@ TEST_CASE("the deterministic scatter-add matches the reference, and repeats its 
 
 TEST_CASE("long lines are shared between blocks, and many lines between the turns of a block") {
   Gpu gpu;
-  for (const AroundAxis extents :
-       {AroundAxis{1, 300'007, 1}, {2, 20'011, 3}, {1, 3001, 70}, {1'100'000, 1, 1}}) {
+  for (const AxisSplit extents :
+       {AxisSplit{1, 300'007, 1}, {2, 20'011, 3}, {1, 3001, 70}, {1'100'000, 1, 1}}) {
     const auto [outer, length, inner] = extents;
     CAPTURE(length);
     const int64_t k = std::min<int64_t>(length, 3);

@@ -17,7 +17,7 @@ using doctest::Contains;
 doctest::String probe_after(const std::function<void()>& setting_up) {
   const auto body = [&] {
     setting_up();
-    const GpuSurvey probe = survey_gpus();
+    const GpuProbe probe = probe_gpus();
     return cat(probe.gpus.size(), ' ', probe.problem);
   };
   return in_child(body).c_str();
@@ -46,7 +46,7 @@ TEST_CASE("a GPU has the same UUID whatever its index") {
     return in_child([&] {
       setenv("CUDA_VISIBLE_DEVICES", visible, 1);
       std::string list;
-      for (const GpuInfo& gpu : survey_gpus().gpus) list += gpu.uuid + ' ';
+      for (const GpuInfo& gpu : probe_gpus().gpus) list += gpu.uuid + ' ';
       return list;
     });
   };
@@ -59,7 +59,7 @@ TEST_CASE("a GPU has the same UUID whatever its index") {
 TEST_CASE("after the probe, a process can still fork users of CUDA") {
   const auto body = [] {
     setenv("CUDA_VISIBLE_DEVICES", "3,1", 1);
-    survey_gpus();
+    probe_gpus();
     return in_child([] { return Gpu(1)->describe(); });
   };
   CHECK(in_child(body) == "cuda:1 (stand-in 1)");

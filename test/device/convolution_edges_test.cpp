@@ -87,7 +87,7 @@ TEST_CASE("zero windows give zero, and an infinity or a NaN reaches only its own
   const auto reference = detail::open_reference_device();
   for (const EdgeLayer& l : edge_layers) {
     const int64_t out = (l.side + 2 * l.padding - l.taps) / l.stride + 1;
-    const detail::work::Sliding along{l.side, out, l.taps, l.stride, l.padding, 1};
+    const detail::work::WindowDim along{l.side, out, l.taps, l.stride, l.padding, 1};
     for (int turn = 0; turn < 18; ++turn) {
       const Operands o(l, out, turn / 3);
       const int pass = turn % 3;

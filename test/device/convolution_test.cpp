@@ -11,7 +11,7 @@ namespace tutti::test {
 namespace {
 
 using detail::work::Convolution;
-using detail::work::Sliding;
+using detail::work::WindowDim;
 using std::int64_t;
 
 struct ConvLayer {
@@ -80,7 +80,7 @@ class ConvOracle {
     double value;
   };
 
-  static Sliding along(const ConvLayer& l, int64_t in) {
+  static WindowDim along(const ConvLayer& l, int64_t in) {
     return {in, (in + 2 * l.padding - l.taps) / l.stride + 1, l.taps, l.stride, l.padding, 1};
   }
   std::vector<float> noise(int64_t count) {
@@ -96,8 +96,8 @@ class ConvOracle {
   }
   // The pixel of x that a tap of a pixel of y reads, or -1 for padding.
   int64_t source(int64_t pixel, int64_t tap) const {
-    const Sliding& down = work_.height;
-    const Sliding& across = work_.width;
+    const WindowDim& down = work_.height;
+    const WindowDim& across = work_.width;
     const int64_t i =
         pixel % pixels() / across.out * down.stride + tap / across.taps - down.padding;
     const int64_t j = pixel % across.out * across.stride + tap % across.taps - across.padding;

@@ -1,4 +1,4 @@
-// Watching processes from outside, and timing what they do.
+// TraceOptions processes from outside, and timing what they do.
 #pragma once
 
 #include <chrono>

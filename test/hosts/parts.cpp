@@ -7,8 +7,8 @@
 #include <cstdlib>
 
 #include "core/half.hpp"
+#include "hosts/init_watchdog.hpp"
 #include "hosts/launcher.hpp"
-#include "hosts/start_watch.hpp"
 #include "master/cluster/device_assignment.hpp"
 #include "shmem/topology.hpp"
 #include "test/support/checks.hpp"
@@ -19,7 +19,7 @@ using tutti::DeviceKind;
 TEST_CASE("a group falls into one part for each host that has members") {
   const std::vector<int> starts{0, 3, 4, 10};
   std::vector<Group> parts;
-  Topology{starts, 0}.for_each_part({1, 4, 3}, [&](Group part) { parts.push_back(part); });
+  Topology{starts, 0}.for_each_subgroup({1, 4, 3}, [&](Group part) { parts.push_back(part); });
   CHECK(parts == std::vector<Group>{{1, 4, 1}, {5, 4, 2}});
 }
 
@@ -120,7 +120,7 @@ TEST_CASE("a launcher shows in the environment, but a Slurm batch script does no
 TEST_CASE("a host that waits too long for MPI to start ends its process") {
   const int child = ::fork();
   if (child == 0) {
-    const StartWatch watch({.timeout = std::chrono::milliseconds(100), .warning = {}});
+    const InitWatchdog watch({.timeout = std::chrono::milliseconds(100), .warning = {}});
     sleep(60);
     _exit(0);
   }

@@ -11,7 +11,7 @@ using namespace tutti::test;
 TEST_CASE("no rank passes a barrier early, whatever became of the commands before") {
   enum { succeeds, fails, dies };
   constexpr int steps = 4;
-  for (const Patience spin_policy : spin_policies) {
+  for (const SpinPolicy spin_policy : spin_policies) {
     for (const int size : {1, 2, 5}) {
       Threads team(size, spin_policy);
       std::mt19937 random(size);
@@ -63,13 +63,13 @@ TEST_CASE("a long wait is watched, and the control block shows who is behind and
     std::atomic<bool> seen = false;
     ControlBlock* control = nullptr;
     Threads team(4, {}, [&](Clock::duration waited) {
-      const auto held_up = [&](int rank) {
+      const auto blocked = [&](int rank) {
         return (*control)[rank].finished() || (*control)[rank].waiting;
       };
-      if (seen || !held_up(1) || !held_up(3) || (*control)[2].activity.get().empty()) return;
+      if (seen || !blocked(1) || !blocked(3) || (*control)[2].activity.get().empty()) return;
       CHECK(waited >= Mailbox::tick / 2);
-      CHECK(control->someone_is_held_up());
-      CHECK(control->rank_behind() == 2);
+      CHECK(control->any_rank_blocked());
+      CHECK(control->find_straggler() == 2);
       CHECK((*control)[2].busy());
       seen = true;
     });
@@ -81,7 +81,7 @@ TEST_CASE("a long wait is watched, and the control block shows who is behind and
       if (at_barrier) mailbox.barrier();
     }));
     CHECK((*control)[2].activity.get() == std::string(127, 'a'));
-    CHECK(!control->someone_is_held_up());
+    CHECK(!control->any_rank_blocked());
     CHECK(control->progress() != before);
   }
 }

@@ -12,8 +12,8 @@ namespace tutti::test {
 
 // Two policies: waiters that go to sleep at once, and waiters that mostly stay awake.
 inline constexpr std::array spin_policies{
-    detail::Patience{},
-    detail::Patience{std::chrono::microseconds(2), std::chrono::microseconds(30)}};
+    detail::SpinPolicy{},
+    detail::SpinPolicy{std::chrono::microseconds(2), std::chrono::microseconds(30)}};
 
 class Threads {
  public:
@@ -21,7 +21,7 @@ class Threads {
   using Work = std::function<void(Mailbox&)>;
   struct Death {};  // A rank's work throws this to end its thread without telling the others.
 
-  Threads(int size, detail::Patience spin_policy, Mailbox::Watchdog watchdog = {})
+  Threads(int size, detail::SpinPolicy spin_policy, Mailbox::Watchdog watchdog = {})
       : memory_(detail::ControlBlock::bytes_for(size) / sizeof(Line)),
         control_(detail::ControlBlock::create(memory_.data(), size, spin_policy)),
         master_(control_, 0, std::move(watchdog)),
@@ -49,8 +49,8 @@ class Threads {
   void replace_lost() {
     const int rank = control_.lost();
     threads_[rank].join();
-    control_.forget_loss();
-    control_[rank].vacate();
+    control_.clear_loss();
+    control_[rank].reset_for_new_process();
     start(rank);
   }
 

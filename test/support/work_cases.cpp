@@ -39,12 +39,12 @@ namespace {
 
 constexpr std::array floats{DType::f32, DType::f64};
 constexpr std::array wide_numbers{DType::i32, DType::i64, DType::f32, DType::f64};
-constexpr AroundAxis awkward_extents[] = {{0, 3, 2},  {3, 0, 2},    {2, 3, 0},    {1, 1, 1},
-                                          {7, 10, 1}, {300, 9, 1},  {3, 2111, 1}, {2, 67, 3},
-                                          {2, 1, 19}, {2, 35, 1031}};
+constexpr AxisSplit awkward_extents[] = {{0, 3, 2},  {3, 0, 2},    {2, 3, 0},    {1, 1, 1},
+                                         {7, 10, 1}, {300, 9, 1},  {3, 2111, 1}, {2, 67, 3},
+                                         {2, 1, 19}, {2, 35, 1031}};
 
-int64_t count_of(const AroundAxis& e) { return e.outer * e.length * e.inner; }
-Shape listed(const AroundAxis& e) { return {e.outer, e.length, e.inner}; }
+int64_t count_of(const AxisSplit& e) { return e.outer * e.length * e.inner; }
+Shape listed(const AxisSplit& e) { return {e.outer, e.length, e.inner}; }
 
 // Puts NaN and both infinities at a few places.
 Array spoiled(WorkTable& t, Array array) {
@@ -67,7 +67,7 @@ void add_sources(WorkTable& t) {
     }
   }
   for (const DType dtype : floats) {
-    const auto add = [&](AroundAxis e, int64_t team_rows, bool per_row, MicroBatch where) {
+    const auto add = [&](AxisSplit e, int64_t team_rows, bool per_row, MicroBatch where) {
       t.cases.push_back(
           {cat("uniform ", dtype, " ", listed(e), " of ", team_rows, " from ", where.first_in_team),
            work::Uniform{dtype, e, team_rows, per_row, 7},
@@ -76,7 +76,7 @@ void add_sources(WorkTable& t) {
            {},
            where});
     };
-    for (const AroundAxis& e : awkward_extents) {
+    for (const AxisSplit& e : awkward_extents) {
       add(e, e.length, false, micro_batch);
       add(e, e.length + 20, true, micro_batch);
       t.cases.push_back({cat("uniform ", dtype, " ", listed(e), " indexed"),
@@ -108,7 +108,7 @@ void add_concats(WorkTable& t) {
   }
 }
 
-void add_reduction(WorkTable& t, ReduceOp reduce_op, AroundAxis e, const Array& in,
+void add_reduction(WorkTable& t, ReduceOp reduce_op, AxisSplit e, const Array& in,
                    Tolerance tolerance, const char* note) {
   t.cases.push_back({cat("reduction ", name_of(reduce_op), " ", in.dtype(), " ", listed(e), note),
                      work::Reduction{in.dtype(), reduce_op, e},
@@ -118,7 +118,7 @@ void add_reduction(WorkTable& t, ReduceOp reduce_op, AroundAxis e, const Array& 
 }
 
 void add_reductions(WorkTable& t) {
-  for (const AroundAxis& e : awkward_extents) {
+  for (const AxisSplit& e : awkward_extents) {
     const int64_t count = count_of(e);
     const auto length = static_cast<double>(e.length);
     for (const DType dtype : all_dtypes) {
@@ -147,7 +147,7 @@ void add_reductions(WorkTable& t) {
 }
 
 void add_scans(WorkTable& t) {
-  const auto add = [&](AroundAxis e, const Array& in, Tolerance tolerance, const char* note) {
+  const auto add = [&](AxisSplit e, const Array& in, Tolerance tolerance, const char* note) {
     for (const bool reverse : {false, true}) {
       t.cases.push_back({cat("scan ", in.dtype(), " ", listed(e), reverse ? " reverse" : "", note),
                          work::Scan{in.dtype(), e, reverse},
@@ -156,7 +156,7 @@ void add_scans(WorkTable& t) {
                          tolerance});
     }
   };
-  for (const AroundAxis& e : awkward_extents) {
+  for (const AxisSplit& e : awkward_extents) {
     const Tolerance of_sum{4, 2 * static_cast<double>(e.length)};
     for (const DType dtype : wide_numbers) add(e, t.ordinary(dtype, count_of(e)), of_sum, "");
     add(e, spoiled(t, t.ordinary(DType::f32, count_of(e))), of_sum, ", special");
@@ -166,7 +166,7 @@ void add_scans(WorkTable& t) {
 
 void add_top_indices(WorkTable& t) {
   for (const DType dtype : all_dtypes) {
-    for (const AroundAxis& e : awkward_extents) {
+    for (const AxisSplit& e : awkward_extents) {
       if (e.inner > 100 && dtype != DType::f32) continue;
       Array in = t.integers(dtype, count_of(e), -20, 20);  // With many ties.
       if (is_float(dtype)) in = spoiled(t, in);
@@ -201,7 +201,7 @@ void add_matmuls(WorkTable& t) {
     WorkCase adding = t.cases.end()[-t.pick(1, 4)];
     adding.name += ", added";
     adding.inputs.push_back(t.ordinary(dtype, batch * m * n));
-    adding.updates = std::get<work::Matmul>(adding.work).adds = true;
+    adding.updates = std::get<work::Matmul>(adding.work).accumulate = true;
     t.cases.push_back(std::move(adding));
   };
   const Shape small[] = {{0, 2, 3, 4},   {1, 0, 3, 4},   {1, 2, 0, 4},   {1, 2, 3, 0},
@@ -243,7 +243,7 @@ void add_indexing(WorkTable& t, work::Indexing w, const Array& indices, const ch
 }
 
 void add_indexings(WorkTable& t) {
-  constexpr std::pair<AroundAxis, int64_t> sizes[] = {
+  constexpr std::pair<AxisSplit, int64_t> sizes[] = {
       {{0, 3, 2}, 4}, {{2, 0, 3}, 0},   {{2, 3, 0}, 4},    {{2, 3, 2}, 0},
       {{1, 1, 1}, 1}, {{64, 10, 1}, 1}, {{1, 5, 1}, 1031}, {{3, 200, 37}, 9}};
   for (const DType index_dtype : {DType::u8, DType::i32, DType::i64}) {
@@ -276,7 +276,7 @@ void add_indexings(WorkTable& t) {
 
 void add_log_softmaxes(WorkTable& t) {
   for (const DType dtype : floats) {
-    for (const AroundAxis& e : awkward_extents) {
+    for (const AxisSplit& e : awkward_extents) {
       const auto add = [&](const Array& in, const char* note) {
         t.cases.push_back({cat("log_softmax ", dtype, " ", listed(e), note),
                            work::LogSoftmax{dtype, e},

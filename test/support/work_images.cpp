@@ -10,18 +10,18 @@ namespace {
 
 using namespace detail;
 using std::int64_t;
-using work::Sliding;
+using work::WindowDim;
 
-Sliding slide(int64_t in, int64_t taps, int64_t stride = 1, int64_t padding = 0,
-              int64_t dilation = 1) {
+WindowDim slide(int64_t in, int64_t taps, int64_t stride = 1, int64_t padding = 0,
+                int64_t dilation = 1) {
   const int64_t out = (in + 2 * padding - (taps - 1) * dilation - 1) / stride + 1;
   return {in, out, taps, stride, padding, dilation};
 }
 
-Shape listed(const Sliding& s) { return {s.in, s.taps, s.stride, s.padding, s.dilation}; }
+Shape listed(const WindowDim& s) { return {s.in, s.taps, s.stride, s.padding, s.dilation}; }
 
 void add_convolution(WorkTable& t, int64_t batch, int64_t channels, int64_t filters, int64_t groups,
-                     const Sliding& height, const Sliding& width,
+                     const WindowDim& height, const WindowDim& width,
                      const std::vector<DType>& dtypes = {DType::f32, DType::f64}) {
   using enum work::Convolution::Pass;
   const int64_t taps = height.taps * width.taps;
@@ -88,28 +88,28 @@ Array tied(WorkTable& t, DType dtype, int64_t count) {
   return array;
 }
 
-void add_pooling(WorkTable& t, int64_t batch, int64_t channels, const Sliding& height,
-                 const Sliding& width) {
+void add_pooling(WorkTable& t, int64_t batch, int64_t channels, const WindowDim& height,
+                 const WindowDim& width) {
   using enum work::Pooling::Pass;
   for (const DType dtype : {DType::f32, DType::f64}) {
     const Array x = t.ordinary(dtype, batch * height.in * width.in * channels);
     const Array ties = tied(t, dtype, x.size());
     const Array y = t.ordinary(dtype, batch * height.out * width.out * channels);
     const auto add = [&](auto pass, const char* name, const std::vector<Array>& inputs,
-                         const Array& out, bool rectified = false) {
-      t.cases.push_back({cat("pooling ", rectified ? "rectified " : "", name, " ", dtype, " ",
+                         const Array& out, bool fused_relu = false) {
+      t.cases.push_back({cat("pooling ", fused_relu ? "rectified " : "", name, " ", dtype, " ",
                              Shape{batch, channels}, " ", listed(height), " ", listed(width)),
-                         work::Pooling{pass, dtype, batch, channels, height, width, rectified},
+                         work::Pooling{pass, dtype, batch, channels, height, width, fused_relu},
                          inputs,
                          {{dtype, out.size()}},
                          pass == max ? Tolerance{} : Tolerance{4, 4}});
     };
-    for (const bool rectified : {false, true}) {
-      add(max, "max", {x}, y, rectified);
-      add(max, "max of ties", {ties}, y, rectified);
-      add(max_gradient, "max gradient", {x, y}, x, rectified);
-      add(max_gradient, "max gradient of ties", {ties, y}, x, rectified);
-      add(average, "average", {x}, y, rectified);
+    for (const bool fused_relu : {false, true}) {
+      add(max, "max", {x}, y, fused_relu);
+      add(max, "max of ties", {ties}, y, fused_relu);
+      add(max_gradient, "max gradient", {x, y}, x, fused_relu);
+      add(max_gradient, "max gradient of ties", {ties, y}, x, fused_relu);
+      add(average, "average", {x}, y, fused_relu);
     }
     add(average, "average of ties", {ties}, y, true);
     add(average_gradient, "average gradient", {y}, x);

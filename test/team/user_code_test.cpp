@@ -29,6 +29,12 @@ const Task grow = task("grow", [](Worker& worker, std::string_view fail_on) {
   return std::string(worker.get("list").size() * 100'000, 'x');
 });
 
+const Task set_twice = task("set twice", [](Worker& worker, std::string_view name) {
+  worker.set(name, scalar(1.0));
+  worker.set(name, scalar(worker.get(name).item<double>() + 1));
+  return std::string();
+});
+
 }  // namespace
 
 TEST_CASE("a kernel has several inputs and results, and a gradient") {
@@ -70,6 +76,16 @@ TEST_CASE("a task returns any size from each worker, and sets variables only if 
   CHECK(team.shapes(list) == std::vector<Shape>{{1}, {2}, {3}});
   check_error([&] { team.run(grow, "1"); }, {"rank 1", "grow", "told to"});
   CHECK(team.shapes(list) == std::vector<Shape>{{1}, {2}, {3}});
+}
+
+TEST_CASE("a task finds a variable by name, and the last value that it sets counts") {
+  Team team = team_of(2);
+  const Shared once = shared("once", scalar(0.0));
+  const std::array twins{shared("twin", scalar(0.0)), shared("twin", scalar(0.0))};
+  team.run(set_twice, "once");
+  check_near(team.get(once), {2});
+  check_error([&] { team.run(set_twice, "twin"); }, {"2 variables are named 'twin'"});
+  check_error([&] { team.run(set_twice, "none"); }, {"no variable named 'none'"});
 }
 
 }  // namespace tutti::test

@@ -110,4 +110,17 @@ TEST_CASE("each team has its own storage for a variable") {
   check_near(two.gather(v), {1, 1, 1});
 }
 
+TEST_CASE("calls of one shape may take a variable's rows by index or in order, in turn") {
+  Team team = team_of(1);
+  const Shared data = shared("data", array<double>({4}, {1, 2, 3, 4}), {rows});
+  const CallOptions in_order{.slices = 2};
+  const CallOptions picked{.local_batch = {std::vector<std::int64_t>{3, 3, 0, 1}}, .slices = 2};
+  for (const bool picks_first : {true, false}) {
+    const Function f = team.function({.outputs = {data * 2}});
+    if (picks_first) check_near(f({}, picked)[0], {8, 8, 2, 4});
+    check_near(f({}, in_order)[0], {2, 4, 6, 8});
+    check_near(f({}, picked)[0], {8, 8, 2, 4});
+  }
+}
+
 }  // namespace tutti::test

@@ -19,7 +19,7 @@ void Backend::read_now(const Array& array, const void* buffer) {
 
 // A CPU reads consecutive rows in place, so the only rows that it copies are picked by index.
 void Backend::copy_rows(const RowCopy& copy, Stream /*stream*/) {
-  pick_rows(copy.to, copy.source.handle.host.data + copy.source.offset,
+  pick_rows(copy.to, copy.source.handle.bytes.data + copy.source.offset,
             std::span(copy.source.indices + copy.rows.first, copy.rows.count), copy.row_bytes);
 }
 

@@ -34,7 +34,7 @@ class Backend {
   virtual Communicator& communicator() { return *shared_memory_; }
 
   // The device's address of one of the master's buffers.
-  virtual std::byte* address(const BufferHandle& handle) { return handle.host.data; }
+  virtual std::byte* address(const BufferHandle& handle) { return handle.bytes.data; }
   // Page-locks a part of the arena, until `forget` is given its id.
   virtual void pin(const BufferHandle& /*pages*/) {}
   virtual void forget(std::uint64_t /*id*/) {}

@@ -26,14 +26,14 @@ class GpuBackend final : public Backend {
 
   // A buffer is allocated when its id is first seen. One without an id is in CPU memory.
   std::byte* address(const BufferHandle& handle) override {
-    if (handle.id == 0) return handle.host.data;
+    if (handle.id == 0) return handle.bytes.data;
     std::shared_ptr<void>& memory = held_[handle.id];
-    if (!memory && handle.host.size != 0) memory = device.allocate(handle.host.size);
+    if (!memory && handle.bytes.size != 0) memory = device.allocate(handle.bytes.size);
     return static_cast<std::byte*>(memory.get());
   }
 
   void pin(const BufferHandle& pages) override {
-    if (!held_.contains(pages.id)) held_[pages.id] = device.pin(pages.host.data, pages.host.size);
+    if (!held_.contains(pages.id)) held_[pages.id] = device.pin(pages.bytes.data, pages.bytes.size);
   }
   void forget(std::uint64_t id) override { held_.erase(id); }
 
@@ -82,7 +82,7 @@ class GpuBackend final : public Backend {
   bool records_launches() const override { return true; }
 
   void synchronize() override {
-    mailbox.wait_outside([this](const Mailbox::Poll& poll) {
+    mailbox.wait_polling([this](const Mailbox::Poll& poll) {
       device.wait([&] {
         poll();
         communicator_->poll();
@@ -115,8 +115,8 @@ class GpuBackend final : public Backend {
     if (!copy.cached_launch) {
       // The launch must serve a variable of any length, since that is no part of a plan's key. The
       // master has checked the indices, so the launch is given a length that passes them all.
-      const AroundAxis any_length{1, std::int64_t{1} << 56,
-                                  static_cast<std::int64_t>(copy.row_bytes / size_of(copy.dtype))};
+      const AxisSplit any_length{1, std::int64_t{1} << 56,
+                                 static_cast<std::int64_t>(copy.row_bytes / size_of(copy.dtype))};
       copy.cached_launch = device.prepare(
           work::Take{{copy.dtype, DType::i64, any_length, copy.rows.count, false, ""}});
     }

@@ -17,7 +17,7 @@ void CallFrame::begin(LoadedSchedule& loaded, const command::Call& next) {
   micro_batches = std::min(rows, call->slices);
   rows_before_ = std::accumulate(call->rows.begin(), call->rows.begin() + replica, std::int64_t{0});
 
-  ensure(plan->layout.bytes <= call->workspace.host.size);
+  ensure(plan->layout.bytes <= call->workspace.bytes.size);
   workspace_ = backend.address(call->workspace);
   addresses.resize(schedule->buffers.size());
   for (std::size_t id = 0; id < addresses.size(); ++id) {

@@ -67,12 +67,12 @@ class CallFrame {
 
   // The rest is working memory for the thunks and the Executor.
   struct {
-    std::vector<Reducing> reducing;
-    std::vector<Gathering> gathering;
+    std::vector<ReduceItem> reducing;
+    std::vector<GatherItem> gathering;
     std::vector<std::size_t> gathered_bytes;
   } collectives;
-  std::vector<Sending> sends;  // These two wait for `issue_transfers`.
-  std::vector<Receiving> receives;
+  std::vector<SendItem> sends;  // These two wait for `issue_transfers`.
+  std::vector<ReceiveItem> receives;
   struct Routing {  // A GPU may read these until the next wait.
     std::vector<std::int64_t> destinations, order, inverse, next;
     std::vector<std::uint8_t> mask;

@@ -189,8 +189,8 @@ class Executor {
 
 }  // namespace
 
-void execute(LoadedSchedule& loaded, const command::Call& call, CallFrame& frame,
-             Observer* observer) {
+void run_call(LoadedSchedule& loaded, const command::Call& call, CallFrame& frame,
+              Observer* observer) {
   frame.begin(loaded, call);
   Executor(frame, loaded, observer).run();
 }

@@ -8,7 +8,7 @@
 namespace tutti::detail {
 
 // Queues the whole call, after which the caller waits for the device. `observer` may be null.
-void execute(LoadedSchedule& loaded, const command::Call& call, CallFrame& frame,
-             Observer* observer);
+void run_call(LoadedSchedule& loaded, const command::Call& call, CallFrame& frame,
+              Observer* observer);
 
 }  // namespace tutti::detail

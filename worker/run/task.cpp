@@ -28,8 +28,8 @@ class TaskWorker final : public Worker {
     const std::size_t index = find(name);
     if (changes.contains(index)) return changes.at(index).copy();
     const auto& variable = variables_[index];
-    if (variable.holder != rank())
-      fail("'", name, "' belongs to a stage or an expert of rank ", variable.holder,
+    if (variable.owner != rank())
+      fail("'", name, "' belongs to a stage or an expert of rank ", variable.owner,
            "; get it there");
     if (variable.handle.id == 0)
       fail("the value of '", name, "' was lost with a worker; set it again");

@@ -58,7 +58,7 @@ void all_gather_counts(CallFrame& frame, ExpertCounts& counts, void* buffer) {
   device.copy(own, &counts.sent[frame.replica * counts.experts], bytes, Direction::to_device,
               Stream::compute);
   frame.routing.count_bytes.assign(frame.mesh.replicas, bytes);
-  const Gathering item{own, buffer, frame.routing.count_bytes};
+  const GatherItem item{own, buffer, frame.routing.count_bytes};
   device.order(Stream::collective, Stream::compute);
   frame.backend.communicator().gather({&item, 1}, frame.stage_group());
   device.order(Stream::compute, Stream::collective);
@@ -141,7 +141,7 @@ void exchange_rows(const step::AllToAll& kind, CallFrame& frame, int sorted,
   }
   if (mesh.replicas ==
       1) {  // All the runs are local, and a solo call must not use the communicator.
-    for (std::size_t i = 0; const Sending& send : frame.sends)
+    for (std::size_t i = 0; const SendItem& send : frame.sends)
       frame.backend.device.copy(frame.receives[i++].data, send.data, send.bytes,
                                 Direction::on_device, Stream::compute);
     frame.sends.clear();

@@ -102,7 +102,8 @@ Thunk make_thunk(const step::StartCollectives& start, const StepShapes& shapes) 
       if (reduces(collective.reduce)) {
         reducing.push_back({data, data, counts[i], dtype, reduce_op_of(collective.reduce)});
         reducing.back().gradient = compressible;
-        if (collective.only_part) reducing.back().part = shard_of(counts[i], frame.call->extents);
+        if (collective.reduce_scatter)
+          reducing.back().shard = shard_of(counts[i], frame.call->extents);
         continue;
       }
       // The output is all the replicas' units, which are of one size.

@@ -22,7 +22,7 @@ bool is_reduction(const Step& step) { return step.is<step::Accumulate, step::Sta
 // Whether a step also reads the old value of its output.
 bool accumulates(const Step& step) {
   const auto* matmul = step.computes<op::Matmul>();
-  return is_reduction(step) || (matmul != nullptr && matmul->adds);
+  return is_reduction(step) || (matmul != nullptr && matmul->accumulate);
 }
 
 // Whether an output of a step that reduces is a sum or a product, which can overflow.
@@ -35,9 +35,10 @@ bool can_overflow(const Step& step, int view) {
 }
 
 std::string describe_range(const Summary& summary) {
-  if (summary.lowest > summary.highest) return summary.finite() ? "empty" : summary.flaws();
+  if (summary.lowest > summary.highest)
+    return summary.finite() ? "empty" : summary.describe_non_finite();
   return cat(summary.lowest, summary.lowest < summary.highest ? cat(" to ", summary.highest) : "",
-             summary.finite() ? "" : ", and " + summary.flaws());
+             summary.finite() ? "" : ", and " + summary.describe_non_finite());
 }
 
 }  // namespace
@@ -141,15 +142,15 @@ int NanChecker::add_finding(const StepView& current, int view, const Value& valu
                             const std::string& verb) {
   const Step& step = current.step();
   const std::string name = step_name(step);
-  Shape position = position_of(value.summary.first_flaw, value.shape);
+  Shape position = position_of(value.summary.first_non_finite, value.shape);
   const bool by_rows =
       !position.empty() && !step.expert && current.schedule.views[view].dims[0] == rows;
   if (by_rows) position[0] += current.first_row;
   findings_.push_back(
       {current.at, false,
        cat(step.label, step.label.ends_with(name) ? "" : " (its " + name + ')', ' ', verb, ' ',
-           value.summary.flaws(), position.empty() ? "" : cat(", first at ", position),
-           by_rows ? " of the batch" : "")});
+           value.summary.describe_non_finite(),
+           position.empty() ? "" : cat(", first at ", position), by_rows ? " of the batch" : "")});
   return static_cast<int>(findings_.size()) - 1;
 }
 

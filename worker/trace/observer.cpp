@@ -13,19 +13,22 @@ std::int64_t nanoseconds_at(Clock::time_point time = Clock::now()) {
   return std::chrono::nanoseconds(time.time_since_epoch()).count();
 }
 
-Effort effort_of(const Step& step) {
-  if (step.is<step::Compute, step::UserKernel, step::Accumulate>()) return Effort::op;
-  return step.is<step::Load, step::Gather, step::Store>() ? Effort::copy : Effort::collective;
+TimeCategory category_of(const Step& step) {
+  if (step.is<step::Compute, step::UserKernel, step::Accumulate>()) return TimeCategory::op;
+  return step.is<step::Load, step::Gather, step::Store>() ? TimeCategory::copy
+                                                          : TimeCategory::collective;
 }
 
 }  // namespace
 
-Observer::Observer(const Watching& orders, Mailbox& mailbox, Effort effort)
+Observer::Observer(const TraceOptions& orders, Mailbox& mailbox, TimeCategory category)
     : orders_(orders), mailbox_(mailbox) {
-  if (orders.hunt != Hunt::off) nan_checker_.emplace(orders.hunt == Hunt::refuses);
+  if (orders.nan_check != NanCheck::off)
+    nan_checker_.emplace(orders.nan_check == NanCheck::refuses);
   log_.begin = nanoseconds_at();
   if (!orders.times) return;
-  log_.labels = {{effort, mailbox.rank_state().activity.get(), ""}, {Effort::wait, "waiting", ""}};
+  log_.labels = {{category, mailbox.rank_state().activity.get(), ""},
+                 {TimeCategory::wait, "waiting", ""}};
   open_event(command_label, 0);
   mailbox_.on_wait([this](Clock::time_point begin) { note_wait(begin); });
 }
@@ -44,7 +47,7 @@ void Observer::before(const StepView& view) {
   if (!orders_.times) return;
   const auto [label, is_new] = labels_.emplace(view.at, static_cast<int>(log_.labels.size()));
   if (is_new)
-    log_.labels.push_back({effort_of(view.step()), step_name(view.step()), view.step().label});
+    log_.labels.push_back({category_of(view.step()), step_name(view.step()), view.step().label});
   open_event(label->second, view.micro_batch);
 }
 

@@ -14,7 +14,7 @@ class Observer {
  public:
   // The time before the first step, which is all the time of a command without steps, is counted as
   // `effort` and is named after the rank's current activity.
-  Observer(const Watching& orders, Mailbox& mailbox, Effort effort);
+  Observer(const TraceOptions& orders, Mailbox& mailbox, TimeCategory category);
   Observer(const Observer&) = delete;
   // Writes the log where the master asked for it, even if the command has failed.
   ~Observer();
@@ -28,7 +28,7 @@ class Observer {
   void note_wait(Clock::time_point begin);
   void deliver();
 
-  Watching orders_;
+  TraceOptions orders_;
   Mailbox& mailbox_;
   Log log_;
   std::optional<Log::Event> open_;  // The event that has begun and not yet ended.

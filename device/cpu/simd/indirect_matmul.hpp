@@ -7,20 +7,20 @@ HWY_INLINE void store_sums(const Floats (&sums)[rows][vectors], const IndirectMa
                            int64_t column, int64_t first) {
   float* const out = opaque(p.out + column);
   const std::int32_t* const out_rows = opaque(p.out_rows + first);
-  const auto store = [&](int64_t count, const PartialVector& last, bool adds) HWY_ATTR {
+  const auto store = [&](int64_t count, const PartialVector& last, bool accumulate) HWY_ATTR {
     HWY_UNROLL(8)
     for (int r = 0; r < rows; ++r) {
       if (r >= count) break;
       float* to = out + out_rows[r];
       for (int v = 0; v < vectors - 1; ++v, to += lanes) {
-        hn::StoreU(adds ? sums[r][v] + hn::LoadU(d, to) : sums[r][v], d, to);
+        hn::StoreU(accumulate ? sums[r][v] + hn::LoadU(d, to) : sums[r][v], d, to);
       }
-      last.store(adds ? sums[r][vectors - 1] + last.load(to) : sums[r][vectors - 1], to);
+      last.store(accumulate ? sums[r][vectors - 1] + last.load(to) : sums[r][vectors - 1], to);
     }
   };
   const PartialVector last(p.columns - column - (vectors - 1) * lanes);
-  if (p.rows - first < rows) return store(p.rows - first, last, p.adds);
-  p.adds ? store(rows, last, true) : store(rows, last, false);
+  if (p.rows - first < rows) return store(p.rows - first, last, p.accumulate);
+  p.accumulate ? store(rows, last, true) : store(rows, last, false);
 }
 
 // Computes `tiles` tiles of `rows` rows by `vectors` vectors, downwards from (first, column).

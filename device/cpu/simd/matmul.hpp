@@ -138,7 +138,7 @@ class BlockedMatmul {
                      .spread_over(steps / (next_b.lines > 0 ? 2 : 1));
       }
       Tile<T> tile{
-          block.depth, a_of(t), nullptr, 0, nullptr, out_stride_, p_.adds || block.step > 0};
+          block.depth, a_of(t), nullptr, 0, nullptr, out_stride_, p_.accumulate || block.step > 0};
       T* out = static_cast<T*>(p_.out) + (row + tiles.first(t)) * out_stride_ + block.column;
       for (int64_t j = 0; j < panels.count; ++j) {
         const int64_t column = panels.first(j) * lanes<T>;
@@ -179,7 +179,7 @@ class BlockedMatmul {
 
 // The transpose of the result: (a b)' = b' a'.
 MatmulArgs transposed(const MatmulArgs& p) {
-  return {p.n, p.k, p.m, p.b.transposed(), p.a.transposed(), p.out, p.adds};
+  return {p.n, p.k, p.m, p.b.transposed(), p.a.transposed(), p.out, p.accumulate};
 }
 
 // Multiplies a few dense rows by dense columns, as dot products, which need no packing. Element
@@ -201,7 +201,7 @@ void matmul_by_dots(const MatmulArgs& p, int64_t row_stride, int64_t column_stri
       for (int64_t c = 0; c < std::min<int64_t>(tile_vectors, p.n - j); ++c) {
         T* to = static_cast<T*>(p.out) + i * row_stride + (j + c) * column_stride;
         for (int64_t r = 0; r < parts.size(part); ++r, to += row_stride)
-          *to = p.adds ? *to + sums[c * dot_rows + r] : sums[c * dot_rows + r];
+          *to = p.accumulate ? *to + sums[c * dot_rows + r] : sums[c * dot_rows + r];
       }
     }
   }
@@ -228,7 +228,7 @@ bool is_one_long_row(const MatmulArgs& p) {
 
 template <class T>
 void matmul_one_row(const MatmulArgs& p) {
-  if (!p.adds) std::fill_n(static_cast<T*>(p.out), p.n, 0);
+  if (!p.accumulate) std::fill_n(static_cast<T*>(p.out), p.n, 0);
   int64_t step = 0;
   for (; step + 4 <= p.k; step += 4) add_rows<T, 4>(p, step);
   for (; step < p.k; ++step) add_rows<T, 1>(p, step);
@@ -247,10 +247,10 @@ void matmul_transposed(const MatmulArgs& args, std::byte* scratch) {
       const int64_t i = bands.first(band);
       const int64_t rows = bands.size(band);
       T* out = static_cast<T*>(p.out) + j * p.m + i;
-      if (p.adds) strided_copy<T>(staging, width, {out, 1, p.m}, rows, columns);
+      if (p.accumulate) strided_copy<T>(staging, width, {out, 1, p.m}, rows, columns);
       BlockedMatmul<T>(
-          {rows, p.k, columns, offset<T>(p.a, i, 0), offset<T>(p.b, 0, j), staging, p.adds}, width,
-          scratch)
+          {rows, p.k, columns, offset<T>(p.a, i, 0), offset<T>(p.b, 0, j), staging, p.accumulate},
+          width, scratch)
           .run();
       strided_copy<T>(out, p.m, {staging, 1, width}, columns, rows);
     }

@@ -50,7 +50,7 @@ struct Tile {
   int64_t b_stride;
   T* out;
   int64_t out_stride;
-  bool adds;  // If set, the result is added to `out`.
+  bool accumulate;  // If set, the result is added to `out`.
 };
 
 // Each step of k adds an outer product: a column of a, element by element, times a row of b.
@@ -96,13 +96,13 @@ HWY_NOINLINE void microkernel(const Tile<T>& tile, LinePrefetcher& shared_prefet
   for (int64_t left = tile.depth - fetches * shared_prefetcher.period; left > 0; --left) step();
   T* out = tile.out;
   const int64_t out_stride = tile.out_stride;
-  const bool adds = tile.adds;
+  const bool accumulate = tile.accumulate;
   HWY_UNROLL(6)
   for (int r = 0; r < rows; ++r, out += out_stride) {
     HWY_UNROLL(4)
     for (int v = 0; v < vectors; ++v) {
       T* to = out + v * lanes<T>;
-      hn::StoreU(adds ? sums[r][v] + hn::LoadU(d, to) : sums[r][v], d, to);
+      hn::StoreU(accumulate ? sums[r][v] + hn::LoadU(d, to) : sums[r][v], d, to);
     }
   }
 }
@@ -125,7 +125,7 @@ HWY_INLINE void run_tile(const Tile<T>& tile, int64_t rows, int64_t columns,
   for (int64_t r = 0; r < rows; ++r) {
     T* to = tile.out + r * tile.out_stride;
     const T* from = whole + r * width;
-    if (tile.adds) {
+    if (tile.accumulate) {
       for (int64_t c = 0; c < columns; ++c) to[c] += from[c];
     } else {
       std::memcpy(to, from, columns * sizeof(T));

@@ -13,7 +13,7 @@ struct Window2x2 {
 
 template <class Body>
 HWY_INLINE void for_each_2x2(const Pool2x2& line, const Body& body) {
-  const auto [windows, channels, line_stride, rectified] = line;
+  const auto [windows, channels, line_stride, fused_relu] = line;
   const int64_t whole = (channels - 1) / lanes * lanes;
   const PartialVector all(lanes);
   const PartialVector rest(channels - whole);
@@ -41,15 +41,15 @@ HWY_INLINE Floats where_positive(Floats x, Floats value) {
 }
 
 void max_pool2x2(const Pool2x2& line, const float* x, float* y) {
-  for_each_2x2(line, [=, rectified = line.rectified](const Window2x2& window) HWY_ATTR {
+  for_each_2x2(line, [=, fused_relu = line.fused_relu](const Window2x2& window) HWY_ATTR {
     const auto v = window.load(x);
     const Floats best = larger(larger(v[0], v[1]), larger(v[2], v[3]));
-    window.part.store(rectified ? rectify(best) : best, y + window.in_y);
+    window.part.store(fused_relu ? rectify(best) : best, y + window.in_y);
   });
 }
 
 void max_pool2x2_gradient(const Pool2x2& line, const float* x, const float* dy, float* dx) {
-  for_each_2x2(line, [=, rectified = line.rectified](const Window2x2& window) HWY_ATTR {
+  for_each_2x2(line, [=, fused_relu = line.fused_relu](const Window2x2& window) HWY_ATTR {
     const auto v = window.load(x);
     const auto route = [&](int first, Floats gradient) HWY_ATTR {
       const auto to_first = wins(v[first], v[first + 1]);
@@ -59,27 +59,27 @@ void max_pool2x2_gradient(const Pool2x2& line, const float* x, const float* dy, 
     const Floats top = larger(v[0], v[1]);
     const Floats bottom = larger(v[2], v[3]);
     Floats gradient = window.part.load(dy + window.in_y);
-    if (rectified) gradient = where_positive(larger(top, bottom), gradient);
+    if (fused_relu) gradient = where_positive(larger(top, bottom), gradient);
     route(0, hn::IfThenElseZero(wins(top, bottom), gradient));
     route(2, hn::IfThenZeroElse(wins(top, bottom), gradient));
   });
 }
 
 void average_pool2x2(const Pool2x2& line, const float* x, float* y) {
-  for_each_2x2(line, [=, rectified = line.rectified](const Window2x2& window) HWY_ATTR {
+  for_each_2x2(line, [=, fused_relu = line.fused_relu](const Window2x2& window) HWY_ATTR {
     Floats sum = hn::Zero(d);
     for (const Floats& value : window.load(x)) {
-      sum = hn::MulAdd(rectified ? rectify(value) : value, hn::Set(d, 0.25F), sum);
+      sum = hn::MulAdd(fused_relu ? rectify(value) : value, hn::Set(d, 0.25F), sum);
     }
     window.part.store(sum, y + window.in_y);
   });
 }
 
 void average_pool2x2_gradient(const Pool2x2& line, const float* x, const float* dy, float* dx) {
-  for_each_2x2(line, [=, rectified = line.rectified](const Window2x2& window) HWY_ATTR {
+  for_each_2x2(line, [=, fused_relu = line.fused_relu](const Window2x2& window) HWY_ATTR {
     const Floats share = window.part.load(dy + window.in_y) * hn::Set(d, 0.25F);
     for (const int64_t at : window.at) {
-      window.part.store(rectified ? where_positive(window.part.load(x + at), share) : share,
+      window.part.store(fused_relu ? where_positive(window.part.load(x + at), share) : share,
                         dx + at);
     }
   });

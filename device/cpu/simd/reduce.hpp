@@ -52,7 +52,7 @@ HWY_INLINE T reduce_line(const T* in, int64_t length) {
 }
 
 template <ReduceOp op, class T>
-void reduce(void* to, const void* from, const AroundAxis& extents) {
+void reduce(void* to, const void* from, const AxisSplit& extents) {
   const auto [outer, length, inner] = extents;
   auto* out = static_cast<T*>(to);
   const auto* in = static_cast<const T*>(from);

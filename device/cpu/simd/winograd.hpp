@@ -124,7 +124,7 @@ struct TapVectors {
   }
 
   HWY_INLINE void write(float* weights, int64_t stride, int64_t filters, int64_t prefetch,
-                        bool adds) const {
+                        bool accumulate) const {
     for (int first = 0; first < count; first += lanes) {
       const PartialVector part(count - first);
       Floats square[lanes];
@@ -136,7 +136,7 @@ struct TapVectors {
       for (int f = 0; f < lanes; ++f) {
         if (f >= filters) break;
         __builtin_prefetch(to + prefetch);
-        part.store(adds ? square[f] + part.load(to) : square[f], to);
+        part.store(accumulate ? square[f] + part.load(to) : square[f], to);
         take_step(to, stride);
       }
     }
@@ -177,7 +177,7 @@ void from_filters(const float* weights, const Filters& filters, const WinogradMa
 // computes. An entry that is smaller than 32 such roundings becomes zero.
 template <int taps, int side>
 bool to_filters(float* weights, const Filters& filters, const WinogradMatrices& matrices,
-                bool adds) {
+                bool accumulate) {
   constexpr double noise = 32 * 0x1p-24;  // The largest noise measured was under half of this.
   FiniteCheck check;
   const auto [inputs, outputs, input_stride, output_stride, flipped] = filters;
@@ -202,7 +202,7 @@ bool to_filters(float* weights, const Filters& filters, const WinogradMatrices& 
             check.see(value);
           });
       g.write(weights + c * input_stride + f * output_stride, output_stride, outputs - f,
-              3 * input_stride, adds);
+              3 * input_stride, accumulate);
     }
   }
   return check.passed();

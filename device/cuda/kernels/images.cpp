@@ -37,7 +37,7 @@ KernelBuilder windowed(const char* name, const Kind& work, int64_t filters, int 
       .integer("channels", work.channels)
       .integer("filters", filters);
   for (const auto& [axis, s] :
-       {std::pair<std::string, work::Sliding>("h", work.height), {"w", work.width}}) {
+       {std::pair<std::string, work::WindowDim>("h", work.height), {"w", work.width}}) {
     kernel.integer(axis + "_in", s.in)
         .integer(axis + "_out", s.out)
         .integer(axis + "_taps", s.taps)
@@ -152,15 +152,15 @@ KernelCalls kernels_for(const work::Convolution& work) {
 
 KernelCalls kernels_for(const work::Pooling& work) {
   using enum work::Pooling::Pass;
-  const auto& [pass, dtype, batch, channels, height, width, rectified] = work;
+  const auto& [pass, dtype, batch, channels, height, width, fused_relu] = work;
   if (batch == 0) return {};
   const bool shrinks = pass == max || pass == average;
   const int64_t count =
       batch * channels * (shrinks ? height.out * width.out : height.in * width.in);
-  const int inputs = pass == max_gradient || (rectified && !shrinks) ? 2 : 1;
+  const int inputs = pass == max_gradient || (fused_relu && !shrinks) ? 2 : 1;
   return {windowed("pooling", work, channels, inputs, count)
               .type("Sum", height.taps * width.taps > work::longest_f32_sum ? DType::f64 : dtype)
-              .integer("rectified", rectified ? 1 : 0)
+              .integer("rectified", fused_relu ? 1 : 0)
               .finish(pooling_bodies[static_cast<int>(pass)], blocks_for(count))};
 }
 

@@ -19,7 +19,7 @@ KernelCalls kernels_for(const work::LogSoftmax& work);
 // Finishes a kernel that runs the source `steps` for each element `e`, and sums the f32 expression
 // `term` along the middle axis into buffer `to`.
 KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_view term,
-                    AroundAxis extents, int to);
+                    AxisSplit extents, int to);
 
 // images.cpp
 KernelCalls kernels_for(const work::Convolution& work);

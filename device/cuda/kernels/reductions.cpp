@@ -50,7 +50,7 @@ int power_of_two_over(int64_t value, int limit) {
 // elements, as far as the block allows. A line is split into `parts` only while each thread keeps
 // 16 elements or more, and until there are enough blocks to fill a GPU.
 struct Tiling {
-  Tiling(AroundAxis lines, int64_t most_parts)
+  Tiling(AxisSplit lines, int64_t most_parts)
       : extents(lines),
         step(power_of_two_over(lines.inner, 32)),
         depth(power_of_two_over(divide_up(lines.length, 4), block_threads / step)),
@@ -73,7 +73,7 @@ struct Tiling {
         .finish(cat(open_loop, body, "\n  }"), tiles * parts);
   }
 
-  AroundAxis extents;
+  AxisSplit extents;
   int step, depth;
   int64_t tiles, parts;
 };
@@ -153,7 +153,7 @@ KernelCalls kernels_for(const work::Reduction& work) {
 }
 
 KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_view term,
-                    AroundAxis extents, int to) {
+                    AxisSplit extents, int to) {
   const Tiling tiling(extents, extents.length);
   KernelCalls calls{
       tiling.finish(kernel.pointer("f32* sums", tiling.parts == 1 ? to : scratch_address),
@@ -168,7 +168,7 @@ KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_v
     REDUCE_THREADS(totals, total, plus)
     if (live && lane == 0) sums[(o * parts + part) * inner + i] = f32(total);)"))};
   if (tiling.parts == 1) return calls;
-  const AroundAxis parts{extents.outer, tiling.parts, extents.inner};
+  const AxisSplit parts{extents.outer, tiling.parts, extents.inner};
   calls.push_back(
       reduction({DType::f32, ReduceOp::sum, parts}, Tiling(parts, 1), scratch_address, to));
   return calls;

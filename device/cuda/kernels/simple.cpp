@@ -91,7 +91,7 @@ KernelCalls kernels_for(const work::Concat& work) {
 
 KernelCalls kernels_for(const work::Matmul& work) {
   const int64_t count = work.batch * work.m * work.n;
-  if (work.k == 0 && work.adds) return {};
+  if (work.k == 0 && work.accumulate) return {};
   if (count == 0 || work.k == 0) return zero_fill(work.dtype, 2, count);
   return {KernelBuilder("matmul")
               .type("T", work.dtype)
@@ -102,7 +102,7 @@ KernelCalls kernels_for(const work::Matmul& work) {
               .integer("m", work.m)
               .integer("k", work.k)
               .integer("n", work.n)
-              .integer("adds", work.adds)
+              .integer("adds", work.accumulate)
               .integer("a_row", work.transpose_a ? 1 : work.k)
               .integer("a_step", work.transpose_a ? work.m : 1)
               .integer("b_column", work.transpose_b ? work.k : 1)

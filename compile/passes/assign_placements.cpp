@@ -69,7 +69,7 @@ class Placer {
     const Placed at = placed_[id] = placement_for_rows(id);
     if (!at || !is_all_to_all(node)) return;
     if (const auto* route = node.as<op::Route>()) {
-      first_experts_[route->route] = {at->stage, 0, route->places};
+      first_experts_[route->route] = {at->stage, 0, route->experts};
     } else if (const Placed planned = placed_[graph_.inputs(id)[0]]; planned && planned != at) {
       fail(node.origin, ": the destinations are chosen in stage ", planned->stage,
            ", but the rows travel in stage ", at->stage, "; keep an all_to_all within one stage");
@@ -184,7 +184,7 @@ class Placer {
 
 }  // namespace
 
-Graph place(Graph graph, int stages) { return Placer(std::move(graph), stages).run(); }
+Graph assign_placements(Graph graph, int stages) { return Placer(std::move(graph), stages).run(); }
 
 bool gathers_into_result(const Graph& graph, const GraphOutput& output) {
   const auto* collective = node_of(output.value).as<op::Collective>();

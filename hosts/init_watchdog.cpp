@@ -1,4 +1,4 @@
-#include "hosts/start_watch.hpp"
+#include "hosts/init_watchdog.hpp"
 
 #include <unistd.h>
 
@@ -9,7 +9,7 @@
 namespace tutti::detail {
 namespace {
 
-void watch_start(const std::future<void>& started, Limits limits) {
+void watch_start(const std::future<void>& started, WaitLimits limits) {
   // Time is counted in ticks, because the clock runs on while the job is stopped by Ctrl-Z.
   constexpr std::chrono::milliseconds tick(100);
   const auto say = [](const char* what, std::chrono::milliseconds waited, const char* advice) {
@@ -33,7 +33,7 @@ void watch_start(const std::future<void>& started, Limits limits) {
 
 }  // namespace
 
-StartWatch::StartWatch(const Limits& limits)
+InitWatchdog::InitWatchdog(const WaitLimits& limits)
     : thread_(watch_start, started_.get_future(), limits) {}
 
 }  // namespace tutti::detail

@@ -9,18 +9,18 @@
 namespace tutti::detail {
 
 // How long a host waits for the others.
-struct Limits {
+struct WaitLimits {
   std::optional<std::chrono::milliseconds> timeout;  // After this long it ends the job.
   std::optional<std::chrono::milliseconds> warning;  // After this long it prints a warning.
 };
 
 // While this lives, a thread enforces the limits. Nothing can interrupt MPI_Init, so at the timeout
 // the thread ends the process, and the launcher then ends the others.
-class StartWatch {
+class InitWatchdog {
  public:
-  explicit StartWatch(const Limits& limits);
-  StartWatch(const StartWatch&) = delete;
-  ~StartWatch() { started_.set_value(); }
+  explicit InitWatchdog(const WaitLimits& limits);
+  InitWatchdog(const InitWatchdog&) = delete;
+  ~InitWatchdog() { started_.set_value(); }
 
  private:
   std::promise<void> started_;
