@@ -2,7 +2,6 @@
 // ends must run the same build of the program, so this is not a file format.
 #pragma once
 
-#include <cstring>
 #include <string>
 #include <string_view>
 #include <tuple>

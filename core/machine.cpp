@@ -4,11 +4,7 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <limits>
-#include <optional>
-#include <string>
-#include <vector>
 
 #include "core/message.hpp"
 
@@ -21,16 +17,6 @@ namespace fs = std::filesystem;
 std::optional<std::int64_t> first_number(const fs::path& file) {
   std::int64_t value = 0;
   return std::ifstream(file) >> value ? std::optional(value) : std::nullopt;
-}
-
-// Returns the number after `key`, in a file of "key number" lines.
-std::optional<std::int64_t> field(const fs::path& file, const std::string& key) {
-  std::ifstream in(file);
-  std::int64_t value = 0;
-  for (std::string word; in >> word;) {
-    if (word == key && in >> value) return value;
-  }
-  return std::nullopt;
 }
 
 // Returns the folders of this process's control groups and all their ancestors, for cgroup v1 or
@@ -64,7 +50,9 @@ std::optional<std::int64_t> memory_limit_of(const fs::path& group) {
 // Returns the memory that a group uses, less cached files, inodes and names, which the kernel drops
 // before it kills anything.
 std::int64_t memory_held_by(const fs::path& group) {
-  const auto stat = [&](const char* key) { return field(group / "memory.stat", key).value_or(0); };
+  const auto stat = [&](const char* key) {
+    return number_after(group / "memory.stat", key).value_or(0);
+  };
   if (const auto used = first_number(group / "memory.current"))
     return *used - stat("inactive_file") - stat("active_file") - stat("slab_reclaimable");
   // cgroup v1 does not say how much of the kernel's memory is cache. When there is much, most of it
@@ -147,7 +135,7 @@ std::optional<std::size_t> memory_limit(const fs::path& root) {
 
 std::size_t available_memory(const fs::path& root) {
   std::int64_t available = std::numeric_limits<std::int64_t>::max();
-  const auto kib = [&](const char* key) { return field(root / "proc/meminfo", key); };
+  const auto kib = [&](const char* key) { return number_after(root / "proc/meminfo", key); };
   if (const auto free = kib("MemAvailable:")) available = *free * 1024 + reclaimable_from_zfs(root);
   // Without overcommit, touching shared memory beyond this limit gives SIGBUS.
   if (const auto limit = kib("CommitLimit:");

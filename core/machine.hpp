@@ -4,11 +4,25 @@
 
 #include <cstddef>
 #include <filesystem>
+#include <fstream>
 #include <functional>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace tutti::detail {
+
+// Returns the number after `key`, in a file of "key number" lines such as /proc/meminfo. It is
+// inline because the command uses it too, and that links only to the public API.
+inline std::optional<std::int64_t> number_after(const std::filesystem::path& file,
+                                                const std::string& key) {
+  std::ifstream in(file);
+  std::int64_t value = 0;
+  for (std::string word; in >> word;) {
+    if (word == key && in >> value) return value;
+  }
+  return std::nullopt;
+}
 
 // Returns the cores in this thread's affinity mask, or none if that cannot be read.
 std::vector<int> allowed_cores();

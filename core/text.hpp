@@ -3,6 +3,7 @@
 #pragma once
 
 #include <boost/locale/utf.hpp>
+#include <sstream>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -32,6 +33,17 @@ inline std::string printable(std::string_view text) {
     shown += {'\\', 'x', digits[byte / 16], digits[byte % 16]};
   }
   return shown;
+}
+
+// Breaks a paragraph into lines of at most 80 columns, each of which ends with a newline.
+inline std::string wrapped(const std::string& paragraph) {
+  constexpr std::size_t width = 80;
+  std::istringstream words(paragraph);
+  std::string done, line;
+  for (std::string word; words >> word; line += (line.empty() ? "" : " ") + word) {
+    if (!line.empty() && line.size() + word.size() >= width) done += std::exchange(line, "") + '\n';
+  }
+  return done + line + '\n';
 }
 
 inline std::string lower_case(std::string text) {  // Changes only ASCII, whatever the locale.

@@ -1,6 +1,5 @@
 // Reads the binary version of CIFAR. It has no header, only records: each is one label, or two for
 // CIFAR-100, and then three colour planes.
-#include <algorithm>
 #include <string_view>
 
 #include "core/storage.hpp"

@@ -78,7 +78,7 @@ std::unique_ptr<Input> open_input(const std::filesystem::path& path,
 struct Encoding {
   char kind;  // NumPy's 'b', 'u', 'i' or 'f', or 'B' for bfloat
   std::size_t size;
-  bool big_endian;
+  bool big_endian = false;
 };
 
 // Returns the size of an array in the file. Refuses a shape that tutti cannot hold.

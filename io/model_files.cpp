@@ -6,7 +6,7 @@
 
 #include "core/paths.hpp"
 #include "core/text.hpp"
-#include "io/safetensors.hpp"
+#include "io/formats.hpp"
 #include "tutti/io.hpp"
 
 namespace tutti {
@@ -23,23 +23,25 @@ bool starts_as_json(std::string_view start) {
   return first != std::string_view::npos && start[first] == '{';
 }
 
-// Returns the folder's one index or, if it has none, its one safetensors file.
-fs::path entry_of(const fs::path& folder) {
+// Returns a folder's one index or, if it has none, its one safetensors file. Any other path is
+// returned as it is.
+fs::path entry_of(const fs::path& path) {
   std::error_code error;
+  if (!fs::is_directory(path, error)) return path;
   for (const char* extension : {".safetensors.index.json", ".safetensors"}) {
     std::vector<std::string> found;
-    for (const auto& entry : fs::directory_iterator(folder, error)) {
+    for (const auto& entry : fs::directory_iterator(path, error)) {
       const std::string name = entry.path().filename();
       if (!name.starts_with('.') && has_extension(name, extension)) found.push_back(name);
     }
-    if (error) fail("cannot open ", folder.string(), ": ", error.message());
-    if (found.size() == 1) return folder / found[0];
+    if (error) fail("cannot open ", path.string(), ": ", error.message());
+    if (found.size() == 1) return path / found[0];
     if (found.empty()) continue;
     std::ranges::sort(found);
-    fail(folder.string(), " has both ", found[0], " and ", found[1],
+    fail(path.string(), " has both ", found[0], " and ", found[1],
          "; name one, or if they are shards, add their model.safetensors.index.json");
   }
-  fail(folder.string(), " is a folder with no .safetensors file; name the file of the weights");
+  fail(path.string(), " is a folder with no .safetensors file; name the file of the weights");
 }
 
 // Maps each shard's file name to the tensors that the index says it holds.
@@ -105,15 +107,13 @@ std::map<std::string, Array> read_shards(Input& index, const fs::path& path) {
 }  // namespace
 
 std::map<std::string, Array> load_safetensors(const fs::path& path) {
-  std::error_code unknown;
-  const fs::path file = fs::is_directory(path, unknown) ? entry_of(path) : path;
+  const fs::path file = entry_of(path);
   const auto input = open_input(file, Inflate::never);
   return starts_as_json(input->start()) ? read_shards(*input, file) : read_safetensors(*input);
 }
 
 std::vector<fs::path> files_of_weights(const fs::path& path) {
-  std::error_code unknown;
-  std::vector<fs::path> files{fs::is_directory(path, unknown) ? entry_of(path) : path};
+  std::vector<fs::path> files{entry_of(path)};
   const auto input = open_input(files[0], Inflate::never);
   if (!starts_as_json(input->start())) return files;
   const Shards shards = read_index(*input);

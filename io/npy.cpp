@@ -1,7 +1,5 @@
 // NumPy's npy format: a magic string, a version, the length of a header, the header, then the
 // elements of one array.
-#include "io/npy.hpp"
-
 #include <array>
 #include <charconv>
 #include <string_view>
@@ -9,6 +7,7 @@
 #include "core/shape.hpp"
 #include "core/storage.hpp"
 #include "io/atomic_file.hpp"
+#include "io/formats.hpp"
 #include "tutti/io.hpp"
 
 namespace tutti::detail {

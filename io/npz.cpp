@@ -1,6 +1,4 @@
 // Reads npz files, which are zip archives of npy files.
-#include "io/npz.hpp"
-
 #include <zip.h>
 
 #include <algorithm>
@@ -8,7 +6,7 @@
 #include <fstream>
 #include <string_view>
 
-#include "io/npy.hpp"
+#include "io/formats.hpp"
 #include "tutti/io.hpp"
 
 namespace tutti {

@@ -1,7 +1,6 @@
 // Reads and writes the safetensors format: a 64-bit length, that many bytes of JSON to describe the
 // tensors, then their data with no gaps.
 #include <algorithm>
-#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 #include <string_view>
@@ -9,7 +8,7 @@
 #include "core/shape.hpp"
 #include "core/storage.hpp"
 #include "io/atomic_file.hpp"
-#include "io/safetensors.hpp"
+#include "io/formats.hpp"
 #include "tutti/io.hpp"
 
 namespace tutti {
@@ -21,25 +20,16 @@ using nlohmann::json;
 constexpr std::uint64_t longest_header = 100'000'000;
 constexpr std::string_view metadata_key = "__metadata__";
 
-struct Element {
+struct ElementType {
   std::string_view name;
-  char kind;
-  std::size_t size;
+  Encoding encoding;
 };
-// The element types that can be read. `kind` is that of an Encoding.
-constexpr std::array<Element, 13> elements{{{"BOOL", 'b', 1},
-                                            {"U8", 'u', 1},
-                                            {"I32", 'i', 4},
-                                            {"I64", 'i', 8},
-                                            {"F32", 'f', 4},
-                                            {"F64", 'f', 8},
-                                            {"I8", 'i', 1},
-                                            {"I16", 'i', 2},
-                                            {"U16", 'u', 2},
-                                            {"U32", 'u', 4},
-                                            {"U64", 'u', 8},
-                                            {"F16", 'f', 2},
-                                            {"BF16", 'B', 2}}};
+
+// The element types that can be read.
+constexpr ElementType element_types[]{
+    {"BOOL", {'b', 1}}, {"U8", {'u', 1}},  {"U16", {'u', 2}}, {"U32", {'u', 4}}, {"U64", {'u', 8}},
+    {"I8", {'i', 1}},   {"I16", {'i', 2}}, {"I32", {'i', 4}}, {"I64", {'i', 8}}, {"F16", {'f', 2}},
+    {"BF16", {'B', 2}}, {"F32", {'f', 4}}, {"F64", {'f', 8}}};
 
 struct Tensor {
   std::string name;
@@ -77,12 +67,12 @@ class Header final : public json::json_sax_t {
   bool string(std::string& text) override {
     if (depth_ == 2 && in_metadata()) return true;
     if (depth_ != 2 || field_ != "dtype") return unexpected();
-    const auto element = std::ranges::find(elements, text, &Element::name);
-    if (element == elements.end()) {
+    const auto* type = std::ranges::find(element_types, text, &ElementType::name);
+    if (type == std::end(element_types)) {
       input_.refuse(name_, " is of type ", text.substr(0, 20),
                     ", which tutti cannot hold; save it as float32");
     }
-    tensors.back().encoding = {element->kind, element->size, false};
+    tensors.back().encoding = type->encoding;
     return true;
   }
   bool start_array(std::size_t) override {

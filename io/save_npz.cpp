@@ -9,7 +9,7 @@
 #include "core/storage.hpp"
 #include "core/text.hpp"
 #include "io/atomic_file.hpp"
-#include "io/npy.hpp"
+#include "io/formats.hpp"
 #include "tutti/io.hpp"
 
 namespace tutti {

@@ -1,5 +1,4 @@
 tutti_layer(nn
   SOURCES attention.cpp checkpoint.cpp gradients.cpp images.cpp init.cpp linear.cpp mixture.cpp
-    module.cpp normalization.cpp optimizer.cpp positional_weights.cpp rules.cpp schedule.cpp
-    sequences.cpp weights.cpp
+    module.cpp normalization.cpp optimizer.cpp rules.cpp schedule.cpp sequences.cpp weights.cpp
   USES master)

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compile/definition.hpp"
 #include "core/access.hpp"
 #include "master/team_state.hpp"
 #include "master/variables/transaction.hpp"
@@ -23,9 +24,7 @@ std::string folder_of(std::size_t rank) {
   return rank == 0 ? "variables/" : "rank-" + std::to_string(rank) + '/';
 }
 
-bool is_sliced(const Shared& variable) {
-  return !variable.dims().empty() && variable.dims()[0] == rows;
-}
+using detail::is_sliced;
 
 // Returns the names, and throws Error if two are the same.
 std::set<std::string> distinct_names(const std::vector<Shared>& variables) {
@@ -98,7 +97,7 @@ void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint&
     const auto copies = std::ssize(copies_for(variable, checkpoint));
     if (copies == 1 || copies == team.size()) continue;
     refuse("the checkpoint has ", copies, " copies of ", variable.name(),
-           ", which differ, but the ", "team has ", team.size(), "; use ", copies,
+           ", which differ, but the team has ", team.size(), "; use ", copies,
            " workers, or first replace them in ",
            "Checkpoint::variables by one, such as their sum or their average");
   }

@@ -5,7 +5,6 @@
 #include <functional>
 #include <map>
 #include <string>
-#include <utility>
 
 #include "nn/support.hpp"
 #include "tutti/nn/optimizer.hpp"

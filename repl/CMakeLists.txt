@@ -7,8 +7,7 @@ tutti_layer(repl USES master OWN_FLAGS SOURCES
   commands/check.cpp commands/comparison.cpp commands/copies.cpp commands/define.cpp
   commands/files.cpp commands/listings.cpp commands/look.cpp commands/placement.cpp
   commands/probes.cpp commands/specs.cpp commands/table.cpp commands/variables.cpp
-  commands/watched.cpp doctor/doctor.cpp doctor/self_test.cpp
-  completion.cpp editor.cpp interrupts.cpp repl.cpp)
+  commands/watched.cpp completion.cpp doctor.cpp editor.cpp repl.cpp)
 target_link_libraries(tutti_repl PRIVATE PkgConfig::libedit)
 target_compile_definitions(tutti_repl PRIVATE TUTTI_VERSION="${PROJECT_VERSION}")
 set_target_properties(tutti_repl PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -2,6 +2,7 @@
 // (commands/commands.hpp), and reports errors and interruptions.
 #include <unistd.h>
 
+#include <csignal>
 #include <fstream>
 #include <set>
 
@@ -10,7 +11,6 @@
 #include "core/text.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/completion.hpp"
-#include "repl/interrupts.hpp"
 
 namespace tutti::detail::prompt {
 namespace {
@@ -30,18 +30,16 @@ void report(const Session& session, std::string_view text, const std::exception&
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) message = "out of memory";
   if (const auto* died = dynamic_cast<const WorkerDied*>(&error))
     message = WorkerDied::describe(died->cause, "type `restart`");
-  const std::string place = file_and_line({session.source}) + ": ";
+  const std::string location = file_and_line({session.source}) + ": ";
   // A script's error is prefixed with its line, unless the message begins with that already.
-  const bool cited = session.options.script.empty() || message.starts_with(place);
+  const bool cited = session.options.script.empty() || message.starts_with(location);
   std::cout.flush();
   std::cerr << cat(mistake != nullptr ? underline(text, mistake->span) : "",
-                   "error: ", cited ? "" : place, message, '\n');
+                   "error: ", cited ? "" : location, message, '\n');
 }
 
 void report_interruption(const Session& session) {
-  std::string changes;
-  for (const std::string& change : session.changes)
-    changes += (changes.empty() ? "" : ", ") + change;
+  const std::string changes = join_strings(session.changes, ", ");
   std::cout.flush();
   std::cerr << (changes.empty()
                     ? "\ninterrupted; the call changed nothing\n"
@@ -67,6 +65,53 @@ bool goes_on(const Session& session) {
   return session.leaving == Session::Leaving::no && !session.cancel.cancelled();
 }
 
+// The handler reads `current_token`, which Interrupts sets before it installs the handler and
+// clears after it has removed it. The handler sets `was_interrupted`, which `take` reads and
+// clears.
+std::atomic<const CancelToken*> current_token = nullptr;
+std::atomic<bool> was_interrupted = false;
+
+void note_interrupt(int /*signal*/) {
+  was_interrupted.store(true);
+  if (const CancelToken* token = current_token.load()) token->cancel();
+}
+
+// Makes Ctrl-C cancel the current line, where it would otherwise end the program. While an
+// Interrupts lives, SIGINT only cancels its token. Making a second one throws Error.
+class Interrupts {
+ public:
+  explicit Interrupts(const CancelToken& token) : token_(token) {
+    const CancelToken* none = nullptr;
+    if (!current_token.compare_exchange_strong(none, &token))
+      fail("another thread already has a prompt on this terminal");
+    struct sigaction action{};
+    action.sa_handler = note_interrupt;
+    action.sa_flags = SA_RESTART;
+    sigaction(SIGINT, &action, &old_);
+  }
+  Interrupts(const Interrupts&) = delete;
+  ~Interrupts() {
+    sigaction(SIGINT, &old_, nullptr);
+    take();
+    current_token.store(nullptr);
+  }
+
+  // Returns whether Ctrl-C has come since the last call, and if so resets the token.
+  bool take() const {
+    if (!was_interrupted.load()) return false;
+    // The flag is cleared first. In the other order, a second Ctrl-C between the two would leave
+    // the token cancelled with the flag clear, and the prompt would take that for a request to
+    // leave.
+    was_interrupted.store(false);
+    token_.reset();
+    return true;
+  }
+
+ private:
+  const CancelToken& token_;
+  struct sigaction old_{};
+};
+
 void converse(Session& session) {
   Editor editor([&](std::string_view typed) { return completions_for(session, typed); });
   for (const Interrupts interrupts(session.cancel);
@@ -81,7 +126,7 @@ void converse(Session& session) {
   }
 }
 
-// A line ends in LF, CR LF or CR. Unlike std::getline, it does not try to hold all of /dev/zero.
+// Reads a line that ends in LF, CR LF or CR. Unlike std::getline, it gives up on an endless one.
 // `last` is the character before the line: looking past a CR instead could wait on a pipe.
 std::optional<std::string> next_line(std::istream& in, char& last) {
   std::string text;

@@ -63,16 +63,16 @@ void add_choice_flags(Flags& flags, Settings& to) {
   flags.word("--dataset", to.dataset, "In place of each image model's own: " + dataset_names());
   flags.path("--data-dir", "FOLDER", to.data_dir, "Default: /usr/share/datasets/DATASET");
   flags.number("--largest", to.largest_mib, 1, "The largest collective, in MiB")
-      .shows_default(text(to.largest_mib));
+      .shows_default(cat(to.largest_mib));
   add_team_flags(flags, to.team);
 }
 
 void add_effort_flags(Flags& flags, Settings& to) {
   flags.group("How, and the results");
   flags.number("--seconds", to.seconds, 0.0, "The time for one measurement")
-      .shows_default(text(to.seconds));
+      .shows_default(cat(to.seconds));
   flags.number("--rounds", to.rounds, 1, "Take the best of N runs of training")
-      .shows_default(text(to.rounds));
+      .shows_default(cat(to.rounds));
   const Flag json = flags.on("--json", to.json, "Print one line of JSON");
   flags.on("--list", to.list, "Only print the flags of `tutti train` for each training case")
       .excludes(json);
@@ -84,7 +84,8 @@ void print(const std::string& results) {
 }
 
 void list_cases(const Settings& settings) {
-  for (const Case& of : chosen_cases(settings, suite_models())) print(joined(of.flags()) + '\n');
+  for (const Case& of : chosen_cases(settings, suite_models()))
+    print(join_strings(of.flags(), " ") + '\n');
 }
 
 std::vector<std::pair<std::string, Section>> chosen_sections(const Settings& settings, int hosts) {
@@ -108,8 +109,8 @@ void measure(const Settings& settings) {
   silent = team.host() != 0;
   const auto chosen = chosen_sections(settings, team.hosts());
   if (!settings.json) {
-    print(text("device: ", device_name(team), "\nworkers: ", team.size(), "\nhosts: ", team.hosts(),
-               '\n'));
+    print(cat("device: ", device_name(team), "\nworkers: ", team.size(), "\nhosts: ", team.hosts(),
+              '\n'));
   }
   std::vector<std::pair<std::string, Table>> tables;
   for (const auto& [name, section] : chosen) {

@@ -28,7 +28,7 @@ void Breakpoints::stop(std::int64_t step, const std::vector<std::int64_t>& rows,
   if (!rate_) {
     rate_ = shared("rate", scalar(offered));
     warn("the next step is the call step(x, y, rate, batch=batch",
-         options_.slices > 1 ? text(", slices=", options_.slices) : "",
+         options_.slices > 1 ? cat(", slices=", options_.slices) : "",
          "); `help` lists the commands");
   }
   trainer_.surviving([&] { trainer_.team().broadcast(*rate_, scalar(offered)); });

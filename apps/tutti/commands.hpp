@@ -1,4 +1,4 @@
-// The subcommands. Each has a file of its own, <name>_command.cpp, and a line in main.cpp.
+// The subcommands that take flags. Each has a file, <name>_command.cpp, and a line in main.cpp.
 #pragma once
 
 #include <cstdlib>
@@ -11,7 +11,6 @@ namespace tutti::app {
 Action train_command(Flags& flags);
 Action bench_command(Flags& flags);
 Action repl_command(Flags& flags);
-Action doctor_command(Flags& flags);
 
 // --workers and --device, for a command that forks a team.
 inline void add_team_flags(Flags& flags, ForkOptions& to) {

@@ -62,11 +62,10 @@ std::string checksum(const Split& data) {
   };
   for (const Array& array : {data.x, data.y}) {
     add(array, std::uint8_t());
-    add(array, std::int32_t());
     add(array, std::int64_t());
     add(array, float());
   }
-  return text(std::hex, crc);
+  return cat(std::hex, crc);
 }
 
 std::string dataset_names() { return names_in(named) + ", FILE.npz"; }

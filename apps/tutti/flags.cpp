@@ -7,24 +7,6 @@
 #include "completion/completion.hpp"
 
 namespace tutti::app {
-namespace {
-
-std::vector<FlagHelp> flags_of(const CLI::App& command) {
-  std::vector<FlagHelp> flags;
-  for (const CLI::Option* option : command.get_options())
-    flags.push_back({option->get_name(), option->get_type_name(), option->get_description()});
-  return flags;
-}
-
-int print_completions(const CLI::App& app, std::span<const char* const> words) {
-  FlagsByCommand commands{{"", flags_of(app)}};
-  for (const CLI::App* command : app.get_subcommands({}))
-    commands[command->get_name()] = flags_of(*command);
-  std::cout << complete(commands, words);
-  return 0;
-}
-
-}  // namespace
 
 Flag Flag::required() const { return Flag(option_->required()); }
 
@@ -90,8 +72,10 @@ int dispatch(std::span<const Subcommand> commands, int argc, const char* const* 
     Flags flags(*app.add_subcommand(command.name, command.summary));
     actions[command.name] = command.declare(flags);
   }
-  if (argc > 1 && argv[1] == std::string_view("__complete"))
-    return print_completions(app, {argv + 2, argv + argc});
+  if (argc > 1 && argv[1] == std::string_view("__complete")) {
+    std::cout << completion::complete(app, {argv + 2, argv + argc});
+    return 0;
+  }
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command, such as train,");

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <algorithm>
-#include <charconv>
 #include <filesystem>
 #include <functional>
 #include <limits>
@@ -61,15 +60,13 @@ class Flags {
   Flag number(const std::string& name, Target& target, T lowest, const std::string& help) {
     const auto read = [&target, lowest](const std::string& word) {
       constexpr T highest = std::numeric_limits<T>::max();
-      T parsed{};
-      const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), parsed);
-      if (error != std::errc() || end != word.data() + word.size() ||
-          !(parsed >= lowest && parsed <= highest)) {
+      const std::optional<T> parsed = parse_number<T>(word);
+      if (!(parsed >= lowest && parsed <= highest)) {
         fail("'", word, "' is not ",
-             std::is_integral_v<T> ? text("a whole number from ", lowest, " to ", highest)
-                                   : text("a finite number of at least ", lowest));
+             std::is_integral_v<T> ? cat("a whole number from ", lowest, " to ", highest)
+                                   : cat("a finite number of at least ", lowest));
       }
-      target = parsed;
+      target = *parsed;
     };
     return value(name, std::is_integral_v<T> ? "N" : "X", help, read);
   }

@@ -64,8 +64,8 @@ void Loop::run(Report& report) {
     if (step_ - first_ == options_.warmup) timed_from = Clock::now();
     if (breakpoints_->due(step_)) {
       open_prompt(
-          text("stopped before step ", step_ + 1, " of ", end_,
-               report.losses.empty() ? "" : text("; the last loss was ", report.losses.back())));
+          cat("stopped before step ", step_ + 1, " of ", end_,
+              report.losses.empty() ? "" : cat("; the last loss was ", report.losses.back())));
     } else if (const auto loss = take_step()) {
       record(*loss, report);
     }
@@ -86,7 +86,7 @@ void Loop::run(Report& report) {
   report.host_bytes_per_step = std::ranges::max(from_each_host(
       trainer_.team(), static_cast<double>(bytes_sent_) / std::max<double>(end_ - first_, 1)));
   if (skipped_ > 1)
-    progress_.warn(text("skipped ", skipped_, " of ", end_ - first_, " steps in all"));
+    progress_.warn(cat("skipped ", skipped_, " of ", end_ - first_, " steps in all"));
   progress_.show_curve(report.losses);
 }
 
@@ -117,10 +117,10 @@ std::optional<double> Loop::take_step() {
       break;
     } catch (const WorkerError& error) {
       if (!breakpoints_->active()) throw;
-      open_prompt(text("step ", step_ + 1, " failed: ", error.what()));
+      open_prompt(cat("step ", step_ + 1, " failed: ", error.what()));
       continue;
     }
-    const std::string problem = text("the loss or a gradient is not finite at step ", step_ + 1);
+    const std::string problem = cat("the loss or a gradient is not finite at step ", step_ + 1);
     if (!breakpoints_->active() || (again && options_.skip_nan)) return go_past(problem);
     const Function& function = trainer_.step_function();
     // The call finished, though it changed nothing. Undo its count, so that dropout draws the same.
@@ -170,15 +170,15 @@ void Loop::save_if_due() {
   const int signal = agree_on(trainer_.team(), {StopRequests::received(), false}).stop_signal;
   cannot_save_ = from_each_host(trainer_.team(), has_failed ? 1 : 0)[0] != 0;
   if (cannot_save_ && step_ < end_)
-    progress_.warn(text("stopping after step ", step_, ", since more could only be lost"));
+    progress_.warn(cat("stopping after step ", step_, ", since more could only be lost"));
   if (cannot_save_ || signal == 0) return;
   tell_how_to_resume();
   throw Interrupted{signal};
 }
 
 void Loop::tell_how_to_resume() {
-  progress_.warn(text("stopped after step ", step_, "; add --resume to go on from ",
-                      options_.checkpoint->string()));
+  progress_.warn(cat("stopped after step ", step_, "; add --resume to go on from ",
+                     options_.checkpoint->string()));
 }
 
 bool Loop::save() {

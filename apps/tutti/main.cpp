@@ -8,6 +8,7 @@
 
 #include "commands.hpp"
 #include "signals.hpp"
+#include "tutti/debug.hpp"
 
 namespace {
 
@@ -17,6 +18,10 @@ void fill_closed_streams() {
   for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; ++stream) {
     if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
   }
+}
+
+tutti::app::Action doctor_command(tutti::app::Flags& /*flags*/) {
+  return [] { return tutti::doctor(std::cout) ? 0 : 1; };
 }
 
 }  // namespace
@@ -38,7 +43,7 @@ int main(int argc, char** argv) {
   } catch (const Interrupted& interrupted) {
     end_by(interrupted.signal);
   } catch (const std::exception& error) {
-    std::cerr << text("tutti: ", error.what(), '\n');  // One write, as hosts share a terminal.
+    std::cerr << cat("tutti: ", error.what(), '\n');  // One write, as hosts share a terminal.
     return 1;
   }
 }

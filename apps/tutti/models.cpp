@@ -1,7 +1,6 @@
 #include "models.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "text.hpp"
 #include "zoo/zoo.hpp"
@@ -40,14 +39,12 @@ Model custom_mlp(const std::string& name) {
   const auto next = [&]<class T>(const char* what, T lowest, T highest) {
     const std::string_view word = rest.substr(0, rest.find(','));
     rest.remove_prefix(std::min(word.size() + 1, rest.size()));
-    T value{};
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), value);
-    if (error != std::errc() || end != word.data() + word.size() ||
-        !(value >= lowest && value <= highest)) {
+    const std::optional<T> value = parse_number<T>(word);
+    if (!(value >= lowest && value <= highest)) {
       fail("in ", custom_form, ", ", what, " must be a ", std::is_integral_v<T> ? "whole " : "",
            "number from ", lowest, " to ", highest, ", not '", word, "'");
     }
-    return value;
+    return *value;
   };
   const int depth = next("DEPTH", 0, most_layers);
   const int width = next("WIDTH", 1, std::numeric_limits<int>::max());
@@ -66,6 +63,6 @@ Model find_model(const std::string& name) {
   fail("unknown model '", name, "'; choose from ", model_names());
 }
 
-std::string model_names() { return text(names_in(fixed_models()), ", ", custom_form); }
+std::string model_names() { return cat(names_in(fixed_models()), ", ", custom_form); }
 
 }  // namespace tutti::app

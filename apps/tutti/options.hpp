@@ -1,7 +1,6 @@
 // What `tutti train` was asked to do.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -12,15 +11,15 @@ namespace tutti::app {
 
 struct TrainOptions {
   std::string model;
-  bool tokens = false;  // The model takes them, not images.
+  bool tokens = false;  // Whether the model takes tokens, and not images.
   bool dropout = true;
   nn::MixtureOptions mixture;
-  double aux_weight = 0;  // of the balancing loss
+  double aux_weight = 0;  // The weight of the balancing loss.
   std::string dataset;
   std::optional<std::filesystem::path> data_dir;
 
   ForkOptions team;  // Its seed also gives the first weights and the order of the rows.
-  std::optional<double> timeout;  // seconds
+  std::optional<double> timeout;  // In seconds.
   nn::Sync sync = nn::Sync::global;
   int slices = 1;
   int stages = 1;
@@ -28,7 +27,7 @@ struct TrainOptions {
   std::string optimizer_name = "sgd";
   nn::Optimizer optimizer = nn::sgd();
   double learning_rate = 0;  // If it is not given, the optimizer's default.
-  double gamma = 1;          // for the rate, after each epoch
+  double gamma = 1;          // The rate is multiplied by this after each epoch.
   bool cosine = false;
   int rate_warmup = 0;
   double weight_decay = 0;
@@ -36,7 +35,7 @@ struct TrainOptions {
   bool skip_nan = false;
   int batch_size = 128;
   int epochs = 1;
-  std::optional<int> steps;  // in place of `epochs`
+  std::optional<int> steps;  // If set, it overrides `epochs`.
   int warmup = 0;
   bool shuffle = true;
 
@@ -44,7 +43,7 @@ struct TrainOptions {
   nn::WeightLayout init_layout = nn::WeightLayout::by_shapes;
   std::optional<std::filesystem::path> save;
   std::optional<std::filesystem::path> checkpoint;
-  double checkpoint_interval = 600;  // seconds
+  double checkpoint_interval = 600;  // In seconds.
   bool resume = false;
   std::optional<std::filesystem::path> predict;
   std::optional<std::filesystem::path> log;

@@ -2,7 +2,6 @@
 
 #include <sys/resource.h>
 
-#include <cstdlib>
 #include <vector>
 
 #include "core/paths.hpp"
@@ -12,11 +11,6 @@ namespace tutti::app {
 namespace {
 
 namespace fs = std::filesystem;
-
-struct NamedFile {
-  std::string role;
-  std::optional<fs::path> path;
-};
 
 std::vector<NamedFile> outputs_of(const TrainOptions& options) {
   std::vector<NamedFile> outputs{{"--save", options.save},
@@ -28,12 +22,6 @@ std::vector<NamedFile> outputs_of(const TrainOptions& options) {
   return outputs;
 }
 
-void require_distinct(const NamedFile& output, const NamedFile& other) {
-  if (!output.path || !other.path || !detail::is_same_file(*output.path, *other.path)) return;
-  fail(output.role, " would overwrite ", output.path->string(), ", which is also ",
-       other.role.starts_with("--") ? "given to " : "", other.role, "; name another file");
-}
-
 // Returns the files that --init reads. An error is dropped here, since loading them will report it.
 std::vector<fs::path> files_of_init(const TrainOptions& options) try {
   return options.init ? files_of_weights(*options.init) : std::vector<fs::path>();
@@ -42,6 +30,12 @@ std::vector<fs::path> files_of_init(const TrainOptions& options) try {
 }
 
 }  // namespace
+
+void require_distinct(const NamedFile& output, const NamedFile& other) {
+  if (!output.path || !other.path || !detail::is_same_file(*output.path, *other.path)) return;
+  fail(output.role, " would overwrite ", output.path->string(), ", which is also ",
+       other.role.starts_with("--") ? "given to " : "", other.role, "; name another file");
+}
 
 std::vector<fs::path> inputs_of(const TrainOptions& options) {
   std::vector<fs::path> inputs = files_of_init(options);
@@ -52,8 +46,8 @@ std::vector<fs::path> inputs_of(const TrainOptions& options) {
 fs::path unused_name(const fs::path& path, const std::string& tag) {
   fs::path name = path;
   for (int number = 1; fs::exists(name); ++number) {
-    name.replace_filename(text(path.stem().string().substr(0, 200), '-', tag,
-                               number > 1 ? text('-', number) : "", path.extension().string()));
+    name.replace_filename(cat(path.stem().string().substr(0, 200), '-', tag,
+                              number > 1 ? cat('-', number) : "", path.extension().string()));
   }
   return name;
 }

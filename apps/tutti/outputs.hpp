@@ -9,6 +9,14 @@
 
 namespace tutti::app {
 
+struct NamedFile {
+  std::string role;  // What messages call it, such as "--save".
+  std::optional<std::filesystem::path> path;
+};
+
+// Throws Error if writing `output` would replace `other`.
+void require_distinct(const NamedFile& output, const NamedFile& other);
+
 // Throws Error if an output would replace an input or another output. Call it before the fork,
 // which starts to write the trace.
 void check_outputs_differ(const TrainOptions& options);

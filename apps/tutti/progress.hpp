@@ -2,12 +2,13 @@
 // pipe or a file gets a line every ten seconds.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "stopwatch.hpp"
 
 namespace tutti::app {
 
@@ -31,8 +32,6 @@ class Progress {
   void show_curve(const std::vector<double>& losses);  // Only a terminal gets it.
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   std::string epoch_label() const;
   std::string figures(Clock::time_point now) const;
   void show_running(Clock::time_point now);

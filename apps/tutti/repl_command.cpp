@@ -2,7 +2,7 @@
 #include <memory>
 
 #include "commands.hpp"
-#include "core/paths.hpp"
+#include "outputs.hpp"
 #include "tutti/debug.hpp"
 
 namespace tutti::app {
@@ -16,15 +16,13 @@ Action repl_command(Flags& flags) {
   flags.path("script", "FILE", options->script, "Read the commands from this file");
   add_team_flags(flags, options->team);
   flags.number("--seed", options->team.seed, std::uint64_t{0}, "For random numbers")
-      .shows_default(text(options->team.seed));
+      .shows_default(cat(options->team.seed));
   add_trace_flags(flags, options->team);
   return [options] {
     const std::string trace = options->team.trace.value_or("");
     for (const auto& other :
          {options->script.value_or("/dev/stdin"), {"/dev/stdout"}, {"/dev/stderr"}}) {
-      if (!trace.empty() && detail::is_same_file(trace, other))
-        fail("--trace would overwrite ", trace, ", which is also ", other.string(),
-             "; name another file");
+      if (!trace.empty()) require_distinct({"--trace", trace}, {other.string(), other});
     }
     Team team = tutti::fork(options->team);
     const ReplResult result =

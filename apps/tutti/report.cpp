@@ -25,8 +25,7 @@ Json fields_of(const Report& report) {
     fields["host_bytes_per_step"] = std::llround(report.host_bytes_per_step);
   }
   if (report.accuracy) fields["accuracy"] = *report.accuracy;
-  for (const auto& [k, accuracy] : report.accuracy_by_k)
-    fields[text("accuracy_top_", k)] = accuracy;
+  for (const auto& [k, accuracy] : report.accuracy_by_k) fields[cat("accuracy_top_", k)] = accuracy;
   if (!report.expert_load.empty()) fields["expert_load"] = report.expert_load;
   for (const auto& [part, seconds] : report.timing) fields[part + "_s"] = seconds;
   return fields;
@@ -39,7 +38,7 @@ std::string brief(const Json& value) {
     return brief(value.front()) + " ... " + brief(value.back());
   if (!value.is_number_float()) return value.dump();
   const auto number = value.get<double>();
-  return text(std::fixed, std::setprecision(number < 10 ? 4 : 0), number);
+  return cat(std::fixed, std::setprecision(number < 10 ? 4 : 0), number);
 }
 
 }  // namespace
@@ -49,7 +48,7 @@ std::string as_json(const Report& report) { return fields_of(report).dump() + '\
 std::string as_table(const Report& report) {
   const Json fields = fields_of(report);
   std::string table;
-  for (const auto& [name, value] : fields.items()) table += text(name, ": ", brief(value), '\n');
+  for (const auto& [name, value] : fields.items()) table += cat(name, ": ", brief(value), '\n');
   return table;
 }
 

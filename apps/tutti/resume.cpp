@@ -1,7 +1,6 @@
 #include "resume.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <iomanip>
 
 #include "batches.hpp"
@@ -13,8 +12,6 @@
 namespace tutti::app {
 namespace {
 
-using Notes = std::map<std::string, std::string>;
-
 constexpr const char* epoch_note = "steps in an epoch";
 constexpr const char* cosine_note = "the length of the --cosine schedule";
 constexpr const char* rate_note = "the rate set at the prompt";
@@ -24,13 +21,13 @@ constexpr const char* rate_note = "the rate set at the prompt";
 Notes fixed_settings(const Dataset& data, const TrainOptions& options) {
   return {{"--model", options.model},
           {"--opt", options.optimizer_name},
-          {"--batch-size", text(options.batch_size)},
-          {"--seed", text(options.team.seed)},
+          {"--batch-size", cat(options.batch_size)},
+          {"--seed", cat(options.team.seed)},
           {"shuffling", options.shuffle ? "on" : "off"},
           {"the training data", describe(data.train.x)}};
 }
 
-std::string number(double value) { return text(std::setprecision(15), value); }
+std::string number(double value) { return cat(std::setprecision(15), value); }
 const char* on_or_off(bool on) { return on ? "on" : "off"; }
 
 // The settings of the learning rate. They may change, say to a lower rate after a run diverged, and
@@ -39,15 +36,15 @@ Notes schedule_settings(const TrainOptions& options) {
   return {{"--learning-rate", number(options.learning_rate)},
           {"--gamma", number(options.gamma)},
           {"--cosine", on_or_off(options.cosine)},
-          {"--rate-warmup", text(options.rate_warmup)}};
+          {"--rate-warmup", cat(options.rate_warmup)}};
 }
 
 // All the other settings that affect a run beyond rounding. They may change, with a notice. An
 // empty value marks one that has no effect on this run.
-Notes course_settings(const Team& team, const Dataset& data, const TrainOptions& options) {
+Notes other_settings(const Team& team, const Dataset& data, const TrainOptions& options) {
   constexpr const char* syncs[] = {"global", "average", "local"};
   const auto if_it_matters = [](bool matters, const auto& value) {
-    return matters ? text(value) : "";
+    return matters ? cat(value) : "";
   };
   const bool by_micro_batches = options.sync != nn::Sync::global;
   Notes settings{
@@ -64,11 +61,11 @@ Notes course_settings(const Team& team, const Dataset& data, const TrainOptions&
       {"the checksum of the training data", checksum(data.train)}};
   // A run that only evaluates takes no batch.
   if (options.cosine && options.steps.value_or(options.epochs) > 0) {
-    settings[cosine_note] = text(Batches(data.train.size(), options).planned_steps(), " steps");
+    settings[cosine_note] = cat(Batches(data.train.size(), options).planned_steps(), " steps");
   }
   if (!find_model(options.model).has_experts) return settings;
   const auto capacity = options.mixture.capacity_factor;
-  settings.insert({{"--top-k", text(options.mixture.top_k)},
+  settings.insert({{"--top-k", cat(options.mixture.top_k)},
                    {"--aux-weight", number(options.aux_weight)},
                    {"--capacity-factor", capacity ? number(*capacity) : "off"}});
   return settings;
@@ -98,12 +95,10 @@ const std::string& note(const nn::Checkpoint& checkpoint, const std::string& key
 
 template <class T>
 T number_in(const nn::Checkpoint& checkpoint, const std::string& key) {
-  const std::string& digits = note(checkpoint, key);
-  T value = -1;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  if (error != std::errc() || end != digits.data() + digits.size() || !(value >= 0))
+  const std::optional<T> value = parse_number<T>(note(checkpoint, key));
+  if (!(value >= 0))
     fail(std::is_integral_v<T> ? "its count of " : "its note of ", key, " is damaged");
-  return value;
+  return *value;
 }
 
 // With local steps each worker's optimizer has a state of its own. Another number of workers start
@@ -159,9 +154,7 @@ Checkpoints::Checkpoints(Trainer& trainer, const Dataset& data, const TrainOptio
     : trainer_(trainer),
       data_(data),
       options_(options),
-      fixed_(fixed_settings(data, options)),
-      schedule_(schedule_settings(options)),
-      course_(course_settings(trainer.team(), data, options)) {}
+      other_settings_(other_settings(trainer.team(), data, options)) {}
 
 bool Checkpoints::save(const Position& position) const {
   nn::Checkpoint checkpoint = capture_run(trainer_, trainer_.variables(), options_);
@@ -172,12 +165,13 @@ bool Checkpoints::save(const Position& position) const {
           "training diverged, so the checkpoint was left as it was; lower --learning-rate");
   }
   Notes& notes = checkpoint.notes;
-  for (const Notes& settings : {fixed_, schedule_, course_})
+  for (const Notes& settings :
+       {fixed_settings(data_, options_), schedule_settings(options_), other_settings_})
     notes.insert(settings.begin(), settings.end());
-  notes["steps"] = text(position.steps);
-  notes[epoch_note] = text(Batches(data_.train.size(), options_).per_epoch());
-  notes["calls"] = text(trainer_.step_function().finished_calls());
-  if (position.chosen_rate) notes[rate_note] = text(std::setprecision(17), *position.chosen_rate);
+  notes["steps"] = cat(position.steps);
+  notes[epoch_note] = cat(Batches(data_.train.size(), options_).per_epoch());
+  notes["calls"] = cat(trainer_.step_function().finished_calls());
+  if (position.chosen_rate) notes[rate_note] = cat(std::setprecision(17), *position.chosen_rate);
   return trainer_.team().host() != 0 ||
          try_to_write([&] { nn::save_checkpoint(*options_.checkpoint, checkpoint); });
 }
@@ -204,15 +198,15 @@ Position Checkpoints::resume() const {
 }
 
 Position Checkpoints::restore(nn::Checkpoint checkpoint) const {
-  for (const auto& [key, value] : fixed_) {
+  for (const auto& [key, value] : fixed_settings(data_, options_)) {
     if (note(checkpoint, key) != value)
       fail("it was made with ", key, ' ', note(checkpoint, key), ", not ", value);
   }
   average_copies(checkpoint, trainer_.team().size());
   trainer_.surviving([&] { nn::restore(trainer_.team(), trainer_.variables(), checkpoint); });
   trainer_.step_function().set_finished_calls(number_in<std::int64_t>(checkpoint, "calls"));
-  const bool has_new_schedule = tell_of_changes(checkpoint, schedule_);
-  tell_of_changes(checkpoint, course_);
+  const bool has_new_schedule = tell_of_changes(checkpoint, schedule_settings(options_));
+  tell_of_changes(checkpoint, other_settings_);
   if (options_.cosine && !has_new_schedule && !checkpoint.notes.contains(cosine_note))
     warn(
         "the checkpoint does not record the length of its --cosine schedule; the rate follows "

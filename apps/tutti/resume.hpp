@@ -2,9 +2,6 @@
 // in the notes, and on resuming refuses or announces any setting that has changed.
 #pragma once
 
-#include <map>
-#include <string>
-
 #include "trainer.hpp"
 
 namespace tutti::app {
@@ -14,6 +11,8 @@ struct Position {
   std::int64_t steps = 0;               // The number of steps that are done.
   std::optional<double> chosen_rate{};  // A rate set at the prompt, which replaces the schedule.
 };
+
+using Notes = decltype(nn::Checkpoint::notes);
 
 class Checkpoints {
  public:
@@ -25,14 +24,12 @@ class Checkpoints {
   Position resume() const;
 
  private:
-  using Notes = std::map<std::string, std::string>;
-
   Position restore(nn::Checkpoint checkpoint) const;
 
   Trainer& trainer_;
   const Dataset& data_;
   const TrainOptions& options_;
-  Notes fixed_, schedule_, course_;  // The three kinds of setting that resume.cpp describes.
+  Notes other_settings_;  // Computed once, since they include a checksum of the data.
 };
 
 // Reads some of the trainer's variables, and warns if copies that should be equal have drifted.

@@ -55,7 +55,7 @@ bool has_decimal_comma(std::string_view line, char separator) {
 
 StepLog::StepLog(std::filesystem::path path, std::int64_t first_step) : path_(std::move(path)) {
   if (first_step > 0) keep_lines_before(first_step);
-  if (size_ == 0) pending_ = text(header, '\n');
+  if (size_ == 0) pending_ = cat(header, '\n');
   out_.open(path_, size_ > 0 ? std::ios::app : std::ios::trunc);
   if (!out_) fail("cannot write ", path_.string(), ": ", std::strerror(errno));
   flush();
@@ -74,7 +74,7 @@ void StepLog::keep_lines_before(std::int64_t first_step) {
   if (!separator) {
     fail("cannot go on with the log ", path_.string(), ": it ",
          detail::is_utf16(old) ? "is in UTF-16"
-                               : text("starts with \"", old.substr(0, 60), "\", not with ", header),
+                               : cat("starts with \"", old.substr(0, 60), "\", not with ", header),
          "; save it as CSV in UTF-8 with those columns first, or give --log another file");
   }
   dialect_.separator = *separator;
@@ -97,7 +97,7 @@ void StepLog::keep_lines_before(std::int64_t first_step) {
 void StepLog::add(std::int64_t step, std::int64_t epoch, double loss, double rate, double seconds) {
   const char gap = dialect_.separator;
   std::string line =
-      text(std::setprecision(9), step, gap, epoch, gap, loss, gap, rate, gap, seconds);
+      cat(std::setprecision(9), step, gap, epoch, gap, loss, gap, rate, gap, seconds);
   std::ranges::replace(line, '.', dialect_.decimal_point);
   pending_ += line + dialect_.line_end;
   if (pending_.size() >= 8192) flush();

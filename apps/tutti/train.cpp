@@ -42,9 +42,9 @@ Team fork_for(const TrainOptions& options) {
   return tutti::fork(wanted);
 }
 
-// Weights from a run that was cut short take the place of no others.
+// Saves the weights of a run that was cut short under a new name, so that they replace no others.
 bool save_unfinished(Trainer& trainer, const TrainOptions& options, std::int64_t steps) {
-  const std::filesystem::path path = unused_name(*options.save, text("step", steps));
+  const std::filesystem::path path = unused_name(*options.save, cat("step", steps));
   if (!save_weights(trainer, options, path)) return false;
   warn("the weights after step ", steps, " are in ", path.string());
   return true;
@@ -76,7 +76,7 @@ Report train(const TrainOptions& options) {
   if (options.checkpoint || options.save || options.predict || options.log)
     std::signal(SIGPIPE, SIG_IGN);
   Stopwatch watch;
-  // Before any data is read, or every process would keep it.
+  // The fork comes before any data is read, or every worker would keep a copy of it.
   Team team = fork_for(options);
   watch.lap("fork");
   silent = team.host() != 0;

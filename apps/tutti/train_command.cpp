@@ -28,9 +28,9 @@ void add_subject_flags(Flags& flags, TrainOptions& to) {
 void add_expert_flags(Flags& flags, TrainOptions& to) {
   flags.group("Experts, for --model moe");
   flags.number("--experts", to.mixture.experts, 1, "How many there are")
-      .shows_default(text(to.mixture.experts));
+      .shows_default(cat(to.mixture.experts));
   flags.number("--top-k", to.mixture.top_k, 1, "How many each row goes to")
-      .shows_default(text(to.mixture.top_k));
+      .shows_default(cat(to.mixture.top_k));
   flags.number("--aux-weight", to.aux_weight, 0.0, "Add X times the balancing loss");
   flags.number("--capacity-factor", to.mixture.capacity_factor, 1e-30,
                "Drop rows beyond X times an expert's even share");
@@ -67,11 +67,11 @@ void add_method_flags(Flags& flags, TrainOptions& to, std::optional<double>& rat
   flags.number("--clip-norm", to.clip_norm, 1e-30,
                "Scale the gradients to a joint norm of at most X");
   flags.number("--batch-size", to.batch_size, 1, "Rows a step, over all workers")
-      .shows_default(text(to.batch_size));
-  flags.number("--num-epochs", to.epochs, 0, "Passes over the data").shows_default(text(to.epochs));
+      .shows_default(cat(to.batch_size));
+  flags.number("--num-epochs", to.epochs, 0, "Passes over the data").shows_default(cat(to.epochs));
   flags.number("--steps", to.steps, 0, "Overrides --num-epochs");
   flags.number("--seed", to.team.seed, std::uint64_t{0}, "For the weights and the shuffle")
-      .shows_default(text(to.team.seed));
+      .shows_default(cat(to.team.seed));
   flags.off("--no-shuffle", to.shuffle, "Take the rows in order");
   flags.off("--no-dropout", to.dropout, "Turn dropout off");
 }
@@ -82,7 +82,7 @@ void add_trouble_flags(Flags& flags, TrainOptions& to) {
       flags.path("--checkpoint", "FILE", to.checkpoint,
                  "Save the run here after each epoch, and on Ctrl-C, SIGTERM or SIGUSR1");
   flags.number("--checkpoint-interval", to.checkpoint_interval, 0.0, "Also save it every X seconds")
-      .shows_default(text(to.checkpoint_interval))
+      .shows_default(cat(to.checkpoint_interval))
       .needs(checkpoint);
   flags.on("--resume", to.resume, "Go on from the checkpoint, if there is one").needs(checkpoint);
   flags.number("--timeout", to.timeout, 0.001, "Give up a worker or a host after X seconds");
@@ -104,11 +104,11 @@ void add_parallelism_flags(Flags& flags, TrainOptions& to) {
   flags.on("--compress-gradients", to.team.compress_gradients,
            "Send them between hosts in 16 bits");
   flags.number("--slices", to.slices, 1, "Run each share in N micro-batches, to save memory")
-      .shows_default(text(to.slices));
+      .shows_default(cat(to.slices));
   flags
       .number("--stages", to.stages, 1,
               "Cut the model into a pipeline; the slices are its micro-batches")
-      .shows_default(text(to.stages));
+      .shows_default(cat(to.stages));
 }
 
 void add_result_flags(Flags& flags, TrainOptions& to) {
@@ -122,7 +122,7 @@ void add_result_flags(Flags& flags, TrainOptions& to) {
   add_trace_flags(flags, to.team);
   flags.on("--dry-run", to.dry_run, "Check everything, take one step, and write no file");
   flags.number("--warmup", to.warmup, 0, "First steps to leave out of samples_per_s")
-      .shows_default(text(to.warmup));
+      .shows_default(cat(to.warmup));
   flags.on("--json", to.json, "Print one line of JSON; progress goes to stderr");
 }
 

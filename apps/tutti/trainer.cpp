@@ -1,11 +1,61 @@
 #include "trainer.hpp"
 
-#include "stages.hpp"
+#include <algorithm>
+#include <numeric>
+
 #include "text.hpp"
 #include "tutti/ops.hpp"
 
 namespace tutti::app {
 namespace {
+
+// Cuts greedily: each stage takes layers up to the cost `limit`, but leaves one for each later
+// stage.
+std::vector<bool> fill_stages(const std::vector<double>& costs, int stages, double limit) {
+  std::vector<bool> ends(costs.size() - 1);
+  double filled = costs[0];
+  for (std::size_t next = 1; next < costs.size(); filled += costs[next++]) {
+    if (filled + costs[next] <= limit && std::cmp_greater_equal(costs.size() - next, stages))
+      continue;
+    ends[next - 1] = true;
+    filled = 0;
+    --stages;
+  }
+  return ends;
+}
+
+// Returns, for each layer but the last, whether a stage ends after it. The cuts make the costliest
+// stage as cheap as it can be. This builds the model once, to count each layer's FLOPs.
+std::vector<bool> balance_stages(const Model& model, const nn::Module& net, const Expr& x,
+                                 ModelOptions options, int stages) {
+  if (stages == 1) return {};
+  std::vector<double> costs;
+  options.layer_done = [&](const Expr& y) {
+    costs.push_back(flops({y}));
+    return zeros_like(y);  // This cuts the graph, so the next layer is counted alone.
+  };
+  options.layer_done(model.logits(net, x, options));
+  if (std::ssize(costs) < stages)
+    fail("--stages ", stages, " is too many: this model can be cut into at most ", costs.size());
+
+  // Bisect for the lowest limit at which the greedy cuts need no more than `stages` stages.
+  double low = std::ranges::max(costs);
+  double high = std::reduce(costs.begin(), costs.end());
+  while (high - low > 1e-6 * high) {
+    const double limit = std::midpoint(low, high);
+    (std::ranges::count(fill_stages(costs, stages, limit), true) < stages ? high : low) = limit;
+  }
+  return fill_stages(costs, stages, high);
+}
+
+// Returns a ModelOptions::layer_done that calls end_stage at those cuts. It counts its calls, so
+// each build of the model needs a new one.
+std::function<Expr(const Expr&)> stage_marker(std::vector<bool> ends) {
+  return [ends = std::move(ends), layer = std::size_t{0}](const Expr& y) mutable {
+    const std::size_t done = layer++;
+    return done < ends.size() && ends[done] ? end_stage(y) : y;
+  };
+}
 
 struct Gradients {
   std::vector<Expr> values;
@@ -109,7 +159,7 @@ void Trainer::surviving(const std::function<void()>& body) {
       // The notice leaves out the advice and any backtrace, which follow the first semicolon.
       const std::string_view cause = message.substr(0, message.find(';'));
       if (restarts == most_restarts)  // `fail` would escape the newlines of the backtrace.
-        throw Error(text("giving up after ", restarts, " restarts in a row: ", message));
+        throw Error(cat("giving up after ", restarts, " restarts in a row: ", message));
       warn(cause, "; restarting it");
     }
   }

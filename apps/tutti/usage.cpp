@@ -8,20 +8,10 @@
 #include <fstream>
 #include <set>
 
+#include "core/machine.hpp"
 #include "text.hpp"
 
 namespace tutti::app {
-namespace {
-
-double kib(int pid, const std::string& file, const std::string& key) {
-  std::ifstream in(text("/proc/", pid, '/', file));
-  for (std::string line; std::getline(in, line);) {
-    if (line.starts_with(key)) return std::stod(line.substr(key.size()));
-  }
-  return 0;
-}
-
-}  // namespace
 
 double process_age_s() {
   std::string stat;
@@ -43,12 +33,14 @@ double process_age_s() {
 
 double peak_pss_mb(const std::vector<int>& pids) {
   std::set<int> all(pids.begin(), pids.end());
-  std::ifstream children(text("/proc/self/task/", getpid(), "/children"));
+  std::ifstream children(cat("/proc/self/task/", getpid(), "/children"));
   for (int child = 0; children >> child;) all.insert(child);
   double total = 0;
   for (const int pid : all) {
-    total += kib(pid, "smaps_rollup", "Pss:") + kib(pid, "status", "VmHWM:") -
-             kib(pid, "status", "VmRSS:");
+    const auto kib = [&](const char* file, const char* key) {
+      return detail::number_after(cat("/proc/", pid, '/', file), key).value_or(0);
+    };
+    total += kib("smaps_rollup", "Pss:") + kib("status", "VmHWM:") - kib("status", "VmRSS:");
   }
   return total / 1024;
 }

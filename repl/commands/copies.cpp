@@ -92,9 +92,9 @@ void show_statistics(Session& session, const Line& line) {
 }
 
 void compare_copies(Session& session, const Line& line) {
-  std::vector<Named<Shared>> variables;
-  variables.reserve(line.items.size());
-  for (const Term& item : line.items) variables.push_back({name_in(item), session.variable(item)});
+  const auto variables = map_to_vector(line.items, [&](const Term& item) {
+    return Named<Shared>{name_in(item), session.variable(item)};
+  });
   const bool all = variables.empty();
   int differing = 0;
   for (const auto& [name, variable] : all ? session.variables() : variables) {

@@ -15,10 +15,7 @@ Value settled(Session& session, const Value& value) {
     return is_closed(*expr) ? Value{session.compute(*expr)} : value;
   const auto* list = value.as<Value::List>();
   if (list == nullptr) return value;
-  Value::List items;
-  items.reserve(list->size());
-  for (const Value& item : *list) items.push_back(settled(session, item));
-  return {items};
+  return {map_to_vector(*list, [&](const Value& item) { return settled(session, item); })};
 }
 
 // If the variable's type gives its whole shape, a single number fills it.
@@ -70,9 +67,7 @@ void unpack(Session& session, std::span<const Term> names, std::span<const Term>
   const Span right{rest[0][1].span.begin, rest.back().span.end};
   if (values.size() != targets.size())
     reject(right, "this is ", counted(values.size(), "value"), " for ", targets.size(), " names");
-  blame(right, [&] {
-    for (Value& value : values) value = settled(session, value);
-  });
+  for (Value& value : values) value = blame(right, [&] { return settled(session, value); });
   for (std::size_t i = 0; i < targets.size(); ++i)
     session.prompt_state->values.insert_or_assign(targets[i].text, values[i]);
 }
@@ -81,9 +76,8 @@ void assign(Session& session, const Term& assignment) {
   const Term& target = assignment[0];
   require_assignable(session, target);
   const Value value = Evaluator(session).value(assignment[1]);
-  blame(assignment[1].span, [&] {
-    session.prompt_state->values.insert_or_assign(target.text, settled(session, value));
-  });
+  session.prompt_state->values[target.text] =
+      blame(assignment[1].span, [&] { return settled(session, value); });
   session.changes.push_back("the value of " + target.text);
 }
 
@@ -94,8 +88,7 @@ void declare_inputs(Session& session, const Line& line) {
     session.require_new(name, item[0].span);
     const Type type = Evaluator(session).type(item[1]);
     const LocationScope location(Origin{session.source, "input"});
-    blame(item.span,
-          [&] { session.prompt_state->values.insert_or_assign(name, Value{input(name, type)}); });
+    session.prompt_state->values[name] = {blame(item.span, [&] { return input(name, type); })};
   }
 }
 

@@ -1,7 +1,7 @@
 // The commands `load` and `save`, which move values between the prompt and NumPy's files.
 #include "core/paths.hpp"
 #include "core/text.hpp"
-#include "io/npz.hpp"
+#include "io/formats.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/commands/placement.hpp"
 #include "tutti/io.hpp"

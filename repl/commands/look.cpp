@@ -1,6 +1,7 @@
 // The commands that list or show what there is: `workers`, `vars`, `funcs` and `print`.
-#include <fstream>
 
+#include "core/machine.hpp"
+#include "core/process.hpp"
 #include "core/table.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/commands/placement.hpp"
@@ -8,21 +9,11 @@
 namespace tutti::detail::prompt {
 namespace {
 
-// Returns the word after `key` in one of a process's files in /proc, or "" if the process is gone.
-std::string process_fact(int pid, const char* file, std::string_view key) {
-  std::ifstream in(cat("/proc/", pid, '/', file));
-  std::string fact;
-  for (std::string line; fact.empty() && std::getline(in, line);) {
-    if (line.starts_with(key)) std::istringstream(line.substr(key.size())) >> fact;
-  }
-  return fact;
-}
-
 const char* state_of(int rank, int pid) {
   if (rank == 0) return "master";
-  const std::string letter = process_fact(pid, "status", "State:");
-  if (letter.empty() || letter == "Z" || letter == "X") return "lost";
-  return letter == "T" || letter == "t" ? "stopped" : "idle";
+  const char letter = process_state(pid);
+  if (letter == 0 || letter == 'Z' || letter == 'X') return "lost";
+  return letter == 'T' || letter == 't' ? "stopped" : "idle";
 }
 
 std::string device_of(const DeviceAssignment& host, int rank) {
@@ -69,9 +60,9 @@ void list_workers(Session& session, const Line& /*line*/) {
     std::size_t held = 0;
     for (const Shared& variable : variables)
       held += team.store().storage(variable).copies[rank].value.size();
-    const std::string kib = process_fact(pids[rank], "status", "VmRSS:");
+    const auto kib = number_after(cat("/proc/", pids[rank], "/status"), "VmRSS:");
     table.add({cat(rank), cat(pids[rank]), device_of(session.state().assignment, rank),
-               state_of(rank, pids[rank]), kib.empty() ? "" : byte_size(1024 * std::stod(kib)),
+               state_of(rank, pids[rank]), kib ? byte_size(1024.0 * *kib) : "",
                byte_size(static_cast<double>(held))});
   }
   std::cout << table.text();
@@ -100,12 +91,10 @@ void list_functions(Session& session, const Line& /*line*/) {
   if (functions.empty()) std::cout << "there are none; `help def` says how to make one\n";
   for (const auto& [name, function] : functions) {
     const FunctionSpec& spec = callable_of(function).spec();
-    std::string inputs;
-    for (const Expr& input : spec.inputs) {
-      inputs += cat(inputs.empty() ? "" : ", ", source_name(input), ": ",
-                    Type{input.dtype(), input.dims()});
-    }
-    std::cout << typed_form(name) << '(' << inputs
+    const auto inputs = map_to_vector(spec.inputs, [](const Expr& input) {
+      return cat(source_name(input), ": ", Type{input.dtype(), input.dims()});
+    });
+    std::cout << typed_form(name) << '(' << join_strings(inputs, ", ")
               << "): " << counted(spec.outputs.size(), "output") << ", "
               << counted(spec.updates.size(), "update") << ", "
               << counted(function.finished_calls(), "call") << '\n';

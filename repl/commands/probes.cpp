@@ -5,10 +5,12 @@
 #include <set>
 #include <unordered_set>
 
+#include "core/ranges.hpp"
+
 namespace tutti::detail::prompt {
 namespace {
 
-// All values but those that only a micro-batch or a place has.
+// Returns the values that can be outputs: all but those that only a micro-batch or an expert has.
 Exprs whole_values(const Exprs& order) {
   Exprs values;
   std::unordered_set<const Node*> per_micro_batch;
@@ -62,10 +64,7 @@ std::vector<Probe> probes_within(const Expr& gradient) {
   std::ranges::reverse(values);
   std::vector<Probe> probes;
   for (const Expr& part : grad(scalar, values)) {
-    std::string description;
-    for (const std::string& user : users[&node_of(values[probes.size()])])
-      description += (description.empty() ? "" : " or ") + user;
-    probes.push_back({part, description});
+    probes.push_back({part, join_strings(users[&node_of(values[probes.size()])], " or ")});
   }
   return probes;
 }

@@ -118,10 +118,8 @@ constexpr Entry command_table[] = {
 // clang-format on
 
 const Entry* find_command(const std::string& name) {
-  for (const Entry& entry : command_table) {
-    if (name == entry.name) return &entry;
-  }
-  return nullptr;
+  const auto* found = std::ranges::find(command_table, name, &Entry::name);
+  return found != std::end(command_table) ? found : nullptr;
 }
 
 void list_commands() {
@@ -134,12 +132,7 @@ void list_commands() {
 }
 
 void list_ops() {
-  std::string line = "+ - * / ** < > <= >= == !=";
-  for (const std::string& name : op_names()) {
-    if (line.size() + name.size() >= 80) std::cout << std::exchange(line, "") << '\n';
-    line += (line.empty() ? "" : " ") + name;
-  }
-  std::cout << line << '\n';
+  std::cout << wrapped("+ - * / ** < > <= >= == != " + join_strings(op_names(), " "));
 }
 
 void show_help(Session& /*session*/, const Line& line) {
@@ -171,9 +164,8 @@ void refuse_unknown_command(const Session& session, std::string_view text) {
     return;
   }
   if (session.find_value(word.text) || session.find_function(word.text)) return;
-  std::vector<std::string> known = session.names();
-  std::vector<std::string> commands = command_names();
-  known.insert(known.begin(), commands.begin(), commands.end());
+  std::vector<std::string> known = command_names();
+  std::ranges::copy(session.names(), std::back_inserter(known));
   reject(word.span, "there is no command '", word.text, "'",
          suggestion(word.text, known, "; `help` lists them"));
 }
@@ -181,9 +173,7 @@ void refuse_unknown_command(const Session& session, std::string_view text) {
 }  // namespace
 
 std::vector<std::string> command_names() {
-  std::vector<std::string> names;
-  for (const Entry& entry : command_table) names.emplace_back(entry.name);
-  return names;
+  return map_to_vector(command_table, [](const Entry& entry) { return std::string(entry.name); });
 }
 
 Form form_of(const std::string& command) {

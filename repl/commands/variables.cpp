@@ -27,7 +27,7 @@ Array filling(Evaluator& evaluator, const Array& value, const Shared& variable, 
   return spread(evaluator, value, shape ? *shape : evaluator.array(copy).shape());
 }
 
-// A copy of `whole`, with `value` where the subscripts of `index` point.
+// Returns a copy of `whole`, with `value` where the subscripts of `index` point.
 Array with_part(Evaluator& evaluator, const Array& whole, const Term& index, const Array& value) {
   if (value.dtype() != whole.dtype())
     fail("the value is ", value.dtype(), ", not ", whole.dtype(), "; `cast` it");
@@ -96,10 +96,9 @@ void run_collective(Session& session, const Line& line) {
   if (name == "all_to_all") return exchange_rows(session, line);
   const Term& last = line.items.back();
   const bool has_word = last.is(Term::Kind::by) && (name == "gather" || name.ends_with("reduce"));
-  std::vector<Shared> variables;
-  variables.reserve(line.items.size());
-  for (const Term& item : line.items)
-    variables.push_back(session.variable(has_word && &item == &last ? item[0] : item));
+  const auto variables = map_to_vector(line.items, [&](const Term& item) {
+    return session.variable(has_word && &item == &last ? item[0] : item);
+  });
 
   Team& team = session.team;
   const auto op = [&] { return has_word ? reduce_named(last[1]) : Reduce::avg; };

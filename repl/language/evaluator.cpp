@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "core/shape.hpp"
 #include "repl/language/invocation.hpp"
 #include "repl/language/ops.hpp"
 #include "tutti/ops.hpp"
@@ -26,26 +27,33 @@ Array require_literal(const Value& value, std::optional<DType> dtype) {
   fail("only a list of numbers, with rows of one length, is an array; `stack` joins arrays");
 }
 
-}  // namespace
-
-void blame(Span where, const std::function<void()>& body) {
-  try {
-    body();
-  } catch (const Mistake&) {
-    throw;
-  } catch (const WorkerLost&) {
-    throw;
-  } catch (const Error& error) {
-    throw Mistake(where, error.what());
+std::size_t count_items(const Value& value, std::size_t depth) {
+  if (depth > max_axes) fail("lists may be nested at most ", max_axes, " deep");
+  std::size_t count = 1;
+  if (const auto* list = value.as<Value::List>()) {
+    for (const Value& item : *list) count += count_items(item, depth + 1);
   }
+  return count;
 }
+
+// Evaluates a list, and throws Error if it gets too large or too deep. Repeating `a = [a, a]` would
+// otherwise soon use up the memory.
+Value evaluate_list(Evaluator& evaluator, const Term& list) {
+  constexpr std::size_t most_items = 100'000;
+  Value::List items;
+  for (std::size_t size = 0; const Term& item : list.parts) {
+    size += count_items(items.emplace_back(evaluator.value(item)), 1);
+    if (size > most_items) fail("a list may hold ", most_items, " items in all; `load` a file");
+  }
+  return {std::move(items)};
+}
+
+}  // namespace
 
 bool is_constant(const std::string& name) { return constants().contains(name); }
 
 Value Evaluator::value(const Term& term) {
-  Value result;
-  blame(term.span, [&] { result = unblamed(term); });
-  return result;
+  return blame(term.span, [&] { return unblamed(term); });
 }
 
 Value Evaluator::unblamed(const Term& term) {
@@ -55,11 +63,7 @@ Value Evaluator::unblamed(const Term& term) {
     case Term::Kind::call: return called(term);
     case Term::Kind::index: return select(value(term[0]), term);
     case Term::Kind::rank: return {session.team.get(session.variable(term[0]), rank(term[1]))};
-    case Term::Kind::list: {
-      ListBuilder list;
-      for (const Term& item : term.parts) list.add(value(item));
-      return list.take();
-    }
+    case Term::Kind::list: return evaluate_list(*this, term);
     default: reject(term.head, "expected a value, so '", term.text, "' cannot stand here");
   }
 }
@@ -83,9 +87,7 @@ Value Evaluator::called(const Term& call) {
 }
 
 Array Evaluator::array(const Term& term, std::optional<DType> dtype) {
-  Array result;
-  blame(term.span, [&] { result = array(value(term), dtype); });
-  return result;
+  return blame(term.span, [&] { return array(value(term), dtype); });
 }
 
 Array Evaluator::array(const Value& value, std::optional<DType> dtype) {
@@ -95,11 +97,9 @@ Array Evaluator::array(const Value& value, std::optional<DType> dtype) {
 }
 
 Expr Evaluator::expr(const Term& term, std::optional<DType> dtype) {
-  Expr result;
   const Value found = value(term);
   const LocationScope location(Origin{session.source, "constant"});
-  blame(term.span, [&] { result = expr(found, dtype); });
-  return result;
+  return blame(term.span, [&] { return expr(found, dtype); });
 }
 
 Expr Evaluator::expr(const Value& value, std::optional<DType> dtype) {
@@ -124,9 +124,7 @@ std::int64_t Evaluator::integer(const Value& value) {
 }
 
 std::int64_t Evaluator::integer(const Term& term) {
-  std::int64_t result = 0;
-  blame(term.span, [&] { result = integer(value(term)); });
-  return result;
+  return blame(term.span, [&] { return integer(value(term)); });
 }
 
 int Evaluator::rank(const Term& term) {
@@ -146,10 +144,7 @@ Dim Evaluator::dim(const Term& term) {
 
 std::vector<Dim> Evaluator::dims(const Term& list) {
   if (!list.is(Term::Kind::list)) reject(list.span, "expected a shape, such as [rows, 3]");
-  std::vector<Dim> dims;
-  dims.reserve(list.parts.size());
-  for (const Term& extent : list.parts) dims.push_back(dim(extent));
-  return dims;
+  return map_to_vector(list.parts, [&](const Term& extent) { return dim(extent); });
 }
 
 Type Evaluator::type(const Term& term) {

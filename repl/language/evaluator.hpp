@@ -6,9 +6,20 @@
 
 namespace tutti::detail::prompt {
 
-// Runs `body`, and turns an Error that it throws into a Mistake that points at `where`. A Mistake
-// keeps its narrower span, and WorkerLost, which is not the line's fault, passes unchanged.
-void blame(Span where, const std::function<void()>& body);
+// Returns `body()`, and turns an Error that it throws into a Mistake that points at `where`. A
+// Mistake keeps its narrower span, and WorkerLost, which is not the line's fault, passes unchanged.
+template <class Body>
+auto blame(Span where, const Body& body) {
+  try {
+    return body();
+  } catch (const Mistake&) {
+    throw;
+  } catch (const WorkerLost&) {
+    throw;
+  } catch (const Error& error) {
+    throw Mistake(where, error.what());
+  }
+}
 
 // Returns whether the name is built in, as `pi` and `true` are.
 bool is_constant(const std::string& name);

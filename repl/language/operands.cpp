@@ -49,10 +49,7 @@ Expr Operands::floats(int at) const { return expr(at, DType::f32); }
 std::vector<Expr> Operands::exprs(int at) const {
   const auto* list = value(at).as<Value::List>();
   if (list == nullptr) reject(term(at).span, "expected a list, such as [a, b]");
-  std::vector<Expr> exprs;
-  exprs.reserve(list->size());
-  for (const Value& item : *list) exprs.push_back(Evaluator::expr(item));
-  return exprs;
+  return map_to_vector(*list, [](const Value& item) { return Evaluator::expr(item); });
 }
 
 Operand Operands::operand(int at, int beside) const {
@@ -62,17 +59,14 @@ Operand Operands::operand(int at, int beside) const {
 }
 
 std::int64_t Operands::integer(int at, std::int64_t otherwise) const {
-  if (has(at)) blame(term(at).span, [&] { otherwise = evaluator.integer(value(at)); });
-  return otherwise;
+  if (!has(at)) return otherwise;
+  return blame(term(at).span, [&] { return evaluator.integer(value(at)); });
 }
 
 std::vector<std::int64_t> Operands::integers(int at) const {
   const auto* list = value(at).as<Value::List>();
   if (list == nullptr) return {integer(at)};
-  std::vector<std::int64_t> integers;
-  integers.reserve(list->size());
-  for (const Value& item : *list) integers.push_back(evaluator.integer(item));
-  return integers;
+  return map_to_vector(*list, [&](const Value& item) { return evaluator.integer(item); });
 }
 
 Size2 Operands::size(int at, Size2 otherwise) const {

@@ -97,8 +97,6 @@ Value gathered(In a) {
   return {session.team.gather(session.variable(a.term(0)), join)};
 }
 
-Value routed(In a) { return {all_to_all(a.expr(0), a.integer(1))}; }
-
 const AllToAll& route_in(In a) {
   const auto* route = a.value(0).as<AllToAll>();
   if (route == nullptr) reject(a.term(0).span, "expected what all_to_all(...) returns");
@@ -221,7 +219,7 @@ constexpr OpEntry op_table[] = {
     {"global", "x", of_any<global>},
     {"per_piece", "x", of_any<per_piece>},
     {"end_stage", "x", of_any<end_stage>},
-    {"all_to_all", "destinations, places", routed},
+    {"all_to_all", "destinations, places", TUTTI_BUILD(all_to_all(a.expr(0), a.integer(1)))},
     {"send", "route, x", sent},
     {"send_back", "route, parts", TUTTI_BUILD(route_in(a).send_back(a.exprs(1)))},
     {"get", "x", TUTTI_BUILD(a.evaluator.array(a.value(0)))},
@@ -233,10 +231,8 @@ constexpr OpEntry op_table[] = {
 }  // namespace
 
 const OpEntry* find_op(const std::string& name) {
-  for (const OpEntry& op : op_table) {
-    if (name == op.name) return &op;
-  }
-  return nullptr;
+  const auto* found = std::ranges::find(op_table, name, &OpEntry::name);
+  return found != std::end(op_table) ? found : nullptr;
 }
 
 std::vector<std::string> op_names() {

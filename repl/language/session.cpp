@@ -25,9 +25,9 @@ std::string unique_name(const std::string& wanted, std::map<std::string, int>& t
   return name;
 }
 
-// Whether `name` can only mean something that has that very name, so that it can be found without
-// naming everything else. It might instead be a name that `unique_name` makes if `is_contested`
-// holds for it or for what is left as its numbers are taken off: for "w_2_3", also "w_2" and "w".
+// Returns whether `name` can be looked up directly, without first giving everything a unique name.
+// It cannot if it might be one that `unique_name` makes. That is so if `is_contested` holds for the
+// name, or for what is left as its numbers are taken off: for "w_2_3", also "w_2" and "w".
 template <class IsContested>
 bool is_unambiguous(std::string name, IsContested is_contested) {
   while (!is_contested(name)) {
@@ -46,18 +46,14 @@ Function as_function(std::shared_ptr<Callable> callable) {
 
 template <class T>
 std::optional<T> find_named(const std::vector<Named<T>>& list, const std::string& name) {
-  for (const Named<T>& entry : list) {
-    if (entry.name == name) return entry.item;
-  }
-  return std::nullopt;
+  const auto found = std::ranges::find(list, name, &Named<T>::name);
+  return found != list.end() ? std::optional(found->item) : std::nullopt;
 }
 
 template <class T>
 [[noreturn]] void reject_unknown(const std::vector<Named<T>>& list, const Term& word,
                                  const char* kind, const char* command) {
-  std::vector<std::string> names;
-  names.reserve(list.size());
-  for (const Named<T>& entry : list) names.push_back(entry.name);
+  const auto names = map_to_vector(list, &Named<T>::name);
   reject(word.head, "there is no ", kind, " '", word.text, "'",
          suggestion(word.text, names, cat("; `", command, "` lists them")));
 }

@@ -9,15 +9,6 @@
 namespace tutti::detail::prompt {
 namespace {
 
-std::size_t count_items(const Value& value, std::size_t depth) {
-  if (depth > max_axes) fail("lists may be nested at most ", max_axes, " deep");
-  std::size_t count = 1;
-  if (const auto* list = value.as<Value::List>()) {
-    for (const Value& item : *list) count += count_items(item, depth + 1);
-  }
-  return count;
-}
-
 // Appends the value's numbers in row-major order. Returns false unless it has exactly this shape.
 bool gather_numbers(const Value& value, std::span<const std::int64_t> shape,
                     std::vector<Number>& numbers) {
@@ -38,13 +29,6 @@ std::optional<DType> Value::dtype() const {
   if (const auto* array = as<Array>()) return array->dtype();
   if (const auto* expr = as<Expr>()) return expr->dtype();
   return std::nullopt;
-}
-
-void ListBuilder::add(Value item) {
-  constexpr std::size_t most_items = 100'000;
-  size_ += count_items(item, 1);
-  if (size_ > most_items) fail("a list may hold ", most_items, " items in all; `load` a file");
-  items_.push_back(std::move(item));
 }
 
 std::optional<Array> literal_array(const Value& value, std::optional<DType> dtype) {

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/ranges.hpp"
 #include "repl/language/parser.hpp"
 #include "tutti/ops.hpp"
 #include "tutti/team.hpp"
@@ -27,23 +28,8 @@ struct Value {
 
 template <class T>
 Value list_of(const std::vector<T>& items) {
-  Value::List list;
-  list.reserve(items.size());
-  for (const T& item : items) list.push_back({item});
-  return {std::move(list)};
+  return {map_to_vector(items, [](const T& item) { return Value{item}; })};
 }
-
-// Builds a list, and throws Error if it gets too large or too deep. Repeating `a = [a, a]` would
-// otherwise soon use up the memory.
-class ListBuilder {
- public:
-  void add(Value item);
-  Value take() { return {std::move(items_)}; }
-
- private:
-  Value::List items_;
-  std::size_t size_ = 0;
-};
 
 // Converts a number, or nested lists of numbers, to an array. Without a dtype it is i64 if all are
 // integers, and else f32. Returns nothing for any other value.

@@ -22,24 +22,11 @@ const std::vector<Case> suite{{"logreg", 128, 200},
 
 }  // namespace
 
-std::string joined(const Words& words) {
-  std::string line;
-  for (const std::string& word : words) line += (line.empty() ? "" : " ") + word;
-  return line;
-}
-
 Words Case::flags() const {
-  Words words;
-  const auto add = [&](const char* flag, const auto& value) {
-    words.insert(words.end(), {flag, text(value)});
-  };
-  add("--model", model);
-  add("--dataset", dataset);
-  if (data_dir) add("--data-dir", data_dir->string());
-  add("--batch-size", batch_size);
-  add("--opt", optimizer);
-  add("--learning-rate", learning_rate);
-  add("--warmup", warmup);
+  Words words{"--model", model, "--dataset", dataset};
+  if (data_dir) words.insert(words.end(), {"--data-dir", data_dir->string()});
+  words.insert(words.end(), {"--batch-size", cat(batch_size), "--opt", optimizer, "--learning-rate",
+                             cat(learning_rate), "--warmup", cat(warmup)});
   return words;
 }
 
@@ -63,16 +50,10 @@ Case case_for(const std::string& model, const Settings& settings) {
 }
 
 std::vector<Case> chosen_cases(const Settings& settings, const Words& usual) {
-  std::vector<Case> cases;
-  for (const std::string& model : settings.models.empty() ? usual : settings.models)
-    cases.push_back(case_for(model, settings));
-  return cases;
+  return map_to_vector(settings.models.empty() ? usual : settings.models,
+                       [&](const std::string& model) { return case_for(model, settings); });
 }
 
-Words suite_models() {
-  Words models;
-  for (const Case& entry : suite) models.push_back(entry.model);
-  return models;
-}
+Words suite_models() { return map_to_vector(suite, &Case::model); }
 
 }  // namespace tutti::app::bench

@@ -4,13 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "bench/settings.hpp"
+#include "bench/sections.hpp"
 #include "options.hpp"
 
 namespace tutti::app::bench {
 
 using Words = std::vector<std::string>;
-std::string joined(const Words& words);  // Puts a space between them.
 
 struct Case {
   std::string model;

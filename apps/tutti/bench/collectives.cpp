@@ -1,5 +1,4 @@
 // Times each collective on a variable, over a range of sizes.
-#include <functional>
 
 #include "bench/sections.hpp"
 #include "bench/timing.hpp"

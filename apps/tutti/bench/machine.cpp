@@ -54,7 +54,7 @@ Sized time_on_square(Team& team, double seconds, Expr (*step)(const Expr&)) {
 Machine::Machine()
     : multiply_add_(
           task("multiply-add",
-               [](Worker&, std::string_view) { return text(widest_loops().multiply_add()); })),
+               [](Worker&, std::string_view) { return cat(widest_loops().multiply_add()); })),
       reserve_(task_of("reserve",
                        [](std::string_view bytes) {
                          worker_memory = std::vector<std::byte>(std::stoull(std::string(bytes)));
@@ -70,19 +70,19 @@ double Machine::peak_flops(Team& team, double seconds) {
   if (team.device() == DeviceKind::cuda) {
     const auto [side, time] =
         time_on_square(team, seconds, [](const Expr& x) { return matmul(x, x); });
-    peak_method_ = text("No bare loop runs on a GPU: cuBLAS's f32 product of two matrices of ",
-                        side, " by ", side, " stands in for the peak, which is somewhat higher.");
+    peak_method_ = cat("No bare loop runs on a GPU: cuBLAS's f32 product of two matrices of ", side,
+                       " by ", side, " stands in for the peak, which is somewhat higher.");
     return peak_.emplace(2.0 * side * side * side * team.size() / time);
   }
   const double each = std::stod(team.run(multiply_add_)[0]);
-  peak_method_ = text("The peak is a loop of f32 multiply-adds on registers of ",
-                      widest_loops().vector_bits, " bits.");
+  peak_method_ = cat("The peak is a loop of f32 multiply-adds on registers of ",
+                     widest_loops().vector_bits, " bits.");
   return peak_.emplace(each * team.size() /
                        time_repeats({seconds}, [&] { team.run(multiply_add_); }).best);
 }
 
 double Machine::cpu_bandwidth(Team& team, double seconds, std::int64_t bytes, Task pass) const {
-  team.run(reserve_, text(bytes));
+  team.run(reserve_, cat(bytes));
   const double time = time_repeats({seconds}, [&] { team.run(pass); }).best;
   team.run(reserve_, "0");
   return static_cast<double>(bytes) * team.size() / time;
@@ -100,12 +100,12 @@ Table Machine::table(Team& team, double seconds) {
   if (team.device() == DeviceKind::cuda) {
     const auto [side, time] = time_on_square(team, seconds, [](const Expr& x) { return x + 1; });
     add(copy, 2.0 * sizeof(float) * side * side * team.size() / time);
-    table.method += text(" Adding 1 to a matrix of ", side, " by ", side, " stands in for a copy.");
+    table.method += cat(" Adding 1 to a matrix of ", side, " by ", side, " stands in for a copy.");
   } else {
     const std::int64_t bytes = bytes_beyond_cache(team.size());
     add({"read_gb_per_s", "Read GB/s"}, cpu_bandwidth(team, seconds, bytes, read_));
     add(copy, cpu_bandwidth(team, seconds, bytes, copy_));
-    table.method += text(" Each worker goes through ", bytes / mebibyte, " MiB of memory.");
+    table.method += cat(" Each worker goes through ", bytes / mebibyte, " MiB of memory.");
   }
   table.method += " A copy counts what it reads and what it writes.";
   return table;

@@ -58,15 +58,15 @@ std::string output_of(Words arguments) {
   std::string said = err.contents();
   said.erase(said.find_last_not_of('\n') + 1);
   if (WIFSIGNALED(status)) said = strsignal(WTERMSIG(status));
-  fail("`tutti ", joined(arguments), "` failed: ", said.substr(said.rfind('\n') + 1));
+  fail("`tutti ", join_strings(arguments, " "), "` failed: ", said.substr(said.rfind('\n') + 1));
 }
 
 Speed train_for(const Bench& bench, const Run& run, std::int64_t timed_steps) {
   Words words = run.of.flags();
   words.insert(words.begin(), "train");
-  words.insert(words.end(), {"--steps", text(run.of.warmup + timed_steps), "--workers",
-                             text(run.workers), "--stages", text(run.stages), "--slices",
-                             text(run.slices), "--device", device_name(bench.team), "--json"});
+  words.insert(words.end(), {"--steps", cat(run.of.warmup + timed_steps), "--workers",
+                             cat(run.workers), "--stages", cat(run.stages), "--slices",
+                             cat(run.slices), "--device", device_name(bench.team), "--json"});
   return read_speed(output_of(words));
 }
 
@@ -98,8 +98,8 @@ std::vector<Speed> best_of_rounds(const Bench& bench, const std::vector<Run>& ru
 }
 
 std::string rounds_method(const Settings& settings) {
-  return text("Each row is `tutti train` for about ", settings.seconds, " s after a warm-up",
-              settings.rounds > 1 ? text(", the best of ", settings.rounds, " rounds") : "", ". ");
+  return cat("Each row is `tutti train` for about ", settings.seconds, " s after a warm-up",
+             settings.rounds > 1 ? cat(", the best of ", settings.rounds, " rounds") : "", ". ");
 }
 
 }  // namespace tutti::app::bench

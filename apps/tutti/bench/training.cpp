@@ -4,6 +4,7 @@
 #include "bench/runs.hpp"
 #include "datasets.hpp"
 #include "models.hpp"
+#include "text.hpp"
 #include "tutti/ops.hpp"
 
 namespace tutti::app::bench {
@@ -52,9 +53,8 @@ Table measure_training(const Bench& bench) {
   const std::vector<Case> cases = chosen_cases(bench.settings, suite_models());
   const std::vector<double> work = flops_per_sample(bench.team, cases);
   const double peak = bench.machine.peak_flops(bench.team, bench.settings.seconds);
-  std::vector<Run> runs;
-  runs.reserve(cases.size());
-  for (const Case& of : cases) runs.push_back({of, bench.team.size()});
+  const auto runs =
+      map_to_vector(cases, [&](const Case& of) { return Run{of, bench.team.size()}; });
   Table table{rounds_method(bench.settings) +
                   "FLOPs are those of direct products and convolutions, forward and backward, so "
                   "Winograd's method can pass 100% of the peak. Start-up runs to the end of the "

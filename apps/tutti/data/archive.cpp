@@ -43,7 +43,7 @@ class Archive {
       : path_(options.dataset),
         tokens_(options.tokens),
         arrays_(load_npz_if(path_, [this](const std::string& name) {
-          all_names_ += text(all_names_.empty() ? "" : ", ", name);
+          all_names_.push_back(name);
           return is_used(name);
         })) {}
 
@@ -70,10 +70,10 @@ class Archive {
   Source member(const Names& names) const {
     const auto key = find(names);
     if (!key) {
-      fail(path_, " has no array named ", names[0], " (it has: ", all_names_,
+      fail(path_, " has no array named ", names[0], " (it has: ", join_strings(all_names_, ", "),
            "); save x and y, and for a test set x_test and y_test");
     }
-    return {text(path_, ": ", *key), arrays_.at(*key)};
+    return {cat(path_, ": ", *key), arrays_.at(*key)};
   }
 
   std::optional<bool> channels_last() const {
@@ -86,7 +86,7 @@ class Archive {
 
   std::string path_;
   bool tokens_;
-  std::string all_names_;
+  Names all_names_;
   std::map<std::string, Array> arrays_;  // Only the arrays that `is_used` accepts.
 };
 

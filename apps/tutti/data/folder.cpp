@@ -41,9 +41,7 @@ Folder::Folder(const TrainOptions& options, const Layout& layout) : options_(opt
          ", after unpacking any tar archive");
   }
   // The root comes last: MNIST and Fashion-MNIST share their files' names, but not their folders'.
-  std::vector<fs::path> folders;
-  folders.reserve(layout.subfolders.size() + 1);
-  for (const std::string& subfolder : layout.subfolders) folders.push_back(root / subfolder);
+  auto folders = map_to_vector(layout.subfolders, [&](const auto& name) { return root / name; });
   folders.push_back(root);
   for (const fs::path& folder : folders) {
     if (find_file(folder, layout.first_file)) {
@@ -51,7 +49,7 @@ Folder::Folder(const TrainOptions& options, const Layout& layout) : options_(opt
       return;
     }
   }
-  const std::string cause = text("cannot find ", layout.first_file, " in ", root.string());
+  const std::string cause = cat("cannot find ", layout.first_file, " in ", root.string());
   for (const auto& [file, remedy] : layout.mistakes) {
     if (fs::exists(status_of(root / file))) fail(cause, ", only ", file, "; ", remedy);
   }

@@ -62,7 +62,7 @@ struct Cifar {
 };
 
 Dataset load_cifar_set(Team& team, const TrainOptions& options, const Cifar& set) {
-  const std::string archive = text("cifar-", set.classes, "-binary.tar.gz");
+  const std::string archive = cat("cifar-", set.classes, "-binary.tar.gz");
   const std::string download = "download " + archive + " and unpack it";
   const std::string pickles =
       "that is the Python version, whose pickles only Python can read: " + download;
@@ -72,7 +72,7 @@ Dataset load_cifar_set(Team& team, const TrainOptions& options, const Cifar& set
                 {set.binary_folder, options.dataset, options.dataset + '/' + set.binary_folder},
                 {{archive, "unpack it with tar -xf"},
                  {set.python_folder, pickles},
-                 {text("cifar-", set.classes, "-python.tar.gz"), pickles},
+                 {cat("cifar-", set.classes, "-python.tar.gz"), pickles},
                  {std::filesystem::path(first).stem().string(), pickles}},
                 download + " there"});
   Dataset data{read_batches(team, folder, set.train, set.classes), {}, set.classes};

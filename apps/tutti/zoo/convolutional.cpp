@@ -64,7 +64,7 @@ Logits vgg(const std::vector<int>& depths) {
     int layer = 1;
     for (int width = 64; const int depth : depths) {
       for (int i = 1; i <= depth; ++i, ++layer) {
-        y = batch_norm(net[text("bn", layer)], conv3x3(net[text("conv", layer)], y, width), 0.01);
+        y = batch_norm(net[cat("bn", layer)], conv3x3(net[cat("conv", layer)], y, width), 0.01);
         y = options.layer_done(relu(i < depth ? y : max_pool2d(y, 2)));
       }
       width = std::min(2 * width, 512);

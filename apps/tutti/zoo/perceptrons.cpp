@@ -8,17 +8,17 @@ Logits perceptron(int depth, std::int64_t width, double drop_input, double drop_
   return [=](const nn::Module& net, const Expr& x, const ModelOptions& options) {
     Expr y = drop(net, flatten(x, 1), drop_input, options);
     for (int layer = 1; layer <= depth; ++layer) {
-      y = drop(net, relu(linear(net[text("fc", layer)], y, width)), drop_hidden, options);
+      y = drop(net, relu(linear(net[cat("fc", layer)], y, width)), drop_hidden, options);
       y = options.layer_done(y);
     }
-    return linear(net[text("fc", depth + 1)], y, options.classes);
+    return linear(net[cat("fc", depth + 1)], y, options.classes);
   };
 }
 
 Expr deep_mlp(const nn::Module& net, const Expr& x, const ModelOptions& options) {
   Expr y = flatten(x, 1);
   for (int layer = 1; layer <= 8; ++layer) {
-    const nn::Module fc = net[text("fc", layer)];
+    const nn::Module fc = net[cat("fc", layer)];
     const std::int64_t features = layer < 8 ? 1024 : options.classes;
     // Making the parameters before the layer does gives them other first values than its default.
     fc.parameter("weight", {features, y.dims()[1].fixed().value_or(0)}, nn::normal_init(0.04));

@@ -39,7 +39,7 @@ Logits resnet(const std::vector<int>& depths) {
     int index = 0;
     for (int width = 16; const int depth : depths) {
       for (int i = 0; i < depth; ++i, ++index) {
-        const nn::Module block = net["blocks"][text(index)];
+        const nn::Module block = net["blocks"][cat(index)];
         y = options.layer_done(y);
         y = preactivated_block(block, y, index == 0 ? y : activated(block["bn1"], y), width);
       }
@@ -56,7 +56,7 @@ Expr resnet50(const nn::Module& net, const Expr& x, const ModelOptions& options)
   for (std::int64_t width = 64; const int depth : {3, 4, 6, 3}) {
     for (int i = 0; i < depth; ++i, ++index) {
       y = options.layer_done(y);
-      y = bottleneck(net["blocks"][text(index)], y, width, i == 0 && width > 64 ? 2 : 1);
+      y = bottleneck(net["blocks"][cat(index)], y, width, i == 0 && width > 64 ? 2 : 1);
     }
     width *= 2;
   }

@@ -17,7 +17,7 @@ Expr images(const Expr& x, std::int64_t shortest_side) {
     refuse(x, "images [rows, channels, height, width]", "mlp takes samples of any shape");
   }
   if (dims[2].fixed() < shortest_side || dims[3].fixed() < shortest_side) {
-    refuse(x, text("images of at least ", shortest_side, " by ", shortest_side),
+    refuse(x, cat("images of at least ", shortest_side, " by ", shortest_side),
            "pad them, or use mlp");
   }
   return x;
