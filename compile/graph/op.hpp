@@ -189,6 +189,10 @@ struct Reduction {
   // Whose rows it runs over. A reduction over the team stays one op until gradients have been
   // made, so that a tie for the maximum is shared out as it would be on one device.
   Level scope = Level::micro_batch;
+  // Whether a device can do it as it is.
+  bool is_simple() const {
+    return scope == Level::micro_batch && axes.back() - axes.front() < std::ssize(axes);
+  }
   TUTTI_OP("reduce", s.reduce_op, s.axes, s.scope) TUTTI_GRADIENT TUTTI_WORK
 };
 

@@ -36,7 +36,9 @@ std::string name_of_program(const op::Fused& fused) {
 
 // The op's settings that its name and type do not show.
 std::string settings(const Node& node) {
-  if (const auto* op = node.as<op::Reduction>()) return cat("axes ", op->axes);
+  constexpr std::array scopes{", over the team", ", over the worker", ""};
+  if (const auto* op = node.as<op::Reduction>())
+    return cat("axes ", op->axes, scopes[static_cast<int>(op->scope)]);
   if (const auto* op = node.as<op::Transpose>()) return cat(op->permutation);
   if (const auto* op = node.as<op::Slice>()) {
     return cat("axis ", op->axis, ", from ", op->begin, ", step ", op->step);
@@ -52,7 +54,7 @@ std::string settings(const Node& node) {
     return cat(op->reduce, op->scope == Scope::worker ? ", within the worker" : "");
   }
   if (const auto* op = node.as<op::Collective>())
-    return cat(op->reduce, op->scope == Level::worker ? ", within the worker" : "");
+    return cat(op->reduce, scopes[static_cast<int>(op->scope)]);
   if (const auto* op = node.as<op::Matmul>(); op && (op->transpose_a || op->transpose_b))
     return cat(op->transpose_a ? 'T' : 'N', op->transpose_b ? 'T' : 'N');  // As BLAS has them.
   return "";

@@ -49,7 +49,11 @@ Expr reduce_channels_last(op::Reduction reduction, const Expr& value) {
 
 }  // namespace
 
-Graph keep_channels_last(const Graph& graph) {
+Graph keep_channels_last(Graph graph) {
+  bool has_images = false;
+  for (NodeId id = 0; id < graph.size() && !has_images; ++id)
+    has_images = graph[id].as<op::Transpose>() && rank_of(graph.value(id)) == 4;
+  if (!has_images) return graph;
   return rewrite(graph, [&](NodeId id, Exprs& inputs) -> Exprs {
     const Node& node = graph[id];
     if (permutes(node, to_channels_last)) return {channels_last(inputs[0])};

@@ -38,7 +38,7 @@ Graph gather_outputs(Graph graph);
 // between the two past the ops in between, until they meet and cancel.
 //   before: conv(to_nhwc(relu(to_nchw(conv(a, w1)))), w2)
 //   after:  conv(relu(conv(a, w1)), w2)
-Graph keep_channels_last(const Graph& graph);
+Graph keep_channels_last(Graph graph);
 
 // Leaves only the reductions and scans that a device can do: over adjacent axes, and within one
 // micro-batch.
@@ -61,7 +61,7 @@ Graph simplify(const Graph& graph);
 // would be one more trip through the largest values of a network. Needs a simplified graph.
 //   before: r = relu(a);  pool(r);  where(0 < r, pool_gradient(r, dy), 0)
 //   after:  relu_pool(a);  relu_pool_gradient(a, dy)
-Graph fuse_relu_into_pooling(const Graph& graph);
+Graph fuse_relu_into_pooling(Graph graph);
 
 // Shards large updates over the ranks, as ZeRO does: each rank reduces and updates only its own
 // shard of a variable. The ranks must share one copy of it, so that nothing is left to all-gather.
@@ -73,7 +73,7 @@ Graph shard_updates(const Graph& graph);
 // from an operand that is in memory anyway, which costs less than to store it and read it back.
 //   before: c = x - mean;  sum(c * c);  c / deviation
 //   after:  c1 = x - mean;  sum(c1 * c1);  c2 = x - mean;  c2 / deviation
-Graph rematerialize(const Graph& graph);
+Graph rematerialize(Graph graph);
 
 // Turns every elementwise op, view and fill into an op::Fused. If `merge`, it makes as few as it
 // can, each with the sum that may follow it. Otherwise each op stays a step of its own.

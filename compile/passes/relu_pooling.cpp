@@ -1,4 +1,6 @@
 
+#include <algorithm>
+
 #include "compile/ops/build.hpp"
 #include "compile/passes/passes.hpp"
 
@@ -59,11 +61,12 @@ Expr fused_relu(const Node& pooling, Exprs inputs) {
 
 }  // namespace
 
-Graph fuse_relu_into_pooling(const Graph& graph) {
+Graph fuse_relu_into_pooling(Graph graph) {
   std::vector<int> absorbed_uses(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (const auto [relu, uses] = absorbed_by(graph, id); relu >= 0) absorbed_uses[relu] += uses;
   }
+  if (std::ranges::count(absorbed_uses, 0) == graph.size()) return graph;
   return rewrite(graph, [&](NodeId id, Exprs& inputs) -> Exprs {
     // A relu that something else reads stays, or both it and its input would have to be kept.
     const NodeId absorbed = absorbed_by(graph, id).relu;

@@ -21,18 +21,18 @@ bool is_stored(const Graph& graph, NodeId id, bool for_sums) {
 
 }  // namespace
 
-Graph rematerialize(const Graph& graph) {
-  std::vector<bool> in_memory(graph.size());
+Graph rematerialize(Graph graph) {
   std::vector<bool> cheap(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     const auto* map = graph[id].as<op::Map>();
-    in_memory[id] = is_stored(graph, id, true);
+
     cheap[id] = map != nullptr &&
                 (map->fn == Fn::add || map->fn == Fn::sub || map->fn == Fn::mul) &&
                 graph[id].level == Level::micro_batch && graph.uses(id) > 1 &&
-                !is_stored(graph, id, false) && in_memory[graph.inputs(id)[0]] &&
-                is_repeated_value(graph[graph.inputs(id)[1]]);
+                !is_stored(graph, id, false) && is_repeated_value(graph[graph.inputs(id)[1]]) &&
+                is_stored(graph, graph.inputs(id)[0], true);
   }
+  if (std::ranges::count(cheap, true) == 0) return graph;
   return rewrite(graph, [&](NodeId id, Exprs& inputs) {
     const bool fuses = graph[id].as<op::Map>() || is_fusable_sum(graph[id]);
     const auto old = graph.inputs(id);

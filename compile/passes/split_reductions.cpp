@@ -32,7 +32,8 @@ Graph split_reductions(const Graph& graph) {
     if (scan != nullptr && scan->scope != Level::micro_batch)
       return {scan_across_micro_batches(*scan, inputs[0])};
     const auto* reduction = graph[id].as<op::Reduction>();
-    return reduction != nullptr ? Exprs{reduce_in_steps(*reduction, inputs[0])} : Exprs();
+    if (reduction == nullptr || reduction->is_simple()) return {};
+    return {reduce_in_steps(*reduction, inputs[0])};
   });
 }
 

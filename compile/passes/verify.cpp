@@ -37,9 +37,7 @@ const char* fault_in_node(const Graph& graph, NodeId id, Phase phase,
   }
   if (phase < Phase::optimize) return nullptr;
   const auto* reduction = node.as<op::Reduction>();
-  if (reduction != nullptr &&
-      (reduction->scope != Level::micro_batch ||
-       reduction->axes.back() - reduction->axes.front() >= std::ssize(reduction->axes)))
+  if (reduction != nullptr && !reduction->is_simple())
     return "should have been split into reductions that a device can do";
   if (const Expert expert = expert_of(node); expert && !routes.contains(expert.route))
     return "has an expert's rows before they are counted";

@@ -4,7 +4,10 @@ include(${CMAKE_CURRENT_LIST_DIR}/blocks.cmake)
 
 foreach(page IN LISTS PAGES)
   execute_process(COMMAND ${PROGRAM} ${page} INPUT_FILE /dev/null OUTPUT_VARIABLE printed
-    COMMAND_ERROR_IS_FATAL ANY)
+    ERROR_VARIABLE printed RESULT_VARIABLE status)
+  if(NOT status EQUAL 0)
+    message(SEND_ERROR "the code of ${page} failed:\n${printed}")
+  endif()
   file(READ ${page} text)
   string(REGEX REPLACE "```[^`]*```" "" prose "${text}")
   string(REPLACE "](" "<link>" prose "${prose}")

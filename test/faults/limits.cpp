@@ -32,6 +32,16 @@ TEST_CASE("what is beyond a limit is refused") {
   CHECK_REFUSED(f({values}, {.slices = 2}), "Sync::average");
 }
 
+TEST_CASE("a graph of more than 1,000,000 ops is refused before any pass runs" * only_on_cpu() *
+          doctest::skip(std::getenv("TUTTI_TEST_CHAIN_OPS") != nullptr)) {
+  Team team = team_of(1);
+  const Expr x = input<float>("x", {});
+  Expr y = x;
+  for (int i = 0; i < 1'000'000; ++i) y = sin(y);
+  CHECK_REFUSED(team.function({.inputs = {x}, .outputs = {y}}), "at most 1000000 ops");
+  CHECK_REFUSED(grad(y, x), here() + ": grad: a graph may have at most");
+}
+
 TEST_CASE("a chain of 100,000 ops is built, differentiated, run and freed with no deep stack" *
           only_on_cpu()) {
   const int ops = count_from("TUTTI_TEST_CHAIN_OPS", 100'000);
