@@ -79,7 +79,7 @@ class Device {
   }
 
   // Waits for all streams, and calls `poll` now and then. If `poll` throws, the wait ends. Throws
-  // Error if a queued op has failed, such as on a bad index. The device stays usable after that.
+  // Error if a queued op has failed: an IndexError, for a bad index. The device stays usable.
   virtual void wait(const std::function<void()>& /*poll*/) {}
 
  protected:

@@ -17,8 +17,15 @@
 #include "core/reduce_op.hpp"
 #include "core/shape.hpp"
 #include "ir/fn.hpp"
+#include "tutti/error.hpp"
 
 namespace tutti::detail::work {
+
+// A device throws this for an index out of range. Its message already names the op, because a GPU
+// reports the index long after that op was queued.
+struct IndexError : Error {
+  using Error::Error;
+};
 
 // The rounding error of an f32 sum grows with its length, so devices keep longer sums in f64.
 inline constexpr std::int64_t longest_f32_sum = 64;
@@ -138,10 +145,10 @@ struct Indexing {
   std::string subject;  // For bad_index: the op, its line, and where the indices come from.
 
   std::int64_t index_count() const { return along ? table.outer * count * table.inner : count; }
-  // The message for an index out of range. A device reports the first such index.
-  std::string bad_index(std::int64_t index) const {
-    return subject + " " + std::to_string(index) + ", which is outside [0, " +
-           std::to_string(table.length) + ")";
+  // The error for an index out of range. A device reports the first such index.
+  IndexError bad_index(std::int64_t index) const {
+    return IndexError(subject + " " + std::to_string(index) + ", which is outside [0, " +
+                      std::to_string(table.length) + ")");
   }
 };
 struct Take : Indexing {};        // (table, indices) -> values

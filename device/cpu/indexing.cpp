@@ -16,7 +16,7 @@ void for_each_run_of(const work::Indexing& w, const Index* indices, const Body& 
   const auto [outer, length, inner] = w.table;
   const int64_t count = w.count;
   for (const int64_t index : std::span(indices, w.index_count())) {
-    if (index < 0 || index >= length) throw Error(w.bad_index(index));
+    if (index < 0 || index >= length) throw w.bad_index(index);
   }
   if (inner == 0 || count == 0) return;
   int64_t value = 0;

@@ -290,7 +290,7 @@ void CudaDevice::wait(const std::function<void()>& poll) {
   work::Indexing failed{};
   failed.subject = subjects_.at(fault_on_cpu_->subject);
   failed.table.length = fault_on_cpu_->length;
-  throw Error(failed.bad_index(fault_on_cpu_->index));
+  throw failed.bad_index(fault_on_cpu_->index);
 }
 
 }  // namespace tutti::detail::cuda

@@ -45,7 +45,7 @@ template <class Body>
 void for_each_pick(const work::Indexing& w, const void* indices, const Body& body) {
   for (int64_t j = 0; j < w.index_count(); ++j) {
     const int64_t index = load(w.index_dtype, indices, j).integer;
-    if (index < 0 || index >= w.table.length) throw Error(w.bad_index(index));
+    if (index < 0 || index >= w.table.length) throw w.bad_index(index);
   }
   if (w.count == 0) return;
   for_each_line(w.table, [&](int64_t o, int64_t i) {

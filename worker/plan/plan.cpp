@@ -38,7 +38,7 @@ Plan::Plan(const Schedule& schedule, const command::PlanKey& key, Device& device
                             : step.is<step::Accumulate, step::AllToAll>() ||
                                   (!step.expert && (rows > 0 || schedule.runs_without_rows));
       PreparedStep& prepared = steps[smaller].emplace_back();
-      if (runs) with_label(step, false, [&] { prepared = prepare(step, extents); });
+      if (runs) with_label(step, [&] { prepared = prepare(step, extents); });
     }
   }
 }

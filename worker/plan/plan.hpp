@@ -59,13 +59,12 @@ class Plan {
 };
 
 // Calls `body`, and rethrows what that throws as an Error that starts with the step's label.
-// Aborted passes through as it is, and so does any error if `has_label` says that it has one.
-void with_label(const Step& step, bool has_label, const auto& body) try {
-  body();
-} catch (const Aborted&) {
+// Aborted passes through as it is. So does an IndexError, which may belong to an earlier step.
+void with_label(const Step& step, const auto& body) try { body(); } catch (const Aborted&) {
+  throw;
+} catch (const work::IndexError&) {
   throw;
 } catch (...) {
-  if (has_label) throw;
   // `fail` would escape the line ends, which a kernel's own message may have.
   throw Error(step.label + ": " + current_exception_message());
 }

@@ -100,7 +100,7 @@ class Executor {
         run_observed(at);
         continue;
       }
-      with_label(step, checks_indices(step), [&] {
+      with_label(step, [&] {
         const int graph_end = loaded_.graph_ends[at];
         if (graph_end != 0 && replay(at, graph_end)) {
           at = graph_end - 1;
@@ -164,7 +164,7 @@ class Executor {
     const StepView view{loaded_.schedule, at, frame_.micro_batch.index, frame_.first_row(),
                         [&](int operand) { return read(step, operand); }};
     observer_->before(view);
-    with_label(step, checks_indices(step), [&] {
+    with_label(step, [&] {
       run_step(at);
       frame_.backend.synchronize();
     });

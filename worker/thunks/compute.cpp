@@ -50,7 +50,9 @@ Thunk make_thunk(const step::Compute& compute, const StepShapes& shapes) {
   // other extents may be huge, and the device's loops would go over them.
   const Sizes sizes = shapes.sizes();
   const auto is_empty = [](const Sizes::Value& value) { return element_count(value.shape) == 0; };
-  const bool has_indices = checks_indices(shapes.step) && !is_empty(sizes.in[1]);
+  const bool has_indices =
+      (shapes.step.computes<op::Take>() || shapes.step.computes<op::ScatterAdd>()) &&
+      !is_empty(sizes.in[1]);
   if (!has_indices && std::ranges::all_of(sizes.out, is_empty))
     return [](const Step& /*step*/, CallFrame& /*frame*/) {};
 

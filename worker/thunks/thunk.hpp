@@ -42,10 +42,4 @@ Thunk make_thunk(const step::SendRecv& peers, const StepShapes& shapes);
 Thunk make_thunk(const step::AllToAll& all_to_all, const StepShapes& shapes);
 Thunk make_thunk(const step::Store& store, const StepShapes& shapes);
 
-// Whether a step's op checks indices. The error for a bad index already has the step's label,
-// because a GPU reports it long after the step.
-inline bool checks_indices(const Step& step) {
-  return step.computes<op::Take>() != nullptr || step.computes<op::ScatterAdd>() != nullptr;
-}
-
 }  // namespace tutti::detail
