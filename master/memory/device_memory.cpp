@@ -50,7 +50,8 @@ ResourceId DeviceMemory::issue_id() {
   return {new std::uint64_t(++issued_), [released = released_](const std::uint64_t* id) {
             const std::unique_ptr<const std::uint64_t> owned(id);
             const std::scoped_lock lock(tables_mutex());
-            released->push_back(*id);
+            released->ids.push_back(*id);
+            released->any.store(true);
           }};
 }
 
@@ -87,8 +88,11 @@ std::byte* DeviceMemory::stage_copy(const void* data, std::size_t bytes,
 }
 
 void DeviceMemory::annotate(std::span<Command> commands) {
-  const std::scoped_lock lock(tables_mutex());
-  for (const std::uint64_t id : std::exchange(*released_, {})) announced_.push_back(id);
+  if (released_->any.load()) {
+    const std::scoped_lock lock(tables_mutex());
+    for (const std::uint64_t id : std::exchange(released_->ids, {})) announced_.push_back(id);
+    released_->any.store(false);
+  }
   for (Command& command : commands) command.forget = announced_;
 }
 

@@ -9,6 +9,7 @@
 //   memory by a Transfer command, and it is lost with its worker.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <optional>
 
@@ -112,9 +113,14 @@ class DeviceMemory {
 
  private:
   using Ids = std::vector<std::uint64_t>;
+  struct Released {
+    Ids ids;  // tables_mutex() guards these.
+    // Set as an id is added, and loaded by `annotate`, so that most commands take no lock.
+    std::atomic<bool> any = false;
+  };
   std::uint64_t issued_ = 0;
-  // The ids may outlive this object, so they share the list. tables_mutex() guards it.
-  std::shared_ptr<Ids> released_ = std::make_shared<Ids>();
+  // The ids may outlive this object, so they share the list.
+  std::shared_ptr<Released> released_ = std::make_shared<Released>();
   Ids announced_;  // Commands list these until it is certain that all ranks have read them.
   std::vector<ScratchBuffer> staging_;
   std::size_t staged_ = 0;  // How many of those the current operation uses.
