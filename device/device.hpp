@@ -9,6 +9,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 
 #include "ir/work.hpp"
 
@@ -30,6 +31,17 @@ class Launch {
   // run may allocate and load code, so it must not be recorded. Later runs do neither.
   virtual void run(std::span<void* const> buffers) = 0;
 };
+
+// Wraps a function of the buffers as a Launch.
+template <class Body>
+std::unique_ptr<Launch> launch_of(Body body) {
+  struct Call final : Launch {
+    explicit Call(Body&& moved) : body(std::move(moved)) {}
+    void run(std::span<void* const> buffers) override { body(buffers); }
+    Body body;
+  };
+  return std::make_unique<Call>(std::move(body));
+}
 
 // Work on one stream runs in order. Different streams run side by side, unless Device::order makes
 // one wait for another.
@@ -87,6 +99,17 @@ class Device {
 
  private:
   MicroBatch micro_batch_;
+};
+
+// Calls Device::enter, and Device::leave at the end of the scope.
+class DeviceGuard {
+ public:
+  explicit DeviceGuard(Device& device) : device_(device) { device.enter(); }
+  DeviceGuard(const DeviceGuard&) = delete;
+  ~DeviceGuard() { device_.leave(); }
+
+ private:
+  Device& device_;
 };
 
 std::unique_ptr<Device> open_reference_device();

@@ -28,11 +28,6 @@ LibrarySpec nccl_spec() {
           examine_nccl};
 }
 
-const Nccl& nccl() {
-  static const Nccl table{load(nccl_spec())};
-  return table;
-}
-
 NcclCommHandle::NcclCommHandle(Context& context, NcclBootstrap bootstrap, Group members)
     : context_(context.shared_from_this()), bootstrap_(std::move(bootstrap)), members_(members) {}
 

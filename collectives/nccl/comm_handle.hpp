@@ -33,7 +33,8 @@ struct Nccl {
 };
 
 LibrarySpec nccl_spec();
-const Nccl& nccl();  // Throws Error if it is missing.
+// Throws Error if the library is missing.
+inline const Nccl& nccl() { return table_of<Nccl, nccl_spec>(); }
 
 class NcclCommHandle {
  public:

@@ -63,21 +63,6 @@ LibrarySpec cublas_spec() {
   return toolkit_spec("cuBLAS", "cublas", "nvidia-cublas", examine_cublas);
 }
 
-const Driver& driver() {
-  static const Driver table{load(driver_spec())};
-  return table;
-}
-
-const Nvrtc& nvrtc() {
-  static const Nvrtc table{load(nvrtc_spec())};
-  return table;
-}
-
-const Cublas& cublas() {
-  static const Cublas table{load(cublas_spec())};
-  return table;
-}
-
 std::string error_name(CUresult result) {
   const char* name = nullptr;
   driver().cuGetErrorName(result, &name);

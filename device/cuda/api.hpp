@@ -102,9 +102,9 @@ LibrarySpec nvrtc_spec();
 LibrarySpec cublas_spec();
 
 // These throw Error if the library is missing.
-const Driver& driver();
-const Nvrtc& nvrtc();
-const Cublas& cublas();
+inline const Driver& driver() { return table_of<Driver, driver_spec>(); }
+inline const Nvrtc& nvrtc() { return table_of<Nvrtc, nvrtc_spec>(); }
+inline const Cublas& cublas() { return table_of<Cublas, cublas_spec>(); }
 
 std::string error_name(CUresult result);  // "CUDA_ERROR_OUT_OF_MEMORY (2)"
 

@@ -7,44 +7,21 @@ namespace {
 // allocates nothing during a recording, and gives the same bits on every run.
 constexpr std::size_t workspace_bytes = 32 << 20;
 
-class MatmulLaunch final : public Launch {
- public:
-  MatmulLaunch(CudaDevice& device, cublasHandle_t handle, const work::Matmul& work)
-      : device_(device), handle_(handle), work_(work) {}
-
-  void run(std::span<void* const> buffers) override {
-    if (!loaded_) device_.await_collectives();
-    loaded_ = true;
-    if (work_.dtype == DType::f32) {
-      multiply<float>(cublas().cublasSgemmStridedBatched_64, buffers);
-    } else if (work_.dtype == DType::f64) {
-      multiply<double>(cublas().cublasDgemmStridedBatched_64, buffers);
-    } else {
-      unsupported_dtype(work_.dtype);
-    }
-  }
-
- private:
-  // cuBLAS is column-major, so it sees each row-major matrix transposed. To get C = A B it is asked
-  // for C' = B' A', where ' is the transpose.
-  template <class T>
-  void multiply(auto gemm, std::span<void* const> buffers) const {
-    const auto& [dtype, batch, m, k, n, transpose_a, transpose_b, accumulate] = work_;
-    const auto flag = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
-    const T one = 1;
-    const T kept = accumulate ? 1 : 0;
-    check(gemm(handle_, flag(transpose_b), flag(transpose_a), n, m, k, &one,   //
-               static_cast<const T*>(buffers[1]), transpose_b ? k : n, k * n,  //
-               static_cast<const T*>(buffers[0]), transpose_a ? m : k, m * k,  //
-               &kept, static_cast<T*>(buffers[2]), n, m * n, batch),
-          "multiply matrices");
-  }
-
-  CudaDevice& device_;
-  cublasHandle_t handle_;
-  work::Matmul work_;
-  bool loaded_ = false;  // cuBLAS loads a kernel when a shape first needs it.
-};
+// cuBLAS is column-major, so it sees each row-major matrix transposed. To get C = A B it is asked
+// for C' = B' A', where ' is the transpose.
+template <class T>
+void multiply(auto gemm, cublasHandle_t handle, const work::Matmul& work,
+              std::span<void* const> buffers) {
+  const auto& [dtype, batch, m, k, n, transpose_a, transpose_b, accumulate] = work;
+  const auto flag = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  const T one = 1;
+  const T kept = accumulate ? 1 : 0;
+  check(gemm(handle, flag(transpose_b), flag(transpose_a), n, m, k, &one,    //
+             static_cast<const T*>(buffers[1]), transpose_b ? k : n, k * n,  //
+             static_cast<const T*>(buffers[0]), transpose_a ? m : k, m * k,  //
+             &kept, static_cast<T*>(buffers[2]), n, m * n, batch),
+        "multiply matrices");
+}
 
 }  // namespace
 
@@ -67,7 +44,17 @@ bool Blas::serves(const work::Matmul& work) {
 }
 
 std::unique_ptr<Launch> Blas::prepare(const work::Matmul& work) {
-  return std::make_unique<MatmulLaunch>(device_, handle_.get(), work);
+  return launch_of([this, work, loaded = false](std::span<void* const> buffers) mutable {
+    if (!loaded) device_.await_collectives();  // cuBLAS loads a kernel when a shape first needs it.
+    loaded = true;
+    if (work.dtype == DType::f32) {
+      multiply<float>(cublas().cublasSgemmStridedBatched_64, handle_.get(), work, buffers);
+    } else if (work.dtype == DType::f64) {
+      multiply<double>(cublas().cublasDgemmStridedBatched_64, handle_.get(), work, buffers);
+    } else {
+      unsupported_dtype(work.dtype);
+    }
+  });
 }
 
 }  // namespace tutti::detail::cuda

@@ -63,15 +63,4 @@ class Context : public std::enable_shared_from_this<Context> {
   bool closed_ = false;
 };
 
-// Makes a context current for a scope, for code that may run outside Device::enter.
-class Current {
- public:
-  explicit Current(const Context& context) : context_(context) { context_.push(); }
-  Current(const Current&) = delete;
-  ~Current() { context_.pop(); }
-
- private:
-  const Context& context_;
-};
-
 }  // namespace tutti::detail::cuda

@@ -13,21 +13,6 @@
 namespace tutti::detail::cuda {
 namespace {
 
-class KernelLaunch final : public Launch {
- public:
-  KernelLaunch(CudaDevice& device, KernelCalls calls) : device_(device) {
-    for (KernelCall& call : calls) kernels_.push_back(device.load(std::move(call)));
-  }
-
-  void run(std::span<void* const> buffers) override {
-    for (const auto& kernel : kernels_) device_.launch(kernel, buffers, Stream::compute);
-  }
-
- private:
-  CudaDevice& device_;
-  std::vector<CudaDevice::Kernel> kernels_;
-};
-
 bool uses(const std::vector<Argument>& arguments, ArgumentBase base) {
   return std::ranges::find(arguments, base, &Argument::base) != arguments.end();
 }
@@ -59,7 +44,7 @@ CudaDevice::CudaDevice(int index, GpuOptions options)
     : options_(options),
       context_(std::make_shared<Context>(index)),
       cache_folder_(default_cache_folder()) {
-  const Current current(*context_);
+  const DeviceGuard guard(*this);
   streams_.emplace(*context_);
   scratch_.push_back(allocate(scratch_size_));
   micro_batch_on_device_ = allocate(sizeof(MicroBatch));
@@ -164,12 +149,16 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
     scratch_.push_back(allocate(size));
     scratch_size_ = size;
   }
-  auto launch = std::make_unique<KernelLaunch>(*this, std::move(calls));
+  std::vector<Kernel> kernels;
+  for (KernelCall& call : calls) kernels.push_back(load(std::move(call)));
+  auto plain = launch_of([this, kernels = std::move(kernels)](std::span<void* const> buffers) {
+    for (const Kernel& kernel : kernels) launch(kernel, buffers, Stream::compute);
+  });
   if (const auto* convolution = std::get_if<work::Convolution>(&work)) {
     if (!dnn_) dnn_ = std::make_unique<Dnn>(*this);
-    return dnn_->prepare(*convolution, std::move(launch));
+    return dnn_->prepare(*convolution, std::move(plain));
   }
-  return launch;
+  return plain;
 }
 
 std::int64_t CudaDevice::subject_number(const std::string& subject) {

@@ -24,11 +24,6 @@ LibrarySpec cudnn_spec() {
           examine_cudnn};
 }
 
-const Cudnn& cudnn() {
-  static const Cudnn table{load(cudnn_spec())};
-  return table;
-}
-
 void check(cudnnStatus_t result, const char* action) {
   if (result == CUDNN_STATUS_SUCCESS) return;
   fail("cannot ", action, ": ", cudnn().cudnnGetErrorString(result),

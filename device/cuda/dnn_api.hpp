@@ -37,7 +37,8 @@ struct Cudnn {
 };
 
 LibrarySpec cudnn_spec();
-const Cudnn& cudnn();  // Throws Error if it is missing.
+// Throws Error if the library is missing.
+inline const Cudnn& cudnn() { return table_of<Cudnn, cudnn_spec>(); }
 
 void check(cudnnStatus_t result, const char* action);
 

@@ -46,4 +46,11 @@ void adopt(const LibraryFile& file);
 // every location tried.
 Library load(const LibrarySpec& spec);
 
+// Returns a library's table of functions (api.hpp), and loads the library the first time.
+template <class Table, LibrarySpec (*spec)()>
+const Table& table_of() {
+  static const Table table{load(spec())};
+  return table;
+}
+
 }  // namespace tutti::detail::cuda

@@ -6,14 +6,10 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <utility>
 
 #include "core/interruption.hpp"
-#include "core/message.hpp"
 #include "device/philox.hpp"
-#include "device/reference/elementwise.hpp"
-#include "device/reference/images.hpp"
-#include "device/reference/lstm.hpp"
+#include "device/reference/interpret.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -66,10 +62,8 @@ struct Interpreter {
   Buffers io;
   const MicroBatch& micro_batch;
 
-  void operator()(const work::Elementwise& w) const { reference::interpret(w, io); }
-  void operator()(const work::LstmCell& w) const { reference::interpret(w, io); }
-  void operator()(const work::Convolution& w) const { reference::interpret(w, io); }
-  void operator()(const work::Pooling& w) const { reference::interpret(w, io); }
+  // This takes the kinds that have no overload below.
+  void operator()(const auto& w) const { reference::interpret(w, io); }
 
   void operator()(const work::Iota& w) const {
     int64_t before = 0;
@@ -189,22 +183,12 @@ struct Interpreter {
   }
 };
 
-class ReferenceLaunch final : public Launch {
- public:
-  ReferenceLaunch(Work work, const MicroBatch& micro_batch)
-      : work_(std::move(work)), micro_batch_(micro_batch) {}
-  void run(Buffers buffers) override { std::visit(Interpreter{buffers, micro_batch_}, work_); }
-
- private:
-  Work work_;
-  const MicroBatch& micro_batch_;
-};
-
 class ReferenceDevice final : public Device {
  public:
   std::string describe() const override { return "reference"; }
   std::unique_ptr<Launch> prepare(const Work& work) override {
-    return std::make_unique<ReferenceLaunch>(work, micro_batch());
+    return launch_of(
+        [this, work](Buffers io) { std::visit(Interpreter{io, micro_batch()}, work); });
   }
 };
 

@@ -1,10 +1,9 @@
-#include "device/reference/elementwise.hpp"
-
+// The reference device's elementwise programs.
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "core/message.hpp"
+#include "device/reference/interpret.hpp"
 
 namespace tutti::detail::reference {
 namespace {

@@ -1,8 +1,8 @@
-#include "device/reference/images.hpp"
-
+// The reference device's convolution and pooling.
 #include <cmath>
 
 #include "core/interruption.hpp"
+#include "device/reference/interpret.hpp"
 
 namespace tutti::detail::reference {
 namespace {

@@ -1,6 +1,7 @@
-#include "device/reference/lstm.hpp"
-
+// The reference device's LSTM cell.
 #include <cmath>
+
+#include "device/reference/interpret.hpp"
 
 namespace tutti::detail::reference {
 namespace {

@@ -65,7 +65,7 @@ TEST_CASE("device memory is poisoned, bounded and out of the CPU's reach") {
   const auto use_another = [](CudaDevice& gpu) {
     const auto block = gpu.allocate(4);
     CudaDevice other(1, {});
-    const Current current(other.context());
+    const DeviceGuard guard(other);
     read_back(other, block.get());
   };
   CHECK_CAUGHT("another GPU", use_another(gpu));

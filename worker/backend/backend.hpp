@@ -73,15 +73,4 @@ class Backend {
 // The device must be entered, here and when the backend is destroyed.
 std::unique_ptr<Backend> open_backend(Device& device, Mailbox& mailbox, const command::Open& open);
 
-// Calls Device::enter, and Device::leave at the end of the scope.
-class DeviceGuard {
- public:
-  explicit DeviceGuard(Device& device) : device_(device) { device.enter(); }
-  DeviceGuard(const DeviceGuard&) = delete;
-  ~DeviceGuard() { device_.leave(); }
-
- private:
-  Device& device_;
-};
-
 }  // namespace tutti::detail

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "device/cuda/kernels/call.hpp"
-#include "device/device.hpp"
 #include "ir/work.hpp"
 
 namespace tutti::detail::cuda {
