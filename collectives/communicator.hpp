@@ -1,9 +1,10 @@
 // The interface through which a rank runs collectives, whatever carries the data. It has four
 // implementations:
-//   shared_memory.hpp      CPU ranks of one host, which work in place in the arena
-//   hierarchical.hpp       CPU ranks of several hosts
-//   nccl/communicator.hpp  GPUs, by NCCL
-//   staged.hpp             any device, by copies to and from CPU memory
+//   shared_memory.cpp      CPU ranks of one host, which work in place in the arena
+//   hierarchical.cpp       CPU ranks of several hosts
+//   nccl/communicator.cpp  GPUs, by NCCL
+//   staged.cpp             any device, by copies to and from CPU memory
+// shared_memory.hpp opens the first two, and gpu.hpp the others.
 // As in NCCL and MPI, all ranks must make their matching calls in one global order.
 #pragma once
 
@@ -47,18 +48,20 @@ struct GatherItem {
   std::span<const std::size_t> bytes;  // What each member sends; the same list on all ranks.
 };
 
-// The two ends of a point-to-point message. `to` and `from` are team ranks.
-struct SendItem {
-  int to;
-  const void* data;
+// One end of a point-to-point message.
+template <class Data>
+struct PeerMessage {
+  int peer;  // The team rank at the other end.
+  Data* data;
   std::size_t bytes;
-};
 
-struct ReceiveItem {
-  int from;
-  void* data;
-  std::size_t bytes;
+  PeerMessage chunk(std::size_t first, std::size_t length) const {
+    using Byte = std::conditional_t<std::is_const_v<Data>, const std::byte, std::byte>;
+    return {peer, static_cast<Byte*>(data) + first, length};
+  }
 };
+using SendItem = PeerMessage<const void>;
+using ReceiveItem = PeerMessage<void>;
 
 // All buffers are in the memory of the rank's device, and the work is queued on its collective
 // stream. If the team spans hosts, only an item without elements may have a null `receive`. A call

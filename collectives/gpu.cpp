@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "collectives/nccl/bootstrap.hpp"
-#include "collectives/staged.hpp"
 #include "core/message.hpp"
 #include "device/cuda_plugin.hpp"
 #include "shmem/proxy_queues.hpp"

@@ -28,4 +28,11 @@ std::unique_ptr<Communicator> open_gpu_communicator(Device& device, Mailbox& mai
                                                     Communicator& cpu_comm,
                                                     std::span<std::byte> staging, bool use_nccl);
 
+// The Communicator for any device that has no collectives of its own, such as GPUs without NCCL. It
+// copies the data to `staging`, has `cpu_comm` run the collective there, and copies the result
+// back. `staging` must be aligned to `alignment`. It is pinned at its first use.
+std::unique_ptr<Communicator> open_staged_communicator(Device& device, Mailbox& mailbox,
+                                                       Communicator& cpu_comm,
+                                                       std::span<std::byte> staging);
+
 }  // namespace tutti::detail

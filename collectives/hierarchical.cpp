@@ -7,11 +7,11 @@
 //   3. the members copy from their leader  a+b+c+d on all four
 // A gather has the same phases. So what a host sends does not depend on its number of ranks.
 // start_reduce() does phase 1 and queues phase 2 for the proxy thread; join() does phase 3.
-#include "collectives/hierarchical.hpp"
 
 #include <numeric>
 #include <vector>
 
+#include "collectives/shared_memory.hpp"
 #include "core/message.hpp"
 #include "shmem/proxy_queues.hpp"
 

@@ -6,19 +6,6 @@
 #include "core/storage.hpp"
 
 namespace tutti::detail {
-namespace {
-
-int peer_of(const SendItem& message) { return message.to; }
-int peer_of(const ReceiveItem& message) { return message.from; }
-
-SendItem chunk_of(const SendItem& message, std::size_t first, std::size_t bytes) {
-  return {message.to, static_cast<const std::byte*>(message.data) + first, bytes};
-}
-ReceiveItem chunk_of(const ReceiveItem& message, std::size_t first, std::size_t bytes) {
-  return {message.from, static_cast<std::byte*>(message.data) + first, bytes};
-}
-
-}  // namespace
 
 void PeerTransport::transfer(std::span<const SendItem> sends,
                              std::span<const ReceiveItem> receives) {
@@ -36,7 +23,7 @@ void PeerTransport::make_queues(std::span<const Message> messages, std::vector<Q
   queues.clear();
   has_queue_.assign(mailbox_.team_size(), false);
   for (std::size_t i = 0; i < messages.size(); ++i) {
-    const int peer = peer_of(messages[i]);
+    const int peer = messages[i].peer;
     ensure(peer >= 0 && peer < mailbox_.team_size());
     if (!has_queue_[peer]) queues.push_back({peer, i});
     has_queue_[peer] = true;
@@ -48,12 +35,12 @@ void PeerTransport::advance(std::span<const Message> messages, std::vector<Queue
   for (Queue& queue : queues) {
     while (queue.message < messages.size()) {
       const Message& message = messages[queue.message];
-      if (peer_of(message) != queue.peer || queue.done == message.bytes) {
+      if (message.peer != queue.peer || queue.done == message.bytes) {
         queue = {queue.peer, queue.message + 1};
         continue;
       }
       const std::size_t bytes = std::min(chunk_bytes_, message.bytes - queue.done);
-      if (!move(chunk_of(message, queue.done, bytes), queue)) break;
+      if (!move(message.chunk(queue.done, bytes), queue)) break;
       queue = {queue.peer, queue.message, queue.done + bytes};
     }
   }
@@ -62,22 +49,22 @@ void PeerTransport::advance(std::span<const Message> messages, std::vector<Queue
 
 bool PeerTransport::move(const SendItem& chunk, Queue& queue) {
   if (!std::exchange(queue.under_way, true))
-    mailbox_.start_send(chunk.to, {pack(chunk), chunk.bytes});
-  return mailbox_.send_done(chunk.to);
+    mailbox_.start_send(chunk.peer, {pack(chunk), chunk.bytes});
+  return mailbox_.send_done(chunk.peer);
 }
 
 bool PeerTransport::move(const ReceiveItem& chunk, Queue& queue) {
-  if (mailbox_.control().has_rank(chunk.from)) {
-    const ChannelMessage* sent = mailbox_.peek(chunk.from);
+  if (mailbox_.control().has_rank(chunk.peer)) {
+    const ChannelMessage* sent = mailbox_.peek(chunk.peer);
     if (sent == nullptr) return false;
     if (sent->bytes != chunk.bytes)
-      fail("rank ", chunk.from, " sent ", sent->bytes, " bytes where ", chunk.bytes, " were due");
+      fail("rank ", chunk.peer, " sent ", sent->bytes, " bytes where ", chunk.bytes, " were due");
     copy_bytes(receive_address(chunk), sent->data, chunk.bytes);
-    mailbox_.acknowledge(chunk.from);
+    mailbox_.acknowledge(chunk.peer);
   } else {
     if (!std::exchange(queue.under_way, true))
-      mailbox_.start_remote_receive(chunk.from, receive_address(chunk), chunk.bytes);
-    if (!mailbox_.remote_receive_done(chunk.from)) return false;
+      mailbox_.start_remote_receive(chunk.peer, receive_address(chunk), chunk.bytes);
+    if (!mailbox_.remote_receive_done(chunk.peer)) return false;
   }
   unpack(chunk);
   return true;

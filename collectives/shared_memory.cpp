@@ -13,7 +13,6 @@
 
 #include <algorithm>
 
-#include "collectives/hierarchical.hpp"
 #include "collectives/peer_transport.hpp"
 #include "collectives/reduce_blocks.hpp"
 #include "core/storage.hpp"

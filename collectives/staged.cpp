@@ -1,10 +1,11 @@
-#include "collectives/staged.hpp"
+// The Communicator that stages a device's data in CPU memory: see open_staged_communicator.
 
 #include <algorithm>
 #include <numeric>
 #include <optional>
 #include <vector>
 
+#include "collectives/gpu.hpp"
 #include "collectives/peer_transport.hpp"
 #include "core/message.hpp"
 
@@ -32,10 +33,10 @@ class StagedTransport final : public PeerTransport {
   void* slot(int number) const { return &staging_[number * slot_bytes(mailbox_, staging_)]; }
 
   const void* pack(const SendItem& chunk) override {
-    copy(slot(2 * chunk.to), chunk.data, chunk.bytes, Direction::to_cpu);
-    return slot(2 * chunk.to);
+    copy(slot(2 * chunk.peer), chunk.data, chunk.bytes, Direction::to_cpu);
+    return slot(2 * chunk.peer);
   }
-  void* receive_address(const ReceiveItem& chunk) override { return slot(2 * chunk.from + 1); }
+  void* receive_address(const ReceiveItem& chunk) override { return slot(2 * chunk.peer + 1); }
   void unpack(const ReceiveItem& chunk) override {
     copy(chunk.data, receive_address(chunk), chunk.bytes, Direction::to_device);
   }

@@ -1,7 +1,6 @@
 // The entry points of the CUDA plugin, libtutti_cuda.so: one table for devices
 // (device/cuda_plugin.hpp) and one for NCCL (collectives/nccl/bootstrap.hpp).
 #include "collectives/nccl/comm_handle.hpp"
-#include "collectives/nccl/communicator.hpp"
 #include "device/cuda/compiler.hpp"
 #include "device/cuda/device.hpp"
 #include "device/cuda/dnn_api.hpp"
@@ -32,14 +31,10 @@ std::unique_ptr<Device> open_device(int index, GpuOptions options) {
   return std::make_unique<CudaDevice>(index, options);
 }
 
-std::unique_ptr<Communicator> open_nccl(Device& device, const NcclBootstrap& bootstrap) {
-  return open_nccl_communicator(dynamic_cast<CudaDevice&>(device), bootstrap);
-}
-
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] const CudaDevices tutti_cuda_devices{
     list_gpus, check_usable, find_libraries, use_libraries, open_device};
-extern "C" [[gnu::visibility("default")]] const NcclEntry tutti_nccl_entry{open_nccl};
+extern "C" [[gnu::visibility("default")]] const NcclEntry tutti_nccl_entry{open_nccl_communicator};
 
 }  // namespace tutti::detail::cuda

@@ -25,10 +25,15 @@ struct NcclBootstrap {
   bool compresses = false;  // Whether gradients travel as bfloat16.
 };
 
+// Opens the Communicator for GPUs that is built on NCCL. Only the plugin has this function, so
+// libtutti reaches it through the entry below. The device must be the plugin's. Throws Error if
+// NCCL is missing.
+std::unique_ptr<Communicator> open_nccl_communicator(Device& device,
+                                                     const NcclBootstrap& bootstrap);
+
 // The plugin exports one of these as `tutti_nccl_entry`.
 struct NcclEntry {
-  // The device must be the plugin's. Throws Error if NCCL is missing.
-  std::unique_ptr<Communicator> (*open)(Device& device, const NcclBootstrap& bootstrap);
+  decltype(&open_nccl_communicator) open;
 };
 
 }  // namespace tutti::detail

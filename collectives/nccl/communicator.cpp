@@ -4,7 +4,6 @@
 // - No rank knows which others want a result, so one that does not receives it into scratch memory.
 // - bool travels as u8, and an average is a sum followed by a division.
 // - NCCL's max and min drop NaN, so floats travel as integers that sort alike, with NaN winning.
-#include "collectives/nccl/communicator.hpp"
 
 #include <algorithm>
 #include <array>
@@ -18,6 +17,7 @@
 #include "collectives/nccl/comm_handle.hpp"
 #include "collectives/nccl/pre_post_ops.hpp"
 #include "core/shape.hpp"
+#include "device/cuda/device.hpp"
 
 namespace tutti::detail::cuda {
 namespace {
@@ -226,12 +226,17 @@ class NcclCommunicator final : public Communicator {
 
 }  // namespace
 
-std::unique_ptr<Communicator> open_nccl_communicator(CudaDevice& device,
+}  // namespace tutti::detail::cuda
+
+namespace tutti::detail {
+
+std::unique_ptr<Communicator> open_nccl_communicator(Device& device,
                                                      const NcclBootstrap& bootstrap) {
-  nccl();  // Loads the library now, so that a missing one is reported here.
+  auto& gpu = dynamic_cast<cuda::CudaDevice&>(device);
+  cuda::nccl();  // Loads the library now, so that a missing one is reported here.
   // Sums made in the NVLink switch vary from call to call.
-  if (device.options().deterministic) setenv("NCCL_NVLS_ENABLE", "0", 0);
-  return std::make_unique<NcclCommunicator>(device, bootstrap);
+  if (gpu.options().deterministic) setenv("NCCL_NVLS_ENABLE", "0", 0);
+  return std::make_unique<cuda::NcclCommunicator>(gpu, bootstrap);
 }
 
-}  // namespace tutti::detail::cuda
+}  // namespace tutti::detail
