@@ -15,6 +15,11 @@ namespace tutti::detail {
 
 using Clock = std::chrono::steady_clock;
 
+// Returns a time as the ranks' logs and the timeline record it.
+inline std::int64_t nanoseconds_at(Clock::time_point time = Clock::now()) {
+  return std::chrono::nanoseconds(time.time_since_epoch()).count();
+}
+
 // How long a waiter stays awake before it sleeps. A sleeping waiter takes some 20 microseconds to
 // respond, and a spinning one 0.2.
 struct SpinPolicy {

@@ -11,7 +11,6 @@
 #include <vector>
 
 #include "compile/graph/dim.hpp"
-#include "core/reduce_op.hpp"
 #include "device/gpus.hpp"
 #include "tutti/team.hpp"
 #include "worker/observation.hpp"
@@ -49,10 +48,7 @@ struct Open {
 };
 
 // A serialised Schedule. A rank reads the bytes only if it does not know the id.
-struct ScheduleRef {
-  std::uint64_t id = 0;
-  Bytes bytes;
-};
+using ScheduleRef = BufferHandle;
 
 // Reads schedules ahead of the calls that will run them.
 struct Load {
@@ -179,14 +175,13 @@ struct Stop {};
 
 // What a task returned on one rank, and the variables that it set there.
 struct TaskReply {
-  struct Change {
-    std::size_t variable = 0;  // An index into RunTask::variables.
-    Array value;
-    static auto fields(auto& s) { return std::tie(s.variable, s.value); }
-  };
   std::string result;
-  std::vector<Change> changes;
-  static auto fields(auto& s) { return std::tie(s.result, s.changes); }
+  // These three have an entry for each variable that was set.
+  std::vector<std::size_t> variables{};  // Indices into RunTask::variables.
+  std::vector<Shape> shapes{};
+  std::vector<Array> values{};  // The master takes these out before it tells the other hosts.
+
+  static auto fields(auto& s) { return std::tie(s.result, s.variables, s.shapes, s.values); }
 };
 
 struct Command {

@@ -1,4 +1,4 @@
-#include "worker/serve.hpp"
+// The main loop of a worker process, and what the process does if it crashes or exits.
 
 #include <execinfo.h>
 #include <unistd.h>

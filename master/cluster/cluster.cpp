@@ -96,13 +96,10 @@ class MultiHostCluster final : public Cluster {
   // journey - lead. The quickest journeys each way are about equal: half the difference is the
   // lead.
   std::chrono::nanoseconds clock_lead() override {
-    const auto now = [] {
-      return std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
-    };
     std::vector<std::int64_t> lateness(world_.hosts(), std::numeric_limits<std::int64_t>::max());
     for (int round = 0; round < 32; ++round) {
-      const std::vector<std::int64_t> readings = gather<std::int64_t>(now());
-      const std::int64_t arrival = now();
+      const std::vector<std::int64_t> readings = gather(nanoseconds_at());
+      const std::int64_t arrival = nanoseconds_at();
       for (std::size_t host = 0; host < readings.size(); ++host)
         lateness[host] = std::min(lateness[host], arrival - readings[host]);
     }

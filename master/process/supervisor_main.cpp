@@ -16,7 +16,7 @@
 #include "master/process/fork_safety.hpp"
 #include "master/process/job_signals.hpp"
 #include "master/process/supervisor.hpp"
-#include "worker/serve.hpp"
+#include "worker/rank.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -74,7 +74,7 @@ class Timeline::File {
   }
 
   std::atomic<int> teams = 0;
-  const std::int64_t start = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
+  const std::int64_t start = nanoseconds_at();
 
  private:
   static constexpr std::string_view opening = R"({"traceEvents":[)";

@@ -49,28 +49,6 @@ std::vector<TaskReply> fetch_replies(Runtime& runtime) {
   return replies;
 }
 
-// What every host needs of a reply. The values that the rank set stay on its own host.
-struct ReplyOutline {
-  std::string result;
-  std::vector<std::size_t> variables{};
-  std::vector<Shape> shapes{};
-  static auto fields(auto& s) { return std::tie(s.result, s.variables, s.shapes); }
-};
-
-// Returns the outlines of all ranks. It moves the results out of `replies`.
-std::vector<ReplyOutline> share_outlines(Cluster& cluster, std::vector<TaskReply>& replies) {
-  std::vector<ReplyOutline> own;
-  for (TaskReply& reply : replies) {
-    ReplyOutline& outline = own.emplace_back(ReplyOutline{std::move(reply.result)});
-    for (const auto& [variable, value] : reply.changes) {
-      outline.variables.push_back(variable);
-      outline.shapes.push_back(value.shape());
-    }
-  }
-  cluster.agree([] { return "shares a task's results"; });
-  return cluster.concatenate(std::move(own));
-}
-
 }  // namespace
 
 std::vector<std::string> Team::run(Task task, std::string_view argument) {
@@ -91,18 +69,24 @@ std::vector<std::string> Team::run(Task task, std::string_view argument) {
       [&] { return cat("runs the task '", info.name, "' with ", summary(variables, quote)); });
 
   std::vector<TaskReply> replies = fetch_replies(runtime);
+  // Every host needs the rest of each reply, but the values that a rank set stay on its own host.
+  std::vector<std::vector<Array>> values(size());
+  for (int rank = cluster.first_rank(); TaskReply & reply : replies)
+    values[rank++].swap(reply.values);
+  cluster.agree([] { return "shares a task's results"; });
+  replies = cluster.concatenate(std::move(replies));
+
   std::vector<std::string> results;
   Transaction transaction(runtime);
-  for (int rank = 0; auto& [result, changed, shapes] : share_outlines(cluster, replies)) {
-    for (std::size_t i = 0; i < changed.size(); ++i) {
-      const Shared& variable = variables[changed[i]];
+  for (int rank = 0; TaskReply & reply : replies) {
+    for (std::size_t i = 0; i < reply.variables.size(); ++i) {
+      const Shared& variable = variables[reply.variables[i]];
       // Of a value on another host, only the shape is needed.
-      const Array value = cluster.is_here(rank)
-                              ? replies[rank - cluster.first_rank()].changes[i].value
-                              : wrap(variable.dtype(), shapes[i], nullptr);
+      const Array value = cluster.is_here(rank) ? values[rank][i]
+                                                : wrap(variable.dtype(), reply.shapes[i], nullptr);
       transaction.set(team.store().storage(variable), rank, value);
     }
-    results.push_back(std::move(result));
+    results.push_back(std::move(reply.result));
     ++rank;
   }
   transaction.commit();

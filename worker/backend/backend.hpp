@@ -5,7 +5,8 @@
 
 #include <memory>
 
-#include "collectives/communicator.hpp"
+#include "collectives/shared_memory.hpp"
+#include "core/storage.hpp"
 #include "device/device.hpp"
 #include "shmem/mailbox.hpp"
 #include "worker/command.hpp"
@@ -28,7 +29,7 @@ struct RowCopy {
 // defaults of Device are. GpuBackend overrides it.
 class Backend {
  public:
-  Backend(Device& device, Mailbox& mailbox);
+  Backend(Device& device, Mailbox& mailbox) : device(device), mailbox(mailbox) {}
   virtual ~Backend() = default;
 
   virtual Communicator& communicator() { return *shared_memory_; }
@@ -39,18 +40,25 @@ class Backend {
   virtual void pin(const BufferHandle& /*pages*/) {}
   virtual void forget(std::uint64_t /*id*/) {}
   // Returns a constant's data in the device's memory. `constant` must outlive the result.
-  virtual std::shared_ptr<void> upload(const Array& constant);
+  virtual std::shared_ptr<void> upload(const Array& constant) { return Access::data(constant); }
   // Gives `array` CPU memory that mirrors the device's `buffer`. The caller copies between the two
   // with Device::copy, which costs nothing if they are the same memory.
-  virtual void mirror(Array& array, void* buffer);
+  virtual void mirror(Array& array, void* buffer) { Access::data(array) = borrowed(buffer); }
   // Copies `buffer` to `array`, and waits for that. Unlike `synchronize` it never gives up, so the
   // copy cannot outlast the array.
-  void read_now(const Array& array, const void* buffer);
+  void read_now(const Array& array, const void* buffer) {
+    device.copy(data_of(array), buffer, bytes_of(array), Direction::to_cpu, Stream::compute);
+    device.wait([] {});
+  }
 
   // Gets ready for the `copy_rows` of a call in which this rank has `rows` rows.
   virtual void begin_call(const command::Call& /*call*/, std::int64_t /*rows*/) {}
-  // Queues the copy. It is asked only for a source that Source::needs_copy.
-  virtual void copy_rows(const RowCopy& copy, Stream stream);
+  // Queues the copy. It is asked only for a source that Source::needs_copy. A CPU reads
+  // consecutive rows in place, so the only rows that it copies are picked by index.
+  virtual void copy_rows(const RowCopy& copy, Stream /*stream*/) {
+    pick_rows(copy.to, copy.source.handle.bytes.data + copy.source.offset,
+              std::span(copy.source.indices + copy.rows.first, copy.rows.count), copy.row_bytes);
+  }
   // Whether a source's rows can be copied on the copy stream while the device computes.
   virtual bool can_prefetch(const command::Source& /*source*/) const { return false; }
   // Whether it is worth asking Device::record to record runs of steps.
@@ -67,7 +75,7 @@ class Backend {
   Mailbox& mailbox;
 
  protected:
-  std::unique_ptr<Communicator> shared_memory_;
+  std::unique_ptr<Communicator> shared_memory_ = open_shared_memory_communicator(mailbox);
 };
 
 // The device must be entered, here and when the backend is destroyed.

@@ -104,8 +104,7 @@ class GpuBackend final : public Backend {
       const DeviceGuard guard(device);
       if (!alone) communicator_->abandon();
       device.wait([] {});
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is the one reported.
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first failure is reported.
     }
     mailbox.rank_state().draining.store(false);
   }

@@ -6,6 +6,7 @@
 // addresses, so that the run is replayed however often its buffers move.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "device/device.hpp"
@@ -17,7 +18,23 @@ class CudaGraphCache {
   // Returns the graph of what `body` queues, for which `key` lists the steps and their buffers.
   // Returns null if the device cannot record it, and then never asks the device again.
   Launch* find_or_record(const std::vector<void*>& key, Device& device,
-                         const std::function<void()>& body);
+                         const std::function<void()>& body) {
+    // This covers variables that alternate between two blocks, times a pipeline's rotating buffers.
+    constexpr std::size_t most_graphs = 16;
+    if (refused_) return nullptr;
+    if (const auto found = std::ranges::find(entries_, key, &Entry::key); found != entries_.end()) {
+      std::rotate(found, found + 1, entries_.end());
+      return entries_.back().graph.get();
+    }
+    std::unique_ptr<Launch> replaced;
+    if (entries_.size() == most_graphs) {
+      replaced = std::move(entries_.front().graph);
+      entries_.erase(entries_.begin());
+    }
+    std::unique_ptr<Launch> graph = device.record(body, std::move(replaced));
+    refused_ = graph == nullptr;
+    return refused_ ? nullptr : entries_.emplace_back(Entry{key, std::move(graph)}).graph.get();
+  }
 
  private:
   struct Entry {

@@ -76,7 +76,7 @@ class CallFrame {
   struct Routing {  // A GPU may read these until the next wait.
     std::vector<std::int64_t> destinations, order, inverse, next;
     std::vector<std::uint8_t> mask;
-    std::vector<std::size_t> count_bytes;
+
   } routing;
   std::vector<void*> graph_key;
   // The saved outputs of user kernels, by UserKernel::first_run and micro-batch.

@@ -78,8 +78,12 @@ TaskReply run_task(const command::RunTask& order, Backend& backend) {
                                   order.argument.size);
   try {
     const UserCodeScope scope(backend.device);
-    TaskReply reply{task.body(worker, argument), {}};
-    for (const auto& [variable, value] : worker.changes) reply.changes.push_back({variable, value});
+    TaskReply reply{task.body(worker, argument)};
+    for (const auto& [variable, value] : worker.changes) {
+      reply.variables.push_back(variable);
+      reply.shapes.push_back(value.shape());
+      reply.values.push_back(value);
+    }
     return reply;
   } catch (...) {
     fail("the task '", task.name, "': ", current_exception_message());

@@ -26,7 +26,7 @@ namespace {
 // Counts the entries for each expert, and finds their order and its inverse with a counting sort.
 // Each row has `top_k` consecutive entries.
 void sort_entries(CallFrame::Routing& routing, std::span<std::int64_t> counts, std::int64_t top_k) {
-  auto& [destinations, order, inverse, next, mask, count_bytes] = routing;
+  auto& [destinations, order, inverse, next, mask] = routing;
   const auto experts = std::ssize(counts);
   const auto entries = std::ssize(destinations);
   next.assign(experts, -1);  // In this loop it holds the last row that went to each expert.
@@ -57,8 +57,8 @@ void all_gather_counts(CallFrame& frame, ExpertCounts& counts, void* buffer) {
   std::byte* own = static_cast<std::byte*>(buffer) + frame.replica * bytes;
   device.copy(own, &counts.sent[frame.replica * counts.experts], bytes, Direction::to_device,
               Stream::compute);
-  frame.routing.count_bytes.assign(frame.mesh.replicas, bytes);
-  const GatherItem item{own, buffer, frame.routing.count_bytes};
+  frame.collectives.gathered_bytes.assign(frame.mesh.replicas, bytes);
+  const GatherItem item{own, buffer, frame.collectives.gathered_bytes};
   device.order(Stream::collective, Stream::compute);
   frame.backend.communicator().gather({&item, 1}, frame.stage_group());
   device.order(Stream::compute, Stream::collective);
@@ -139,8 +139,8 @@ void exchange_rows(const step::AllToAll& kind, CallFrame& frame, int sorted,
       add_run(!dispatches, replica, counts.sent[replica * counts.experts + expert]);
     ++expert;
   }
-  if (mesh.replicas ==
-      1) {  // All the runs are local, and a solo call must not use the communicator.
+  // With one replica all the runs are local, and a solo call must not use the communicator.
+  if (mesh.replicas == 1) {
     for (std::size_t i = 0; const SendItem& send : frame.sends)
       frame.backend.device.copy(frame.receives[i++].data, send.data, send.bytes,
                                 Direction::on_device, Stream::compute);

@@ -9,10 +9,6 @@ namespace {
 constexpr int command_label = 0;
 constexpr int wait_label = 1;
 
-std::int64_t nanoseconds_at(Clock::time_point time = Clock::now()) {
-  return std::chrono::nanoseconds(time.time_since_epoch()).count();
-}
-
 TimeCategory category_of(const Step& step) {
   if (step.is<step::Compute, step::UserKernel, step::Accumulate>()) return TimeCategory::op;
   return step.is<step::Load, step::Gather, step::Store>() ? TimeCategory::copy

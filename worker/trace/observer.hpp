@@ -13,7 +13,7 @@ namespace tutti::detail {
 class Observer {
  public:
   // The time before the first step, which is all the time of a command without steps, is counted as
-  // `effort` and is named after the rank's current activity.
+  // `category` and is named after the rank's current activity.
   Observer(const TraceOptions& orders, Mailbox& mailbox, TimeCategory category);
   Observer(const Observer&) = delete;
   // Writes the log where the master asked for it, even if the command has failed.
