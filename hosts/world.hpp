@@ -5,7 +5,6 @@
 // Every operation here is collective: all hosts must make the same ones in the same order.
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <mutex>
 #include <optional>

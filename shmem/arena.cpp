@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <boost/interprocess/managed_external_buffer.hpp>
-#include <cstring>
 #include <deque>
 #include <fstream>
 

@@ -1,7 +1,6 @@
 #include "shmem/mailbox.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "core/machine.hpp"
 #include "shmem/proxy_queues.hpp"

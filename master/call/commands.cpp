@@ -111,6 +111,7 @@ void CallBuilder::add_variables() {
 
 void CallBuilder::add_schedules(std::uint64_t random_key) {
   DeviceMemory& memory = runtime.memory();
+  const bool cpu_device = !memory.traits.asynchronous;
   for (int rank = 0; rank < binding.mesh.size(); ++rank) {
     command::Call& call = call_of(rank);
     call.schedule = executable.schedule_for(rank);
@@ -119,7 +120,7 @@ void CallBuilder::add_schedules(std::uint64_t random_key) {
     call.stages = binding.mesh.stages;
     call.rows = binding.rows;
     call.extents = binding.ranks[rank].extents;
-    call.workspace = memory.workspace(rank, executable.workspace_bytes(call, rank, memory));
+    call.workspace = memory.workspace(rank, executable.workspace_bytes(call, rank, cpu_device));
   }
 }
 

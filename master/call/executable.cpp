@@ -40,9 +40,8 @@ Executable::Executable(Runtime& runtime, Compiled result, Mesh mesh)
     owners.push_back(placement ? std::optional(owners_at(*placement, mesh)) : std::nullopt);
 }
 
-std::size_t Executable::workspace_bytes(const command::Call& call, int rank,
-                                        const DeviceMemory& memory) {
-  memory.fill_plan_key(call, key_);
+std::size_t Executable::workspace_bytes(const command::Call& call, int rank, bool cpu_device) {
+  call.fill(key_, cpu_device);
   if (const auto found = workspace_bytes_.find(key_); found != workspace_bytes_.end())
     return found->second;
   check_assumptions(compiled.requirements, call.extents);

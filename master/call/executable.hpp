@@ -31,7 +31,7 @@ class Executable {
   }
   // Returns the size of the workspace that a rank needs for this call. The first time that it sees
   // the call's extents, it checks them, and throws Error if the ops cannot take them.
-  std::size_t workspace_bytes(const command::Call& call, int rank, const DeviceMemory& memory);
+  std::size_t workspace_bytes(const command::Call& call, int rank, bool cpu_device);
 
   const Compiled compiled;
   std::string digest;  // Identifies the schedules in a fingerprint.

@@ -105,7 +105,6 @@ class MultiHostCluster final : public Cluster {
     }
     return std::chrono::nanoseconds((lateness[0] - gather(lateness)[0][world_.host()]) / 2);
   }
-  bool routes_through_all_ranks() const override { return true; }
 
   ProxyQueues* proxy_queues() const override { return queues_; }
   std::shared_ptr<void> start_proxy(ControlBlock& control) override {

@@ -98,8 +98,6 @@ class Cluster {
   virtual void merge(const Merge& /*merge*/) {}
   // How far this host's steady clock is ahead of host 0's, to within half a quick round trip.
   virtual std::chrono::nanoseconds clock_lead() { return {}; }
-  // Whether a collective's result passes through ranks that do not keep it, so that they need room.
-  virtual bool routes_through_all_ranks() const { return false; }
 
   // The rest is for the WorkerPool. A proxy thread carries the ranks' collectives between hosts.
   virtual ProxyQueues* proxy_queues() const { return nullptr; }

@@ -3,47 +3,17 @@
 
 #include "core/message.hpp"
 #include "core/process.hpp"
-#include "core/storage.hpp"
 
 namespace tutti::detail {
 namespace {
 
 constexpr std::size_t most_kept_staging = std::size_t{256} << 20;
 
-class CpuMemory final : public DeviceMemory {
- public:
-  explicit CpuMemory(Topology topology)
-      : DeviceMemory(topology, {.asynchronous = false,
-                                .survives_workers = true,
-                                .shared_by_team = topology.hosts() == 1}) {}
-
-  Upload upload(TransferBatch& /*batch*/, int /*rank*/, std::size_t bytes,
-                Group /*readers*/) override {
-    const DeviceBuffer buffer = allocate_here(bytes);
-    return {buffer, buffer.handle.bytes.data};
-  }
-  // A committed value is never written again, so equal copies can be one block.
-  DeviceBuffer replicate(TransferBatch& /*batch*/, const Upload& first, int /*rank*/) override {
-    return first.buffer;
-  }
-  void download(TransferBatch& /*batch*/, int /*rank*/, BufferHandle from, std::byte* to) override {
-    copy_bytes(to, from.bytes.data, from.bytes.size);
-  }
-  bool reads_private_memory(int rank) const override { return rank == 0; }
-
- private:
-  DeviceBuffer allocate_here(std::size_t bytes) override {
-    const Block block = Arena::instance().allocate(bytes);
-    return {{1, {static_cast<std::byte*>(block.get()), bytes}}, block};  // Any id but 0 will do.
-  }
-};
-
 }  // namespace
 
-std::unique_ptr<DeviceMemory> open_device_memory(const DeviceAssignment& assignment,
-                                                 Topology topology) {
-  if (assignment.device == DeviceKind::cuda) return open_gpu_memory(assignment.gpus, topology);
-  return std::make_unique<CpuMemory>(topology);
+DeviceBuffer DeviceMemory::allocate_here(std::size_t bytes) {
+  const Block block = Arena::instance().allocate(bytes);
+  return {{1, {static_cast<std::byte*>(block.get()), bytes}}, block};  // Any id but 0 will do.
 }
 
 ResourceId DeviceMemory::issue_id() {

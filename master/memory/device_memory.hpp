@@ -13,6 +13,7 @@
 #include <memory>
 #include <optional>
 
+#include "core/storage.hpp"
 #include "master/cluster/device_assignment.hpp"
 #include "master/memory/scratch_buffer.hpp"
 #include "shmem/topology.hpp"
@@ -46,6 +47,7 @@ struct TransferBatch {
   std::vector<Download> downloads{};       // The master copies these once the ranks are done.
 };
 
+// This class is itself the CPU's kind. GpuMemory (gpu_memory.cpp) overrides it.
 class DeviceMemory {
  public:
   struct Traits {
@@ -82,21 +84,27 @@ class DeviceMemory {
 
   // These take only ranks of this host. `readers` are all the ranks that will get the contents.
   virtual TransferBatch begin_transfers() const { return {}; }
-  virtual Upload upload(TransferBatch& batch, int rank, std::size_t bytes, Group readers) = 0;
-  // Returns a buffer on another rank with the same contents as `first`.
-  virtual DeviceBuffer replicate(TransferBatch& batch, const Upload& first, int rank) = 0;
-  virtual void download(TransferBatch& batch, int rank, BufferHandle from, std::byte* to) = 0;
+  virtual Upload upload(TransferBatch& /*batch*/, int /*rank*/, std::size_t bytes,
+                        Group /*readers*/) {
+    const DeviceBuffer buffer = allocate_here(bytes);
+    return {buffer, buffer.handle.bytes.data};
+  }
+  // Returns a buffer on another rank with the same contents as `first`. A committed value is never
+  // written again, so on the CPU equal copies can be one block.
+  virtual DeviceBuffer replicate(TransferBatch& /*batch*/, const Upload& first, int /*rank*/) {
+    return first.buffer;
+  }
+  virtual void download(TransferBatch& /*batch*/, int /*rank*/, BufferHandle from, std::byte* to) {
+    copy_bytes(to, from.bytes.data, from.bytes.size);
+  }
 
   // Whether a rank's device can read an input that lies outside the arena.
-  virtual bool reads_private_memory(int rank) const = 0;
+  virtual bool reads_private_memory(int rank) const { return rank == 0; }
   // Prepares for `rank` to read `bytes` of rows from an array in the arena. `whole_array` says that
   // the ranks together read all of it, in order.
   virtual void prepare_rows(command::Source& /*source*/, const Array& /*array*/, int /*rank*/,
                             std::size_t /*bytes*/, bool /*whole_array*/) {}
-  // Computes the key under which a rank will keep its plan for this call.
-  void fill_plan_key(const command::Call& call, command::PlanKey& key) const {
-    call.fill(key, /*cpu_device=*/!traits.asynchronous);
-  }
+
   // Adds what a rank needs to open its device.
   virtual void complete(command::Open& /*open*/, int /*local_rank*/) const {}
 
@@ -106,7 +114,7 @@ class DeviceMemory {
   virtual void end_operation() noexcept;  // An operation is all that one TeamLock covers.
 
  protected:
-  virtual DeviceBuffer allocate_here(std::size_t bytes) = 0;
+  virtual DeviceBuffer allocate_here(std::size_t bytes);
 
   Topology topology_;
   std::vector<DeviceBuffer> workspaces_;  // By rank.
@@ -128,6 +136,5 @@ class DeviceMemory {
 
 std::unique_ptr<DeviceMemory> open_device_memory(const DeviceAssignment& assignment,
                                                  Topology topology);
-std::unique_ptr<DeviceMemory> open_gpu_memory(std::vector<int> gpus, Topology topology);
 
 }  // namespace tutti::detail

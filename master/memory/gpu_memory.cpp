@@ -136,8 +136,13 @@ class GpuMemory final : public DeviceMemory {
 
 }  // namespace
 
-std::unique_ptr<DeviceMemory> open_gpu_memory(std::vector<int> gpus, Topology topology) {
-  return std::make_unique<GpuMemory>(std::move(gpus), topology);
+std::unique_ptr<DeviceMemory> open_device_memory(const DeviceAssignment& assignment,
+                                                 Topology topology) {
+  if (assignment.device == DeviceKind::cuda)
+    return std::make_unique<GpuMemory>(assignment.gpus, topology);
+  const DeviceMemory::Traits cpu{
+      .asynchronous = false, .survives_workers = true, .shared_by_team = topology.hosts() == 1};
+  return std::make_unique<DeviceMemory>(topology, cpu);
 }
 
 }  // namespace tutti::detail

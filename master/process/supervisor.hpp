@@ -38,7 +38,6 @@ class Supervisor {
   // Ends a supervisor that no longer carries out requests. Returns when its workers are gone too.
   void kill();
   bool was_cut_off() const { return !socket_; }  // The program has closed its descriptor.
-  int pid() const { return pid_; }
 
  private:
   Supervisor();

@@ -43,7 +43,8 @@ void run_exchange(Runtime& runtime, const std::vector<CollectiveItem>& items, Re
         if (rank == 0) to = transaction.reserve_shared(*stored, dtype, shape);
       } else if (rank >= first && rank < last) {
         to = transaction.reserve(*stored, rank, dtype, shape);
-      } else if (runtime.cluster().routes_through_all_ranks()) {
+      } else if (!runtime.cluster().sees_all_ranks()) {
+        // Between hosts the result passes through ranks that do not keep it, so they need room.
         to = transaction.spare(*stored, rank, byte_count(dtype, shape));
       }
       const StoredVariable& from =
