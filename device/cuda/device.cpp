@@ -150,6 +150,7 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
     scratch_size_ = size;
   }
   std::vector<Kernel> kernels;
+  kernels.reserve(calls.size());
   for (KernelCall& call : calls) kernels.push_back(load(std::move(call)));
   auto plain = launch_of([this, kernels = std::move(kernels)](std::span<void* const> buffers) {
     for (const Kernel& kernel : kernels) launch(kernel, buffers, Stream::compute);

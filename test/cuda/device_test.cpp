@@ -239,7 +239,7 @@ TEST_CASE("of several bad indices, the first is reported, once") {
     gpu.run(work::Take{{DType::f32, DType::i64, {1, 3, 1}, 2000, false, subject}},
             {table, picks, out});
   }
-  CHECK_REFUSED(gpu->wait({}), "first -5, which is outside [0, 3)");
+  CHECK_THROWS_WITH_AS(gpu->wait({}), "first -5, which is outside [0, 3)", work::IndexError);
   CHECK_NOTHROW(gpu->wait({}));
 }
 
