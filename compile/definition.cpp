@@ -167,8 +167,8 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   Graph graph = graph_;
   if (!outputs.empty()) {
     const std::vector<GraphOutput>& all = graph_.outputs();
-    std::vector<GraphOutput> chosen;
-    for (const int output : outputs) chosen.push_back(all[output]);
+    std::vector<GraphOutput> chosen =
+        map_to_vector(outputs, [&](const int output) { return all[output]; });
     chosen.insert(chosen.end(), all.begin() + output_count_, all.end());
     graph.set_outputs(std::move(chosen));
   }

@@ -40,10 +40,8 @@ Requirements Requirements::of(const Graph& graph) {
       key.clear();
       key(assumption.have, assumption.need, assumption.at_least);
       if (!seen.insert(key.bytes()).second) continue;
-      std::string operands;
-      for (const Expr& input : node.inputs)
-        operands += (operands.empty() ? "" : " and ") + describe(input);
-      needs.checks.push_back({assumption, node.origin, std::move(operands)});
+      needs.checks.push_back(
+          {assumption, node.origin, join_strings(map_to_vector(node.inputs, describe), " and ")});
     }
     if (const auto* collective = node.as<op::Collective>())
       add_collective(needs, node, *collective);

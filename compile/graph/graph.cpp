@@ -5,18 +5,13 @@
 namespace tutti::detail {
 
 Graph::Graph(std::vector<GraphOutput> outputs) {
-  Exprs values;
-  for (const GraphOutput& output : outputs) values.push_back(first_result(output.value));
-  add(values, {}, most_ops);
+  add(map_to_vector(outputs, [](const GraphOutput& output) { return first_result(output.value); }),
+      {}, most_ops);
   set_outputs(std::move(outputs));
 }
 
 Graph::Graph(std::span<const Expr> results)
-    : Graph([&] {
-        std::vector<GraphOutput> outputs;
-        for (const Expr& result : results) outputs.push_back({result});
-        return outputs;
-      }()) {}
+    : Graph(map_to_vector(results, [](const Expr& result) { return GraphOutput{result}; })) {}
 
 std::optional<NodeId> Graph::find(const Expr& value) const {
   const std::uint64_t serial = node_of(value).serial;
@@ -77,6 +72,13 @@ void Graph::set_outputs(std::vector<GraphOutput> outputs) {
   find_users();
 }
 
+void Graph::set_outputs(const Graph& old,
+                        const std::function<Expr(const GraphOutput&)>& translate) {
+  std::vector<GraphOutput> outputs = old.outputs();
+  for (GraphOutput& output : outputs) output.value = translate(output);
+  set_outputs(std::move(outputs));
+}
+
 // Counts each node's users, gives it a range of that length, and then fills the ranges.
 void Graph::find_users() {
   std::vector<std::uint32_t> counts(entries_.size());
@@ -113,10 +115,9 @@ Graph rewrite(const Graph& graph, const Rule& rule) {
     first[id] = replaced.size();
     std::ranges::move(results, std::back_inserter(replaced));
   }
-  std::vector<GraphOutput> outputs = graph.outputs();
-  for (GraphOutput& output : outputs)
-    output.value = replaced[first[graph.id(output.value)] + index_of(output.value)];
-  next.set_outputs(std::move(outputs));
+  next.set_outputs(graph, [&](const GraphOutput& output) {
+    return replaced[first[graph.id(output.value)] + index_of(output.value)];
+  });
   return next;
 }
 

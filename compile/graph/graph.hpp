@@ -7,6 +7,7 @@
 #include <array>
 #include <functional>
 #include <limits>
+#include <span>
 #include <unordered_map>
 
 #include "compile/graph/node.hpp"
@@ -67,6 +68,8 @@ class Graph {
            std::size_t limit = std::numeric_limits<std::size_t>::max());
   // Drops the nodes that these outputs do not need, which renumbers the others.
   void set_outputs(std::vector<GraphOutput> outputs);
+  // The same, with the outputs of `old`, whose values here are given by `translate`.
+  void set_outputs(const Graph& old, const std::function<Expr(const GraphOutput&)>& translate);
 
  private:
   struct Range {

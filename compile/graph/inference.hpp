@@ -16,6 +16,7 @@ class Inference {
   const Expr& in(std::size_t index) const { return node_.inputs[index]; }
   const Exprs& inputs() const { return node_.inputs; }
   void result(DType dtype, Dims dims, bool sharded = false);  // Appends one.
+  void result_like(const Expr& value) { result(value.dtype(), value.dims()); }
 
   // Requires a == b. Returns nothing if they differ whatever the symbols are, and else the simpler
   // of the two. If that depends on the symbols, each call will check it.

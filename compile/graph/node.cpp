@@ -83,6 +83,15 @@ int resolve(Axis axis, int rank, const Expr& of) {
   return static_cast<int>(axis.index < 0 ? axis.index + rank : axis.index);
 }
 
+std::optional<int> axis_of(const Op& op) {
+  return std::visit(
+      [](const auto& which) -> std::optional<int> {
+        if constexpr (requires { which.axis; }) return which.axis;
+        return std::nullopt;
+      },
+      op);
+}
+
 std::variant<Work, Composite> work_of(const Op& op, const Sizes& sizes) {
   return std::visit(
       [&](const auto& which) -> std::variant<Work, Composite> {

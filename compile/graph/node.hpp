@@ -4,12 +4,12 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "compile/graph/op.hpp"
 #include "compile/graph/origin.hpp"
+#include "core/ranges.hpp"
 
 namespace tutti::detail {
 

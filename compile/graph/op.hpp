@@ -379,6 +379,8 @@ using Op =
                  op::EndStage, op::Global, op::PerPiece, op::Combine, op::Grad, op::Reaches,
                  op::Collective, op::Transfer, op::Shard>;
 
+// The one axis along which the op works, if it has such a setting.
+std::optional<int> axis_of(const Op& op);
 const op::Route& route_in(const Op& op);  // For a Route, a Dispatch or a Retrieve.
 
 // What an op's `work` rule is given: the shapes of its inputs and results on this rank.

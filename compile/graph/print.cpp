@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <ostream>
 
-#include <utility>
-
 #include "compile/registry.hpp"
 
 namespace tutti {
@@ -28,10 +26,11 @@ std::string name_of_program(const op::Fused& fused) {
   if (fused.summed_axes > 0) names.emplace_back("sum");
   if (names.empty())
     return std::holds_alternative<Number>(fused.values[0].source) ? "fill" : "rearrange";
-  std::string text;
-  for (std::size_t i = 0; i < std::min(names.size(), most_named); ++i)
-    text.append(i == 0 ? "" : "+").append(names[i]);
-  return names.size() > most_named ? text + "+..." : text;
+  if (names.size() > most_named) {
+    names.resize(most_named);
+    names.emplace_back("...");
+  }
+  return join_strings(names, "+");
 }
 
 // The op's settings that its name and type do not show.
@@ -43,11 +42,6 @@ std::string settings(const Node& node) {
   if (const auto* op = node.as<op::Slice>()) {
     return cat("axis ", op->axis, ", from ", op->begin, ", step ", op->step);
   }
-  if (const auto* op = node.as<op::Concat>()) return cat("axis ", op->axis);
-  if (const auto* op = node.as<op::Scan>()) return cat("axis ", op->axis);
-  if (const auto* op = node.as<op::LogSoftmax>()) return cat("axis ", op->axis);
-  if (const auto* op = node.as<op::TopIndices>()) return cat("axis ", op->axis);
-  if (const auto* op = node.as<op::Take>()) return cat("axis ", op->axis);
   if (const auto* op = node.as<op::Extent>()) return cat(op->dim);
   if (const auto* op = node.as<op::Fill>()) return cat(op->value);
   if (const auto* op = node.as<op::Combine>()) {
@@ -57,7 +51,8 @@ std::string settings(const Node& node) {
     return cat(op->reduce, scopes[static_cast<int>(op->scope)]);
   if (const auto* op = node.as<op::Matmul>(); op && (op->transpose_a || op->transpose_b))
     return cat(op->transpose_a ? 'T' : 'N', op->transpose_b ? 'T' : 'N');  // As BLAS has them.
-  return "";
+  const auto axis = axis_of(node.op);
+  return axis ? cat("axis ", *axis) : "";
 }
 
 // What passes have decided about a node. Nothing, for a graph as the user wrote it.
@@ -82,10 +77,9 @@ std::ostream& operator<<(std::ostream& out, Reduce op) {
 
 std::ostream& operator<<(std::ostream& out, const Expr& expr) {
   if (is_empty(expr)) return out << "an empty Expr";
-  const char* separator = "";
-  for (const auto& line : graph_text(Graph({&expr, 1})).lines)
-    out << std::exchange(separator, "\n") << line.first;
-  return out;
+  const GraphText text = graph_text(Graph({&expr, 1}));
+  return out << join_strings(map_to_vector(text.lines, [](auto& line) { return line.first; }),
+                             "\n");
 }
 
 namespace detail {
@@ -105,9 +99,7 @@ GraphText graph_text(const Graph& graph) {
       continue;
     }
     labels[id] = is_source(node) ? source_name(graph.value(id)) : cat('%', numbered++);
-    std::string arguments;
-    for (const Expr& input : node.inputs)
-      arguments += (arguments.empty() ? "" : ", ") + label(input);
+    std::string arguments = join_strings(map_to_vector(node.inputs, label), ", ");
     if (const std::string extra = settings(node); !extra.empty()) {
       arguments += (arguments.empty() ? "" : "; ") + extra;
     }

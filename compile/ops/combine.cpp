@@ -102,13 +102,9 @@ Expr collect(const Expr& value, Reduce reduce, Level scope) {
                               : make(sum, {value * weight}) / total;
 }
 
-void op::Global::infer(Inference& node) const {
-  node.result(node.in(0).dtype(), node.in(0).dims());
-}
+void op::Global::infer(Inference& node) const { node.result_like(node.in(0)); }
 
-void op::PerPiece::infer(Inference& node) const {
-  node.result(node.in(0).dtype(), node.in(0).dims());
-}
+void op::PerPiece::infer(Inference& node) const { node.result_like(node.in(0)); }
 
 void op::Combine::infer(Inference& node) const {
   if (reduce < Reduce::avg || reduce > Reduce::none) refuse("that is not a Reduce");

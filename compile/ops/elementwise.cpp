@@ -1,6 +1,6 @@
 // Ops that work element by element.
 #include <algorithm>
-#include <cmath>
+
 #include <limits>
 #include <numbers>
 
@@ -115,9 +115,7 @@ Exprs op::Map::gradient(const Backward& node) const {
   }
 }
 
-void op::Identity::infer(Inference& node) const {
-  node.result(node.in(0).dtype(), node.in(0).dims());
-}
+void op::Identity::infer(Inference& node) const { node.result_like(node.in(0)); }
 
 Exprs op::Identity::gradient(const Backward& node) const {
   return {stops_gradient ? Expr() : node.dy()};

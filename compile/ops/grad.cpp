@@ -18,9 +18,8 @@ std::vector<bool> find_reached(const Expr& scalar, const Exprs& values) {
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     if (reaching[id] && std::ranges::any_of(graph[id].inputs, varies)) require_gradient(graph[id]);
   }
-  std::vector<bool> reached;
-  for (const Expr& value : values)
-    reached.push_back(graph.find(value) && reaching[graph.id(value)]);
+  std::vector<bool> reached = map_to_vector(
+      values, [&](const Expr& value) { return graph.find(value) && reaching[graph.id(value)]; });
   return reached;
 }
 

@@ -6,10 +6,10 @@ namespace tutti::detail {
 void op::EndStage::infer(Inference& node) const {
   if (is_at_expert(node.in(0)))
     refuse("a stage cannot end between an all_to_all and its way back; send the rows back first");
-  node.result(node.in(0).dtype(), node.in(0).dims());
+  node.result_like(node.in(0));
 }
 
-void op::Transfer::infer(Inference& node) const { node.result(node.in(0).dtype(), node.in(0).dims()); }
+void op::Transfer::infer(Inference& node) const { node.result_like(node.in(0)); }
 
 void op::Shard::infer(Inference& node) const {
   node.result(node.in(0).dtype(), {product(node.in(0).dims())}, true);

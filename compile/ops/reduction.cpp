@@ -8,9 +8,8 @@ namespace tutti::detail {
 namespace {
 
 std::vector<int> resolve_all(const Axes& axes, const Expr& x) {
-  std::vector<int> list;
-  list.reserve(axes.list.size());
-  for (const Axis axis : axes.list) list.push_back(resolve(axis, x));
+  std::vector<int> list =
+      map_to_vector(axes.list, [&](const Axis axis) { return resolve(axis, x); });
   std::ranges::sort(list);
   if (std::ranges::adjacent_find(list) != list.end()) refuse("an axis is named twice in ", list);
   return list;
@@ -139,7 +138,7 @@ Work op::TopIndices::work(const Sizes& node) const {
 
 void op::LogSoftmax::infer(Inference& node) const {
   node.works_along(node.in(0).dims()[axis]);
-  node.result(node.in(0).dtype(), node.in(0).dims());
+  node.result_like(node.in(0));
 }
 
 Exprs op::LogSoftmax::gradient(const Backward& node) const {
@@ -165,7 +164,9 @@ Expr var(Arg x) { return var(x, every_axis(x)); }
 Expr logsumexp(Arg x) { return logsumexp(x, every_axis(x)); }
 
 Expr sum(Arg x, Axes axes, bool keepdims) { return reduce_axes(ReduceOp::sum, x, axes, keepdims); }
-Expr prod(Arg x, Axes axes, bool keepdims) { return reduce_axes(ReduceOp::prod, x, axes, keepdims); }
+Expr prod(Arg x, Axes axes, bool keepdims) {
+  return reduce_axes(ReduceOp::prod, x, axes, keepdims);
+}
 Expr max(Arg x, Axes axes, bool keepdims) { return reduce_axes(ReduceOp::max, x, axes, keepdims); }
 Expr min(Arg x, Axes axes, bool keepdims) { return reduce_axes(ReduceOp::min, x, axes, keepdims); }
 
@@ -184,8 +185,8 @@ Expr var(Arg x, Axes axes, bool keepdims) {
   // Two passes, since the mean of squares less the squared mean cancels badly.
   const Expr centred = x - mean(x, axes, true);
   const Expr squares = mean(square(centred), axes, keepdims);
-  // If rounding put the first mean off by e, `centred` has the mean e, and `squares` is too large by
-  // e^2. That is subtracted, but no more than leaves zero.
+  // If rounding put the first mean off by e, `centred` has the mean e, and `squares` is too large
+  // by e^2. That is subtracted, but no more than leaves zero.
   const Expr excess = minimum(square(mean(centred, axes, keepdims)), squares);
   return squares - stop_gradient(where(isfinite(excess), excess, 0));
 }

@@ -98,8 +98,7 @@ Expr permuted(const Expr& x, std::span<const int> permutation) {
 }
 
 void op::Transpose::infer(Inference& node) const {
-  Dims dims;
-  for (const int axis : permutation) dims.push_back(node.in(0).dims()[axis]);
+  Dims dims = map_to_vector(permutation, [&](const int axis) { return node.in(0).dims()[axis]; });
   node.result(node.in(0).dtype(), std::move(dims));
 }
 
@@ -188,9 +187,8 @@ Expr transpose(Arg x) {
 
 Expr transpose(Arg x, Axes permutation) {
   const LocationScope location("transpose", x);
-  std::vector<int> axes;
-  axes.reserve(permutation.list.size());
-  for (const Axis axis : permutation.list) axes.push_back(resolve(axis, x.value));
+  std::vector<int> axes =
+      map_to_vector(permutation.list, [&](const Axis axis) { return resolve(axis, x.value); });
   std::vector<int> unmoved(x.value.dims().size());
   std::iota(unmoved.begin(), unmoved.end(), 0);
   if (!std::ranges::is_permutation(axes, unmoved)) {

@@ -147,8 +147,7 @@ Expr concatenate(const std::vector<Expr>& parts, Axis axis, std::source_location
 
 Expr stack(const std::vector<Expr>& parts, Axis axis, std::source_location where) {
   const LocationScope location("stack", where);
-  Exprs expanded;
-  for (const Expr& part : parts) expanded.push_back(expand_dims(part, axis));
+  Exprs expanded = map_to_vector(parts, [&](const Expr& part) { return expand_dims(part, axis); });
   return concatenate(expanded, axis);
 }
 

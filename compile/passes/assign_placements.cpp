@@ -1,7 +1,7 @@
 // Placement goes in four rounds. Work on rows is placed by its stage, and by the expert that has
 // the rows. A variable then goes where that work reads it. Other work follows its operands. What is
 // still free after that, such as an input or an optimizer's state, goes wherever it is needed.
-#include <algorithm>
+
 #include <map>
 
 #include "compile/passes/passes.hpp"

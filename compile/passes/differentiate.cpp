@@ -117,8 +117,8 @@ class Sweep {
     if (scan != nullptr && scan->scope < floor_) refuse_shared();
     if (node.as<op::Retrieve>())
       gradients[0] = scaled(gradients[0], Level::micro_batch, weighted());
-    std::vector<bool> wanted;
-    for (const Expr& input : node.inputs) wanted.push_back(varies(input));
+    std::vector<bool> wanted =
+        map_to_vector(node.inputs, [&](const Expr& input) { return varies(input); });
     const Backward backward{node.inputs, results, gradients, wanted};
     const Exprs terms = std::visit(
         [&](const auto& op) -> Exprs {
@@ -185,8 +185,7 @@ Exprs differentiate(Graph& graph, const Expr& scalar, const Exprs& values,
   Sweep own(graph, varying, level, reduced_by);
   own.seed(scalar, level, [&] { return ones_like(scalar); });
   own.run();
-  Exprs gradients;
-  for (const Expr& value : values) gradients.push_back(own.gradient(value));
+  Exprs gradients = map_to_vector(values, [&](const Expr& value) { return own.gradient(value); });
   if (own.stopped_at.empty()) return gradients;
 
   if (level != Level::micro_batch || !reduced_by) {

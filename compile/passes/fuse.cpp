@@ -65,15 +65,13 @@ class Fusion {
       if (node.as<op::Map>() || is_free(node) || members_[id].members.size() > 1) {
         build_group(id);
       } else {
-        Exprs inputs;
-        for (const Expr& input : node.inputs) inputs.push_back(translate(input));
+        Exprs inputs =
+            map_to_vector(node.inputs, [&](const Expr& input) { return translate(input); });
         results_[id] = rebuild(graph_.value(id), inputs);
       }
       fused.add(results_[id], graph_.attributes(id));
     }
-    std::vector<GraphOutput> outputs = graph_.outputs();
-    for (GraphOutput& output : outputs) output.value = translate(output.value);
-    fused.set_outputs(std::move(outputs));
+    fused.set_outputs(graph_, [&](const GraphOutput& output) { return translate(output.value); });
     return fused;
   }
 

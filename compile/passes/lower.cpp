@@ -52,10 +52,9 @@ class Lowering {
       if (node.as<op::Uniform>()) ++random_ops_;
       if (node.as<op::UserKernel>()) ++kernels_;
     }
-    std::vector<GraphOutput> outputs = written_.outputs();
-    for (GraphOutput& output : outputs)
-      output.value = lowered(output.value, static_cast<Mode>(output.scope));
-    graph_.set_outputs(std::move(outputs));
+    graph_.set_outputs(written_, [&](const GraphOutput& output) {
+      return lowered(output.value, static_cast<Mode>(output.scope));
+    });
     return std::move(graph_);
   }
 
@@ -124,9 +123,8 @@ class Lowering {
     if (is_source(node)) return {written_.value(id)};
     if (const Exprs* same = same_as_earlier(id, mode)) return *same;
     const Level level = level_of(mode);
-    Exprs inputs;
-    for (const Expr& input : node.inputs)
-      inputs.push_back(lowered(input, mode_of_inputs(node, mode)));
+    Exprs inputs = map_to_vector(
+        node.inputs, [&](const Expr& input) { return lowered(input, mode_of_inputs(node, mode)); });
 
     if (node.as<op::Global>() || node.as<op::PerPiece>() || node.as<op::EndStage>())
       return {make(op::Identity{}, inputs)};
@@ -248,9 +246,8 @@ Graph lower(const Graph& graph) {
 }
 
 Graph gather_outputs(Graph graph) {
-  std::vector<GraphOutput> outputs = graph.outputs();
-  for (GraphOutput& output : outputs) {
-    Expr& value = output.value;
+  graph.set_outputs(graph, [&](const GraphOutput& output) {
+    Expr value = output.value;
     const auto location = LocationScope::overriding(
         {node_of(value).origin.location, output.is_result() ? "output" : "update"});
     if (has_rows(value)) {
@@ -259,8 +256,8 @@ Graph gather_outputs(Graph graph) {
     } else if (node_of(value).level == Level::micro_batch) {
       refuse(describe(value), " differs from one micro-batch to the next; combine it");
     }
-  }
-  graph.set_outputs(std::move(outputs));
+    return value;
+  });
   return graph;
 }
 
