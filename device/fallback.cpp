@@ -5,11 +5,10 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
-#include <cstdlib>
 #include <iostream>
 #include <string_view>
 
-#include "core/message.hpp"
+#include "core/environment.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -22,14 +21,6 @@ constexpr std::array fallback_costs{
     "copying through pageable memory, which is slower and keeps the GPU waiting",
     "launching kernels one by one in place of a CUDA graph, at some microseconds each",
     "compiling kernels anew in every run, which adds seconds to its start"};
-
-bool is_strict() {
-  const char* text = std::getenv("TUTTI_STRICT");
-  const std::string_view value = text != nullptr ? text : "";
-  if (!value.empty() && value != "0" && value != "1")
-    fail("TUTTI_STRICT must be 1 or 0, not '", value, "'");
-  return value == "1";
-}
 
 // Returns the set of warnings printed so far: a bit for each Fallback, in a page that forked
 // processes share. The one process whose fetch_or sets a bit prints that warning.
@@ -47,14 +38,15 @@ std::atomic<std::uint32_t>& warned_fallbacks() {
 
 void report_fallback(Fallback kind, const std::string& cause) {
   const auto index = static_cast<std::size_t>(kind);
-  if (is_strict()) fail("TUTTI_STRICT=1 forbids ", fallback_costs.at(index), ": ", cause);
+  if (is_switched_on("TUTTI_STRICT"))
+    fail("TUTTI_STRICT=1 forbids ", fallback_costs.at(index), ": ", cause);
   const std::uint32_t bit = 1U << index;
   if ((warned_fallbacks().fetch_or(bit) & bit) != 0) return;
   std::cerr << cat("tutti: warning: ", fallback_costs.at(index), ": ", cause, '\n');
 }
 
 void prepare_fallback_reports() {
-  is_strict();
+  is_switched_on("TUTTI_STRICT");
   warned_fallbacks();
 }
 

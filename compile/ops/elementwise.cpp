@@ -1,6 +1,4 @@
 // Ops that work element by element.
-#include <algorithm>
-
 #include <limits>
 #include <numbers>
 

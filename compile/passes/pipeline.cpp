@@ -1,10 +1,10 @@
 #include "compile/passes/pipeline.hpp"
 
-#include <cstdlib>
 #include <iostream>
 
 #include "compile/graph/print.hpp"
 #include "compile/passes/verify.hpp"
+#include "core/environment.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -44,11 +44,6 @@ constexpr Pass passes[] = {
      [](Graph& g, Options o) { return assign_placements(std::move(g), o.stages); },
      &PassOptions::model_parallel},
 };
-
-bool is_switched_on(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
-}
 
 std::string listing(const Graph& graph) {
   const GraphText text = graph_text(graph);

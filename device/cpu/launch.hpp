@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <memory>
 #include <span>
-#include <utility>
 
 #include "core/storage.hpp"
 #include "device/cpu/kernels.hpp"
@@ -41,17 +40,6 @@ struct Context {
   const MicroBatch& micro_batch;
   Scratch scratch;
 };
-
-// Wraps a function of the buffers as a Launch.
-template <class Body>
-std::unique_ptr<Launch> launch_of(Body body) {
-  struct Call final : Launch {
-    explicit Call(Body&& moved) : body(std::move(moved)) {}
-    void run(Buffers buffers) override { body(buffers); }
-    Body body;
-  };
-  return std::make_unique<Call>(std::move(body));
-}
 
 inline std::unique_ptr<Launch> empty_launch() {
   return launch_of([](Buffers) {});

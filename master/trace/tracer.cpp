@@ -1,24 +1,12 @@
 #include "master/trace/tracer.hpp"
 
-#include <cstdlib>
 #include <iostream>
 
 #include "core/archive.hpp"
+#include "core/environment.hpp"
 
 namespace tutti::detail {
 namespace {
-
-std::string_view environment_value(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
-bool is_switched_on(const char* name) {
-  const std::string_view value = environment_value(name);
-  if (!value.empty() && value != "0" && value != "1")
-    fail(name, " must be 0 or 1, not '", value, "'");
-  return value == "1";
-}
 
 // Moves a log's times to host 0's clock.
 void set_back(Log& log, std::int64_t nanoseconds) {

@@ -83,7 +83,7 @@ struct Without : Scratch {
 TEST_CASE("with all that it needs, a strict team says nothing, even if its workers share a GPU") {
   CHECK(outcome_of({{"TUTTI_STRICT", "1"}}, train) == "done");
   CHECK(outcome_of({{"TUTTI_STRICT", "1"}, {"CUDA_VISIBLE_DEVICES", "1"}}, train) == "done");
-  CHECK(outcome_of({{"TUTTI_STRICT", "yes"}}, train) == "TUTTI_STRICT must be 1 or 0, not 'yes'");
+  CHECK(outcome_of({{"TUTTI_STRICT", "yes"}}, train) == "TUTTI_STRICT must be 0 or 1, not 'yes'");
 }
 
 TEST_CASE("each fallback gives the right answer and warns once, or in strict mode is an error") {
