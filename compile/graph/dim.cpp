@@ -40,9 +40,15 @@ bool counts_rows(Symbol symbol) { return symbol == Symbol::rows || is_ragged(sym
 
 // Guarded by tables_mutex().
 struct SymbolTable {
-  std::vector<std::string> spellings{"",          "rows",        "worker rows",
-                                     "team rows", "master rows", "worker micro-batches",
-                                     "team micro-batches", "replicas", "replica"};
+  std::vector<std::string> spellings{"",
+                                     "rows",
+                                     "worker rows",
+                                     "team rows",
+                                     "master rows",
+                                     "worker micro-batches",
+                                     "team micro-batches",
+                                     "replicas",
+                                     "replica"};
   // Of the built-in symbols only `rows` is here, so that no name of the user's can mean another.
   std::unordered_map<std::string, std::uint32_t> numbers{{"rows", 1}};
 };

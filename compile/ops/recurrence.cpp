@@ -1,5 +1,5 @@
-// Recurrent layers. The number of time steps may be a symbol, so the loop cannot be unrolled into the
-// graph. It is one op, whose work is a Composite of one matmul and one cell for each step.
+// Recurrent layers. The number of time steps may be a symbol, so the loop cannot be unrolled into
+// the graph. It is one op, whose work is a Composite of one matmul and one cell for each step.
 //
 // Every per-step buffer is made of planes of [N, H]. An LSTM keeps five for its gradient: four hold
 // its gates, as work::LstmCell lays them out, and the last its cell state c.
@@ -75,7 +75,7 @@ class Loop {
     return {pass, dtype, batch, width, first, last};
   }
   work::Matmul matmul(std::int64_t m, std::int64_t k, std::int64_t n, bool transpose_a,
-                       bool transpose_b) const {
+                      bool transpose_b) const {
     return {dtype, 1, m, k, n, transpose_a, transpose_b};
   }
 
