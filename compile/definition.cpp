@@ -106,6 +106,7 @@ Definition::Definition(const FunctionSpec& spec)
     }
   }
   find_sources(written, spec);
+  find_minibatch(spec);
   check_symbols(written, true);
   check_symbols(graph_, false);
   if (const auto sliced = std::ranges::find_if(variables_, is_sliced);
@@ -134,6 +135,24 @@ void Definition::find_sources(const Graph& written, const FunctionSpec& spec) {
   for (const GraphOutput& update : std::span(graph_.outputs()).last(spec.updates.size())) {
     updates_.push_back({index_for(update.variable), update.value.dims(),
                         replication_.can_be_equal(updates_.size())});
+  }
+  for (std::size_t i = 0; i < variables_.size(); ++i) {
+    if (is_sliced(variables_[i])) sliced_.push_back(i);
+  }
+}
+
+void Definition::find_minibatch(const FunctionSpec& spec) {
+  for (const Expr& listed : spec.minibatch) {
+    const auto is_it = [&](const Expr& source) { return same_value(source, listed); };
+    if (std::ranges::none_of(inputs_, is_it) && std::ranges::none_of(variables_, is_it)) {
+      fail("`minibatch` lists ", describe(listed),
+           ", which is neither one of the function's `inputs` nor a variable that it uses");
+    }
+    if (!is_sliced(listed)) {
+      fail("`minibatch` lists ", cite(listed), ", which is not sliced; declare `rows` as its ",
+           "first axis, or leave it out");
+    }
+    minibatch_.insert(&node_of(listed));
   }
 }
 

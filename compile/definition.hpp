@@ -4,6 +4,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <span>
 
 #include "compile/replication.hpp"
@@ -52,6 +53,9 @@ class Definition {
   // Those that it reads, then those that it only updates.
   const std::vector<Shared>& variables() const { return variables_; }
   std::span<const Shared> variables_read() const { return std::span(variables_).first(read_); }
+  std::span<const std::size_t> sliced_variables() const { return sliced_; }  // As indices.
+  // Whether FunctionSpec::minibatch lists this input or variable.
+  bool is_minibatch(const Expr& source) const { return minibatch_.contains(&node_of(source)); }
   const std::vector<Updated>& updates() const { return updates_; }
   Replication& replication() { return replication_; }
   int output_count() const { return output_count_; }
@@ -64,6 +68,7 @@ class Definition {
 
  private:
   void find_sources(const Graph& written, const FunctionSpec& spec);
+  void find_minibatch(const FunctionSpec& spec);
   void check_symbols(const Graph& graph, bool as_written) const;
   void find_placements(const Graph& graph, Compiled& compiled) const;
 
@@ -74,6 +79,8 @@ class Definition {
   std::vector<Route> routes_;
   std::vector<Shared> variables_;
   std::size_t read_ = 0;
+  std::vector<std::size_t> sliced_;
+  std::set<const Node*> minibatch_;
   std::vector<Updated> updates_;
   Replication replication_;
   Graph graph_;  // Lowered. Its outputs are the function's, then `update_if`, then the updates.

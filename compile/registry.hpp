@@ -79,6 +79,10 @@ struct VariableInfo {
   // Returns the first value. It is a function so that zeros, such as an optimizer's state, take no
   // memory until a team needs them.
   std::function<Array()> initial;
+  // If set, both variables are sliced. Until this one is first written, it is zeros with the shapes
+  // that the other has at the time. So an optimizer's state fits a parameter that is scattered
+  // later.
+  Shared shaped_like;
   std::uint64_t id = 0;  // Set by `register_variable`. It rises from 1, and is never used again.
 };
 

@@ -16,4 +16,12 @@ void Device::copy(void* to, const void* from, std::size_t bytes, Direction /*dir
   in_interruptible_runs(static_cast<std::int64_t>(bytes), copy_run);
 }
 
+void Device::copy_rows(std::byte* to, const std::byte* from, std::span<const RowRun> runs,
+                       std::size_t row_bytes) {
+  for (const RowRun& run : runs) {
+    copy(to + run.to * row_bytes, from + run.from * row_bytes, run.count * row_bytes,
+         Direction::on_device, Stream::compute);
+  }
+}
+
 }  // namespace tutti::detail

@@ -43,6 +43,11 @@ std::unique_ptr<Launch> launch_of(Body body) {
   return std::make_unique<Call>(std::move(body));
 }
 
+// Consecutive rows that are to be copied, by their numbers in the two buffers.
+struct RowRun {
+  std::int64_t from, to, count;
+};
+
 // Work on one stream runs in order. Different streams run side by side, unless Device::order makes
 // one wait for another.
 enum class Stream : std::uint8_t { compute, copy, collective };
@@ -69,6 +74,10 @@ class Device {
   // Queues a copy. The CPU memory that it involves must be left alone until the next `wait`.
   virtual void copy(void* to, const void* from, std::size_t bytes, Direction direction,
                     Stream stream);
+  // Queues copies within the device, on the compute stream. No two runs may write the same row. The
+  // default makes one `copy` for each run, which is right for any device.
+  virtual void copy_rows(std::byte* to, const std::byte* from, std::span<const RowRun> runs,
+                         std::size_t row_bytes);
   // Page-locks a range of the arena for faster copies, for as long as the returned handle lives.
   // Returns null if the device cannot.
   virtual std::shared_ptr<void> pin(void* /*memory*/, std::size_t /*bytes*/) { return nullptr; }

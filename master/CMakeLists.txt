@@ -4,7 +4,9 @@ tutti_layer(master USES io hosts worker SOURCES
   process/supervisor_main.cpp process/watchdog.cpp process/worker_pool.cpp
   process/worker_processes.cpp runtime.cpp trace/profile.cpp trace/timeline.cpp trace/tracer.cpp
   variables/access.cpp variables/collectives.cpp variables/reader.cpp variables/relocation.cpp
-  variables/store.cpp variables/tasks.cpp variables/transaction.cpp call/binding.cpp
+  variables/row_mover.cpp
+  variables/store.cpp variables/tasks.cpp variables/transaction.cpp call/batch.cpp
+  call/batch_buffers.cpp call/binding.cpp
   call/callable.cpp call/commands.cpp call/executable.cpp call/function.cpp call/solo.cpp
   row_selection.cpp team.cpp team_state.cpp)
 target_link_libraries(tutti_master PRIVATE ${CMAKE_DL_LIBS})

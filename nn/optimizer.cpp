@@ -2,6 +2,7 @@
 #include "nn/optimizer.hpp"
 
 #include "compile/ops/build.hpp"
+#include "compile/registry.hpp"
 #include "tutti/ops.hpp"
 
 namespace tutti::detail {
@@ -43,16 +44,19 @@ Shared OptimizerState::slot(const Shared& parameter, const std::string& name, co
   Slots& slots = slots_[&parameter.name()];
   slots.parameter = parameter;
   if (const auto old = slots.by_name.find(name); old != slots.by_name.end()) return old->second;
+  // The state of a sliced parameter is declared without rows, and takes those of the parameter.
+  const bool sliced = !type.dims.empty() && type.dims[0] == rows;
   Shape shape;
   for (const Dim& dim : type.dims) {
-    if (!dim.fixed()) {
+    if (!dim.fixed() && dim != rows) {
       refuse("it keeps state for each element, so the parameter ", parameter.name(),
-             " needs a fixed shape, not ", nn::type_of(parameter));
+             " needs a fixed shape, apart from `rows`, not ", nn::type_of(parameter));
     }
-    shape.push_back(*dim.fixed());
+    shape.push_back(dim.fixed().value_or(0));
   }
-  return slots.by_name[name] = variables_.emplace_back(
-             shared(parameter.name() + '.' + name, zeros(type.dtype, shape)));
+  const Shared state = shared(parameter.name() + '.' + name, zeros(type.dtype, shape), type.dims);
+  if (sliced) node_of(state).variable->shaped_like = parameter;
+  return slots.by_name[name] = variables_.emplace_back(state);
 }
 
 }  // namespace tutti::detail

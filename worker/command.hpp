@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "compile/graph/dim.hpp"
+#include "device/device.hpp"
 #include "device/gpus.hpp"
 #include "tutti/team.hpp"
 #include "worker/observation.hpp"
@@ -140,8 +141,20 @@ struct SendRecv {
     std::size_t bytes = 0;
     std::int64_t peer = 0;
   };
+  // Copies rows within the rank's device, as to pack those that it sends.
+  struct Copy {
+    BufferHandle from, to;
+    std::size_t row_bytes = 0;
+    std::vector<RowRun> runs{};
+    std::size_t from_offset = 0;  // The bytes before row 0.
+    std::size_t to_offset = 0;
+    static auto fields(auto& s) {
+      return std::tie(s.from, s.to, s.row_bytes, s.runs, s.from_offset, s.to_offset);
+    }
+  };
   std::vector<Range> sends, receives;
-  static auto fields(auto& s) { return std::tie(s.sends, s.receives); }
+  std::vector<Copy> before{}, after{};  // These are made in order, before and after the messages.
+  static auto fields(auto& s) { return std::tie(s.sends, s.receives, s.before, s.after); }
 };
 
 // Runs a user's task. The rank keeps the serialised TaskReply until the master sends a Fetch.

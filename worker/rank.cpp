@@ -100,8 +100,18 @@ struct Rank::Runtime {
       frame.sends.push_back({static_cast<int>(peer), backend->address(handle) + offset, bytes});
     for (const auto& [handle, offset, bytes, peer] : send.receives)
       frame.receives.push_back({static_cast<int>(peer), backend->address(handle) + offset, bytes});
-    backend->communicator().connect();
-    backend->communicator().transfer(frame.sends, frame.receives);
+    if (backend->mailbox.team_size() > 1 || !send.sends.empty()) backend->communicator().connect();
+    copy_rows(send.before);
+    frame.issue_transfers();
+    copy_rows(send.after);
+  }
+
+  void copy_rows(std::span<const command::SendRecv::Copy> copies) const {
+    for (const command::SendRecv::Copy& copy : copies) {
+      backend->device.copy_rows(backend->address(copy.to) + copy.to_offset,
+                                backend->address(copy.from) + copy.from_offset, copy.runs,
+                                copy.row_bytes);
+    }
   }
 
   void perform(const command::RunTask& task) {

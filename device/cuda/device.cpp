@@ -115,6 +115,35 @@ void CudaDevice::copy(void* to, const void* from, std::size_t bytes, Direction d
   }
 }
 
+// A copy costs the driver microseconds, so the short runs are left to one kernel. That reads a
+// table of their rows' numbers from scratch memory.
+void CudaDevice::copy_rows(std::byte* to, const std::byte* from, std::span<const RowRun> runs,
+                           std::size_t row_bytes) {
+  constexpr std::size_t long_run_bytes = 64 << 10;
+  const auto table = std::make_shared<std::vector<std::int64_t>>();
+  for (const RowRun& run : runs) {
+    if (runs.size() == 1 || run.count * row_bytes >= long_run_bytes) {
+      Device::copy_rows(to, from, {&run, 1}, row_bytes);
+      continue;
+    }
+    for (std::int64_t i = 0; i < run.count; ++i)
+      table->insert(table->end(), {run.from + i, run.to + i});
+  }
+  if (table->empty() || row_bytes == 0) return;
+  busy_pins_.push_back(table);
+  const bool in_words = (address_of(to) | address_of(from) | row_bytes) % 4 == 0;
+  const DType unit = in_words ? DType::i32 : DType::u8;
+  const auto width = static_cast<std::int64_t>(row_bytes / size_of(unit));
+  for (std::span<const std::int64_t> rest = *table; !rest.empty();) {
+    const auto part = rest.first(std::min(rest.size(), scratch_bytes / sizeof(std::int64_t)));
+    const Kernel kernel = load(row_copier(unit, std::ssize(part) / 2, width));
+    copy(scratch_.back().get(), part.data(), part.size_bytes(), Direction::to_device,
+         Stream::compute);
+    launch(kernel, std::array<void*, 2>{const_cast<std::byte*>(from), to}, Stream::compute);
+    rest = rest.subspan(part.size());
+  }
+}
+
 std::shared_ptr<void> CudaDevice::pin(void* memory, std::size_t bytes) {
   await_collectives();
   auto [pin, refusal] = pin_pages(context_, memory, bytes);

@@ -33,6 +33,8 @@ class CudaDevice final : public Device {
   std::shared_ptr<void> allocate(std::size_t bytes) override;
   void copy(void* to, const void* from, std::size_t bytes, Direction direction,
             Stream stream) override;
+  void copy_rows(std::byte* to, const std::byte* from, std::span<const RowRun> runs,
+                 std::size_t row_bytes) override;
   std::shared_ptr<void> pin(void* memory, std::size_t bytes) override;
 
   std::unique_ptr<Launch> prepare(const Work& work) override;
@@ -83,7 +85,7 @@ class CudaDevice final : public Device {
   std::optional<StreamSet> streams_;
   std::filesystem::path cache_folder_;
   std::function<void()> collective_wait_;         // Empty if no collective is queued.
-  std::vector<std::shared_ptr<void>> busy_pins_;  // The pins that queued copies rely on.
+  std::vector<std::shared_ptr<void>> busy_pins_;  // The pins and CPU memory of queued copies.
 
   struct Module {
     std::shared_ptr<CUmod_st> owner;

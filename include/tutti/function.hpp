@@ -59,6 +59,9 @@ struct FunctionSpec {
   // Whether the function also updates the statistics of the layers that it trains through, such as
   // batch norm's running mean.
   bool default_updates = true;
+  // The sliced inputs, or variables, that are the batch already, such as fresh noise. `batch` and
+  // `local_batch` do not pick from these, and each must have as many rows as those pick.
+  std::vector<Expr> minibatch{};
 };
 
 // The rows from `begin` up to, but not including, `end`.
@@ -66,7 +69,8 @@ struct Range {
   std::int64_t begin, end;
 };
 
-// A choice of rows, in the order given. Indices may repeat, but none may be negative.
+// A choice of rows, in the order given. No index may be negative. Indices may repeat, unless the
+// call updates the rows that they choose.
 class Selection {
  public:
   Selection() = default;  // Chooses every row.
@@ -81,9 +85,11 @@ class Selection {
 
 // The options of one call.
 struct CallOptions {
-  // Chooses rows of the sliced inputs, which are then split over the workers.
+  // Chooses rows of the sliced inputs and variables, by their numbers in the whole. They are then
+  // split over the workers. An update of such a variable changes only these rows.
   Selection batch{};
   // Chooses from each worker's own rows of sliced variables: one selection for all, or one each.
+  // `batch` then chooses only from the inputs.
   std::vector<Selection> local_batch{};
   // Each worker runs its rows in this many micro-batches, one after another.
   int slices = 1;

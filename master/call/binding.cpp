@@ -40,37 +40,9 @@ bool bind_symbols(Extents& extents, const Expr& source, const Shape& shape, bool
   return complete;
 }
 
-void check_options(const Definition& function, const CallOptions& options, const Expr* sliced_input,
-                   int team_size) {
-  if (options.slices < 1) fail("`slices` must be at least 1, not ", options.slices);
-  if (sliced_input == nullptr && !selects_all(options.batch)) {
-    fail(
-        "`batch` picks rows of sliced inputs, but the function has none; `local_batch` picks from "
-        "variables");
-  }
-  if (options.local_batch.empty()) return;
-  if (std::ranges::none_of(function.variables_read(), is_sliced)) {
-    fail(
-        "`local_batch` picks rows of sliced variables, but the function reads none; `batch` picks "
-        "from inputs");
-  }
-  if (options.local_batch.size() != 1 && std::ssize(options.local_batch) != team_size) {
-    fail("`local_batch` takes one selection for all workers or one for each of the ", team_size,
-         ", not ", options.local_batch.size());
-  }
-  for (const auto& update : function.updates()) {
-    const Shared& variable = function.variables()[update.variable];
-    if (is_sliced(variable))
-      fail("the function updates all rows of ", cite(variable),
-           ", so it cannot take a `local_batch`");
-  }
-}
-
 }  // namespace
 
-// Returns the first sliced input, if any.
-const Expr* Binding::bind_inputs(const Definition& function, const Arguments& arguments,
-                                 const CallOptions& options) {
+void Binding::bind_inputs(const Definition& function, const Arguments& arguments) {
   const Exprs& declared = function.inputs();
   const auto& given = Access::list(arguments);
   if (given.size() != declared.size()) {
@@ -82,8 +54,6 @@ const Expr* Binding::bind_inputs(const Definition& function, const Arguments& ar
   }
   inputs.resize(declared.size());
   numbers_.resize(declared.size());
-  const Expr* sliced = nullptr;
-  std::int64_t length = 0;
   for (std::size_t i = 0; i < declared.size(); ++i) {
     const Expr& input = declared[i];
     if (const auto* number = std::get_if<Number>(&Access::value(given[i]))) {
@@ -101,69 +71,33 @@ const Expr* Binding::bind_inputs(const Definition& function, const Arguments& ar
            array.dtype() != input.dtype() ? "convert it with astype"
                                           : "it needs as many axes as were declared");
     }
-    if (!is_sliced(input)) continue;
-    if (sliced != nullptr && array.shape()[0] != length) {
-      fail("sliced inputs must have equally many rows, but ", cite(*sliced), " has ", length,
-           " and ", cite(input), " has ", array.shape()[0]);
-    }
-    if (sliced == nullptr) sliced = &input;
-    length = array.shape()[0];
   }
-  if (sliced != nullptr)
-    batch = pick(options.batch, length, [sliced] { return "of the input " + cite(*sliced); });
-  return sliced;
 }
 
-void Binding::bind_rank(const Definition& function, const CallOptions& options, const Expr* sliced,
-                        int rank) {
-  OnRank& bound = ranks[rank];
+void Binding::bind_rank(const Definition& function, int rank) {
+  Extents& bound = extents[rank];
   const auto read = function.variables_read();
-  bound.extents.clear();
+  bound.clear();
   for (const bool last_try : {false, true}) {
     bool complete = true;
     for (std::size_t i = 0; i < inputs.size(); ++i)
-      complete &= bind_symbols(bound.extents, function.inputs()[i], inputs[i].shape(), last_try);
-    for (std::size_t i = 0; i < read.size(); ++i) {
-      complete &=
-          bind_symbols(bound.extents, read[i], variables[i]->copy_for(rank).shape, last_try);
-    }
+      complete &= bind_symbols(bound, function.inputs()[i], inputs[i].shape(), last_try);
+    for (std::size_t i = 0; i < read.size(); ++i)
+      complete &= bind_symbols(bound, read[i], variables[i]->copy_for(rank).shape, last_try);
     if (complete) break;
   }
-
-  // With nothing sliced, each worker is one micro-batch of weight 1.
-  const int replica = mesh.replica_of(rank);
-  std::int64_t& own = rows[replica];
-  own = sliced != nullptr ? share_of(batch.count, mesh.replicas, replica).count : 1;
-  static const Selection all;
-  const auto& local = options.local_batch;
-  const Selection& selection = local.empty() ? all : local[local.size() == 1 ? 0 : rank];
-  for (std::size_t i = 0; i < read.size(); ++i) {
-    const Shared& variable = read[i];
-    if (!is_sliced(variable)) continue;
-    bound.variable_rows = pick(selection, variables[i]->copy_for(rank).shape[0], [&variable, rank] {
-      return cat("of ", cite(variable), " on rank ", rank);
-    });
-    if (sliced != nullptr && bound.variable_rows.count != own) {
-      fail("everything sliced must give a worker equally many rows, but rank ", rank, " gets ", own,
-           " of ", cite(*sliced), " and ", bound.variable_rows.count, " of ", cite(variable));
-    }
-    sliced = &variable;
-    own = bound.variable_rows.count;
-  }
-  slices = sliced != nullptr ? options.slices : 1;
 }
 
 void Binding::bind(const Definition& function, BoundVariables stored, const Arguments& arguments,
                    const CallOptions& options, Mesh team) {
   variables = stored;
   mesh = team;
-  const Expr* sliced_input = bind_inputs(function, arguments, options);
-  // A solo call has a mesh of one, but takes a `local_batch` for the whole team.
-  check_options(function, options, sliced_input,
-                stored.empty() ? mesh.size() : static_cast<int>(stored[0]->copies.size()));
-  rows.resize(mesh.replicas);
-  ranks.resize(mesh.size());
-  for (int rank = 0; rank < mesh.size(); ++rank) bind_rank(function, options, sliced_input, rank);
+  bind_inputs(function, arguments);
+  if (options.slices < 1) fail("`slices` must be at least 1, not ", options.slices);
+  batch.choose(function, inputs, variables, options, mesh);
+  slices = batch.has_rows ? options.slices : 1;
+  extents.resize(mesh.size());
+  for (int rank = 0; rank < mesh.size(); ++rank) bind_rank(function, rank);
   bind_row_counts(function);
 }
 
@@ -172,30 +106,30 @@ void Binding::bind_row_counts(const Definition& function) {
   std::int64_t team_rows = 0;
   std::int64_t team_micro_batches = 0;
   std::int64_t at_once = 0;  // The rows in flight when each replica runs one micro-batch.
-  for (const std::int64_t own : rows) {
+  for (const std::int64_t own : batch.rows) {
     team_rows += own;
     team_micro_batches += std::min(own, slices);
     at_once += share_of(own, slices, 0).count;
   }
   for (int rank = 0; rank < mesh.size(); ++rank) {
-    const std::int64_t own = rows[mesh.replica_of(rank)];
-    Extents& extents = ranks[rank].extents;
-    extents.set(Symbol::rows, share_of(own, slices, 0).count);
-    extents.set(Symbol::worker_rows, own);
-    extents.set(Symbol::team_rows, team_rows);
-    extents.set(Symbol::master_rows, rows[0]);
-    extents.set(Symbol::worker_micro_batches, std::min(own, slices));
-    extents.set(Symbol::team_micro_batches, team_micro_batches);
-    extents.set(Symbol::replicas, mesh.replicas);
-    extents.set(Symbol::replica, rank);
+    const std::int64_t own = batch.rows[mesh.replica_of(rank)];
+    Extents& bound = extents[rank];
+    bound.set(Symbol::rows, share_of(own, slices, 0).count);
+    bound.set(Symbol::worker_rows, own);
+    bound.set(Symbol::team_rows, team_rows);
+    bound.set(Symbol::master_rows, batch.rows[0]);
+    bound.set(Symbol::worker_micro_batches, std::min(own, slices));
+    bound.set(Symbol::team_micro_batches, team_micro_batches);
+    bound.set(Symbol::replicas, mesh.replicas);
+    bound.set(Symbol::replica, rank);
     for (const auto& [symbol, per_row] : function.routes())
-      extents.set(symbol, extents[per_row * at_once]);
+      bound.set(symbol, bound[per_row * at_once]);
   }
 }
 
 void Binding::check(const Definition& function, const Requirements& requirements,
                     const CallOptions& options) const {
-  if (requirements.some_rows && ranks[0].extents[Symbol::team_rows] == 0) {
+  if (requirements.some_rows && extents[0][Symbol::team_rows] == 0) {
     fail(*requirements.some_rows, ": the batch is empty, so it has no average, maximum or minimum");
   }
   if (requirements.one_slice && options.slices > 1) {
@@ -204,11 +138,11 @@ void Binding::check(const Definition& function, const Requirements& requirements
          options.slices);
   }
   for (const auto& [symbol, origin] : requirements.combined) {
-    for (std::size_t rank = 1; rank < ranks.size(); ++rank) {
-      if (ranks[rank].extents[symbol] == ranks[0].extents[symbol]) continue;
+    for (std::size_t rank = 1; rank < extents.size(); ++rank) {
+      if (extents[rank][symbol] == extents[0][symbol]) continue;
       fail(origin, ": the workers cannot combine values of different shapes: `", dim_of(symbol),
-           "` is ", ranks[0].extents[symbol], " on rank 0 and ", ranks[rank].extents[symbol],
-           " on rank ", rank);
+           "` is ", extents[0][symbol], " on rank 0 and ", extents[rank][symbol], " on rank ",
+           rank);
     }
   }
   // With nothing sliced, a sum over the team counts each rank's copy of a variable once.

@@ -15,25 +15,21 @@ namespace tutti::detail {
 Callable::Callable(std::shared_ptr<TeamState> team, const FunctionSpec& spec)
     : team_(std::move(team)), spec_(with_default_updates(spec)), definition_(spec_) {}
 
-// Locks the team and calls `body(team, request, solo_call)`, where the last is null unless the
-// master stands in for other ranks. It puts the function's name before any error.
+// Locks the team and calls `body(team, request)`. It puts the function's name before any error.
 template <class Body>
 auto Callable::with_request(const Arguments& arguments, const CallOptions& options, bool solo,
                             Body body) {
   const TeamLock team(*team_);
   const ScopeExit release_arguments([this] {
     for (Array& input : binding_.inputs) Access::data(input).reset();
+    batch_buffers_.trim();
   });
   const auto named = [&](const Error& error) {
     return spec_.name.empty() ? error.what() : cat(spec_.name, ": ", error.what());
   };
   try {
     find_storage(team.store());
-    // A team of one is one device already.
-    if (!solo || team.runtime().size() == 1)
-      return body(team, {arguments, options, stored_, solo}, nullptr);
-    SoloCall alone(team.store(), definition_, stored_, options);
-    return body(team, {arguments, alone.options(), alone.variables(), solo}, &alone);
+    return body(team, {arguments, options, solo});
   } catch (const WorkerLost&) {
     throw;
   } catch (const Cancelled&) {
@@ -50,39 +46,54 @@ auto Callable::with_request(const Arguments& arguments, const CallOptions& optio
 
 std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions& options,
                                   bool solo) {
-  const auto body = [&](const TeamLock& team, const Request& request, SoloCall* alone) {
+  const auto body = [&](const TeamLock& team, const Request& request) {
     const bool checks_nans = team.runtime().tracer().orders.nan_check == NanCheck::refuses;
     Outcome outcome = checks_nans ? execute_checking_nans(team, request) : execute(team, request);
-    if (outcome.updates_wanted && alone != nullptr) {
-      alone->commit(spec_.updates, read_updates(team.runtime()));
-    } else if (outcome.updates_wanted) {
-      outcome.updates.commit();
-    }
+    if (outcome.updates_wanted) commit(team, request, outcome.updates);
     ++finished_calls_;
     return std::move(outcome.outputs);
   };
   return with_request(arguments, options, solo, body);
 }
 
+// A team of one is one device already, so there a solo call commits as any other does.
+void Callable::commit(const TeamLock& team, const Request& request, Transaction& updates) {
+  Runtime& runtime = team.runtime();
+  std::optional<Transaction> for_team;
+  if (request.solo && runtime.size() > 1) {
+    const auto values = read_updates(runtime, false);
+    add_solo_updates(team.store(), spec_.updates, values, for_team.emplace(runtime));
+  }
+  Transaction& transaction = for_team ? *for_team : updates;
+  batch_buffers_.write_back(batch_call(runtime, request.options), transaction);
+  transaction.commit();
+}
+
+BatchBuffers::Call Callable::batch_call(Runtime& runtime, const CallOptions& options) const {
+  return {runtime, definition_, binding_,
+          options.cancel ? &*options.cancel : team_->default_cancel};
+}
+
 Callable::Outcome Callable::execute(const TeamLock& team, const Request& request) {
   Runtime& runtime = team.runtime();
-  const auto& [arguments, options, variables, solo, as_written] = request;
-  binding_.bind(definition_, variables, arguments, options, mesh(solo));
+  const auto& [arguments, options, solo, as_written] = request;
+  binding_.bind(definition_, stored_, arguments, options, mesh(solo));
   Executable& chosen = executable(runtime, options.outputs, binding_.slices > 1, solo, as_written);
   binding_.check(definition_, chosen.compiled.requirements, options);
   place_variables(team.store(), chosen, solo);
+  const BatchBuffers::Call call = batch_call(runtime, options);
+  batch_buffers_.fetch(call);
 
   Transaction updates(runtime, definition_.updates().size());
   Cluster::Merge merge;
-  CallBuilder commands{runtime, definition_, binding_, chosen};
+  CallBuilder commands{runtime, definition_, binding_, batch_buffers_, chosen};
   commands.add_inputs();
   commands.add_variables();
   commands.add_schedules(call_key(team_->seed, ordinal_, finished_calls_));
   commands.add_updates(updates);
   std::vector<Array> results = commands.add_results(merge);
 
-  runtime.run([&] { return fingerprint(chosen, request.solo); },
-              {spec_.name, solo, options.cancel ? &*options.cancel : team_->default_cancel});
+  runtime.run([&] { return fingerprint(chosen, request.solo); }, {spec_.name, solo, call.cancel});
   runtime.cluster().merge(merge);
 
   // If the function has an `update_if`, its value is the last result.
@@ -116,29 +127,35 @@ Callable::Outcome Callable::execute_checking_nans(const TeamLock& team, Request 
 
 DryRunResult Callable::dry_run(const Arguments& arguments, const CallOptions& options,
                                const DryRun& how) {
-  const auto body = [&](const TeamLock& team, Request request, SoloCall* /*alone*/) {
+  const auto body = [&](const TeamLock& team, Request request) {
     Tracer& tracer = team.runtime().tracer();
     const ScopeExit restore([&, usual = tracer.orders] { tracer.orders = usual; });
     tracer.orders.times |= how.times;
     tracer.orders.nan_check = how.finds_nans ? NanCheck::reports : NanCheck::off;
     request.as_written = how.as_written;
     DryRunResult result{execute(team, request).outputs, {}, std::move(tracer.logs)};
-    if (how.reads_updates) result.updates = read_updates(team.runtime());
+    if (how.reads_updates) result.updates = read_updates(team.runtime(), true);
     return result;
   };
   return with_request(arguments, options, how.solo, body);
 }
 
 // Reads what the latest `execute` computed for each update, by the ranks that own the variable.
-std::vector<std::map<int, Array>> Callable::read_updates(Runtime& runtime) const {
+std::vector<std::map<int, Array>> Callable::read_updates(Runtime& runtime, bool with_sliced) const {
   std::vector<std::map<int, Array>> values;
   VariableReader reader(runtime);
   for (const auto& update : definition_.updates()) {
     const StoredVariable& stored = *binding_.variables[update.variable];
     auto& by_rank = values.emplace_back();
+    const Shared& variable = definition_.variables()[update.variable];
+    if (is_sliced(variable) && !with_sliced) continue;
     for (int rank = 0; rank < binding_.mesh.size(); ++rank) {
-      if (stored.is_owned_by(rank))
-        by_rank[rank] = reader.uncommitted(stored, rank, binding_.ranks[rank].extents[update.dims]);
+      if (!stored.is_owned_by(rank)) continue;
+      const BufferHandle next = binding_.batch.uses[update.variable].written_back
+                                    ? batch_buffers_.new_rows(update.variable, rank)
+                                    : stored.copies[rank].spare.handle;
+      by_rank[rank] =
+          reader.uncommitted(next, rank, variable.dtype(), binding_.extents[rank][update.dims]);
     }
   }
   reader.finish();
@@ -149,6 +166,10 @@ void Callable::find_storage(VariableStore& store) {
   const auto& variables = definition_.variables();
   while (stored_.size() < variables.size())
     stored_.push_back(&store.storage(variables[stored_.size()]));
+  // Looking a variable up again gives it the present shapes of the one that it follows.
+  for (const std::size_t i : definition_.sliced_variables()) {
+    if (stored_[i]->follows) store.storage(variables[i]);
+  }
 }
 
 // A rank that works alone runs all the stages of a pipeline.
@@ -206,20 +227,18 @@ void Callable::place_variables(VariableStore& store, const Executable& executabl
 // Each host has its own copy of the inputs, so this includes a digest of all that the call reads.
 std::string Callable::fingerprint(const Executable& executable, bool solo) const {
   std::vector<std::string> inputs;
-  std::string batch;
-  for (std::size_t i = 0; const Array& array : binding_.inputs) {
-    const bool sliced = is_sliced(definition_.inputs()[i++]);
-    inputs.push_back(
-        cat(array.dtype(), array.shape(),
-            sliced ? binding_.batch.digest_of(array) : digest(data_of(array), bytes_of(array))));
-    if (sliced) batch = cat(binding_.batch, " of ");
+  for (std::size_t i = 0; i < binding_.inputs.size(); ++i) {
+    const Array& array = binding_.inputs[i];
+    inputs.push_back(cat(array.dtype(), array.shape(),
+                         is_sliced(definition_.inputs()[i])
+                             ? binding_.batch.rows_of(definition_, i).digest_of(array)
+                             : digest(data_of(array), bytes_of(array))));
   }
-  const auto local_rows = [](const Binding::OnRank& rank) { return cat(rank.variable_rows); };
-  const bool has_local_rows = std::ranges::any_of(definition_.variables_read(), is_sliced);
+  const std::string batch = binding_.batch.has_rows ? cat(binding_.batch.chosen, " of ") : "";
   return cat("calls ", spec_.name.empty() ? "" : spec_.name + ", ", "function ", ordinal_,
              " (code ", executable.digest, ", call ", finished_calls_ + 1, solo ? ", solo" : "",
              binding_.slices > 1 ? cat(", ", binding_.slices, " slices") : "", ") on ", batch,
-             inputs, has_local_rows ? " and local " + summary(binding_.ranks, local_rows) : "");
+             inputs, binding_.batch.describe_local_rows());
 }
 
 // A new variable of a stage or an expert gets its storage now, and only on its owners. It might not

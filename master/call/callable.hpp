@@ -1,11 +1,12 @@
 // What stands behind a Function. `Callable::call` takes a call through these steps:
 //
-//   1. check and split   binding.hpp      the arguments are checked, and the rows divided
-//   2. compile           executable.hpp   or, nearly always, found in the cache
-//   3. place             relocation.hpp   variables move to the ranks that need them
-//   4. build commands    commands.hpp     one for each rank; updates get buffers in a Transaction
-//   5. run               runtime.hpp      every rank, the master included, carries out its command
-//   6. commit            transaction.hpp  if all have succeeded, the updates take effect together
+//   1. check and split   binding.hpp        the arguments are checked, and the rows divided
+//   2. compile           executable.hpp     or, nearly always, found in the cache
+//   3. place             relocation.hpp     variables move to the ranks that need them,
+//                        batch_buffers.hpp  and so do the batch's rows of sliced ones
+//   4. build commands    commands.hpp       one for each rank; updates get buffers in a Transaction
+//   5. run               runtime.hpp        every rank, the master too, carries out its command
+//   6. commit            transaction.hpp    if all have succeeded, the updates take effect together
 //
 // `Callable::execute` is steps 1 to 5.
 #pragma once
@@ -30,8 +31,9 @@ struct DryRun {
 
 struct DryRunResult {
   std::vector<Array> outputs;
-  std::vector<std::map<int, Array>> updates;  // What each variable would become, by owner's rank.
-  std::vector<Log> logs;                      // By rank.
+  // What each variable would become, by rank. Of a sliced one, these are the batch's rows.
+  std::vector<std::map<int, Array>> updates;
+  std::vector<Log> logs;  // By rank.
 };
 
 // A member that needs the team locks it, unless it is given the lock.
@@ -60,7 +62,6 @@ class Callable : public std::enable_shared_from_this<Callable> {
   struct Request {
     const Arguments& arguments;
     const CallOptions& options;
-    BoundVariables variables;
     bool solo;
     bool as_written = false;
   };
@@ -74,7 +75,9 @@ class Callable : public std::enable_shared_from_this<Callable> {
   auto with_request(const Arguments& arguments, const CallOptions& options, bool solo, Body body);
   Outcome execute(const TeamLock& team, const Request& request);
   Outcome execute_checking_nans(const TeamLock& team, Request request);
-  std::vector<std::map<int, Array>> read_updates(Runtime& runtime) const;
+  std::vector<std::map<int, Array>> read_updates(Runtime& runtime, bool with_sliced) const;
+  void commit(const TeamLock& team, const Request& request, Transaction& updates);
+  BatchBuffers::Call batch_call(Runtime& runtime, const CallOptions& options) const;
 
   void find_storage(VariableStore& store);
   Mesh mesh(bool solo) const;
@@ -94,6 +97,7 @@ class Callable : public std::enable_shared_from_this<Callable> {
   std::vector<StoredVariable*> stored_;
   ExecutableCache executables_;
   Binding binding_;
+  BatchBuffers batch_buffers_;
 };
 
 }  // namespace tutti::detail

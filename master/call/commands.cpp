@@ -44,13 +44,17 @@ void add_sliced_input(const CallBuilder& builder, const Array& array, const RowS
   const bool shared = in_arena(array);
   const auto each = static_cast<std::int64_t>(row_bytes(array.dtype(), array.shape()));
   std::byte* staged = nullptr;
+  Share share{0, 0};
   for (int rank = 0; rank < mesh.size(); ++rank) {
     command::Source& source = builder.call_of(rank).sources.emplace_back();
     source.handle.bytes.data = data_of(array);
-    if (mesh.stage_of(rank) == 0) staged = nullptr;
-    if (!builder.runtime.cluster().is_here(rank)) continue;
     const int replica = mesh.replica_of(rank);
-    const RowSelection own = batch.part(share_of(batch.count, mesh.replicas, replica));
+    if (mesh.stage_of(rank) == 0) {
+      staged = nullptr;
+      share = {share.first + share.count, builder.binding.batch.rows[replica]};
+    }
+    if (!builder.runtime.cluster().is_here(rank)) continue;
+    const RowSelection own = batch.part(share);
     const std::size_t bytes = byte_count(DType::u8, std::array{own.count, each});
     if (shared || memory.reads_private_memory(rank)) {
       source.offset = static_cast<std::size_t>(own.first * each);
@@ -82,12 +86,19 @@ Consistency consistency_after(const Definition& function, const Binding& binding
 }  // namespace
 
 void CallBuilder::add_inputs() {
-  RowSelection batch = binding.batch;
-  if (binding.mesh.size() > 1) batch.indices = stage_indices(runtime.memory(), batch);
+  const std::int64_t* indices = nullptr;  // In the arena, where every rank can read them.
   for (int rank = 0; rank < binding.mesh.size(); ++rank) call_of(rank).sources.clear();
-  for (std::size_t i = 0; const Array& array : binding.inputs) {
-    is_sliced(function.inputs()[i++]) ? add_sliced_input(*this, array, batch)
-                                      : add_whole_input(*this, array);
+  for (std::size_t i = 0; i < binding.inputs.size(); ++i) {
+    if (!is_sliced(function.inputs()[i])) {
+      add_whole_input(*this, binding.inputs[i]);
+      continue;
+    }
+    RowSelection batch = binding.batch.rows_of(function, i);
+    if (batch.indices != nullptr && binding.mesh.size() > 1) {
+      if (indices == nullptr) indices = stage_indices(runtime.memory(), batch);
+      batch.indices = indices;
+    }
+    add_sliced_input(*this, binding.inputs[i], batch);
   }
 }
 
@@ -95,16 +106,21 @@ void CallBuilder::add_variables() {
   const auto read = function.variables_read();
   for (int rank = 0; rank < binding.mesh.size(); ++rank) {
     auto& sources = call_of(rank).sources;
-    const RowSelection& own = binding.ranks[rank].variable_rows;
-    const std::int64_t* indices = nullptr;
+    const std::int64_t* indices = nullptr;  // All variables that have indices have the same ones.
     for (std::size_t i = 0; i < read.size(); ++i) {
       const StoredVariable::Copy& copy = binding.variables[i]->copies[rank];
       command::Source& source = sources.emplace_back(command::Source{copy.value.handle});
       if (!is_sliced(read[i])) continue;
+      source.moves = binding.slices > 1;
+      if (binding.batch.uses[i].fetched) {
+        source.handle = batch_buffers.old_rows(i, rank);
+        continue;
+      }
+      const RowSelection& own = binding.batch.uses[i].local[rank];
       if (indices == nullptr) indices = stage_indices(runtime.memory(), own, Group::of(rank));
       source.offset = static_cast<std::size_t>(own.first) * row_bytes(read[i].dtype(), copy.shape);
-      source.indices = indices;
-      source.moves = binding.slices > 1 || (copy.value && own.count != copy.shape[0]);
+      source.indices = own.indices != nullptr ? indices : nullptr;
+      source.moves |= copy.value && own.count != copy.shape[0];
     }
   }
 }
@@ -118,8 +134,8 @@ void CallBuilder::add_schedules(std::uint64_t random_key) {
     call.random_key = random_key;
     call.slices = binding.slices;
     call.stages = binding.mesh.stages;
-    call.rows = binding.rows;
-    call.extents = binding.ranks[rank].extents;
+    call.rows = binding.batch.rows;
+    call.extents = binding.extents[rank];
     call.workspace = memory.workspace(rank, executable.workspace_bytes(call, rank, cpu_device));
   }
 }
@@ -131,18 +147,23 @@ void CallBuilder::add_updates(Transaction& transaction) {
   function.replication().evaluate(
       [&](int variable) { return binding.variables[variable]->consistency.identical; },
       [&](Symbol symbol) {
-        return std::ranges::all_of(binding.ranks, [&](const Binding::OnRank& rank) {
-          return rank.extents[symbol] == binding.ranks[0].extents[symbol];
+        return std::ranges::all_of(binding.extents, [&](const Extents& extents) {
+          return extents[symbol] == binding.extents[0][symbol];
         });
       });
   std::array<std::int64_t, max_axes> room{};
   for (std::size_t i = 0; i < updates.size(); ++i) {
+    if (binding.batch.uses[updates[i].variable].written_back) {
+      for (int rank = 0; rank < binding.mesh.size(); ++rank)
+        call_of(rank).updates[i] = batch_buffers.new_rows(updates[i].variable, rank);
+      continue;
+    }
     StoredVariable& stored = *binding.variables[updates[i].variable];
     const DType dtype = function.variables()[updates[i].variable].dtype();
     const auto shape = std::span(room).first(updates[i].dims.size());
     for (int rank = 0; rank < binding.mesh.size(); ++rank) {
       if (!stored.is_owned_by(rank)) continue;
-      const Extents& extents = binding.ranks[rank].extents;
+      const Extents& extents = binding.extents[rank];
       std::ranges::transform(updates[i].dims, shape.begin(), [&](Dim dim) { return extents[dim]; });
       BufferHandle& target = call_of(rank).updates[i];
       if (!executable.compiled.sharded_updates[i]) {
@@ -163,7 +184,7 @@ std::vector<Array> CallBuilder::add_results(Cluster::Merge& merge) {
   std::vector<Array> results;
   results.reserve(executable.compiled.results.size());
   for (const auto& [type, from_all_ranks] : executable.compiled.results) {
-    Shape shape = binding.ranks[0].extents[type.dims];
+    Shape shape = binding.extents[0][type.dims];
     const std::size_t bytes = byte_count(type.dtype, shape);
     const bool shared = from_all_ranks && binding.mesh.size() > 1;
     results.push_back(wrap(type.dtype, std::move(shape),

@@ -2,7 +2,7 @@
 // to run, where to read its inputs and variables, and where to write its updates and results.
 #pragma once
 
-#include "master/call/binding.hpp"
+#include "master/call/batch_buffers.hpp"
 #include "master/call/executable.hpp"
 #include "master/variables/transaction.hpp"
 
@@ -24,6 +24,7 @@ struct CallBuilder {
   Runtime& runtime;
   Definition& function;
   const Binding& binding;
+  const BatchBuffers& batch_buffers;
   Executable& executable;
 };
 

@@ -33,6 +33,12 @@ void check_shares_fit(const Shared& variable, const Array& value, std::int64_t c
   Shape part = value.shape();
   for (const int rank : {0, ranks - 1}) {  // These two have the most rows and the fewest.
     part[0] = share_of(count, ranks, rank).count;
+    const Dims& dims = variable.dims();
+    if (!dims.empty() && dims[0].fixed().value_or(part[0]) != part[0]) {
+      fail("the variable ", cite(variable), " cannot hold a worker's ", counted(part[0], "row"),
+           " of ", value.dtype(), value.shape(),
+           "; to split a variable over the workers, declare `rows` as its first axis");
+    }
     check_fits(variable, value.dtype(), part);
   }
 }

@@ -21,9 +21,9 @@ Array VariableReader::joined(const StoredVariable& variable, Join join) {
   return value;
 }
 
-Array VariableReader::uncommitted(const StoredVariable& variable, int rank, Shape shape) {
-  Array value = uninitialized(variable.variable().dtype(), std::move(shape));
-  read_buffer(variable.copies[rank].spare.handle, rank, data_of(value));
+Array VariableReader::uncommitted(const BufferHandle& buffer, int rank, DType dtype, Shape shape) {
+  Array value = uninitialized(dtype, std::move(shape));
+  read_buffer(buffer, rank, data_of(value));
   return value;
 }
 

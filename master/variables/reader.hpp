@@ -14,8 +14,8 @@ class VariableReader {
 
   Array copy_for(const StoredVariable& variable, int rank);
   Array joined(const StoredVariable& variable, Join join);  // See StoredVariable::joined_shape.
-  // The value that a command has written to a rank's spare buffer, and that is not yet committed.
-  Array uncommitted(const StoredVariable& variable, int rank, Shape shape);
+  // The value that a command has written to a rank's buffer, and that is not yet committed.
+  Array uncommitted(const BufferHandle& buffer, int rank, DType dtype, Shape shape);
   void finish();
 
  private:

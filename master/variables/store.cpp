@@ -32,6 +32,12 @@ std::vector<Shape> StoredVariable::shapes() const {
   return all;
 }
 
+std::int64_t StoredVariable::total_rows() const {
+  std::int64_t total = 0;
+  for (int rank = 0; rank < std::ssize(copies); ++rank) total += copies[owner(rank)].shape[0];
+  return total;
+}
+
 bool StoredVariable::counts_by_itself(int rank) const {
   if (consistency.repeats != Consistency::entangled) return rank % consistency.repeats == 0;
   fail("the copies of '", name(), "' mix values of single workers with values that the stages ",
@@ -73,7 +79,29 @@ StoredVariable* VariableStore::find(const Shared& variable) const {
 }
 
 StoredVariable& VariableStore::storage(const Shared& variable, const Owners& owners) {
-  if (StoredVariable* stored = find(variable)) return *stored;
+  StoredVariable* found = find(variable);
+  StoredVariable& stored = found != nullptr ? *found : create(variable, owners);
+  if (stored.follows) fill_with_zeros(stored, storage(node_of(variable).variable->shaped_like));
+  return stored;
+}
+
+void VariableStore::fill_with_zeros(StoredVariable& stored, const StoredVariable& like) {
+  const auto shape_of_copy = &StoredVariable::Copy::shape;
+  if (std::ranges::equal(stored.copies, like.copies, {}, shape_of_copy, shape_of_copy)) return;
+  const DType dtype = stored.variable().dtype();
+  Transaction transaction(runtime_);
+  for (int rank = 0; rank < runtime_.size(); ++rank) {
+    const Shape& shape = like.copies[rank].shape;
+    // Of a value on another host, only the shape is needed.
+    transaction.set(
+        stored, rank,
+        runtime_.cluster().is_here(rank) ? zeros(dtype, shape) : wrap(dtype, shape, nullptr));
+  }
+  transaction.commit();
+  stored.follows = true;  // These zeros are still its first value.
+}
+
+StoredVariable& VariableStore::create(const Shared& variable, const Owners& owners) {
   const VariableInfo& info = *node_of(variable).variable;
   auto stored = std::make_unique<StoredVariable>(StoredVariable{
       Access::node(variable), std::vector<StoredVariable::Copy>(runtime_.size()), owners});
@@ -84,6 +112,7 @@ StoredVariable& VariableStore::storage(const Shared& variable, const Owners& own
     transaction.broadcast(*stored, info.initial());
   }
   transaction.commit();
+  stored->follows = !is_empty(info.shaped_like);
   const std::scoped_lock lock(tables_mutex());
   return *(stored_[info.id] = std::move(stored));
 }
@@ -101,7 +130,7 @@ Variables VariableStore::variables() const {
 void VariableStore::forget_values_of(std::span<const int> ranks) {
   if (runtime_.memory().traits.survives_workers) return;
   for (const Shared& variable : variables()) {
-    for (const int rank : ranks) storage(variable).copies[rank].value = {};
+    for (const int rank : ranks) find(variable)->copies[rank].value = {};
   }
 }
 

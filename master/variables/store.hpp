@@ -8,6 +8,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,8 @@ struct StoredVariable {
     // identical copies may be one buffer.
     DeviceBuffer value;
     DeviceBuffer spare;  // The previous value's buffer, kept for a rank to write the next one into.
+    // If set, `spare` equals `value` in all rows but these. See Transaction::reserve_rows.
+    std::optional<std::vector<Share>> outdated_rows{};
   };
 
   Shared variable() const;  // It is empty if the last handle is just being destroyed.
@@ -55,6 +58,7 @@ struct StoredVariable {
   // The copy that stands for a rank's own. Throws Error if its value was lost.
   const Copy& copy_for(int rank) const;
   std::vector<Shape> shapes() const;  // Those of `copy_for`, by rank.
+  std::int64_t total_rows() const;    // Those of all ranks' values, even of any that were lost.
   // False if a rank's value only repeats a lower rank's. Throws Error if that cannot be told.
   bool counts_by_itself(int rank) const;
   // The shape of all ranks' values: stacked, or end to end with each value there once.
@@ -64,6 +68,7 @@ struct StoredVariable {
   std::vector<Copy> copies;  // By rank.
   Owners owners{};
   Consistency consistency{};
+  bool follows = false;  // It has never been written, and has a VariableInfo::shaped_like.
 };
 
 class VariableStore {
@@ -84,6 +89,8 @@ class VariableStore {
 
  private:
   StoredVariable* find(const Shared& variable) const;
+  StoredVariable& create(const Shared& variable, const Owners& owners);
+  void fill_with_zeros(StoredVariable& stored, const StoredVariable& like);
 
   Runtime& runtime_;
   // By VariableInfo::id. tables_mutex() guards the map, since any thread may drop a variable's last

@@ -94,6 +94,7 @@ void Transaction::send(const Endpoint& from, const Endpoint& to, std::size_t byt
 // A spare that has other owners is shared with another rank, and may even be its present value.
 BufferHandle Transaction::spare(StoredVariable& variable, int rank, std::size_t bytes) {
   DeviceBuffer& buffer = variable.copies[rank].spare;
+  variable.copies[rank].outdated_rows.reset();
   if (!buffer || buffer.size() != bytes || buffer.owner.use_count() > 1) {
     buffer = {};  // It is freed first, so that the two never need memory at once.
     buffer = runtime_.memory().allocate(rank, bytes);
@@ -103,6 +104,7 @@ BufferHandle Transaction::spare(StoredVariable& variable, int rank, std::size_t 
 
 void Transaction::swap_in_spare(StoredVariable& variable, int rank,
                                 std::span<const std::int64_t> shape) {
+  variable.copies[rank].outdated_rows.reset();
   NewValue& value = values_.emplace_back(NewValue{&variable, rank, {}});
   if (!std::ranges::equal(shape, variable.copies[rank].shape))
     value.shape.emplace(shape.begin(), shape.end());
@@ -112,6 +114,19 @@ BufferHandle Transaction::reserve(StoredVariable& variable, int rank, DType dtyp
                                   std::span<const std::int64_t> shape) {
   swap_in_spare(variable, rank, shape);
   return spare(variable, rank, byte_count(dtype, shape));
+}
+
+// Taking the spare forgets what it held, so a transaction that fails leaves no wrong record of
+// that.
+Transaction::Patch Transaction::reserve_rows(StoredVariable& variable, int rank,
+                                             std::vector<Share> changed) {
+  StoredVariable::Copy& own = variable.copies[rank];
+  const bool keeps_spare = own.outdated_rows && own.spare && own.spare.owner.use_count() <= 1;
+  std::vector<Share> outdated{{0, own.shape[0]}};
+  if (keeps_spare) outdated = std::move(*own.outdated_rows);
+  const BufferHandle buffer = reserve(variable, rank, variable.variable().dtype(), own.shape);
+  values_.back().changed_rows = std::move(changed);
+  return {buffer, std::move(outdated)};
 }
 
 // A buffer that is every rank's spare is no rank's value, so it can be written again.
@@ -156,8 +171,10 @@ void Transaction::commit(std::string_view purpose) {
 
 // This is the one point at which variables change. It only moves pointers, so it cannot fail.
 void Transaction::apply() noexcept {
-  for (auto& [variable, rank, shape, buffer] : values_) {
+  for (auto& [variable, rank, shape, buffer, changed_rows] : values_) {
     StoredVariable::Copy& target = variable->copies[rank];
+    variable->follows = false;
+    target.outdated_rows = std::move(changed_rows);
     if (shape) target.shape = std::move(*shape);
     if (buffer) {
       target.value = std::move(buffer);

@@ -47,6 +47,14 @@ class Transaction {
   // The same with one buffer for all ranks. It needs DeviceMemory::Traits::shared_by_team.
   BufferHandle reserve_shared(StoredVariable& variable, DType dtype,
                               std::span<const std::int64_t> shape);
+  // The same for a command that changes only some rows of the rank's value. It must first copy the
+  // `outdated` rows from the present value. After one such change those are just the rows that it
+  // changed, so a series of them takes no time in proportion to the whole value.
+  struct Patch {
+    BufferHandle buffer;
+    std::vector<Share> outdated;
+  };
+  Patch reserve_rows(StoredVariable& variable, int rank, std::vector<Share> changed);
   // Returns a buffer that the rank may overwrite, and that does not become its value.
   BufferHandle spare(StoredVariable& variable, int rank, std::size_t bytes);
 
@@ -64,6 +72,7 @@ class Transaction {
     int rank;
     std::optional<Shape> shape;  // It may be left out if it stays as it is.
     DeviceBuffer buffer{};       // It is empty if the value is written to the copy's spare.
+    std::optional<std::vector<Share>> changed_rows{};  // It is set by `reserve_rows`.
   };
   struct Declaration {
     StoredVariable* variable;

@@ -35,6 +35,8 @@ void add_item(Evaluator& evaluator, const Term& item, FunctionSpec& spec) {
   const bool local = item.is(Term::Kind::local);
   const Term& term = local ? item[0] : item;
   if (local) require_kind(term, Term::Kind::update, "an update, such as `local w := w + 1`");
+  if (term.is(Term::Kind::assign) && term[0].text == "minibatch")
+    return spec.minibatch.push_back(evaluator.expr(term[1]));
   if (term.is(Term::Kind::assign)) reject(term.head, "an update is written with :=");
   if (term.is(Term::Kind::update)) {
     const Shared variable = evaluator.session.variable(term[0]);

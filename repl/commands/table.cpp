@@ -80,7 +80,8 @@ constexpr Entry command_table[] = {
      "  VALUE                    an output, as one device would compute it\n"
      "  VALUE by avg             or sum, prod, max, min, gather, none: reduced per micro-batch\n"
      "  VARIABLE := VALUE        an update\n"
-     "  local VARIABLE := VALUE  an update by each worker, from its own rows alone"},
+     "  local VARIABLE := VALUE  an update by each worker, from its own rows alone\n"
+     "  minibatch=INPUT          marks an input that is the batch already"},
     {"solo", "CALL", 1, 1, call_solo, "call a function on the master alone", call_help},
     {"load", "FILE [NAME]", 0, 1, load_file, "read .npy or .npz",
      "An array keeps the name that it has in the archive, or gets that of its file.\n"

@@ -112,6 +112,8 @@ TEST_CASE_FIXTURE(Prompt,
   CHECK(say("gather total") == "f32[3] [75, 75, 75]");
   CHECK(say("var d: f32[rows] = xs\ndef g() = d + 1\ng(local_batch=0:1), d[4]") ==
         "f32[3] [1, 4, 6]\nf32[] 4");
+  CHECK(say("input e: f32[rows]\ndef h(e) = d + e, minibatch=e\nh([1, 2], batch=[6, 0])") ==
+        "f32[2] [7, 2]");
 }
 
 TEST_CASE_FIXTURE(Prompt, "a mistake gets a caret, and a suggestion or the fix") {

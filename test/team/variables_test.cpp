@@ -53,12 +53,14 @@ TEST_CASE("sliced variables are picked by local_batch, beside sliced inputs") {
   check_near(f.solo({xs})[0], {11, 22, 33, 44, 55});
   check_near(f.solo({xs}, {.batch = Range{0, 4}, .local_batch = {Rows{1, 0}}})[0],
              {21, 12, 53, 44});
-  check_error([&] { f({xs}, {.batch = Range{0, 4}}); }, {"equally many", "'x'", "'table'"});
+  check_near(f({xs}, {.batch = Range{0, 4}})[0], {11, 22, 33, 44});
+  check_error([&] { f({xs.slice(0, 4)}); }, {"equally many", "'x'", "'table'"});
 
   const auto centre = team.function({.updates = {{table, table - mean(table)}}});
   centre({}, {.slices = 2});
   check_near(team.get(table), {-20, -10, 0, 10, 20});
-  check_error([&] { centre({}, {.local_batch = {Range{0, 1}}}); }, {"'table'", "local_batch"});
+  centre({}, {.local_batch = {Range{0, 1}}});
+  check_near(team.get(table), {-15, -10, 0, 15, 20});
 }
 
 TEST_CASE("named extents are bound anew at each call, and may change a variable's length") {

@@ -37,6 +37,9 @@ KernelCalls kernels_for(const work::Uniform& work);
 KernelCalls kernels_for(const work::Concat& work);
 KernelCalls kernels_for(const work::Matmul& work);  // For what cuBLAS does not take.
 KernelCalls zero_fill(DType dtype, int buffer, std::int64_t count);
+// Returns a kernel that copies `count` rows of `width` units from buffer 0 to buffer 1. Scratch
+// memory has two i64 for each row: its numbers in the two buffers.
+KernelCall row_copier(DType unit, std::int64_t count, std::int64_t width);
 // Returns the kernel that writes its last three arguments to the device's MicroBatch.
 KernelCall micro_batch_setter();
 

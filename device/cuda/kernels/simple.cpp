@@ -123,6 +123,22 @@ KernelCalls zero_fill(DType dtype, int buffer, int64_t count) {
   return kernels_for(work::Elementwise{{count}, buffer, {{dtype, Number(0)}}, {0}});
 }
 
+KernelCall row_copier(DType unit, int64_t count, int64_t width) {
+  return KernelBuilder("copy_rows")
+      .type("T", unit)
+      .pointer("const T* __restrict__ in", 0)
+      .pointer("T* __restrict__ out", 1)
+      .pointer("const i64* __restrict__ rows", scratch_address)
+      .integer("count", count * width)
+      .integer("width", width)
+      .finish(R"(
+  EACH(i64, e, count) {
+    const i64* pair = rows + e / width * 2;
+    out[pair[1] * width + e % width] = in[pair[0] * width + e % width];
+  })",
+              blocks_for(count * width));
+}
+
 KernelCall micro_batch_setter() {
   return KernelBuilder("set_micro_batch")
       .pointer("MicroBatch* micro_batch", micro_batch_address)
