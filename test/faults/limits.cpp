@@ -39,7 +39,7 @@ TEST_CASE("a graph of more than 1,000,000 ops is refused before any pass runs" *
   Expr y = x;
   for (int i = 0; i < 1'000'000; ++i) y = sin(y);
   CHECK_REFUSED(team.function({.inputs = {x}, .outputs = {y}}), "at most 1000000 ops");
-  CHECK_REFUSED(grad(y, x), here() + ": grad: a graph may have at most");
+  CHECK_REFUSED(grad(y, x), (here() + ": grad: a graph may have at most").c_str());
 }
 
 TEST_CASE("a chain of 100,000 ops is built, differentiated, run and freed with no deep stack" *
