@@ -75,4 +75,12 @@ Array zeros(DType dtype, Shape shape) {
   return result;
 }
 
+Array from_memory(DType dtype, Shape shape, std::shared_ptr<void> data) {
+  if (byte_count(dtype, shape) == 0) return zeros(dtype, std::move(shape));
+  if (data == nullptr) fail("from_memory: the data for ", dtype, shape, " is null");
+  if (reinterpret_cast<std::uintptr_t>(data.get()) % size_of(dtype) != 0)
+    fail("from_memory: the data for ", dtype, " must be aligned to ", size_of(dtype), " bytes");
+  return wrap(dtype, std::move(shape), std::move(data));
+}
+
 }  // namespace tutti

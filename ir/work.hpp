@@ -17,6 +17,7 @@
 #include "core/reduce_op.hpp"
 #include "core/shape.hpp"
 #include "ir/fn.hpp"
+#include "ir/linear_algebra.hpp"
 #include "tutti/error.hpp"
 
 namespace tutti::detail::work {
@@ -221,10 +222,10 @@ struct Pooling {
 
 namespace tutti::detail {
 
-using Work =
-    std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat, work::Reduction,
-                 work::Scan, work::TopIndices, work::Matmul, work::Take, work::ScatterAdd,
-                 work::LogSoftmax, work::LstmCell, work::Convolution, work::Pooling>;
+using Work = std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat,
+                          work::Reduction, work::Scan, work::TopIndices, work::Matmul, work::Take,
+                          work::ScatterAdd, work::LogSoftmax, work::LstmCell, work::Convolution,
+                          work::Pooling, work::LinearAlgebra>;
 
 // An op that is a sequence of launches over parts of its buffers, such as a loop over time. The
 // worker expands it, so no device has to know of it.

@@ -224,6 +224,12 @@ struct Matmul {
   TUTTI_OP("matmul", s.transpose_a, s.transpose_b, s.accumulate) TUTTI_GRADIENT TUTTI_WORK
 };
 
+// Factorises each matrix of [..., n, n]. The second operand of a solve has the same leading axes.
+struct LinearAlgebra {
+  work::LinearAlgebra::Routine routine{};
+  TUTTI_OP("linear_algebra", s.routine) TUTTI_GRADIENT TUTTI_WORK
+};
+
 // (table, indices): NumPy's take, or take_along_axis if `along`. `subject` starts the message for
 // an index that is out of range: "'y' holds the label".
 struct Take {
@@ -377,7 +383,7 @@ using Op =
                  op::Matmul, op::Take, op::ScatterAdd, op::Convolution, op::Pooling, op::Recurrence,
                  op::RecurrenceGradient, op::UserKernel, op::Route, op::Dispatch, op::Retrieve,
                  op::EndStage, op::Global, op::PerPiece, op::Combine, op::Grad, op::Reaches,
-                 op::Collective, op::Transfer, op::Shard>;
+                 op::Collective, op::Transfer, op::Shard, op::LinearAlgebra>;
 
 // The one axis along which the op works, if it has such a setting.
 std::optional<int> axis_of(const Op& op);

@@ -118,6 +118,8 @@ std::string op_name(const Op& op) {
   if (const auto* fused = std::get_if<op::Fused>(&op)) return name_of_program(*fused);
   if (const auto* reduction = std::get_if<op::Reduction>(&op)) return name_of(reduction->reduce_op);
   if (const auto* kernel = std::get_if<op::UserKernel>(&op)) return kernel_info(kernel->id).name;
+  if (const auto* algebra = std::get_if<op::LinearAlgebra>(&op))
+    return work::LinearAlgebra::names[static_cast<std::size_t>(algebra->routine)];
   if (const auto* same = std::get_if<op::Identity>(&op); same != nullptr && same->stops_gradient) {
     return "stop_gradient";
   }

@@ -11,8 +11,8 @@ if(TUTTI_SANITIZE)
   # With a check on each index and pointer, these unrolled loops take minutes to compile. A stray
   # access is still caught by AddressSanitizer.
   set(unchecked alignment,bounds,null,object-size,pointer-overflow,signed-integer-overflow)
-  set_source_files_properties(image_kernels.cpp kernels.cpp eigen_matmul.cpp PROPERTIES
-    COMPILE_OPTIONS "-Og;-fno-sanitize=${unchecked}" SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(image_kernels.cpp kernels.cpp eigen_matmul.cpp linear_algebra.cpp
+    PROPERTIES COMPILE_OPTIONS "-Og;-fno-sanitize=${unchecked}" SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
@@ -21,6 +21,8 @@ tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
   direct_convolution.cpp im2col_convolution.cpp winograd_convolution.cpp)
 set_source_files_properties(convolution_fixups.cpp pooling.cpp im2col_convolution.cpp
   PROPERTIES SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS "-ftree-vectorize;-fno-trapping-math")
+target_sources(tutti_device_cpu PRIVATE linear_algebra.cpp)  # Slow, so it is compiled on its own.
+set_source_files_properties(linear_algebra.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(tutti_device_cpu PRIVATE Eigen3::Eigen)
 
 # oneDNN's own CMake package would also demand the OpenCL headers.

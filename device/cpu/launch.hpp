@@ -50,6 +50,8 @@ std::unique_ptr<Launch> prepare(const work::Elementwise& work, Context& context)
 std::unique_ptr<Launch> prepare(const work::LstmCell& work, Context& context);
 // matmul.cpp
 std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context);
+// linear_algebra.cpp
+std::unique_ptr<Launch> prepare(const work::LinearAlgebra& work, Context& context);
 // reductions.cpp
 std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Scan& work, Context& context);

@@ -160,8 +160,10 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
     if (!blas_) blas_ = std::make_unique<Blas>(*this);
     return blas_->prepare(*matmul);
   }
-  const auto generate = [this]<class Kind>(const Kind& kind) {
-    if constexpr (std::is_same_v<Kind, work::Take>) {
+  const auto generate = [this]<class Kind>(const Kind& kind) -> KernelCalls {
+    if constexpr (std::is_same_v<Kind, work::LinearAlgebra>) {
+      broken_invariant();  // The worker gives it to the CPU.
+    } else if constexpr (std::is_same_v<Kind, work::Take>) {
       return kernels_for(kind, subject_number(kind.subject));
     } else if constexpr (std::is_same_v<Kind, work::ScatterAdd>) {
       return kernels_for(kind, subject_number(kind.subject), options_.deterministic);

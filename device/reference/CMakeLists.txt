@@ -1,1 +1,2 @@
-tutti_layer(device_reference SOURCES device.cpp elementwise.cpp images.cpp lstm.cpp USES device)
+tutti_layer(device_reference USES device SOURCES
+  device.cpp elementwise.cpp images.cpp linear_algebra.cpp lstm.cpp)

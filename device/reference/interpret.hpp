@@ -18,4 +18,7 @@ void interpret(const work::Pooling& work, std::span<void* const> buffers);
 // The LSTM cell computes one element at a time, in double.
 void interpret(const work::LstmCell& cell, std::span<void* const> buffers);
 
+// Linear algebra uses textbook methods in double, none of them Eigen's.
+void interpret(const work::LinearAlgebra& work, std::span<void* const> buffers);
+
 }  // namespace tutti::detail::reference

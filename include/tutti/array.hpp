@@ -108,6 +108,10 @@ Array zeros(Shape shape) {
   return zeros(dtype_of<T>(), std::move(shape));
 }
 
+// Makes an array over row-major elements that exist already, without copying them. The array and
+// its copies share the ownership of `data`.
+Array from_memory(DType dtype, Shape shape, std::shared_ptr<void> data);
+
 // Makes an array of ones, in ordinary memory.
 template <class T>
 Array ones(Shape shape) {

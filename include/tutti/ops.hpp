@@ -109,6 +109,21 @@ Expr softmax(Arg x, Axis axis);              // exp(x), scaled to sum to 1 along
 Expr log_softmax(Arg x, Axis axis);          // its logarithm, without overflow
 Expr cross_entropy(Arg logits, Arg labels);  // one loss for each label; classes on the last axis
 
+// ---- Linear algebra, on a square matrix or a stack of them, [..., n, n] ------------------------
+
+// A matrix that is not finite gives NaN. A singular one fails the call in `solve` and `inverse`.
+Expr solve(Arg a, Arg b);  // x, where a x = b; b is [n] or [..., n, k], and the stacks broadcast
+Expr inverse(Arg a);
+Expr logdet(Arg a);  // minus infinity if a is singular, and NaN if its determinant is negative
+
+// These two take symmetric matrices, and read only the lower triangle.
+Expr cholesky(Arg a);  // the lower L, where a = L Lᵀ; fails the call unless a is positive definite
+struct Eigh {
+  Expr values;   // [..., n], ascending
+  Expr vectors;  // [..., n, n]: columns of length 1, each with its largest element positive
+};
+Eigh eigh(Arg a);
+
 // ---- Images, [N, C, H, W], and sequences -------------------------------------------------------
 
 // A height and a width, or one number for both.

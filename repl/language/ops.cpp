@@ -91,6 +91,17 @@ Value largest(In a) {
   return list_of(Exprs{top.values, top.indices});
 }
 
+Value eigenpairs(In a) {
+  const Eigh pairs = eigh(a.floats(0));
+  return list_of(Exprs{pairs.values, pairs.vectors});
+}
+
+// A list of numbers takes the dtype of the other operand, or is f32.
+Value solved(In a) {
+  const Expr matrix = a.expr(0, a.value(1).dtype().value_or(DType::f32));
+  return {solve(matrix, a.expr(1, matrix.dtype()))};
+}
+
 Value gathered(In a) {
   Session& session = a.evaluator.session;
   const Join join = a.has(1) ? join_named(a.term(1)) : Join::stack;
@@ -186,6 +197,12 @@ constexpr OpEntry op_table[] = {
     {"recurrence", "inputs, weights, cell",
      TUTTI_BUILD(recurrence(a.floats(0), a.floats(1),
                             static_cast<Cell>(choice_of(a.term(2), {"tanh", "relu", "lstm"}))))},
+
+    {"solve", "a, b", solved},
+    {"inverse", "a", of_floats<inverse>},
+    {"logdet", "a", of_floats<logdet>},
+    {"cholesky", "a", of_floats<cholesky>},
+    {"eigh", "a", eigenpairs},
 
     {"reshape", "x, shape", TUTTI_BUILD(reshape(a.expr(0), a.dims(1)))},
     {"flatten", "x, from=0", TUTTI_BUILD(flatten(a.expr(0), a.integer(1)))},

@@ -55,6 +55,7 @@ DType always(DType /*dtype*/) {
 void add_elementwise_cases(OpCases& table);
 void add_axis_cases(OpCases& table);
 void add_layer_cases(OpCases& table);
+void add_linear_algebra_cases(OpCases& table);
 void add_movement_cases(OpCases& table);
 
 }  // namespace tutti::test

@@ -18,6 +18,7 @@ OpCases op_cases() {
   add_elementwise_cases(table);
   add_axis_cases(table);
   add_layer_cases(table);
+  add_linear_algebra_cases(table);
   add_movement_cases(table);
   return table;
 }

@@ -43,9 +43,19 @@ struct Program {
     }
   }
 
+  // Adds the diagonal 1, 5, 9 to a Gram matrix. That keeps small ones' eigenvalues apart.
+  static Expr positive_definite(const Expr& gram) {
+    return gram + constant(array<double>({width, width}, {1, 0, 0, 0, 5, 0, 0, 0, 9}));
+  }
+
   Expr contraction() {
     const Expr a = dice.among(per_row);
-    switch (dice.between(0, 7)) {
+    switch (dice.between(0, 9)) {
+      case 8: return tanh(solve(positive_definite(matmul(transpose(a), a)), dice.among(whole)));
+      case 9: {  // A matrix for each row.
+        const Expr m = positive_definite(expand_dims(tanh(a), 2) * expand_dims(tanh(a), 1));
+        return mean(sum(inverse(cholesky(m)), 1) + eigh(m).values * expand_dims(logdet(m), 1), 0);
+      }
       case 0: return tanh(sum(a, 0));
       case 1: return mean(a, 0) * bias;
       case 2: return var(a, 0);

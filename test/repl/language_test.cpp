@@ -35,6 +35,8 @@ const std::vector<std::pair<std::string, Doubles>> op_cases = {
     {"top_k(v, 2)[1]", {2, 0}},
     {"cumsum(m, 1)", {1, 3, 6, 4, 9, 15}},
     {"matmul(m, v)", {6, 12}},
+    {"solve([[2, 0], [1, 1]], [2, 3]) + logdet(inverse([[1, 5], [0, 1]]))", {1, 2}},
+    {"eigh(cholesky([[9, 0], [0, 4]]))[0]", {2, 3}},
     {"softmax([0, 0], 0) + log_softmax([0, 0], 0) + cross_entropy([0, 0, 0], 1)",
      {.905465, .905465}},
     {"conv2d(image, ones([1, 1, 1, 2]), stride=[1, 2], padding=[0, 1])", {1, 5, 4, 11}},

@@ -43,7 +43,8 @@ struct CheckOptions {
 // and writes outside the outputs. The caller enters the device.
 std::string check_case(detail::Device& device, const WorkCase& c, CheckOptions options = {});
 
-// Enters the device and checks every case. Returns a line for each that fails.
+// Enters the device and checks every case of a kind that it is given. Returns a line for each that
+// fails.
 std::vector<std::string> check_device(detail::Device& device, CheckOptions options = {});
 
 }  // namespace tutti::test

@@ -147,6 +147,7 @@ std::vector<std::string> check_device(Device& device, CheckOptions options) {
   std::vector<std::string> failures;
   device.enter();
   for (const WorkCase& c : work_cases()) {
+    if (!device.is_cpu() && std::holds_alternative<work::LinearAlgebra>(c.work)) continue;
     std::string found;
     try {
       if (!expected.contains(&c)) expected[&c] = run_on_reference(c);

@@ -24,5 +24,6 @@ struct WorkTable {
 
 void add_elementwise_cases(WorkTable& table);
 void add_image_cases(WorkTable& table);
+void add_linear_algebra_cases(WorkTable& table);
 
 }  // namespace tutti::test

@@ -59,6 +59,8 @@ Thunk make_thunk(const step::Compute& compute, const StepShapes& shapes) {
   const auto work = work_of(compute.op, sizes);
   if (const auto* composite = std::get_if<Composite>(&work))
     return make_composite_thunk(*composite, shapes.device);
+  if (needs_cpu(shapes.step) && !shapes.device.is_cpu())
+    return make_cpu_offload_thunk(std::get<Work>(work), sizes);
   const std::shared_ptr<Launch> launch = shapes.device.prepare(std::get<Work>(work));
   return [launch](const Step& step, CallFrame& frame) { launch->run(frame.buffers_of(step)); };
 }

@@ -42,4 +42,9 @@ Thunk make_thunk(const step::SendRecv& peers, const StepShapes& shapes);
 Thunk make_thunk(const step::AllToAll& all_to_all, const StepShapes& shapes);
 Thunk make_thunk(const step::Store& store, const StepShapes& shapes);
 
+// Whether a step's op has no GPU kernel. On a GPU it gets the thunk below, which waits for the
+// device and so must not be recorded into a CUDA graph.
+inline bool needs_cpu(const Step& step) { return step.computes<op::LinearAlgebra>() != nullptr; }
+Thunk make_cpu_offload_thunk(const Work& work, const Sizes& sizes);
+
 }  // namespace tutti::detail
