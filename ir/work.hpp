@@ -125,6 +125,24 @@ struct TopIndices {
   bool largest;
 };
 
+// [outer, length, inner] -> i64 of that shape: the positions of each line's elements in sorted
+// order. Equal elements keep their order, and NaN is the largest.
+struct Argsort {
+  DType dtype;
+  AxisSplit extents;
+  bool descending;
+};
+
+// (a, b) -> s, all [outer, length, inner]. Along the middle axis, s[0] = initial and
+// s[j + 1] = a[j] s[j] + b[j]. If `reverse`, j counts from the end. The dtype is i32, i64, f32 or
+// f64, and the running state has 64 bits.
+struct LinearScan {
+  DType dtype;
+  AxisSplit extents;
+  bool reverse;
+  int initial;
+};
+
 // [batch, m, k] x [batch, k, n] -> [batch, m, n]. A transposed operand is stored as [batch, k, m]
 // or [batch, n, k]. The dtype is i32, i64, f32 or f64.
 struct Matmul {
@@ -222,10 +240,11 @@ struct Pooling {
 
 namespace tutti::detail {
 
-using Work = std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat,
-                          work::Reduction, work::Scan, work::TopIndices, work::Matmul, work::Take,
-                          work::ScatterAdd, work::LogSoftmax, work::LstmCell, work::Convolution,
-                          work::Pooling, work::LinearAlgebra>;
+using Work =
+    std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat, work::Reduction,
+                 work::Scan, work::TopIndices, work::Argsort, work::LinearScan, work::Matmul,
+                 work::Take, work::ScatterAdd, work::LogSoftmax, work::LstmCell, work::Convolution,
+                 work::Pooling, work::LinearAlgebra>;
 
 // An op that is a sequence of launches over parts of its buffers, such as a loop over time. The
 // worker expands it, so no device has to know of it.

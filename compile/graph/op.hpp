@@ -210,6 +210,20 @@ struct TopIndices {
   TUTTI_OP("top_indices", s.axis, s.k, s.largest) TUTTI_WORK
 };
 
+struct Argsort {
+  int axis = 0;
+  bool descending = false;
+  TUTTI_OP("argsort", s.axis, s.descending) TUTTI_WORK
+};
+
+// (factors, terms) -> the states of a linear recurrence. See work::LinearScan.
+struct LinearScan {
+  int axis = 0;
+  bool reverse = false;
+  int initial = 0;
+  TUTTI_OP("linear_scan", s.axis, s.reverse, s.initial) TUTTI_GRADIENT TUTTI_WORK
+};
+
 struct LogSoftmax {
   int axis = 0;
   TUTTI_OP("log_softmax", s.axis) TUTTI_GRADIENT TUTTI_WORK
@@ -376,14 +390,14 @@ struct Shard {
 #undef TUTTI_GRADIENT
 #undef TUTTI_WORK
 
-using Op =
-    std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota, op::Uniform,
-                 op::Map, op::Identity, op::Reshape, op::Broadcast, op::Transpose, op::Slice,
-                 op::Concat, op::Fused, op::Reduction, op::Scan, op::TopIndices, op::LogSoftmax,
-                 op::Matmul, op::Take, op::ScatterAdd, op::Convolution, op::Pooling, op::Recurrence,
-                 op::RecurrenceGradient, op::UserKernel, op::Route, op::Dispatch, op::Retrieve,
-                 op::EndStage, op::Global, op::PerPiece, op::Combine, op::Grad, op::Reaches,
-                 op::Collective, op::Transfer, op::Shard, op::LinearAlgebra>;
+using Op = std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota,
+                        op::Uniform, op::Map, op::Identity, op::Reshape, op::Broadcast,
+                        op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction, op::Scan,
+                        op::TopIndices, op::Argsort, op::LinearScan, op::LogSoftmax, op::Matmul,
+                        op::Take, op::ScatterAdd, op::Convolution, op::Pooling, op::Recurrence,
+                        op::RecurrenceGradient, op::UserKernel, op::Route, op::Dispatch,
+                        op::Retrieve, op::EndStage, op::Global, op::PerPiece, op::Combine, op::Grad,
+                        op::Reaches, op::Collective, op::Transfer, op::Shard, op::LinearAlgebra>;
 
 // The one axis along which the op works, if it has such a setting.
 std::optional<int> axis_of(const Op& op);

@@ -16,6 +16,10 @@ Expr broadcast(const Expr& x, Dims dims);
 // checks nothing: broadcasting each operand to the result does.
 Dims broadcast_dims(const Dims& a, const Dims& b);
 Expr reduce(const Expr& x, op::Reduction reduction);
+Axes every_axis(const Arg& x);
+std::vector<int> resolve_all(const Axes& axes, const Expr& x);  // Sorted. Refuses a repeat.
+std::string index_subject(const Expr& indices);                 // For op::Take::subject.
+Expr digamma(const Expr& x);                                    // The derivative of lgamma.
 
 void require_float(const Expr& x);
 void require_same_dtype(const Expr& a, const Expr& b);

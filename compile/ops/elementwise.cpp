@@ -54,6 +54,8 @@ Expr share_of_gradient(const Expr& wins, const Backward& node) {
   return where(wins, node.dy(), where(equal(node.in[0], node.in[1]), node.dy() * 0.5, 0));
 }
 
+Expr nonzero_divisor(const Expr& x) { return where(equal(x, 0), 1, x); }
+
 }  // namespace
 
 void require_float(const Expr& x) {
@@ -93,6 +95,18 @@ Exprs op::Map::gradient(const Backward& node) const {
     case Fn::tanh: return {dy * (1 - y * y)};
     case Fn::erf: return {dy * (2 * std::numbers::inv_sqrtpi * exp(-(x * x)))};
     case Fn::sigmoid: return {dy * (y * (1 - y))};
+    case Fn::cbrt: return {dy / (3 * (y * y))};
+    case Fn::log2: return {dy / (x * std::numbers::ln2)};
+    case Fn::log10: return {dy * std::numbers::log10e / x};
+    case Fn::erfc: return {dy * (-2 * std::numbers::inv_sqrtpi * exp(-(x * x)))};
+    case Fn::lgamma: return {dy * digamma(x)};
+    case Fn::atan2: {
+      // Dividing twice by the radius cannot overflow, as its square can. The origin gets zero.
+      const Expr radius = nonzero_divisor(hypot(x, other));
+      return {dy * (other / radius / radius), -(dy * (x / radius / radius))};
+    }
+    case Fn::hypot: return {dy * (x / nonzero_divisor(y)), dy * (other / nonzero_divisor(y))};
+    case Fn::fmod: return {dy, -(dy * round((x - y) / other))};
     case Fn::add: return {dy, dy};
     case Fn::sub: return {dy, -dy};
     case Fn::mul: return {dy * other, dy * x};
@@ -189,6 +203,14 @@ Expr cos(Arg x) { return map(Fn::cos, {x}); }
 Expr tanh(Arg x) { return map(Fn::tanh, {x}); }
 Expr erf(Arg x) { return map(Fn::erf, {x}); }
 Expr sigmoid(Arg x) { return map(Fn::sigmoid, {x}); }
+Expr cbrt(Arg x) { return map(Fn::cbrt, {x}); }
+Expr log2(Arg x) { return map(Fn::log2, {x}); }
+Expr log10(Arg x) { return map(Fn::log10, {x}); }
+Expr erfc(Arg x) { return map(Fn::erfc, {x}); }
+Expr lgamma(Arg x) { return map(Fn::lgamma, {x}); }
+Expr atan2(Operand y, Operand x) { return map(Fn::atan2, {y, x}); }
+Expr hypot(Operand a, Operand b) { return map(Fn::hypot, {a, b}); }
+Expr fmod(Operand a, Operand b) { return map(Fn::fmod, {a, b}); }
 
 Expr pow(Operand base, Operand exponent) {
   const auto& number = Access::number(exponent);

@@ -56,6 +56,22 @@ Expr pool(const char* call, work::Pooling::Pass pass, const Arg& images, Size2 w
   return permuted(make(op, {permuted(images.value, to_channels_last)}), to_channels_first);
 }
 
+// For each window, the element of `values` that lies where `images` has its maximum. This is the
+// transpose of max pooling's gradient. It takes the first maximum of each of the window's rows, and
+// then the first of those, which is the first in row-major order. A tap on the padding repeats the
+// nearest element, and so changes nothing.
+Expr at_maxima(const op::Pooling& pooling, Expr images, Expr values) {
+  for (const int axis : {2, 1}) {
+    const work::WindowDim& window = axis == 2 ? pooling.width : pooling.height;
+    const Expr starts = expand_dims(arange(window.out) * window.stride - window.padding, 1);
+    const Expr taps = clip(starts + arange(window.taps), 0, window.in - 1);
+    const Expr best = argmax(take(images, taps, axis), axis + 1, true);
+    for (Expr* each : {&images, &values})
+      *each = squeeze(take_along_axis(take(*each, taps, axis), best, axis + 1), axis + 1);
+  }
+  return values;
+}
+
 }  // namespace
 
 void op::Convolution::infer(Inference& node) const {
@@ -102,7 +118,7 @@ void op::Pooling::infer(Inference& node) const {
 
 Exprs op::Pooling::gradient(const Backward& node) const {
   using enum work::Pooling::Pass;
-  if (pass == max_gradient) refuse("there is no second derivative through it");
+  if (pass == max_gradient) return {Expr(), at_maxima(*this, node.x(), node.dy())};
   if (pass == max) return {make(Pooling{max_gradient, height, width}, {node.x(), node.dy()})};
   return {make(Pooling{pass == average ? average_gradient : average, height, width}, {node.dy()})};
 }

@@ -40,6 +40,8 @@ Expr pick_along(const Expr& table, const Expr& indices, int axis, std::string su
 
 }  // namespace
 
+std::string index_subject(const Expr& indices) { return subject(indices, "index"); }
+
 void require_indices(const Expr& x) {
   if (!is_integer(x.dtype()))
     refuse("indices and labels must be integers, not ", describe(x), "; use cast");

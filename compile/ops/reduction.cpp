@@ -7,20 +7,6 @@
 namespace tutti::detail {
 namespace {
 
-std::vector<int> resolve_all(const Axes& axes, const Expr& x) {
-  std::vector<int> list =
-      map_to_vector(axes.list, [&](const Axis axis) { return resolve(axis, x); });
-  std::ranges::sort(list);
-  if (std::ranges::adjacent_find(list) != list.end()) refuse("an axis is named twice in ", list);
-  return list;
-}
-
-Axes every_axis(const Arg& x) {
-  std::vector<int> axes(is_empty(x.value) ? 0 : x.value.dims().size());
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
-}
-
 // Gives `reduced` back the axes of `x` that it lost, with length 1.
 Expr with_kept_axes(const Expr& reduced, const Expr& x, const std::vector<int>& axes) {
   Dims dims = x.dims();
@@ -45,6 +31,20 @@ Expr position_of_extreme(const char* call, const Arg& x, Axis axis, bool keepdim
 }
 
 }  // namespace
+
+std::vector<int> resolve_all(const Axes& axes, const Expr& x) {
+  std::vector<int> list =
+      map_to_vector(axes.list, [&](const Axis axis) { return resolve(axis, x); });
+  std::ranges::sort(list);
+  if (std::ranges::adjacent_find(list) != list.end()) refuse("an axis is named twice in ", list);
+  return list;
+}
+
+Axes every_axis(const Arg& x) {
+  std::vector<int> axes(is_empty(x.value) ? 0 : x.value.dims().size());
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
 
 Expr widened_for_sums(const Expr& x) {
   return x.dtype() == DType::boolean || x.dtype() == DType::u8 ? cast(x, DType::i64) : x;
@@ -200,6 +200,21 @@ Expr logsumexp(Arg x, Axes axes, bool keepdims) {
   const std::vector<int> list = resolve_all(axes, x.value);
   const Expr result = shift + log(sum(exp(x - with_kept_axes(shift, x.value, list)), axes));
   return keepdims ? with_kept_axes(result, x.value, list) : result;
+}
+
+Expr any(Arg x) { return any(x, every_axis(x)); }
+Expr all(Arg x) { return all(x, every_axis(x)); }
+
+// These count rather than take a maximum, which an empty axis does not have. The count is in f32,
+// because such a sum fuses with the comparison, and rounding cannot make it zero.
+Expr any(Arg x, Axes axes, bool keepdims) {
+  const LocationScope location("any", x);
+  return sum(cast(not_equal(x, 0), DType::f32), axes, keepdims) > 0;
+}
+
+Expr all(Arg x, Axes axes, bool keepdims) {
+  const LocationScope location("all", x);
+  return logical_not(any(equal(x, 0), axes, keepdims));
 }
 
 Expr cumsum(Arg x, Axis axis) {

@@ -57,6 +57,9 @@ std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Scan& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::TopIndices& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::LogSoftmax& work, Context& context);
+std::unique_ptr<Launch> prepare(const work::LinearScan& work, Context& context);
+// sorting.cpp
+std::unique_ptr<Launch> prepare(const work::Argsort& work, Context& context);
 // indexing.cpp
 std::unique_ptr<Launch> prepare(const work::Concat& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Take& work, Context& context);

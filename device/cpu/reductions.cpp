@@ -1,4 +1,4 @@
-// Reduction, Scan, TopIndices and LogSoftmax. Each works along the middle axis of
+// Reduction, Scan, LinearScan, TopIndices and LogSoftmax. Each works along the middle axis of
 // [outer, length, inner]. A line is the `length` elements that share an outer and an inner index.
 #include <algorithm>
 #include <cmath>
@@ -66,6 +66,22 @@ void scan(const work::Scan& w, const T* in, T* out, Total* totals) {
       for (int64_t i = 0; i < inner; ++i) {
         totals[i] += static_cast<Total>(in[row + i]);
         out[row + i] = static_cast<T>(totals[i]);
+      }
+    }
+  }
+}
+
+// `states` is scratch for `inner` running states.
+template <class T, class State>
+void linear_scan(const work::LinearScan& w, const T* a, const T* b, T* out, State* states) {
+  const auto [outer, length, inner] = w.extents;
+  for (int64_t o = 0; o < outer; ++o) {
+    std::fill_n(states, inner, static_cast<State>(w.initial));
+    for (int64_t j = 0; j < length; ++j) {
+      const int64_t row = (o * length + (w.reverse ? length - 1 - j : j)) * inner;
+      for (int64_t i = 0; i < inner; ++i) {
+        out[row + i] = static_cast<T>(states[i]);
+        states[i] = static_cast<State>(a[row + i]) * states[i] + static_cast<State>(b[row + i]);
       }
     }
   }
@@ -162,6 +178,18 @@ std::unique_ptr<Launch> prepare(const work::Scan& work, Context& context) {
     with_type(w.dtype, [&]<class T>(T) {
       using Total = std::conditional_t<std::is_floating_point_v<T>, double, std::uint64_t>;
       scan(w, static_cast<const T*>(io[0]), static_cast<T*>(io[1]), scratch.data<Total>());
+    });
+  });
+}
+
+std::unique_ptr<Launch> prepare(const work::LinearScan& work, Context& context) {
+  if (work.extents.outer * work.extents.length * work.extents.inner == 0) return empty_launch();
+  context.scratch.reserve(work.extents.inner * sizeof(double));
+  return launch_of([w = work, &scratch = context.scratch](Buffers io) {
+    with_type(w.dtype, [&]<class T>(T) {
+      using State = std::conditional_t<std::is_floating_point_v<T>, double, std::uint64_t>;
+      linear_scan(w, static_cast<const T*>(io[0]), static_cast<const T*>(io[1]),
+                  static_cast<T*>(io[2]), scratch.data<State>());
     });
   });
 }

@@ -132,6 +132,32 @@ struct Interpreter {
     });
   }
 
+  void operator()(const work::Argsort& w) const {
+    for_each_line(w.extents, [&](int64_t o, int64_t i) {
+      std::vector<int64_t> order(w.extents.length);
+      std::iota(order.begin(), order.end(), 0);
+      const auto x = [&](int64_t j) { return load(w.dtype, io[0], at(w.extents, o, j, i)); };
+      std::ranges::sort(order, [&](int64_t a, int64_t b) {
+        if (is_better(x(a), x(b), true)) return w.descending;
+        return is_better(x(b), x(a), true) ? !w.descending : a < b;
+      });
+      for (int64_t j = 0; j < w.extents.length; ++j)
+        store(DType::i64, io[1], at(w.extents, o, j, i), Number(order[j]));
+    });
+  }
+
+  void operator()(const work::LinearScan& w) const {
+    for_each_line(w.extents, [&](int64_t o, int64_t i) {
+      Number state = *represent(Number(w.initial), w.dtype);
+      for (int64_t j = 0; j < w.extents.length; ++j) {
+        const int64_t entry = at(w.extents, o, w.reverse ? w.extents.length - 1 - j : j, i);
+        store(w.dtype, io[2], entry, state);
+        state = reduced(ReduceOp::prod, state, load(w.dtype, io[0], entry));
+        state = reduced(ReduceOp::sum, state, load(w.dtype, io[1], entry));
+      }
+    });
+  }
+
   void operator()(const work::Matmul& w) const {
     with_type(w.dtype, [&]<class T>(T) {
       using Sum = std::conditional_t<std::is_floating_point_v<T>, double, std::uint64_t>;

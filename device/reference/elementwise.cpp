@@ -28,6 +28,17 @@ double on_floats(Fn fn, double a, double b) {
     case Fn::tanh: return std::tanh(a);
     case Fn::erf: return std::erf(a);
     case Fn::sigmoid: return a < 0 ? std::exp(a) / (1 + std::exp(a)) : 1 / (1 + std::exp(-a));
+    case Fn::cbrt: return std::cbrt(a);
+    case Fn::log2: return std::log2(a);
+    case Fn::log10: return std::log10(a);
+    case Fn::erfc: return std::erfc(a);
+    case Fn::lgamma: {
+      int sign = 0;  // std::lgamma would write this to a global variable.
+      return lgamma_r(a, &sign);
+    }
+    case Fn::atan2: return std::atan2(a, b);
+    case Fn::hypot: return std::hypot(a, b);
+    case Fn::fmod: return std::fmod(a, b);
     case Fn::add: return a + b;
     case Fn::sub: return a - b;
     case Fn::mul: return a * b;

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <source_location>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -42,6 +43,7 @@ Expr logical_or(Operand a, Operand b);
 Expr logical_xor(Operand a, Operand b);
 Expr logical_not(Arg x);
 Expr isnan(Arg x);
+Expr isinf(Arg x);
 Expr isfinite(Arg x);
 
 // These take integers and floats.
@@ -61,9 +63,34 @@ Expr sin(Arg x);
 Expr cos(Arg x);
 Expr tanh(Arg x);
 Expr erf(Arg x);
-Expr sigmoid(Arg x);   // 1 / (1 + exp(-x))
-Expr softplus(Arg x);  // log(1 + exp(x))
-Expr gelu(Arg x);      // the exact form, with erf
+Expr sigmoid(Arg x);    // 1 / (1 + exp(-x))
+Expr softplus(Arg x);   // log(1 + exp(x))
+Expr gelu(Arg x);       // the exact form, with erf
+Expr gelu_tanh(Arg x);  // its approximation with tanh
+Expr silu(Arg x);       // x * sigmoid(x)
+Expr rsqrt(Arg x);      // 1 / sqrt(x)
+Expr round(Arg x);      // halves go to the even neighbour, as in NumPy and unlike <cmath>
+Expr trunc(Arg x);
+Expr cbrt(Arg x);
+Expr exp2(Arg x);
+Expr expm1(Arg x);
+Expr log2(Arg x);
+Expr log10(Arg x);
+Expr tan(Arg x);
+Expr asin(Arg x);
+Expr acos(Arg x);
+Expr atan(Arg x);
+Expr sinh(Arg x);
+Expr cosh(Arg x);
+Expr asinh(Arg x);
+Expr acosh(Arg x);
+Expr atanh(Arg x);
+Expr erfc(Arg x);
+Expr lgamma(Arg x);
+Expr atan2(Operand y, Operand x);
+Expr hypot(Operand a, Operand b);
+Expr fmod(Operand a, Operand b);
+Expr copysign(Operand magnitude, Operand sign);
 
 // A float that is cast to an integer is truncated and saturates, and NaN gives 0. An integer that
 // does not fit wraps.
@@ -87,9 +114,14 @@ Expr var(Arg x);  // divides by the count, as NumPy does
 Expr var(Arg x, Axes axes, bool keepdims = false);
 Expr logsumexp(Arg x);  // log(sum(exp(x))), without overflow
 Expr logsumexp(Arg x, Axes axes, bool keepdims = false);
+Expr any(Arg x);  // whether any element is not zero
+Expr any(Arg x, Axes axes, bool keepdims = false);
+Expr all(Arg x);  // whether no element is zero
+Expr all(Arg x, Axes axes, bool keepdims = false);
 
 // Running sums, each of which includes its own element. Along `rows` they run over the whole batch.
 Expr cumsum(Arg x, Axis axis);
+Expr cumprod(Arg x, Axis axis);  // running products, likewise
 
 // The position of the first extreme, as i64. NaN counts as the extreme.
 Expr argmax(Arg x, Axis axis, bool keepdims = false);
@@ -102,12 +134,20 @@ struct TopK {
 };
 TopK top_k(Arg x, std::int64_t k, Axis axis = -1);
 
+// The elements along an axis in order, and the positions that they came from, as i64. Equal ones
+// keep their order. NaN counts as the largest.
+Expr sort(Arg x, Axis axis = -1, bool descending = false);
+Expr argsort(Arg x, Axis axis = -1, bool descending = false);
+
 // ---- Matmul and losses -------------------------------------------------------------------------
 
 Expr matmul(Arg a, Arg b);                   // vectors, matrices, or broadcast stacks of matrices
 Expr softmax(Arg x, Axis axis);              // exp(x), scaled to sum to 1 along the axis
 Expr log_softmax(Arg x, Axis axis);          // its logarithm, without overflow
 Expr cross_entropy(Arg logits, Arg labels);  // one loss for each label; classes on the last axis
+// Einstein summation, as in NumPy: tutti::einsum("bij,bjk->bik", {a, b}).
+Expr einsum(std::string_view subscripts, const std::vector<Expr>& operands,
+            std::source_location where = std::source_location::current());
 
 // ---- Linear algebra, on a square matrix or a stack of them, [..., n, n] ------------------------
 
@@ -181,12 +221,42 @@ Expr slice(Arg x, Axis axis, std::optional<std::int64_t> begin,
 // `widths` holds one {before, after} for each axis. It must be {0, 0} for `rows` and other names.
 Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths,
          Operand value = 0);
+// `reflect` pads 1 2 3 as 3 2 1 2 3 2 1, and `replicate` as 1 1 1 2 3 3 3.
+enum class PadMode { reflect, replicate };
+Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths, PadMode mode);
+
+// How `split` cuts an axis, as in NumPy: into a number of equal parts, or at a list of positions.
+struct SplitAt {
+  SplitAt(std::integral auto count) : equal_parts(static_cast<std::int64_t>(count)) {}
+  SplitAt(std::initializer_list<std::int64_t> list) : positions(list) {}
+  SplitAt(std::vector<std::int64_t> list) : positions(std::move(list)) {}
+
+  std::optional<std::int64_t> equal_parts;
+  std::vector<std::int64_t> positions;
+};
+std::vector<Expr> split(Arg x, const SplitAt& at, Axis axis = 0);
+Expr flip(Arg x, Axes axes);                      // reverses the order along these axes
+Expr roll(Arg x, std::int64_t shift, Axis axis);  // element i moves to i + shift, and wraps around
+Expr tile(Arg x, std::vector<Dim> repeats);  // copies of x side by side, counted from the last axis
+// These zero what lies above, or below, a diagonal of the last two axes. Diagonal 1 is the one
+// above the main one.
+Expr tril(Arg x, std::int64_t diagonal = 0);
+Expr triu(Arg x, std::int64_t diagonal = 0);
 
 // ---- Indexing: an index outside [0, n) is an error ---------------------------------------------
 
 Expr take(Arg table, Arg indices, Axis axis = 0);         // the axes of `indices` replace `axis`
 Expr take_along_axis(Arg table, Arg indices, Axis axis);  // `indices` has the table's axes
 Expr one_hot(Arg indices, Dim classes, DType dtype = DType::f32);  // adds a last axis
+// NumPy's table[i, j, ...]: one array for each of the leading axes, all broadcast together.
+Expr index(Arg table, const std::vector<Expr>& indices);
+// The table, with `values` put at, or added to, the elements that take_along_axis would pick. Where
+// an index repeats, `scatter` keeps the last value.
+Expr scatter(Arg table, Arg indices, Operand values, Axis axis);
+Expr scatter_add(Arg table, Arg indices, Operand values, Axis axis);
+// How often each of 0 to length - 1 occurs, as i64, or the sum of its weights.
+Expr bincount(Arg indices, Dim length);
+Expr bincount(Arg indices, Dim length, Arg weights);
 
 // ---- Spreading a model over the workers: see docs/large-models.md -------------------------------
 
@@ -235,6 +305,11 @@ Expr uniform(std::vector<Dim> dims, DType dtype = DType::f32,  // in [0, 1)
              std::source_location where = std::source_location::current());
 Expr normal(std::vector<Dim> dims, DType dtype = DType::f32,  // mean 0, variance 1
             std::source_location where = std::source_location::current());
+Expr randint(std::int64_t low, std::int64_t high, std::vector<Dim> dims,  // in [low, high)
+             DType dtype = DType::i64,
+             std::source_location where = std::source_location::current());
+// Draws a position along the axis, as i64, with the probabilities softmax(logits, axis).
+Expr categorical(Arg logits, Axis axis = -1);
 // Zeroes each element with this probability, and scales the rest to keep the mean.
 Expr dropout(Arg x, double probability);
 

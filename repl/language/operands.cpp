@@ -8,7 +8,8 @@ namespace {
 // These parameters take a keyword, a shape or a variable's name. The op reads those from the term,
 // since evaluating them as values would fail.
 bool takes_words(const std::string& parameter) {
-  constexpr std::array names{"by", "cell", "dtype", "length", "scope", "shape", "variable"};
+  constexpr std::array names{"by",      "cell",  "dtype", "length",     "mode",
+                             "repeats", "scope", "shape", "subscripts", "variable"};
   return std::ranges::count(names, parameter) > 0;
 }
 

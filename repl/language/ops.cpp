@@ -77,7 +77,11 @@ Value padded(In a) {
   const auto numbers = flat.values<std::int64_t>();
   for (std::size_t i = 0; i < numbers.size(); i += 2)
     widths.emplace_back(numbers[i], numbers[i + 1]);
-  return {pad(a.expr(0), widths, a.operand(2, 0))};
+  const std::size_t mode =
+      a.has(3) ? choice_of(a.term(3), {"constant", "reflect", "replicate"}) : 0;
+  if (mode == 0) return {pad(a.expr(0), widths, a.operand(2, 0))};
+  if (a.has(2)) reject(a.term(2).span, "only mode=constant takes a value");
+  return {pad(a.expr(0), widths, mode == 1 ? PadMode::reflect : PadMode::replicate)};
 }
 
 template <Expr (*op)(Arg, Size2, PoolOptions)>
@@ -100,6 +104,32 @@ Value eigenpairs(In a) {
 Value solved(In a) {
   const Expr matrix = a.expr(0, a.value(1).dtype().value_or(DType::f32));
   return {solve(matrix, a.expr(1, matrix.dtype()))};
+}
+
+template <Expr (*op)(Operand, Operand)>
+Value of_two_floats(In a) {
+  const DType dtype = a.value(0).dtype().value_or(a.value(1).dtype().value_or(DType::f32));
+  return {op(a.expr(0, dtype), a.expr(1, dtype))};
+}
+
+template <Expr (*op)(Arg, Arg, Operand, Axis)>
+Value scattering(In a) {
+  const Expr table = a.expr(0);
+  const bool is_number = a.value(2).as<Number>() != nullptr;
+  const Operand values = is_number ? a.operand(2, 0) : Operand(a.expr(2, table.dtype()));
+  return {op(table, a.expr(1), values, a.integer(3))};
+}
+
+Value split_up(In a) {
+  const bool equally = a.value(1).as<Value::List>() == nullptr;
+  const SplitAt at = equally ? SplitAt(a.integer(1)) : SplitAt(a.integers(1));
+  return list_of(split(a.expr(0), at, a.integer(2)));
+}
+
+Value summed_by_subscripts(In a) {
+  if (!a.term(0).is(Term::Kind::name))
+    reject(a.term(0).span, "expected subscripts in backquotes, such as `ij,jk->ik`");
+  return {einsum(a.term(0).text, a.exprs(1))};
 }
 
 Value gathered(In a) {
@@ -213,7 +243,7 @@ constexpr OpEntry op_table[] = {
     {"broadcast_to", "x, shape", TUTTI_BUILD(broadcast_to(a.expr(0), a.dims(1)))},
     {"concatenate", "parts, axis=0", TUTTI_BUILD(concatenate(a.exprs(0), a.integer(1)))},
     {"stack", "parts, axis=0", TUTTI_BUILD(stack(a.exprs(0), a.integer(1)))},
-    {"pad", "x, widths, value=0", padded},
+    {"pad", "x, widths, value=0, mode=constant", padded},
     {"take", "table, indices, axis=0", TUTTI_BUILD(take(a.expr(0), a.expr(1), a.integer(2)))},
     {"take_along_axis", "table, indices, axis",
      TUTTI_BUILD(take_along_axis(a.expr(0), a.expr(1), a.integer(2)))},
@@ -230,6 +260,56 @@ constexpr OpEntry op_table[] = {
     {"normal", "shape, dtype=f32", TUTTI_BUILD(normal(a.dims(0), a.dtype(1)))},
     {"dropout", "x, probability",
      TUTTI_BUILD(dropout(a.floats(0), a.evaluator.number(a.value(1)).real))},
+
+    {"round", "x", of_floats<round>},
+    {"trunc", "x", of_floats<trunc>},
+    {"cbrt", "x", of_floats<cbrt>},
+    {"rsqrt", "x", of_floats<rsqrt>},
+    {"exp2", "x", of_floats<exp2>},
+    {"expm1", "x", of_floats<expm1>},
+    {"log2", "x", of_floats<log2>},
+    {"log10", "x", of_floats<log10>},
+    {"tan", "x", of_floats<tan>},
+    {"asin", "x", of_floats<asin>},
+    {"acos", "x", of_floats<acos>},
+    {"atan", "x", of_floats<atan>},
+    {"sinh", "x", of_floats<sinh>},
+    {"cosh", "x", of_floats<cosh>},
+    {"asinh", "x", of_floats<asinh>},
+    {"acosh", "x", of_floats<acosh>},
+    {"atanh", "x", of_floats<atanh>},
+    {"erfc", "x", of_floats<erfc>},
+    {"lgamma", "x", of_floats<lgamma>},
+    {"isinf", "x", of_floats<isinf>},
+    {"silu", "x", of_floats<silu>},
+    {"gelu_tanh", "x", of_floats<gelu_tanh>},
+    {"atan2", "y, x", of_two_floats<atan2>},
+    {"hypot", "a, b", of_two_floats<hypot>},
+    {"fmod", "a, b", of_two_floats<fmod>},
+    {"copysign", "magnitude, sign", of_two_floats<copysign>},
+    {"any", over_axes, reducing<any, any>},
+    {"all", over_axes, reducing<all, all>},
+    {"cumprod", "x, axis", TUTTI_BUILD(cumprod(a.expr(0), a.integer(1)))},
+    {"sort", "x, axis=-1, descending=false",
+     TUTTI_BUILD(sort(a.expr(0), a.integer(1, -1), a.integer(2) != 0))},
+    {"argsort", "x, axis=-1, descending=false",
+     TUTTI_BUILD(argsort(a.expr(0), a.integer(1, -1), a.integer(2) != 0))},
+    {"einsum", "subscripts, operands", summed_by_subscripts},
+    {"split", "x, at, axis=0", split_up},
+    {"flip", "x, axes", TUTTI_BUILD(flip(a.expr(0), a.integers(1)))},
+    {"roll", "x, shift, axis", TUTTI_BUILD(roll(a.expr(0), a.integer(1), a.integer(2)))},
+    {"tile", "x, repeats", TUTTI_BUILD(tile(a.expr(0), a.dims(1)))},
+    {"tril", "x, diagonal=0", TUTTI_BUILD(tril(a.expr(0), a.integer(1)))},
+    {"triu", "x, diagonal=0", TUTTI_BUILD(triu(a.expr(0), a.integer(1)))},
+    {"index", "table, indices", TUTTI_BUILD(index(a.expr(0), a.exprs(1)))},
+    {"scatter", "table, indices, values, axis", scattering<scatter>},
+    {"scatter_add", "table, indices, values, axis", scattering<scatter_add>},
+    {"bincount", "indices, length, weights=none",
+     TUTTI_BUILD(a.has(2) ? bincount(a.expr(0), a.dim(1), a.expr(2))
+                          : bincount(a.expr(0), a.dim(1)))},
+    {"randint", "low, high, shape, dtype=i64",
+     TUTTI_BUILD(randint(a.integer(0), a.integer(1), a.dims(2), a.dtype(3, DType::i64)))},
+    {"categorical", "logits, axis=-1", TUTTI_BUILD(categorical(a.floats(0), a.integer(1, -1)))},
 
     {"grad", "scalar, values", gradients},
     {"combine", "x, by, scope=team", combined},

@@ -45,9 +45,11 @@ TEST_CASE("NVRTC's errors come with its log") {
 }
 
 TEST_CASE("the kernels' math on floats stays in float") {
-  std::string source = "__device__ void check(float x) { static_assert(sizeof pow(x, x) == 4);";
-  for (const char* name :
-       {"fabs", "floor", "sqrt", "exp", "log", "log1p", "sin", "cos", "tanh", "erf"}) {
+  std::string source = "__device__ void check(float x) {";
+  for (const char* name : {"pow", "atan2", "hypot", "fmod"})
+    source += cat("static_assert(sizeof ", name, "(x, x) == 4);");
+  for (const char* name : {"fabs", "floor", "sqrt", "exp", "log", "log1p", "sin", "cos", "tanh",
+                           "erf", "cbrt", "log2", "log10", "erfc", "lgamma"}) {
     source += cat("static_assert(sizeof ", name, "(x) == 4);");
   }
   CHECK(is_cubin(compile_image(source + "}", {80})));

@@ -89,12 +89,12 @@ void add_poolings(OpCases& table) {
       };
     };
     const OpInput in{{batch, 2, 4, 3}};
-    table.push_back({.name = std::string("max_pool2d, ") + form.note,
-                     .dtypes = floats,
-                     .inputs = {in},
-                     .build = [=](Exprs x) { return max_pool2d(x[0], window, options); },
-                     .expect = pooled(-HUGE_VAL, [](const Line& e) { return std::ranges::max(e); }),
-                     .twice_differentiable = false});
+    table.push_back(
+        {.name = std::string("max_pool2d, ") + form.note,
+         .dtypes = floats,
+         .inputs = {in},
+         .build = [=](Exprs x) { return max_pool2d(x[0], window, options); },
+         .expect = pooled(-HUGE_VAL, [](const Line& e) { return std::ranges::max(e); })});
     table.push_back({std::string("avg_pool2d, ") + form.note,
                      floats,
                      {in},

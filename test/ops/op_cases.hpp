@@ -57,5 +57,8 @@ void add_axis_cases(OpCases& table);
 void add_layer_cases(OpCases& table);
 void add_linear_algebra_cases(OpCases& table);
 void add_movement_cases(OpCases& table);
+void add_math_cases(OpCases& table);
+void add_ordering_cases(OpCases& table);
+void add_subscript_cases(OpCases& table);
 
 }  // namespace tutti::test

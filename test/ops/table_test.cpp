@@ -20,6 +20,9 @@ OpCases op_cases() {
   add_layer_cases(table);
   add_linear_algebra_cases(table);
   add_movement_cases(table);
+  add_math_cases(table);
+  add_ordering_cases(table);
+  add_subscript_cases(table);
   return table;
 }
 

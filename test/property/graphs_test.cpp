@@ -50,9 +50,9 @@ struct Program {
 
   Expr contraction() {
     const Expr a = dice.among(per_row);
-    switch (dice.between(0, 9)) {
-      case 8: return tanh(solve(positive_definite(matmul(transpose(a), a)), dice.among(whole)));
-      case 9: {  // A matrix for each row.
+    switch (dice.between(0, 11)) {
+      case 9: return tanh(solve(positive_definite(matmul(transpose(a), a)), dice.among(whole)));
+      case 10: {  // A matrix for each row.
         const Expr m = positive_definite(expand_dims(tanh(a), 2) * expand_dims(tanh(a), 1));
         return mean(sum(inverse(cholesky(m)), 1) + eigh(m).values * expand_dims(logdet(m), 1), 0);
       }
@@ -63,6 +63,8 @@ struct Program {
       case 4: return min(a * bias, 0);
       case 5: return prod(1 + 0.1 * tanh(a), 0);
       case 6: return logsumexp(a, 0);
+      case 7: return asinh(einsum("ri,rj,j->i", {a, cumprod(tanh(dice.among(per_row)), 1), bias}));
+      case 8: return silu(bincount(labels, width, index(sort(a), {arange(rows), labels})));
       default: return tanh(matmul(matmul(transpose(a), dice.among(per_row)), bias));
     }
   }

@@ -25,12 +25,14 @@ struct WideProgram {
 
   Expr exact_op() {
     const Expr a = dice.among(values);
-    switch (dice.between(0, 5)) {
+    switch (dice.between(0, 7)) {
       case 0: return relu(as_rows(matmul(reshape(x, {rows, side * side, channels}), w)) + bias);
       case 1: return maximum(a, dice.among(values));
       case 2: return a - max(a, 1, true);
       case 3: return clip(a, min(x, 0), 0.5);
       case 4: return as_rows(max_pool2d(as_images(a), 3, {.stride = 1, .padding = 1}));
+      case 5: return sort(a, 1, dice.one_in(2));
+      case 6: return as_rows(triu(roll(flip(as_images(a), 1), 1, 3)));
       default: return where(a > bias, abs(a), x);
     }
   }

@@ -185,6 +185,46 @@ void add_top_indices(WorkTable& t) {
   }
 }
 
+void add_argsorts(WorkTable& t) {
+  for (const DType dtype : all_dtypes) {
+    for (const AxisSplit e : {AxisSplit{0, 3, 2},
+                              {2, 0, 2},
+                              {2, 3, 0},
+                              {3, 1, 2},
+                              {2, 7, 3},
+                              {3, 64, 1},
+                              {1, 130, 2},
+                              {2, 517, 1}}) {
+      const Array ties = t.integers(dtype, count_of(e), -20, 20);
+      for (const Array& in :
+           {is_float(dtype) ? spoiled(t, ties) : ties, t.ordinary(dtype, count_of(e))}) {
+        for (const bool descending : {false, true}) {
+          t.cases.push_back({cat("argsort ", dtype, " ", listed(e), descending ? " down " : " up ",
+                                 t.cases.size()),
+                             work::Argsort{dtype, e, descending},
+                             {in},
+                             {{DType::i64, in.size()}}});
+        }
+      }
+    }
+  }
+}
+
+// The factors are -1, 0 and 1, so that every step is exact.
+void add_linear_scans(WorkTable& t) {
+  for (const DType dtype : wide_numbers) {
+    for (const AxisSplit e : {AxisSplit{0, 3, 2}, {2, 0, 2}, {3, 1, 2}, {2, 37, 3}, {300, 4, 1}}) {
+      for (const bool reverse : {false, true}) {
+        t.cases.push_back(
+            {cat("linear_scan ", dtype, " ", listed(e), reverse ? " reverse" : ""),
+             work::LinearScan{dtype, e, reverse, reverse ? 0 : 1},
+             {t.integers(dtype, count_of(e), -1, 1), t.integers(dtype, count_of(e), -9, 9)},
+             {{dtype, count_of(e)}}});
+      }
+    }
+  }
+}
+
 void add_matmuls(WorkTable& t) {
   const auto add = [&](DType dtype, const Shape& s, bool special) {
     const int64_t batch = s[0], m = s[1], k = s[2], n = s[3];
@@ -329,8 +369,8 @@ const std::vector<WorkCase>& work_cases() {
   static const std::vector<WorkCase> cases = [] {
     WorkTable table;
     for (auto* add : {add_elementwise_cases, add_sources, add_concats, add_reductions, add_scans,
-                      add_top_indices, add_matmuls, add_indexings, add_log_softmaxes, add_lstms,
-                      add_linear_algebra_cases, add_image_cases}) {
+                      add_top_indices, add_argsorts, add_linear_scans, add_matmuls, add_indexings,
+                      add_log_softmaxes, add_lstms, add_linear_algebra_cases, add_image_cases}) {
       add(table);
     }
     return std::move(table.cases);

@@ -99,8 +99,10 @@ Array special_values(DType dtype) {
 }
 
 Tolerance tolerance_of(Fn fn) {
-  constexpr std::array inexact{Fn::exp,  Fn::log, Fn::log1p,   Fn::sin, Fn::cos,
-                               Fn::tanh, Fn::erf, Fn::sigmoid, Fn::pow};
+  constexpr std::array inexact{Fn::exp,  Fn::log,   Fn::log1p,   Fn::sin,   Fn::cos,
+                               Fn::tanh, Fn::erf,   Fn::sigmoid, Fn::pow,   Fn::cbrt,
+                               Fn::log2, Fn::log10, Fn::erfc,    Fn::atan2, Fn::hypot};
+  if (fn == Fn::lgamma) return {8, 8};  // Near its zeros, CUDA bounds only the absolute error.
   return {std::ranges::count(inexact, fn) != 0 ? 4.0 : 0.0, 0};
 }
 

@@ -69,6 +69,14 @@ HWY_INLINE T on_element(T a) {
     const T small = std::exp(-std::fabs(a));
     return (a < 0 ? small : 1) / (1 + small);
   }
+  if constexpr (fn == Fn::cbrt) return std::cbrt(a);
+  if constexpr (fn == Fn::log2) return std::log2(a);
+  if constexpr (fn == Fn::log10) return std::log10(a);
+  if constexpr (fn == Fn::erfc) return std::erfc(a);
+  if constexpr (fn == Fn::lgamma) {
+    int sign = 0;  // std::lgamma would write this to a global variable.
+    return static_cast<T>(lgamma_r(a, &sign));
+  }
   if constexpr (fn == Fn::logical_not) return a == 0;
 }
 
@@ -79,6 +87,9 @@ HWY_INLINE auto on_element(T a, T b) {
   if constexpr (fn == Fn::sub) return static_cast<T>(static_cast<W>(a) - static_cast<W>(b));
   if constexpr (fn == Fn::mul) return reduce_pair<ReduceOp::prod>(a, b);
   if constexpr (fn == Fn::div) return a / b;
+  if constexpr (fn == Fn::atan2) return std::atan2(a, b);
+  if constexpr (fn == Fn::hypot) return std::hypot(a, b);
+  if constexpr (fn == Fn::fmod) return std::fmod(a, b);
   if constexpr (fn == Fn::floor_divide) return divide_down(a, b).quotient;
   if constexpr (fn == Fn::remainder) return divide_down(a, b).remainder;
   if constexpr (fn == Fn::pow && std::is_floating_point_v<T>) return std::pow(a, b);

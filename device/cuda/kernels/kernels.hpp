@@ -13,6 +13,7 @@ KernelCalls kernels_for(const work::Elementwise& work);
 // reductions.cpp
 KernelCalls kernels_for(const work::Reduction& work);
 KernelCalls kernels_for(const work::Scan& work);
+KernelCalls kernels_for(const work::LinearScan& work);
 KernelCalls kernels_for(const work::TopIndices& work);
 KernelCalls kernels_for(const work::LogSoftmax& work);
 // Finishes a kernel that runs the source `steps` for each element `e`, and sums the f32 expression
@@ -30,6 +31,9 @@ KernelCalls kernels_for(const work::ScatterAdd& work, std::int64_t subject, bool
 
 // lstm.cpp
 KernelCalls kernels_for(const work::LstmCell& work);
+
+// sorting.cpp
+KernelCalls kernels_for(const work::Argsort& work);
 
 // simple.cpp
 KernelCalls kernels_for(const work::Iota& work);

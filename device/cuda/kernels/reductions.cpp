@@ -203,6 +203,35 @@ KernelCalls kernels_for(const work::Scan& work) {
     })")};
 }
 
+// One thread takes a whole line. The product over a stretch of it could overflow where the running
+// state does not, as after a zero, so stretches are not computed side by side.
+KernelCalls kernels_for(const work::LinearScan& work) {
+  const auto [outer, length, inner] = work.extents;
+  if (outer * length * inner == 0) return {};
+  return {KernelBuilder("linear_scan")
+              .type("T", work.dtype)
+              .type("State", is_float(work.dtype) ? DType::f64 : work.dtype)
+              .pointer("const T* __restrict__ a", 0)
+              .pointer("const T* __restrict__ b", 1)
+              .pointer("T* __restrict__ out", 2)
+              .integer("lines", outer * inner)
+              .integer("length", length)
+              .integer("inner", inner)
+              .integer("start", work.reverse ? (length - 1) * inner : 0)
+              .integer("stride", work.reverse ? -inner : inner)
+              .integer("initial", work.initial)
+              .finish(R"(
+  EACH(i64, line, lines) {
+    State state = State(initial);
+    i64 at = line / inner * length * inner + line % inner + start;
+    for (i64 j = 0; j < length; ++j, at += stride) {
+      out[at] = T(state);
+      state = plus(times(State(a[at]), state), State(b[at]));
+    }
+  })",
+                      blocks_for(outer * inner))};
+}
+
 KernelCalls kernels_for(const work::TopIndices& work) {
   const auto [outer, length, inner] = work.extents;
   const int64_t results = outer * work.k * inner;

@@ -12,6 +12,9 @@
 #define MATH(name)                                              \
   inline float name(float x) { return __builtin_##name##f(x); } \
   inline double name(double x) { return __builtin_##name(x); }
+#define MATH_OF_TWO(name)                                                   \
+  inline float name(float x, float y) { return __builtin_##name##f(x, y); } \
+  inline double name(double x, double y) { return __builtin_##name(x, y); }
 namespace device_math {
 MATH(fabs);
 MATH(floor);
@@ -23,8 +26,15 @@ MATH(sin);
 MATH(cos);
 MATH(tanh);
 MATH(erf);
-inline float pow(float x, float y) { return __builtin_powf(x, y); }
-inline double pow(double x, double y) { return __builtin_pow(x, y); }
+MATH(cbrt);
+MATH(log2);
+MATH(log10);
+MATH(erfc);
+MATH(lgamma);
+MATH_OF_TWO(pow);
+MATH_OF_TWO(atan2);
+MATH_OF_TWO(hypot);
+MATH_OF_TWO(fmod);
 }  // namespace device_math
 using namespace device_math;
 
