@@ -114,6 +114,9 @@ struct Uniform {
 struct Map {
   Fn fn{};
   DType cast_to{};
+  // Broadcasting moved an operand's rows to another axis, as in [rows, 1] - [rows]. That is nearly
+  // always a forgotten squeeze. Only lowering reads this.
+  bool pairs_rows_unasked = false;
   TUTTI_OP("map", s.fn, s.cast_to) TUTTI_GRADIENT
 };
 

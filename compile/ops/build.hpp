@@ -49,6 +49,8 @@ Dim rows_at(Level level);
 work::RowsBefore rows_before_in(Level level);  // Makes op::Iota count from that group's first row.
 // Lowers `combine(value, reduce, scope)`, where `value` is lowered already.
 Expr collect(const Expr& value, Reduce reduce, Level scope);
+// This micro-batch's rows of a value that has all the rows of `scope` along `axis`.
+Expr own_rows(const Expr& whole, int axis, Level scope);
 Reduce reduce_of(ReduceOp reduce_op);
 // Casts bool and u8 to i64, the dtype in which they are summed or multiplied.
 Expr widened_for_sums(const Expr& x);

@@ -65,6 +65,11 @@ work::RowsBefore rows_before_in(Level level) {
   return std::array{in_team, in_worker, none}[static_cast<std::size_t>(level)];
 }
 
+Expr own_rows(const Expr& whole, int axis, Level scope) {
+  const Dim count = *divide(whole.dims()[axis], rows_at(scope)) * rows;
+  return take(whole, make(op::Iota{count, DType::i64, rows_before_in(scope)}), axis);
+}
+
 Reduce reduce_of(ReduceOp reduce_op) {
   constexpr std::array reduces{Reduce::sum, Reduce::prod, Reduce::max, Reduce::min};
   return reduces[static_cast<std::size_t>(reduce_op)];
@@ -118,8 +123,9 @@ void op::Combine::infer(Inference& node) const {
 void op::Collective::infer(Inference& node) const { infer_combined(node, reduce, scope); }
 
 Exprs op::Collective::gradient(const Backward& node) const {
-  ensure(reduce == Reduce::sum);
-  return {node.dy()};
+  if (reduce == Reduce::sum) return {node.dy()};
+  ensure(reduce == Reduce::gather && by_rows);
+  return {own_rows(node.dy(), type_of(node.x()).rows.axis, scope)};
 }
 
 }  // namespace tutti::detail

@@ -29,11 +29,17 @@ Expr map(const char* call, Fn fn, const std::vector<Operand>& operands) {
            fn == Fn::div ? " or floor_divide" : "");
   }
   Exprs inputs;
+  int most_rows = 0;
+  bool moves_rows = false;
   for (const Operand& operand : operands) {
     const auto& number = Access::number(operand);
-    inputs.push_back(number ? fill(*number, dtype, dims) : broadcast(Access::value(operand), dims));
+    const Expr& value = Access::value(operand);
+    inputs.push_back(number ? fill(*number, dtype, dims) : broadcast(value, dims));
+    if (number || !has_rows(value)) continue;
+    most_rows = std::max(most_rows, rows_in(value.dims()));
+    moves_rows = moves_rows || value.dims().size() < dims.size();
   }
-  return make(op::Map{fn}, std::move(inputs));
+  return make(op::Map{fn, {}, moves_rows && rows_in(dims) > most_rows}, std::move(inputs));
 }
 
 Expr map(Fn fn, const std::vector<Operand>& operands) { return map(info(fn).name, fn, operands); }

@@ -63,9 +63,11 @@ void require_gradient(const Node& node) {
   const Reduce reduce = combine != nullptr   ? combine->reduce
                         : collect != nullptr ? collect->reduce
                                              : Reduce::sum;
-  if (reduce != Reduce::sum && reduce != Reduce::avg) {
-    refuse("gradients pass through a combine only for sum and avg, not ", reduce, " (", node.origin,
-           "); use global or stop_gradient");
+  const bool gathers_rows = reduce == Reduce::gather && has_rows(node.inputs[0]);
+  if (reduce != Reduce::sum && reduce != Reduce::avg && !gathers_rows) {
+    refuse(
+        "gradients pass through a combine only for sum and avg, or a gather of rows; not for this ",
+        reduce, " (", node.origin, "); use global or stop_gradient");
   }
 }
 

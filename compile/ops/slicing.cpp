@@ -78,6 +78,8 @@ Exprs op::Slice::gradient(const Backward& node) const {
 void op::Concat::infer(Inference& node) const {
   const Expr& first = node.in(0);
   Dims dims = first.dims();
+  // The parts' lengths must be multiples of the same symbols, as rows and 2 * rows are.
+  const Dim unit = divide(dims[axis], factor_of(dims[axis])).value_or(1);
   std::int64_t total = 0;
   for (const Expr& part : node.inputs()) {
     bool fits = part.dtype() == first.dtype() && part.dims().size() == dims.size();
@@ -88,20 +90,28 @@ void op::Concat::infer(Inference& node) const {
       refuse(describe(first), " and ", describe(part),
              " must agree in dtype, and in every axis but ", axis);
     }
-    const auto length = part.dims()[axis].fixed();
-    if (!length) refuse("axis ", axis, " of ", describe(part), " must have a fixed extent");
+    const auto length = divide(part.dims()[axis], unit).value_or(rows).fixed();
+    if (!length) {
+      refuse("axis ", axis, " of ", describe(first), " and of ", describe(part),
+             " must have a fixed extent in both, or the same names");
+    }
     if (__builtin_add_overflow(total, *length, &total)) refuse("the result is too large");
   }
-  dims[axis] = total;
+  node.works_along(unit);
+  dims[axis] = unit * total;
   node.result(first.dtype(), std::move(dims));
 }
 
 Exprs op::Concat::gradient(const Backward& node) const {
   Exprs gradients;
-  std::int64_t begin = 0;
+  const Dim whole = node.y().dims()[axis];
+  const Dim unit = divide(whole, factor_of(whole)).value_or(1);
+  std::int64_t end = 0;
   for (const Expr& part : node.in) {
-    const std::int64_t end = begin + *part.dims()[axis].fixed();
-    gradients.push_back(slice(node.dy(), axis, std::exchange(begin, end), end));
+    const Dim length = part.dims()[axis];
+    const std::int64_t begin = std::exchange(end, end + factor_of(length));
+    gradients.push_back(unit == 1 ? slice(node.dy(), axis, begin, end)
+                                  : take(node.dy(), arange(length) + extent(unit * begin), axis));
   }
   return gradients;
 }

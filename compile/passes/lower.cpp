@@ -7,6 +7,7 @@
 #include "compile/ops/build.hpp"
 #include "compile/passes/differentiate.hpp"
 #include "compile/passes/passes.hpp"
+#include "compile/passes/row_sharding.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -30,6 +31,44 @@ Mode mode_of_inputs(const Node& node, Mode mode) {
   return over_team && combine->reduce == Reduce::sum ? to_sum : for_micro_batch;
 }
 
+bool has_rows_twice(const Expr& value) { return rows_in(value.dims()) > 1; }
+
+// Whether the node is take(x, arange(rows)), in which each row picks itself.
+bool takes_own_rows(const Node& node) {
+  const auto* take = node.as<op::Take>();
+  return take != nullptr && !take->along && node_of(node.inputs[1]).as<op::Iota>() &&
+         node.inputs[1].dtype() == DType::i64 && node.inputs[1].dims()[0] == rows &&
+         node.inputs[0].dims()[take->axis] == rows && !has_rows_twice(node.inputs[0]);
+}
+
+// Refuses the ways of mixing rows that gathering would not mend.
+void check_mixing(const Node& node, const Exprs& inputs) {
+  if (node.as<op::Map>() && node.as<op::Map>()->pairs_rows_unasked) {
+    std::string operands;
+    for (const Expr& input : node.inputs) {
+      if (node_of(input).as<op::Broadcast>() && has_rows(node_of(input).inputs[0]))
+        operands += (operands.empty() ? "" : " and ") + describe(node_of(input).inputs[0]);
+    }
+    refuse(operands, " broadcast to ", node.results[0].dims, ", which pairs each row with all the ",
+           "others; squeeze one to pair each row with itself or, if you mean all pairs, give both ",
+           "equally many axes with expand_dims");
+  }
+  const auto found = std::ranges::find_if(node.inputs, has_rows);
+  const auto operand = [&] { return found == node.inputs.end() ? "its result" : describe(*found); };
+  if (node.as<op::UserKernel>()) {
+    refuse("this kernel does not keep the rows of ", operand(),
+           ", which are split over the workers, so it cannot give the one-device answer; ",
+           "combine(..., Reduce::gather) the rows first, or compute it per micro-batch, with ",
+           "per_piece or by naming a Reduce");
+  }
+  if (expert_of(node) || std::ranges::any_of(inputs, is_at_expert))
+    refuse("it mixes the rows at a place of an all_to_all; work on them one by one, or sum them");
+  if (std::ranges::any_of(inputs, has_rows_twice)) {
+    refuse("it mixes the rows of ", operand(), ", which each micro-batch has paired for itself; ",
+           "reduce it within per_piece");
+  }
+}
+
 class Lowering {
  public:
   explicit Lowering(const Graph& written) : written_(written), entries_(written.size()) {}
@@ -48,6 +87,11 @@ class Lowering {
                                      : node.as<op::Reaches>() ? lower_reaches(id, mode)
                                                               : lower_node(id, mode);
         graph_.add(entries_[id].lowered[mode], written_.attributes(id));
+        // A random op must be drawn only once, and a gradient must see every use of its value.
+        if (!node.as<op::Uniform>() && !entries_[id].is_differentiated) return;
+        for (const Expr& result : entries_[id].lowered[mode]) {
+          for (RowSharding& sharding : shardings_) sharding.seal(result);
+        }
       });
       if (node.as<op::Uniform>()) ++random_ops_;
       if (node.as<op::UserKernel>()) ++kernels_;
@@ -61,6 +105,7 @@ class Lowering {
  private:
   struct Entry {
     std::bitset<mode_count> needed;
+    bool is_differentiated = false;  // A Grad or a Reaches asks about it.
     std::array<Exprs, mode_count> lowered;
   };
 
@@ -71,7 +116,10 @@ class Lowering {
       const Node& node = written_[id];
       // These two need only their scalar. Their other inputs say what to differentiate for.
       auto operands = written_.inputs(id);
-      if (node.as<op::Grad>() || node.as<op::Reaches>()) operands = operands.first(1);
+      if (node.as<op::Grad>() || node.as<op::Reaches>()) {
+        for (const NodeId value : operands.subspan(1)) entries_[value].is_differentiated = true;
+        operands = operands.first(1);
+      }
       for_each_mode(id, [&](Mode mode) {
         for (const NodeId input : operands) entries_[input].needed.set(mode_of_inputs(node, mode));
       });
@@ -126,14 +174,15 @@ class Lowering {
     Exprs inputs = map_to_vector(
         node.inputs, [&](const Expr& input) { return lowered(input, mode_of_inputs(node, mode)); });
 
-    if (node.as<op::Global>() || node.as<op::PerPiece>() || node.as<op::EndStage>())
-      return {make(op::Identity{}, inputs)};
-    if (!is_all_to_all(node)) check_at_expert(node, inputs, level);
+    if (node.as<op::Global>() && mode != for_team && has_rows_twice(node.inputs[0]))
+      refuse(describe(node.inputs[0]), " has `rows` twice; reduce it within global");
+    if (node.as<op::PerPiece>() || takes_own_rows(node)) return {make(op::Identity{}, {inputs[0]})};
+    if (!is_all_to_all(node) && !node.as<op::Global>()) check_at_expert(node, inputs, level);
     if (const auto* combine = node.as<op::Combine>()) {
       return {collect(inputs[0], combine->reduce,
                       combine->scope == Scope::team ? Level::team : Level::worker)};
     }
-    Op op = node.op;
+    Op op = node.as<op::Global>() || node.as<op::EndStage>() ? op::Identity{} : node.op;
     if (auto* extent = std::get_if<op::Extent>(&op)) {
       if (expert_of(node)) {  // Only the expert's owner knows the count, so it sums ones.
         const Expr ones = full({extent->dim}, 1, DType::i64);
@@ -146,13 +195,34 @@ class Lowering {
       uniform->ordinal = random_ops_;
     } else if (auto* kernel = std::get_if<op::UserKernel>(&op)) {
       kernel->ordinal = kernels_;
-    } else if (auto* scan = std::get_if<op::Scan>(&op)) {
-      if (rows_in(node.results[0].dims[scan->axis]) > 0) scan->scope = level;
     }
+    return level == Level::micro_batch ? make_all(op, inputs)
+                                       : across_ranks(node, op, inputs, level);
+  }
+
+  // Lowers an op for all the rows of the team, or of a worker.
+  Exprs across_ranks(const Node& node, Op op, const Exprs& inputs, Level level) {
+    const auto by_gathering = [&] {
+      check_mixing(node, inputs);
+      return shardings_[static_cast<std::size_t>(level)].lower(node, op, inputs);
+    };
+    // A value that was written with `rows` twice is whole along some axis now, so the op's settings
+    // and operands no longer fit as they are. That does not matter to a reduction of all its rows.
+    const int result_rows = rows_in(node.results[0].dims);
+    const bool respelled = result_rows > 1 || std::ranges::any_of(node.inputs, has_rows_twice);
+    if (respelled && std::ranges::none_of(inputs, has_rows_twice) &&
+        !(node.as<op::Reduction>() && result_rows == 0))
+      return by_gathering();
+
     Exprs results = make_all(op, inputs);
-    const RowUse use = level == Level::micro_batch ? RowUse::keeps : node_of(results[0]).row_use;
-    if (use == RowUse::mixes) refuse_mixing(node);
-    if (use == RowUse::keeps) return results;
+    const RowUse use = node_of(results[0]).row_use;
+    if (use == RowUse::mixes && !std::holds_alternative<op::Identity>(op)) return by_gathering();
+    if (auto* scan = std::get_if<op::Scan>(&op);
+        scan && rows_in(results[0].dims()[scan->axis]) > 0) {
+      scan->scope = level;
+      return make_all(op, inputs);
+    }
+    if (use != RowUse::contracts) return results;
     if (auto* reduction = std::get_if<op::Reduction>(&op)) {
       reduction->scope = level;
       return make_all(op, inputs);
@@ -173,15 +243,6 @@ class Lowering {
              "for one micro-batch or worker; compute this for the whole batch, as ",
              "nn::Sync::global does");
     }
-  }
-
-  [[noreturn]] static void refuse_mixing(const Node& node) {
-    const auto found = std::ranges::find_if(node.inputs, has_rows);
-    const std::string operand = found == node.inputs.end() ? "its result" : describe(*found);
-    refuse(node.as<op::UserKernel>() ? "this kernel does not keep" : "it mixes", " the rows of ",
-           operand, ", which are split over the workers, so it cannot give the one-device answer; ",
-           "combine(..., Reduce::gather) the rows first, or compute it per micro-batch, with ",
-           "per_piece or by naming a Reduce");
   }
 
   Exprs lower_reaches(NodeId id, Mode mode) {
@@ -214,8 +275,13 @@ class Lowering {
     for (std::size_t i = 0; i < terms.size(); ++i) accumulate(gradients[copy_of[i]], terms[i]);
     // Each gets a node of its own, since a later Grad may differentiate for just this one.
     for (std::size_t i = 0; i < values.size(); ++i) {
-      gradients[i] =
-          is_empty(gradients[i]) ? zeros_like(values[i]) : make(op::Identity{}, {gradients[i]});
+      const Dims& dims = values[i].dims();
+      gradients[i] = !is_empty(gradients[i])
+                         ? make(op::Identity{}, {gradients[i]})
+                         : fill(Number(0), values[i].dtype(),
+                                mode < for_micro_batch && has_rows_twice(values[i])
+                                    ? shardings_[mode].dims_for(dims)
+                                    : dims);
     }
     return gradients;
   }
@@ -223,6 +289,7 @@ class Lowering {
   const Graph& written_;
   std::vector<Entry> entries_;  // By node of `written_`.
   Graph graph_;
+  std::array<RowSharding, 2> shardings_{RowSharding(Level::team), RowSharding(Level::worker)};
   std::unordered_map<NodeId, std::vector<bool>> reaching_;  // find_reaching, by scalar.
   std::uint32_t random_ops_ = 0;
   std::uint32_t kernels_ = 1;  // A kernel that a gradient rule calls has 0, so equal calls merge.

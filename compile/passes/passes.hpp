@@ -23,7 +23,8 @@ Graph assign_stages(Graph graph);
 int count_stages(const Graph& graph);  // Once they are assigned.
 
 // Turns the graph that the user wrote for one device into the one that every rank runs on its own
-// rows. An op that reduces over the rows gets a collective, and `grad` becomes the backward pass.
+// rows. An op that reduces over the rows gets a collective, one that mixes them gets gathers
+// (row_sharding.hpp), and `grad` becomes the backward pass.
 // No combine, global, per_piece, end_stage or grad is left. Random ops and kernels are numbered.
 //   before: matmul(transpose(x), x) / extent(rows)
 //   after:  collective(matmul(transpose(x), x); sum) / extent(team rows)

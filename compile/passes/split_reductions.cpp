@@ -8,8 +8,7 @@ namespace {
 Expr scan_across_micro_batches(op::Scan scan, const Expr& x) {
   const Level scope = std::exchange(scan.scope, Level::micro_batch);
   const Expr all = make(scan, {collect(x, Reduce::gather, scope)});
-  const Expr own = make(op::Iota{x.dims()[scan.axis], DType::i64, rows_before_in(scope)});
-  return take(all, own, scan.axis);
+  return own_rows(all, scan.axis, scope);
 }
 
 // Reduces each run of adjacent axes, the last first so that the others keep their numbers.

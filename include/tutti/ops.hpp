@@ -209,8 +209,9 @@ Expr squeeze(Arg x, Axis axis);                   // removes an axis of length 1
 Expr transpose(Arg x);                            // reverses the axes
 Expr transpose(Arg x, Axes permutation);          // axis i of the result is permutation[i] of x
 Expr broadcast_to(Arg x, std::vector<Dim> dims);  // repeats along new axes, and those of length 1
-// `concatenate` joins along an axis of fixed length, and `stack` along a new one. With a list in
-// braces they need their namespace: tutti::concatenate({a, b}).
+// `concatenate` joins along an axis that is fixed in all parts, or has the same names in all, and
+// `stack` along a new one. With a list in braces they need their namespace:
+// tutti::concatenate({a, b}).
 Expr concatenate(const std::vector<Expr>& parts, Axis axis = 0,
                  std::source_location where = std::source_location::current());
 Expr stack(const std::vector<Expr>& parts, Axis axis = 0,

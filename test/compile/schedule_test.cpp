@@ -123,6 +123,40 @@ TEST_CASE("with slices, the products for a weight's gradient add themselves up")
         }) == 3);
 }
 
+TEST_CASE("only what must be whole is gathered") {
+  const Expr a = input<float>("a", {rows, 8});
+  const Expr b = input<float>("b", {rows, 4});
+  const auto gathered = [&](const Expr& value) {
+    const Schedule schedule = schedule_of({.inputs = {a, b}, .outputs = {sum(value)}});
+    std::string types;
+    for (const Step& step : schedule.steps) {
+      if (step.is<step::Gather>()) types += cat(schedule.views[step.outputs[0]].dims);
+    }
+    return types;
+  };
+  const Expr pairs = matmul(a, transpose(concatenate({b, b}, 1)));
+  CHECK(gathered(cross_entropy(pairs, arange(rows))) == "[team rows, 8]");
+  CHECK(gathered(take(b, argmax(a, 1))) == "[team rows, 4]");
+  CHECK(gathered(take(a, arange(rows))).empty());
+  CHECK(gathered(expand_dims(arange(rows), 0) < expand_dims(arange(rows), 1)).empty());
+}
+
+TEST_CASE("with slices, a contrastive loss takes three loops, and holds no [rows, rows] matrix") {
+  const Expr x = input<float>("x", {rows, 8});
+  const Shared w = shared("w", zeros<float>({8, 4}));
+  const Expr scores = matmul(matmul(x, w), transpose(matmul(sin(x), w)));
+  const Expr loss =
+      mean(cross_entropy(scores, arange(rows)) + cross_entropy(transpose(scores), arange(rows)));
+  const Schedule schedule =
+      schedule_of({.inputs = {x}, .outputs = {loss, grad(loss, w)}}, {.several_slices = true});
+  CHECK(std::ranges::count(schedule.sections, true, &Section::is_loop) == 3);
+  const Dim all = dim_of(Symbol::team_rows);
+  for (const BufferView& view : schedule.views) {
+    CHECK(!divide(product(view.dims), all * all));
+    CHECK(view.dims != Dims{all, 8});
+  }
+}
+
 TEST_CASE("buffers that are alive together never overlap, and the others share memory") {
   for (const bool several_slices : {false, true}) {
     const Schedule schedule = schedule_of(perceptron(64), {.several_slices = several_slices});

@@ -25,9 +25,6 @@ TEST_CASE("a layer names what is wrong with its operands") {
   const Expr u = input<float>("u", {2, 2});
   check_error([&] { recurrence(u, u, Cell::tanh); }, {"recurrence", "[steps, N, Z]"});
   check_error([&] { recurrence(z, u, Cell::lstm); }, {"4 H"});
-  const FunctionSpec along_rows{.inputs = {by_row, u},
-                                .outputs = {recurrence(by_row, u, Cell::tanh)}};
-  check_error([&] { team_of(1).function(along_rows); }, {"recurrence", "rows"});
 }
 
 TEST_CASE("the gradient of max pooling goes to the first of equals") {

@@ -20,6 +20,7 @@ struct Program {
   Expr row_op() {
     const Expr a = dice.among(per_row);
     const Expr b = dice.among(per_row);
+    if (dice.one_in(5)) return mixing_op(a, b);
     switch (dice.between(0, 13)) {
       case 0: return tanh(a * b);
       case 1: return a - dice.among(whole);
@@ -46,6 +47,20 @@ struct Program {
   // Adds the diagonal 1, 5, 9 to a Gram matrix. That keeps small ones' eigenvalues apart.
   static Expr positive_definite(const Expr& gram) {
     return gram + constant(array<double>({width, width}, {1, 0, 0, 0, 5, 0, 0, 0, 9}));
+  }
+
+  Expr mixing_op(const Expr& a, const Expr& b) {
+    const Expr pairs = tanh(matmul(a, transpose(b)));
+    switch (dice.between(0, 7)) {
+      case 0: return matmul(softmax(may_drop ? dropout(pairs, 0.3) : pairs, 1), b);
+      case 1: return a * expand_dims(cross_entropy(transpose(pairs), arange(rows)), 1);
+      case 2: return mean(sin(expand_dims(a, 0) - expand_dims(b, 1)), dice.between(0, 1));
+      case 3: return slice(a, 0, {}, {}, -1) * b;
+      case 4: return take(a, remainder(cast(labels, DType::i64) * 5, extent(rows)));
+      case 5: return transpose(reshape(a, {width, rows})) + b;
+      case 6: return sum(reshape(sin(concatenate({a, b}, 0)), {rows, 2, width}), 1);
+      default: return a * mean(cumsum(flatten(pairs * transpose(pairs)), 0));
+    }
   }
 
   Expr contraction() {
@@ -151,7 +166,8 @@ TEST_CASE("random graphs give the one-device answer on any workers and slices") 
       got = run(team_of(workers, seed), program, data, in_shared_memory, options);
     }
     REQUIRE(got.error == want.error);
-    CHECK((want.error.empty() || want.error.find("empty") != std::string::npos));
+    CHECK((want.error.empty() || want.error.find("empty") != std::string::npos ||
+           want.error.find("`team rows` (0 in this call)") != std::string::npos));
     compared += want.error.empty() ? 1 : 0;
     for (std::size_t i = 0; i < want.arrays.size(); ++i) {
       INFO("array ", i);

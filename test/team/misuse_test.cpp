@@ -79,10 +79,11 @@ TEST_CASE("bad functions are refused when they are made") {
   check_error([&] { team.function({.outputs = {sum(x)}, .givens = {{x, w}}}); }, {"'x'", "'w'"});
   check_error([&] { team.function({.outputs = {uniform({rows})}}); }, {here(), "rows"});
   check_error([&] { output(arange(Dim("k"))); }, {here(), "`k`"});
-  check_error([&] { output(argmax(x, 0)); }, {here(), "argmax", "'x'"});
-  check_error([&] { output(matmul(x, transpose(x))); }, {here(), "matmul"});
-  check_error([&] { output(sum(reshape(x, {3, rows}), 0)); }, {here(), "reshape"});
-  check_error([&] { output(flatten(x) + flatten(transpose(x))); }, {here(), "mixes"});
+  const Expr pairs = matmul(x, transpose(x));
+  const auto [unsqueezed, minus_line] = std::pair(sum(x, 1, true) - sum(x, 1), here());
+  check_error([&] { output(unsqueezed); }, {minus_line, "[rows, 1]", "[rows]", "expand_dims"});
+  check_error([&] { output(exp(per_piece(pairs))); }, {here(), "mixes"});
+  check_error([&] { output({sum(global(pairs)), Reduce::sum}); }, {here(), "twice"});
   check_error([&] { output({sum(x > 0), Reduce::avg}); }, {here(), "integers"});
   check_error([&] { output({x * 2, Reduce::sum}); }, {here(), "still has `rows`"});
   check_error([&] { output({global(sum(x)), Reduce::sum}); }, {here(), "already"});
