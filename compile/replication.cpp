@@ -5,7 +5,8 @@
 namespace tutti::detail {
 
 Replication::Replication(const Graph& graph, std::span<const Shared> variables) {
-  std::vector<int> set_of(graph.size());  // By node; -1 if the ranks may differ regardless.
+  // By node, the set of what it reads: 0 for none, and -1 if the ranks may differ regardless.
+  std::vector<int> set_of(graph.size());
   for (int i = 0; i < std::ssize(variables); ++i) {
     if (const auto id = graph.find(variables[i])) set_of[*id] = add({.variable = i});
   }
@@ -26,6 +27,7 @@ Replication::Replication(const Graph& graph, std::span<const Shared> variables) 
     }
     std::erase(subsets, 0);
     if (subsets.empty()) continue;
+    // One -1 among them makes this -1 too. If all are the same set, no union is needed.
     const auto [least, most] = std::ranges::minmax(subsets);
     set_of[id] = least < 0 || least == most ? least : add({.subsets = std::move(subsets)});
   }

@@ -1,10 +1,11 @@
 // Whether the ranks' copies of a variable are still equal after an update. The master tracks this,
 // since equal copies can share memory, and can replace one that is lost with a worker.
 //
-// A collective over the team gives all ranks the same value. An update is therefore the same on all
-// if everything is that it reads other than through such a collective: some variables, and some of
-// the user's symbols. With clipping that can be every variable for every update, so these sets are
-// not listed. They are unions of one another, and take linear space and time together.
+// A collective over the team gives all ranks the same value. So follow an update back as far as the
+// collectives, and collect the variables and user's symbols that it reads on the way. If each of
+// those is equal on all ranks, so is the update. When gradients are clipped by their joint norm,
+// every update may read every variable. So the sets are not listed, but kept as unions of one
+// another, which take linear space and time together.
 #pragma once
 
 #include <algorithm>

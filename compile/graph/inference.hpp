@@ -26,6 +26,8 @@ class Inference {
   // A rule that calls none of the following keeps its inputs' rows if each result has rows once,
   // and mixes them if not.
   void works_along(Dim extent);  // Elements along an axis meet, which mixes rows if it has them.
+  // The op is linear in its first operand, and its results without rows are sums over the rows.
+  // Lowering adds those up across the ranks. Only op::Reduction may reduce in another way.
   void contracts_rows() { contracts_ = true; }
   void mixes_rows() { mixes_ = true; }
   void routes_rows() { routes_ = rows_first_ = true; }  // Whole rows move, as in an all_to_all.

@@ -129,7 +129,7 @@ inline Expert expert_of(const Node& node) {
   const auto* extent = node.as<op::Extent>();
   return extent != nullptr ? expert_in({extent->dim}) : node.results[0].expert;
 }
-// Every symbol in the node's result types and settings, with repeats.
+// Every symbol in the node's result types, and any that an op::Extent counts, with repeats.
 std::vector<Symbol> symbols_in(const Node& node);
 
 // For messages: "'x' (f32[rows, 3])", or "f32[3] (from mlp.cpp:12: sum)".

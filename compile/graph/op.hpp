@@ -300,6 +300,8 @@ struct UserKernel {
   std::vector<DType> dtypes;
   std::vector<Dims> dims;
   std::uint32_t ordinal = 0;  // Tells two equal calls apart: a kernel may keep state.
+  Level scope =
+      Level::micro_batch;  // Whose rows it was lowered for. Only `differentiate` reads it.
   TUTTI_OP("kernel", s.id, s.dtypes, s.dims, s.ordinal) TUTTI_GRADIENT
 };
 

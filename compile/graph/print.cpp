@@ -42,6 +42,13 @@ std::string settings(const Node& node) {
   if (const auto* op = node.as<op::Slice>()) {
     return cat("axis ", op->axis, ", from ", op->begin, ", step ", op->step);
   }
+  if (const auto* op = node.as<op::Fused>()) {
+    std::vector<Number> numbers;
+    for (const auto& value : op->values) {
+      if (const auto* number = std::get_if<Number>(&value.source)) numbers.push_back(*number);
+    }
+    return numbers.empty() ? "" : cat("numbers ", numbers);
+  }
   if (const auto* op = node.as<op::Extent>()) return cat(op->dim);
   if (const auto* op = node.as<op::Fill>()) return cat(op->value);
   if (const auto* op = node.as<op::Combine>()) {

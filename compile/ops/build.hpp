@@ -24,7 +24,7 @@ Expr digamma(const Expr& x);                                    // The derivativ
 void require_float(const Expr& x);
 void require_same_dtype(const Expr& a, const Expr& b);
 void require_indices(const Expr& x);
-void require_gradient(const Node& node);  // Refuses an op that no gradient can pass through.
+void require_gradient(const Node& node);  // Refuses a kernel or a combine that has none.
 // By NodeId, up to `last`: whether a small change in `values` can change the node.
 std::vector<bool> find_varying(const Graph& graph, const Exprs& values, NodeId last);
 // By NodeId: whether a small change in the node can change `scalar`.

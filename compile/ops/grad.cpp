@@ -16,7 +16,14 @@ std::vector<bool> find_reached(const Expr& scalar, const Exprs& values) {
   const std::vector<bool> reaching = find_reaching(graph, graph.id(scalar));
   const auto varies = [&](const Expr& x) { return is_float(x.dtype()) && varying[graph.id(x)]; };
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
-    if (reaching[id] && std::ranges::any_of(graph[id].inputs, varies)) require_gradient(graph[id]);
+    const Node& node = graph[id];
+    if (!reaching[id] || std::ranges::none_of(node.inputs, varies)) continue;
+    require_gradient(node);
+    const auto has_rule = [](const auto& op) {
+      return requires { &std::decay_t<decltype(op)>::gradient; };
+    };
+    if (!needs_lowering(node) && !std::visit(has_rule, node.op))
+      refuse("there is no gradient through ", node.origin, "; use stop_gradient");
   }
   std::vector<bool> reached = map_to_vector(
       values, [&](const Expr& value) { return graph.find(value) && reaching[graph.id(value)]; });

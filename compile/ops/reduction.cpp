@@ -109,6 +109,8 @@ Work op::Reduction::work(const Sizes& node) const {
 void op::Scan::infer(Inference& node) const {
   const Expr& x = node.in(0);
   const Dim extent = x.dims()[axis];
+  // Unlike other ops, a scan along the rows does not count as mixing them if they are in batch
+  // order: split_reductions has a way of its own for that. A new op should just call works_along.
   if (is_at_expert(x) || type_of(x).rows.most_inner != replace_rows(extent, 1))
     node.works_along(extent);
   node.result(x.dtype(), x.dims());

@@ -1,4 +1,4 @@
-// Placement goes in four rounds. Work on rows is placed by its stage, and by the expert that has
+// Placement goes in four steps. Work on rows is placed by its stage, and by the expert that has
 // the rows. A variable then goes where that work reads it. Other work follows its operands. What is
 // still free after that, such as an input or an optimizer's state, goes wherever it is needed.
 
@@ -46,6 +46,9 @@ class Placer {
     return Placement{first.stage, expert.index, first.experts};
   }
 
+  // Work on rows runs at the expert that has them, or else in the stage that it was written in. A
+  // view, a leaf or what follows a gradient has no such stage, and stays with its operands. If they
+  // are undecided so is it, unless it is an all-to-all, which must be placed now.
   Placed placement_for_rows(NodeId id) const {
     const Node& node = graph_[id];
     const bool routes = is_all_to_all(node);
@@ -57,7 +60,7 @@ class Placer {
       if (at->experts > 0 && !routes) return at;
       if (!earliest || at->stage < earliest->stage) earliest = Placement{at->stage};
     }
-    if (first_stage_ == Placement{}) return first_stage_;
+    if (first_stage_.stage < 0) return first_stage_;  // There is no pipeline.
     const int stage = graph_.attributes(id).stage;
     if (stage >= 0 && !node.inputs.empty() && !is_alias(node)) return Placement{stage};
     return earliest || !routes ? earliest : first_stage_;
@@ -166,7 +169,8 @@ class Placer {
       output.placement = !output.is_result()                  ? placement_of(graph_.outputs()[i])
                          : gathers_into_result(graph, output) ? from
                                                               : master_placement;
-      output.value = transferred(output.value, from, attributes.placement = output.placement);
+      attributes.placement = output.placement;
+      output.value = transferred(output.value, from, output.placement);
       graph.add({&output.value, 1}, attributes);
       ++i;
     }
@@ -178,7 +182,7 @@ class Placer {
   Placement first_stage_;                      // All ranks, if there is no pipeline.
   std::vector<Placed> placed_;                 // By node: where it runs.
   std::vector<Placed> needed_;                 // By node: where its users run.
-  std::map<Symbol, Placement> first_experts_;  // By route.
+  std::map<Symbol, Placement> first_experts_;  // By route: where its expert 0 is.
   std::map<std::tuple<std::uint64_t, int, int, int, int>, Expr> transfers_;
 };
 

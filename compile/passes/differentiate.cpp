@@ -20,22 +20,30 @@ Level reading_level(const Node& node) {
   return is_combine(node) ? Level::micro_batch : node.level;
 }
 
-// x times the rows at the level `above`, divided by the rows at the level `below`.
-Expr scaled(const Expr& x, Level above, Level below) {
-  if (above == below) return x;
-  return x * (extent(rows_at(above), x.dtype()) / extent(rows_at(below), x.dtype()));
+// x times the number of rows at one level, divided by the number at another.
+Expr scaled(const Expr& x, Level numerator, Level denominator) {
+  if (numerator == denominator) return x;
+  return x * (extent(rows_at(numerator), x.dtype()) / extent(rows_at(denominator), x.dtype()));
+}
+
+// Micro-batch i counts in the reduced gradient with a weight a_i: its rows over the rows of this
+// level. That is n_i / N for an average, and 1 for a sum.
+Level weight_denominator(std::optional<Reduce> reduced_by) {
+  return reduced_by == Reduce::avg ? Level::team : Level::micro_batch;
 }
 
 // One walk back through the graph. `floor` is the level of the scalar: there is one scalar for the
 // team, for each worker or for each micro-batch. No gradient is summed over any wider group.
 class Sweep {
  public:
-  Sweep(Graph& graph, const std::vector<bool>& varying, Level floor,
+  Sweep(Graph& graph, OpLowering& ops, const std::vector<bool>& varying, Level floor,
         std::optional<Reduce> reduced_by = {})
       : graph_(graph),
+        ops_(ops),
         varying_(varying),
         floor_(floor),
         reduced_by_(reduced_by),
+        denominator_(weight_denominator(floor == Level::micro_batch ? reduced_by : std::nullopt)),
         terms_(varying.size()),
         totals_(varying.size()) {}
 
@@ -115,39 +123,60 @@ class Sweep {
     }
     const auto* scan = node.as<op::Scan>();
     if (scan != nullptr && scan->scope < floor_) refuse_shared();
+    // An expert sums over the rows of all micro-batches at once. So gradients are multiplied by
+    // their
+    // micro-batch's weight on their way there, and divided by it on their way back.
     if (node.as<op::Retrieve>())
-      gradients[0] = scaled(gradients[0], Level::micro_batch, weighted());
+      gradients[0] = scaled(gradients[0], Level::micro_batch, denominator_);
     std::vector<bool> wanted =
         map_to_vector(node.inputs, [&](const Expr& input) { return varies(input); });
     const Backward backward{node.inputs, results, gradients, wanted};
-    const Exprs terms = std::visit(
+    Exprs terms = std::visit(
         [&](const auto& op) -> Exprs {
           if constexpr (requires { op.gradient(backward); }) return op.gradient(backward);
           refuse("it has no gradient of its own, so there is no second derivative through it");
         },
         node.op);
+    const auto* kernel = node.as<op::UserKernel>();
+    const Level scope = kernel != nullptr && !expert_of(node) ? std::max(kernel->scope, floor_)
+                                                              : Level::micro_batch;
+    if (scope != Level::micro_batch) lower_users_rule(id, gradients, terms, scope);
     for (std::size_t i = 0; i < terms.size(); ++i) {
       if (!wanted[i] || is_empty(terms[i])) continue;
       const Expr& input = node.inputs[i];
       // Where the op assumed that a symbol equals a number, the two may spell a Dim differently.
       const Expr term = broadcast(terms[i], input.dims());
       if (node.as<op::Dispatch>()) {
-        add_term(input, scaled(term, weighted(), Level::micro_batch), Level::micro_batch);
+        add_term(input, scaled(term, denominator_, Level::micro_batch), Level::micro_batch);
       } else if (is_at_expert(results[0]) && !is_at_expert(input)) {
         add_term(input, for_experts_weight(term), Level::team);
       } else {
-        add_term(input, term, reading_level(node));
+        add_term(input, term,
+                 has_rows(input) ? reading_level(node) : std::min(scope, reading_level(node)));
       }
     }
   }
 
-  // An expert sums over the rows of all micro-batches at once. If their gradients are to be
-  // averaged, micro-batch i counts with the weight n_i / N, its share of the rows. So gradients are
-  // multiplied by that weight on their way to the expert, and divided by it on their way back. This
-  // is the level whose rows are N, or the micro-batch's own for a weight of 1.
-  Level weighted() const {
-    return floor_ == Level::micro_batch && reduced_by_ == Reduce::avg ? Level::team
-                                                                      : Level::micro_batch;
+  // The library's rules make lowered ops. A kernel's rule is the user's code, which was written for
+  // one device, so that a mean in it is over all the rows of `scope`. This lowers the nodes it
+  // made.
+  void lower_users_rule(NodeId kernel, const Exprs& given, Exprs& terms, Level scope) {
+    const Attributes attributes{graph_.attributes(kernel).stage, true};
+    graph_.add(given, attributes);
+    const NodeId first = graph_.size();
+    graph_.add(terms, attributes);
+    std::vector<Exprs> lowered;
+    const auto translate = [&](const Expr& x) {
+      return is_empty(x) || graph_.id(x) < first ? x : lowered[graph_.id(x) - first][index_of(x)];
+    };
+    for (NodeId id = first; id < graph_.size(); ++id) {
+      const Node& node = graph_[id];
+      const bool stays = is_source(node) || needs_lowering(node);  // `lower` refuses the latter.
+      lowered.push_back(
+          stays ? results_of(graph_.value(id))
+                : ops_.lower(node, node.op, map_to_vector(node.inputs, translate), scope));
+    }
+    terms = map_to_vector(terms, translate);
   }
 
   // `term` covers the whole batch already. Where each micro-batch has a gradient of its own, each
@@ -155,7 +184,7 @@ class Sweep {
   Expr for_experts_weight(const Expr& term) const {
     if (floor_ != Level::team && (floor_ != Level::micro_batch || !reduced_by_)) refuse_shared();
     const Expr whole = make(op::Collective{Reduce::sum, Level::team}, {term});
-    return floor_ == Level::team ? whole : scaled(whole, weighted(), Level::team);
+    return floor_ == Level::team ? whole : scaled(whole, denominator_, Level::team);
   }
 
   [[noreturn]] static void refuse_shared() {
@@ -164,9 +193,11 @@ class Sweep {
   }
 
   Graph& graph_;
+  OpLowering& ops_;
   const std::vector<bool>& varying_;
   Level floor_;
   std::optional<Reduce> reduced_by_;
+  Level denominator_;
   std::vector<std::vector<std::array<Expr, 3>>> terms_;  // By node, result and Level.
   std::vector<Exprs> totals_;                            // By node and result.
   Exprs made_;                                           // Not yet added to the graph.
@@ -178,11 +209,11 @@ void accumulate(Expr& total, const Expr& term) {
   if (!is_empty(term)) total = is_empty(total) ? term : total + term;
 }
 
-Exprs differentiate(Graph& graph, const Expr& scalar, const Exprs& values,
+Exprs differentiate(Graph& graph, OpLowering& ops, const Expr& scalar, const Exprs& values,
                     std::optional<Reduce> reduced_by) {
   const std::vector<bool> varying = find_varying(graph, values, graph.id(scalar));
   const Level level = node_of(scalar).level;
-  Sweep own(graph, varying, level, reduced_by);
+  Sweep own(graph, ops, varying, level, reduced_by);
   own.seed(scalar, level, [&] { return ones_like(scalar); });
   own.run();
   Exprs gradients = map_to_vector(values, [&](const Expr& value) { return own.gradient(value); });
@@ -192,20 +223,21 @@ Exprs differentiate(Graph& graph, const Expr& scalar, const Exprs& values,
     const auto location = LocationScope::overriding(gradient_of(node_of(own.stopped_at[0]).origin));
     refuse("the scalar ", describe(scalar), " differs from worker to worker but depends on this ",
            "combine, so no worker has a gradient of its own; differentiate a scalar that is ",
-           "combined over the team, or use stop_gradient");
+           "combined over the team, average the gradient before you clip or square it, or use "
+           "stop_gradient");
   }
   // The team will reduce the gradients g_i to sum_i a_i g_i, where a_i is n_i / N for an average
   // and 1 for a sum. That must be the gradient of L = sum_i a_i L_i. What flows through a combine c
   // is dL/dc = sum_i a_i dL_i/dc, so a second sweep, for the whole team, starts from that. Its
   // result G is then shared out so that it reduces to G. For a weight, each micro-batch adds all of
   // G to an average, or n_i / N of it to a sum. A value with rows divides its own part by a_i.
-  const Level weighted = *reduced_by == Reduce::avg ? Level::team : Level::micro_batch;
-  Sweep whole(graph, varying, Level::team);
+  const Level denominator = weight_denominator(reduced_by);
+  Sweep whole(graph, ops, varying, Level::team);
   std::vector<bool> is_stop(graph.size());
   for (const Expr& combined : own.stopped_at) {
     is_stop[graph.id(combined)] = true;
     whole.seed(combined, Level::micro_batch,
-               [&] { return scaled(own.gradient(combined), Level::micro_batch, weighted); });
+               [&] { return scaled(own.gradient(combined), Level::micro_batch, denominator); });
   }
   whole.run();
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -213,7 +245,7 @@ Exprs differentiate(Graph& graph, const Expr& scalar, const Exprs& values,
     if (is_empty(part)) continue;
     // For a combine at which the first sweep stopped, `part` includes the first sweep's term.
     if (is_stop[graph.id(values[i])]) gradients[i] = Expr();
-    accumulate(gradients[i], scaled(part, weighted, node_of(values[i]).level));
+    accumulate(gradients[i], scaled(part, denominator, node_of(values[i]).level));
     graph.add({&gradients[i], 1}, {graph.attributes(graph.id(values[i])).stage, true});
   }
   return gradients;

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "compile/graph/graph.hpp"
+#include "compile/passes/lower_op.hpp"
 
 namespace tutti::detail {
 
@@ -18,7 +19,7 @@ namespace tutti::detail {
 // micro-batch has that micro-batch's own. If such a scalar depends on a combine, as through batch
 // statistics, then each micro-batch affects the others' scalars. `reduced_by` must then say whether
 // the team will average the gradients or sum them.
-Exprs differentiate(Graph& graph, const Expr& scalar, const Exprs& values,
+Exprs differentiate(Graph& graph, OpLowering& ops, const Expr& scalar, const Exprs& values,
                     std::optional<Reduce> reduced_by);
 
 // total += term, where an empty Expr stands for zero.

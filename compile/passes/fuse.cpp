@@ -62,7 +62,7 @@ class Fusion {
       if (members_[id].group != id || !members_[id].stored) continue;
       const Node& node = graph_[id];
       const auto location = LocationScope::overriding(node.origin);
-      if (node.as<op::Map>() || is_free(node) || members_[id].members.size() > 1) {
+      if (needs_fusing(node) || members_[id].members.size() > 1) {
         build_group(id);
       } else {
         Exprs inputs =
@@ -199,6 +199,8 @@ class Fusion {
 };
 
 }  // namespace
+
+bool needs_fusing(const Node& node) { return node.as<op::Map>() || is_free(node); }
 
 // A step is known to be at an expert by its result's rows, so a sum over those stays apart.
 bool is_fusable_sum(const Node& node) {

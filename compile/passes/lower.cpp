@@ -6,67 +6,52 @@
 
 #include "compile/ops/build.hpp"
 #include "compile/passes/differentiate.hpp"
+#include "compile/passes/lower_op.hpp"
 #include "compile/passes/passes.hpp"
-#include "compile/passes/row_sharding.hpp"
 
 namespace tutti::detail {
 namespace {
 
-// The first three match Level. In the last two each micro-batch computes its own value, and the
-// team then averages or sums those. Gradients need to know that; see `differentiate`.
+// The first three match Level, which is the public Scope with one more case. In the last two each
+// micro-batch computes its own value, and the team then averages or sums those. Gradients need to
+// know that; see `differentiate`.
 enum Mode : std::uint8_t { for_team, for_worker, for_micro_batch, to_average, to_sum, mode_count };
 
 Level level_of(Mode mode) { return static_cast<Level>(std::min(mode, for_micro_batch)); }
+
+// Whether the op is linear in the values that differ between micro-batches. To average its results
+// is then the same as to apply it to their averages.
+bool is_linear(const Node& node) {
+  const auto is_common = [](const Expr& x) { return node_of(x).level == Level::team; };
+  const auto* reduction = node.as<op::Reduction>();
+  if (reduction != nullptr) return reduction->reduce_op == ReduceOp::sum;
+  const auto* map = node.as<op::Map>();
+  if (node.as<op::Matmul>() || (map != nullptr && map->fn == Fn::mul))
+    return std::ranges::any_of(node.inputs, is_common);
+  if (map == nullptr) {
+    return is_alias(node) || node.as<op::PerPiece>() || node.as<op::Broadcast>() ||
+           node.as<op::Transpose>() || node.as<op::Slice>() || node.as<op::Concat>();
+  }
+  return map->fn == Fn::add || map->fn == Fn::sub || map->fn == Fn::neg ||
+         (map->fn == Fn::cast && is_float(map->cast_to)) ||
+         (map->fn == Fn::div && is_common(node.inputs[1])) ||
+         (map->fn == Fn::where && is_common(node.inputs[0]));
+}
 
 // The mode in which a node needs its inputs, if it is itself needed in `mode`.
 Mode mode_of_inputs(const Node& node, Mode mode) {
   if (node.as<op::Global>()) return for_team;
   if (node.as<op::PerPiece>()) return std::max(mode, for_micro_batch);
   const auto* combine = node.as<op::Combine>();
-  if (combine == nullptr) return mode;
+  if (combine == nullptr) {
+    const bool is_gradient = node.as<op::Grad>() || node.as<op::Reaches>();
+    return mode <= for_micro_batch || is_gradient || is_linear(node) ? mode : for_micro_batch;
+  }
   const bool over_team = combine->scope == Scope::team;
   if (combine->reduce == Reduce::gather && has_rows(node.inputs[0]))
     return over_team ? for_team : for_worker;
   if (over_team && combine->reduce == Reduce::avg) return to_average;
   return over_team && combine->reduce == Reduce::sum ? to_sum : for_micro_batch;
-}
-
-bool has_rows_twice(const Expr& value) { return rows_in(value.dims()) > 1; }
-
-// Whether the node is take(x, arange(rows)), in which each row picks itself.
-bool takes_own_rows(const Node& node) {
-  const auto* take = node.as<op::Take>();
-  return take != nullptr && !take->along && node_of(node.inputs[1]).as<op::Iota>() &&
-         node.inputs[1].dtype() == DType::i64 && node.inputs[1].dims()[0] == rows &&
-         node.inputs[0].dims()[take->axis] == rows && !has_rows_twice(node.inputs[0]);
-}
-
-// Refuses the ways of mixing rows that gathering would not mend.
-void check_mixing(const Node& node, const Exprs& inputs) {
-  if (node.as<op::Map>() && node.as<op::Map>()->pairs_rows_unasked) {
-    std::string operands;
-    for (const Expr& input : node.inputs) {
-      if (node_of(input).as<op::Broadcast>() && has_rows(node_of(input).inputs[0]))
-        operands += (operands.empty() ? "" : " and ") + describe(node_of(input).inputs[0]);
-    }
-    refuse(operands, " broadcast to ", node.results[0].dims, ", which pairs each row with all the ",
-           "others; squeeze one to pair each row with itself or, if you mean all pairs, give both ",
-           "equally many axes with expand_dims");
-  }
-  const auto found = std::ranges::find_if(node.inputs, has_rows);
-  const auto operand = [&] { return found == node.inputs.end() ? "its result" : describe(*found); };
-  if (node.as<op::UserKernel>()) {
-    refuse("this kernel does not keep the rows of ", operand(),
-           ", which are split over the workers, so it cannot give the one-device answer; ",
-           "combine(..., Reduce::gather) the rows first, or compute it per micro-batch, with ",
-           "per_piece or by naming a Reduce");
-  }
-  if (expert_of(node) || std::ranges::any_of(inputs, is_at_expert))
-    refuse("it mixes the rows at a place of an all_to_all; work on them one by one, or sum them");
-  if (std::ranges::any_of(inputs, has_rows_twice)) {
-    refuse("it mixes the rows of ", operand(), ", which each micro-batch has paired for itself; ",
-           "reduce it within per_piece");
-  }
 }
 
 class Lowering {
@@ -89,9 +74,7 @@ class Lowering {
         graph_.add(entries_[id].lowered[mode], written_.attributes(id));
         // A random op must be drawn only once, and a gradient must see every use of its value.
         if (!node.as<op::Uniform>() && !entries_[id].is_differentiated) return;
-        for (const Expr& result : entries_[id].lowered[mode]) {
-          for (RowSharding& sharding : shardings_) sharding.seal(result);
-        }
+        for (const Expr& result : entries_[id].lowered[mode]) ops_.seal(result);
       });
       if (node.as<op::Uniform>()) ++random_ops_;
       if (node.as<op::UserKernel>()) ++kernels_;
@@ -170,79 +153,13 @@ class Lowering {
     const Node& node = written_[id];
     if (is_source(node)) return {written_.value(id)};
     if (const Exprs* same = same_as_earlier(id, mode)) return *same;
-    const Level level = level_of(mode);
-    Exprs inputs = map_to_vector(
+    const Exprs inputs = map_to_vector(
         node.inputs, [&](const Expr& input) { return lowered(input, mode_of_inputs(node, mode)); });
 
-    if (node.as<op::Global>() && mode != for_team && has_rows_twice(node.inputs[0]))
-      refuse(describe(node.inputs[0]), " has `rows` twice; reduce it within global");
-    if (node.as<op::PerPiece>() || takes_own_rows(node)) return {make(op::Identity{}, {inputs[0]})};
-    if (!is_all_to_all(node) && !node.as<op::Global>()) check_at_expert(node, inputs, level);
-    if (const auto* combine = node.as<op::Combine>()) {
-      return {collect(inputs[0], combine->reduce,
-                      combine->scope == Scope::team ? Level::team : Level::worker)};
-    }
-    Op op = node.as<op::Global>() || node.as<op::EndStage>() ? op::Identity{} : node.op;
-    if (auto* extent = std::get_if<op::Extent>(&op)) {
-      if (expert_of(node)) {  // Only the expert's owner knows the count, so it sums ones.
-        const Expr ones = full({extent->dim}, 1, DType::i64);
-        return {cast(reduce(ones, {ReduceOp::sum, {0}, Level::team}), extent->dtype)};
-      }
-      extent->dim = replace_rows(extent->dim, rows_at(level));
-    } else if (auto* iota = std::get_if<op::Iota>(&op)) {
-      iota->rows_before = rows_before_in(level);
-    } else if (auto* uniform = std::get_if<op::Uniform>(&op)) {
-      uniform->ordinal = random_ops_;
-    } else if (auto* kernel = std::get_if<op::UserKernel>(&op)) {
-      kernel->ordinal = kernels_;
-    }
-    return level == Level::micro_batch ? make_all(op, inputs)
-                                       : across_ranks(node, op, inputs, level);
-  }
-
-  // Lowers an op for all the rows of the team, or of a worker.
-  Exprs across_ranks(const Node& node, Op op, const Exprs& inputs, Level level) {
-    const auto by_gathering = [&] {
-      check_mixing(node, inputs);
-      return shardings_[static_cast<std::size_t>(level)].lower(node, op, inputs);
-    };
-    // A value that was written with `rows` twice is whole along some axis now, so the op's settings
-    // and operands no longer fit as they are. That does not matter to a reduction of all its rows.
-    const int result_rows = rows_in(node.results[0].dims);
-    const bool respelled = result_rows > 1 || std::ranges::any_of(node.inputs, has_rows_twice);
-    if (respelled && std::ranges::none_of(inputs, has_rows_twice) &&
-        !(node.as<op::Reduction>() && result_rows == 0))
-      return by_gathering();
-
-    Exprs results = make_all(op, inputs);
-    const RowUse use = node_of(results[0]).row_use;
-    if (use == RowUse::mixes && !std::holds_alternative<op::Identity>(op)) return by_gathering();
-    if (auto* scan = std::get_if<op::Scan>(&op);
-        scan && rows_in(results[0].dims()[scan->axis]) > 0) {
-      scan->scope = level;
-      return make_all(op, inputs);
-    }
-    if (use != RowUse::contracts) return results;
-    if (auto* reduction = std::get_if<op::Reduction>(&op)) {
-      reduction->scope = level;
-      return make_all(op, inputs);
-    }
-    for (Expr& result : results) result = make(op::Collective{Reduce::sum, level}, {result});
-    return results;
-  }
-
-  // An expert's rows come from all workers, so nothing computed there belongs to just one.
-  static void check_at_expert(const Node& node, const Exprs& inputs, Level level) {
-    if (!expert_of(node) && std::ranges::none_of(inputs, is_at_expert)) return;
-    const bool spans_rows = node.as<op::Extent>() || node.row_use != RowUse::keeps;
-    const auto is_local = [](const Expr& x) {
-      return !is_at_expert(x) && node_of(x).level != Level::team;
-    };
-    if ((level != Level::team && spans_rows) || std::ranges::any_of(inputs, is_local)) {
-      refuse("the rows at a place of an all_to_all come from all workers, so they have no value ",
-             "for one micro-batch or worker; compute this for the whole batch, as ",
-             "nn::Sync::global does");
-    }
+    Op op = node.op;
+    if (auto* uniform = std::get_if<op::Uniform>(&op)) uniform->ordinal = random_ops_;
+    if (auto* kernel = std::get_if<op::UserKernel>(&op)) kernel->ordinal = kernels_;
+    return ops_.lower(node, std::move(op), inputs, level_of(mode));
   }
 
   Exprs lower_reaches(NodeId id, Mode mode) {
@@ -269,19 +186,15 @@ class Lowering {
     std::optional<Reduce> reduced_by;
     if (mode > for_micro_batch) reduced_by = mode == to_sum ? Reduce::sum : Reduce::avg;
     const Exprs terms =
-        differentiate(graph_, lowered(written_[id].inputs[0], mode), copies, reduced_by);
+        differentiate(graph_, ops_, lowered(written_[id].inputs[0], mode), copies, reduced_by);
 
     Exprs gradients(values.size());
     for (std::size_t i = 0; i < terms.size(); ++i) accumulate(gradients[copy_of[i]], terms[i]);
     // Each gets a node of its own, since a later Grad may differentiate for just this one.
     for (std::size_t i = 0; i < values.size(); ++i) {
-      const Dims& dims = values[i].dims();
-      gradients[i] = !is_empty(gradients[i])
-                         ? make(op::Identity{}, {gradients[i]})
-                         : fill(Number(0), values[i].dtype(),
-                                mode < for_micro_batch && has_rows_twice(values[i])
-                                    ? shardings_[mode].dims_for(dims)
-                                    : dims);
+      gradients[i] = is_empty(gradients[i]) ? fill(Number(0), values[i].dtype(),
+                                                   ops_.dims_for(values[i], level_of(mode)))
+                                            : make(op::Identity{}, {gradients[i]});
     }
     return gradients;
   }
@@ -289,7 +202,7 @@ class Lowering {
   const Graph& written_;
   std::vector<Entry> entries_;  // By node of `written_`.
   Graph graph_;
-  std::array<RowSharding, 2> shardings_{RowSharding(Level::team), RowSharding(Level::worker)};
+  OpLowering ops_;
   std::unordered_map<NodeId, std::vector<bool>> reaching_;  // find_reaching, by scalar.
   std::uint32_t random_ops_ = 0;
   std::uint32_t kernels_ = 1;  // A kernel that a gradient rule calls has 0, so equal calls merge.
@@ -300,7 +213,7 @@ class Lowering {
 Graph lower(const Graph& graph) {
   Graph lowered = Lowering(graph).run();
   // A kernel's gradient is the user's code, and runs during lowering. So it can bring in ops that
-  // come too late to be lowered or numbered.
+  // come too late to get a Mode or a number.
   for (NodeId id = 0; id < lowered.size(); ++id) {
     const Node& node = lowered[id];
     if (needs_lowering(node) || (node.as<op::Uniform>() && lowered.attributes(id).is_gradient)) {

@@ -81,6 +81,7 @@ Graph rematerialize(Graph graph);
 //   before: sum(relu(x + broadcast(w)); axes [0])
 //   after:  add+relu+sum(x, w)
 Graph fuse(const Graph& graph, bool merge);
+bool needs_fusing(const Node& node);    // Whether it is an elementwise op, a view or a fill.
 bool is_fusable_sum(const Node& node);  // Whether a fused loop can add up this sum as it goes.
 
 // Sets the Placement of every node and output, for a pipeline or a mixture of experts. Wherever a

@@ -16,11 +16,17 @@ struct Pass {
   const char* name;
   Graph (*run)(Graph& graph, Options options);  // It may move from the graph.
   bool PassOptions::* only_if = nullptr;
+  NodeTest removes = nullptr;  // From this pass on, the verifier allows no such node.
 };
 
 template <auto pass>
 Graph plain(Graph& graph, Options /*options*/) {
   return pass(std::move(graph));
+}
+
+bool needs_splitting(const Node& node) {
+  return (node.as<op::Reduction>() && !node.as<op::Reduction>()->is_simple()) ||
+         (node.as<op::Scan>() && node.as<op::Scan>()->scope != Level::micro_batch);
 }
 
 constexpr Pass passes[] = {
@@ -29,17 +35,18 @@ constexpr Pass passes[] = {
        return o.givens.empty() ? std::move(g) : apply_givens(g, o.givens);
      }},
     {Phase::prepare, "assign_stages", plain<assign_stages>},
-    {Phase::lower, "lower", plain<lower>},
+    {Phase::lower, "lower", plain<lower>, nullptr, needs_lowering},
     {Phase::lower, "gather_outputs", plain<gather_outputs>},
     {Phase::legalize, "keep_channels_last", plain<keep_channels_last>, &PassOptions::optimize},
-    {Phase::legalize, "split_reductions", plain<split_reductions>},
+    {Phase::legalize, "split_reductions", plain<split_reductions>, nullptr, needs_splitting},
     {Phase::legalize, "lower_all_to_all", plain<lower_all_to_all>, &PassOptions::has_experts},
     {Phase::optimize, "simplify", plain<simplify>, &PassOptions::optimize},
     {Phase::optimize, "fuse_relu_into_pooling", plain<fuse_relu_into_pooling>,
      &PassOptions::optimize},
     {Phase::optimize, "shard_updates", plain<shard_updates>, &PassOptions::shards_updates},
     {Phase::optimize, "rematerialize", plain<rematerialize>, &PassOptions::optimize},
-    {Phase::optimize, "fuse", [](Graph& g, Options o) { return fuse(g, o.optimize); }},
+    {Phase::optimize, "fuse", [](Graph& g, Options o) { return fuse(g, o.optimize); }, nullptr,
+     needs_fusing},
     {Phase::optimize, "assign_placements",
      [](Graph& g, Options o) { return assign_placements(std::move(g), o.stages); },
      &PassOptions::model_parallel},
@@ -61,16 +68,18 @@ std::string listing(const Graph& graph) {
 Graph run_passes(Graph graph, Phase phase, const PassOptions& options) {
   const bool verifies = is_switched_on("TUTTI_VERIFY_GRAPHS");
   const bool dumps = is_switched_on("TUTTI_DUMP_GRAPHS");
-  std::string before = dumps ? listing(graph) : "";
-  if (phase == Phase::prepare) dump("as written", [&] { return before; });
+  std::string shown = dumps ? listing(graph) : "";
+  if (phase == Phase::prepare) dump("as written", [&] { return shown; });
+  std::vector<NodeTest> removed;
   for (const Pass& pass : passes) {
+    if (pass.removes != nullptr) removed.push_back(pass.removes);
     if (pass.phase != phase || (pass.only_if != nullptr && !(options.*pass.only_if))) continue;
     const std::vector<GraphOutput> outputs =
         verifies ? graph.outputs() : std::vector<GraphOutput>();
     graph = pass.run(graph, options);
-    if (dumps && std::exchange(before, listing(graph)) != before)
-      dump(cat("after ", pass.name), [&] { return before; });
-    if (verifies) verify(graph, outputs, pass.phase, pass.name);
+    if (const std::string text = dumps ? listing(graph) : ""; text != shown)
+      dump(cat("after ", pass.name), [&] { return shown = text; });
+    if (verifies) verify(graph, outputs, pass.phase, pass.name, removed);
   }
   return graph;
 }

@@ -12,8 +12,8 @@ namespace tutti::detail {
 enum class Phase : std::uint8_t {
   prepare,   // Completes the graph that the user wrote for one device.
   lower,     // Makes it the graph that each rank runs on its own rows.
-  legalize,  // Leaves only what devices can do. What a call must satisfy is read off the result.
-  optimize,  // Makes it fast, and fits it to the team.
+  legalize,  // Spells out the collectives. What a call must satisfy is read off the result.
+  optimize,  // Simplifies and fuses it into ops that devices can do, and fits it to the team.
 };
 
 struct PassOptions {

@@ -31,14 +31,12 @@ const char* fault_in_node(const Graph& graph, NodeId id, Phase phase,
                           const std::set<Symbol>& routes) {
   const Node& node = graph[id];
   if (graph.uses(id) == 0) return "is never used";
-  if (phase >= Phase::lower && needs_lowering(node)) return "should have been lowered";
+
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     if (const char* fault = fault_in_input(graph, id, i)) return fault;
   }
   if (phase < Phase::optimize) return nullptr;
-  const auto* reduction = node.as<op::Reduction>();
-  if (reduction != nullptr && !reduction->is_simple())
-    return "should have been split into reductions that a device can do";
+
   if (const Expert expert = expert_of(node); expert && !routes.contains(expert.route))
     return "has an expert's rows before they are counted";
   return nullptr;
@@ -46,8 +44,8 @@ const char* fault_in_node(const Graph& graph, NodeId id, Phase phase,
 
 }  // namespace
 
-void verify(const Graph& graph, std::span<const GraphOutput> before, Phase phase,
-            const char* pass) {
+void verify(const Graph& graph, std::span<const GraphOutput> before, Phase phase, const char* pass,
+            std::span<const NodeTest> removed) {
   const auto report = [&](const Expr& value, const char* fault) {
     fail("a bug in tutti: after the pass ", pass, ", ", op_name(node_of(value).op), " : ",
          describe(value), ' ', fault);
@@ -55,6 +53,9 @@ void verify(const Graph& graph, std::span<const GraphOutput> before, Phase phase
   std::set<Symbol> routes;
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (const auto* route = graph[id].as<op::Route>()) routes.insert(route->route);
+    for (const NodeTest is_removed : removed) {
+      if (is_removed(graph[id])) report(graph.value(id), "should have been replaced by now");
+    }
     if (const char* fault = fault_in_node(graph, id, phase, routes)) report(graph.value(id), fault);
   }
   ensure(graph.outputs().size() == before.size());

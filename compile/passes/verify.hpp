@@ -6,8 +6,11 @@
 
 namespace tutti::detail {
 
+using NodeTest = bool (*)(const Node&);
+
 // `graph` is what `pass` made of a graph that had the outputs `before`. Throws an Error that names
-// the pass, the op and the rule that it breaks.
-void verify(const Graph& graph, std::span<const GraphOutput> before, Phase phase, const char* pass);
+// the pass, the op and the rule that it breaks. No node may pass a test of `removed`.
+void verify(const Graph& graph, std::span<const GraphOutput> before, Phase phase, const char* pass,
+            std::span<const NodeTest> removed = {});
 
 }  // namespace tutti::detail

@@ -92,9 +92,10 @@ class Scheduler {
     Expert expert{};       // See Step::expert.
     int first_step = -1;   // For a user's kernel, the step that runs it.
     bool started = false;  // For a collective, whether a step has started it.
-    bool adds_in_place = false;     // See begin_total.
-    bool carries_gradient = false;  // It is made from a gradient that is not all-reduced yet.
-    std::vector<int> views;         // By result.
+    bool adds_in_place = false;  // See begin_total.
+    bool carries_gradient =
+        false;               // It is in a backward pass, or follows one without an all-reduce.
+    std::vector<int> views;  // By result.
   };
 
   int view_of(const Expr& value) const { return entries_[graph_.id(value)].views[index_of(value)]; }
@@ -307,8 +308,8 @@ class Scheduler {
   bool has_one_reader(NodeId id) {
     for (; graph_.uses(id) == 1; id = graph_.inputs(id)[0]) {
       if (is_alias(graph_[id])) continue;
-      return !ends_round(graph_[id]) &&
-             buffer_of(std::ranges::max(entries_[id].views)).kind == BufferKind::workspace;
+      const int view = std::ranges::max(entries_[id].views);  // Any that is not `elsewhere`.
+      return !ends_round(graph_[id]) && buffer_of(view).kind == BufferKind::workspace;
     }
     return false;
   }

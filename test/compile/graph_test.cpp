@@ -91,8 +91,9 @@ TEST_CASE("the verifier names the pass and the rule that a broken graph breaks")
   };
   const Graph written(Exprs{global(sum(x))});
   CHECK_NOTHROW(check(written, Phase::prepare));
-  CHECK_REFUSED(check(written, Phase::lower), "after the pass mine, global");
-  CHECK_REFUSED(check(lowered({sum(x)}), Phase::optimize), "should have been split");
+  CHECK_REFUSED(
+      verify(written, written.outputs(), Phase::lower, "mine", std::array{&needs_lowering}),
+      "after the pass mine, global");
 
   const Expr flat = input<float>("flat", {256});
   const Expr shard = make(op::Shard{}, {flat});

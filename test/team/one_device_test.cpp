@@ -12,6 +12,23 @@ const Kernel simulator = kernel("simulator", [](KernelCall& call) {
   for (double& value : call.output(0).values<double>()) value = ++steps;
 });
 
+void copy_input(KernelCall& call) {
+  std::ranges::copy(call.input(0).values<double>(), call.output(0).values<double>().begin());
+}
+
+const Kernel sums_rows = kernel("sums rows", [](KernelCall& call) {
+  for (const double value : call.input(0).values<double>())
+    call.output(0).values<double>()[0] += value;
+});
+
+// Its gradients are not the true ones, but are made of each kind of op that spans the rows.
+const Kernel reshapes_gradient =
+    kernel("reshapes gradient", copy_input, [](auto& in, auto&, auto& dy) {
+      const Expr spread = cumsum(dy[0], 0) / extent(rows, DType::f64) + arange(rows, DType::f64);
+      return std::vector{dy[0] - mean(dy[0]) + spread,
+                         sqrt(sum(dy[0])) + sums_rows({dy[0]}, {DType::f64, {}}) + in[1]};
+    });
+
 const Task rounds_up = task("rounds up", [](Worker&, std::string_view) {
   return std::to_string(std::fesetround(FE_UPWARD));
 });
@@ -64,6 +81,36 @@ TEST_CASE(
   CHECK(std::fegetround() == FE_UPWARD);
   std::fesetround(FE_TONEAREST);
   check_near(sums, {1, 1}, 0);
+}
+
+TEST_CASE("a kernel's gradient means what it would on one device") {
+  const Expr x = input<double>("x", {rows});
+  const Shared w = shared("w", scalar(100.0));
+  const auto gradients =
+      grad(sum(square(reshapes_gradient({x, w}, {DType::f64, {rows}}))) / 2, {x, w});
+  for (const int workers : {1, 3}) {
+    Team team = team_of(workers);
+    const auto f = team.function({.inputs = {x}, .outputs = {gradients[0], gradients[1]}});
+    for (const int slices : {1, 2}) {
+      const auto results = f({array<double>({4}, {1, 2, 3, 10})}, {.slices = slices});
+      check_near(results[0], {-3 + 0.25, -2 + 0.75 + 1, -1 + 1.5 + 2, 6 + 4 + 3});
+      check_near(results[1], {4 + 16 + 100});
+    }
+  }
+}
+
+TEST_CASE("a gradient through a combine may be averaged only after linear ops") {
+  Team team = team_of(2);
+  const Expr x = input<double>("x", {rows});
+  const Shared w = shared("w", scalar(2.0));
+  const Expr g = grad(mean(square(x * w - global(mean(x * w))) * x), w);
+  const auto averaged = [&](const Expr& value) {
+    return team.function({.inputs = {x}, .outputs = {{value, Reduce::avg}}})(
+        {array<double>({4}, {1, 2, 3, 10})})[0];
+  };
+  check_near(averaged(g * w / 4 - w), {380 / 2 - 2});
+  CHECK_REFUSED(averaged(square(g)), "average the gradient before");
+  CHECK_REFUSED(averaged(clip(g, -1, 1)), "average the gradient before");
 }
 
 TEST_CASE("a named extent that differs between workers is not taken for one") {
