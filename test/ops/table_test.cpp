@@ -13,7 +13,7 @@
 namespace tutti::test {
 namespace {
 
-OpCases op_cases() {
+OpCases whole_table() {
   OpCases table;
   add_elementwise_cases(table);
   add_axis_cases(table);
@@ -23,6 +23,14 @@ OpCases op_cases() {
   add_math_cases(table);
   add_ordering_cases(table);
   add_subscript_cases(table);
+  return table;
+}
+
+// The rows whose names contain TUTTI_TEST_OP, which by default are all.
+OpCases op_cases() {
+  OpCases table = whole_table();
+  if (const char* wanted = std::getenv("TUTTI_TEST_OP"))
+    std::erase_if(table, [&](const OpCase& c) { return c.name.find(wanted) == std::string::npos; });
   return table;
 }
 
@@ -151,7 +159,7 @@ class Teams {
 
 TEST_CASE("the table has every function that ops.hpp declares") {
   std::set<std::string> covered;
-  for (const OpCase& c : op_cases()) covered.insert(c.name.substr(0, c.name.find(',')));
+  for (const OpCase& c : whole_table()) covered.insert(c.name.substr(0, c.name.find(',')));
   std::set<std::string> declared;
   std::ifstream header(OPS_HEADER);
   for (std::string line; std::getline(header, line);) {
@@ -220,7 +228,7 @@ TEST_CASE("with a zero extent on any axis, every op gives the reference's answer
       });
     }
   }
-  CHECK(answered > 300);
+  CHECK(answered > (op_cases().size() == whole_table().size() ? 300 : 0));
 }
 
 TEST_CASE("every gradient matches finite differences of the plain loops") {
