@@ -109,7 +109,7 @@ struct Reduction {
 
 // The inclusive running sum along the middle axis of [outer, length, inner], from the end if
 // `reverse`. The dtype is i32, i64, f32 or f64.
-struct Scan {
+struct Cumsum {
   DType dtype;
   AxisSplit extents;
   bool reverse;
@@ -242,13 +242,13 @@ namespace tutti::detail {
 
 using Work =
     std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat, work::Reduction,
-                 work::Scan, work::TopIndices, work::Argsort, work::LinearScan, work::Matmul,
+                 work::Cumsum, work::TopIndices, work::Argsort, work::LinearScan, work::Matmul,
                  work::Take, work::ScatterAdd, work::LogSoftmax, work::LstmCell, work::Convolution,
                  work::Pooling, work::LinearAlgebra>;
 
 // An op that is a sequence of launches over parts of its buffers, such as a loop over time. The
 // worker expands it, so no device has to know of it.
-struct Composite {
+struct WorkList {
   struct Part {
     int buffer;          // An index into the op's inputs, then its outputs.
     std::size_t offset;  // In bytes.

@@ -92,9 +92,9 @@ std::optional<int> axis_of(const Op& op) {
       op);
 }
 
-std::variant<Work, Composite> work_of(const Op& op, const Sizes& sizes) {
+std::variant<Work, WorkList> work_of(const Op& op, const Sizes& sizes) {
   return std::visit(
-      [&](const auto& which) -> std::variant<Work, Composite> {
+      [&](const auto& which) -> std::variant<Work, WorkList> {
         if constexpr (requires { which.work(sizes); }) return which.work(sizes);
         broken_invariant();
       },

@@ -199,7 +199,7 @@ struct Reduction {
   TUTTI_OP("reduce", s.reduce_op, s.axes, s.scope) TUTTI_GRADIENT TUTTI_WORK
 };
 
-struct Scan {
+struct Cumsum {
   int axis = 0;
   bool reverse = false;
   Level scope = Level::micro_batch;  // As for Reduction.
@@ -284,14 +284,14 @@ struct Pooling {
 // (inputs, weights, weights transposed) -> (states, what is saved for the gradient, scratch).
 struct Recurrence {
   Cell cell{};
-  TUTTI_OP("recurrence", s.cell) TUTTI_GRADIENT Composite work(const Sizes& node) const;
+  TUTTI_OP("recurrence", s.cell) TUTTI_GRADIENT WorkList work(const Sizes& node) const;
 };
 
 // (the states' gradient, weights, states, what was saved, the states with padding zeroed)
 //   -> (the inputs' gradient, the weights' gradient, scratch).
 struct RecurrenceGradient {
   Cell cell{};
-  TUTTI_OP("recurrence_gradient", s.cell) Composite work(const Sizes& node) const;
+  TUTTI_OP("recurrence_gradient", s.cell) WorkList work(const Sizes& node) const;
 };
 
 // A call of the C++ that the user registered with tutti::kernel.
@@ -397,7 +397,7 @@ struct Shard {
 
 using Op = std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota,
                         op::Uniform, op::Map, op::Identity, op::Reshape, op::Broadcast,
-                        op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction, op::Scan,
+                        op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction, op::Cumsum,
                         op::TopIndices, op::Argsort, op::LinearScan, op::LogSoftmax, op::Matmul,
                         op::Take, op::ScatterAdd, op::Convolution, op::Pooling, op::Recurrence,
                         op::RecurrenceGradient, op::UserKernel, op::Route, op::Dispatch,
@@ -419,6 +419,6 @@ struct Sizes {
   const std::string& label;  // The op and the line that built it.
 };
 
-std::variant<Work, Composite> work_of(const Op& op, const Sizes& sizes);
+std::variant<Work, WorkList> work_of(const Op& op, const Sizes& sizes);
 
 }  // namespace tutti::detail

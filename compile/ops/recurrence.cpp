@@ -1,5 +1,5 @@
 // Recurrent layers. The number of time steps may be a symbol, so the loop cannot be unrolled into
-// the graph. It is one op, whose work is a Composite of one matmul and one cell for each step.
+// the graph. It is one op, whose work is a WorkList of one matmul and one cell for each step.
 //
 // Every per-step buffer is made of planes of [N, H]. An LSTM keeps five for its gradient: four hold
 // its gates, as work::LstmCell lays them out, and the last its cell state c.
@@ -10,7 +10,7 @@
 namespace tutti::detail {
 namespace {
 
-using Part = Composite::Part;
+using Part = WorkList::Part;
 
 constexpr int kept_planes = 5;
 constexpr int gates_of(Cell cell) { return cell == Cell::lstm ? 4 : 1; }
@@ -81,15 +81,15 @@ class Loop {
 
   // Calls with one `kind` have the same work, which is prepared once.
   void call(int kind, const Work& work, std::vector<Part> buffers) {
-    const auto [entry, is_new] = kinds_.emplace(kind, static_cast<int>(composite.works.size()));
-    if (is_new) composite.works.push_back(work);
-    composite.calls.push_back({entry->second, std::move(buffers)});
+    const auto [entry, is_new] = kinds_.emplace(kind, static_cast<int>(list.works.size()));
+    if (is_new) list.works.push_back(work);
+    list.calls.push_back({entry->second, std::move(buffers)});
   }
 
   const DType dtype;
   const std::int64_t steps, batch, width;
   const int gates;
-  Composite composite;
+  WorkList list;
 
  private:
   std::map<int, int> kinds_;
@@ -102,7 +102,7 @@ Expr as_factors(Cell cell, const Expr& states, const Expr& d_states) {
   // A bounded cell passes a NaN on to the gradient by itself, wherever that is not zero.
   if (cell != Cell::relu) return where(isnan(states), 0, states);
   const Expr used = sum(abs(d_states), 2, true);
-  return where(equal(make(op::Scan{0, true}, {used}), 0), 0, states);
+  return where(equal(make(op::Cumsum{0, true}, {used}), 0), 0, states);
 }
 
 }  // namespace
@@ -128,7 +128,7 @@ Exprs op::Recurrence::gradient(const Backward& node) const {
   return {results[0], results[1], Expr()};
 }
 
-Composite op::Recurrence::work(const Sizes& node) const {
+WorkList op::Recurrence::work(const Sizes& node) const {
   enum Buffer : int { inputs, weights, transposed_weights, states, kept, scratch };
   Loop loop(cell, node.out[0]);
   for (std::int64_t t = 0; t < loop.steps; ++t) {
@@ -150,7 +150,7 @@ Composite op::Recurrence::work(const Sizes& node) const {
       loop.call(cell_kind(t == 0, false), p.work, p.buffers);
     }
   }
-  return std::move(loop.composite);
+  return std::move(loop.list);
 }
 
 void op::RecurrenceGradient::infer(Inference& node) const {
@@ -162,7 +162,7 @@ void op::RecurrenceGradient::infer(Inference& node) const {
   node.contracts_rows();
 }
 
-Composite op::RecurrenceGradient::work(const Sizes& node) const {
+WorkList op::RecurrenceGradient::work(const Sizes& node) const {
   enum Buffer : int { d_states, weights, states, kept, factors, d_inputs, d_weights, scratch };
   // The planes of scratch: what flows back into h, and into c (two in turn).
   enum Plane : int { carried_h = 0, carried_c = 1 };
@@ -199,7 +199,7 @@ Composite op::RecurrenceGradient::work(const Sizes& node) const {
   const std::int64_t pairs = std::max<std::int64_t>(loop.steps - 1, 0) * loop.batch;
   loop.call(weight_matmul, loop.matmul(z_width, pairs, loop.width, true, false),
             {loop.plane(d_inputs, pairs > 0 ? loop.gates : 0), {factors, 0}, {d_weights, 0}});
-  return std::move(loop.composite);
+  return std::move(loop.list);
 }
 
 }  // namespace tutti::detail

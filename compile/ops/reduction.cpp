@@ -106,7 +106,7 @@ Work op::Reduction::work(const Sizes& node) const {
                          around(node.in[0].shape, axes.front(), axes.back())};
 }
 
-void op::Scan::infer(Inference& node) const {
+void op::Cumsum::infer(Inference& node) const {
   const Expr& x = node.in(0);
   const Dim extent = x.dims()[axis];
   // Unlike other ops, a scan along the rows does not count as mixing them if they are in batch
@@ -116,12 +116,12 @@ void op::Scan::infer(Inference& node) const {
   node.result(x.dtype(), x.dims());
 }
 
-Exprs op::Scan::gradient(const Backward& node) const {
-  return {make(Scan{axis, !reverse, scope}, {node.dy()})};
+Exprs op::Cumsum::gradient(const Backward& node) const {
+  return {make(Cumsum{axis, !reverse, scope}, {node.dy()})};
 }
 
-Work op::Scan::work(const Sizes& node) const {
-  return work::Scan{node.in[0].dtype, around(node.in[0].shape, axis), reverse};
+Work op::Cumsum::work(const Sizes& node) const {
+  return work::Cumsum{node.in[0].dtype, around(node.in[0].shape, axis), reverse};
 }
 
 void op::TopIndices::infer(Inference& node) const {
@@ -221,7 +221,7 @@ Expr all(Arg x, Axes axes, bool keepdims) {
 
 Expr cumsum(Arg x, Axis axis) {
   const LocationScope location("cumsum", x);
-  return make(op::Scan{resolve(axis, x.value)}, {widened_for_sums(x.value)});
+  return make(op::Cumsum{resolve(axis, x.value)}, {widened_for_sums(x.value)});
 }
 
 Expr argmax(Arg x, Axis axis, bool keepdims) {

@@ -121,7 +121,7 @@ class Sweep {
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (is_empty(gradients[i])) gradients[i] = zeros_like(results[i]);
     }
-    const auto* scan = node.as<op::Scan>();
+    const auto* scan = node.as<op::Cumsum>();
     if (scan != nullptr && scan->scope < floor_) refuse_shared();
     // An expert sums over the rows of all micro-batches at once. So gradients are multiplied by
     // their

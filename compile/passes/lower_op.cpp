@@ -117,7 +117,8 @@ Exprs OpLowering::across_ranks(const Node& node, Op op, const Exprs& inputs, Lev
       kernel != nullptr && kernel->ordinal == 0 && std::ranges::any_of(inputs, has_rows);
   if (use == RowUse::mixes && !sums_rows && !std::holds_alternative<op::Identity>(op))
     return by_gathering();
-  if (auto* scan = std::get_if<op::Scan>(&op); scan && rows_in(results[0].dims()[scan->axis]) > 0) {
+  if (auto* scan = std::get_if<op::Cumsum>(&op);
+      scan && rows_in(results[0].dims()[scan->axis]) > 0) {
     scan->scope = level;
     return make_all(op, inputs);
   }

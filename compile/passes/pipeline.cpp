@@ -26,7 +26,7 @@ Graph plain(Graph& graph, Options /*options*/) {
 
 bool needs_splitting(const Node& node) {
   return (node.as<op::Reduction>() && !node.as<op::Reduction>()->is_simple()) ||
-         (node.as<op::Scan>() && node.as<op::Scan>()->scope != Level::micro_batch);
+         (node.as<op::Cumsum>() && node.as<op::Cumsum>()->scope != Level::micro_batch);
 }
 
 constexpr Pass passes[] = {

@@ -5,7 +5,7 @@ namespace tutti::detail {
 namespace {
 
 // Each rank scans all the rows of the scope, and keeps its own.
-Expr scan_across_micro_batches(op::Scan scan, const Expr& x) {
+Expr scan_across_micro_batches(op::Cumsum scan, const Expr& x) {
   const Level scope = std::exchange(scan.scope, Level::micro_batch);
   const Expr all = make(scan, {collect(x, Reduce::gather, scope)});
   return own_rows(all, scan.axis, scope);
@@ -27,7 +27,7 @@ Expr reduce_in_steps(const op::Reduction& reduction, Expr value) {
 
 Graph split_reductions(const Graph& graph) {
   return rewrite(graph, [&](NodeId id, Exprs& inputs) -> Exprs {
-    const auto* scan = graph[id].as<op::Scan>();
+    const auto* scan = graph[id].as<op::Cumsum>();
     if (scan != nullptr && scan->scope != Level::micro_batch)
       return {scan_across_micro_batches(*scan, inputs[0])};
     const auto* reduction = graph[id].as<op::Reduction>();

@@ -54,7 +54,7 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::LinearAlgebra& work, Context& context);
 // reductions.cpp
 std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context);
-std::unique_ptr<Launch> prepare(const work::Scan& work, Context& context);
+std::unique_ptr<Launch> prepare(const work::Cumsum& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::TopIndices& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::LogSoftmax& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::LinearScan& work, Context& context);

@@ -57,7 +57,7 @@ int64_t best_of_line(const work::TopIndices& w, const T* line) {
 // `totals` is scratch for `inner` running sums. They have 64 bits, so a long f32 line stays
 // accurate.
 template <class T, class Total>
-void scan(const work::Scan& w, const T* in, T* out, Total* totals) {
+void scan(const work::Cumsum& w, const T* in, T* out, Total* totals) {
   const auto [outer, length, inner] = w.extents;
   for (int64_t o = 0; o < outer; ++o) {
     std::fill_n(totals, inner, Total{0});
@@ -172,7 +172,7 @@ std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context) {
   });
 }
 
-std::unique_ptr<Launch> prepare(const work::Scan& work, Context& context) {
+std::unique_ptr<Launch> prepare(const work::Cumsum& work, Context& context) {
   context.scratch.reserve(work.extents.inner * sizeof(double));
   return launch_of([w = work, &scratch = context.scratch](Buffers io) {
     with_type(w.dtype, [&]<class T>(T) {

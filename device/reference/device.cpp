@@ -107,7 +107,7 @@ struct Interpreter {
     });
   }
 
-  void operator()(const work::Scan& w) const {
+  void operator()(const work::Cumsum& w) const {
     for_each_line(w.extents, [&](int64_t o, int64_t i) {
       Number total = identity(ReduceOp::sum, w.dtype);
       for (int64_t j = 0; j < w.extents.length; ++j) {

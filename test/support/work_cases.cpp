@@ -150,7 +150,7 @@ void add_scans(WorkTable& t) {
   const auto add = [&](AxisSplit e, const Array& in, Tolerance tolerance, const char* note) {
     for (const bool reverse : {false, true}) {
       t.cases.push_back({cat("scan ", in.dtype(), " ", listed(e), reverse ? " reverse" : "", note),
-                         work::Scan{in.dtype(), e, reverse},
+                         work::Cumsum{in.dtype(), e, reverse},
                          {in},
                          {{in.dtype(), in.size()}},
                          tolerance});

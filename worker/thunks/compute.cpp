@@ -25,17 +25,17 @@ std::shared_ptr<Launch> StepShapes::prepare_identity(int view, ReduceOp reduce_o
 
 namespace {
 
-// A composite op, such as a recurrence, is a sequence of launches on parts of the step's buffers.
-Thunk make_composite_thunk(const Composite& composite, Device& device) {
+// A list op, such as a recurrence, is a sequence of launches on parts of the step's buffers.
+Thunk make_list_thunk(const WorkList& list, Device& device) {
   std::vector<std::shared_ptr<Launch>> launches;
-  launches.reserve(composite.works.size());
-  for (const Work& work : composite.works) launches.push_back(device.prepare(work));
-  return [calls = composite.calls, launches](const Step& step, CallFrame& frame) {
+  launches.reserve(list.works.size());
+  for (const Work& work : list.works) launches.push_back(device.prepare(work));
+  return [calls = list.calls, launches](const Step& step, CallFrame& frame) {
     const auto buffers = frame.buffers_of(step);
     std::array<void*, work::Elementwise::most_buffers> parts{};
     for (const auto& call : calls) {
       interruption_point();
-      std::ranges::transform(call.buffers, parts.begin(), [&](Composite::Part part) {
+      std::ranges::transform(call.buffers, parts.begin(), [&](WorkList::Part part) {
         return static_cast<std::byte*>(buffers[part.buffer]) + part.offset;
       });
       launches[call.work]->run(std::span(parts).first(call.buffers.size()));
@@ -57,8 +57,7 @@ Thunk make_thunk(const step::Compute& compute, const StepShapes& shapes) {
     return [](const Step& /*step*/, CallFrame& /*frame*/) {};
 
   const auto work = work_of(compute.op, sizes);
-  if (const auto* composite = std::get_if<Composite>(&work))
-    return make_composite_thunk(*composite, shapes.device);
+  if (const auto* list = std::get_if<WorkList>(&work)) return make_list_thunk(*list, shapes.device);
   if (needs_cpu(shapes.step) && !shapes.device.is_cpu())
     return make_cpu_offload_thunk(std::get<Work>(work), sizes);
   const std::shared_ptr<Launch> launch = shapes.device.prepare(std::get<Work>(work));

@@ -12,7 +12,7 @@ KernelCalls kernels_for(const work::Elementwise& work);
 
 // reductions.cpp
 KernelCalls kernels_for(const work::Reduction& work);
-KernelCalls kernels_for(const work::Scan& work);
+KernelCalls kernels_for(const work::Cumsum& work);
 KernelCalls kernels_for(const work::LinearScan& work);
 KernelCalls kernels_for(const work::TopIndices& work);
 KernelCalls kernels_for(const work::LogSoftmax& work);

@@ -175,7 +175,7 @@ KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_v
 }
 
 // Each thread takes one stretch of its line, and starts from the sum of the stretches before it.
-KernelCalls kernels_for(const work::Scan& work) {
+KernelCalls kernels_for(const work::Cumsum& work) {
   const auto [outer, length, inner] = work.extents;
   if (outer * length * inner == 0) return {};
   return {Tiling(work.extents, 1)
