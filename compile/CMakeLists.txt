@@ -1,15 +1,18 @@
 tutti_layer(compile USES core SOURCES
   default_updates.cpp definition.cpp flops.cpp registry.cpp replication.cpp requirements.cpp
-  graph/dim.cpp graph/graph.cpp graph/inference.cpp graph/node.cpp graph/origin.cpp graph/print.cpp
-  ops/all_to_all.cpp ops/combine.cpp ops/elementwise.cpp ops/grad.cpp ops/images.cpp
-  ops/indexing.cpp ops/kernel.cpp ops/leaves.cpp ops/matmul.cpp ops/placement.cpp
-  ops/recurrence.cpp ops/reduction.cpp ops/reshape.cpp ops/slicing.cpp
-  ops/cumprod.cpp ops/einsum.cpp ops/math.cpp ops/rearranging.cpp ops/sampling.cpp ops/scatter.cpp
-  ops/linear_algebra.cpp ops/multi_index.cpp ops/sorting.cpp
-  passes/channels_last.cpp passes/differentiate.cpp passes/fuse.cpp passes/givens.cpp
-  passes/lower.cpp passes/lower_all_to_all.cpp passes/lower_op.cpp
-  passes/pipeline.cpp passes/assign_placements.cpp
-  passes/relu_pooling.cpp passes/rematerialize.cpp passes/shard_updates.cpp passes/simplify.cpp
-  passes/row_sharding.cpp passes/split_reductions.cpp passes/stages.cpp passes/verify.cpp
+  graph/dim.cpp graph/formula.cpp graph/graph.cpp graph/inference.cpp graph/node.cpp
+  graph/origin.cpp graph/print.cpp graph/scan_body.cpp
+  ops/all_to_all.cpp ops/combine.cpp ops/convolution.cpp ops/cumprod.cpp ops/einsum.cpp
+  ops/elementwise.cpp ops/grad.cpp ops/indexing.cpp ops/kernel.cpp ops/leaves.cpp
+  ops/linear_algebra.cpp ops/math.cpp ops/matmul.cpp ops/multi_index.cpp ops/placement.cpp
+  ops/pooling.cpp ops/rearranging.cpp ops/recurrence.cpp ops/reduction.cpp ops/reshape.cpp
+  ops/resize.cpp ops/sampling.cpp ops/scatter.cpp ops/slicing.cpp ops/sorting.cpp ops/windows.cpp
+  ops/attention.cpp ops/cross_entropy.cpp ops/normalization.cpp ops/recurrence_kernel.cpp
+  ops/scan.cpp ops/scan_gradient.cpp ops/scan_tracer.cpp
+  passes/assign_placements.cpp passes/channels_last.cpp passes/differentiate.cpp passes/fuse.cpp
+  passes/givens.cpp passes/lower.cpp passes/lower_all_to_all.cpp passes/lower_op.cpp
+  passes/pipeline.cpp passes/relu_pooling.cpp passes/rematerialize.cpp passes/row_sharding.cpp
+  passes/shard_updates.cpp passes/simplify.cpp passes/split_reductions.cpp passes/stages.cpp
+  passes/compile_scans.cpp passes/verify.cpp
   schedule/layout.cpp schedule/lifetimes.cpp schedule/print.cpp schedule/rounds.cpp
   schedule/scheduler.cpp)

@@ -93,13 +93,18 @@ Definition::Definition(const FunctionSpec& spec)
   }
   const Graph written =
       run_passes(Graph(outputs_of(spec)), Phase::prepare, {.givens = spec.givens});
+  for (NodeId id = 0; id < written.size(); ++id) {
+    if (!written[id].as<op::Parameter>()) continue;
+    fail(written[id].origin, ": a value from within its step is used outside; return that value ",
+         "among the step's outputs instead");
+  }
   stages_ = count_stages(written);
   graph_ = run_passes(written, Phase::lower, {});
 
   for (NodeId id = 0; id < graph_.size(); ++id) {
     const Node& node = graph_[id];
     if (const auto* route = node.as<op::Route>())
-      routes_.push_back({route->route, replace_rows(node.inputs[0].dims()[0], 1)});
+      routes_.push_back({route->route, without_rows(node.inputs[0].dims()[0])});
     if (node.as<op::Input>() && !listed.contains(&node)) {
       fail("the function needs the input ", cite(graph_.value(id)),
            " but does not list it; add it to `inputs`");

@@ -1,6 +1,7 @@
 // The public `flops`: counts the multiply-adds of a lowered graph, for one row of the batch.
 #include <map>
 
+#include "compile/graph/scan_body.hpp"
 #include "compile/ops/build.hpp"
 #include "compile/passes/passes.hpp"
 
@@ -13,10 +14,18 @@ double multiplications(const Node& node) {
   const double results = elements(node.results[0].dims);
   if (const auto* matmul = node.as<op::Matmul>())
     return results * elements({node.inputs[0].dims().end()[matmul->transpose_a ? -2 : -1]});
-  if (const auto* conv = node.as<op::Convolution>()) {
-    const auto along = [](const work::WindowDim& axis) { return axis.out * axis.taps; };
-    return elements({node.inputs[0].dims()[0], conv->channels / conv->groups, conv->filters,
-                     along(conv->height), along(conv->width)});
+  if (const auto* conv = node.as<op::Convolution>()) {  // Each pixel of y meets each weight once.
+    using enum work::Convolution::Pass;
+    const Dims& y = conv->pass == forward
+                        ? conv->dims
+                        : node.inputs[conv->pass == image_gradient ? 0 : 1].dims();
+    return elements({y[0], y[1], y[2]}) *
+           elements(conv->pass == weight_gradient ? conv->dims : node.inputs[1].dims());
+  }
+  if (const auto* scan = node.as<op::Scan>()) {
+    double each = 0;
+    for (const Expr& value : in_order(scan->body->results)) each += multiplications(node_of(value));
+    return elements({scan->length}) * each;
   }
   const int matmuls = node.as<op::Recurrence>() ? 1 : node.as<op::RecurrenceGradient>() ? 2 : 0;
   if (matmuls == 0) return 0;

@@ -1,8 +1,8 @@
 #include "compile/requirements.hpp"
 
 #include <algorithm>
-#include <unordered_set>
 
+#include "compile/graph/scan_body.hpp"
 #include "core/archive.hpp"
 
 namespace tutti::detail {
@@ -32,25 +32,35 @@ void add_collective(Requirements& needs, const Node& node, const op::Collective&
 
 Requirements Requirements::of(const Graph& graph) {
   Requirements needs;
-  std::unordered_set<std::string> seen;
+  std::unordered_set<std::string> known_checks;
+  needs.add(graph, known_checks);
+  return needs;
+}
+
+void Requirements::add(const Graph& graph, std::unordered_set<std::string>& known_checks) {
   Writer key;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     for (const Assumption& assumption : node.assumptions) {
       key.clear();
       key(assumption.have, assumption.need, assumption.at_least);
-      if (!seen.insert(key.bytes()).second) continue;
-      needs.checks.push_back(
+      if (!known_checks.insert(key.bytes()).second) continue;
+      checks.push_back(
           {assumption, node.origin, join_strings(map_to_vector(node.inputs, describe), " and ")});
     }
+    if (const auto* scan = node.as<op::Scan>()) add(scan->body->graph(), known_checks);
+    for (const Dim dim : dims_in(node)) {
+      for (const Symbol factor : factors_in(dim)) {
+        if (is_derived(factor)) derived.emplace(factor, node.origin);
+      }
+    }
     if (const auto* collective = node.as<op::Collective>())
-      add_collective(needs, node, *collective);
+      add_collective(*this, node, *collective);
     if (!counts_team_rows(node)) continue;
-    needs.require_equal_extents(node);
+    require_equal_extents(node);
     const auto* extent = node.as<op::Extent>();
-    if (extent != nullptr && extent->is_divisor && !needs.some_rows) needs.some_rows = node.origin;
+    if (extent != nullptr && extent->is_divisor && !some_rows) some_rows = node.origin;
   }
-  return needs;
 }
 
 void Requirements::require_equal_extents(const Node& node) {

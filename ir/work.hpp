@@ -196,7 +196,8 @@ struct LstmCell {
 
 // How a window slides along the height or the width of an image. Tap j of output position p reads
 // input position p * stride - padding + j * dilation. `in`, `out` and `taps` are at least 1, and
-// the last few input positions may be read by no window.
+// the last few input positions may be read by no window. In pooling, the last window may also reach
+// past the padding.
 struct WindowDim {
   std::int64_t in, out, taps, stride, padding, dilation;
 };

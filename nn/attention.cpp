@@ -1,6 +1,4 @@
 // Multi-head self-attention, with the variables and first values of PyTorch's MultiheadAttention.
-#include <limits>
-
 #include "nn/layer.hpp"
 
 namespace tutti::nn {
@@ -16,14 +14,6 @@ void check_attention(const Layer& layer, std::int64_t heads) {
   require_positive("heads", heads);
   if (layer.width(-1) % heads != 0)
     refuse(heads, " heads cannot share the ", layer.width(-1), " features of ", layer.x, " evenly");
-}
-
-// Applies the causal mask to scores of [..., queries, keys]. A score becomes minus infinity
-// wherever the key comes after the query.
-Expr causally_masked(const Expr& scores) {
-  const Expr key = arange(scores.dims().back(), DType::i32);
-  const Expr visible = key <= expand_dims(key, 1);
-  return where(visible, scores, -std::numeric_limits<double>::infinity());
 }
 
 }  // namespace
@@ -47,19 +37,20 @@ Expr self_attention(const Module& module, const Arg& x, std::int64_t heads,
   const Shared bias = module.parameter("in_proj_bias", {three_widths}, zero);
   const Expr projected = matmul(x, transpose(weight)) + bias;
   // The projection holds queries, keys and values side by side. This takes one of the three, splits
-  // it into [N, steps, heads, head_width], and puts those axes in the order that matmul needs.
-  const auto by_head = [&](std::int64_t third, const Axes& order) {
+  // it into [N, steps, heads, head_width], and puts the heads before the steps.
+  const auto by_head = [&](std::int64_t third) {
     const Expr features = slice(projected, 2, third * width, (third + 1) * width);
-    return transpose(reshape(features, {dims[0], dims[1], heads, head_width}), order);
+    return transpose(reshape(features, {dims[0], dims[1], heads, head_width}), {0, 2, 1, 3});
   };
-  const Expr queries = by_head(0, {0, 2, 1, 3});
-  const Expr keys = by_head(1, {0, 2, 3, 1});
-  const Expr values = by_head(2, {0, 2, 1, 3});
-
-  Expr scores = matmul(queries, keys) * (1 / std::sqrt(static_cast<double>(head_width)));
-  if (options.causal) scores = causally_masked(scores);
-  const Expr weights = dropout(module, softmax(scores, -1), options.dropout);
-  const Expr mixed = transpose(matmul(weights, values), {0, 2, 1, 3});
+  const Expr queries = by_head(0);
+  const Expr keys = by_head(1);
+  const Expr values = by_head(2);
+  if (!(options.dropout >= 0 && options.dropout <= 1))
+    refuse("the probability must be between 0 and 1, not ", options.dropout);
+  const Expr attended =
+      attention(queries, keys, values,
+                {.causal = options.causal, .dropout = module.training() ? options.dropout : 0});
+  const Expr mixed = transpose(attended, {0, 2, 1, 3});
 
   // The bias must start at zero, so it is made before `linear` would make a random one.
   const Module out = module["out_proj"];

@@ -100,13 +100,7 @@ Expr batch_norm(const Module& module, const Arg& x, double epsilon, double momen
 Expr layer_norm(const Module& module, const Arg& x, double epsilon) {
   const Layer layer("layer_norm", x);
   const Affine affine = make_affine(module, layer, layer.width(-1), epsilon);
-  // Subtracting a row's first element changes nothing in exact arithmetic. It keeps a large offset
-  // that all the elements share from costing digits in the mean.
-  const Expr shifted = x - stop_gradient(slice(x, -1, 0, 1));
-  const Expr centred = shifted - mean(shifted, -1, true);
-  const Expr variance = mean(square(centred), -1, true);
-  const Expr standard = centred / sqrt(variance + epsilon);
-  return standard * affine.weight + affine.bias;
+  return tutti::layer_norm(x, {affine.weight, affine.bias, epsilon});
 }
 
 }  // namespace tutti::nn

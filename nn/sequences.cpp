@@ -15,6 +15,17 @@ void require_sequences(const Layer& layer) {
   }
 }
 
+// A NaN in the padding would turn the zero gradient there into NaN, which would then reach the real
+// steps. So the loop sees zeros instead, and the states from such a step on are made NaN
+// afterwards.
+Expr gru_states(const Expr& inputs, const Expr& weights, const Expr& bias) {
+  const Expr is_nan = isnan(inputs);
+  const Expr states =
+      recurrence(where(is_nan, 0, inputs), weights, Cell::gru, {.bias = bias}).states;
+  const Expr spoilt = cumsum(any(is_nan, 2, true), 0) > 0;
+  return states + where(spoilt, full({}, std::nan(""), states.dtype()), 0);
+}
+
 Expr recurrent(const char* name, const Module& module, const Arg& sequences, std::int64_t features,
                Cell cell) {
   const Layer layer(name, sequences);
@@ -23,7 +34,7 @@ Expr recurrent(const char* name, const Module& module, const Arg& sequences, std
   const std::int64_t inputs = layer.width(-1);
   require_positive("features", features);
   std::int64_t gates = 0;
-  if (__builtin_mul_overflow(features, cell == Cell::lstm ? 4 : 1, &gates))
+  if (__builtin_mul_overflow(features, detail::gates_of(cell), &gates))
     refuse(features, " features are too many");
 
   const Initializer initial = fan_in_init(layer.x.dtype, static_cast<double>(features));
@@ -34,6 +45,7 @@ Expr recurrent(const char* name, const Module& module, const Arg& sequences, std
   // One matmul projects the inputs of all steps, so the recurrence adds only the state's term. The
   // padding of a sequence may hold anything, which padded_matmul keeps out of the gradient.
   const Expr projected = detail::padded_matmul(sequences, transpose(weight_ih));
+  if (cell == Cell::gru) return gru_states(projected + bias_ih, weight_hh, bias_hh);
   const Expr biased = projected + (bias_ih + bias_hh);
   return recurrence(biased, weight_hh, cell);
 }
@@ -46,6 +58,10 @@ Expr rnn(const Module& module, const Arg& sequences, std::int64_t features, Cell
 
 Expr lstm(const Module& module, const Arg& sequences, std::int64_t features) {
   return recurrent("lstm", module, sequences, features, Cell::lstm);
+}
+
+Expr gru(const Module& module, const Arg& sequences, std::int64_t features) {
+  return recurrent("gru", module, sequences, features, Cell::gru);
 }
 
 Expr last_state(const Arg& states) {

@@ -2,7 +2,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(libedit REQUIRED IMPORTED_TARGET libedit)
 
 tutti_layer(repl USES master OWN_FLAGS SOURCES
-  language/evaluator.cpp language/invocation.cpp language/mistake.cpp language/operands.cpp
+  language/evaluator.cpp language/invocation.cpp language/layer_ops.cpp language/mistake.cpp language/operands.cpp
   language/ops.cpp language/parser.cpp language/session.cpp language/tokens.cpp language/value.cpp
   commands/check.cpp commands/comparison.cpp commands/copies.cpp commands/define.cpp
   commands/files.cpp commands/listings.cpp commands/look.cpp commands/placement.cpp

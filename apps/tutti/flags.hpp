@@ -66,7 +66,8 @@ class Flags {
              std::is_integral_v<T> ? cat("a whole number from ", lowest, " to ", highest)
                                    : cat("a finite number of at least ", lowest));
       }
-      target = *parsed;
+      const T number = *parsed;
+      target = number;
     };
     return value(name, std::is_integral_v<T> ? "N" : "X", help, read);
   }

@@ -6,6 +6,7 @@
 #include <ostream>
 #include <unordered_map>
 
+#include "compile/graph/formula.hpp"
 #include "core/access.hpp"
 #include "core/message.hpp"
 #include "core/process.hpp"
@@ -19,20 +20,6 @@ namespace {
 constexpr Dim lone_symbol(Symbol symbol) {
   Dim dim = 1;
   Access::names(dim)[0] = static_cast<std::uint32_t>(symbol);
-  return dim;
-}
-
-// A Dim keeps its symbols in falling order, followed by zeros, so that equal products are equal
-// objects.
-Dim make_dim(std::int64_t factor, std::vector<Symbol> symbols) {
-  Dim dim = factor;
-  auto& slots = Access::names(dim);
-  if (factor == 0) return dim;
-  if (symbols.size() > slots.size())
-    fail("an extent may multiply at most ", slots.size(), " names");
-  std::ranges::sort(symbols, std::greater());
-  std::ranges::transform(symbols, slots.begin(),
-                         [](Symbol symbol) { return static_cast<std::uint32_t>(symbol); });
   return dim;
 }
 
@@ -59,6 +46,7 @@ SymbolTable& symbol_table() {
 }
 
 std::string spelling_of(Symbol symbol) {
+  if (is_derived(symbol)) return formula_text(symbol);
   if (is_ragged(symbol)) return cat("rows at place ", member_of(symbol));
   const std::scoped_lock lock(tables_mutex());
   const auto index = static_cast<std::size_t>(symbol);
@@ -85,20 +73,24 @@ std::optional<std::int64_t> Dim::fixed() const {
 
 Dim operator*(Dim a, Dim b) {
   std::int64_t factor = 0;
-  if (__builtin_mul_overflow(a.factor_, b.factor_, &factor)) {
+  if (__builtin_mul_overflow(a.factor_, b.factor_, &factor) || factor == INT64_MIN) {
     fail("the extent ", a, " * ", b, " is too large: it overflows");
   }
-  std::vector<Symbol> symbols = symbols_in(a);
-  for (const Symbol symbol : symbols_in(b)) symbols.push_back(symbol);
+  std::vector<Symbol> symbols = factors_in(a);
+  for (const Symbol symbol : factors_in(b)) symbols.push_back(symbol);
   return make_dim(factor, std::move(symbols));
 }
 
 std::ostream& operator<<(std::ostream& out, const Dim& dim) {
   if (dim.fixed()) return out << *dim.fixed();
-  std::vector<Symbol> symbols = symbols_in(dim);
+  std::vector<Symbol> symbols = factors_in(dim);
   std::ranges::sort(symbols, {}, [](Symbol s) { return std::pair(!counts_rows(s), s); });
   std::string text;
-  for (const Symbol symbol : symbols) text += (text.empty() ? "" : " * ") + spelling_of(symbol);
+  for (const Symbol symbol : symbols) {
+    const bool enclosed = is_derived(symbol) && dim != dim_of(symbol);
+    text += cat(text.empty() ? "" : " * ", enclosed ? "(" : "", spelling_of(symbol),
+                enclosed ? ")" : "");
+  }
   return out << text << (factor_of(dim) == 1 ? "" : cat(" * ", factor_of(dim)));
 }
 
@@ -106,10 +98,36 @@ namespace detail {
 
 Dim dim_of(Symbol symbol) { return lone_symbol(symbol); }
 
-std::vector<Symbol> symbols_in(Dim dim) {
+// A Dim keeps its symbols in falling order, followed by zeros, so that equal products are equal
+// objects.
+Dim make_dim(std::int64_t factor, std::vector<Symbol> symbols) {
+  Dim dim = factor;
+  auto& slots = Access::names(dim);
+  if (factor == 0) return dim;
+  if (symbols.size() > slots.size())
+    fail("an extent may multiply at most ", slots.size(), " names");
+  std::ranges::sort(symbols, std::greater());
+  std::ranges::transform(symbols, slots.begin(),
+                         [](Symbol symbol) { return static_cast<std::uint32_t>(symbol); });
+  return dim;
+}
+
+std::vector<Symbol> factors_in(Dim dim) {
   std::vector<Symbol> symbols;
   for (const std::uint32_t number : Access::names(dim)) {
     if (number != 0) symbols.push_back(Symbol{number});
+  }
+  return symbols;
+}
+
+std::vector<Symbol> symbols_in(Dim dim) {
+  std::vector<Symbol> symbols;
+  for (const Symbol factor : factors_in(dim)) {
+    if (is_derived(factor)) {
+      std::ranges::copy(formula_of(factor).symbols, std::back_inserter(symbols));
+    } else {
+      symbols.push_back(factor);
+    }
   }
   return symbols;
 }
@@ -122,8 +140,15 @@ std::optional<Symbol> ragged_symbol_in(Dim dim) {
 }
 
 int rows_in(Dim dim) {
-  return static_cast<int>(std::ranges::count_if(
-      Access::names(dim), [](std::uint32_t number) { return counts_rows(Symbol{number}); }));
+  int count = 0;
+  for (const std::uint32_t number : Access::names(dim))
+    count += counts_rows(Symbol{number}) ? 1 : hides_rows(Symbol{number}) ? 2 : 0;
+  return count;
+}
+
+bool has_rows_in_formula(Dim dim) {
+  return std::ranges::any_of(Access::names(dim),
+                             [](std::uint32_t number) { return hides_rows(Symbol{number}); });
 }
 
 int rows_in(const Dims& dims) {
@@ -135,11 +160,14 @@ int rows_axis(const Dims& dims) {
   return found == dims.end() ? -1 : static_cast<int>(found - dims.begin());
 }
 
+Dim without_rows(Dim dim) {
+  std::vector<Symbol> symbols = factors_in(dim);
+  std::erase_if(symbols, [](Symbol symbol) { return counts_rows(symbol) || hides_rows(symbol); });
+  return make_dim(factor_of(dim), std::move(symbols));
+}
+
 Dim replace_rows(Dim dim, Dim replacement) {
-  Dim replaced = factor_of(dim);
-  for (const Symbol symbol : symbols_in(dim))
-    replaced = replaced * (counts_rows(symbol) ? replacement : dim_of(symbol));
-  return replaced;
+  return substitute(dim, ragged_symbol_in(dim).value_or(Symbol::rows), replacement);
 }
 
 Dims replace_rows(Dims dims, Dim replacement) {
@@ -160,8 +188,8 @@ Dim product(std::span<const Dim> dims) {
 std::optional<Dim> divide(Dim a, Dim b) {
   if (factor_of(b) == 0 || factor_of(a) % factor_of(b) != 0) return std::nullopt;
   if (factor_of(a) == 0) return a;
-  std::vector<Symbol> symbols = symbols_in(a);
-  for (const Symbol symbol : symbols_in(b)) {
+  std::vector<Symbol> symbols = factors_in(a);
+  for (const Symbol symbol : factors_in(b)) {
     const auto found = std::ranges::find(symbols, symbol);
     if (found == symbols.end()) return std::nullopt;
     symbols.erase(found);
@@ -170,8 +198,10 @@ std::optional<Dim> divide(Dim a, Dim b) {
 }
 
 Dim gcd(Dim a, Dim b) {
+  if (std::min(factor_of(a), factor_of(b)) == INT64_MIN)
+    fail("an extent is too large: it overflows");
   std::vector<Symbol> common;
-  std::ranges::set_intersection(symbols_in(a), symbols_in(b), std::back_inserter(common),
+  std::ranges::set_intersection(factors_in(a), factors_in(b), std::back_inserter(common),
                                 std::greater());
   return make_dim(std::gcd(factor_of(a), factor_of(b)), std::move(common));
 }
@@ -192,9 +222,17 @@ std::optional<std::int64_t> Extents::find(Symbol symbol) const {
 }
 
 std::int64_t Extents::operator[](Symbol symbol) const {
-  const auto value = find(symbol);
-  ensure(value.has_value());
-  return *value;
+  if (const auto value = find(symbol)) return *value;
+  ensure(is_derived(symbol));
+  const Formula& formula = formula_of(symbol);
+  std::int64_t sum = 0;
+  for (const Dim term : formula.terms) {
+    if (__builtin_add_overflow(sum, (*this)[term], &sum))
+      fail("the extent ", dim_of(symbol), " is too large: it overflows");
+  }
+  const std::int64_t divisor = (*this)[formula.divisor];
+  if (divisor <= 0) fail("the extent `", dim_of(symbol), "` divides by ", divisor, " in this call");
+  return sum / divisor - (sum % divisor < 0 ? 1 : 0);
 }
 
 std::int64_t Extents::operator[](Dim dim) const {

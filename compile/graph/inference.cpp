@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compile/graph/formula.hpp"
+
 namespace tutti::detail {
 namespace {
 
@@ -16,8 +18,7 @@ bool intersect(std::optional<RowLayout>& layout, const RowLayout& other) {
   return divide(layout->most_inner, layout->least_inner).has_value();
 }
 
-}  // namespace
-
+// The Level of a value that depends on this extent.
 Level level_of(Dim dim) {
   Level level = Level::team;
   for (const Symbol name : symbols_in(dim)) {
@@ -26,6 +27,8 @@ Level level_of(Dim dim) {
   }
   return level;
 }
+
+}  // namespace
 
 void Inference::run(Node& node) {
   Inference inference(node);
@@ -46,28 +49,45 @@ void Inference::result(DType dtype, Dims dims, bool sharded) {
   } catch (const Error& error) {
     refuse(error.what());
   }
+  for (const Dim dim : dims) {
+    for (const Symbol factor : factors_in(dim)) {
+      if (is_derived(factor) && !formula_of(factor).is_safe)
+        node_.assumptions.push_back({dim_of(factor), 0, true});
+    }
+  }
   node_.results.push_back({dtype, std::move(dims), {}, expert, sharded});
 }
 
+void Inference::result_with_layout(DType dtype, Dims dims, RowLayout layout) {
+  layout.axis = rows_axis(dims);
+  result(dtype, std::move(dims));
+  node_.results.back().rows = layout;
+}
+
 std::optional<Dim> Inference::unify(Dim a, Dim b) {
-  if (a == b) return a;
-  if (rows_in(a) != rows_in(b) || symbols_in(a) == symbols_in(b) ||
-      ragged_symbol_in(a) != ragged_symbol_in(b))
-    return std::nullopt;
-  // The rows are left out: in an empty micro-batch both sides would be 0, whatever the rest is.
-  node_.assumptions.push_back({replace_rows(a, 1), replace_rows(b, 1), false});
+  if (const auto equal = is_equal(a, b)) return *equal ? std::optional(a) : std::nullopt;
+  // Rows that are a factor are left out: in an empty micro-batch both sides would be 0, whatever
+  // the rest is.
+  const bool whole = has_rows_in_formula(a) || has_rows_in_formula(b);
+  node_.assumptions.push_back({whole ? a : without_rows(a), whole ? b : without_rows(b), false});
   return symbols_in(a).size() <= symbols_in(b).size() ? a : b;
 }
 
 bool Inference::at_least(Dim have, Dim need) {
-  if (symbols_in(have) == symbols_in(need)) return factor_of(have) >= factor_of(need);
+  if (const auto known = is_at_least(have, need)) return *known;
   node_.assumptions.push_back({have, need, true});
   return true;
+}
+
+void Inference::evaluates(Dim setting) {
+  if (!setting.fixed()) node_.settings.push_back(setting);
 }
 
 void Inference::works_along(Dim extent) { mixes_ = mixes_ || rows_in(extent) > 0; }
 
 void Inference::infer_rows() {
+  if (row_use_ == RowUse::keeps) return;
+  mixes_ = mixes_ || row_use_ == RowUse::mixes;
   bool takes_rows = false;
   std::optional<RowLayout> common;
   for (const Expr& input : node_.inputs) {
@@ -82,7 +102,7 @@ void Inference::infer_rows() {
     if (count > 1 || (count == 0 && takes_rows && !contracts_ && !routes_)) mixes_ = true;
     if (count == 0) continue;
     const int axis = rows_axis(result.dims);
-    const Dim per_row = replace_rows(result.dims[axis], 1);
+    const Dim per_row = without_rows(result.dims[axis]);
     result.rows = common && !mixes_ ? *common : RowLayout{0, rows_first_ ? per_row : 1, per_row};
     result.rows.axis = axis;
   }
@@ -98,6 +118,7 @@ void Inference::infer_level() {
   for (const ValueType& result : node_.results) {
     for (const Dim dim : result.dims) level = std::max(level, level_of(dim));
   }
+  for (const Dim dim : node_.settings) level = std::max(level, level_of(dim));
   node_.level = level_.value_or(level);
 }
 

@@ -16,12 +16,17 @@ class Inference {
   const Expr& in(std::size_t index) const { return node_.inputs[index]; }
   const Exprs& inputs() const { return node_.inputs; }
   void result(DType dtype, Dims dims, bool sharded = false);  // Appends one.
+  // An op with a graph of its own knows from that what it does with the rows. It states each
+  // result's RowLayout with this, and then calls `set_row_use`.
+  void result_with_layout(DType dtype, Dims dims, RowLayout layout);
+  void set_row_use(RowUse use) { row_use_ = use; }
   void result_like(const Expr& value) { result(value.dtype(), value.dims()); }
 
   // Requires a == b. Returns nothing if they differ whatever the symbols are, and else the simpler
   // of the two. If that depends on the symbols, each call will check it.
   std::optional<Dim> unify(Dim a, Dim b);
   bool at_least(Dim have, Dim need);  // Likewise for have >= need.
+  void evaluates(Dim setting);        // See Node::settings.
 
   // A rule that calls none of the following keeps its inputs' rows if each result has rows once,
   // and mixes them if not.
@@ -36,7 +41,7 @@ class Inference {
   void set_row_layout(Dim least_inner, Dim most_inner) { layout_ = {0, least_inner, most_inner}; }
   void set_rows_outermost() { rows_first_ = true; }
 
-  // Without this, a node has the narrowest Level among its inputs and its dims.
+  // Without this, a node has the narrowest Level among its inputs, its dims and its settings.
   void set_level(Level level) { level_ = level; }
   void combines() { node_.follows_combine = true; }
 
@@ -51,9 +56,8 @@ class Inference {
   bool routes_ = false;
   bool rows_first_ = false;
   std::optional<RowLayout> layout_;
+  std::optional<RowUse> row_use_;
   std::optional<Level> level_;
 };
-
-Level level_of(Dim dim);  // The Level of a value that depends on this extent.
 
 }  // namespace tutti::detail

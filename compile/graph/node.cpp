@@ -66,13 +66,19 @@ Expr first_result(Expr expr) {
   return expr;
 }
 
+Dims dims_in(const Node& node) {
+  Dims dims = node.settings;
+  for (const ValueType& result : node.results) {
+    std::ranges::copy_if(result.dims, std::back_inserter(dims),
+                         [](Dim dim) { return !dim.fixed(); });
+  }
+  return dims;
+}
+
 std::vector<Symbol> symbols_in(const Node& node) {
   std::vector<Symbol> symbols;
-  const auto add = [&](Dim dim) {
+  for (const Dim dim : dims_in(node))
     std::ranges::copy(symbols_in(dim), std::back_inserter(symbols));
-  };
-  for (const ValueType& result : node.results) std::ranges::for_each(result.dims, add);
-  if (const auto* extent = node.as<op::Extent>()) add(extent->dim);
   return symbols;
 }
 

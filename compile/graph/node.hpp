@@ -66,6 +66,7 @@ struct Node {
   bool follows_combine = false;  // It is a combine, or depends on one.
   RowUse row_use = RowUse::keeps;
   std::vector<Assumption> assumptions;
+  Dims settings;  // The extents that the op evaluates, besides those of its operands and results.
   std::shared_ptr<VariableInfo> variable;               // Set on an op::Variable.
   std::shared_ptr<const DefaultUpdate> default_update;  // May be set on an op::Identity.
 };
@@ -107,11 +108,15 @@ inline bool same_value(const Expr& a, const Expr& b) {
   return Access::node(a) == Access::node(b) && index_of(a) == index_of(b);
 }
 
-// A source is an input or a variable. It is known by its node's address, so no pass replaces it.
-inline bool is_source(const Node& node) { return node.as<op::Input>() || node.as<op::Variable>(); }
-// Whether the node's result is its operand's memory, so that it needs no step.
+// A source is an input, a variable or a scan's parameter. It is known by its node's address, so no
+// pass replaces it.
+inline bool is_source(const Node& node) {
+  return node.as<op::Input>() || node.as<op::Variable>() || node.as<op::Parameter>();
+}
+// Whether the node's result is its first operand's memory, so that it needs no step.
 inline bool is_alias(const Node& node) {
-  return node.as<op::Reshape>() || node.as<op::Identity>() || node.as<op::Shard>();
+  return node.as<op::Reshape>() || node.as<op::Identity>() || node.as<op::Shard>() ||
+         node.as<op::Composite>();
 }
 inline bool is_all_to_all(const Node& node) {
   return node.as<op::Route>() || node.as<op::Dispatch>() || node.as<op::Retrieve>();
@@ -124,12 +129,20 @@ inline bool needs_lowering(const Node& node) {
 inline bool stops_gradient(const Node& node) {
   return node.as<op::Identity>() && node.as<op::Identity>()->stops_gradient;
 }
+inline bool passes_gradient(const Node& node, std::size_t input) {
+  return is_float(node.inputs[input].dtype()) && !stops_gradient(node);
+}
+inline bool is_zeros(const Expr& expr) {
+  const auto* fill = node_of(expr).as<op::Fill>();
+  return fill != nullptr && fill->value.real == 0;
+}
 // The expert whose rows the node's first result has, or whose rows an op::Extent counts.
 inline Expert expert_of(const Node& node) {
   const auto* extent = node.as<op::Extent>();
   return extent != nullptr ? expert_in({extent->dim}) : node.results[0].expert;
 }
-// Every symbol in the node's result types, and any that an op::Extent counts, with repeats.
+// The node's settings and its results' dims that are not numbers, and their symbols, with repeats.
+Dims dims_in(const Node& node);
 std::vector<Symbol> symbols_in(const Node& node);
 
 // For messages: "'x' (f32[rows, 3])", or "f32[3] (from mlp.cpp:12: sum)".

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <tuple>
 #include <variant>
@@ -21,6 +22,7 @@ namespace tutti::detail {
 
 class Inference;
 struct Backward;
+struct ScanBody;
 struct Sizes;
 using Exprs = std::vector<Expr>;
 
@@ -66,6 +68,15 @@ struct Variable {
   DType dtype{};
   Dims dims;
   TUTTI_OP("variable", s.label, s.dtype, s.dims)
+};
+
+// What the body of a scan is given: a carry, one step of a sequence, or a value from outside.
+struct Parameter {
+  std::string label;
+  DType dtype{};
+  Dims dims;
+  Dim row_inner = 1;  // See RowLayout.
+  TUTTI_OP("parameter", s.label, s.dtype, s.dims, s.row_inner)
 };
 
 struct Constant {
@@ -143,7 +154,7 @@ struct Transpose {
 
 struct Slice {
   int axis = 0;
-  std::int64_t begin = 0;  // From the end, if negative.
+  Dim begin = 0;  // From the end, if its factor is negative.
   std::int64_t step = 1;
   Dim length = 0;
   TUTTI_OP("slice", s.axis, s.begin, s.step, s.length) TUTTI_GRADIENT
@@ -265,19 +276,46 @@ struct ScatterAdd {
 
 // ---- Images, channels-last, and sequences ------------------------------------------------------
 
+// How a window moves along the height or the width. See work::WindowDim.
+struct Window {
+  std::int64_t taps = 1, stride = 1, padding = 0, dilation = 1;
+  work::WindowDim between(std::int64_t in, std::int64_t out) const {
+    return {in, out, taps, stride, padding, dilation};
+  }
+};
+
+// In these two, `dims` are the result's.
 struct Convolution {
   work::Convolution::Pass pass{};
-  std::int64_t channels = 0, filters = 0, groups = 1;
-  work::WindowDim height{}, width{};
-  TUTTI_OP("convolution", s.pass, s.channels, s.filters, s.groups, s.height, s.width)
-  TUTTI_GRADIENT TUTTI_WORK
+  std::int64_t groups = 1;
+  Window height, width;
+  Dims dims;
+  TUTTI_OP("convolution", s.pass, s.groups, s.height, s.width, s.dims) TUTTI_GRADIENT TUTTI_WORK
 };
 
 struct Pooling {
   work::Pooling::Pass pass{};
-  work::WindowDim height{}, width{};
+  Window height, width;
+  Dims dims;
   bool fused_relu = false;  // It applies a relu first. Set by fuse_relu_into_pooling.
-  TUTTI_OP("pooling", s.pass, s.height, s.width, s.fused_relu) TUTTI_GRADIENT TUTTI_WORK
+  TUTTI_OP("pooling", s.pass, s.height, s.width, s.dims, s.fused_relu) TUTTI_GRADIENT TUTTI_WORK
+};
+
+// A loop: (initial carries..., sequences..., values from outside...) -> (final carries..., outputs
+// stacked by step...). See scan_body.hpp.
+struct Scan {
+  std::shared_ptr<const ScanBody> body;
+  std::uintptr_t identity = 0;  // The body's address, by which two scans are compared.
+  Dim length = 0;
+  bool reverse = false;
+  TUTTI_OP("scan", s.identity, s.length, s.reverse) TUTTI_GRADIENT
+};
+
+// (decomposition, kernel): one value, computed by plain ops and by an op with kernels of its own.
+// Lowering keeps the kernel, unless the value is differentiated twice. Wherever else the node is
+// met, it stands for the decomposition.
+struct Composite {
+  TUTTI_OP("composite") TUTTI_GRADIENT
 };
 
 // An RNN or LSTM over all time steps:
@@ -395,14 +433,15 @@ struct Shard {
 #undef TUTTI_GRADIENT
 #undef TUTTI_WORK
 
-using Op = std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota,
-                        op::Uniform, op::Map, op::Identity, op::Reshape, op::Broadcast,
-                        op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction, op::Cumsum,
-                        op::TopIndices, op::Argsort, op::LinearScan, op::LogSoftmax, op::Matmul,
-                        op::Take, op::ScatterAdd, op::Convolution, op::Pooling, op::Recurrence,
-                        op::RecurrenceGradient, op::UserKernel, op::Route, op::Dispatch,
-                        op::Retrieve, op::EndStage, op::Global, op::PerPiece, op::Combine, op::Grad,
-                        op::Reaches, op::Collective, op::Transfer, op::Shard, op::LinearAlgebra>;
+using Op =
+    std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota, op::Uniform,
+                 op::Map, op::Identity, op::Reshape, op::Broadcast, op::Transpose, op::Slice,
+                 op::Concat, op::Fused, op::Reduction, op::Cumsum, op::TopIndices, op::Argsort,
+                 op::LinearScan, op::LogSoftmax, op::Matmul, op::Take, op::ScatterAdd,
+                 op::Convolution, op::Pooling, op::Recurrence, op::RecurrenceGradient,
+                 op::UserKernel, op::Route, op::Dispatch, op::Retrieve, op::EndStage, op::Global,
+                 op::PerPiece, op::Combine, op::Grad, op::Reaches, op::Collective, op::Transfer,
+                 op::Shard, op::LinearAlgebra, op::Parameter, op::Scan, op::Composite>;
 
 // The one axis along which the op works, if it has such a setting.
 std::optional<int> axis_of(const Op& op);

@@ -1,6 +1,7 @@
 #include "compile/graph/origin.hpp"
 
 #include <ostream>
+#include <utility>
 
 namespace tutti::detail {
 namespace {
@@ -22,6 +23,8 @@ std::ostream& operator<<(std::ostream& out, const Origin& origin) {
 LocationScope::LocationScope(const Origin& origin, Nesting nesting) : enclosing_(current_origin) {
   if (!enclosing_ || nesting == Nesting::overrides) current_origin = origin;
 }
+
+LocationScope::LocationScope() : enclosing_(std::exchange(current_origin, std::nullopt)) {}
 
 LocationScope::~LocationScope() { current_origin = enclosing_; }
 

@@ -51,9 +51,13 @@ class LocationScope {
   static LocationScope overriding(const Origin& origin) {
     return LocationScope(origin, Nesting::overrides);
   }
+  // For a call of the user's code from within an op: the ops in it cite their own lines.
+  static LocationScope suspended() { return LocationScope(); }
   static Origin origin();  // The one in force on this thread.
 
  private:
+  LocationScope();
+
   std::optional<Origin> enclosing_;
 };
 

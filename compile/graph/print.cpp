@@ -49,6 +49,8 @@ std::string settings(const Node& node) {
     }
     return numbers.empty() ? "" : cat("numbers ", numbers);
   }
+  if (const auto* op = node.as<op::Scan>())
+    return cat(op->length, " steps", op->reverse ? " in reverse" : "");
   if (const auto* op = node.as<op::Extent>()) return cat(op->dim);
   if (const auto* op = node.as<op::Fill>()) return cat(op->value);
   if (const auto* op = node.as<op::Combine>()) {
@@ -137,6 +139,7 @@ std::string source_name(const Expr& expr) {
   for (const Node* node = &node_of(expr); true; node = &node_of(node->inputs[0])) {
     if (const auto* input = node->as<op::Input>()) return input->label;
     if (const auto* variable = node->as<op::Variable>()) return variable->label;
+    if (const auto* parameter = node->as<op::Parameter>()) return parameter->label;
     const auto* map = node->as<op::Map>();
     if (!(node->as<op::Reshape>() || node->as<op::Broadcast>() || node->as<op::Transpose>() ||
           node->as<op::Identity>() || (map != nullptr && map->fn == Fn::cast))) {

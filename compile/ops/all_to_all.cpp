@@ -19,7 +19,7 @@ void require_rows_first(const Expr& x) {
   if (is_at_expert(x))
     refuse("the rows of ", describe(x), " are at a place already; send them back");
   if (layout.axis != 0 || rows_in(x.dims()) != 1 ||
-      layout.most_inner != replace_rows(x.dims()[0], 1)) {
+      layout.most_inner != without_rows(x.dims()[0])) {
     refuse(describe(x), " must have `rows` first; ",
            has_rows(x) ? "transpose it before you join any axes"
                        : "give the function's input that axis, even for a batch of one");

@@ -18,13 +18,23 @@ Dims broadcast_dims(const Dims& a, const Dims& b);
 Expr reduce(const Expr& x, op::Reduction reduction);
 Axes every_axis(const Arg& x);
 std::vector<int> resolve_all(const Axes& axes, const Expr& x);  // Sorted. Refuses a repeat.
-std::string index_subject(const Expr& indices);                 // For op::Take::subject.
-Expr digamma(const Expr& x);                                    // The derivative of lgamma.
+std::string index_subject(const Expr& indices, const char* noun = "index");  // See op::Take.
+Expr pick_along(const Expr& table, const Expr& indices, int axis, std::string subject);
+// An option that must have exactly these dims. To broadcast it would hide a swapped axis.
+Expr with_dims(const char* name, const Expr& value, const Dims& dims);
+Expr digamma(const Expr& x);  // The derivative of lgamma.
 
 void require_float(const Expr& x);
 void require_same_dtype(const Expr& a, const Expr& b);
 void require_indices(const Expr& x);
+void require_widths(const Expr& x, const PadWidths& widths);
 void require_gradient(const Node& node);  // Refuses a kernel or a combine that has none.
+Exprs apply_gradient_rule(const Op& op, const Backward& backward);  // Refuses an op without one.
+// total += term, where an empty Expr stands for zero.
+void accumulate(Expr& total, const Expr& term);
+// a + b as one concatenation, if both are concatenations in which one has zeros wherever the other
+// has values, as the gradients of different slices do. Otherwise empty.
+Expr join_disjoint(const Expr& a, const Expr& b);
 // By NodeId, up to `last`: whether a small change in `values` can change the node.
 std::vector<bool> find_varying(const Graph& graph, const Exprs& values, NodeId last);
 // By NodeId: whether a small change in the node can change `scalar`.
@@ -39,10 +49,24 @@ Expr reach_of(const Expr& gradient);
 // it NaN, adds nothing to the gradient for `b`.
 Expr padded_matmul(const Arg& a, const Arg& b);
 
+// How many times as wide as the state a cell's argument is.
+constexpr int gates_of(Cell cell) { return cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1; }
+
 // The permutations from [N, C, H, W] to [N, H, W, C], and back.
 inline constexpr std::array<int, 4> to_channels_last{0, 2, 3, 1};
 inline constexpr std::array<int, 4> to_channels_first{0, 3, 1, 2};
 Expr permuted(const Expr& x, std::span<const int> permutation);
+
+// How many positions a window has along an axis of `images`. Refuses a window that does not fit.
+Dim window_count(const Expr& images, int axis, const op::Window& window, bool ceil_mode = false);
+void require_valid(const op::Window& window);
+// The input positions of each window's taps, as i64 [count, taps]. Those on the padding lie
+// outside.
+Expr tap_positions(Dim count, const op::Window& window);
+// Refuses anything but floats with so many axes, of which the second is a number of channels.
+void require_images(const Expr& x, int rank);
+// What Convolution and Pooling infer alike of a channels-last operand or result.
+void infer_image(Inference& node, const Dims& dims);
 
 // The extent that counts the rows of a micro-batch, a worker or the team.
 Dim rows_at(Level level);
@@ -57,6 +81,6 @@ Expr widened_for_sums(const Expr& x);
 
 // The offset and strides with which `view` reads a value of shape `result` from a dense `source`.
 work::Elementwise::Load strides_of(const op::Fused::View& view, const Shape& source,
-                                   const Shape& result);
+                                   const Shape& result, const Extents& extents);
 
 }  // namespace tutti::detail

@@ -12,7 +12,7 @@ void infer_combined(Inference& node, Reduce reduce, Level scope) {
            "or reduce them");
   }
   if (rows_in(dims) > 1)
-    refuse(describe(x), " has `rows` twice, so its micro-batches do not fit together");
+    refuse(describe(x), " has `rows` twice or in a sum, so its micro-batches do not fit together");
   if (reduce == Reduce::none) {
     dims = replace_rows(dims,
                         dim_of(scope == Level::team ? Symbol::master_rows : Symbol::worker_rows));
@@ -44,7 +44,7 @@ Expr gather_rows(const Expr& x, Level scope) {
   const op::Collective gather{Reduce::gather, scope, Level::micro_batch, true};
   const RowLayout& layout = type_of(x).rows;
   const std::span dims(x.dims());
-  const Dim in_axis = divide(replace_rows(dims[layout.axis], 1), layout.most_inner).value_or(1);
+  const Dim in_axis = divide(without_rows(dims[layout.axis]), layout.most_inner).value_or(1);
   const Dim outer = product(dims.first(layout.axis)) * in_axis;
   if (outer == 1) return make(gather, {x});
   const Dim inner = layout.most_inner * product(dims.subspan(layout.axis + 1));

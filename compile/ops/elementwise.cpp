@@ -155,7 +155,8 @@ Work op::Fused::work(const Sizes& node) const {
   if (summed_axes > 0) program.sum_width = element_count(node.out.back().shape);
   for (const auto& [dtype, source] : values) {
     if (const auto* load = std::get_if<Load>(&source)) {
-      auto strided = strides_of(load->view, node.in[load->input].shape, program.shape);
+      auto strided =
+          strides_of(load->view, node.in[load->input].shape, program.shape, node.extents);
       strided.input = load->input;
       program.values.push_back({dtype, std::move(strided)});
     } else if (const auto* apply = std::get_if<Apply>(&source)) {

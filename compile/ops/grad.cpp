@@ -30,10 +30,6 @@ std::vector<bool> find_reached(const Expr& scalar, const Exprs& values) {
   return reached;
 }
 
-bool passes_gradient(const Node& node, std::size_t input) {
-  return is_float(node.inputs[input].dtype()) && !stops_gradient(node);
-}
-
 }  // namespace
 
 std::vector<bool> find_varying(const Graph& graph, const Exprs& values, NodeId last) {
@@ -77,6 +73,25 @@ void require_gradient(const Node& node) {
         reduce, " (", node.origin, "); use global or stop_gradient");
   }
 }
+
+Exprs apply_gradient_rule(const Op& op, const Backward& backward) {
+  return std::visit(
+      [&](const auto& which) -> Exprs {
+        if constexpr (requires { which.gradient(backward); }) return which.gradient(backward);
+        refuse("it has no gradient of its own, so there is no second derivative through it");
+      },
+      op);
+}
+
+void accumulate(Expr& total, const Expr& term) {
+  if (is_empty(term)) return;
+  const Expr joined = is_empty(total) ? term : join_disjoint(total, term);
+  total = is_empty(joined) ? total + term : joined;
+}
+
+void op::Composite::infer(Inference& node) const { node.result_like(node.in(0)); }
+
+Exprs op::Composite::gradient(const Backward& node) const { return {node.dy(), Expr()}; }
 
 void op::Grad::infer(Inference& node) const {
   const Expr& scalar = node.in(0);

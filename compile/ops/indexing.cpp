@@ -4,11 +4,6 @@
 namespace tutti::detail {
 namespace {
 
-std::string subject(const Expr& indices, const char* noun) {
-  const std::string title = source_name(indices);
-  return cat(title.empty() ? describe(indices) : cat('\'', title, '\''), " holds the ", noun);
-}
-
 // The dims of what `take` picks from a table.
 Dims picked_dims(const op::Take& take, const Dims& table, const Dims& indices) {
   if (take.along) return indices;
@@ -27,6 +22,13 @@ work::Indexing indexing(const op::Take& take, const Sizes::Value& table, const S
           cat(node.label, ": ", take.subject)};
 }
 
+}  // namespace
+
+std::string index_subject(const Expr& indices, const char* noun) {
+  const std::string title = source_name(indices);
+  return cat(title.empty() ? describe(indices) : cat('\'', title, '\''), " holds the ", noun);
+}
+
 Expr pick_along(const Expr& table, const Expr& indices, int axis, std::string subject) {
   // The other axes broadcast against each other.
   Dims table_dims = table.dims();
@@ -37,10 +39,6 @@ Expr pick_along(const Expr& table, const Expr& indices, int axis, std::string su
   return make(op::Take{axis, true, std::move(subject)},
               {broadcast(table, std::move(table_dims)), broadcast(indices, std::move(index_dims))});
 }
-
-}  // namespace
-
-std::string index_subject(const Expr& indices) { return subject(indices, "index"); }
 
 void require_indices(const Expr& x) {
   if (!is_integer(x.dtype()))
@@ -83,7 +81,7 @@ using namespace detail;
 Expr take(Arg table, Arg indices, Axis axis) {
   const LocationScope location("take", table);
   require_indices(indices.value);
-  return make(op::Take{resolve(axis, table.value), false, subject(indices.value, "index")},
+  return make(op::Take{resolve(axis, table.value), false, index_subject(indices.value)},
               {table.value, indices.value});
 }
 
@@ -94,7 +92,7 @@ Expr take_along_axis(Arg table, Arg indices, Axis axis) {
     refuse(describe(table.value), " and ", describe(indices.value), " must have equally many axes");
   }
   return pick_along(table.value, indices.value, resolve(axis, table.value),
-                    subject(indices.value, "index"));
+                    index_subject(indices.value));
 }
 
 Expr one_hot(Arg indices, Dim classes, DType dtype) {
@@ -103,22 +101,9 @@ Expr one_hot(Arg indices, Dim classes, DType dtype) {
   const Expr column = expand_dims(indices, -1);
   Dims dims = column.dims();
   dims.back() = classes;
-  const op::Take take{rank_of(indices.value), true, subject(indices.value, "index")};
+  const op::Take take{rank_of(indices.value), true, index_subject(indices.value)};
   const Expr ones = full(column.dims(), 1, dtype == DType::boolean ? DType::u8 : dtype);
   return cast(make(op::ScatterAdd{take, std::move(dims)}, {ones, column}), dtype);
-}
-
-Expr cross_entropy(Arg logits, Arg labels) {
-  const LocationScope location("cross_entropy", logits);
-  require_indices(labels.value);
-  const int classes = rank_of(labels.value);
-  if (rank_of(logits.value) != classes + 1) {
-    refuse("the logits ", describe(logits.value), " need the axes of the labels ",
-           describe(labels.value), ", and then one for the classes");
-  }
-  return -squeeze(pick_along(log_softmax(logits, -1), expand_dims(labels, -1), classes,
-                             subject(labels.value, "label")),
-                  -1);
 }
 
 }  // namespace tutti

@@ -10,8 +10,7 @@ void op::UserKernel::infer(Inference& node) const {
   // The user's code expects each row to be contiguous along its axis.
   for (const Expr& input : node.inputs()) {
     const RowLayout& layout = type_of(input).rows;
-    if (layout && layout.most_inner != replace_rows(input.dims()[layout.axis], 1))
-      node.mixes_rows();
+    if (layout && layout.most_inner != without_rows(input.dims()[layout.axis])) node.mixes_rows();
   }
   // Its inputs and results must all have the batch's rows, or all those of one expert.
   std::vector<Dims> with_rows = dims;

@@ -47,7 +47,7 @@ void op::Fill::infer(Inference& node) const { node.result(dtype, dims, sharded);
 void op::Extent::infer(Inference& node) const {
   if (dtype == DType::boolean || dtype == DType::u8) refuse("an extent does not fit ", dtype);
   node.result(dtype, {});
-  node.set_level(level_of(dim));
+  node.evaluates(dim);
 }
 
 Work op::Extent::work(const Sizes& node) const {
@@ -65,7 +65,7 @@ void op::Iota::infer(Inference& node) const {
 }
 
 Work op::Iota::work(const Sizes& node) const {
-  const std::int64_t per_row = rows_in(count) > 0 ? node.extents[replace_rows(count, 1)] : 0;
+  const std::int64_t per_row = rows_in(count) > 0 ? node.extents[without_rows(count)] : 0;
   return work::Iota{dtype, node.extents[count], per_row, rows_before};
 }
 
@@ -168,7 +168,7 @@ Expr extent(Dim dim, DType dtype, std::source_location where) {
 Expr uniform(std::vector<Dim> dims, DType dtype, std::source_location where) {
   const LocationScope location("uniform", where);
   const int axis = rows_axis(dims);
-  const Dim inner = axis < 0 ? Dim(1) : replace_rows(dims[axis], 1);
+  const Dim inner = axis < 0 ? Dim(1) : without_rows(dims[axis]);
   return make(op::Uniform{dtype, std::move(dims), inner});
 }
 

@@ -70,11 +70,6 @@ Expr eigh_gradient(const Backward& node) {
   return matmul_nt(left, vectors);
 }
 
-// Whether two extents differ whatever the symbols are. Others are compared at the call.
-bool never_equal(Dim a, Dim b) {
-  return a != b && (rows_in(a) != rows_in(b) || symbols_in(a) == symbols_in(b));
-}
-
 void require_square(const Expr& a) {
   require_float(a);
   if (rank_of(a) < 2 || never_equal(a.dims().end()[-2], a.dims().back()))

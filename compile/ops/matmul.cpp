@@ -15,8 +15,7 @@ void check_batch_dims(const Expr& a, const Expr& b) {
   for (int back = 3; back <= std::min(rank_of(a), rank_of(b)); ++back) {
     const Dim left = a.dims().end()[-back];
     const Dim right = b.dims().end()[-back];
-    if (left == right || left == 1 || right == 1) continue;
-    if (rows_in(left) == rows_in(right) && !(left.fixed() && right.fixed())) continue;
+    if (left == 1 || right == 1 || !never_equal(left, right)) continue;
     refuse(describe(a), " and ", describe(b), " are stacks of matrices, so their axes before the ",
            "last two must broadcast; transpose(x) reverses all axes unless given a permutation");
   }

@@ -12,17 +12,19 @@ constexpr std::int64_t most_split_parts = 100'000;
 Exprs split_equally(const Expr& x, std::int64_t count, int axis) {
   if (count < 1 || count > most_split_parts)
     refuse("the number of parts must be from 1 to ", most_split_parts, ", not ", count);
-  const auto length = divide(x.dims()[axis], count);
-  if (!length) {
+  const Dim length = x.dims()[axis] / count;
+  if (never_equal(length * count, x.dims()[axis])) {
     refuse("axis ", axis, " of ", describe(x), " does not divide into ", count,
            " equal parts; give a list of the positions to cut at");
   }
+  // Along a name, this reshape has each call check that the parts are equal.
+  Dims dims = x.dims();
+  dims[axis] = length * count;
+  const Expr whole = reshaped(x, std::move(dims));
   Exprs parts;
-  for (std::int64_t i = 0; i < count; ++i) {
-    const auto fixed = length->fixed();
-    parts.push_back(fixed ? slice(x, axis, i * *fixed, (i + 1) * *fixed)
-                          : take(x, arange(*length) + extent(*length) * i, axis));
-  }
+  parts.reserve(count);
+  for (std::int64_t i = 0; i < count; ++i)
+    parts.push_back(slice(whole, axis, length * i, length * (i + 1)));
   return parts;
 }
 
@@ -32,18 +34,15 @@ Expr diagonal_numbers(const Expr& x) {
   return expand_dims(arange(x.dims().back()), 0) - expand_dims(arange(x.dims().end()[-2]), 1);
 }
 
-Expr pad_from_within(const Expr& x, int axis, std::int64_t before, std::int64_t after,
-                     PadMode mode) {
-  if (before < 0 || after < 0) refuse("a width may not be negative; use slice to cut");
+Expr pad_from_within(const Expr& x, int axis, Dim before, Dim after, PadMode mode) {
   if (before == 0 && after == 0) return x;
-  const std::int64_t length = x.dims()[axis].fixed().value_or(0);
-  if (length == 0)
-    refuse("axis ", axis, " of ", describe(x), " must have a fixed extent, and not be empty");
-  if (std::max(before, after) > std::int64_t{1} << 60) refuse("the result is too large");
-  const Expr positions = arange(before + length + after) - before;
-  if (mode == PadMode::replicate) return take(x, clip(positions, 0, length - 1), axis);
+  const Dim length = x.dims()[axis];
+  if (length == 0) refuse("axis ", axis, " of ", describe(x), " may not be empty");
+  const Expr positions = arange(before + length + after) - extent(before);
+  const Expr last = extent(length) - 1;
+  if (mode == PadMode::replicate) return take(x, clip(positions, 0, last), axis);
   // Reflections go up and down again with this period. For a single element, the remainder is 0.
-  const std::int64_t period = 2 * (length - 1);
+  const Expr period = 2 * last;
   const Expr phase = remainder(positions, period);
   return take(x, minimum(phase, period - phase), axis);
 }
@@ -60,8 +59,8 @@ std::vector<Expr> split(Arg x, const SplitAt& at, Axis axis) {
   const int along = resolve(axis, x.value);
   if (at.equal_parts) return split_equally(x.value, *at.equal_parts, along);
   Exprs parts;
-  std::int64_t begin = 0;
-  for (const std::int64_t end : at.positions)
+  Dim begin = 0;
+  for (const Dim end : at.positions)
     parts.push_back(slice(x, along, std::exchange(begin, end), end));
   parts.push_back(slice(x, along, begin));
   return parts;
@@ -116,15 +115,12 @@ Expr triu(Arg x, std::int64_t diagonal) {
   return where(diagonal_numbers(x.value) >= diagonal, x, 0);
 }
 
-Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths, PadMode mode) {
+Expr pad(Arg x, const PadWidths& widths, PadMode mode) {
   const LocationScope location("pad", x);
-  if (std::ssize(widths) != rank_of(x.value)) {
-    refuse("it needs one pair of widths for each axis of ", describe(x.value), ", not ",
-           widths.size());
-  }
+  require_widths(x.value, widths);
   Expr padded = x.value;
   for (int axis = rank_of(x.value) - 1; axis >= 0; --axis)
-    padded = pad_from_within(padded, axis, widths[axis].first, widths[axis].second, mode);
+    padded = pad_from_within(padded, axis, widths.list[axis].first, widths.list[axis].second, mode);
   return padded;
 }
 

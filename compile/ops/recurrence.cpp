@@ -1,224 +1,97 @@
-// Recurrent layers. The number of time steps may be a symbol, so the loop cannot be unrolled into
-// the graph. It is one op, whose work is a WorkList of one matmul and one cell for each step.
-//
-// Every per-step buffer is made of planes of [N, H]. An LSTM keeps five for its gradient: four hold
-// its gates, as work::LstmCell lays them out, and the last its cell state c.
-#include <map>
-
+// Recurrent layers, as scans. The plain RNN and the LSTM also have a kernel
+// (recurrence_kernel.cpp).
 #include "compile/ops/build.hpp"
 
 namespace tutti::detail {
 namespace {
 
-using Part = WorkList::Part;
-
-constexpr int kept_planes = 5;
-constexpr int gates_of(Cell cell) { return cell == Cell::lstm ? 4 : 1; }
-
-// The kinds of call. A cell's work differs at the first step and at the last.
-enum CallKind : int { step_matmul, weight_matmul, cell_work };
-int cell_kind(bool first, bool last) { return cell_work + (first ? 1 : 0) + (last ? 2 : 0); }
-
-// Builds the elementwise program of a plain cell, with its buffers.
-class Program {
- public:
-  Program(DType dtype, std::int64_t count) : work{{count}, 0, {}, {}}, dtype_(dtype) {}
-
-  int load(Part part) {
-    buffers.push_back(part);
-    return add(dtype_, work::Elementwise::Load{work.inputs++, 0, {1}});
+void check_recurrence(const Expr& inputs, const Expr& weights, Cell cell) {
+  if (cell < Cell::tanh || cell > Cell::gru) refuse("that is not a Cell");
+  require_float(inputs);
+  require_same_dtype(inputs, weights);
+  if (rank_of(inputs) != 3 || rank_of(weights) != 2) {
+    refuse("it needs inputs [steps, N, Z] and weights [Z, H], not ", describe(inputs), " and ",
+           describe(weights));
   }
-  int load_sum(Part part, Part other, bool without_other) {
-    const int value = load(part);
-    return without_other ? value : (*this)(Fn::add, value, load(other));
+  const Dim z = inputs.dims()[2];
+  if (never_equal(z, weights.dims()[0]) || never_equal(z, weights.dims()[1] * gates_of(cell))) {
+    refuse("the inputs ", describe(inputs), " and the weights ", describe(weights),
+           " must be [steps, N, Z] and [Z, H], where Z is ",
+           gates_of(cell) == 1 ? "H" : cat(gates_of(cell), " H"));
   }
-  int number(double value) { return add(dtype_, Number(value)); }
-  int operator()(Fn fn, int a, int b = 0, int c = 0) {
-    return add(info(fn).gives_bool ? DType::boolean : dtype_,
-               work::Elementwise::Apply{fn, {a, b, c}});
+}
+
+// One step. `state` is h, and for an LSTM also c. `recurrent` is h W^T, with its bias.
+Exprs next_state(Cell cell, const Exprs& state, const Expr& input, const Expr& recurrent) {
+  if (cell == Cell::tanh) return {tanh(input + recurrent)};
+  if (cell == Cell::relu) return {relu(input + recurrent)};
+  const Dim width = state[0].dims()[1];
+  const auto part = [&](const Expr& x, int i) { return slice(x, 1, width * i, width * (i + 1)); };
+  const auto gate = [&](int i) { return part(input, i) + part(recurrent, i); };
+  if (cell == Cell::lstm) {
+    const Expr c = sigmoid(gate(1)) * state[1] + sigmoid(gate(0)) * tanh(gate(2));
+    return {sigmoid(gate(3)) * tanh(c), c};
   }
-  void store(int value, Part part) {  // After every load.
-    work.outputs.push_back(value);
-    buffers.push_back(part);
-  }
-
-  work::Elementwise work;
-  std::vector<Part> buffers;
-
- private:
-  int add(DType dtype, decltype(work::Elementwise::Value::source) source) {
-    work.values.push_back({dtype, std::move(source)});
-    return static_cast<int>(work.values.size()) - 1;
-  }
-
-  DType dtype_;
-};
-
-class Loop {
- public:
-  Loop(Cell cell, const Sizes::Value& states)
-      : dtype(states.dtype),
-        steps(element_count(states.shape) == 0 ? 0 : states.shape[0]),
-        batch(states.shape[1]),
-        width(states.shape[2]),
-        gates(gates_of(cell)) {}
-
-  Part plane(int buffer, std::int64_t index) const {
-    return {buffer, static_cast<std::size_t>(index * batch * width) * size_of(dtype)};
-  }
-  Part gates_in(int kept, std::int64_t t) const { return plane(kept, t * kept_planes); }
-  // Before the first step there is none, and what this gives is not read.
-  Part c_in(int kept, std::int64_t t) const { return plane(kept, t < 0 ? 0 : t * kept_planes + 4); }
-
-  Program program() const { return {dtype, batch * width}; }
-  work::LstmCell lstm(work::LstmCell::Pass pass, bool first, bool last) const {
-    return {pass, dtype, batch, width, first, last};
-  }
-  work::Matmul matmul(std::int64_t m, std::int64_t k, std::int64_t n, bool transpose_a,
-                      bool transpose_b) const {
-    return {dtype, 1, m, k, n, transpose_a, transpose_b};
-  }
-
-  // Calls with one `kind` have the same work, which is prepared once.
-  void call(int kind, const Work& work, std::vector<Part> buffers) {
-    const auto [entry, is_new] = kinds_.emplace(kind, static_cast<int>(list.works.size()));
-    if (is_new) list.works.push_back(work);
-    list.calls.push_back({entry->second, std::move(buffers)});
-  }
-
-  const DType dtype;
-  const std::int64_t steps, batch, width;
-  const int gates;
-  WorkList list;
-
- private:
-  std::map<int, int> kinds_;
-};
-
-// The states, made safe to multiply into the weights' gradient. In the padding after a sequence's
-// end a state may overflow or become NaN. Its gradient is zero there, but zero times NaN is NaN, so
-// such states are replaced by zeros.
-Expr as_factors(Cell cell, const Expr& states, const Expr& d_states) {
-  // A bounded cell passes a NaN on to the gradient by itself, wherever that is not zero.
-  if (cell != Cell::relu) return where(isnan(states), 0, states);
-  const Expr used = sum(abs(d_states), 2, true);
-  return where(equal(make(op::Cumsum{0, true}, {used}), 0), 0, states);
+  const Expr candidate = tanh(part(input, 2) + sigmoid(gate(0)) * part(recurrent, 2));
+  return {candidate + sigmoid(gate(1)) * (state[0] - candidate)};
 }
 
 }  // namespace
-
-void op::Recurrence::infer(Inference& node) const {
-  const Dims& dims = node.in(0).dims();
-  const Dim width = node.in(1).dims()[1];
-  const DType dtype = node.in(0).dtype();
-  if (!node.unify(dims[2], node.in(1).dims()[0]) || !node.unify(dims[2], width * gates_of(cell))) {
-    refuse("the inputs ", describe(node.in(0)), " and the weights ", describe(node.in(1)),
-           " must be [steps, N, Z] and [Z, H], where Z is ", cell == Cell::lstm ? "4 H" : "H");
-  }
-  for (const Dim extent : {dims[0], dims[2], width}) node.works_along(extent);
-  node.result(dtype, {dims[0], dims[1], width});
-  node.result(dtype, {dims[0], cell == Cell::lstm ? kept_planes : 0, dims[1], width});
-  node.result(dtype, {dims[1], dims[2]});
-}
-
-Exprs op::Recurrence::gradient(const Backward& node) const {
-  const Exprs results = make_all(
-      RecurrenceGradient{cell},
-      {node.dy(), node.in[1], node.y(), node.out[1], as_factors(cell, node.y(), node.dy())});
-  return {results[0], results[1], Expr()};
-}
-
-WorkList op::Recurrence::work(const Sizes& node) const {
-  enum Buffer : int { inputs, weights, transposed_weights, states, kept, scratch };
-  Loop loop(cell, node.out[0]);
-  for (std::int64_t t = 0; t < loop.steps; ++t) {
-    const Part given = loop.plane(inputs, t * loop.gates);
-    const Part recurrent{scratch, 0};
-    const Part h = loop.plane(states, t);
-    if (t > 0) {
-      loop.call(step_matmul,
-                loop.matmul(loop.batch, loop.width, loop.gates * loop.width, false, false),
-                {loop.plane(states, t - 1), {transposed_weights, 0}, recurrent});
-    }
-    if (cell == Cell::lstm) {
-      loop.call(cell_kind(t == 0, false), loop.lstm(work::LstmCell::Pass::forward, t == 0, false),
-                {given, recurrent, loop.c_in(kept, t - 1), loop.gates_in(kept, t),
-                 loop.c_in(kept, t), h});
-    } else {
-      Program p = loop.program();
-      p.store(p(cell == Cell::tanh ? Fn::tanh : Fn::relu, p.load_sum(given, recurrent, t == 0)), h);
-      loop.call(cell_kind(t == 0, false), p.work, p.buffers);
-    }
-  }
-  return std::move(loop.list);
-}
-
-void op::RecurrenceGradient::infer(Inference& node) const {
-  const Dims& dims = node.in(0).dims();
-  const Dims& weights = node.in(1).dims();
-  node.result(node.in(0).dtype(), {dims[0], dims[1], weights[0]});
-  node.result(node.in(0).dtype(), weights);
-  node.result(node.in(0).dtype(), {cell == Cell::lstm ? 3 : 1, dims[1], dims[2]});
-  node.contracts_rows();
-}
-
-WorkList op::RecurrenceGradient::work(const Sizes& node) const {
-  enum Buffer : int { d_states, weights, states, kept, factors, d_inputs, d_weights, scratch };
-  // The planes of scratch: what flows back into h, and into c (two in turn).
-  enum Plane : int { carried_h = 0, carried_c = 1 };
-  Loop loop(cell, node.in[0]);
-  const std::int64_t z_width = loop.gates * loop.width;
-  const Part dh_later = loop.plane(scratch, carried_h);
-  for (std::int64_t t = loop.steps - 1; t >= 0; --t) {
-    const bool last = t == loop.steps - 1;
-    const Part dz = loop.plane(d_inputs, t * loop.gates);
-    if (cell == Cell::lstm) {
-      loop.call(cell_kind(t == 0, last), loop.lstm(work::LstmCell::Pass::gradient, t == 0, last),
-                {loop.plane(d_states, t), dh_later, loop.plane(scratch, carried_c + (t + 1) % 2),
-                 loop.gates_in(kept, t), loop.c_in(kept, t), loop.c_in(kept, t - 1), dz,
-                 loop.plane(scratch, carried_c + t % 2)});
-    } else {
-      Program p = loop.program();
-      const int dh = p.load_sum(loop.plane(d_states, t), dh_later, last);
-      const int h = p.load(loop.plane(states, t));
-      const int zero = p.number(0);
-      if (cell == Cell::tanh) {  // No gradient stays none, even for a state that is NaN.
-        const int slope = p(Fn::sub, p.number(1), p(Fn::mul, h, h));
-        p.store(p(Fn::where, p(Fn::equal, dh, zero), zero, p(Fn::mul, dh, slope)), dz);
-      } else {
-        p.store(p(Fn::where, p(Fn::less, zero, h), dh, zero), dz);
-      }
-      loop.call(cell_kind(false, last), p.work, p.buffers);
-    }
-    if (t > 0) {
-      loop.call(step_matmul, loop.matmul(loop.batch, z_width, loop.width, false, false),
-                {dz, {weights, 0}, dh_later});
-    }
-  }
-  // One matmul serves all steps: each z but the first against the state before it.
-  const std::int64_t pairs = std::max<std::int64_t>(loop.steps - 1, 0) * loop.batch;
-  loop.call(weight_matmul, loop.matmul(z_width, pairs, loop.width, true, false),
-            {loop.plane(d_inputs, pairs > 0 ? loop.gates : 0), {factors, 0}, {d_weights, 0}});
-  return std::move(loop.list);
-}
-
 }  // namespace tutti::detail
 
 namespace tutti {
 
 using namespace detail;
 
+Recurrent recurrence(Arg inputs, Arg weights, Cell cell, const RecurrenceOptions& options) {
+  const LocationScope location("recurrence", inputs);
+  check_recurrence(inputs.value, weights.value, cell);
+  const Dim steps = inputs.value.dims()[0];
+  const Dim count = inputs.value.dims()[1];
+  const Dim width = weights.value.dims()[1];
+  const Dim z = width * gates_of(cell);
+  const auto initial = [&](const char* name, const Expr& given) {
+    if (is_empty(given)) return full({count, width}, 0, inputs.value.dtype());
+    require_same_dtype(inputs.value, given);
+    return with_dims(name, given, {count, width});
+  };
+  Exprs state{initial("h", options.h)};
+  if (cell == Cell::lstm) state.push_back(initial("c", options.c));
+  if (cell != Cell::lstm && !is_empty(options.c)) refuse("only Cell::lstm has the state `c`");
+  const Expr bias = is_empty(options.bias) ? Expr() : with_dims("bias", options.bias, {z});
+  const Expr turned = broadcast(transpose(weights), {width, z});
+
+  Exprs sequences{broadcast(inputs.value, {steps, count, z})};
+  if (!is_empty(options.lengths)) {
+    // Looking the lengths up makes one that exceeds the steps an error.
+    const Expr lengths = take(arange(steps + 1), with_dims("lengths", options.lengths, {count}));
+    sequences.push_back(expand_dims(expand_dims(arange(steps), 1) < expand_dims(lengths, 0), 2));
+  }
+  const auto step = [&](const Exprs& before, const Exprs& x) -> ScanStep {
+    const Expr product = matmul(before[0], turned);
+    const Expr recurrent = is_empty(bias) ? product : product + bias;
+    if (x.size() == 1) {
+      const Exprs after = next_state(cell, before, x[0], recurrent);
+      return {after, {after[0]}};
+    }
+    // Padding may hold anything, so it is replaced before it can reach a gradient.
+    Exprs after = next_state(cell, before, where(x[1], x[0], 0), recurrent);
+    const Expr output = where(x[1], after[0], 0);
+    for (std::size_t i = 0; i < after.size(); ++i) after[i] = where(x[1], after[i], before[i]);
+    return {after, {output}};
+  };
+  const auto [last, outputs] = scan(step, state, sequences, {.reverse = options.reverse});
+  return {outputs[0], last[0], cell == Cell::lstm ? last[1] : Expr()};
+}
+
 Expr recurrence(Arg inputs, Arg weights, Cell cell) {
   const LocationScope location("recurrence", inputs);
-  require_float(inputs.value);
-  require_same_dtype(inputs.value, weights.value);
-  if (rank_of(inputs.value) != 3 || rank_of(weights.value) != 2) {
-    refuse("it needs inputs [steps, N, Z] and weights [Z, H], not ", describe(inputs.value),
-           " and ", describe(weights.value));
-  }
+  Expr states = recurrence(inputs, weights, cell, {}).states;
+  if (cell == Cell::gru) return states;
   // Each step's matmul is faster with the weights transposed, so they are transposed once, here.
   const Expr turned = transpose(stop_gradient(weights));
-  return make(op::Recurrence{cell}, {inputs.value, weights.value, turned});
+  return make(op::Composite{},
+              {states, make(op::Recurrence{cell}, {inputs.value, weights.value, turned})});
 }
 
 }  // namespace tutti

@@ -1,4 +1,4 @@
-// Ops that reduce, scan or rank the elements along axes.
+// Ops that reduce, accumulate or rank the elements along axes.
 #include <algorithm>
 #include <numeric>
 
@@ -109,9 +109,9 @@ Work op::Reduction::work(const Sizes& node) const {
 void op::Cumsum::infer(Inference& node) const {
   const Expr& x = node.in(0);
   const Dim extent = x.dims()[axis];
-  // Unlike other ops, a scan along the rows does not count as mixing them if they are in batch
+  // Unlike other ops, a cumsum along the rows does not count as mixing them if they are in batch
   // order: split_reductions has a way of its own for that. A new op should just call works_along.
-  if (is_at_expert(x) || type_of(x).rows.most_inner != replace_rows(extent, 1))
+  if (is_at_expert(x) || type_of(x).rows.most_inner != without_rows(extent))
     node.works_along(extent);
   node.result(x.dtype(), x.dims());
 }

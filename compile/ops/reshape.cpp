@@ -19,7 +19,7 @@ void follow_rows(Inference& node, const ValueType& from, const Dims& to) {
   const auto axis = static_cast<std::size_t>(rows_axis(to));
   const Dim before = product_after(from.dims, from.rows.axis);
   const Dim after = product_after(to, axis);
-  const Dim per_row = replace_rows(to[axis], 1);
+  const Dim per_row = without_rows(to[axis]);
   if (before == 0 || after == 0) return node.set_row_layout(1, per_row);
   const Dim least = lcm(from.rows.least_inner * before, after);
   const Dim most = gcd(from.rows.most_inner * before, per_row * after);
@@ -29,7 +29,7 @@ void follow_rows(Inference& node, const ValueType& from, const Dims& to) {
     return product(std::span(dims).first(at)) == 1;
   };
   if (rows_first(from.dims, from.rows.axis) && rows_first(to, axis) &&
-      from.rows.most_inner == replace_rows(from.dims[from.rows.axis], 1)) {
+      from.rows.most_inner == without_rows(from.dims[from.rows.axis])) {
     return node.set_row_layout(per_row, per_row);
   }
   node.mixes_rows();
@@ -44,10 +44,14 @@ Expr reshaped(const Expr& x, Dims dims) {
 void op::Reshape::infer(Inference& node) const {
   const Expr& x = node.in(0);
   node.result(x.dtype(), dims);
-  if (rows_in(x.dims()) != rows_in(dims) || !node.unify(product(x.dims()), product(dims))) {
+  if (!node.unify(product(x.dims()), product(dims))) {
     refuse(describe(x), " does not have as many elements as ", dims);
   }
-  if (has_rows(x)) follow_rows(node, type_of(x), dims);
+  if (rows_in(x.dims()) == 1 && rows_in(dims) == 1) {
+    follow_rows(node, type_of(x), dims);
+  } else if (rows_in(x.dims()) + rows_in(dims) > 0) {
+    node.mixes_rows();
+  }
 }
 
 Exprs op::Reshape::gradient(const Backward& node) const {
@@ -67,6 +71,12 @@ Dims broadcast_dims(const Dims& a, const Dims& b) {
 
 Expr broadcast(const Expr& x, Dims dims) {
   return x.dims() == dims ? x : make(op::Broadcast{std::move(dims)}, {x});
+}
+
+Expr with_dims(const char* name, const Expr& value, const Dims& dims) {
+  if (!std::ranges::equal(value.dims(), dims, std::not_fn(never_equal)))
+    refuse('`', name, "` must be ", dims, ", not ", describe(value));
+  return broadcast(value, dims);
 }
 
 void op::Broadcast::infer(Inference& node) const {
@@ -109,7 +119,7 @@ Exprs op::Transpose::gradient(const Backward& node) const {
 }
 
 work::Elementwise::Load strides_of(const op::Fused::View& view, const Shape& source,
-                                   const Shape& result) {
+                                   const Shape& result, const Extents& extents) {
   const Shape dense = dense_strides(source);
   work::Elementwise::Load load{0, 0, dense};
   if (std::holds_alternative<op::Broadcast>(view)) {
@@ -121,8 +131,8 @@ work::Elementwise::Load strides_of(const op::Fused::View& view, const Shape& sou
     std::ranges::transform(transpose->permutation, load.strides.begin(),
                            [&](int axis) { return dense[axis]; });
   } else if (const auto* slice = std::get_if<op::Slice>(&view)) {
-    load.offset =
-        (slice->begin + (slice->begin < 0 ? source[slice->axis] : 0)) * dense[slice->axis];
+    const std::int64_t begin = extents[slice->begin];
+    load.offset = (begin + (begin < 0 ? source[slice->axis] : 0)) * dense[slice->axis];
     load.strides[slice->axis] *= slice->step;
   }
   return load;
@@ -140,9 +150,11 @@ Expr reshape(Arg x, std::vector<Dim> dims) {
   if (const auto open = std::ranges::find(dims, Dim(-1)); open != dims.end()) {
     const Dims asked = dims;
     *open = 1;
-    const auto rest = divide(product(x.value.dims()), product(dims));
-    if (!rest) refuse("no extent in place of -1 turns ", describe(x.value), " into ", asked);
-    *open = *rest;
+    const Dim all = product(x.value.dims());
+    const Dim others = product(dims);
+    if (factor_of(others) <= 0 || never_equal(all / others * others, all))
+      refuse("no extent in place of -1 turns ", describe(x.value), " into ", asked);
+    *open = all / others;
   }
   return reshaped(x.value, std::move(dims));
 }

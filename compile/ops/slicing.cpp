@@ -1,86 +1,138 @@
 // Ops that cut values apart and join them: slice, concatenate, stack and pad.
 #include <algorithm>
+#include <map>
 
 #include "compile/ops/build.hpp"
 
 namespace tutti::detail {
 namespace {
 
-using Bound = std::optional<std::int64_t>;
+using Bound = std::optional<Dim>;
 
-std::int64_t steps_between(std::int64_t begin, std::int64_t end, std::int64_t step) {
-  const std::int64_t distance = step > 0 ? end - begin : begin - end;
-  return distance <= 0 ? 0 : (distance - 1) / std::abs(step) + 1;
+bool counts_from_end(Dim position) { return factor_of(position) < 0; }
+
+// 2^60 is beyond any extent, yet small enough that arithmetic on the bounds cannot overflow.
+std::int64_t tamed(std::int64_t value) {
+  return std::clamp(value, -(std::int64_t{1} << 60), std::int64_t{1} << 60);
 }
 
-// Python's rule: bounds count from the end if negative, and are clamped.
-op::Slice slice_of_fixed(int axis, std::int64_t extent, Bound begin, Bound end, std::int64_t step) {
+// Python's rule: a bound counts from the end if it is negative. It is clamped only where both it
+// and the extent are numbers. Otherwise op::Slice has each call check it.
+op::Slice slice_of(int axis, Dim extent, Bound begin, Bound end, std::int64_t step) {
   const std::int64_t low = step > 0 ? 0 : -1;
-  const std::int64_t high = extent + low;
-  const auto clamped = [&](Bound bound, std::int64_t open) {
-    return bound ? std::clamp(*bound < 0 ? *bound + extent : *bound, low, high) : open;
+  const auto position = [&](Dim bound) -> Dim {
+    if (bound.fixed()) bound = tamed(*bound.fixed());
+    const Dim at = counts_from_end(bound) ? bound + extent : bound;
+    if (!bound.fixed() || !extent.fixed()) return at;
+    return std::clamp(*at.fixed(), low, *extent.fixed() + low);
   };
-  const std::int64_t first = clamped(begin, step > 0 ? low : high);
-  const std::int64_t length = steps_between(first, clamped(end, step > 0 ? high : low), step);
-  return {axis, length > 0 ? first : 0, length > 1 ? step : 1, length};
+  if (!extent.fixed() && begin.value_or(low) == low && !end && std::abs(step) == 1)
+    return {axis, low, step, extent};
+  const Dim first = begin ? position(*begin) : step > 0 ? 0 : extent - 1;
+  const Dim stop = end ? position(*end) : step > 0 ? extent : -1;
+  const Dim distance = step > 0 ? stop - first : first - stop;
+  if (distance.fixed().value_or(1) <= 0) return {axis, 0, 1, 0};
+  const Dim length = (distance + (std::abs(step) - 1)) / std::abs(step);
+  // Along a name, `begin` stays as it was given, so that it does not depend on that name.
+  const Dim start = extent.fixed() && first.fixed() ? first : begin.value_or(low);
+  return {axis, start.fixed() ? tamed(*start.fixed()) : start, length == 1 ? 1 : step, length};
 }
 
-// Along a symbolic axis the length must not depend on the symbol, so both bounds must count from
-// the same end.
-op::Slice slice_of_named(const Expr& x, int axis, Bound begin, Bound end, std::int64_t step) {
-  const std::int64_t start = step > 0 ? 0 : -1;
-  const std::int64_t first = begin.value_or(start);
-  if (first == start && !end && std::abs(step) == 1) return {axis, start, step, x.dims()[axis]};
-  if ((first < 0) != (end ? *end < 0 : step > 0)) {
-    refuse("the length of this slice of ", describe(x), " would depend on ", x.dims()[axis],
-           "; count both bounds from the same end, or give the axis a fixed extent");
-  }
-  const std::int64_t length = steps_between(first, end.value_or(start), step);
-  return {axis, length > 0 ? first : 0, length > 1 ? step : 1, length};
-}
-
-Expr pad_axis(const Expr& x, int axis, std::int64_t before, std::int64_t after,
-              const Operand& value) {
-  const auto margin = [&](std::int64_t width) {
+Expr pad_axis(const Expr& x, int axis, Dim before, Dim after, const Operand& value) {
+  const auto margin = [&](Dim width) {
     Dims dims = x.dims();
     dims[axis] = width;
     return full(std::move(dims), value, x.dtype());
   };
   Exprs parts{x};
-  if (before > 0) parts.insert(parts.begin(), margin(before));
-  if (after > 0) parts.push_back(margin(after));
+  if (before != 0) parts.insert(parts.begin(), margin(before));
+  if (after != 0) parts.push_back(margin(after));
   return concatenate(parts, axis);
 }
 
 }  // namespace
 
+void require_widths(const Expr& x, const PadWidths& widths) {
+  if (std::ssize(widths.list) != rank_of(x)) {
+    refuse("it needs one pair of widths for each axis of ", describe(x), ", not ",
+           widths.list.size());
+  }
+  for (const auto& [before, after] : widths.list) {
+    if (factor_of(before) < 0 || factor_of(after) < 0)
+      refuse("a width may not be negative; use slice to cut");
+    if (std::max(factor_of(before), factor_of(after)) >= tamed(INT64_MAX))
+      refuse("the result is too large");
+  }
+}
+
+Expr join_disjoint(const Expr& a, const Expr& b) {
+  constexpr std::size_t most_parts = 16;  // Each join lists them all again.
+  const auto* first = node_of(a).as<op::Concat>();
+  const auto* second = node_of(b).as<op::Concat>();
+  if (first == nullptr || second == nullptr || first->axis != second->axis || a.dims() != b.dims())
+    return {};
+  const int axis = first->axis;
+  if (!a.dims()[axis].fixed()) return {};
+  std::multimap<std::int64_t, Expr> values;  // By where they begin.
+  for (const Node* node : {&node_of(a), &node_of(b)}) {
+    if (node->inputs.size() > most_parts) return {};
+    for (std::int64_t begin = 0; const Expr& part : node->inputs) {
+      if (!part.dims()[axis].fixed()) return {};
+      if (!is_zeros(part)) values.emplace(begin, part);
+      begin += factor_of(part.dims()[axis]);
+    }
+  }
+  Exprs parts;
+  Dims gap = a.dims();
+  std::int64_t end = 0;
+  const auto skip_to = [&](std::int64_t begin) {
+    gap[axis] = begin - end;
+    if (begin > end) parts.push_back(full(gap, 0, a.dtype()));
+  };
+  for (const auto& [begin, part] : values) {
+    if (begin < end) return {};
+    skip_to(begin);
+    parts.push_back(part);
+    end = begin + factor_of(part.dims()[axis]);
+  }
+  skip_to(factor_of(a.dims()[axis]));
+  return parts.empty() ? a : broadcast(concatenate(parts, axis), a.dims());
+}
+
 void op::Slice::infer(Inference& node) const {
   Dims dims = node.in(0).dims();
-  if (const auto count = length.fixed(); count > 0) {
-    const std::int64_t last = begin + (*count - 1) * step;
-    node.at_least(dims[axis], begin < 0 ? -std::min(begin, last) : std::max(begin, last) + 1);
+  const Dim extent = dims[axis];
+  const bool is_whole = length == extent && std::abs(step) == 1 && begin == (step > 0 ? 0 : -1);
+  if (length != 0 && !is_whole) {
+    const Dim last = begin + (length - 1) * step;
+    const Dim lowest = step > 0 ? begin : last;
+    const Dim beyond = (step > 0 ? last : begin) + 1;
+    const bool fits = counts_from_end(begin)
+                          ? node.at_least(extent, -lowest) && node.at_least(-beyond, 0)
+                          : node.at_least(lowest, 0) && node.at_least(extent, beyond);
+    if (!fits) refuse("its bounds lie outside axis ", axis, " of ", describe(node.in(0)));
   }
-  node.works_along(dims[axis]);
+  node.evaluates(begin);
+  for (const Dim along : {extent, begin, length}) node.works_along(along);
   dims[axis] = length;
   node.result(node.in(0).dtype(), std::move(dims));
 }
 
 Exprs op::Slice::gradient(const Backward& node) const {
   const Dim whole = node.x().dims()[axis];
-  if (whole.fixed() && step == 1) {
-    return {pad_axis(node.dy(), axis, begin, *whole.fixed() - begin - *length.fixed(), 0)};
+  if (step == 1 && rows_in({whole, begin, length}) == 0) {
+    const Dim before = counts_from_end(begin) ? whole + begin : begin;
+    return {pad_axis(node.dy(), axis, before, whole - before - length, 0)};
   }
-  const Expr offsets = arange(length) * step + begin;
+  const Expr offsets = arange(length) * step + extent(begin);
   return {make(ScatterAdd{{axis, false, ""}, node.x().dims()},
-               {node.dy(), begin < 0 ? offsets + extent(whole) : offsets})};
+               {node.dy(), counts_from_end(begin) ? offsets + extent(whole) : offsets})};
 }
 
 void op::Concat::infer(Inference& node) const {
   const Expr& first = node.in(0);
   Dims dims = first.dims();
-  // The parts' lengths must be multiples of the same symbols, as rows and 2 * rows are.
-  const Dim unit = divide(dims[axis], factor_of(dims[axis])).value_or(1);
-  std::int64_t total = 0;
+  Dim total = 0;
   for (const Expr& part : node.inputs()) {
     bool fits = part.dtype() == first.dtype() && part.dims().size() == dims.size();
     for (int other = 0; fits && other < std::ssize(dims); ++other) {
@@ -90,28 +142,20 @@ void op::Concat::infer(Inference& node) const {
       refuse(describe(first), " and ", describe(part),
              " must agree in dtype, and in every axis but ", axis);
     }
-    const auto length = divide(part.dims()[axis], unit).value_or(rows).fixed();
-    if (!length) {
-      refuse("axis ", axis, " of ", describe(first), " and of ", describe(part),
-             " must have a fixed extent in both, or the same names");
-    }
-    if (__builtin_add_overflow(total, *length, &total)) refuse("the result is too large");
+    node.works_along(part.dims()[axis]);
+    total = total + part.dims()[axis];
   }
-  node.works_along(unit);
-  dims[axis] = unit * total;
+  dims[axis] = total;
   node.result(first.dtype(), std::move(dims));
 }
 
 Exprs op::Concat::gradient(const Backward& node) const {
   Exprs gradients;
-  const Dim whole = node.y().dims()[axis];
-  const Dim unit = divide(whole, factor_of(whole)).value_or(1);
-  std::int64_t end = 0;
+  Dim end = 0;
   for (const Expr& part : node.in) {
     const Dim length = part.dims()[axis];
-    const std::int64_t begin = std::exchange(end, end + factor_of(length));
-    gradients.push_back(unit == 1 ? slice(node.dy(), axis, begin, end)
-                                  : take(node.dy(), arange(length) + extent(unit * begin), axis));
+    const Dim begin = std::exchange(end, end + length);
+    gradients.push_back(make(Slice{axis, length == 0 ? 0 : begin, 1, length}, {node.dy()}));
   }
   return gradients;
 }
@@ -134,18 +178,10 @@ using namespace detail;
 Expr slice(Arg x, Axis axis, Bound begin, Bound end, std::int64_t step) {
   const LocationScope location("slice", x);
   if (step == 0) refuse("the step may not be 0");
-  // 2^60 is beyond any extent, yet small enough that arithmetic on the bounds cannot overflow.
-  const auto tame = [](std::int64_t value) {
-    return std::clamp(value, -(std::int64_t{1} << 60), std::int64_t{1} << 60);
-  };
-  if (begin) begin = tame(*begin);
-  if (end) end = tame(*end);
   const int along = resolve(axis, x.value);
   const Dim whole = x.value.dims()[along];
-  const op::Slice cut = whole.fixed()
-                            ? slice_of_fixed(along, *whole.fixed(), begin, end, tame(step))
-                            : slice_of_named(x.value, along, begin, end, tame(step));
-  return cut.length == whole && cut.step == 1 ? x.value : make(cut, {x.value});
+  const op::Slice cut = slice_of(along, whole, begin, end, tamed(step));
+  return cut.length == whole && cut.step == 1 && cut.begin == 0 ? x.value : make(cut, {x.value});
 }
 
 Expr concatenate(const std::vector<Expr>& parts, Axis axis, std::source_location where) {
@@ -161,16 +197,12 @@ Expr stack(const std::vector<Expr>& parts, Axis axis, std::source_location where
   return concatenate(expanded, axis);
 }
 
-Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths, Operand value) {
+Expr pad(Arg x, const PadWidths& widths, Operand value) {
   const LocationScope location("pad", x);
-  if (std::ssize(widths) != rank_of(x.value)) {
-    refuse("it needs one pair of widths for each axis of ", describe(x.value), ", not ",
-           widths.size());
-  }
+  require_widths(x.value, widths);
   Expr padded = x.value;
   for (int axis = rank_of(x.value) - 1; axis >= 0; --axis) {
-    const auto [before, after] = widths[axis];
-    if (before < 0 || after < 0) refuse("a width may not be negative; use slice to cut");
+    const auto [before, after] = widths.list[axis];
     padded = pad_axis(padded, axis, before, after, value);
   }
   return padded;

@@ -121,22 +121,15 @@ class Sweep {
     for (std::size_t i = 0; i < results.size(); ++i) {
       if (is_empty(gradients[i])) gradients[i] = zeros_like(results[i]);
     }
-    const auto* scan = node.as<op::Cumsum>();
-    if (scan != nullptr && scan->scope < floor_) refuse_shared();
+    const auto* running = node.as<op::Cumsum>();
+    if (running != nullptr && running->scope < floor_) refuse_shared();
     // An expert sums over the rows of all micro-batches at once. So gradients are multiplied by
-    // their
-    // micro-batch's weight on their way there, and divided by it on their way back.
+    // their micro-batch's weight on their way there, and divided by it on their way back.
     if (node.as<op::Retrieve>())
       gradients[0] = scaled(gradients[0], Level::micro_batch, denominator_);
     std::vector<bool> wanted =
         map_to_vector(node.inputs, [&](const Expr& input) { return varies(input); });
-    const Backward backward{node.inputs, results, gradients, wanted};
-    Exprs terms = std::visit(
-        [&](const auto& op) -> Exprs {
-          if constexpr (requires { op.gradient(backward); }) return op.gradient(backward);
-          refuse("it has no gradient of its own, so there is no second derivative through it");
-        },
-        node.op);
+    Exprs terms = apply_gradient_rule(node.op, {node.inputs, results, gradients, wanted});
     const auto* kernel = node.as<op::UserKernel>();
     const Level scope = kernel != nullptr && !expert_of(node) ? std::max(kernel->scope, floor_)
                                                               : Level::micro_batch;
@@ -148,7 +141,7 @@ class Sweep {
       const Expr term = broadcast(terms[i], input.dims());
       if (node.as<op::Dispatch>()) {
         add_term(input, scaled(term, denominator_, Level::micro_batch), Level::micro_batch);
-      } else if (is_at_expert(results[0]) && !is_at_expert(input)) {
+      } else if (std::ranges::any_of(results, is_at_expert) && !is_at_expert(input)) {
         add_term(input, for_experts_weight(term), Level::team);
       } else {
         add_term(input, term,
@@ -204,10 +197,6 @@ class Sweep {
 };
 
 }  // namespace
-
-void accumulate(Expr& total, const Expr& term) {
-  if (!is_empty(term)) total = is_empty(total) ? term : total + term;
-}
 
 Exprs differentiate(Graph& graph, OpLowering& ops, const Expr& scalar, const Exprs& values,
                     std::optional<Reduce> reduced_by) {

@@ -22,7 +22,4 @@ namespace tutti::detail {
 Exprs differentiate(Graph& graph, OpLowering& ops, const Expr& scalar, const Exprs& values,
                     std::optional<Reduce> reduced_by);
 
-// total += term, where an empty Expr stands for zero.
-void accumulate(Expr& total, const Expr& term);
-
 }  // namespace tutti::detail

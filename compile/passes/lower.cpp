@@ -29,8 +29,9 @@ bool is_linear(const Node& node) {
   if (node.as<op::Matmul>() || (map != nullptr && map->fn == Fn::mul))
     return std::ranges::any_of(node.inputs, is_common);
   if (map == nullptr) {
-    return is_alias(node) || node.as<op::PerPiece>() || node.as<op::Broadcast>() ||
-           node.as<op::Transpose>() || node.as<op::Slice>() || node.as<op::Concat>();
+    return (is_alias(node) && !node.as<op::Composite>()) || node.as<op::PerPiece>() ||
+           node.as<op::Broadcast>() || node.as<op::Transpose>() || node.as<op::Slice>() ||
+           node.as<op::Concat>();
   }
   return map->fn == Fn::add || map->fn == Fn::sub || map->fn == Fn::neg ||
          (map->fn == Fn::cast && is_float(map->cast_to)) ||
@@ -89,6 +90,7 @@ class Lowering {
   struct Entry {
     std::bitset<mode_count> needed;
     bool is_differentiated = false;  // A Grad or a Reaches asks about it.
+    int derivatives = 0;             // The most Grads on any path from it to an output.
     std::array<Exprs, mode_count> lowered;
   };
 
@@ -103,11 +105,19 @@ class Lowering {
         for (const NodeId value : operands.subspan(1)) entries_[value].is_differentiated = true;
         operands = operands.first(1);
       }
+      if (node.as<op::Composite>()) operands = operands.subspan(chosen_form(id), 1);
+      const int derivatives = entries_[id].derivatives + (node.as<op::Grad>() ? 1 : 0);
       for_each_mode(id, [&](Mode mode) {
-        for (const NodeId input : operands) entries_[input].needed.set(mode_of_inputs(node, mode));
+        for (const NodeId input : operands) {
+          entries_[input].needed.set(mode_of_inputs(node, mode));
+          entries_[input].derivatives = std::max(entries_[input].derivatives, derivatives);
+        }
       });
     }
   }
+
+  // Which input of an op::Composite to keep. A kernel's gradient has no gradient of its own.
+  std::size_t chosen_form(NodeId id) const { return entries_[id].derivatives > 1 ? 0 : 1; }
 
   template <class Body>
   void for_each_mode(NodeId id, Body body) const {
@@ -152,6 +162,8 @@ class Lowering {
   Exprs lower_node(NodeId id, Mode mode) {
     const Node& node = written_[id];
     if (is_source(node)) return {written_.value(id)};
+    if (node.as<op::Composite>())
+      return {lowered(node.inputs[chosen_form(id)], mode_of_inputs(node, mode))};
     if (const Exprs* same = same_as_earlier(id, mode)) return *same;
     const Exprs inputs = map_to_vector(
         node.inputs, [&](const Expr& input) { return lowered(input, mode_of_inputs(node, mode)); });

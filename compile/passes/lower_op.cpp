@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compile/graph/scan_body.hpp"
 #include "compile/ops/build.hpp"
 
 namespace tutti::detail {
@@ -19,6 +20,12 @@ bool takes_own_rows(const Node& node) {
 
 // Refuses the ways of mixing rows that gathering would not mend.
 void check_mixing(const Node& node, const Exprs& inputs) {
+  if (const auto* scan = node.as<op::Scan>()) {
+    for (const Expr& value : in_order(scan->body->results)) {
+      const auto location = LocationScope::overriding(node_of(value).origin);
+      if (!is_at_expert(value)) check_mixing(node_of(value), {});
+    }
+  }
   if (node.as<op::Map>() && node.as<op::Map>()->pairs_rows_unasked) {
     std::string operands;
     for (const Expr& input : node.inputs) {
@@ -64,7 +71,12 @@ void check_at_expert(const Node& node, const Exprs& inputs, Level level) {
 Exprs OpLowering::lower(const Node& written, Op op, const Exprs& inputs, Level level) {
   const bool is_global = written.as<op::Global>() != nullptr;
   if (is_global && level != Level::team && has_rows_twice(written.inputs[0]))
-    refuse(describe(written.inputs[0]), " has `rows` twice; reduce it within global");
+    refuse(describe(written.inputs[0]), " has `rows` twice or in a sum; reduce it within global");
+  if (level == Level::micro_batch && std::ranges::any_of(dims_in(written), has_rows_in_formula)) {
+    refuse(
+        "it adds to the rows or divides them, which it can do for the whole batch or a worker's, ",
+        "but not for each micro-batch; compute it under global, or leave out the Reduce");
+  }
   if (written.as<op::PerPiece>() || takes_own_rows(written))
     return {make(op::Identity{}, {inputs[0]})};
   if (!is_all_to_all(written) && !is_global) check_at_expert(written, inputs, level);
@@ -117,9 +129,9 @@ Exprs OpLowering::across_ranks(const Node& node, Op op, const Exprs& inputs, Lev
       kernel != nullptr && kernel->ordinal == 0 && std::ranges::any_of(inputs, has_rows);
   if (use == RowUse::mixes && !sums_rows && !std::holds_alternative<op::Identity>(op))
     return by_gathering();
-  if (auto* scan = std::get_if<op::Cumsum>(&op);
-      scan && rows_in(results[0].dims()[scan->axis]) > 0) {
-    scan->scope = level;
+  if (auto* running = std::get_if<op::Cumsum>(&op);
+      running && rows_in(results[0].dims()[running->axis]) > 0) {
+    running->scope = level;
     return make_all(op, inputs);
   }
   if (use != RowUse::contracts && !sums_rows) return results;

@@ -41,7 +41,7 @@ Graph gather_outputs(Graph graph);
 //   after:  conv(relu(conv(a, w1)), w2)
 Graph keep_channels_last(Graph graph);
 
-// Leaves only the reductions and scans that a device can do: over adjacent axes, and within one
+// Leaves only the reductions and cumsums that a device can do: over adjacent axes, and within one
 // micro-batch.
 //   before: sum(x; axes [0, 2], over the team)
 //   after:  collective(sum(sum(x; axes [2]); axes [0]); sum)
@@ -57,6 +57,12 @@ Graph lower_all_to_all(const Graph& graph);
 //   before: matmul(x * 1, transpose(w)) + matmul(identity(x), transpose(w))
 //   after:  y = matmul(x, w; NT);  y + y
 Graph simplify(const Graph& graph);
+
+// Drops what no one reads of each scan's results, and the part of its body that only those need.
+// Then runs the passes on that body.
+//   before: h, hs, saved = scan(h0, xs);  sum(h)
+//   after:  h = scan(h0, xs), with its step fused;  sum(h)
+Graph compile_scans(Graph graph, bool optimize);
 
 // Merges a relu that is only pooled into the pooling, and likewise their gradients. Apart, each
 // would be one more trip through the largest values of a network. Needs a simplified graph.

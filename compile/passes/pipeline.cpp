@@ -41,6 +41,8 @@ constexpr Pass passes[] = {
     {Phase::legalize, "split_reductions", plain<split_reductions>, nullptr, needs_splitting},
     {Phase::legalize, "lower_all_to_all", plain<lower_all_to_all>, &PassOptions::has_experts},
     {Phase::optimize, "simplify", plain<simplify>, &PassOptions::optimize},
+    {Phase::optimize, "compile_scans",
+     [](Graph& g, Options o) { return compile_scans(std::move(g), o.optimize); }},
     {Phase::optimize, "fuse_relu_into_pooling", plain<fuse_relu_into_pooling>,
      &PassOptions::optimize},
     {Phase::optimize, "shard_updates", plain<shard_updates>, &PassOptions::shards_updates},

@@ -16,11 +16,6 @@ bool applies(const Node& node, Fn fn) {
   return map != nullptr && map->fn == fn;
 }
 
-bool fills_with_zero(const Node& node) {
-  const auto* fill = node.as<op::Fill>();
-  return fill != nullptr && fill->value.real == 0;
-}
-
 bool pools(const Node& node, PoolingPass pass) {
   const auto* pooling = node.as<op::Pooling>();
   return pooling != nullptr && pooling->pass == pass;
@@ -38,10 +33,10 @@ Absorbed absorbed_by(const Graph& graph, NodeId id) {
   if (pools(node, PoolingPass::max) || pools(node, PoolingPass::average)) {
     return applies(input_of(node, 0), Fn::relu) ? Absorbed{graph.inputs(id)[0], 1} : Absorbed{};
   }
-  if (!applies(node, Fn::where) || !fills_with_zero(input_of(node, 2))) return {};
+  if (!applies(node, Fn::where) || !is_zeros(node.inputs[2])) return {};
   const Node& test = input_of(node, 0);
   const Node& gradient = input_of(node, 1);
-  if (!applies(test, Fn::less) || !fills_with_zero(input_of(test, 0))) return {};
+  if (!applies(test, Fn::less) || !is_zeros(test.inputs[0])) return {};
   const Node& relu = input_of(test, 1);
   if (!applies(relu, Fn::relu) || graph.uses(graph.inputs(id)[0]) != 1 ||
       graph.uses(graph.inputs(id)[1]) != 1)

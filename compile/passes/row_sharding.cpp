@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compile/graph/scan_body.hpp"
 #include "compile/ops/build.hpp"
 
 namespace tutti::detail {
@@ -10,7 +11,8 @@ namespace {
 // For each operand, the axis along which it must be split, or -1 for whole.
 using OperandAxes = std::optional<std::vector<int>>;
 
-// An axis that has `rows` twice, as after flattening [rows, rows], is always whole.
+// An axis that has `rows` twice, as after flattening [rows, rows], or in a formula, is always
+// whole.
 bool can_split(Dim dim) { return rows_in(dim) == 1; }
 
 int first_split_axis(const Dims& dims) {
@@ -50,9 +52,10 @@ OperandAxes reshape_axes(std::span<const Dim> from, std::span<const Dim> to, int
 
 // The axis rules: how to compute a result that is split along `axis`. Empty if there is no way.
 OperandAxes operand_axes(const Node& node, const Op& op, int axis) {
+  if (node.as<op::Scan>()) return std::nullopt;
   const Dims& dims = node.results[0].dims;
   const int rank = static_cast<int>(dims.size());
-  const std::vector same(node.inputs.size(), axis);
+  std::vector same(node.inputs.size(), axis);
   if (node.inputs.empty() || node.as<op::Map>() || std::holds_alternative<op::Identity>(op))
     return same;
   const Dims& from = node.inputs[0].dims();
@@ -74,12 +77,25 @@ OperandAxes operand_axes(const Node& node, const Op& op, int axis) {
   return along && *along != axis ? OperandAxes(same) : std::nullopt;
 }
 
-// The op with those of its settings changed that spell out its result's dims.
-Op with_result_dims(Op op, const Dims& dims) {
-  if (auto* slice = std::get_if<op::Slice>(&op)) slice->length = dims[slice->axis];
+// The op with those of its settings changed that spell out its result's dims. Any other setting
+// that has `rows` gets all the rows of `level`, and so does every value in the body of a scan.
+Op with_result_dims(Op op, const Dims& dims, Level level) {
+  if (auto* slice = std::get_if<op::Slice>(&op)) {
+    slice->begin = replace_rows(slice->begin, rows_at(level));
+    slice->length = dims[slice->axis];
+  }
+  if (auto* scan = std::get_if<op::Scan>(&op)) {
+    const Graph body = scan->body->graph();
+    const Graph whole = rewrite(body, [&](NodeId id, Exprs& inputs) {
+      const Dims all = replace_rows(body[id].results[0].dims, rows_at(level));
+      return make_all(with_result_dims(body[id].op, all, level), inputs);
+    });
+    *scan = scan_of(scan->body->rewritten(whole), replace_rows(scan->length, rows_at(level)),
+                    scan->reverse);
+  }
   if (auto* iota = std::get_if<op::Iota>(&op)) iota->count = dims[0];
   if (auto* uniform = std::get_if<op::Uniform>(&op))
-    uniform->row_inner = rows_axis(dims) < 0 ? 1 : replace_rows(dims[rows_axis(dims)], 1);
+    uniform->row_inner = rows_axis(dims) < 0 ? 1 : without_rows(dims[rows_axis(dims)]);
   std::visit(
       [&](auto& which) {
         if constexpr (requires { which.dims = dims; }) which.dims = dims;
@@ -132,17 +148,21 @@ Expr RowSharding::resharded(const Expr& value, int axis, int depth) {
     return form = collect(value, Reduce::gather, level_);
   Exprs inputs = map_to_vector(
       node.inputs, [&](const Expr& input) { return resharded(input, whole, depth + 1); });
-  return form = make(with_result_dims(node.op, split_dims(value.dims(), whole)), std::move(inputs));
+  return form = make(with_result_dims(node.op, split_dims(value.dims(), whole), level_),
+                     std::move(inputs));
 }
 
 // The op's result, split along `axis`. Empty if the op cannot compute it so.
 Expr RowSharding::try_split(const Node& written, const Op& op, const Exprs& inputs, int axis) {
   const OperandAxes axes = operand_axes(written, op, axis);
   if (!axes) return {};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if ((*axes)[i] != whole && !can_split(written.inputs[i].dims()[(*axes)[i]])) return {};
+  }
   Exprs operands = inputs;
   for (std::size_t i = 0; i < inputs.size(); ++i) operands[i] = resharded(inputs[i], (*axes)[i]);
   const Dims dims = split_dims(written.results[0].dims, axis);
-  Expr result = make(with_result_dims(op, dims), std::move(operands));
+  Expr result = make(with_result_dims(op, dims, level_), std::move(operands));
   // The operands' rows may still lie differently within the axis, as when only one is time-major.
   return node_of(result).row_use == RowUse::keeps ? result : Expr();
 }
@@ -161,7 +181,8 @@ Exprs RowSharding::lower(const Node& written, const Op& op, const Exprs& inputs)
   }
   Exprs operands =
       map_to_vector(inputs, [&](const Expr& input) { return resharded(input, whole); });
-  Exprs results = make_all(with_result_dims(op, split_dims(dims, whole)), std::move(operands));
+  Exprs results =
+      make_all(with_result_dims(op, split_dims(dims, whole), level_), std::move(operands));
   for (std::size_t i = 0; i < results.size(); ++i) {
     const int axis = first_split_axis(written.results[i].dims);
     if (axis < 0) continue;

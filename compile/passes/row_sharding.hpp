@@ -7,6 +7,7 @@
 // whole is gathered.
 //   before: matmul(a, transpose(b)) : f32[rows, rows]
 //   after:  matmul(a, transpose(collective(b; gather))) : f32[rows, team rows]
+// An axis whose extent is a formula of the rows, such as `rows - 1`, is always whole.
 // An op that cannot be split, such as top_k along the rows, runs on whole operands on every rank.
 // Each then takes its own rows of the result, so what follows is split again.
 #pragma once

@@ -4,11 +4,11 @@
 namespace tutti::detail {
 namespace {
 
-// Each rank scans all the rows of the scope, and keeps its own.
-Expr scan_across_micro_batches(op::Cumsum scan, const Expr& x) {
-  const Level scope = std::exchange(scan.scope, Level::micro_batch);
-  const Expr all = make(scan, {collect(x, Reduce::gather, scope)});
-  return own_rows(all, scan.axis, scope);
+// Each rank sums along all the rows of the scope, and keeps its own.
+Expr cumsum_across_micro_batches(op::Cumsum running, const Expr& x) {
+  const Level scope = std::exchange(running.scope, Level::micro_batch);
+  const Expr all = make(running, {collect(x, Reduce::gather, scope)});
+  return own_rows(all, running.axis, scope);
 }
 
 // Reduces each run of adjacent axes, the last first so that the others keep their numbers.
@@ -27,9 +27,9 @@ Expr reduce_in_steps(const op::Reduction& reduction, Expr value) {
 
 Graph split_reductions(const Graph& graph) {
   return rewrite(graph, [&](NodeId id, Exprs& inputs) -> Exprs {
-    const auto* scan = graph[id].as<op::Cumsum>();
-    if (scan != nullptr && scan->scope != Level::micro_batch)
-      return {scan_across_micro_batches(*scan, inputs[0])};
+    const auto* running = graph[id].as<op::Cumsum>();
+    if (running != nullptr && running->scope != Level::micro_batch)
+      return {cumsum_across_micro_batches(*running, inputs[0])};
     const auto* reduction = graph[id].as<op::Reduction>();
     if (reduction == nullptr || reduction->is_simple()) return {};
     return {reduce_in_steps(*reduction, inputs[0])};

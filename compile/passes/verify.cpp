@@ -51,6 +51,10 @@ void verify(const Graph& graph, std::span<const GraphOutput> before, Phase phase
          describe(value), ' ', fault);
   };
   std::set<Symbol> routes;
+  for (const GraphOutput& output : graph.outputs()) {  // A scan's body is given counted rows.
+    if (node_of(output.value).as<op::Parameter>())
+      routes.insert(type_of(output.value).expert.route);
+  }
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (const auto* route = graph[id].as<op::Route>()) routes.insert(route->route);
     for (const NodeTest is_removed : removed) {

@@ -23,6 +23,7 @@ std::string describe_views(const Schedule& schedule, const std::vector<int>& vie
 std::string step_name(const Step& step) {
   if (step.is<step::Load>()) return "load";
   if (const auto* kernel = step.as<step::UserKernel>()) return kernel_info(kernel->id).name;
+  if (step.is<step::Scan>()) return op::Scan::name;
   if (step.is<step::Accumulate>()) return "accumulate";
   if (step.is<step::Gather>()) return "gather";
   if (const auto* start = step.as<step::StartCollectives>())

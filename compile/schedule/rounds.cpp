@@ -15,8 +15,9 @@ class Prerequisites {
   Nodes operator()(const Graph& graph, NodeId id) {
     if (const auto* route = graph[id].as<op::Route>()) routes_[route->route] = id;
     Nodes before(graph.inputs(id).begin(), graph.inputs(id).end());
-    if (const Expert expert = graph[id].results[0].expert)
-      before.push_back(routes_.at(expert.route));
+    // The body of a scan has no Route: its rows were counted outside.
+    if (const auto route = routes_.find(graph[id].results[0].expert.route); route != routes_.end())
+      before.push_back(route->second);
     return before;
   }
 

@@ -43,6 +43,8 @@ struct BufferView {
   static auto fields(auto& s) { return std::tie(s.dtype, s.dims, s.buffer, s.sharded); }
 };
 
+struct Schedule;
+
 // The kinds of step.
 namespace step {
 
@@ -53,6 +55,19 @@ struct Load {};
 struct Compute {
   Op op;
   static auto fields(auto& s) { return std::tie(s.op); }
+};
+
+// Runs an op::Scan. In its body's schedule the sources are the scan's operands, and the updates its
+// results. The step's outputs are those results, a spare buffer for each carry, and then one for
+// each of the body's workspace buffers.
+struct Scan {
+  std::vector<Schedule> body;  // Just one.
+  int carries = 0, sequences = 0, results = 0;
+  Dim length = 0;
+  bool reverse = false;
+  static auto fields(auto& s) {
+    return std::tie(s.body, s.carries, s.sequences, s.results, s.length, s.reverse);
+  }
 };
 
 // Runs the user's C++ on the CPU.
@@ -112,9 +127,9 @@ struct Store {};
 }  // namespace step
 
 struct Step {
-  using Kind = std::variant<step::Load, step::Compute, step::UserKernel, step::Accumulate,
-                            step::Gather, step::StartCollectives, step::WaitCollectives,
-                            step::SendRecv, step::AllToAll, step::Store>;
+  using Kind = std::variant<step::Load, step::Compute, step::Scan, step::UserKernel,
+                            step::Accumulate, step::Gather, step::StartCollectives,
+                            step::WaitCollectives, step::SendRecv, step::AllToAll, step::Store>;
   // The ticks between one micro-batch of a loop and the next.
   static constexpr int period = 4;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compile/graph/scan_body.hpp"
 #include "compile/passes/passes.hpp"
 #include "compile/schedule/lifetimes.hpp"
 #include "compile/schedule/rounds.hpp"
@@ -26,7 +27,17 @@ bool is_team_collective(const Node& node) {
   return node.as<op::Collective>() && node.as<op::Collective>()->scope == Level::team;
 }
 
+step::Scan scan_step(const op::Scan& scan) {
+  const ScanBody& body = *scan.body;
+  const Graph graph(map_to_vector(body.results, [](const Expr& result) {
+    return GraphOutput{.value = result, .variable = result};
+  }));
+  return {{make_schedule(graph, body.parameters, {}, 0)}, body.carries, body.sequences,
+          static_cast<int>(body.results.size()),          scan.length,  scan.reverse};
+}
+
 Step::Kind step_kind(const Node& node) {
+  if (const auto* scan = node.as<op::Scan>()) return scan_step(*scan);
   if (const auto* kernel = node.as<op::UserKernel>()) return step::UserKernel{kernel->id};
   if (!is_all_to_all(node)) return step::Compute{node.op};
   using enum step::AllToAll::Phase;
@@ -124,7 +135,8 @@ class Scheduler {
       emit(id);
       if (!options_.overlaps || !communicates(id)) continue;
       bucket.push_back(id);
-      if ((bytes += known_bytes(graph_[id])) < bucket_bytes) continue;
+      bytes += known_bytes(graph_[id]);
+      if (bytes < bucket_bytes) continue;
       start_collectives(std::exchange(bucket, {}));
       bytes = 0;
     }
@@ -296,12 +308,25 @@ class Scheduler {
       entry.views.push_back(owned ? add_buffer(result, BufferKind::workspace) : elsewhere);
     }
     add_step(step_kind(node), id, is_per_micro_batch(node));
+    if (node.as<op::Scan>()) add_scratch(node, schedule_.steps.back());
     if (!node.as<op::UserKernel>()) return;
     // A kernel may keep state, so a later loop takes the outputs that the first one got.
     const int at = static_cast<int>(schedule_.steps.size()) - 1;
     if (entry.first_step < 0) return void(entry.first_step = at);
     for (const int index : {entry.first_step, at})
       std::get<step::UserKernel>(schedule_.steps[index].kind).first_run = entry.first_step;
+  }
+
+  // See step::Scan.
+  void add_scratch(const Node& node, Step& step) {
+    const step::Scan& scan = *step.as<step::Scan>();
+    for (const ValueType& carry : std::span(node.results).first(scan.carries))
+      step.outputs.push_back(add_buffer(carry, BufferKind::workspace));
+    for (const Buffer& buffer : scan.body[0].buffers) {
+      const BufferView& view = scan.body[0].views[buffer.view];
+      if (buffer.kind == BufferKind::workspace)
+        step.outputs.push_back(add_buffer({view.dtype, view.dims}, BufferKind::workspace));
+    }
   }
 
   // Whether the memory that holds the node's value has just one reader, which may so overwrite it.

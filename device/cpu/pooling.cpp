@@ -129,7 +129,9 @@ void pool_any_windows(const work::Pooling& w, Buffers io, const Scratch& scratch
   }
 }
 
-bool is_2x2(const work::WindowDim& s) { return s.taps == 2 && s.stride == 2 && s.padding == 0; }
+bool is_2x2(const work::WindowDim& s) {
+  return s.taps == 2 && s.stride == 2 && s.padding == 0 && s.out == s.in / 2;
+}
 
 void run_pool2x2(const work::Pooling& w, Buffers io, const Pool2x2Kernels& kernels) {
   using enum work::Pooling::Pass;

@@ -1,4 +1,4 @@
-// Reduction, Scan, LinearScan, TopIndices and LogSoftmax. Each works along the middle axis of
+// Reduction, Cumsum, LinearScan, TopIndices and LogSoftmax. Each works along the middle axis of
 // [outer, length, inner]. A line is the `length` elements that share an outer and an inner index.
 #include <algorithm>
 #include <cmath>

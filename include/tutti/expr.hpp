@@ -18,7 +18,8 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
-// The extent of one axis: a number, a name that is bound anew at each call, or their product.
+// The extent of one axis: a number, a name that is bound anew at each call, or an expression of
+// those.
 class Dim {
  public:
   constexpr Dim(std::int64_t extent) : factor_(extent) {}
@@ -35,6 +36,10 @@ class Dim {
   std::array<std::uint32_t, 6> names_{};
 };
 Dim operator*(Dim a, Dim b);  // as in `rows * 28`
+Dim operator+(Dim a, Dim b);
+Dim operator-(Dim a, Dim b);
+Dim operator-(Dim a);
+Dim operator/(Dim a, Dim b);  // rounds down
 
 // The axis that is split over workers. An input or shared variable whose first Dim is `rows` is
 // sliced; any other reaches every worker whole.

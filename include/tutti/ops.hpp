@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <source_location>
 #include <string_view>
@@ -145,9 +146,41 @@ Expr matmul(Arg a, Arg b);                   // vectors, matrices, or broadcast 
 Expr softmax(Arg x, Axis axis);              // exp(x), scaled to sum to 1 along the axis
 Expr log_softmax(Arg x, Axis axis);          // its logarithm, without overflow
 Expr cross_entropy(Arg logits, Arg labels);  // one loss for each label; classes on the last axis
+struct CrossEntropyOptions {
+  std::optional<std::int64_t> ignore{};  // a label whose loss and weight are 0, such as -100
+  Expr weights{};                        // one for each class
+  double smoothing = 0;                  // the share of the target that is spread over all classes
+  bool mean = false;  // return PyTorch's mean: the sum of the losses over that of their weights
+};
+// `targets` are labels, or probabilities with the shape of the logits.
+Expr cross_entropy(Arg logits, Arg targets, const CrossEntropyOptions& options);
 // Einstein summation, as in NumPy: tutti::einsum("bij,bjk->bik", {a, b}).
 Expr einsum(std::string_view subscripts, const std::vector<Expr>& operands,
             std::source_location where = std::source_location::current());
+
+// ---- Attention and norms -----------------------------------------------------------------------
+
+// `mask` and `bias` broadcast to the scores, [..., heads, L, S].
+struct ScoreOptions {
+  Expr mask{};                    // bool: true where a query may attend to a key
+  Expr bias{};                    // added to the scores
+  bool causal = false;            // no query attends to a later key; the last of both are level
+  double dropout = 0;             // of the attention weights
+  std::optional<double> scale{};  // of the scores; 1 / sqrt(E), if not given
+};
+// softmax(queries keysᵀ * scale + bias) values, for [..., heads, L, E], [..., groups, S, E] and
+// [..., groups, S, V]. `groups` divides `heads`. A query that may attend to no key gives zeros.
+Expr attention(Arg queries, Arg keys, Arg values, const ScoreOptions& options = {});
+
+struct NormOptions {
+  Expr weight{}, bias{};  // applied to the result, if given
+  double epsilon = 1e-5;
+};
+// These two normalize over as many last axes as `weight` or `bias` has, or else over the last one.
+Expr layer_norm(Arg x, const NormOptions& options = {});  // to mean 0 and variance 1
+Expr rms_norm(Arg x, const NormOptions& options = {});    // to a mean square of 1
+// Normalizes each group of the channels of [N, C, ...]. `weight` and `bias` are [C].
+Expr group_norm(Arg x, std::int64_t groups, const NormOptions& options = {});
 
 // ---- Linear algebra, on a square matrix or a stack of them, [..., n, n] ------------------------
 
@@ -164,7 +197,7 @@ struct Eigh {
 };
 Eigh eigh(Arg a);
 
-// ---- Images, [N, C, H, W], and sequences -------------------------------------------------------
+// ---- Images, [N, C, H, W], and their like in one and three dimensions --------------------------
 
 // A height and a width, or one number for both.
 struct Size2 {
@@ -174,6 +207,15 @@ struct Size2 {
   std::int64_t height, width;
 };
 
+// A depth, a height and a width, or one number for all.
+struct Size3 {
+  Size3(std::integral auto all) : Size3(all, all, all) {}
+  Size3(std::int64_t deep, std::int64_t down, std::int64_t across)
+      : depth(deep), height(down), width(across) {}
+
+  std::int64_t depth, height, width;
+};
+
 // How a convolution's window moves.
 struct ConvOptions {
   Size2 stride = 1;         // between windows
@@ -181,24 +223,83 @@ struct ConvOptions {
   Size2 dilation = 1;       // between a window's taps
   std::int64_t groups = 1;  // of channels, each with filters of its own
 };
-// Cross-correlation, as in PyTorch. `weights` is [filters, C / groups, height, width].
+struct Conv1dOptions {
+  std::int64_t stride = 1, padding = 0, dilation = 1, groups = 1;
+};
+struct Conv3dOptions {
+  Size3 stride = 1, padding = 0, dilation = 1;
+  std::int64_t groups = 1;
+};
+// Cross-correlation, as in PyTorch. `weights` is [filters, C / groups, taps along each axis...].
+Expr conv1d(Arg signals, Arg weights, Conv1dOptions options = {});
 Expr conv2d(Arg images, Arg weights, ConvOptions options = {});
+Expr conv3d(Arg volumes, Arg weights, Conv3dOptions options = {});
+// Their transposes, which enlarge by the stride. `weights` is [C, filters / groups, taps...].
+// `output_padding` lengthens the result at its end, by less than the stride.
+Expr conv_transpose1d(Arg signals, Arg weights, Conv1dOptions options = {},
+                      std::int64_t output_padding = 0);
+Expr conv_transpose2d(Arg images, Arg weights, ConvOptions options = {}, Size2 output_padding = 0);
+Expr conv_transpose3d(Arg volumes, Arg weights, Conv3dOptions options = {},
+                      Size3 output_padding = 0);
 
 // How a pooling window moves.
 struct PoolOptions {
   std::optional<Size2> stride{};  // the window, if not given
   Size2 padding = 0;              // at most half the window
+  bool ceil_mode = false;         // keep a last window that reaches past the padded edge
+  bool count_padding = true;      // in an average, as zeros
 };
-// A window that would reach past the padded edge is dropped.
 Expr max_pool2d(Arg images, Size2 window, PoolOptions options = {});  // a tie goes to the first
-Expr avg_pool2d(Arg images, Size2 window, PoolOptions options = {});  // padding counts as zeros
+Expr avg_pool2d(Arg images, Size2 window, PoolOptions options = {});
+// These choose their windows so that the result has this height and width.
+Expr adaptive_max_pool2d(Arg images, Dim height, Dim width);
+Expr adaptive_avg_pool2d(Arg images, Dim height, Dim width);
 
-// The function that a recurrence applies at each step. For `lstm`, its argument holds the gates i,
-// f, g and o, as in PyTorch.
-enum class Cell { tanh, relu, lstm };
-// Returns the states h[t] = cell(inputs[t] + h[t - 1] Wᵀ), from a state of zeros. `inputs` is
-// [steps, N, Z] and `weights` [Z, H], where Z is H, or 4 H for `lstm`. Returns [steps, N, H].
+// `linear` is bilinear for images. With `align_corners` it keeps the centres of the corner pixels
+// in place, and else their outer edges.
+enum class Interpolation { nearest, linear };
+// PyTorch's `interpolate`: gives the last axes of x these extents.
+Expr resize(Arg x, const std::vector<Dim>& size, Interpolation mode = Interpolation::nearest,
+            bool align_corners = false);
+
+// ---- Sequences ---------------------------------------------------------------------------------
+
+// What one step of a scan returns, and what the scan does.
+struct ScanStep {
+  std::vector<Expr> carries{};  // for the next step; from the scan, those after the last
+  std::vector<Expr> outputs{};  // from the scan, each is stacked along a new first axis
+};
+using ScanFunction =
+    std::function<ScanStep(const std::vector<Expr>& carries, const std::vector<Expr>& elements)>;
+struct ScanOptions {
+  std::optional<Dim> length{};  // the first axis of the sequences, if not given
+  bool reverse = false;         // start at their end; outputs stay at their own positions
+};
+// A loop in the graph. `step` is called once, here, to build it. Each step gets the carries and one
+// element of each sequence, and may use any other value too.
+ScanStep scan(const ScanFunction& step, const std::vector<Expr>& initial,
+              const std::vector<Expr>& sequences, const ScanOptions& options = {},
+              std::source_location where = std::source_location::current());
+
+// The function that a recurrence applies at each step. Its argument holds the gates in PyTorch's
+// order: i, f, g and o for `lstm`, and r, z and n for `gru`.
+enum class Cell { tanh, relu, lstm, gru };
+// Returns the states h[t] = cell(inputs[t], h[t - 1] Wᵀ) as [steps, N, H], from a state of zeros.
+// `inputs` is [steps, N, Z] and `weights` [Z, H], where Z is H, 4 H for `lstm`, or 3 H for `gru`.
 Expr recurrence(Arg inputs, Arg weights, Cell cell);
+
+// Each of these may be left empty.
+struct RecurrenceOptions {
+  Expr h{}, c{};         // the initial state, [N, H]; only an `lstm` has c
+  Expr bias{};           // [Z], added to h Wᵀ
+  Expr lengths{};        // [N]; a row's later steps are padding, whose states are zero
+  bool reverse = false;  // go from the last step to the first
+};
+struct Recurrent {
+  Expr states;  // [steps, N, H]
+  Expr h, c;    // the final state
+};
+Recurrent recurrence(Arg inputs, Arg weights, Cell cell, const RecurrenceOptions& options);
 
 // ---- Movement ----------------------------------------------------------------------------------
 
@@ -209,31 +310,37 @@ Expr squeeze(Arg x, Axis axis);                   // removes an axis of length 1
 Expr transpose(Arg x);                            // reverses the axes
 Expr transpose(Arg x, Axes permutation);          // axis i of the result is permutation[i] of x
 Expr broadcast_to(Arg x, std::vector<Dim> dims);  // repeats along new axes, and those of length 1
-// `concatenate` joins along an axis that is fixed in all parts, or has the same names in all, and
-// `stack` along a new one. With a list in braces they need their namespace:
-// tutti::concatenate({a, b}).
+// `concatenate` joins along an axis that the parts have, and `stack` along a new one. With a list
+// in braces they need their namespace: tutti::concatenate({a, b}).
 Expr concatenate(const std::vector<Expr>& parts, Axis axis = 0,
                  std::source_location where = std::source_location::current());
 Expr stack(const std::vector<Expr>& parts, Axis axis = 0,
            std::source_location where = std::source_location::current());
 // Python's `begin:end:step` along one axis; `std::nullopt` leaves a bound open.
-Expr slice(Arg x, Axis axis, std::optional<std::int64_t> begin,
-           std::optional<std::int64_t> end = std::nullopt, std::int64_t step = 1);
-// `widths` holds one {before, after} for each axis. It must be {0, 0} for `rows` and other names.
-Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths,
-         Operand value = 0);
+Expr slice(Arg x, Axis axis, std::optional<Dim> begin, std::optional<Dim> end = std::nullopt,
+           std::int64_t step = 1);
+// One {before, after} for each axis.
+struct PadWidths {
+  PadWidths(std::initializer_list<std::pair<Dim, Dim>> pairs) : list(pairs) {}
+  template <class T>
+  PadWidths(const std::vector<std::pair<T, T>>& pairs) : list(pairs.begin(), pairs.end()) {}
+
+  std::vector<std::pair<Dim, Dim>> list;
+};
+Expr pad(Arg x, const PadWidths& widths, Operand value = 0);
 // `reflect` pads 1 2 3 as 3 2 1 2 3 2 1, and `replicate` as 1 1 1 2 3 3 3.
 enum class PadMode { reflect, replicate };
-Expr pad(Arg x, const std::vector<std::pair<std::int64_t, std::int64_t>>& widths, PadMode mode);
+Expr pad(Arg x, const PadWidths& widths, PadMode mode);
 
 // How `split` cuts an axis, as in NumPy: into a number of equal parts, or at a list of positions.
 struct SplitAt {
   SplitAt(std::integral auto count) : equal_parts(static_cast<std::int64_t>(count)) {}
-  SplitAt(std::initializer_list<std::int64_t> list) : positions(list) {}
-  SplitAt(std::vector<std::int64_t> list) : positions(std::move(list)) {}
+  SplitAt(std::initializer_list<Dim> list) : positions(list) {}
+  template <class T>
+  SplitAt(const std::vector<T>& list) : positions(list.begin(), list.end()) {}
 
   std::optional<std::int64_t> equal_parts;
-  std::vector<std::int64_t> positions;
+  std::vector<Dim> positions;
 };
 std::vector<Expr> split(Arg x, const SplitAt& at, Axis axis = 0);
 Expr flip(Arg x, Axes axes);                      // reverses the order along these axes

@@ -1,6 +1,7 @@
 #include "master/call/binding.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "core/storage.hpp"
 
@@ -11,33 +12,66 @@ const char* kind_of(const Expr& source) {
   return node_of(source).as<op::Input>() ? "input" : "variable";
 }
 
-// Solves for the symbols in the dims of an input or variable, given its shape. An axis with several
-// unknown symbols has to wait for other sources: then this returns false, or throws if it is the
+// Solves for the symbols in the dims of an input or variable, given its shape. An axis settles a
+// symbol if that is its only unknown one, and the axis grows in proportion to it, as `2 * n + 1`
+// does. Any other has to wait for other sources: then this returns false, or throws if it is the
 // `last_try`.
 bool bind_symbols(Extents& extents, const Expr& source, const Shape& shape, bool last_try) {
   bool complete = true;
   for (std::size_t axis = is_sliced(source) ? 1 : 0; axis < shape.size(); ++axis) {
     const Dim dim = source.dims()[axis];
-    Dim known = factor_of(dim);
-    std::vector<Symbol> unknown;
-    for (const Symbol symbol : symbols_in(dim)) {
-      extents.find(symbol) ? void(known = known * dim_of(symbol)) : unknown.push_back(symbol);
+    const auto mismatch = [&](const auto&... rule) {
+      fail("the ", kind_of(source), ' ', cite(source), " got the shape ", shape, ", but axis ",
+           axis, " must be ", rule...);
+    };
+    const auto origin_of = [](Dim known) {
+      return known.fixed() ? "" : cat(", the value that `", known, "` has elsewhere in this call");
+    };
+    std::vector<Symbol> unknown = symbols_in(dim);
+    std::erase_if(unknown, [&](Symbol symbol) { return extents.find(symbol).has_value(); });
+    if (unknown.empty()) {
+      if (shape[axis] != extents[dim]) mismatch(extents[dim], origin_of(dim));
+      continue;
     }
-    const std::int64_t factor = extents[known];
-    if (unknown.size() > 1 || (!unknown.empty() && factor == 0)) {
+    const auto line = unknown.size() == 1 ? as_linear(dim, unknown[0]) : std::nullopt;
+    const std::int64_t slope = line ? extents[line->slope] : 0;
+    if (slope == 0) {
       if (last_try)
         fail("the ", kind_of(source), ' ', cite(source), " does not settle each name in ", dim,
              "; give one an axis of its own");
       complete = false;
-    } else if (!unknown.empty() && shape[axis] % factor == 0) {
-      extents.set(unknown[0], shape[axis] / factor);
-    } else if (!unknown.empty() || shape[axis] != factor) {
-      fail("the ", kind_of(source), ' ', cite(source), " got the shape ", shape, ", but axis ",
-           axis, " must be ", unknown.empty() ? "" : "a multiple of ", factor,
-           known.fixed() ? "" : cat(", the value that `", known, "` has elsewhere in this call"));
+      continue;
+    }
+    const std::int64_t offset = extents[line->offset];
+    const std::int64_t rest = extents[shape[axis] - Dim(offset)];
+    if (rest % slope == 0 && rest / slope >= 0) {
+      extents.set(unknown[0], rest / slope);
+    } else if (offset == 0) {
+      mismatch("a multiple of ", slope, origin_of(line->slope));
+    } else {
+      mismatch('`', dim, "` for a whole `", dim_of(unknown[0]), "` of at least 0");
     }
   }
   return complete;
+}
+
+// The value of an extent that the op at `origin` needs.
+std::int64_t evaluate(const Extents& extents, Dim dim, const Origin& origin) try {
+  return extents[dim];
+} catch (const Error& error) {
+  fail(origin, ": ", error.what());
+}
+
+// For a message: "`n` (3 in this call)", or "`n - 5` (-2 in this call, where `n` is 3)".
+std::string with_value(Dim dim, const Extents& extents) {
+  if (dim.fixed()) return cat(dim);
+  std::string names;
+  const std::vector<Symbol> symbols = symbols_in(dim);
+  for (const Symbol symbol : std::set(symbols.begin(), symbols.end())) {
+    if (symbols == factors_in(dim)) break;
+    names += cat(names.empty() ? ", where `" : " and `", dim_of(symbol), "` is ", extents[symbol]);
+  }
+  return cat('`', dim, "` (", extents[dim], " in this call", names, ')');
 }
 
 }  // namespace
@@ -157,21 +191,29 @@ void Binding::check(const Definition& function, const Requirements& requirements
   }
 }
 
-void check_assumptions(const Requirements& requirements, Extents extents) {
-  const std::int64_t micro_batches = extents[Symbol::worker_micro_batches];
-  // An assumption about rows must hold for the smallest micro-batch.
-  extents.set(Symbol::rows, micro_batches == 0 ? 0 : extents[Symbol::worker_rows] / micro_batches);
+void Binding::derive(const Requirements& requirements) {
+  for (Extents& bound : extents) {
+    for (const auto& [symbol, origin] : requirements.derived)
+      bound.set(symbol, evaluate(bound, dim_of(symbol), origin));
+  }
+}
+
+void check_assumptions(const Requirements& requirements, const Extents& largest) {
+  // An assumption about rows must hold for the smallest micro-batch too.
+  const std::int64_t micro_batches = largest[Symbol::worker_micro_batches];
+  Extents smallest = largest;
+  smallest.set(Symbol::rows, micro_batches == 0 ? 0 : largest[Symbol::worker_rows] / micro_batches);
   for (const auto& [assumption, origin, operands] : requirements.checks) {
     if (micro_batches == 0 && rows_in(assumption.have) > 0 && !requirements.one_slice)
       continue;  // The op will not run.
-    const std::int64_t have = extents[assumption.have];
-    const std::int64_t need = extents[assumption.need];
-    if (assumption.at_least ? have >= need : have == need) continue;
-    const auto valued = [](Dim dim, std::int64_t value) {
-      return dim.fixed() ? cat(value) : cat('`', dim, "` (", value, " in this call)");
-    };
-    fail(origin, ": for ", operands, ", ", valued(assumption.have, have), " must be ",
-         assumption.at_least ? "at least " : "equal to ", valued(assumption.need, need));
+    for (const Extents* extents : {&std::as_const(smallest), &largest}) {
+      const std::int64_t have = evaluate(*extents, assumption.have, origin);
+      const std::int64_t need = evaluate(*extents, assumption.need, origin);
+      if (assumption.at_least ? have >= need : have == need) continue;
+      fail(origin, ": ", operands.empty() ? "" : "for " + operands + ", ",
+           with_value(assumption.have, *extents), " must be ",
+           assumption.at_least ? "at least " : "equal to ", with_value(assumption.need, *extents));
+    }
   }
 }
 

@@ -24,6 +24,9 @@ struct Binding {
   void check(const Definition& function, const Requirements& requirements,
              const CallOptions& options) const;
 
+  // Sets the derived symbols that the ranks need.
+  void derive(const Requirements& requirements);
+
  private:
   void bind_inputs(const Definition& function, const Arguments& arguments);
   void bind_rank(const Definition& function, int rank);
@@ -33,6 +36,6 @@ struct Binding {
 };
 
 // Checks what the ops had to assume about one rank's extents when the graph was built.
-void check_assumptions(const Requirements& requirements, Extents extents);
+void check_assumptions(const Requirements& requirements, const Extents& largest);
 
 }  // namespace tutti::detail

@@ -80,6 +80,7 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
   binding_.bind(definition_, stored_, arguments, options, mesh(solo));
   Executable& chosen = executable(runtime, options.outputs, binding_.slices > 1, solo, as_written);
   binding_.check(definition_, chosen.compiled.requirements, options);
+  binding_.derive(chosen.compiled.requirements);
   place_variables(team.store(), chosen, solo);
   const BatchBuffers::Call call = batch_call(runtime, options);
   batch_buffers_.fetch(call);

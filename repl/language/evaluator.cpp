@@ -69,6 +69,7 @@ Value Evaluator::unblamed(const Term& term) {
 }
 
 Value Evaluator::named(const Term& name) {
+  if (const auto local = locals.find(name.text); local != locals.end()) return local->second;
   if (const auto found = session.find_value(name.text)) return *found;
   if (is_constant(name.text)) return {constants().at(name.text)};
   if (session.find_function(name.text) || find_op(name.text))
@@ -135,8 +136,15 @@ int Evaluator::rank(const Term& term) {
 }
 
 Dim Evaluator::dim(const Term& term) {
-  if (term.is(Term::Kind::call) && term.text == "*" && term.parts.size() == 2)
-    return dim(term[0]) * dim(term[1]);
+  if (term.is(Term::Kind::call) && term.parts.size() == 2) {
+    if (term.text == "*") return dim(term[0]) * dim(term[1]);
+    if (term.text == "+") return dim(term[0]) + dim(term[1]);
+    if (term.text == "-") return dim(term[0]) - dim(term[1]);
+    if (term.text == "/") {  // Plain numbers must divide evenly, as everywhere at the prompt.
+      const Dim quotient = dim(term[0]) / dim(term[1]);
+      return quotient.fixed() ? integer(term) : quotient;
+    }
+  }
   if (term.is(Term::Kind::name) && (term.text == "rows" || !session.find_value(term.text)))
     return Dim(term.text);
   return integer(term);
@@ -165,8 +173,8 @@ Value Evaluator::select(const Value& base, const Term& index) {
   }
   const LocationScope location(Origin{session.source, "index"});
   Expr result = expr(base);
-  // A graph may not index along `rows`, so a sliced value is first computed whole.
-  if (!for_later_ && has_rows(result) && !input_behind(result))
+  // A sliced variable is first computed whole, so that its bounds are clamped as an array's are.
+  if (!for_later_ && locals.empty() && has_rows(result) && !input_behind(result))
     result = expr(Value{session.compute(result)});
   if (std::ssize(subscripts) > rank_of(result))
     fail("too many subscripts for ", Type{result.dtype(), result.dims()});

@@ -2,6 +2,8 @@
 // C++. That graph is computed when a command needs an array.
 #pragma once
 
+#include <map>
+
 #include "repl/language/session.hpp"
 
 namespace tutti::detail::prompt {
@@ -53,6 +55,7 @@ class Evaluator {
   Value select(const Value& base, const Term& index);
 
   Session& session;
+  std::map<std::string, Value> locals;  // The names that a scan gives its step. They hide others.
 
  private:
   Value unblamed(const Term& term);

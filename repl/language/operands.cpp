@@ -8,8 +8,9 @@ namespace {
 // These parameters take a keyword, a shape or a variable's name. The op reads those from the term,
 // since evaluating them as values would fail.
 bool takes_words(const std::string& parameter) {
-  constexpr std::array names{"by",      "cell",  "dtype", "length",     "mode",
-                             "repeats", "scope", "shape", "subscripts", "variable"};
+  constexpr std::array names{"by",        "carries", "cell",       "dtype",   "length",
+                             "mode",      "next",    "outputs",    "repeats", "scope",
+                             "sequences", "shape",   "subscripts", "variable"};
   return std::ranges::count(names, parameter) > 0;
 }
 
@@ -76,6 +77,19 @@ Size2 Operands::size(int at, Size2 otherwise) const {
   if (both.empty() || both.size() > 2)
     reject(term(at).span, "expected a number or [height, width]");
   return {both.front(), both.back()};
+}
+
+Size3 Operands::size3(int at, Size3 otherwise) const {
+  if (!has(at)) return otherwise;
+  const std::vector<std::int64_t> all = integers(at);
+  if (all.size() != 1 && all.size() != 3)
+    reject(term(at).span, "expected a number or [depth, height, width]");
+  return all.size() == 1 ? Size3(all[0]) : Size3(all[0], all[1], all[2]);
+}
+
+double Operands::real(int at, double otherwise) const {
+  if (!has(at)) return otherwise;
+  return blame(term(at).span, [&] { return evaluator.number(value(at)).real; });
 }
 
 DType Operands::dtype(int at, DType otherwise) const {

@@ -19,12 +19,17 @@ class Operands {
 
   Expr expr(int at, std::optional<DType> dtype = {}) const;
   Expr floats(int at) const;  // As `expr`, but a list of whole numbers becomes f32.
+  Expr optional(int at, std::optional<DType> dtype = DType::f32) const {  // Empty if not given.
+    return has(at) ? expr(at, dtype) : Expr();
+  }
   std::vector<Expr> exprs(int at) const;
   Operand operand(int at, int beside) const;  // A list of numbers takes the dtype of `beside`.
 
   std::int64_t integer(int at, std::int64_t otherwise = 0) const;
   std::vector<std::int64_t> integers(int at) const;  // Takes a list, or one number.
   Size2 size(int at, Size2 otherwise) const;
+  Size3 size3(int at, Size3 otherwise) const;
+  double real(int at, double otherwise = 0) const;
   DType dtype(int at, DType otherwise = DType::f32) const;
   Dim dim(int at) const { return evaluator.dim(term(at)); }
   std::vector<Dim> dims(int at) const { return evaluator.dims(term(at)); }

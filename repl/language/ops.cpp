@@ -84,12 +84,6 @@ Value padded(In a) {
   return {pad(a.expr(0), widths, mode == 1 ? PadMode::reflect : PadMode::replicate)};
 }
 
-template <Expr (*op)(Arg, Size2, PoolOptions)>
-Value pooling(In a) {
-  const Size2 window = a.size(1, 1);
-  return {op(a.floats(0), window, {a.size(2, window), a.size(3, 0)})};
-}
-
 Value largest(In a) {
   const TopK top = top_k(a.expr(0), a.integer(1), a.integer(2, -1));
   return list_of(Exprs{top.values, top.indices});
@@ -147,10 +141,8 @@ const AllToAll& route_in(In a) {
 Value sent(In a) { return list_of(route_in(a).send(a.expr(1))); }
 
 constexpr const char* over_axes = "x, axes=all, keepdims=false";
-constexpr const char* windowed = "images, window, stride=window, padding=0";
 
 // clang-format off
-#define TUTTI_BUILD(...) [](In a) { return Value{__VA_ARGS__}; }
 constexpr OpEntry op_table[] = {
     {"+", "a, b", of_two<operator+>},
     {"-", "a, b=none", minus},
@@ -218,16 +210,6 @@ constexpr OpEntry op_table[] = {
      TUTTI_BUILD(matmul(a.expr(0, a.value(1).dtype()), a.expr(1, a.value(0).dtype())))},
     {"softmax", "x, axis", TUTTI_BUILD(softmax(a.floats(0), a.integer(1)))},
     {"log_softmax", "x, axis", TUTTI_BUILD(log_softmax(a.floats(0), a.integer(1)))},
-    {"cross_entropy", "logits, labels", TUTTI_BUILD(cross_entropy(a.floats(0), a.expr(1)))},
-    {"conv2d", "images, weights, stride=1, padding=0, dilation=1, groups=1",
-     TUTTI_BUILD(conv2d(a.floats(0), a.floats(1),
-                        {a.size(2, 1), a.size(3, 0), a.size(4, 1), a.integer(5, 1)}))},
-    {"max_pool2d", windowed, pooling<max_pool2d>},
-    {"avg_pool2d", windowed, pooling<avg_pool2d>},
-    {"recurrence", "inputs, weights, cell",
-     TUTTI_BUILD(recurrence(a.floats(0), a.floats(1),
-                            static_cast<Cell>(choice_of(a.term(2), {"tanh", "relu", "lstm"}))))},
-
     {"solve", "a, b", solved},
     {"inverse", "a", of_floats<inverse>},
     {"logdet", "a", of_floats<logdet>},
@@ -322,14 +304,16 @@ constexpr OpEntry op_table[] = {
     {"get", "x", TUTTI_BUILD(a.evaluator.array(a.value(0)))},
     {"gather", "variable, by=stack", gathered},
 };
-#undef TUTTI_BUILD
 // clang-format on
 
 }  // namespace
 
 const OpEntry* find_op(const std::string& name) {
-  const auto* found = std::ranges::find(op_table, name, &OpEntry::name);
-  return found != std::end(op_table) ? found : nullptr;
+  for (const auto table : {std::span<const OpEntry>(op_table), layer_ops()}) {
+    const auto found = std::ranges::find(table, name, &OpEntry::name);
+    if (found != table.end()) return &*found;
+  }
+  return nullptr;
 }
 
 std::vector<std::string> op_names() {
@@ -337,6 +321,7 @@ std::vector<std::string> op_names() {
   for (const OpEntry& op : op_table) {
     if (is_name_character(op.name[0])) names.emplace_back(op.name);
   }
+  for (const OpEntry& op : layer_ops()) names.emplace_back(op.name);
   std::ranges::sort(names);
   return names;
 }

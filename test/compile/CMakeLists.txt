@@ -1,2 +1,2 @@
 tutti_test(compile LINK tutti_compile SOURCES
-  channels_last_test.cpp graph_test.cpp placement_test.cpp schedule_test.cpp)
+  channels_last_test.cpp dim_test.cpp graph_test.cpp placement_test.cpp schedule_test.cpp)

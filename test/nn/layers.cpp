@@ -73,15 +73,19 @@ Doubles state_after(const Doubles& x, Weights w, Cell cell, int row, int length)
   Doubles c(2);
   for (int t = 0; t < length; ++t) {
     Doubles z = w["bias_ih_l0"];
+    Doubles from_h = w["bias_hh_l0"];
     for (std::size_t i = 0; i < z.size(); ++i) {
-      z[i] += w["bias_hh_l0"][i];
       for (int k = 0; k < 2; ++k) {
-        z[i] += w["weight_ih_l0"][2 * i + k] * x[6 * t + 2 * row + k] +
-                w["weight_hh_l0"][2 * i + k] * h[k];
+        z[i] += w["weight_ih_l0"][2 * i + k] * x[6 * t + 2 * row + k];
+        from_h[i] += w["weight_hh_l0"][2 * i + k] * h[k];
       }
+      z[i] += from_h[i];
     }
     for (int k = 0; k < 2; ++k) {
-      if (cell == Cell::lstm) {
+      if (cell == Cell::gru) {
+        const double fresh = std::tanh(z[4 + k] - (1 - sigmoid(z[k])) * from_h[4 + k]);
+        h[k] = sigmoid(z[2 + k]) * h[k] + (1 - sigmoid(z[2 + k])) * fresh;
+      } else if (cell == Cell::lstm) {
         c[k] = sigmoid(z[2 + k]) * c[k] + sigmoid(z[k]) * std::tanh(z[4 + k]);
         h[k] = sigmoid(z[6 + k]) * std::tanh(c[k]);
       } else {
@@ -279,13 +283,15 @@ TEST_CASE("embedding looks up rows, and adds up the gradients of repeats") {
 }
 
 TEST_CASE("recurrent layers take any padded length, and give the state after each row's end") {
-  for (const Cell cell : {Cell::tanh, Cell::relu, Cell::lstm}) {
+  for (const Cell cell : {Cell::tanh, Cell::relu, Cell::lstm, Cell::gru}) {
     Team team = tutti::fork({.workers = 2});
     const nn::Module net;
     const Expr x = input<double>("x", {rows, Dim("steps"), 2});
     const Expr lengths = input<int>("lengths", {rows});
     const Expr by_step = transpose(x, {1, 0, 2});
-    const Expr states = cell == Cell::lstm ? lstm(net, by_step, 2) : rnn(net, by_step, 2, cell);
+    const Expr states = cell == Cell::lstm  ? lstm(net, by_step, 2)
+                        : cell == Cell::gru ? gru(net, by_step, 2)
+                                            : rnn(net, by_step, 2, cell);
     const Function f = team.function(
         {.inputs = {x, lengths},
          .outputs = {by_step, nn::last_state(states), nn::last_state(states, lengths)}});

@@ -1,4 +1,4 @@
-// Convolution, pooling and recurrence.
+// Convolution and pooling in two dimensions.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -63,11 +63,12 @@ void add_convolutions(OpCases& table) {
                {"dilated in groups", {batch, 2, 1, 4}, {4, 1, 2, 2}, {1, {1, 0}, {2, 3}, 2}}};
   for (const auto& form : forms) {
     const ConvOptions options = form.options;
-    table.push_back({std::string("conv2d, ") + form.note,
-                     floats,
-                     {{form.x, -1, 1}, {form.w, -0.5, 0.5}},
-                     [=](Exprs x) { return conv2d(x[0], x[1], options); },
-                     [=](Tensors x) { return convolve(x[0], x[1], options); }});
+    table.push_back(
+        {std::string("conv2d, ") + form.note,
+         floats,
+         {{.shape = form.x, .low = -1, .high = 1, .named_axis = 3}, {form.w, -0.5, 0.5}},
+         [=](Exprs x) { return conv2d(x[0], x[1], options); },
+         [=](Tensors x) { return convolve(x[0], x[1], options); }});
   }
 }
 
@@ -88,7 +89,7 @@ void add_poolings(OpCases& table) {
         });
       };
     };
-    const OpInput in{{batch, 2, 4, 3}};
+    const OpInput in{.shape = {batch, 2, 4, 3}, .named_axis = 2};
     table.push_back(
         {.name = std::string("max_pool2d, ") + form.note,
          .dtypes = floats,
@@ -105,57 +106,11 @@ void add_poolings(OpCases& table) {
   }
 }
 
-// `x` is [N, steps, Z], and the result [steps, N, H].
-Tensor unroll(const Tensor& x, const Tensor& w, Cell cell) {
-  const int64_t count = x.shape[0];
-  const int64_t width = w.shape[1];
-  const auto sigmoid = [](double z) { return 1 / (1 + std::exp(-z)); };
-  Tensor states{{x.shape[1], count, width}, Line(x.shape[1] * count * width)};
-  Line memory(count * width);
-  for (int64_t e = 0; e < std::ssize(states.data); ++e) {
-    const int64_t t = e / width / count;
-    const int64_t n = e / width % count;
-    const auto z = [&](int64_t gate) {
-      const int64_t row = gate * width + e % width;
-      double total = x[{n, t, row}];
-      for (int64_t j = 0; j < width && t > 0; ++j) total += states[{t - 1, n, j}] * w[{row, j}];
-      return total;
-    };
-    if (cell == Cell::lstm) {
-      double& c = memory[e % memory.size()];
-      c = sigmoid(z(1)) * c + sigmoid(z(0)) * std::tanh(z(2));
-      states.data[e] = sigmoid(z(3)) * std::tanh(c);
-    } else {
-      states.data[e] = cell == Cell::tanh ? std::tanh(z(0)) : std::max(z(0), 0.0);
-    }
-  }
-  return states;
-}
-
-void add_recurrences(OpCases& table) {
-  for (const auto& kind :
-       {std::pair(Cell::tanh, "tanh"), {Cell::relu, "relu"}, {Cell::lstm, "lstm"}}) {
-    const Cell cell = kind.first;
-    const int64_t z = cell == Cell::lstm ? 8 : 2;
-    for (const int64_t steps : {0, 1, 2, 4}) {
-      table.push_back(
-          {.name = "recurrence, " + std::to_string(steps) + " steps of " + kind.second,
-           .dtypes = floats,
-           .inputs = {{.shape = {batch, steps, z}, .low = -1, .high = 1, .named_axis = 1},
-                      {{z, 2}, -1, 1}},
-           .build = [=](Exprs x) { return recurrence(transpose(x[0], {1, 0, 2}), x[1], cell); },
-           .expect = [=](Tensors x) { return unroll(x[0], x[1], cell); },
-           .twice_differentiable = false});
-    }
-  }
-}
-
 }  // namespace
 
 void add_layer_cases(OpCases& table) {
   add_convolutions(table);
   add_poolings(table);
-  add_recurrences(table);
 }
 
 }  // namespace tutti::test

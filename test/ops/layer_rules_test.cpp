@@ -9,7 +9,11 @@ TEST_CASE("a layer names what is wrong with its operands") {
   const Expr x = input<float>("x", {rows, 4, 5, 5});
   const Expr w = input<float>("w", {6, 4, 3, 3});
   check_error([&] { conv2d(flatten(x, 1), w); }, {"conv2d", "[N, C, H, W]"});
-  check_error([&] { conv2d(transpose(x, {2, 1, 0, 3}), w); }, {"fixed and not zero"});
+  check_error([&] { conv2d(transpose(x, {1, 0, 2, 3}), w); }, {"a fixed C"});
+  check_error([&] { conv_transpose2d(x, w); }, {"[C, filters / groups, height, width]"});
+  check_error([&] { conv_transpose2d(conv2d(x, w), w, {}, 1); }, {"less than the stride"});
+  check_error([&] { conv3d(x, w); }, {"conv3d", "[N, C, D, H, W]"});
+  check_error([&] { resize(x, {0, 2}); }, {"resize", "empty"});
   check_error([&] { conv2d(x, cast(w, DType::f64)); }, {"f32", "f64"});
   check_error([&] { conv2d(x, w, {.groups = 2}); }, {"4 channels", "groups = 2"});
   check_error([&] { conv2d(x, w, {.groups = 0}); }, {"groups = 0"});
@@ -25,6 +29,40 @@ TEST_CASE("a layer names what is wrong with its operands") {
   const Expr u = input<float>("u", {2, 2});
   check_error([&] { recurrence(u, u, Cell::tanh); }, {"recurrence", "[steps, N, Z]"});
   check_error([&] { recurrence(z, u, Cell::lstm); }, {"4 H"});
+  check_error([&] { recurrence(z, u, Cell::tanh, {.h = u}); }, {"`h` must be [rows, 2]"});
+
+  check_error([&] { attention(x, x, flatten(x, 2)); }, {"attention", "[..., S, V]"});
+  check_error([&] { attention(x, slice(x, 1, 1), slice(x, 1, 1)); }, {"3 groups", "4 heads"});
+  check_error([&] { attention(x, x, x, {.mask = sum(x, {1, 2}) > 0}); },
+              {"`mask`", "[N, 1, 1, S]"});
+  check_error([&] { layer_norm(x, {.weight = u}); }, {"`weight` must be [5, 5]"});
+  check_error([&] { group_norm(x, 3); }, {"3 groups"});
+  check_error([&] { cross_entropy(u, u, {.ignore = 0}); }, {"`ignore` is for labels"});
+}
+
+TEST_CASE("what is masked or ignored reaches no result and no gradient") {
+  Team team = team_of(2);
+  const Expr logits = input<float>("logits", {rows, 2});
+  const Expr labels = input<std::int32_t>("labels", {rows});
+  const Expr loss = cross_entropy(logits, labels, {.ignore = -100, .mean = true});
+  const auto f = team.function({.inputs = {logits, labels}, .outputs = {loss, grad(loss, logits)}});
+  const Array padded = array<float>({3, 2}, {0, 0, NAN, INFINITY, 0, 0});
+  const auto results = f({padded, array<std::int32_t>({3}, {0, -100, 1})});
+  check_near(results[0], {std::log(2.0)});
+  check_near(results[1], {-0.25, 0.25, 0, 0, 0.25, -0.25});
+  CHECK_REFUSED(f({padded, array<std::int32_t>({3}, {0, -1, 1})}), "'labels' holds the label -1");
+
+  const Expr x = input<float>("x", {3, 1, 3});
+  const Expr w = input<float>("w", {3, 1});
+  const Expr lengths = input<std::int32_t>("lengths", {1});
+  const Expr last = sum(recurrence(x, w, Cell::gru, {.lengths = lengths}).h);
+  const auto g = team.function({.inputs = {x, w, lengths}, .outputs = {last, grad(last, w)}});
+  const auto with_padding = [&](float value, int length) {
+    return g({array<float>({3, 1, 3}, {1, 2, 1, -1, 0, 1, value, value, value}),
+              ones<float>({3, 1}), array<std::int32_t>({1}, {length})});
+  };
+  for (const int i : {0, 1}) check_near(with_padding(NAN, 2)[i], doubles(with_padding(0, 2)[i]));
+  CHECK_REFUSED(with_padding(0, 4), "'lengths' holds the index 4");
 }
 
 TEST_CASE("the gradient of max pooling goes to the first of equals") {

@@ -42,8 +42,7 @@ struct OpCase {
   std::function<Tensor(Tensors)> expect;
   DType (*result)(DType) = [](DType dtype) { return dtype; };
   bool differentiable = true;  // If so, and if it takes and gives f64, its gradients are checked.
-  bool twice_differentiable = true;  // If not, the second derivative must be refused.
-  bool needs_rows = false;           // If so, `batch` is never a fixed extent.
+  bool needs_rows = false;     // If so, `batch` is never a fixed extent.
 };
 using OpCases = std::vector<OpCase>;
 
@@ -59,6 +58,9 @@ void add_linear_algebra_cases(OpCases& table);
 void add_movement_cases(OpCases& table);
 void add_math_cases(OpCases& table);
 void add_ordering_cases(OpCases& table);
+void add_sequence_cases(OpCases& table);
 void add_subscript_cases(OpCases& table);
+void add_transformer_cases(OpCases& table);
+void add_window_cases(OpCases& table);
 
 }  // namespace tutti::test

@@ -101,7 +101,7 @@ TEST_CASE("einsum, scatters and rearrangements refuse mistakes, and name the lin
   CHECK_THROWS_AS(tile(x, {huge}), Error);
   CHECK_REFUSED(tril(flatten(x)), "a matrix");
   CHECK_REFUSED(pad(x, {{0, 0}, {huge, huge}}, PadMode::reflect), "too large");
-  CHECK_REFUSED(pad(arange(rows), {{1, 1}}, PadMode::replicate), "fixed extent");
+  CHECK_REFUSED(pad(arange(0), {{1, 1}}, PadMode::replicate), "may not be empty");
   CHECK(roll(x, -huge - 1, 1).dims() == x.dims());
 }
 

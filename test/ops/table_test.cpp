@@ -22,7 +22,10 @@ OpCases whole_table() {
   add_movement_cases(table);
   add_math_cases(table);
   add_ordering_cases(table);
+  add_sequence_cases(table);
   add_subscript_cases(table);
+  add_transformer_cases(table);
+  add_window_cases(table);
   return table;
 }
 
@@ -267,11 +270,7 @@ TEST_CASE("every second derivative matches finite differences of the first") {
     if (!has_gradient(c)) continue;
     INFO(c.name);
     const Instance fixed(c, DType::f64, false);
-    if (!c.twice_differentiable) {
-      CHECK_THROWS_WITH(fixed.evaluate(teams.reference, fixed.gradients(score_of_gradients(fixed))),
-                        doctest::Contains("second derivative"));
-      continue;
-    }
+
     const Function f =
         teams.reference.function({.inputs = fixed.inputs, .outputs = {score_of_gradients(fixed)}});
     std::vector<Array> expected;

@@ -21,6 +21,7 @@ struct Program {
     const Expr a = dice.among(per_row);
     const Expr b = dice.among(per_row);
     if (dice.one_in(5)) return mixing_op(a, b);
+    if (dice.one_in(6)) return layer_op(a, b);
     switch (dice.between(0, 13)) {
       case 0: return tanh(a * b);
       case 1: return a - dice.among(whole);
@@ -41,6 +42,35 @@ struct Program {
       case 12:
         return a + expand_dims(sin(arange(rows, DType::f64)), 1) / (1 + extent(rows, DType::f64));
       default: return softmax(a, 0) + b;
+    }
+  }
+
+  Expr layer_op(const Expr& a, const Expr& b) {
+    const Expr both = stack({a, b}, 1);  // [rows, steps, width]
+    const Expr images = expand_dims(both, 1);
+    const double dropped = may_drop ? 0.3 : 0;
+    switch (dice.between(0, 7)) {
+      case 0: return layer_norm(a, {bias, dice.among(whole), 0.1}) + rms_norm(b, {.epsilon = 0.1});
+      case 1:
+        return sum(attention(both, tanh(both), both, {.causal = true, .dropout = dropped}), 1);
+      case 2: return a * cross_entropy(b, labels, {3, exp(bias), 0.1, true});
+      case 3: {
+        const auto step = [&](const std::vector<Expr>& h, const std::vector<Expr>& at) {
+          return ScanStep{{tanh(matmul(dropout(h[0], dropped), w) + at[0] * bias)}};
+        };
+        return scan(step, {b}, {stack({a, b})}, {.reverse = dice.one_in(2)}).carries[0];
+      }
+      case 4: return recurrence(tile(stack({a, b}), {3}), tile(w, {3, 1}), Cell::gru, {.h = a}).h;
+      case 5: {
+        const Expr filters = reshape(slice(w, 0, 1), {steps, 1, width});
+        return squeeze(
+            conv_transpose1d(group_norm(both, 1, {.epsilon = 0.1}), filters, {.padding = 1}), 1);
+      }
+      case 6: {
+        const Expr large = resize(images, {3, 5}, Interpolation::linear);
+        return flatten(adaptive_avg_pool2d(sin(large), 1, width), 1);
+      }
+      default: return a * pad(slice(b, 0, 1), {{0, 1}, {0, 0}}, 1);
     }
   }
 
@@ -167,7 +197,8 @@ TEST_CASE("random graphs give the one-device answer on any workers and slices") 
     }
     REQUIRE(got.error == want.error);
     CHECK((want.error.empty() || want.error.find("empty") != std::string::npos ||
-           want.error.find("`team rows` (0 in this call)") != std::string::npos));
+           want.error.find("`team rows` (0 in this call)") != std::string::npos ||
+           want.error.find("`team rows` is 0") != std::string::npos));
     compared += want.error.empty() ? 1 : 0;
     for (std::size_t i = 0; i < want.arrays.size(); ++i) {
       INFO("array ", i);

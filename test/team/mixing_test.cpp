@@ -35,6 +35,16 @@ const std::pair<const char*, Model> mixing_models[] = {
     {"argmax", [](auto& x) { return take(x, argmax(x, 0)); }},
     {"nearest rows", [](auto& x) { return take(x, top_k(pairs_of(x), 2, 1).indices); }},
     {"top_k", [](auto& x) { return top_k(x, 3, 0).values; }},
+    {"sorted pairs", [](auto& x) { return sort(pairs_of(x), 0) * sort(pairs_of(x), 1); }},
+    {"products of pairs",
+     [](auto& x) { return cumprod(pairs_of(x), 0) + cumprod(pairs_of(x), 1); }},
+    {"a kernel regression",
+     [](auto& x) {
+       const Expr ridge = one_hot(arange(count_of(x)), count_of(x), DType::f64);
+       return solve(matmul(x, transpose(x)) + ridge, x);
+     }},
+    {"rolled and masked", [](auto& x) { return tril(pairs_of(roll(x, 2, 0))); }},
+    {"attention over the rows", [](auto& x) { return attention(x, sin(x), x, {.causal = true}); }},
     {"first rows", [](auto& x) { return slice(x * x, 0, 1, 3); }},
     {"reversed", [](auto& x) { return slice(x, 0, {}, {}, -1) * sin(x); }},
     {"own rows", [](auto& x) { return take(x * x, arange(count_of(x))); }},

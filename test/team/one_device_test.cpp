@@ -108,7 +108,7 @@ TEST_CASE("a gradient through a combine may be averaged only after linear ops") 
     return team.function({.inputs = {x}, .outputs = {{value, Reduce::avg}}})(
         {array<double>({4}, {1, 2, 3, 10})})[0];
   };
-  check_near(averaged(g * w / 4 - w), {380 / 2 - 2});
+  check_near(averaged(g * w / 4 - w), {380.0 / 2 - 2});
   CHECK_REFUSED(averaged(square(g)), "average the gradient before");
   CHECK_REFUSED(averaged(clip(g, -1, 1)), "average the gradient before");
 }

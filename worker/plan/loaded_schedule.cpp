@@ -29,7 +29,8 @@ void LoadedSchedule::index_section(const Section& section, bool records_launches
     ++slots.back().end;
     if (step.is<step::Load>()) loads.push_back(at);
     // A step at an expert is not recorded, because its shapes change with the data.
-    if (!records_launches || !step.is<step::Compute>() || step.expert || needs_cpu(step))
+    if (!records_launches || !step.is<step::Compute, step::Scan>() || step.expert ||
+        needs_cpu(step))
       run = at + 1;
     if (run < at) graph_ends[run] = at + 1;
   }

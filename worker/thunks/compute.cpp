@@ -25,13 +25,11 @@ std::shared_ptr<Launch> StepShapes::prepare_identity(int view, ReduceOp reduce_o
 
 namespace {
 
-// A list op, such as a recurrence, is a sequence of launches on parts of the step's buffers.
-Thunk make_list_thunk(const WorkList& list, Device& device) {
+Computation make_launches(const WorkList& list, Device& device) {
   std::vector<std::shared_ptr<Launch>> launches;
   launches.reserve(list.works.size());
   for (const Work& work : list.works) launches.push_back(device.prepare(work));
-  return [calls = list.calls, launches](const Step& step, CallFrame& frame) {
-    const auto buffers = frame.buffers_of(step);
+  return [calls = list.calls, launches](std::span<void* const> buffers, Backend& /*backend*/) {
     std::array<void*, work::Elementwise::most_buffers> parts{};
     for (const auto& call : calls) {
       interruption_point();
@@ -43,9 +41,23 @@ Thunk make_list_thunk(const WorkList& list, Device& device) {
   };
 }
 
+Thunk thunk_of(Computation computation) {
+  return [computation = std::move(computation)](const Step& step, CallFrame& frame) {
+    computation(frame.buffers_of(step), frame.backend);
+  };
+}
+
 }  // namespace
 
 Thunk make_thunk(const step::Compute& compute, const StepShapes& shapes) {
+  return thunk_of(make_computation(compute, shapes));
+}
+
+Thunk make_thunk(const step::Scan& scan, const StepShapes& shapes) {
+  return thunk_of(make_computation(scan, shapes));
+}
+
+Computation make_computation(const step::Compute& compute, const StepShapes& shapes) {
   // An op whose outputs are empty is left out, unless it has indices to check. An empty array's
   // other extents may be huge, and the device's loops would go over them.
   const Sizes sizes = shapes.sizes();
@@ -54,14 +66,14 @@ Thunk make_thunk(const step::Compute& compute, const StepShapes& shapes) {
       (shapes.step.computes<op::Take>() || shapes.step.computes<op::ScatterAdd>()) &&
       !is_empty(sizes.in[1]);
   if (!has_indices && std::ranges::all_of(sizes.out, is_empty))
-    return [](const Step& /*step*/, CallFrame& /*frame*/) {};
+    return [](std::span<void* const> /*buffers*/, Backend& /*backend*/) {};
 
   const auto work = work_of(compute.op, sizes);
-  if (const auto* list = std::get_if<WorkList>(&work)) return make_list_thunk(*list, shapes.device);
+  if (const auto* list = std::get_if<WorkList>(&work)) return make_launches(*list, shapes.device);
   if (needs_cpu(shapes.step) && !shapes.device.is_cpu())
-    return make_cpu_offload_thunk(std::get<Work>(work), sizes);
+    return make_cpu_offload(std::get<Work>(work), sizes);
   const std::shared_ptr<Launch> launch = shapes.device.prepare(std::get<Work>(work));
-  return [launch](const Step& step, CallFrame& frame) { launch->run(frame.buffers_of(step)); };
+  return [launch](std::span<void* const> buffers, Backend& /*backend*/) { launch->run(buffers); };
 }
 
 }  // namespace tutti::detail

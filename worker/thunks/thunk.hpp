@@ -33,6 +33,7 @@ struct StepShapes {
 
 Thunk make_thunk(const step::Load& load, const StepShapes& shapes);
 Thunk make_thunk(const step::Compute& compute, const StepShapes& shapes);
+Thunk make_thunk(const step::Scan& scan, const StepShapes& shapes);
 Thunk make_thunk(const step::UserKernel& kernel, const StepShapes& shapes);
 Thunk make_thunk(const step::Accumulate& accumulate, const StepShapes& shapes);
 Thunk make_thunk(const step::Gather& gather, const StepShapes& shapes);
@@ -42,9 +43,15 @@ Thunk make_thunk(const step::SendRecv& peers, const StepShapes& shapes);
 Thunk make_thunk(const step::AllToAll& all_to_all, const StepShapes& shapes);
 Thunk make_thunk(const step::Store& store, const StepShapes& shapes);
 
-// Whether a step's op has no GPU kernel. On a GPU it gets the thunk below, which waits for the
-// device and so must not be recorded into a CUDA graph.
-inline bool needs_cpu(const Step& step) { return step.computes<op::LinearAlgebra>() != nullptr; }
-Thunk make_cpu_offload_thunk(const Work& work, const Sizes& sizes);
+// A step that only computes needs no frame, just the addresses of its inputs and then its outputs.
+// So it can also run within a scan.
+using Computation = std::function<void(std::span<void* const> buffers, Backend& backend)>;
+Computation make_computation(const step::Compute& compute, const StepShapes& shapes);
+Computation make_computation(const step::Scan& scan, const StepShapes& shapes);
+
+// Whether a step has an op without a GPU kernel. On a GPU that op gets the computation below, which
+// waits for the device and so must not be recorded into a CUDA graph.
+bool needs_cpu(const Step& step);
+Computation make_cpu_offload(const Work& work, const Sizes& sizes);
 
 }  // namespace tutti::detail

@@ -15,7 +15,7 @@ std::pair<int, int> key_for(const StepView& current, int view) {
           current.micro_batch % current.schedule.buffer_of(view).copies};
 }
 
-bool computes(const Step& step) { return step.is<step::Compute, step::UserKernel>(); }
+bool computes(const Step& step) { return step.is<step::Compute, step::Scan, step::UserKernel>(); }
 
 bool is_reduction(const Step& step) { return step.is<step::Accumulate, step::StartCollectives>(); }
 

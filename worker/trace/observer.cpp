@@ -10,7 +10,8 @@ constexpr int command_label = 0;
 constexpr int wait_label = 1;
 
 TimeCategory category_of(const Step& step) {
-  if (step.is<step::Compute, step::UserKernel, step::Accumulate>()) return TimeCategory::op;
+  if (step.is<step::Compute, step::Scan, step::UserKernel, step::Accumulate>())
+    return TimeCategory::op;
   return step.is<step::Load, step::Gather, step::Store>() ? TimeCategory::copy
                                                           : TimeCategory::collective;
 }

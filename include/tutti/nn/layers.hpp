@@ -46,6 +46,7 @@ Expr layer_norm(const Module& module, const Arg& x, double epsilon = 1e-5);
 // zeros.
 Expr rnn(const Module& module, const Arg& sequences, std::int64_t features, Cell cell = Cell::tanh);
 Expr lstm(const Module& module, const Arg& sequences, std::int64_t features);
+Expr gru(const Module& module, const Arg& sequences, std::int64_t features);
 
 // Picks each row's state after the last step, or after its first `lengths` steps, as [N, features].
 Expr last_state(const Arg& states);
