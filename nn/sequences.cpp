@@ -22,8 +22,7 @@ Expr gru_states(const Expr& inputs, const Expr& weights, const Expr& bias) {
   const Expr is_nan = isnan(inputs);
   const Expr states =
       recurrence(where(is_nan, 0, inputs), weights, Cell::gru, {.bias = bias}).states;
-  const Expr spoilt = cumsum(any(is_nan, 2, true), 0) > 0;
-  return states + where(spoilt, full({}, std::nan(""), states.dtype()), 0);
+  return detail::nan_where(cumsum(any(is_nan, 2, true), 0) > 0, states);
 }
 
 Expr recurrent(const char* name, const Module& module, const Arg& sequences, std::int64_t features,

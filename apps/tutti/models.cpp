@@ -24,6 +24,7 @@ std::vector<std::pair<std::string, Model>> fixed_models() {
           {"moe", {.logits = zoo::moe, .has_experts = true}},
           {"rnn", {zoo::row_rnn}},
           {"lstm", {zoo::row_lstm}},
+          {"gru", {zoo::row_gru}},
           {"seq_lstm", {.logits = zoo::seq_lstm, .takes_tokens = true, .sums_loss = true}},
           {"vgg16", {zoo::vgg({2, 2, 3, 3, 3})}},
           {"vgg19", {zoo::vgg({2, 2, 4, 4, 4})}},

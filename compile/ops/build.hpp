@@ -49,6 +49,9 @@ Expr reach_of(const Expr& gradient);
 // it NaN, adds nothing to the gradient for `b`.
 Expr padded_matmul(const Arg& a, const Arg& b);
 
+// x, but NaN where the mask is set. So is the gradient there, unless none arrives.
+Expr nan_where(const Expr& mask, const Expr& x);
+
 // How many times as wide as the state a cell's argument is.
 constexpr int gates_of(Cell cell) { return cell == Cell::lstm ? 4 : cell == Cell::gru ? 3 : 1; }
 

@@ -2,6 +2,8 @@
 #include <limits>
 #include <numbers>
 
+#include <cmath>
+
 #include "compile/ops/build.hpp"
 
 namespace tutti::detail {
@@ -135,7 +137,15 @@ Exprs op::Map::gradient(const Backward& node) const {
 
 void op::Identity::infer(Inference& node) const { node.result_like(node.in(0)); }
 
+Expr nan_where(const Expr& mask, const Expr& x) {
+  const Expr all = broadcast(mask, x.dims());
+  return make(op::Identity{}, {x, all}) + where(all, full({}, std::nan(""), x.dtype()), 0);
+}
+
 Exprs op::Identity::gradient(const Backward& node) const {
+  if (node.in.size() == 2)  // It is part of nan_where.
+    return {where(logical_and(node.in[1], not_equal(node.dy(), 0)), std::nan(""), node.dy()),
+            Expr()};
   return {stops_gradient ? Expr() : node.dy()};
 }
 

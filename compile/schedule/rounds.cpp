@@ -25,6 +25,14 @@ class Prerequisites {
   std::map<Symbol, NodeId> routes_;
 };
 
+// Whether an op reads the value, other than the views that put a gathered output back in order.
+bool is_computed_with(const Graph& graph, NodeId id, int views = 3) {
+  return std::ranges::any_of(graph.users(id), [&](NodeId user) {
+    const bool is_view = is_alias(graph[user]) || graph[user].as<op::Transpose>();
+    return !is_view || views == 0 || is_computed_with(graph, user, views - 1);
+  });
+}
+
 }  // namespace
 
 bool needs_loop(const Node& node) {
@@ -70,7 +78,14 @@ std::vector<Nodes> assign_rounds(const Graph& graph) {
 }
 
 void limit_loops(const Graph& graph) {
-  constexpr int most_loops = 4;
+  // A layer that gathers rows cannot do without, so such a graph is allowed more passes.
+  bool gathers = false;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* collective = graph[id].as<op::Collective>();
+    gathers =
+        gathers || (collective != nullptr && collective->by_rows && is_computed_with(graph, id));
+  }
+  const int most_loops = gathers ? 32 : 4;
   int loops = 0;
   for (const Nodes& round : assign_rounds(graph)) {
     const auto first =

@@ -135,8 +135,12 @@ void Batch::count_rows(const Call& call, const Expr& source, std::int64_t given,
   } else if (chosen_by == Option::none && !selects_all(call.options.batch)) {
     hint = "; `batch` picks from a variable only if that is as long as the sliced inputs";
   }
+  const char* for_tables =
+      node_of(source).as<op::Variable>()
+          ? ". To `take` from it at any length, give the indices a name of their own, not `rows`"
+          : "";
   fail("everything sliced must give the batch equally many rows, but it gets ", count, " of ",
-       cite(*counted_), " and ", given, " of ", cite(source), hint);
+       cite(*counted_), " and ", given, " of ", cite(source), hint, for_tables);
 }
 
 // The replicas share the batch evenly, unless a variable has its rows in place for another split.

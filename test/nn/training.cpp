@@ -106,7 +106,7 @@ TEST_CASE("what a sequence's padding holds, or makes of the state, reaches no gr
   Team team = tutti::fork({.workers = 2});
   const Expr x = input<float>("x", {rows, Dim("steps"), 2});
   const Expr lengths = input<std::int64_t>("lengths", {rows});
-  for (const Cell cell : {Cell::tanh, Cell::relu, Cell::lstm}) {
+  for (const Cell cell : {Cell::tanh, Cell::relu, Cell::lstm, Cell::gru}) {
     const nn::Module net;
     const Expr loss = sum(nn::last_state(rnn(net, transpose(x, {1, 0, 2}), 17, cell), lengths));
     const std::vector<Expr> gradients = grad(loss, net.parameters());

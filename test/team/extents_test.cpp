@@ -93,13 +93,13 @@ TEST_CASE("a condition that fails names the line and the values") {
   const auto run = [&](const Expr& y, std::int64_t length) {
     return team.function({.inputs = {x}, .outputs = {y}})({zeros<float>({3, length})})[0].shape();
   };
-  check_error([&] { run(slice(x, 1, 5), 3); },
-              {here(), "`n - 5` (-2 in this call, where `n` is 3)"});
+  const char* too_short = "`n - 5` (-2 in this call, where `n` is 3)";
+  check_error([&] { run(slice(x, 1, 5), 3); }, {here(), too_short});
   check_error([&] { run(split(x, 2, 1)[0], 3); }, {here(), "split", "(3 in this call)"});
   check_error([&] { run(reshape(x, {-1, 2 * n}), 4); }, {here(), "`team rows` is 3"});
   check_error([&] { run(arange(6 / (n - 1)), 1); }, {here(), "divides by 0"});
-  check_error([&] { run(max_pool2d(reshape(x, {rows, 1, n, 1}), {2, 1}), 1); },
-              {here(), "`n / 2` (0"});
+  const Expr images = reshape(x, {rows, 1, n, 1});
+  check_error([&] { run(max_pool2d(images, {2, 1}), 1); }, {here(), "`n / 2` (0"});
   check_error([&] { return x + slice(x, 1, 1); }, {here(), "[rows, n - 1]"});
   check_error([&] { run(per_piece(sum(slice(x, 0, 1))), 1); }, {here(), "for each micro-batch"});
 

@@ -91,11 +91,7 @@ TEST_CASE("ops that mix rows give the one-device answer, with gradients") {
     const auto want = with_gradients(alone, model, 5)({xs});
     for (const auto& [team, slices] : {std::pair(&two, 1), {&two, 2}, {&many, 1}}) {
       CAPTURE(slices);
-      std::vector<Array> got;
-      const Function f = with_gradients(*team, model, rows);
-      const std::string error = error_of([&] { got = f({xs}, {.slices = slices}); });
-      if (slices > 1 && error.find("pass 5") != std::string::npos) continue;
-      REQUIRE(error == "");
+      const auto got = with_gradients(*team, model, rows)({xs}, {.slices = slices});
       for (std::size_t i = 0; i < want.size(); ++i) {
         CHECK(got[i].shape() == want[i].shape());
         check_near(got[i], doubles(want[i]), 1e-10);

@@ -31,7 +31,7 @@ class Case(NamedTuple):
 normed = partial(Case, data="colour", rate=1e-4, tolerance=1e-4)
 CASES = [
     *map(Case, ("logreg", "mlp", "lasagne_mlp", "custom_mlp:3,50,0.1,0.3", "deep_mlp")),
-    *map(Case, ("cnn_3_layers", "lenet", "lasagne_cnn", "moe_dense", "rnn", "lstm")),
+    *map(Case, ("cnn_3_layers", "lenet", "lasagne_cnn", "moe_dense", "rnn", "lstm", "gru")),
     *(Case(f"moe+--experts=4+--top-k={k}+--aux-weight={AUX_WEIGHT}") for k in (1, 2)),
     Case("lstm", "colour"),
     Case("seq_lstm", "tokens"),
@@ -104,7 +104,8 @@ class Net:
         return (answers.take_along_dim(chosen[..., None], 1) * weights[..., None]).sum(1)
 
     def states(self, name: str, x: Tensor) -> Tensor:
-        kind = torch.nn.LSTM if name == "lstm" else partial(torch.nn.RNN, nonlinearity="relu")
+        kinds = {"lstm": torch.nn.LSTM, "gru": torch.nn.GRU}
+        kind = kinds.get(name, partial(torch.nn.RNN, nonlinearity="relu"))
         own = {k.split(".")[1]: v for k, v in self.w.items() if k.startswith(name)}
         layer = kind(x.shape[2], own["weight_hh_l0"].shape[1]).double()
         states: Tensor = torch.func.functional_call(layer, own, x)[0]
@@ -144,8 +145,8 @@ class Net:
             x = F.pad(x, [(32 - x.shape[2]) // 2] * 4)
             return self.vgg(x) if "vgg" in self.model else self.resnet(x)
         lines = x.permute(2, 0, 1, 3).flatten(2)
-        if self.model == "lstm":
-            return self.head(self.states("lstm", lines)[-1])
+        if self.model in ("lstm", "gru"):
+            return self.head(self.states(self.model, lines)[-1])
         if self.model == "rnn":
             return self.fc("fc2", self.states("rnn", self.fc("fc1", lines))[-1])
         if self.model.startswith("moe"):

@@ -20,6 +20,11 @@ Expr row_lstm(const nn::Module& net, const Expr& x, const ModelOptions& options)
   return linear(net["fc1"], options.layer_done(state), options.classes);
 }
 
+Expr row_gru(const nn::Module& net, const Expr& x, const ModelOptions& options) {
+  const Expr state = nn::last_state(gru(net["gru"], image_rows(x), 128));
+  return linear(net["fc1"], options.layer_done(state), options.classes);
+}
+
 Expr seq_lstm(const nn::Module& net, const Expr& x, const ModelOptions& options) {
   const Expr lengths = sum(not_equal(tokens(x), -1), 1);
   // Padding is masked by position and not by value, so that a -1 before a real token reaches the

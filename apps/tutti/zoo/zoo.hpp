@@ -26,6 +26,7 @@ Expr resnet50(const nn::Module& net, const Expr& x, const ModelOptions& options)
 
 Expr row_rnn(const nn::Module& net, const Expr& x, const ModelOptions& options);
 Expr row_lstm(const nn::Module& net, const Expr& x, const ModelOptions& options);
+Expr row_gru(const nn::Module& net, const Expr& x, const ModelOptions& options);
 Expr seq_lstm(const nn::Module& net, const Expr& x, const ModelOptions& options);
 
 // Checks of the samples. Each returns what the model's first layer takes.
