@@ -13,6 +13,7 @@
 #include <optional>
 #include <span>
 
+#include "core/message.hpp"
 #include "core/reduce_op.hpp"
 #include "core/shape.hpp"
 #include "shmem/topology.hpp"
@@ -87,6 +88,10 @@ class Communicator {
   // It involves only the peers that it names, which may include this rank. The messages from one
   // rank to another must match in order and in size. Empty messages are ignored.
   virtual void transfer(std::span<const SendItem> sends, std::span<const ReceiveItem> receives) = 0;
+
+  // A communicator of which each host is one member, so that groups mean nothing to it. Only a
+  // host's first rank may use it, and only CPU ranks on several hosts have one.
+  virtual Communicator& among_hosts() { broken_invariant(); }
 
   // The rank calls this now and then while it waits for its device. Throws Error if the transport
   // has failed.

@@ -75,7 +75,44 @@ class HierarchicalCommunicator final : public Communicator {
     local_->transfer(sends, receives);  // Its PeerTransport reaches other hosts too.
   }
 
+  Communicator& among_hosts() override { return among_hosts_; }
+
  private:
+  // Phase 2 alone, for a host that has all its terms in one buffer.
+  class AmongHosts final : public Communicator {
+   public:
+    explicit AmongHosts(HierarchicalCommunicator& team) : team_(team) {}
+
+    void start_reduce(std::span<const ReduceItem> items, Group /*group*/) override {
+      team_.post(items, Group().within(team_.topology_.team_size()));
+    }
+    void join() override { team_.await_queue(team_.queue_.posted.load()); }
+    void reduce(std::span<const ReduceItem> items, Group group) override {
+      start_reduce(items, group);
+      join();
+    }
+    void gather(std::span<const GatherItem> items, Group /*group*/) override {
+      const Topology& topology = team_.topology_;
+      team_.sends_.clear();
+      team_.receives_.clear();
+      for (const GatherItem& item : items) {
+        auto* to = static_cast<std::byte*>(item.receive);
+        for (int host = 0; host < topology.hosts(); to += item.bytes[host++]) {
+          if (host == topology.host) continue;
+          team_.sends_.push_back({topology.starts[host], item.send, item.bytes[topology.host]});
+          team_.receives_.push_back({topology.starts[host], to, item.bytes[host]});
+        }
+      }
+      transfer(team_.sends_, team_.receives_);
+    }
+    void transfer(std::span<const SendItem> sends, std::span<const ReceiveItem> receives) override {
+      team_.transfer(sends, receives);
+    }
+
+   private:
+    HierarchicalCommunicator& team_;
+  };
+
   // A result that the members have yet to copy from their leader (phase 3). It is ready once the
   // leader's reduction queue has done `entries` entries.
   struct Result {
@@ -180,6 +217,7 @@ class HierarchicalCommunicator final : public Communicator {
   Topology topology_;
   ReductionQueue& queue_;
   std::unique_ptr<Communicator> local_;
+  AmongHosts among_hosts_{*this};
 
   std::vector<Result> unfinished_;
   std::uint64_t command_ = 0;  // The command that `unfinished_` belongs to.

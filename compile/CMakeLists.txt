@@ -15,4 +15,6 @@ tutti_layer(compile USES core SOURCES
   passes/shard_updates.cpp passes/simplify.cpp passes/split_reductions.cpp passes/stages.cpp
   passes/compile_scans.cpp passes/verify.cpp
   schedule/layout.cpp schedule/lifetimes.cpp schedule/print.cpp schedule/rounds.cpp
-  schedule/scheduler.cpp)
+  schedule/scheduler.cpp schedule/step_work.cpp
+  partition/elementwise_nest.cpp partition/hazards.cpp partition/loop_nest.cpp
+  partition/partition.cpp partition/shared_plan.cpp)

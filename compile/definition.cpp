@@ -19,14 +19,18 @@ Expr conform(const Update& update) {
   Dims dims = update.value.dims();
   bool fits = update.value.dtype() == update.variable.dtype() && dims.size() == declared.size();
   for (std::size_t axis = 0; fits && axis < dims.size(); ++axis) {
-    fits = declared[axis] == rows ? dims[axis] == rows : rows_in(dims[axis]) == 0;
+    // A value that has rows in a sum is whole, so it fits a named axis as any other length does.
+    const bool is_whole = has_rows_in_formula(dims[axis]) && !declared[axis].fixed();
+    fits = declared[axis] == rows ? dims[axis] == rows : rows_in(dims[axis]) == 0 || is_whole;
     if (!declared[axis].fixed()) continue;
     fits = fits && (dims[axis] == declared[axis] || !dims[axis].fixed());
     dims[axis] = declared[axis];
   }
   if (!fits) {
-    refuse(describe(update.value), " does not fit the variable ", cite(update.variable),
-           "; the dtypes must be equal, and only a named axis may change its length");
+    refuse(
+        describe(update.value), " does not fit the variable ", cite(update.variable),
+        "; the dtypes must be equal, only a named axis may change its length, and only a sliced ",
+        "variable takes `rows` unless they are gathered by combine(x, Reduce::gather)");
   }
   return broadcast(update.value, std::move(dims));
 }
@@ -72,6 +76,13 @@ void require_one_run_of_each_kernel(const Graph& graph) {
   }
 }
 
+bool sees_split(const Node& node) {
+  const auto* combine = node.as<op::Combine>();
+  if (combine == nullptr) return node.as<op::PerPiece>() || node.as<op::UserKernel>();
+  return combine->reduce != Reduce::gather || combine->scope != Scope::team ||
+         !has_rows(node.inputs[0]);
+}
+
 }  // namespace
 
 std::string cite(const Expr& source) {
@@ -94,6 +105,7 @@ Definition::Definition(const FunctionSpec& spec)
   const Graph written =
       run_passes(Graph(outputs_of(spec)), Phase::prepare, {.givens = spec.givens});
   for (NodeId id = 0; id < written.size(); ++id) {
+    ignores_split_ = ignores_split_ && !sees_split(written[id]);
     if (!written[id].as<op::Parameter>()) continue;
     fail(written[id].origin, ": a value from within its step is used outside; return that value ",
          "among the step's outputs instead");
@@ -110,6 +122,12 @@ Definition::Definition(const FunctionSpec& spec)
            " but does not list it; add it to `inputs`");
     }
   }
+  // Each worker writes its own rows of a sliced variable.
+  const auto is_local = [](const Update& u) {
+    return u.scope == Scope::worker || is_sliced(u.variable);
+  };
+  ignores_split_ =
+      ignores_split_ && !is_model_parallel() && std::ranges::none_of(spec.updates, is_local);
   find_sources(written, spec);
   find_minibatch(spec);
   check_symbols(written, true);

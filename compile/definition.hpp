@@ -63,6 +63,8 @@ class Definition {
   bool guarded() const { return guarded_; }
   int stages() const { return stages_; }
   const std::vector<Route>& routes() const { return routes_; }
+  // Whether nothing in it can tell how the rows are split, so that a call may take the shared plan.
+  bool ignores_split() const { return ignores_split_; }
   // Whether its ranks do different work, and hold different variables.
   bool is_model_parallel() const { return stages_ > 1 || !routes_.empty(); }
 
@@ -75,6 +77,7 @@ class Definition {
   Exprs inputs_;
   int output_count_;
   bool guarded_;
+  bool ignores_split_ = true;
   int stages_ = 1;
   std::vector<Route> routes_;
   std::vector<Shared> variables_;

@@ -5,6 +5,9 @@
 // then its outputs, and writes every element of the outputs. Any extent may be zero, and the
 // address of an empty buffer may be null. No output overlaps an input, except where Elementwise
 // says so.
+//
+// In the shared plan, a rank's part of a Work is a smaller Work (compile/partition). Only the CPU
+// device runs that plan, so no other is given the fields that are marked "for a part".
 #pragma once
 
 #include <array>
@@ -90,6 +93,13 @@ struct Uniform {
   bool per_row;
   std::uint32_t ordinal;
   bool indexed = false;
+  std::int64_t first = 0;  // For a part: it is added to every position.
+};
+
+// For a part: copies `rows` rows of `columns` elements, which lie so many elements apart.
+struct Copy {
+  DType dtype;
+  std::int64_t rows, columns, from_stride, to_stride;
 };
 
 // Input j is [outer, lengths[j]], and the output is [outer, sum of lengths].
@@ -150,6 +160,9 @@ struct Matmul {
   std::int64_t batch, m, k, n;
   bool transpose_a, transpose_b;
   bool accumulate = false;  // If set, the result is added to what the output holds.
+  // For a part, with a batch of one: the elements from one stored row to the next, in each of the
+  // three buffers. Zero stands for dense.
+  std::array<std::int64_t, 3> row_strides{};
 };
 
 // What Take and ScatterAdd share. The table is [outer, length, inner] and the picked values are
@@ -245,11 +258,13 @@ using Work =
     std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat, work::Reduction,
                  work::Cumsum, work::TopIndices, work::Argsort, work::LinearScan, work::Matmul,
                  work::Take, work::ScatterAdd, work::LogSoftmax, work::LstmCell, work::Convolution,
-                 work::Pooling, work::LinearAlgebra>;
+                 work::Pooling, work::LinearAlgebra, work::Copy>;
 
 // An op that is a sequence of launches over parts of its buffers, such as a loop over time. The
 // worker expands it, so no device has to know of it.
 struct WorkList {
+  static WorkList of(Work work, int buffers);  // One launch on all the buffers.
+
   struct Part {
     int buffer;          // An index into the op's inputs, then its outputs.
     std::size_t offset;  // In bytes.
@@ -261,5 +276,11 @@ struct WorkList {
   std::vector<Work> works;
   std::vector<Call> calls;
 };
+
+inline WorkList WorkList::of(Work work, int buffers) {
+  WorkList list{{std::move(work)}, {{0, {}}}};
+  for (int i = 0; i < buffers; ++i) list.calls[0].buffers.push_back({i, 0});
+  return list;
+}
 
 }  // namespace tutti::detail

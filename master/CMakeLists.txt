@@ -1,5 +1,6 @@
 tutti_layer(master USES io hosts worker SOURCES
-  cluster/cluster.cpp cluster/device_assignment.cpp memory/device_memory.cpp memory/gpu_memory.cpp
+  cluster/cluster.cpp cluster/cores.cpp
+  cluster/device_assignment.cpp memory/device_memory.cpp memory/gpu_memory.cpp
   process/diagnostics.cpp process/fork_safety.cpp process/job_signals.cpp process/supervisor.cpp
   process/supervisor_main.cpp process/watchdog.cpp process/worker_pool.cpp
   process/worker_processes.cpp runtime.cpp trace/profile.cpp trace/timeline.cpp trace/tracer.cpp
@@ -7,6 +8,9 @@ tutti_layer(master USES io hosts worker SOURCES
   variables/row_mover.cpp
   variables/store.cpp variables/tasks.cpp variables/transaction.cpp call/batch.cpp
   call/batch_buffers.cpp call/binding.cpp
-  call/callable.cpp call/commands.cpp call/executable.cpp call/function.cpp call/solo.cpp
-  row_selection.cpp team.cpp team_state.cpp)
-target_link_libraries(tutti_master PRIVATE ${CMAKE_DL_LIBS})
+  call/callable.cpp call/commands.cpp call/executable.cpp call/function.cpp
+  call/plan_choice.cpp call/solo.cpp row_selection.cpp team.cpp team_state.cpp)
+find_path(TUTTI_HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
+find_library(TUTTI_HWLOC_LIBRARY hwloc REQUIRED)
+target_include_directories(tutti_master SYSTEM PRIVATE ${TUTTI_HWLOC_INCLUDE_DIR})
+target_link_libraries(tutti_master PRIVATE ${CMAKE_DL_LIBS} ${TUTTI_HWLOC_LIBRARY})

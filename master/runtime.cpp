@@ -19,15 +19,25 @@ Runtime::Runtime(const ForkOptions& options, const HostResources& own,
 
 void Runtime::run(const Fingerprint& fingerprint, const RunOptions& options) {
   const int ranks_here = options.solo ? (cluster_->is_here(0) ? 1 : 0) : cluster_->local_size();
-  const std::span<Command> local = std::span(commands_).subspan(cluster_->first_rank(), ranks_here);
+  std::span<Command> local = std::span(commands_).subspan(cluster_->first_rank(), ranks_here);
+  // One command can serve all the ranks that share a call, unless each is to keep a log of its own.
+  const bool is_common = options.sharing_ranks > 0 && !tracer_.orders.any();
+  if (is_common) local = local.first(1);
+  for (std::size_t rank = 1; options.sharing_ranks > 0 && rank < local.size(); ++rank)
+    local[rank].action = local[0].action;
   tracer_.annotate(local);
   memory_->annotate(local);
+  // Ranks that share a call have the same values, so one of them checks for NaNs.
+  for (std::size_t rank = 1; options.sharing_ranks > 0 && rank < local.size(); ++rank)
+    local[rank].trace_options.nan_check = NanCheck::off;
+  // Those that have no part in it still hear what they may forget.
+  const int woken = is_common && local[0].forget.empty() ? options.sharing_ranks : ranks_here;
   cluster_->agree(fingerprint);
   const ScopeExit collect_logs([&] { tracer_.collect(options.name); });
   if (options.solo) return pool_.run_on_master(commands_[0], options.cancel);
   // Every rank has read its command unless one was lost, or the command could not be posted.
   try {
-    pool_.run(local, options.cancel);
+    pool_.run(local, options.cancel, woken);
   } catch (const Cancelled&) {
     memory_->acknowledge();
     throw;

@@ -21,6 +21,7 @@ struct RunOptions {
   std::string_view name{};  // Labels the command in the timeline.
   bool solo = false;        // Rank 0 carries out its command, and the others rest.
   const CancelToken* cancel = nullptr;
+  int sharing_ranks = 0;  // If set, so many ranks of each host all get the action of its first.
 };
 
 class Runtime {

@@ -11,6 +11,7 @@
 #include "device/cpu/kernels.hpp"
 #include "device/cuda_plugin.hpp"
 #include "hosts/network.hpp"
+#include "master/cluster/cores.hpp"
 #include "tutti/debug.hpp"
 #include "tutti/ops.hpp"
 
@@ -39,7 +40,8 @@ class DoctorReport {
 void examine_cores(DoctorReport& report) {
   const CoreLimits limits = core_limits();
   const long online = sysconf(_SC_NPROCESSORS_ONLN);
-  std::string text = cat(usable_cores(), " usable, of ", online, " online");
+  std::string text = cat(usable_cores(), " usable, of ", online, " online, on ",
+                         counted(physical_cores(allowed_cores()).size(), "physical core"));
   if (limits.affinity < online)
     text += cat("; the affinity mask allows ", limits.affinity, " (see taskset and --cpuset-cpus)");
   if (limits.quota) {

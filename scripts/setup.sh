@@ -7,7 +7,7 @@ build=${TUTTI_BUILD_DIR:-$root/build}
 build_packages=(
   cmake g++ ninja-build pkg-config
   doctest-dev libboost-dev libcli11-dev libdnnl-dev libedit-dev libeigen3-dev libhwy-dev
-  libisal-dev libopenmpi-dev libzip-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
+  libhwloc-dev libisal-dev libopenmpi-dev libzip-dev nlohmann-json3-dev openmpi-bin zlib1g-dev
   dataset-fashion-mnist dpkg-dev file procps
 )
 # Ubuntu 22.04 is older than Highway 1, which CMake then fetches.

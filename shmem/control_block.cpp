@@ -52,6 +52,21 @@ void ControlBlock::reset_channels() {
   // The plain load keeps the usual case from writing to a cache line that every waiting rank reads.
   if (!channels_stale_.load() || !channels_stale_.exchange(false)) return;
   for (Channel& channel : channels()) channel.full.store(false);
+  for (RankState& rank_state : rank_states()) rank_state.group_arrivals.store(0);
+  groups_arrived_.store(0);
+}
+
+bool ControlBlock::arrive(int local_rank, int ranks) {
+  constexpr int group_size = 8;
+  const auto completes = [](std::atomic<int>& count, int all) {
+    if (all == 1) return true;
+    if (count.fetch_add(1) + 1 < all) return false;
+    count.store(0, std::memory_order_relaxed);  // No rank adds again before it sees `released`.
+    return true;
+  };
+  const int first = local_rank / group_size * group_size;
+  return completes((*this)[first].group_arrivals, std::min(group_size, ranks - first)) &&
+         completes(groups_arrived_, (ranks + group_size - 1) / group_size);
 }
 
 void ControlBlock::abort(std::uint64_t command) {
@@ -88,8 +103,10 @@ int ControlBlock::find_straggler() {
 }
 
 bool ControlBlock::any_rank_blocked() {
-  const auto needs_others = [](const RankState& rank_state) {
-    return rank_state.finished() || rank_state.waiting.load();
+  const std::uint64_t latest = (*this)[0].posted.load();  // Not every rank gets every command.
+  const auto needs_others = [latest](const RankState& rank_state) {
+    return (rank_state.finished() && rank_state.posted.load() == latest) ||
+           rank_state.waiting.load();
   };
   return lost() < 0 && !std::ranges::all_of(rank_states(), &RankState::finished) &&
          std::ranges::any_of(rank_states(), needs_others);

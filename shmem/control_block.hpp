@@ -90,9 +90,10 @@ struct RankState {
   alignas(alignment) std::atomic<std::uint64_t> channel_events = 0;
 
   // The master writes this group, and only while `done` equals `posted`. `posted` is the number of
-  // the latest command. Storing it publishes the two other fields to Mailbox::receive.
+  // the latest command. Storing it publishes the other fields to Mailbox::receive.
   alignas(alignment) std::atomic<std::uint64_t> posted = 0;
   std::string_view command;         // Serialized, in the arena.
+  int participants = 0;             // The first so many ranks have this command.
   std::uint64_t first_barrier = 0;  // Where the barrier count starts: see Mailbox::post.
 
   // The rank itself writes all fields from here to `core`. `done` is the number of the last command
@@ -100,10 +101,9 @@ struct RankState {
   alignas(alignment) std::atomic<std::uint64_t> done = 0;
   bool failed = false;
   std::size_t reply_bytes = 0;
-  // The number of the latest barrier that the rank has reached. Storing it publishes the rank's
-  // buffers, and their addresses in `published`, to the loads in Mailbox::barrier.
+  // The number of the latest barrier that the rank has reached, by which a straggler is found.
   alignas(alignment) std::atomic<std::uint64_t> arrived = 0;
-  std::array<PublishedBuffers, most_published> published{};
+  alignas(alignment) std::array<PublishedBuffers, most_published> published{};
   // The fields from here to `frames` serve to detect and describe stalls, errors and deaths.
   // `waiting` is set while the rank sleeps until another catches up, or waits for its GPU.
   alignas(alignment) std::atomic<bool> waiting = false;
@@ -115,9 +115,14 @@ struct RankState {
   std::atomic<int> frame_count = 0;  // Publishes `frames`, the backtrace of a crash.
   std::array<void*, 32> frames{};
 
+  // The core on which the rank should run, or -1. The master sets it before the rank starts.
+  int home_core = -1;
   // The core on which the rank last waited, or -1. This is only a hint, so accesses are relaxed. It
   // seldom changes, so every rank can afford to read it.
   alignas(alignment) std::atomic<int> core = -1;
+
+  // If this is the first rank of a group, how many of that group are at the current barrier.
+  alignas(alignment) std::atomic<int> group_arrivals = 0;
 
   // A new process stores its own `pid`. When the supervisor has reaped it, the supervisor writes
   // `wait_status` and then sets `ended`, which publishes that to the master.
@@ -152,9 +157,16 @@ class alignas(alignment) ControlBlock {
   RankState& operator[](int local_rank) { return rank_states()[local_rank]; }
   // `from` and `to` are local ranks.
   Channel& channel(int from, int to) { return channels()[from * size_ + to]; }
-  // Empties the channels if a command has failed since the last time. The master calls it between
-  // commands, when no rank uses them.
+  // Empties the channels and the barrier if a command has failed since the last time. The master
+  // calls it between commands, when no rank uses them.
   void reset_channels();
+
+  // Counts a rank in at a barrier of the first `ranks` ranks, and returns true to the last of them.
+  // Neighbours, who share a cache, count in groups, and the last of each group counts for it. So no
+  // cache line goes round more than a few cores. Whoever completes a count sets it back to zero.
+  bool arrive(int local_rank, int ranks);
+  // The number of the latest barrier that all have reached. The last rank stores it.
+  std::atomic<std::uint64_t>& released() { return released_; }
 
   // Makes every wait in this command, and in earlier ones, give up. Any rank or the proxy thread
   // may call it. The aborted number only grows, so it needs no reset and a late abort cannot hit
@@ -191,7 +203,9 @@ class alignas(alignment) ControlBlock {
   int team_size_;
   ProxyQueues* proxy_queues_;
   SpinPolicy spin_policy_;
-  std::atomic<int> lost_ = -1;
+  alignas(alignment) std::atomic<int> groups_arrived_ = 0;
+  alignas(alignment) std::atomic<std::uint64_t> released_ = 0;
+  alignas(alignment) std::atomic<int> lost_ = -1;
   // The number of the latest command that was aborted.
   std::atomic<std::uint64_t> aborted_ = 0;
   std::atomic<bool> channels_stale_ = false;  // Set before `aborted_` or `lost_` changes.

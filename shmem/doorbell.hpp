@@ -8,6 +8,7 @@
 #include <chrono>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "core/shape.hpp"
 
@@ -33,6 +34,45 @@ struct SpinPolicy {
     return workers <= cores ? SpinPolicy{microseconds(20), microseconds(1000)}
                             : SpinPolicy{microseconds(0), microseconds(50)};
   }
+};
+
+// The part of a wait that comes before sleeping. Each waiter has one.
+class Spinner {
+ public:
+  // Returns true as soon as `ready()` does, or false once the policy's time is up.
+  template <class Ready>
+  bool spin(SpinPolicy policy, Ready&& ready) {
+    if (ready()) return true;
+    for (auto start = Clock::now(), now = start; true;) {
+      const bool yields = now - start >= policy.spin;
+      if (yields && (now - start >= policy.spin + policy.yield || now < contended_until_))
+        return false;
+      if (yields) sched_yield();
+      for (int turn = yields ? 0 : 16; turn > 0; --turn) {
+        if (ready()) return true;
+        relax();
+      }
+      const auto before = std::exchange(now, Clock::now());
+      if (yields && now - before > lost_slice) contended_until_ = now + contention_memory;
+      if (ready()) return true;
+    }
+  }
+
+ private:
+  // To yield to a busy process gives it a whole time slice, whereas a sleeper that is woken runs at
+  // once. So after a yield that took this long, the waiter sleeps instead, for a while.
+  static constexpr auto lost_slice = std::chrono::microseconds(500);
+  static constexpr auto contention_memory = std::chrono::milliseconds(100);
+
+  static void relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  Clock::time_point contended_until_;
 };
 
 // A futex in shared memory, with one waiter and any number of ringers. The waiter names a
@@ -63,21 +103,6 @@ class alignas(alignment) Doorbell {
     wake();
   }
 
-  // Returns true as soon as `ready()` does, or false once the policy's time is up.
-  template <class Ready>
-  static bool spin(SpinPolicy policy, Ready&& ready) {
-    if (ready()) return true;
-    for (const auto start = Clock::now(); true;) {
-      const auto waited = Clock::now() - start;
-      if (waited >= policy.spin + policy.yield) return false;
-      if (waited >= policy.spin) sched_yield();
-      for (int turn = waited < policy.spin ? 16 : 1; turn > 0; --turn) {
-        if (ready()) return true;
-        relax();
-      }
-    }
-  }
-
   // Sleeps until a ring, a signal or the end of `limit`, unless `ready()` holds already. Returns
   // `ready()`, which may still be false.
   template <class Ready>
@@ -91,13 +116,6 @@ class alignas(alignment) Doorbell {
  private:
   enum : std::uint32_t { awake, sleeping, rung };
 
-  static void relax() {
-#if defined(__x86_64__)
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    asm volatile("yield");
-#endif
-  }
   void wake();
   void wait_while_asleep(std::optional<Clock::duration> limit);
 

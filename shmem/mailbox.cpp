@@ -47,9 +47,9 @@ Mailbox::Mailbox(ControlBlock& control, int local_rank, Watchdog watchdog)
       command_(control[local_rank].done.load()) {}
 
 // Even with a core for each rank, the kernel often wakes a rank on the core of the one that woke
-// it, and leaves both there for long. So a rank that finds another on its core moves to a free one.
-// Unlike pinning, that still lets the kernel make room for other programs. Returns whether the rank
-// may still share its core.
+// it, and leaves both there for long. So a rank that finds another on its core moves to a free one,
+// and a rank that has a home goes there. Unlike pinning, that still lets the kernel make room for
+// other programs. Returns whether the rank may still share its core.
 bool Mailbox::avoid_shared_core() {
   // On a busy machine a move does not last, so it is not tried at every wait.
   constexpr auto time_between_moves = std::chrono::milliseconds(20);
@@ -62,11 +62,13 @@ bool Mailbox::avoid_shared_core() {
   const int core = sched_getcpu();
   if (rank_state().core.load(std::memory_order_relaxed) != core)
     rank_state().core.store(core, std::memory_order_relaxed);
-  if (core < 0 || ranks_on(core) == 1) return false;
-  if (Clock::now() - moved_at_ < time_between_moves) return true;
+  const int home = rank_state().home_core;
+  if (core < 0 || core == home) return false;
+  const bool shares = ranks_on(core) > 1;
+  if ((!shares && home < 0) || Clock::now() - moved_at_ < time_between_moves) return shares;
   moved_at_ = Clock::now();
   return !move_to_core([&](int other) {
-    if (ranks_on(other) > 0) return false;
+    if (home >= 0 ? other != home : ranks_on(other) > 0) return false;
     // Claimed before the move, so that no other rank picks the same core.
     rank_state().core.store(other, std::memory_order_relaxed);
     return true;
@@ -83,7 +85,7 @@ template <class Ready>
 void Mailbox::wait(Ready ready) {
   if (ready()) return;
   const auto begin = wait_hook_ ? Clock::now() : Clock::time_point();
-  if (!Doorbell::spin(spin_policy(), ready)) {
+  if (!spinner_.spin(spin_policy(), ready)) {
     WaitScope waiting(*this, watchdog_);
     while (!rank_state().bell.sleep(ready, watchdog_ ? std::optional(tick) : std::nullopt))
       waiting.run_watchdog();
@@ -105,20 +107,20 @@ void Mailbox::begin(std::uint64_t command) {
   command_ = command;
   alone_ = false;
   rank_state().started.store(command, std::memory_order_relaxed);
+  participants_ = rank_state().participants;
   barriers_ = rank_state().first_barrier;
 }
 
 void Mailbox::post(std::span<const std::string_view> commands) {
-  // An aborted command leaves the ranks' barrier counts unequal, so each command starts them
-  // afresh. A rank cannot pass a barrier without the master, so its count is at most the master's
-  // plus one. Starting from there, no stale count can satisfy the next barrier. This relies on
-  // every barrier involving the whole host; smaller groups synchronize by messages.
+  // Ranks miss barriers, in an aborted command or one that they did not get, so each command starts
+  // the count afresh. No barrier is released without the master, so `released` is below this.
   const std::uint64_t first_barrier = barriers_ + 1;
   control_.reset_channels();
   avoid_shared_core();
-  for (int rank = control_.size() - 1; rank >= 0; --rank) {
+  for (int rank = static_cast<int>(commands.size()) - 1; rank >= 0; --rank) {
     RankState& other = control_[rank];
     other.command = commands[rank];  // No reader is left: the master has seen every `done`.
+    other.participants = static_cast<int>(commands.size());
     other.first_barrier = first_barrier;
     other.posted.store(command_ + 1);  // Pairs with the load in receive().
     other.bell.ring();
@@ -127,7 +129,7 @@ void Mailbox::post(std::span<const std::string_view> commands) {
 }
 
 bool Mailbox::all_done() const {
-  return std::ranges::all_of(control_.rank_states().subspan(1),
+  return std::ranges::all_of(control_.rank_states().first(participants_).subspan(1),
                              [&](const RankState& other) { return other.done.load() == command_; });
 }
 
@@ -138,7 +140,7 @@ bool Mailbox::collect() {
 
 std::string_view Mailbox::receive() {
   const auto posted = [&] { return rank_state().posted.load() != command_; };
-  if (!Doorbell::spin(spin_policy(), posted)) {
+  if (!spinner_.spin(spin_policy(), posted)) {
     while (!rank_state().bell.sleep(posted)) {
     }
     avoid_shared_core();
@@ -147,20 +149,18 @@ std::string_view Mailbox::receive() {
   return rank_state().command;
 }
 
-void Mailbox::barrier() {
-  rank_state().arrived.store(++barriers_);  // Pairs with the other ranks' loads below.
-  std::size_t seen = 0;  // Counts only grow, so a rank that has arrived needs no second look.
-  const auto all_arrived = [&, rank_states = control_.rank_states()] {
-    while (seen < rank_states.size() && rank_states[seen].arrived.load() >= barriers_) ++seen;
-    return seen == rank_states.size();
-  };
-  // The last rank to arrive is sure to see all the others, and wakes them.
-  if (all_arrived()) {
-    for (RankState& other : control_.rank_states()) other.bell.ring();
-    return;
+void Mailbox::barrier(int ranks) {
+  if (barrier_hook_) barrier_hook_(false);
+  rank_state().arrived.store(++barriers_, std::memory_order_relaxed);
+  const auto is_released = [&] { return control_.released().load() >= barriers_; };
+  if (control_.arrive(local_rank_, ranks)) {
+    control_.released().store(barriers_);
+    for (RankState& other : control_.rank_states().first(ranks)) other.bell.ring();
+  } else {
+    wait([&] { return is_released() || control_.aborted(command_); });
+    if (!is_released()) throw Aborted{};
   }
-  wait([&] { return all_arrived() || control_.aborted(command_); });
-  if (!all_arrived()) throw Aborted{};
+  if (barrier_hook_) barrier_hook_(true);
 }
 
 Channel& Mailbox::channel_to(int rank) const {

@@ -9,9 +9,10 @@
 // The master runs its own command between post() and collect(). A rank's command and reply belong
 // to the rank while `done` differs from `posted`, and to the master otherwise.
 //
-// Barriers. Each rank stores its count of barriers in `arrived`, and waits until no other count is
-// lower. Counts only grow, so nothing has to be reset. All that a rank wrote before a barrier is
-// visible to the others after it. A barrier involves every rank of the host.
+// Barriers. Each rank counts itself in (ControlBlock::arrive). The last stores the barrier's number
+// in `released`, for which the others wait. Those are read-modify-writes and a store that the loads
+// pair with, so all that a rank wrote before a barrier is visible to the others after it. A barrier
+// involves the first so many ranks of the host, and so always the master.
 //
 // Messages. Two ranks of one host use a Channel. A message to or from another host goes through a
 // channel of the ProxyQueues. Whoever fills or empties a channel notifies the other side.
@@ -64,7 +65,7 @@ class Mailbox {
   void on_wait(WaitHook hook) { wait_hook_ = std::move(hook); }
 
   // Only the master calls these two. `commands` is indexed by local rank, and the bytes of each
-  // must lie in the arena.
+  // must lie in the arena. Ranks beyond its end get none, and sleep on.
   void post(std::span<const std::string_view> commands);
   // Returns true once every worker has finished, or false if a rank is lost.
   bool collect();
@@ -92,7 +93,10 @@ class Mailbox {
   std::string_view receive();
 
   // Any rank may call the rest, within a command.
-  void barrier();  // Throws Aborted.
+  void barrier() { barrier(control_.size()); }
+  void barrier(int ranks);  // Of the first so many local ranks. Throws Aborted.
+  // The hook is called as the rank enters each barrier, and with `true` as it leaves.
+  void on_barrier(std::function<void(bool leaves)> hook) { barrier_hook_ = std::move(hook); }
   // Throws Aborted if the command has been cancelled or aborted, or a rank is lost.
   void check() {
     if (notice_cancel() || (!alone_ && control_.aborted(command_))) throw Aborted{};
@@ -139,6 +143,9 @@ class Mailbox {
   int local_rank_;
   Watchdog watchdog_;
   WaitHook wait_hook_;
+  std::function<void(bool)> barrier_hook_;
+  int participants_ = 0;  // Of the current command.
+  Spinner spinner_;
   std::uint64_t command_;       // The number of the current command, or between commands the last.
   std::uint64_t barriers_ = 0;  // The number of the latest barrier that this rank has reached.
   bool alone_ = false;

@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "compile/graph/dim.hpp"
+#include "compile/partition/shared_plan.hpp"
 #include "device/device.hpp"
 #include "device/gpus.hpp"
 #include "tutti/team.hpp"
@@ -66,30 +66,43 @@ struct Source {
   // It is set if each micro-batch or call takes different rows of a variable. A GPU then copies
   // them to a fixed address, because its CUDA graphs hold addresses.
   bool moves = false;
+  bool in_parts = false;  // Its rows are those of Call::parts, and the fields above are not set.
 
   // Whether it is copied to the workspace, rather than read in place.
   bool needs_copy(bool cpu_device) const {
-    return indices != nullptr || (!cpu_device && (handle.id == 0 || moves));
+    return indices != nullptr || in_parts || (!cpu_device && (handle.id == 0 || moves));
   }
   static auto fields(auto& s) {
-    return std::tie(s.handle, s.offset, s.indices, s.staging, s.moves);
+    return std::tie(s.handle, s.offset, s.indices, s.staging, s.moves, s.in_parts);
   }
+};
+
+// In the shared plan, one rank's rows of a sliced variable. A host's rows are its ranks', in order.
+struct SourcePart {
+  int source = 0;
+  Source rows;
+  std::int64_t count = 0;
+  static auto fields(auto& s) { return std::tie(s.source, s.rows, s.count); }
 };
 
 // All that a Plan depends on, and so all that decides the size of its workspace.
 struct PlanKey {
   Extents extents;
   std::vector<bool> copied;  // By source: see Source::needs_copy.
+  Sharing sharing;
   bool operator<(const PlanKey& other) const {
-    return std::tie(extents, copied) < std::tie(other.extents, other.copied);
+    return std::tie(extents, copied, sharing) <
+           std::tie(other.extents, other.copied, other.sharing);
   }
 };
 
-// Runs one rank's part of a function.
+// Runs one rank's part of a function. In the shared plan each host is one replica, and all its
+// ranks get the same command.
 struct Call {
   // Makes `key` the key of this call's plan, without allocating if it has the capacity.
   void fill(PlanKey& key, bool cpu_device) const {
     key.extents = extents;
+    key.sharing = sharing;
     key.copied.clear();
     for (const Source& source : sources) key.copied.push_back(source.needs_copy(cpu_device));
   }
@@ -104,9 +117,12 @@ struct Call {
   std::vector<BufferHandle> updates;
   std::vector<std::byte*> results;
   BufferHandle workspace;
+  Sharing sharing;
+  int host = 0;
+  std::vector<SourcePart> parts;
   static auto fields(auto& s) {
     return std::tie(s.schedule, s.random_key, s.slices, s.stages, s.rows, s.extents, s.sources,
-                    s.updates, s.results, s.workspace);
+                    s.updates, s.results, s.workspace, s.sharing, s.host, s.parts);
   }
 };
 

@@ -58,9 +58,12 @@ struct Log {
   std::vector<Label> labels;
   std::vector<Event> events;
   std::vector<Finding> findings;
-  std::size_t room_wanted = 0;  // If set, the events did not fit, and were dropped.
+  std::vector<std::int64_t> busy{};  // Its CPU time before each barrier, and after the last.
+  bool prepared = false;             // It ran some step for the first time.
+  std::size_t room_wanted = 0;       // If set, the events did not fit, and were dropped.
   static auto fields(auto& s) {
-    return std::tie(s.begin, s.end, s.labels, s.events, s.findings, s.room_wanted);
+    return std::tie(s.begin, s.end, s.labels, s.events, s.findings, s.busy, s.prepared,
+                    s.room_wanted);
   }
 };
 

@@ -96,6 +96,7 @@ Dim lcm(Dim a, Dim b);
 class Extents {
  public:
   void clear() { bindings_.clear(); }
+  std::size_t size() const { return bindings_.size(); }
   void set(Symbol symbol, std::int64_t value);
   std::optional<std::int64_t> find(Symbol symbol) const;
 

@@ -116,7 +116,7 @@ inline bool is_source(const Node& node) {
 // Whether the node's result is its first operand's memory, so that it needs no step.
 inline bool is_alias(const Node& node) {
   return node.as<op::Reshape>() || node.as<op::Identity>() || node.as<op::Shard>() ||
-         node.as<op::Composite>();
+         node.as<op::Composite>() || node.as<op::Require>();
 }
 inline bool is_all_to_all(const Node& node) {
   return node.as<op::Route>() || node.as<op::Dispatch>() || node.as<op::Retrieve>();

@@ -136,6 +136,12 @@ struct Identity {
   TUTTI_OP("identity", s.stops_gradient) TUTTI_GRADIENT
 };
 
+// Its operand, in a call in which `have` is at least `need`.
+struct Require {
+  Dim have = 0, need = 0;
+  TUTTI_OP("require", s.have, s.need) TUTTI_GRADIENT
+};
+
 struct Reshape {
   Dims dims;
   TUTTI_OP("reshape", s.dims) TUTTI_GRADIENT
@@ -441,7 +447,7 @@ using Op =
                  op::Convolution, op::Pooling, op::Recurrence, op::RecurrenceGradient,
                  op::UserKernel, op::Route, op::Dispatch, op::Retrieve, op::EndStage, op::Global,
                  op::PerPiece, op::Combine, op::Grad, op::Reaches, op::Collective, op::Transfer,
-                 op::Shard, op::LinearAlgebra, op::Parameter, op::Scan, op::Composite>;
+                 op::Shard, op::LinearAlgebra, op::Parameter, op::Scan, op::Composite, op::Require>;
 
 // The one axis along which the op works, if it has such a setting.
 std::optional<int> axis_of(const Op& op);

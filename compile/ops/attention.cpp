@@ -24,18 +24,19 @@ void check_attention(const Expr& queries, const Expr& keys, const Expr& values) 
 // matmul(a, b), where b may have only one matrix for each group of a's heads. The heads of a group
 // are then stacked into one taller matrix, so that b is not copied.
 Expr grouped_matmul(const Expr& a, const Expr& b) {
-  if (rank_of(a) < 4) return matmul(a, b);
+  if (rank_of(a) < 3) return matmul(a, b);
   const Dim heads = a.dims().end()[-3];
   const Dim groups = b.dims().end()[-3];
-  if (heads == groups || heads == 1 || !heads.fixed() || !groups.fixed()) return matmul(a, b);
-  const auto each = divide(heads, groups);
-  if (!each) {
+  if (heads == groups || heads == 1 || rows_in({heads, groups}) > 0 || factor_of(groups) == 0)
+    return matmul(a, b);
+  const Dim each = heads / groups;
+  if (never_equal(each * groups, heads)) {
     refuse("the ", groups, " groups of keys and values cannot share the ", heads,
            " heads of the queries evenly; the heads come third from last");
   }
   Dims tall = a.dims();
   tall.end()[-3] = groups;
-  tall.end()[-2] = *each * tall.end()[-2];
+  tall.end()[-2] = each * tall.end()[-2];
   const Expr product = matmul(reshaped(a, std::move(tall)), b);
   Dims dims = product.dims();
   dims.end()[-3] = heads;

@@ -20,6 +20,7 @@ Axes every_axis(const Arg& x);
 std::vector<int> resolve_all(const Axes& axes, const Expr& x);  // Sorted. Refuses a repeat.
 std::string index_subject(const Expr& indices, const char* noun = "index");  // See op::Take.
 Expr pick_along(const Expr& table, const Expr& indices, int axis, std::string subject);
+Expr requiring(Dim have, Dim need, const Expr& x);  // See op::Require.
 // An option that must have exactly these dims. To broadcast it would hide a swapped axis.
 Expr with_dims(const char* name, const Expr& value, const Dims& dims);
 Expr digamma(const Expr& x);  // The derivative of lgamma.

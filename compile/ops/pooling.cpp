@@ -65,6 +65,7 @@ Expr pool_adaptively(PoolPass pass, const Expr& images, Dim height, Dim width) {
   Expr x = permuted(images, to_channels_last);
   for (const auto& [axis, count] : {std::pair(2, width), {1, height}}) {
     const Dim length = x.dims()[axis];
+    x = requiring(length, 1, x);
     const Expr n = extent(length);
     const Expr m = extent(count);
     const Expr window = expand_dims(arange(count), 1);

@@ -38,7 +38,9 @@ Expr pad_from_within(const Expr& x, int axis, Dim before, Dim after, PadMode mod
   if (before == 0 && after == 0) return x;
   const Dim length = x.dims()[axis];
   if (length == 0) refuse("axis ", axis, " of ", describe(x), " may not be empty");
-  const Expr positions = arange(before + length + after) - extent(before);
+  // As extents of values, the widths are checked not to be negative.
+  const Expr positions = concatenate(
+      {arange(before) - extent(before), arange(length), arange(after) + extent(length)});
   const Expr last = extent(length) - 1;
   if (mode == PadMode::replicate) return take(x, clip(positions, 0, last), axis);
   // Reflections go up and down again with this period. For a single element, the remainder is 0.

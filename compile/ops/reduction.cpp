@@ -242,8 +242,10 @@ Expr log_softmax(Arg x, Axis axis) {
   const LocationScope location("log_softmax", x);
   require_float(x.value);
   const int along = resolve(axis, x.value);
-  if (rows_in(x.value.dims()[along]) == 0) return make(op::LogSoftmax{along}, {x.value});
-  // Along the rows it is built from reductions, which lowering can combine across workers.
+  if (rows_in(x.value.dims()[along]) == 0 || rows_in(x.value.dims()) > 1)
+    return make(op::LogSoftmax{along}, {x.value});
+  // Along the only axis of rows it is built from reductions, which lowering combines without a
+  // gather.
   const Expr shifted = x - stop_gradient(max(x, axis, true));
   return shifted - log(sum(exp(shifted), axis, true));
 }

@@ -73,6 +73,17 @@ Expr broadcast(const Expr& x, Dims dims) {
   return x.dims() == dims ? x : make(op::Broadcast{std::move(dims)}, {x});
 }
 
+Expr requiring(Dim have, Dim need, const Expr& x) {
+  return is_at_least(have, need).value_or(false) ? x : make(op::Require{have, need}, {x});
+}
+
+void op::Require::infer(Inference& node) const {
+  if (!node.at_least(have, need)) refuse(have, " must be at least ", need);
+  node.result_like(node.in(0));
+}
+
+Exprs op::Require::gradient(const Backward& node) const { return {node.dy()}; }
+
 Expr with_dims(const char* name, const Expr& value, const Dims& dims) {
   if (!std::ranges::equal(value.dims(), dims, std::not_fn(never_equal)))
     refuse('`', name, "` must be ", dims, ", not ", describe(value));

@@ -30,7 +30,9 @@ Expr linear_along(const Expr& x, int axis, Dim size, bool align_corners) {
   column[0] = size;
   const Expr weight = reshaped(
       cast(numerator - below * denominator, x.dtype()) / cast(denominator, x.dtype()), column);
-  return take(x, below, axis) * (1 - weight) + take(x, minimum(below + 1, n - 1), axis) * weight;
+  // A neighbour whose weight is zero has no part, even if it is infinite.
+  const Expr above = where(weight > 0, take(x, minimum(below + 1, n - 1), axis), 0);
+  return take(x, below, axis) * (1 - weight) + above * weight;
 }
 
 }  // namespace
@@ -57,6 +59,7 @@ Expr resize(Arg x, const std::vector<Dim>& size, Interpolation mode, bool align_
     if (factor_of(size[at]) < 1 || y.dims()[axis] == 0)
       refuse("it cannot resize ", describe(x.value), " to ", size, "; no such axis may be empty");
     if (y.dims()[axis] == size[at]) continue;
+    y = requiring(y.dims()[axis], 1, y);
     y = mode == Interpolation::linear ? linear_along(y, axis, size[at], align_corners)
                                       : nearest_along(y, axis, size[at]);
   }

@@ -5,6 +5,7 @@
 // That sum is taken after the loop wherever it can be. A weight's terms h[t]^T dz[t] so become one
 // large matmul, and the loop itself contracts no rows.
 #include <algorithm>
+#include <numeric>
 
 #include "compile/ops/build.hpp"
 #include "compile/ops/scan_tracer.hpp"
@@ -14,6 +15,27 @@ namespace {
 
 // [steps, k, n] as [steps * k, n].
 Expr steps_joined(const Expr& x) { return reshaped(x, {x.dims()[0] * x.dims()[1], x.dims()[2]}); }
+
+using Later = std::function<Expr()>;  // Makes a value once the backward scan has its results.
+
+// One scatter of all the steps' values, whose axis of steps joins that of the indices.
+Later summed_scatter(const op::ScatterAdd& op, const Later& values, const Later& indices) {
+  return [=] {
+    const int axis = op.take.axis;
+    const auto moved = [&](const Expr& x) {
+      std::vector<int> order(rank_of(x));
+      std::iota(order.begin(), order.end(), 0);
+      std::rotate(order.begin(), order.begin() + 1, order.begin() + axis + 1);
+      Expr y = transpose(x, order);
+      if (!op.take.along) return y;
+      Dims dims = y.dims();
+      dims[axis + 1] = dims[axis] * dims[axis + 1];
+      dims.erase(dims.begin() + axis);
+      return reshaped(y, std::move(dims));
+    };
+    return make(op, {moved(values()), op.take.along ? moved(indices()) : indices()});
+  };
+}
 
 class BackwardScan {
  public:
@@ -45,8 +67,6 @@ class BackwardScan {
   }
 
  private:
-  using Later = std::function<Expr()>;  // Makes a value once the backward scan has its results.
-
   Expr& gradient_of(const Expr& value) {
     Exprs& gradients = gradients_[graph_.id(value)];
     gradients.resize(node_of(value).results.size());
@@ -156,16 +176,18 @@ class BackwardScan {
       };
     }
     if (const auto* total = node.as<op::Reduction>(); total && total->reduce_op == ReduceOp::sum) {
-      std::vector<int> axes{0};
-      for (const int axis : total->axes) axes.push_back(axis + 1);
-      return [x = stacked(node.inputs[0]), axes] { return sum(x(), axes); };
+      // Only the rows wait for the end. The other axes are summed in the loop, to stack less.
+      const Expr& x = node.inputs[0];
+      std::vector<int> inside;
+      std::vector<int> after{0};
+      for (const int axis : total->axes) {
+        if (rows_in(x.dims()[axis]) == 0) inside.push_back(axis);
+        after.push_back(axis + 1);
+      }
+      return [terms = stacked(sum(x, inside, true)), after] { return sum(terms(), after); };
     }
-    if (const auto* scatter = node.as<op::ScatterAdd>();
-        scatter != nullptr && !scatter->take.along && scatter->take.axis == 0) {
-      return [values = stacked(node.inputs[0]), indices = stacked(node.inputs[1]), op = *scatter] {
-        return make(op, {values(), indices()});
-      };
-    }
+    if (const auto* scatter = node.as<op::ScatterAdd>())
+      return summed_scatter(*scatter, stacked(node.inputs[0]), stacked(node.inputs[1]));
     // The rounding error of a running total grows with the steps, so it is kept in f64.
     const Expr so_far = tracer_.carry(full(value.dims(), 0, DType::f64));
     return [total = add_next(so_far + cast(value, DType::f64)), dtype = value.dtype()] {

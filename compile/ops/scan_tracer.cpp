@@ -63,16 +63,18 @@ Exprs ScanTracer::traced_nodes(const Exprs& roots) const {
   return map_to_vector(found, [](const auto& entry) { return entry.second; });
 }
 
-// The value as the body has it. Fills and broadcasts stay inside, where they cost nothing.
+// The value as the body has it. The fills and broadcasts that the step made stay inside, where they
+// cost nothing. Older ones must be operands, since a gradient may be asked for them.
 Expr ScanTracer::inside(const Expr& value) {
   const Node& node = node_of(value);
   if (const auto found = varying_.find(node.serial); found != varying_.end())
     return found->second[index_of(value)];
-  if (node.as<op::Fill>()) return value;
+  const bool is_own = node.serial > first_serial_;
+  if (is_own && node.as<op::Fill>()) return value;
   Expr& known = invariant_[{node.serial, index_of(value)}];
   if (!is_empty(known)) return known;
   const auto location = LocationScope::overriding(node.origin);
-  if (node.as<op::Broadcast>() && !node_of(node.inputs[0]).as<op::Broadcast>())
+  if (is_own && node.as<op::Broadcast>() && !node_of(node.inputs[0]).as<op::Broadcast>())
     return known = make(node.op, {inside(node.inputs[0])});
   return known = outside_.add("value from outside", value, value.dims());
 }

@@ -9,6 +9,7 @@ namespace {
 
 using Bound = std::optional<Dim>;
 
+// A bound with names counts from the end if it is minus something, such as -n or -(n / 2).
 bool counts_from_end(Dim position) { return factor_of(position) < 0; }
 
 // 2^60 is beyond any extent, yet small enough that arithmetic on the bounds cannot overflow.
@@ -31,7 +32,8 @@ op::Slice slice_of(int axis, Dim extent, Bound begin, Bound end, std::int64_t st
   const Dim first = begin ? position(*begin) : step > 0 ? 0 : extent - 1;
   const Dim stop = end ? position(*end) : step > 0 ? extent : -1;
   const Dim distance = step > 0 ? stop - first : first - stop;
-  if (distance.fixed().value_or(1) <= 0) return {axis, 0, 1, 0};
+  if (is_at_least(0, distance).value_or(false) || (end == Dim(0) && step > 0))
+    return {axis, 0, 1, 0};
   const Dim length = (distance + (std::abs(step) - 1)) / std::abs(step);
   // Along a name, `begin` stays as it was given, so that it does not depend on that name.
   const Dim start = extent.fixed() && first.fixed() ? first : begin.value_or(low);
@@ -58,7 +60,7 @@ void require_widths(const Expr& x, const PadWidths& widths) {
            widths.list.size());
   }
   for (const auto& [before, after] : widths.list) {
-    if (factor_of(before) < 0 || factor_of(after) < 0)
+    if (before.fixed().value_or(0) < 0 || after.fixed().value_or(0) < 0)
       refuse("a width may not be negative; use slice to cut");
     if (std::max(factor_of(before), factor_of(after)) >= tamed(INT64_MAX))
       refuse("the result is too large");
@@ -180,8 +182,14 @@ Expr slice(Arg x, Axis axis, Bound begin, Bound end, std::int64_t step) {
   if (step == 0) refuse("the step may not be 0");
   const int along = resolve(axis, x.value);
   const Dim whole = x.value.dims()[along];
+  // In Python, minus zero is the front. So a call in which such a bound is 0 is refused.
+  Expr checked = x.value;
+  for (const Bound& bound : {begin, end}) {
+    if (bound && !bound->fixed() && counts_from_end(*bound))
+      checked = requiring(-*bound, 1, checked);
+  }
   const op::Slice cut = slice_of(along, whole, begin, end, tamed(step));
-  return cut.length == whole && cut.step == 1 && cut.begin == 0 ? x.value : make(cut, {x.value});
+  return cut.length == whole && cut.step == 1 && cut.begin == 0 ? checked : make(cut, {checked});
 }
 
 Expr concatenate(const std::vector<Expr>& parts, Axis axis, std::source_location where) {

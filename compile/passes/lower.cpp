@@ -144,7 +144,8 @@ class Lowering {
   const Exprs* same_as_earlier(NodeId id, Mode mode) const {
     const Node& node = written_[id];
     const bool depends_on_level = node.as<op::Extent>() || node.as<op::Iota>() ||
-                                  node.as<op::Cumsum>() || node.row_use != RowUse::keeps;
+                                  node.as<op::Require>() || node.as<op::Cumsum>() ||
+                                  node.row_use != RowUse::keeps;
     for (int index = 0; index < mode; ++index) {
       const auto earlier = static_cast<Mode>(index);
       const auto same = [&](const Expr& input) {

@@ -92,6 +92,8 @@ Exprs OpLowering::lower(const Node& written, Op op, const Exprs& inputs, Level l
     }
     extent->dim = replace_rows(extent->dim, rows_at(level));
   }
+  if (auto* check = std::get_if<op::Require>(&op))
+    check->have = replace_rows(check->have, rows_at(level));
   if (auto* iota = std::get_if<op::Iota>(&op)) iota->rows_before = rows_before_in(level);
   if (auto* kernel = std::get_if<op::UserKernel>(&op)) kernel->scope = level;
   return level == Level::micro_batch ? make_all(op, inputs)

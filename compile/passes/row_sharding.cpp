@@ -56,7 +56,8 @@ OperandAxes operand_axes(const Node& node, const Op& op, int axis) {
   const Dims& dims = node.results[0].dims;
   const int rank = static_cast<int>(dims.size());
   std::vector same(node.inputs.size(), axis);
-  if (node.inputs.empty() || node.as<op::Map>() || std::holds_alternative<op::Identity>(op))
+  if (node.inputs.empty() || node.as<op::Map>() || node.as<op::Require>() ||
+      std::holds_alternative<op::Identity>(op))
     return same;
   const Dims& from = node.inputs[0].dims();
   if (const auto* matmul = node.as<op::Matmul>()) return matmul_axes(*matmul, rank, axis);
@@ -93,6 +94,8 @@ Op with_result_dims(Op op, const Dims& dims, Level level) {
     *scan = scan_of(scan->body->rewritten(whole), replace_rows(scan->length, rows_at(level)),
                     scan->reverse);
   }
+  if (auto* check = std::get_if<op::Require>(&op))
+    check->have = replace_rows(check->have, rows_at(level));
   if (auto* iota = std::get_if<op::Iota>(&op)) iota->count = dims[0];
   if (auto* uniform = std::get_if<op::Uniform>(&op))
     uniform->row_inner = rows_axis(dims) < 0 ? 1 : without_rows(dims[rows_axis(dims)]);

@@ -72,7 +72,7 @@ class Simplifier {
     const Node& node = node_of(old);
     if (in.empty()) return {};
     const Node& source = node_of(in[0]);
-    if (node.as<op::Identity>() || node.as<op::Composite>()) return in[0];
+    if (node.as<op::Identity>() || node.as<op::Composite>() || node.as<op::Require>()) return in[0];
 
     const bool moves = node.as<op::Reshape>() || node.as<op::Broadcast>() ||
                        node.as<op::Transpose>() || node.as<op::Slice>();

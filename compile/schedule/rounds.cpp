@@ -78,12 +78,14 @@ std::vector<Nodes> assign_rounds(const Graph& graph) {
 }
 
 void limit_loops(const Graph& graph) {
-  // A layer that gathers rows cannot do without, so such a graph is allowed more passes.
+  // Batch norm has a cheaper form. A layer that gathers rows, or takes their softmax, has none, so
+  // such a graph is allowed more passes.
   bool gathers = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const auto* collective = graph[id].as<op::Collective>();
-    gathers =
-        gathers || (collective != nullptr && collective->by_rows && is_computed_with(graph, id));
+    const bool mixes =
+        collective != nullptr && (collective->by_rows || collective->reduce == Reduce::max);
+    gathers = gathers || (mixes && is_computed_with(graph, id));
   }
   const int most_loops = gathers ? 32 : 4;
   int loops = 0;

@@ -147,6 +147,11 @@ struct Step {
     return is<step::Compute>() ? std::get_if<T>(&as<step::Compute>()->op) : nullptr;
   }
 
+  // One of its inputs and then its outputs, by their common count.
+  int view(int index) const {
+    return index < std::ssize(inputs) ? inputs[index] : outputs[index - inputs.size()];
+  }
+
   Kind kind;
   std::vector<int> inputs{}, outputs{};  // Indices into `Schedule::views`.
   std::string label{};                   // It names the op, and the line that built it.

@@ -19,7 +19,8 @@ void eigen_matmul(const MatmulArgs& p, std::byte* /*scratch*/) {
       body(Rows(data, rows, columns, std::max(matrix.row_stride, columns)));
     }
   };
-  Eigen::Map<Matrix> out(static_cast<T*>(p.out), p.m, p.n);
+  Eigen::Map<Matrix, Eigen::Unaligned, Eigen::OuterStride<>> out(static_cast<T*>(p.out), p.m, p.n,
+                                                                 p.out_stride);
   if (!p.accumulate) out.setZero();
   view(p.a, p.m, p.k,
        [&](const auto& a) { view(p.b, p.k, p.n, [&](const auto& b) { out.noalias() += a * b; }); });

@@ -1,4 +1,4 @@
-// Concat, Take and ScatterAdd, which move elements to other positions.
+// Copy, Concat, Take and ScatterAdd, which move elements to other positions.
 #include <algorithm>
 #include <numeric>
 
@@ -101,6 +101,12 @@ class LongScatterAdd final : public Launch {
 };
 
 }  // namespace
+
+std::unique_ptr<Launch> prepare(const work::Copy& work, Context& context) {
+  return launch_of([w = work, strided_copy = context.kernels.strided_copy(work.dtype)](Buffers io) {
+    strided_copy(io[1], w.to_stride, {io[0], w.from_stride, 1}, w.rows, w.columns);
+  });
+}
 
 std::unique_ptr<Launch> prepare(const work::Concat& work, Context& context) {
   const int64_t total = std::reduce(work.lengths.begin(), work.lengths.end());

@@ -36,12 +36,13 @@ using CopyKernel = void (*)(void* to, std::int64_t to_stride, const StridedMatri
 using RandomKernel = void (*)(void* out, std::uint64_t key, std::uint32_t ordinal,
                               std::uint64_t first, std::int64_t count);
 
-// out = a b, where a is [m, k], b is [k, n], out is dense, and no extent is zero.
+// out = a b, where a is [m, k], b is [k, n], the rows of out are dense, and no extent is zero.
 struct MatmulArgs {
   std::int64_t m, k, n;
   StridedMatrix a, b;
   void* out;
   bool accumulate = false;  // If set, out += a b.
+  std::int64_t out_stride = n;
 };
 using MatmulKernel = void (*)(const MatmulArgs& args, std::byte* scratch);
 inline constexpr std::size_t matmul_scratch_bytes = 2944 << 10;

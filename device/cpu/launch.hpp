@@ -61,6 +61,7 @@ std::unique_ptr<Launch> prepare(const work::LinearScan& work, Context& context);
 // sorting.cpp
 std::unique_ptr<Launch> prepare(const work::Argsort& work, Context& context);
 // indexing.cpp
+std::unique_ptr<Launch> prepare(const work::Copy& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Concat& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::Take& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::ScatterAdd& work, Context& context);

@@ -16,9 +16,9 @@ template <class T>
 void integer_matmul(const MatmulArgs& p, std::byte* /*scratch*/) {
   const auto* a = static_cast<const T*>(p.a.data);
   auto* out = static_cast<T*>(p.out);
-  if (!p.accumulate) std::fill_n(out, p.m * p.n, T{0});
-  for (int64_t i = 0; i < p.m; ++i, out += p.n) {
+  for (int64_t i = 0; i < p.m; ++i, out += p.out_stride) {
     interruption_point();
+    if (!p.accumulate) std::fill_n(out, p.n, T{0});
     for (int64_t q = 0; q < p.k; ++q) {
       const T left = a[i * p.a.row_stride + q * p.a.column_stride];
       const T* b = static_cast<const T*>(p.b.data) + q * p.b.row_stride;
@@ -39,8 +39,10 @@ MatmulKernel choose_matmul(const work::Matmul& w, Context& context) {
   return context.kernels.matmul(w.dtype);
 }
 
-StridedMatrix operand(const void* data, int64_t rows, int64_t columns, bool transposed) {
-  return transposed ? StridedMatrix{data, 1, rows} : StridedMatrix{data, columns, 1};
+StridedMatrix operand(const void* data, int64_t rows, int64_t columns, bool transposed,
+                      int64_t row_stride) {
+  if (row_stride == 0) row_stride = transposed ? rows : columns;
+  return transposed ? StridedMatrix{data, 1, row_stride} : StridedMatrix{data, row_stride, 1};
 }
 
 // The rounding error of an f32 sum grows with its length. A matmul whose k exceeds `longest_sum` is
@@ -60,16 +62,21 @@ void matmul_in_chunks(const MatmulArgs& p, MatmulKernel kernel, const Context& c
   auto* totals = reinterpret_cast<double*>(context.scratch.data() + matmul_scratch_bytes);
   for (int64_t row = 0; row < p.m; row += band_rows(p.m, p.n)) {
     const int64_t rows = std::min(band_rows(p.m, p.n), p.m - row);
-    float* out = static_cast<float*>(p.out) + row * p.n;
+    float* out = static_cast<float*>(p.out) + row * p.out_stride;
+    const auto flush = [&] {
+      if (p.out_stride == p.n) return context.kernels.flush_sums(totals, out, rows * p.n);
+      for (int64_t i = 0; i < rows; ++i)
+        context.kernels.flush_sums(totals + i * p.n, out + i * p.out_stride, p.n);
+    };
     std::fill_n(totals, rows * p.n, 0);
-    if (p.accumulate) context.kernels.flush_sums(totals, out, rows * p.n);
+    if (p.accumulate) flush();
     for (int64_t first = 0; first < p.k; first += chunk) {
       kernel({rows, std::min(chunk, p.k - first), p.n, from(p.a, row, first), from(p.b, first, 0),
-              out},
+              out, false, p.out_stride},
              context.scratch.data());
-      context.kernels.flush_sums(totals, out, rows * p.n);
+      flush();
     }
-    std::copy_n(totals, rows * p.n, out);
+    for (int64_t i = 0; i < rows; ++i) std::copy_n(totals + i * p.n, p.n, out + i * p.out_stride);
   }
 }
 
@@ -91,13 +98,15 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
       return static_cast<std::byte*>(io[buffer]) + index * elements * size;
     };
     for (int64_t i = 0; i < w.batch; ++i) {
-      const MatmulArgs args{w.m,
-                            w.k,
-                            w.n,
-                            operand(matrix(0, i, w.m * w.k), w.m, w.k, w.transpose_a),
-                            operand(matrix(1, i, w.k * w.n), w.k, w.n, w.transpose_b),
-                            matrix(2, i, w.m * w.n),
-                            w.accumulate};
+      const MatmulArgs args{
+          w.m,
+          w.k,
+          w.n,
+          operand(matrix(0, i, w.m * w.k), w.m, w.k, w.transpose_a, w.row_strides[0]),
+          operand(matrix(1, i, w.k * w.n), w.k, w.n, w.transpose_b, w.row_strides[1]),
+          matrix(2, i, w.m * w.n),
+          w.accumulate,
+          std::max(w.row_strides[2], w.n)};
       in_chunks ? matmul_in_chunks(args, kernel, context) : kernel(args, context.scratch.data());
     }
   });

@@ -12,7 +12,7 @@ constexpr std::size_t workspace_bytes = 32 << 20;
 template <class T>
 void multiply(auto gemm, cublasHandle_t handle, const work::Matmul& work,
               std::span<void* const> buffers) {
-  const auto& [dtype, batch, m, k, n, transpose_a, transpose_b, accumulate] = work;
+  const auto& [dtype, batch, m, k, n, transpose_a, transpose_b, accumulate, dense] = work;
   const auto flag = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
   const T one = 1;
   const T kept = accumulate ? 1 : 0;

@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "core/interruption.hpp"
+#include "core/message.hpp"
 #include "device/philox.hpp"
 #include "device/reference/interpret.hpp"
 
@@ -85,6 +86,8 @@ struct Interpreter {
       }
     });
   }
+
+  void operator()(const work::Copy& /*w*/) const { broken_invariant(); }
 
   void operator()(const work::Concat& w) const {
     int64_t next = 0;

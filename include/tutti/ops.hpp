@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <iterator>
 #include <optional>
 #include <source_location>
 #include <string_view>
@@ -324,6 +325,9 @@ struct PadWidths {
   PadWidths(std::initializer_list<std::pair<Dim, Dim>> pairs) : list(pairs) {}
   template <class T>
   PadWidths(const std::vector<std::pair<T, T>>& pairs) : list(pairs.begin(), pairs.end()) {}
+
+  template <std::input_iterator Iterator>
+  PadWidths(Iterator first, Iterator last) : list(first, last) {}
 
   std::vector<std::pair<Dim, Dim>> list;
 };

@@ -135,8 +135,8 @@ void BatchBuffers::fetch(const Call& call) {
     const std::size_t each = row_bytes(variables[i].dtype(), stored.joined_shape(Join::concat));
     fit_to_batch(old_[i], call, each);
     RowMover::Side held{rows_in_variable(binding, i), {}};
-    for (const StoredVariable::Copy& copy : stored.copies)
-      held.buffers.push_back(copy.value.handle);
+    for (std::size_t rank = 0; rank < stored.copies.size(); ++rank)
+      held.buffers.push_back(stored.copies[rank].value.handle);
     mover.move(held, batch_side(binding, old_[i]), each);
     fetched.push_back(variables[i]);
   }

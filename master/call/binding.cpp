@@ -1,6 +1,7 @@
 #include "master/call/binding.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "core/storage.hpp"
@@ -108,17 +109,20 @@ void Binding::bind_inputs(const Definition& function, const Arguments& arguments
   }
 }
 
+// A name that one source settles may let another settle the next, so this goes round until a round
+// settles nothing more.
 void Binding::bind_rank(const Definition& function, int rank) {
   Extents& bound = extents[rank];
   const auto read = function.variables_read();
   bound.clear();
-  for (const bool last_try : {false, true}) {
-    bool complete = true;
+  for (bool last_try = false, complete = false; !complete;) {
+    const std::size_t known = bound.size();
+    complete = true;
     for (std::size_t i = 0; i < inputs.size(); ++i)
       complete &= bind_symbols(bound, function.inputs()[i], inputs[i].shape(), last_try);
-    for (std::size_t i = 0; i < read.size(); ++i)
+    for (const std::size_t i : uneven_)
       complete &= bind_symbols(bound, read[i], variables[i]->copy_for(rank).shape, last_try);
-    if (complete) break;
+    last_try = bound.size() == known;
   }
 }
 
@@ -131,6 +135,14 @@ void Binding::bind(const Definition& function, BoundVariables stored, const Argu
   batch.choose(function, inputs, variables, options, mesh);
   slices = batch.has_rows ? options.slices : 1;
   extents.resize(mesh.size());
+  uneven_.clear();
+  for (std::size_t i = 0; const Shared& variable : function.variables_read()) {
+    const auto has_value = [](const StoredVariable::Copy& copy) { return bool(copy.value); };
+    if (!std::ranges::all_of(variable.dims(), [](Dim dim) { return dim.fixed().has_value(); }) ||
+        !std::ranges::all_of(variables[i]->copies.entries(), has_value))
+      uneven_.push_back(i);
+    ++i;
+  }
   for (int rank = 0; rank < mesh.size(); ++rank) bind_rank(function, rank);
   bind_row_counts(function);
 }
@@ -189,6 +201,28 @@ void Binding::check(const Definition& function, const Requirements& requirements
     fail(*requirements.distinct_copies, ": the stages of a pipeline share each value of ",
          cite(read[i]), ", which this would count once for each; use Team::reduce or all_reduce");
   }
+}
+
+bool Binding::divide_among_hosts(const Definition& function, Topology topology) {
+  host_rows.assign(topology.hosts(), batch.has_rows ? 0 : 1);
+  for (int host = 0; batch.has_rows && host < topology.hosts(); ++host) {
+    const int first = topology.starts[host];
+    const int end = topology.starts[host + 1];
+    // A variable's rows stay on their host. Others are shared out by the hosts' sizes.
+    host_rows[host] = function.sliced_variables().empty()
+                          ? batch.count * end / mesh.size() - batch.count * first / mesh.size()
+                          : std::reduce(batch.rows.begin() + first, batch.rows.begin() + end);
+  }
+  return std::ranges::count(host_rows, 0) == 0;
+}
+
+void Binding::host_extents(Extents& to, int host, int ranks) const {
+  const std::int64_t own = share_of(host_rows[host], ranks, 0).count;
+  to = extents[0];
+  to.set(Symbol::rows, share_of(own, slices, 0).count);
+  to.set(Symbol::worker_rows, own);
+  to.set(Symbol::worker_micro_batches, std::min(own, slices));
+  to.set(Symbol::replicas, ranks);
 }
 
 void Binding::derive(const Requirements& requirements) {

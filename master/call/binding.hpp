@@ -16,6 +16,7 @@ struct Binding {
   std::int64_t slices = 1;
   Mesh mesh;                     // The ranks that take part: only rank 0, in a solo call.
   std::vector<Extents> extents;  // By rank.
+  std::vector<std::int64_t> host_rows;
 
   // Throws Error for any misuse.
   void bind(const Definition& function, BoundVariables stored, const Arguments& arguments,
@@ -24,6 +25,11 @@ struct Binding {
   void check(const Definition& function, const Requirements& requirements,
              const CallOptions& options) const;
 
+  // For the shared plan, in which each host is one replica: sets `host_rows`. Returns false if a
+  // host would have none.
+  bool divide_among_hosts(const Definition& function, Topology topology);
+  // Sets `to` to the extents of such a host, or of one rank if its rows were split over `ranks`.
+  void host_extents(Extents& to, int host, int ranks = 1) const;
   // Sets the derived symbols that the ranks need.
   void derive(const Requirements& requirements);
 
@@ -32,6 +38,7 @@ struct Binding {
   void bind_rank(const Definition& function, int rank);
   void bind_row_counts(const Definition& function);
 
+  std::vector<std::size_t> uneven_;  // The variables that have a name, or lack a rank's value.
   std::vector<Array> numbers_;  // By input: the array that holds a number given as its argument.
 };
 

@@ -88,13 +88,20 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
   Transaction updates(runtime, definition_.updates().size());
   Cluster::Merge merge;
   CallBuilder commands{runtime, definition_, binding_, batch_buffers_, chosen};
-  commands.add_inputs();
-  commands.add_variables();
-  commands.add_schedules(call_key(team_->seed, ordinal_, finished_calls_));
-  commands.add_updates(updates);
-  std::vector<Array> results = commands.add_results(merge);
+  const std::uint64_t random_key = call_key(team_->seed, ordinal_, finished_calls_);
+  const Sharing sharing = choose_plan(runtime, chosen, request);
+  if (sharing) {
+    commands.add_shared(sharing, random_key, updates);
+  } else {
+    commands.add_inputs();
+    commands.add_variables();
+    commands.add_schedules(random_key);
+    commands.add_updates(updates);
+  }
+  std::vector<Array> results = commands.add_results(merge, sharing);
 
-  runtime.run([&] { return fingerprint(chosen, request.solo); }, {spec_.name, solo, call.cancel});
+  runtime.run([&] { return fingerprint(chosen, request.solo, sharing); },
+              {spec_.name, solo, call.cancel, sharing.ranks});
   runtime.cluster().merge(merge);
 
   // If the function has an `update_if`, its value is the last result.
@@ -185,21 +192,38 @@ Mesh Callable::mesh(bool solo) const {
   return {stages, size / stages};
 }
 
-// The ranks can each compute one shard of an update if they would all compute the same value, and
-// can share the result. That holds if they read the same variables. A sliced variable may differ,
-// since its rows reach an update only through a collective, but its other extents may not.
-bool Callable::can_shard_updates(Runtime& runtime) const {
+// Whether all ranks have the same values of the variables. A sliced variable may differ, since its
+// rows belong to the batch, but its other extents may not.
+bool Callable::reads_equal_values() const {
   const auto is_common = [&](const Shared& variable, const StoredVariable* stored) {
     if (stored->consistency.identical) return true;
-    return is_sliced(variable) && std::ranges::all_of(stored->copies, [&](const auto& copy) {
+    return is_sliced(variable) &&
+           std::ranges::all_of(stored->copies.entries(), [&](const auto& copy) {
              return !copy.value || std::equal(copy.shape.begin() + 1, copy.shape.end(),
                                               stored->copy_for(0).shape.begin() + 1);
            });
   };
+  return std::ranges::equal(definition_.variables(), stored_, is_common);
+}
+
+// The ranks can each compute one shard of an update if they would all compute the same value, and
+// can share the result.
+bool Callable::can_shard_updates(Runtime& runtime) const {
   return team_->assignment.device != DeviceKind::reference &&
          runtime.memory().traits.shared_by_team &&
          std::ranges::all_of(definition_.updates(), &Definition::Updated::same_on_all) &&
-         std::ranges::equal(definition_.variables(), stored_, is_common);
+         reads_equal_values();
+}
+
+Sharing Callable::choose_plan(Runtime& runtime, Executable& executable, const Request& request) {
+  const DeviceAssignment& assignment = team_->assignment;
+  if (assignment.device != DeviceKind::cpu || assignment.plan_policy == PlanPolicy::replicated ||
+      binding_.mesh.size() == 1 || request.as_written || !definition_.ignores_split() ||
+      !reads_equal_values() || !binding_.divide_among_hosts(definition_, team_->topology))
+    return {};
+  Sharing sharing = executable.plans.choose(executable.compiled, binding_, runtime.cluster());
+  sharing.lockstep = sharing && runtime.tracer().orders.nan_check != NanCheck::off;
+  return sharing;
 }
 
 Executable& Callable::executable(Runtime& runtime, const std::vector<int>& outputs,
@@ -226,7 +250,7 @@ void Callable::place_variables(VariableStore& store, const Executable& executabl
 }
 
 // Each host has its own copy of the inputs, so this includes a digest of all that the call reads.
-std::string Callable::fingerprint(const Executable& executable, bool solo) const {
+std::string Callable::fingerprint(const Executable& executable, bool solo, Sharing sharing) const {
   std::vector<std::string> inputs;
   for (std::size_t i = 0; i < binding_.inputs.size(); ++i) {
     const Array& array = binding_.inputs[i];
@@ -238,6 +262,7 @@ std::string Callable::fingerprint(const Executable& executable, bool solo) const
   const std::string batch = binding_.batch.has_rows ? cat(binding_.batch.chosen, " of ") : "";
   return cat("calls ", spec_.name.empty() ? "" : spec_.name + ", ", "function ", ordinal_,
              " (code ", executable.digest, ", call ", finished_calls_ + 1, solo ? ", solo" : "",
+             sharing ? ", shared" : "",
              binding_.slices > 1 ? cat(", ", binding_.slices, " slices") : "", ") on ", batch,
              inputs, binding_.batch.describe_local_rows());
 }

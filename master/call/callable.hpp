@@ -2,6 +2,7 @@
 //
 //   1. check and split   binding.hpp        the arguments are checked, and the rows divided
 //   2. compile           executable.hpp     or, nearly always, found in the cache
+//                        plan_choice.hpp    and the replicated or the shared plan is chosen
 //   3. place             relocation.hpp     variables move to the ranks that need them,
 //                        batch_buffers.hpp  and so do the batch's rows of sliced ones
 //   4. build commands    commands.hpp       one for each rank; updates get buffers in a Transaction
@@ -81,11 +82,13 @@ class Callable : public std::enable_shared_from_this<Callable> {
 
   void find_storage(VariableStore& store);
   Mesh mesh(bool solo) const;
+  bool reads_equal_values() const;
   bool can_shard_updates(Runtime& runtime) const;
+  Sharing choose_plan(Runtime& runtime, Executable& executable, const Request& request);
   Executable& executable(Runtime& runtime, const std::vector<int>& outputs, bool several_slices,
                          bool solo = false, bool as_written = false);
   void place_variables(VariableStore& store, const Executable& executable, bool solo) const;
-  std::string fingerprint(const Executable& executable, bool solo) const;
+  std::string fingerprint(const Executable& executable, bool solo, Sharing sharing) const;
 
   std::shared_ptr<TeamState> team_;
   FunctionSpec spec_;

@@ -1,6 +1,7 @@
 #include "master/call/commands.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/storage.hpp"
 
@@ -71,6 +72,53 @@ void add_sliced_input(const CallBuilder& builder, const Array& array, const RowS
   }
 }
 
+// In the shared plan, an input as all the host's ranks read it. `rows` are the host's.
+command::Source shared_input(const CallBuilder& builder, std::size_t index, Share rows,
+                             bool alone) {
+  DeviceMemory& memory = builder.runtime.memory();
+  const Array& array = builder.binding.inputs[index];
+  const bool in_place = alone || in_arena(array);
+  command::Source source;
+  source.handle.bytes.data = data_of(array);
+  if (!is_sliced(builder.function.inputs()[index])) {
+    if (!in_place) source.handle.bytes.data = memory.stage_copy(data_of(array), bytes_of(array));
+    return source;
+  }
+  const RowSelection own = builder.binding.batch.rows_of(builder.function, index).part(rows);
+  const std::size_t each = row_bytes(array.dtype(), array.shape());
+  if (in_place) {
+    source.offset = own.first * each;
+    source.indices = alone ? own.indices : stage_indices(memory, own);
+  } else {
+    source.handle.bytes.data =
+        memory.stage(byte_count(DType::u8, std::array{own.count, static_cast<std::int64_t>(each)}));
+    own.copy_rows(source.handle.bytes.data, array);
+  }
+  return source;
+}
+
+// A variable as one rank reads it. All that have indices have the same ones, so `indices` keeps
+// their staged copy from one variable to the next.
+command::Source variable_source(const CallBuilder& builder, std::size_t i, int rank,
+                                const std::int64_t*& indices) {
+  const Binding& binding = builder.binding;
+  const StoredVariable::Copy& copy = binding.variables[i]->copies[rank];
+  const Shared& variable = builder.function.variables()[i];
+  command::Source source{copy.value.handle};
+  if (!is_sliced(variable)) return source;
+  source.moves = binding.slices > 1;
+  if (binding.batch.uses[i].fetched) {
+    source.handle = builder.batch_buffers.old_rows(i, rank);
+    return source;
+  }
+  const RowSelection& own = binding.batch.uses[i].local[rank];
+  if (indices == nullptr) indices = stage_indices(builder.runtime.memory(), own, Group::of(rank));
+  source.offset = static_cast<std::size_t>(own.first) * row_bytes(variable.dtype(), copy.shape);
+  source.indices = own.indices != nullptr ? indices : nullptr;
+  source.moves |= copy.value && own.count != copy.shape[0];
+  return source;
+}
+
 // Works out how the copies of a variable will relate after an update that may make them differ.
 Consistency consistency_after(const Definition& function, const Binding& binding,
                               const Definition::Updated& update) {
@@ -103,25 +151,54 @@ void CallBuilder::add_inputs() {
 }
 
 void CallBuilder::add_variables() {
-  const auto read = function.variables_read();
   for (int rank = 0; rank < binding.mesh.size(); ++rank) {
-    auto& sources = call_of(rank).sources;
-    const std::int64_t* indices = nullptr;  // All variables that have indices have the same ones.
-    for (std::size_t i = 0; i < read.size(); ++i) {
-      const StoredVariable::Copy& copy = binding.variables[i]->copies[rank];
-      command::Source& source = sources.emplace_back(command::Source{copy.value.handle});
-      if (!is_sliced(read[i])) continue;
-      source.moves = binding.slices > 1;
-      if (binding.batch.uses[i].fetched) {
-        source.handle = batch_buffers.old_rows(i, rank);
-        continue;
-      }
-      const RowSelection& own = binding.batch.uses[i].local[rank];
-      if (indices == nullptr) indices = stage_indices(runtime.memory(), own, Group::of(rank));
-      source.offset = static_cast<std::size_t>(own.first) * row_bytes(read[i].dtype(), copy.shape);
-      source.indices = own.indices != nullptr ? indices : nullptr;
-      source.moves |= copy.value && own.count != copy.shape[0];
+    const std::int64_t* indices = nullptr;
+    for (std::size_t i = 0; i < function.variables_read().size(); ++i)
+      call_of(rank).sources.push_back(variable_source(*this, i, rank, indices));
+  }
+}
+
+void CallBuilder::add_shared(Sharing sharing, std::uint64_t random_key, Transaction& transaction) {
+  const Topology topology = runtime.cluster().topology();
+  const int first = runtime.cluster().first_rank();
+  command::Call& call = call_of(first);
+  call.schedule = executable.schedule_for(first);
+  call.random_key = random_key;
+  call.slices = binding.slices;
+  call.stages = 1;
+  call.rows = binding.host_rows;
+  call.sharing = sharing;
+  call.host = topology.host;
+  binding.host_extents(call.extents, call.host);
+
+  call.sources.clear();
+  const Share rows{std::reduce(call.rows.begin(), call.rows.begin() + call.host),
+                   call.rows[call.host]};
+  for (std::size_t i = 0; i < binding.inputs.size(); ++i)
+    call.sources.push_back(shared_input(*this, i, rows, sharing.ranks == 1));
+  call.parts.clear();
+  for (std::size_t i = 0; i < function.variables_read().size(); ++i) {
+    const bool in_parts = is_sliced(function.variables()[i]);
+    for (int rank = first; in_parts && topology.is_here(rank); ++rank) {
+      const std::int64_t* indices = nullptr;
+      call.parts.push_back({static_cast<int>(call.sources.size()),
+                            variable_source(*this, i, rank, indices), binding.batch.rows[rank]});
     }
+    call.sources.push_back(
+        in_parts ? command::Source{.handle = {}, .in_parts = true}
+                 : command::Source{binding.variables[i]->copies.as_one().value.handle});
+  }
+  call.workspace = runtime.memory().workspace(first, executable.workspace_bytes(call, first, true));
+
+  call.updates.clear();
+  std::array<std::int64_t, max_axes> room{};
+  for (const Definition::Updated& update : function.updates()) {
+    StoredVariable& stored = *binding.variables[update.variable];
+    const auto shape = std::span(room).first(update.dims.size());
+    std::ranges::transform(update.dims, shape.begin(), [&](Dim dim) { return call.extents[dim]; });
+    call.updates.push_back(
+        transaction.reserve_shared(stored, function.variables()[update.variable].dtype(), shape));
+    transaction.declare(stored, {.identical = true});
   }
 }
 
@@ -135,6 +212,8 @@ void CallBuilder::add_schedules(std::uint64_t random_key) {
     call.slices = binding.slices;
     call.stages = binding.mesh.stages;
     call.rows = binding.batch.rows;
+    call.sharing = {};
+    call.parts.clear();
     call.extents = binding.extents[rank];
     call.workspace = memory.workspace(rank, executable.workspace_bytes(call, rank, cpu_device));
   }
@@ -180,22 +259,23 @@ void CallBuilder::add_updates(Transaction& transaction) {
 }
 
 // A result lies in the arena only if workers write parts of it. Otherwise the master writes it all.
-std::vector<Array> CallBuilder::add_results(Cluster::Merge& merge) {
+std::vector<Array> CallBuilder::add_results(Cluster::Merge& merge, Sharing sharing) {
   std::vector<Array> results;
   results.reserve(executable.compiled.results.size());
   for (const auto& [type, from_all_ranks] : executable.compiled.results) {
     Shape shape = binding.extents[0][type.dims];
     const std::size_t bytes = byte_count(type.dtype, shape);
-    const bool shared = from_all_ranks && binding.mesh.size() > 1;
+    const bool shared = from_all_ranks && (sharing ? sharing.ranks : binding.mesh.size()) > 1;
     results.push_back(wrap(type.dtype, std::move(shape),
                            shared ? Arena::instance().allocate(bytes) : allocate(bytes), shared));
     runtime.cluster().add_to_merge(merge, {data_of(results.back()), bytes});
   }
-  for (int rank = 0; rank < binding.mesh.size(); ++rank) {
+  const int first = sharing ? runtime.cluster().first_rank() : 0;
+  for (int rank = first; rank < (sharing ? first + 1 : binding.mesh.size()); ++rank) {
     auto& addresses = call_of(rank).results;
     addresses.clear();
     for (const Array& result : results)
-      addresses.push_back(rank == 0 || result.is_shared() ? data_of(result) : nullptr);
+      addresses.push_back(rank == first || result.is_shared() ? data_of(result) : nullptr);
   }
   return results;
 }

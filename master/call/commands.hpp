@@ -1,5 +1,6 @@
-// Turns a bound call into one Call command for each rank. A command tells its rank which schedule
-// to run, where to read its inputs and variables, and where to write its updates and results.
+// Turns a bound call into one Call command for each rank or, in the shared plan, one for them all.
+// A command tells its rank which schedule to run, where to read its inputs and variables, and where
+// to write its updates and results.
 #pragma once
 
 #include "master/call/batch_buffers.hpp"
@@ -17,7 +18,10 @@ struct CallBuilder {
   // commands have succeeded.
   void add_updates(Transaction& transaction);
   // Returns the arrays that the ranks will fill, and lists them for the hosts to merge afterwards.
-  std::vector<Array> add_results(Cluster::Merge& merge);
+  std::vector<Array> add_results(Cluster::Merge& merge, Sharing sharing);
+
+  // In the shared plan this one takes the place of the first four.
+  void add_shared(Sharing sharing, std::uint64_t random_key, Transaction& transaction);
 
   command::Call& call_of(int rank) const { return runtime.action<command::Call>(rank); }
 

@@ -47,7 +47,10 @@ std::size_t Executable::workspace_bytes(const command::Call& call, int rank, boo
   check_assumptions(compiled.requirements, call.extents);
   if (workspace_bytes_.size() >= most_workspace_sizes_) workspace_bytes_.clear();
   const Schedule& schedule = compiled.schedules[index_for(rank)];
-  return workspace_bytes_[key_] = lay_out(schedule, key_.extents, key_.copied).bytes;
+  return workspace_bytes_[key_] =
+             call.sharing ? plan_shared(schedule, key_.extents, key_.copied, call.sharing, -1)
+                                .workspace_bytes(call.sharing.ranks)
+                          : lay_out(schedule, key_.extents, key_.copied).bytes;
 }
 
 Executable& ExecutableCache::get(Runtime& runtime, const Definition& function,

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "compile/definition.hpp"
-#include "master/variables/store.hpp"
+#include "master/call/plan_choice.hpp"
 
 namespace tutti::detail {
 
@@ -34,6 +34,7 @@ class Executable {
   std::size_t workspace_bytes(const command::Call& call, int rank, bool cpu_device);
 
   const Compiled compiled;
+  PlanChooser plans;
   std::string digest;  // Identifies the schedules in a fingerprint.
   // Where each of Definition::variables must be. One that is not used may stay where it is.
   std::vector<std::optional<Owners>> owners;

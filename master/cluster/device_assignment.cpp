@@ -9,11 +9,13 @@
 #include <map>
 #include <numeric>
 
+#include "core/environment.hpp"
 #include "core/machine.hpp"
 #include "core/message.hpp"
 #include "core/process.hpp"
 #include "core/shape.hpp"
 #include "hosts/launcher.hpp"
+#include "master/cluster/cores.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -52,22 +54,19 @@ std::string machine_name() {
   return cat(name.data(), ' ', boot);
 }
 
-// Whether `cores` are all hardware threads of one physical core, on a machine that has more.
-bool is_one_core(const std::vector<int>& cores) {
-  if (cores.empty() || std::ssize(cores) >= sysconf(_SC_NPROCESSORS_ONLN)) return false;
-  const auto siblings = [](int core) {
-    std::string list = cat(core);
-    std::ifstream(cat("/sys/devices/system/cpu/cpu", core, "/topology/thread_siblings_list")) >>
-        list;
-    return list;
-  };
-  return std::ranges::all_of(cores, [&](int core) { return siblings(core) == siblings(cores[0]); });
+PlanPolicy read_plan_policy() {
+  const std::string_view value = environment_value("TUTTI_PLAN");
+  if (value.empty() || value == "auto") return PlanPolicy::automatic;
+  if (value == "replicated") return PlanPolicy::replicated;
+  if (value != "shared") fail("TUTTI_PLAN must be auto, replicated or shared, not '", value, "'");
+  return PlanPolicy::shared;
 }
 
 void describe_machine(HostResources& own) {
   own.machine = machine_name();
-  own.allowed_cores = allowed_cores();
-  if (own.workers == 1 || !is_one_core(own.allowed_cores)) return;
+  if (own.workers == 1 || own.physical_cores.size() != 1 ||
+      std::ssize(own.allowed_cores) >= sysconf(_SC_NPROCESSORS_ONLN))
+    return;
   std::cerr << cat("tutti: warning: the launcher has pinned this process to one core, and its ",
                    "workers with it; give mpirun --bind-to none, or srun --cpus-per-task\n");
 }
@@ -81,7 +80,8 @@ int cpu_workers_of(std::span<const HostResources> hosts, int host) {
   const HostResources& own = hosts[host];
   if (own.workers > 0) return own.workers;
   const auto shares = [&](const HostResources& other) { return share_cores(own, other); };
-  const Share share = share_of(own.cores, std::ranges::count_if(hosts, shares),
+  const Share share = share_of(std::min<std::int64_t>(own.cores, std::ssize(own.physical_cores)),
+                               std::ranges::count_if(hosts, shares),
                                std::ranges::count_if(hosts.first(host), shares));
   return std::clamp(static_cast<int>(share.count), 1, most_workers);
 }
@@ -163,6 +163,9 @@ HostResources survey_host(const ForkOptions& options) {
   own.device = options.device;
   own.workers = options.workers;
   own.cores = usable_cores();
+  own.allowed_cores = allowed_cores();
+  if (own.workers != 1) own.physical_cores = physical_cores(own.allowed_cores);
+  own.plan_policy = read_plan_policy();
   choose_device(own);
   if (find_launcher()) describe_machine(own);
   return own;
@@ -179,6 +182,11 @@ DeviceAssignment assign_devices(std::span<const HostResources> hosts, int host) 
     assignment.starts.push_back(assignment.starts.back() + workers);
     if (share_cores(own, hosts[each])) assignment.workers_on_cores += workers;
   }
+  assignment.is_default_size = own.workers == 0;
+  assignment.plan_policy = hosts[0].plan_policy;
+  const int here = assignment.starts[host + 1] - assignment.starts[host];
+  if (!on_gpus && here == assignment.workers_on_cores && here == std::ssize(own.physical_cores))
+    assignment.home_cores = own.physical_cores;
   if (!on_gpus) return assignment;
   assignment.gpus = chosen.gpus[host];
   assignment.use_nccl = !chosen.any_shared && all_have_nccl(hosts, assignment.starts.back());

@@ -12,11 +12,16 @@
 
 namespace tutti::detail {
 
+// TUTTI_PLAN: how a call that can take either plan is run. `shared` also splits the smallest ops.
+enum class PlanPolicy : std::uint8_t { automatic, replicated, shared };
+
 // What one host has, and what its program asks for.
 struct HostResources {
   DeviceKind device{};
-  int workers = 0;  // Zero asks for one on each device.
-  int cores = 0;
+  int workers = 0;                    // Zero asks for one on each device.
+  int cores = 0;                      // The hardware threads that it may use at once.
+  std::vector<int> physical_cores{};  // See cores.hpp.
+  PlanPolicy plan_policy{};
   // Hosts that agree in these two run on the same cores, and divide them among themselves.
   std::string machine;
   std::vector<int> allowed_cores;
@@ -25,7 +30,8 @@ struct HostResources {
   std::vector<std::string> gpus{};
   NvidiaLibraries libraries{};
   static auto fields(auto& s) {
-    return std::tie(s.device, s.workers, s.cores, s.machine, s.allowed_cores, s.gpus, s.libraries);
+    return std::tie(s.device, s.workers, s.cores, s.physical_cores, s.plan_policy, s.machine,
+                    s.allowed_cores, s.gpus, s.libraries);
   }
 };
 
@@ -41,6 +47,10 @@ struct DeviceAssignment {
   std::vector<int> gpus{};   // CUDA's index of each local rank's GPU.
   bool use_nccl = false;     // No two ranks of the team share a GPU, and every host has NCCL.
   NvidiaLibraries libraries{};
+  bool is_default_size = false;  // The user has named no number of workers.
+  // By local rank. Only a team that fills the machine has these: smaller ones would collide there.
+  std::vector<int> home_cores{};
+  PlanPolicy plan_policy{};  // The first host's.
 };
 
 // Throws Error if the hosts would use different versions of NCCL.

@@ -51,6 +51,7 @@ WorkerPool::WorkerPool(const ForkOptions& options, std::shared_ptr<Supervisor> s
     open = {assignment.device,  0,  assignment.use_nccl, options.deterministic,
             options.allow_tf32, {}, assignment.libraries};
     memory.complete(open, rank);
+    if (!assignment.home_cores.empty()) control_[rank].home_core = assignment.home_cores[rank];
   }
   const std::scoped_lock lock(cluster);
   proxy_ = cluster.start_proxy(control_);
@@ -66,8 +67,8 @@ WorkerPool::WorkerPool(const ForkOptions& options, std::shared_ptr<Supervisor> s
 WorkerPool::~WorkerPool() {
   bool told = control_.lost() < 0 && processes_.supervisor().alive();
   try {
-    if (told) post(std::vector<Command>(control_.size()));  // A command is Stop by default.
-  } catch (const std::exception&) {                         // There is no memory even for that.
+    if (told) post(std::vector<Command>(1), control_.size());  // A command is Stop by default.
+  } catch (const std::exception&) {                            // There is no memory even for that.
     told = false;
   }
   master_.reset();
@@ -79,7 +80,7 @@ void WorkerPool::start(const std::vector<int>& local_ranks) {
   for (const int rank : local_ranks) processes_.spawn(rank, cluster_.stall_warning());
   cluster_.agree([] { return "starts its workers"; });
   watchdog_.starting = local_ranks;
-  run(open_commands_);
+  run(open_commands_, nullptr, control_.size());
 }
 
 std::vector<int> WorkerPool::pids() const {
@@ -94,25 +95,29 @@ void WorkerPool::require_whole() {
   if (control_.lost() >= 0 && cluster_.sees_all_ranks()) raise(handle_loss());
 }
 
-void WorkerPool::post(std::span<const Command> commands) {
-  for (int rank = 1; rank < control_.size(); ++rank) {
+void WorkerPool::post(std::span<const Command> commands, int ranks) {
+  for (int rank = 1; rank < ranks; ++rank) {
+    if (rank > 1 && rank >= std::ssize(commands)) {
+      posted_[rank] = posted_[rank - 1];
+      continue;
+    }
     writer_.clear();
-    writer_(commands[rank]);
+    writer_(commands[std::min<std::size_t>(rank, commands.size() - 1)]);
     const std::string& bytes = writer_.bytes();
     auto* message = reinterpret_cast<char*>(messages_[rank].reserve(round_up(bytes.size(), 1024)));
     posted_[rank] = {message, bytes.copy(message, bytes.size())};
   }
-  mailbox_.post(posted_);
+  mailbox_.post(std::span(posted_).first(ranks));
 }
 
-void WorkerPool::run(std::span<const Command> commands, const CancelToken* cancel) {
+void WorkerPool::run(std::span<const Command> commands, const CancelToken* cancel, int ranks) {
   require_whole();
-  const auto failure = cluster_.settle(run_here(commands, cancel));
+  const auto failure = cluster_.settle(run_here(commands, cancel, ranks));
   if (!failure) return;
   // This host's ranks may all have succeeded, but either every GPU abandons its collectives or none
   // may. A rank whose device is open does that when it is told to open it again.
   if (!cluster_.sees_all_ranks() && asynchronous_ && failure->kind != Failure::Kind::lost) {
-    post(open_commands_);
+    post(open_commands_, control_.size());
     master_->execute(open_commands_[0]);
     mailbox_.collect();
   }
@@ -120,9 +125,9 @@ void WorkerPool::run(std::span<const Command> commands, const CancelToken* cance
 }
 
 std::optional<Failure> WorkerPool::run_here(std::span<const Command> commands,
-                                            const CancelToken* cancel) {
+                                            const CancelToken* cancel, int ranks) {
   try {
-    post(commands);
+    post(commands, ranks);
   } catch (const std::exception& error) {
     cluster_.end_job_if_awaited(error.what());  // The other hosts have begun the command.
     throw;
@@ -136,7 +141,7 @@ std::optional<Failure> WorkerPool::run_here(std::span<const Command> commands,
   watchdog_.starting.clear();
   if (control_.lost() >= 0) return handle_loss();
   if (cancelled) return cancellation();
-  for (int rank = 0; rank < control_.size(); ++rank) {
+  for (int rank = 0; rank < ranks; ++rank) {
     if (control_[rank].failed)
       return error_on(control_.first_rank() + rank, control_[rank].error.data());
   }

@@ -45,8 +45,9 @@ class WorkerPool {
 
   // Gives each local rank its command, and returns when the ranks of all hosts have succeeded.
   // Throws WorkerError, WorkerLost or Cancelled; even then no worker touches any memory afterwards.
-  // The hosts must have agreed on the command.
-  void run(std::span<const Command> commands, const CancelToken* cancel = nullptr);
+  // The hosts must have agreed on the command. Only the first `ranks` are woken, and those beyond
+  // the end of `commands` get its last one.
+  void run(std::span<const Command> commands, const CancelToken* cancel, int ranks);
   // The same for a command that rank 0 carries out alone.
   void run_on_master(const Command& command, const CancelToken* cancel);
 
@@ -55,8 +56,9 @@ class WorkerPool {
 
  private:
   void start(const std::vector<int>& local_ranks);
-  void post(std::span<const Command> commands);
-  std::optional<Failure> run_here(std::span<const Command> commands, const CancelToken* cancel);
+  void post(std::span<const Command> commands, int ranks);
+  std::optional<Failure> run_here(std::span<const Command> commands, const CancelToken* cancel,
+                                  int ranks);
   Failure handle_loss();
   [[noreturn]] void raise(const Failure& failure);
 

@@ -35,7 +35,21 @@ std::string duration_text(double nanoseconds) {
              time, ' ', units[unit]);
 }
 
+// A command in which a rank prepares its launches would say little about the later ones.
+void Profile::add_balance(std::span<const Log> logs) {
+  if (std::ranges::any_of(logs, &Log::prepared)) return;
+  std::vector<std::int64_t> slowest;
+  for (const Log& log : logs) {
+    slowest.resize(std::max(slowest.size(), log.busy.size()));
+    for (std::size_t i = 0; i < log.busy.size(); ++i)
+      slowest[i] = std::max(slowest[i], log.busy[i]);
+    busy_ += total_of(log.busy);
+  }
+  slowest_ += total_of(slowest);
+}
+
 void Profile::add(std::span<const Log> logs) {
+  add_balance(logs);
   ranks_.resize(std::max(ranks_.size(), logs.size()));
   std::int64_t end = 0;
   for (const Log& log : logs) end = std::max(end, log.end);
@@ -103,7 +117,11 @@ std::string Profile::report_ranks(int calls) const {
   const auto slowest = std::ranges::max_element(ranks_, {}, work_of);
   return cat(table.text(), "the slowest is rank ", slowest - ranks_.begin(), ", which worked ",
              percentage(work_of(*slowest) * std::ssize(ranks_) - all_work, all_work),
-             " longer than the mean\n");
+             " longer than the mean\n",
+             slowest_ == 0
+                 ? ""
+                 : cat("balance: ", percentage(busy_ / std::ssize(ranks_), slowest_),
+                       ", the mean rank's CPU time over the slowest one's, between barriers\n"));
 }
 
 }  // namespace tutti::detail

@@ -94,7 +94,7 @@ std::vector<std::int64_t> rows_sent(const Shared& variable, const std::vector<Sh
 
 // Returns a temporary variable like this one, with zeros for a sum or ones for a product.
 StoredVariable identity_for(Runtime& runtime, const StoredVariable& like, Reduce op) {
-  StoredVariable identity{like.node, std::vector<StoredVariable::Copy>(runtime.size())};
+  StoredVariable identity{like.node, Copies(runtime.cluster().topology())};
   Transaction transaction(runtime);
   const DType dtype = like.variable().dtype();
   const Shape& shape = like.copies[0].shape;
@@ -164,8 +164,9 @@ void Team::all_gather(const Variables& variables) {
     StoredVariable& stored = team.store().storage(variable);
     items.push_back({&stored, stored.joined_shape(Join::concat)});
     check_fits(variable, variable.dtype(), items.back().shape);
-    for (int rank = 0; const StoredVariable::Copy& copy : stored.copies)
-      items.back().bytes.push_back(stored.counts_by_itself(rank++) ? copy.value.size() : 0);
+    for (int rank = 0; rank < size(); ++rank)
+      items.back().bytes.push_back(stored.counts_by_itself(rank) ? stored.copies[rank].value.size()
+                                                                 : 0);
   }
   run_exchange(team.runtime(), items, Reduce::gather, 0, size());
 }

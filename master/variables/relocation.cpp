@@ -47,12 +47,13 @@ void recover_lost_copies(VariableStore& store) {
   Transaction transaction(store.runtime());
   for (const Shared& variable : variables) {
     StoredVariable& stored = store.storage(variable);
+    const auto entries = stored.copies.entries();
     const auto left =
-        std::ranges::find_if(stored.copies, [](const auto& copy) { return bool(copy.value); });
-    if (!stored.consistency.identical || left == stored.copies.end()) continue;
+        std::ranges::find_if(entries, [](const auto& copy) { return bool(copy.value); });
+    if (!stored.consistency.identical || left == entries.end()) continue;
     for (int rank = 0; rank < std::ssize(stored.copies); ++rank) {
       if (stored.is_owned_by(rank) && !stored.copies[rank].value)
-        transaction.copy(stored, static_cast<int>(left - stored.copies.begin()), rank);
+        transaction.copy(stored, static_cast<int>(left - entries.begin()), rank);
     }
   }
   transaction.commit();

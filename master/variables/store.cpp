@@ -86,8 +86,10 @@ StoredVariable& VariableStore::storage(const Shared& variable, const Owners& own
 }
 
 void VariableStore::fill_with_zeros(StoredVariable& stored, const StoredVariable& like) {
-  const auto shape_of_copy = &StoredVariable::Copy::shape;
-  if (std::ranges::equal(stored.copies, like.copies, {}, shape_of_copy, shape_of_copy)) return;
+  bool fits = true;
+  for (int rank = 0; rank < runtime_.size(); ++rank)
+    fits = fits && stored.copies[rank].shape == like.copies[rank].shape;
+  if (fits) return;
   const DType dtype = stored.variable().dtype();
   Transaction transaction(runtime_);
   for (int rank = 0; rank < runtime_.size(); ++rank) {
@@ -103,8 +105,8 @@ void VariableStore::fill_with_zeros(StoredVariable& stored, const StoredVariable
 
 StoredVariable& VariableStore::create(const Shared& variable, const Owners& owners) {
   const VariableInfo& info = *node_of(variable).variable;
-  auto stored = std::make_unique<StoredVariable>(StoredVariable{
-      Access::node(variable), std::vector<StoredVariable::Copy>(runtime_.size()), owners});
+  auto stored = std::make_unique<StoredVariable>(
+      StoredVariable{Access::node(variable), Copies(runtime_.cluster().topology()), owners});
   Transaction transaction(runtime_);
   if (is_sliced(variable)) {
     transaction.scatter(*stored, runtime_.cluster().broadcast(variable.name(), info.initial()));
@@ -130,7 +132,7 @@ Variables VariableStore::variables() const {
 void VariableStore::forget_values_of(std::span<const int> ranks) {
   if (runtime_.memory().traits.survives_workers) return;
   for (const Shared& variable : variables()) {
-    for (const int rank : ranks) find(variable)->copies[rank].value = {};
+    for (const int rank : ranks) find(variable)->copies.own(rank).value = {};
   }
 }
 

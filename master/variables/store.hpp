@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "master/runtime.hpp"
+#include "master/variables/copies.hpp"
 
 namespace tutti::detail {
 
@@ -38,15 +39,7 @@ struct Consistency {
 
 // One team's storage for one variable.
 struct StoredVariable {
-  struct Copy {
-    Shape shape;
-    // It is empty if the rank is not an owner, or if the value was lost with a worker. On the CPU,
-    // identical copies may be one buffer.
-    DeviceBuffer value;
-    DeviceBuffer spare;  // The previous value's buffer, kept for a rank to write the next one into.
-    // If set, `spare` equals `value` in all rows but these. See Transaction::reserve_rows.
-    std::optional<std::vector<Share>> outdated_rows{};
-  };
+  using Copy = Copies::Copy;
 
   Shared variable() const;  // It is empty if the last handle is just being destroyed.
   const std::string& name() const { return variable().name(); }
@@ -65,7 +58,7 @@ struct StoredVariable {
   Shape joined_shape(Join join) const;
 
   std::weak_ptr<const Node> node;
-  std::vector<Copy> copies;  // By rank.
+  Copies copies;
   Owners owners{};
   Consistency consistency{};
   bool follows = false;  // It has never been written, and has a VariableInfo::shaped_like.

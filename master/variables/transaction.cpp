@@ -7,7 +7,7 @@
 namespace tutti::detail {
 
 Transaction::Transaction(Runtime& runtime, std::size_t variables) : runtime_(runtime) {
-  values_.reserve(variables * runtime.size());
+  values_.reserve(variables);
   declarations_.reserve(variables);
 }
 
@@ -92,21 +92,25 @@ void Transaction::send(const Endpoint& from, const Endpoint& to, std::size_t byt
 }
 
 // A spare that has other owners is shared with another rank, and may even be its present value.
-BufferHandle Transaction::spare(StoredVariable& variable, int rank, std::size_t bytes) {
-  DeviceBuffer& buffer = variable.copies[rank].spare;
-  variable.copies[rank].outdated_rows.reset();
-  if (!buffer || buffer.size() != bytes || buffer.owner.use_count() > 1) {
-    buffer = {};  // It is freed first, so that the two never need memory at once.
-    buffer = runtime_.memory().allocate(rank, bytes);
+BufferHandle Transaction::spare_of(StoredVariable::Copy& copy, int rank, std::size_t bytes) {
+  copy.outdated_rows.reset();
+  if (!copy.spare || copy.spare.size() != bytes || copy.spare.owner.use_count() > 1) {
+    copy.spare = {};  // It is freed first, so that the two never need memory at once.
+    copy.spare = runtime_.memory().allocate(rank, bytes);
   }
-  return buffer.handle;
+  return copy.spare.handle;
+}
+
+BufferHandle Transaction::spare(StoredVariable& variable, int rank, std::size_t bytes) {
+  return spare_of(variable.copies.own(rank), rank, bytes);
 }
 
 void Transaction::swap_in_spare(StoredVariable& variable, int rank,
                                 std::span<const std::int64_t> shape) {
-  variable.copies[rank].outdated_rows.reset();
   NewValue& value = values_.emplace_back(NewValue{&variable, rank, {}});
-  if (!std::ranges::equal(shape, variable.copies[rank].shape))
+  if (!std::ranges::equal(
+          shape,
+          variable.copies[rank == every_rank ? runtime_.cluster().first_rank() : rank].shape))
     value.shape.emplace(shape.begin(), shape.end());
 }
 
@@ -120,7 +124,7 @@ BufferHandle Transaction::reserve(StoredVariable& variable, int rank, DType dtyp
 // that.
 Transaction::Patch Transaction::reserve_rows(StoredVariable& variable, int rank,
                                              std::vector<Share> changed) {
-  StoredVariable::Copy& own = variable.copies[rank];
+  StoredVariable::Copy& own = variable.copies.own(rank);
   const bool keeps_spare = own.outdated_rows && own.spare && own.spare.owner.use_count() <= 1;
   std::vector<Share> outdated{{0, own.shape[0]}};
   if (keeps_spare) outdated = std::move(*own.outdated_rows);
@@ -129,20 +133,14 @@ Transaction::Patch Transaction::reserve_rows(StoredVariable& variable, int rank,
   return {buffer, std::move(outdated)};
 }
 
-// A buffer that is every rank's spare is no rank's value, so it can be written again.
+// Copies that differ become one only at the commit.
 BufferHandle Transaction::reserve_shared(StoredVariable& variable, DType dtype,
                                          std::span<const std::int64_t> shape) {
-  const std::size_t bytes = byte_count(dtype, shape);
-  const DeviceBuffer& first = variable.copies[0].spare;
-  const auto others = std::span(variable.copies).subspan(1);
-  const auto shares_it = [&](const auto& other) { return other.spare.owner == first.owner; };
-  if (!first || first.size() != bytes || !std::ranges::all_of(others, shares_it)) {
-    for (StoredVariable::Copy& other : others) other.spare = {};
-    spare(variable, 0, bytes);
-    for (StoredVariable::Copy& other : others) other.spare = first;
-  }
-  for (int rank = 0; rank < runtime_.size(); ++rank) swap_in_spare(variable, rank, shape);
-  return first.handle;
+  const int first = runtime_.cluster().first_rank();
+  swap_in_spare(variable, every_rank, shape);
+  const bool are_equal = variable.consistency.identical && variable.owners.empty();
+  return spare_of(are_equal ? variable.copies.as_one() : variable.copies.own(first), first,
+                  byte_count(dtype, shape));
 }
 
 void Transaction::declare(StoredVariable& variable, Consistency consistency,
@@ -169,10 +167,11 @@ void Transaction::commit(std::string_view purpose) {
   apply();
 }
 
-// This is the one point at which variables change. It only moves pointers, so it cannot fail.
+// This is the one point at which variables change. It only moves pointers and shapes.
 void Transaction::apply() noexcept {
   for (auto& [variable, rank, shape, buffer, changed_rows] : values_) {
-    StoredVariable::Copy& target = variable->copies[rank];
+    StoredVariable::Copy& target =
+        rank == every_rank ? variable->copies.as_one() : variable->copies.own(rank);
     variable->follows = false;
     target.outdated_rows = std::move(changed_rows);
     if (shape) target.shape = std::move(*shape);
@@ -188,7 +187,7 @@ void Transaction::apply() noexcept {
     if (!owners) continue;
     variable->owners = std::move(*owners);
     for (int rank = 0; rank < runtime_.size(); ++rank) {
-      if (!variable->is_owned_by(rank)) variable->copies[rank] = {};
+      if (!variable->is_owned_by(rank)) variable->copies.own(rank) = {};
     }
   }
 }

@@ -18,7 +18,7 @@ namespace tutti::detail {
 
 class Transaction {
  public:
-  // `variables` is only a hint, of how many will get new values on all ranks.
+  // `variables` is only a hint, of how many will get new values.
   explicit Transaction(Runtime& runtime, std::size_t variables = 0);
 
   // Replaces the copy that stands for a rank's own, with the value that the rank's host gives.
@@ -44,7 +44,8 @@ class Transaction {
   // Returns the buffer into which the caller's command must write a rank's new value.
   BufferHandle reserve(StoredVariable& variable, int rank, DType dtype,
                        std::span<const std::int64_t> shape);
-  // The same with one buffer for all ranks. It needs DeviceMemory::Traits::shared_by_team.
+  // The same with one buffer for all the ranks of a host, which must compute in CPU memory. It
+  // takes no time for each rank if the copies are equal.
   BufferHandle reserve_shared(StoredVariable& variable, DType dtype,
                               std::span<const std::int64_t> shape);
   // The same for a command that changes only some rows of the rank's value. It must first copy the
@@ -67,9 +68,10 @@ class Transaction {
   void commit(std::string_view purpose = "moves variables between ranks");
 
  private:
+  static constexpr int every_rank = -1;
   struct NewValue {
     StoredVariable* variable;
-    int rank;
+    int rank;                    // Or `every_rank`.
     std::optional<Shape> shape;  // It may be left out if it stays as it is.
     DeviceBuffer buffer{};       // It is empty if the value is written to the copy's spare.
     std::optional<std::vector<Share>> changed_rows{};  // It is set by `reserve_rows`.
@@ -85,6 +87,7 @@ class Transaction {
                               Group readers);
   void upload_rows(StoredVariable& variable, int rank, const Array& value,
                    const RowSelection& rows);
+  BufferHandle spare_of(StoredVariable::Copy& copy, int rank, std::size_t bytes);
   void swap_in_spare(StoredVariable& variable, int rank, std::span<const std::int64_t> shape);
   void apply() noexcept;
 

@@ -136,6 +136,7 @@ int Evaluator::rank(const Term& term) {
 }
 
 Dim Evaluator::dim(const Term& term) {
+  if (term.is(Term::Kind::call) && term.text == "-" && term.parts.size() == 1) return -dim(term[0]);
   if (term.is(Term::Kind::call) && term.parts.size() == 2) {
     if (term.text == "*") return dim(term[0]) * dim(term[1]);
     if (term.text == "+") return dim(term[0]) + dim(term[1]);
@@ -148,6 +149,17 @@ Dim Evaluator::dim(const Term& term) {
   if (term.is(Term::Kind::name) && (term.text == "rows" || !session.find_value(term.text)))
     return Dim(term.text);
   return integer(term);
+}
+
+Dim Evaluator::bound_in(const Term& term, const Expr& of) {
+  const std::function<bool(const Term&)> names_axis = [&](const Term& part) {
+    if (!part.is(Term::Kind::name)) return std::ranges::any_of(part.parts, names_axis);
+    if (session.find_value(part.text) || locals.contains(part.text) || is_constant(part.text))
+      return false;
+    const std::vector<Symbol> symbols = symbols_in(node_of(of));
+    return std::ranges::count(symbols, symbols_in(Dim(part.text))[0]) > 0;
+  };
+  return names_axis(term) ? dim(term) : integer(term);
 }
 
 std::vector<Dim> Evaluator::dims(const Term& list) {
@@ -188,10 +200,11 @@ Expr Evaluator::select_on(const Expr& base, int axis, const Term& subscript) {
   if (subscript.is(Term::Kind::range)) {
     const auto bound = [&](std::size_t which) {
       const Term& term = subscript[which];
-      return term.is(Term::Kind::omitted) ? std::nullopt : std::optional(integer(term));
+      return term.is(Term::Kind::omitted) ? std::nullopt : std::optional(bound_in(term, base));
     };
-    const auto [begin, end, step] = std::array{bound(0), bound(1), bound(2)};
-    return begin || end || step ? slice(base, axis, begin, end, step.value_or(1)) : base;
+    const auto [begin, end] = std::array{bound(0), bound(1)};
+    const std::int64_t step = subscript[2].is(Term::Kind::omitted) ? 1 : integer(subscript[2]);
+    return slice(base, axis, begin, end, step);
   }
   const Value picked = value(subscript);
   if (!picked.as<Number>()) return take(base, expr(picked), axis);

@@ -50,6 +50,7 @@ class Evaluator {
   Dim dim(const Term& term);
   std::vector<Dim> dims(const Term& list);
   Type type(const Term& term);
+  Dim bound_in(const Term& term, const Expr& of);  // A number, or an extent of the names in `of`.
 
   // Applies the subscripts of `index`, a Term::Kind::index, to `base`.
   Value select(const Value& base, const Term& index);

@@ -6,7 +6,8 @@
 
 namespace tutti::detail {
 
-LoadedSchedule::LoadedSchedule(Bytes bytes, Backend& backend) : device_(backend.device) {
+LoadedSchedule::LoadedSchedule(Bytes bytes, Backend& backend)
+    : device_(backend.device), local_rank_(backend.mailbox.local_rank()) {
   Reader({reinterpret_cast<const char*>(bytes.data), bytes.size})(schedule);
   for (const Array& constant : schedule.constants) constants.push_back(backend.upload(constant));
   for (const Step& step : schedule.steps) activities.push_back(Activity::pack(step.label));
@@ -45,7 +46,7 @@ Plan& LoadedSchedule::plan_for(const command::Call& call) {
       plans_.erase(std::ranges::min_element(
           plans_, {}, [](const auto& entry) { return entry.second.last_used; }));
     }
-    found = plans_.try_emplace(key_, schedule, key_, device_).first;
+    found = plans_.try_emplace(key_, schedule, key_, device_, local_rank_).first;
   }
   found->second.last_used = ++calls_;
   return found->second;

@@ -38,6 +38,7 @@ class LoadedSchedule {
   void index_section(const Section& section, bool records_launches);
 
   Device& device_;
+  int local_rank_;
   std::map<command::PlanKey, Plan> plans_;
   command::PlanKey key_;  // It is the latest call's, and is kept for its capacity.
   std::uint64_t calls_ = 0;

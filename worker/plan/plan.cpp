@@ -2,6 +2,8 @@
 
 #include <bit>
 
+#include "core/ranges.hpp"
+
 namespace tutti::detail {
 
 std::int64_t ExpertCounts::rows_at(std::int64_t expert) const {
@@ -17,15 +19,33 @@ std::int64_t ExpertCounts::padded_rows_at(std::int64_t expert) const {
   return std::min(static_cast<std::int64_t>(round_up(rows, step)), capacity);
 }
 
-Plan::Plan(const Schedule& schedule, const command::PlanKey& key, Device& device)
-    : copied(key.copied),
-      layout(lay_out(schedule, key.extents, copied)),
-      schedule_(schedule),
-      device_(device),
-      extents_(key.extents) {
+Plan::Plan(const Schedule& schedule, const command::PlanKey& key, Device& device, int local_rank)
+    : copied(key.copied), schedule_(schedule), device_(device), extents_(key.extents) {
   for (int view = 0; view < std::ssize(schedule.views); ++view)
     view_offsets.push_back(schedule.offset_of(view, extents_));
+  key.sharing ? prepare_shared(key.sharing, local_rank) : prepare_replicated();
+}
 
+void Plan::prepare_shared(Sharing sharing, int local_rank) {
+  SharedPlan plan = plan_shared(schedule_, extents_, copied, sharing, local_rank);
+  shared_.partials = plan.layout.bytes;
+  shared_.staging = plan.staging_offset(local_rank);
+  shared_.launches =
+      map_to_vector(plan.works, [&](const Work& work) { return device_.prepare(work); });
+  layout = std::move(plan.layout);
+  Extents extents = extents_;
+  for (int smaller = 0; smaller < 2; ++smaller) {
+    extents.set(Symbol::rows, extents_[Symbol::rows] - smaller);
+    for (std::size_t at = 0; auto& actions : plan.steps[smaller]) {
+      const StepShapes shapes{schedule_, schedule_.steps[at++], extents, device_};
+      steps[smaller].push_back({make_shared_thunk(std::move(actions), shared_, shapes)});
+    }
+  }
+}
+
+void Plan::prepare_replicated() {
+  const Schedule& schedule = schedule_;
+  layout = lay_out(schedule, extents_, copied);
   Extents extents = extents_;
   const std::int64_t rows = extents[Symbol::rows];
   const bool uneven = rows * extents[Symbol::worker_micro_batches] != extents[Symbol::worker_rows];

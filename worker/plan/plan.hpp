@@ -6,7 +6,7 @@
 #include <map>
 
 #include "worker/plan/cuda_graph_cache.hpp"
-#include "worker/thunks/thunk.hpp"
+#include "worker/thunks/shared.hpp"
 #include "worker/user_code.hpp"
 
 namespace tutti::detail {
@@ -32,7 +32,8 @@ struct ExpertCounts {
 
 class Plan {
  public:
-  Plan(const Schedule& schedule, const command::PlanKey& key, Device& device);
+  Plan(const Schedule& schedule, const command::PlanKey& key, Device& device, int local_rank);
+  Plan(const Plan&) = delete;
 
   // Returns a step that works on `rows` rows at its expert. That number depends on the data, so the
   // step is prepared when the number first comes up.
@@ -51,10 +52,13 @@ class Plan {
 
  private:
   PreparedStep prepare(const Step& step, const Extents& extents) const;
+  void prepare_replicated();
+  void prepare_shared(Sharing sharing, int local_rank);
 
   const Schedule& schedule_;
   Device& device_;
   Extents extents_;
+  SharedLaunches shared_;
   std::map<std::pair<int, std::int64_t>, PreparedStep> at_experts_;  // By step and rows.
 };
 

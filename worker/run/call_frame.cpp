@@ -12,19 +12,19 @@ void CallFrame::begin(LoadedSchedule& loaded, const command::Call& next) {
   plan = &loaded.plan_for(next);
   mesh = {call->stages, static_cast<int>(call->rows.size())};
   stage = mesh.stage_of(backend.mailbox.rank());
-  replica = mesh.replica_of(backend.mailbox.rank());
+  replica = call->sharing ? call->host : mesh.replica_of(backend.mailbox.rank());
   rows = call->rows[replica];
   micro_batches = std::min(rows, call->slices);
   rows_before_ = std::accumulate(call->rows.begin(), call->rows.begin() + replica, std::int64_t{0});
 
   ensure(plan->layout.bytes <= call->workspace.bytes.size);
-  workspace_ = backend.address(call->workspace);
+  workspace = backend.address(call->workspace);
   addresses.resize(schedule->buffers.size());
   for (std::size_t id = 0; id < addresses.size(); ++id) {
     const int index = schedule->buffers[id].index;
     std::byte*& address = addresses[id];
     switch (schedule->buffers[id].kind) {
-      case BufferKind::workspace: address = workspace_ + plan->layout.offsets[id]; break;
+      case BufferKind::workspace: address = workspace + plan->layout.offsets[id]; break;
       case BufferKind::variable: address = backend.address(call->sources[index].handle); break;
       case BufferKind::constant:
         address = static_cast<std::byte*>(loaded.constants[index].get());
@@ -61,7 +61,7 @@ std::span<void* const> CallFrame::buffers_of(const Step& step) {
 }
 
 std::byte* CallFrame::copy_for(int buffer, const MicroBatchRange& user) const {
-  return workspace_ + plan->layout.offsets[buffer] +
+  return workspace + plan->layout.offsets[buffer] +
          user.index % schedule->buffers[buffer].copies * plan->layout.sizes[buffer];
 }
 

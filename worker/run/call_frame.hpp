@@ -36,6 +36,10 @@ class CallFrame {
   // Queues a copy of a step's input into its output, `offset` bytes in.
   void copy_to_output(const Step& step, std::size_t offset, std::size_t bytes) const;
 
+  // For collectives among the replicas, which in the shared plan are the hosts.
+  Communicator& communicator() const {
+    return call->sharing ? backend.communicator().among_hosts() : backend.communicator();
+  }
   // The ranks that run the same stage of the pipeline as this one.
   Group stage_group() const { return {stage, mesh.stages, mesh.replicas}; }
   // Issues `sends` and `receives` together. Returns whether there were any.
@@ -62,7 +66,8 @@ class CallFrame {
   std::int64_t rows = 0;           // This rank's share of the batch.
   std::int64_t micro_batches = 0;  // Only those that have rows are counted.
   MicroBatchRange micro_batch;
-  bool prefetches = false;            // It is that of the current section.
+  bool prefetches = false;  // It is that of the current section.
+  std::byte* workspace = nullptr;
   std::vector<std::byte*> addresses;  // By buffer.
 
   // The rest is working memory for the thunks and the Executor.
@@ -84,7 +89,6 @@ class CallFrame {
 
  private:
   std::int64_t rows_before_ = 0;  // The rows of the replicas before this one.
-  std::byte* workspace_ = nullptr;
   std::vector<void*> buffers_;
 };
 

@@ -16,7 +16,7 @@ class Executor {
 
   void run() {
     for (std::size_t i = 0; const Section& section : loaded_.schedule.sections) {
-      frame_.prefetches = section.prefetches;
+      frame_.prefetches = section.prefetches && !frame_.call->sharing;
       section.is_loop ? run_loop(loaded_.sections[i]) : run_steps(section.begin, section.end);
       ++i;
     }
@@ -165,6 +165,7 @@ class Executor {
                         [&](int operand) { return read(step, operand); }};
     observer_->before(view);
     with_label(step, [&] {
+      if (!prepared(at).has_run) observer_->note_first_run();
       run_step(at);
       frame_.backend.synchronize();
     });
@@ -191,6 +192,7 @@ class Executor {
 
 void run_call(LoadedSchedule& loaded, const command::Call& call, CallFrame& frame,
               Observer* observer) {
+  if (call.sharing && frame.backend.mailbox.local_rank() >= call.sharing.ranks) return;
   frame.begin(loaded, call);
   Executor(frame, loaded, observer).run();
 }

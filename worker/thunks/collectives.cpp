@@ -9,21 +9,6 @@
 namespace tutti::detail {
 namespace {
 
-using work::Elementwise;
-
-// Prepares `out = reduce_op(a, b)`, on the buffers (a, b, out).
-std::shared_ptr<Launch> prepare_reduce(const StepShapes& shapes, int view, ReduceOp reduce_op) {
-  constexpr std::array fns{Fn::add, Fn::mul, Fn::maximum, Fn::minimum};
-  const DType dtype = shapes.dtype(view);
-  const Elementwise::Apply apply{fns[static_cast<std::size_t>(reduce_op)], {0, 1, 0}};
-  return shapes.device.prepare(Elementwise{{element_count(shapes.shape(view))},
-                                           2,
-                                           {{dtype, Elementwise::Load{0, 0, {1}}},
-                                            {dtype, Elementwise::Load{1, 0, {1}}},
-                                            {dtype, apply}},
-                                           {2}});
-}
-
 // A gathered value is made of units: rows if the operand has rows, and else one operand for each
 // micro-batch. This counts the units that a replica gives. Reduce::none is a gather of a single
 // micro-batch, to which over the team only the first replica gives.
@@ -50,7 +35,9 @@ Thunk make_thunk(const step::Accumulate& accumulate, const StepShapes& shapes) {
   // rank has itself.
   const std::int64_t micro_batches = shapes.extents[Symbol::worker_micro_batches];
   std::shared_ptr<Launch> reduce, reset;
-  if (micro_batches > 1 || shapes.step.expert) reduce = prepare_reduce(shapes, view, reduce_op);
+  if (micro_batches > 1 || shapes.step.expert)
+    reduce = shapes.device.prepare(
+        reduce_work(shapes.dtype(view), element_count(shapes.shape(view)), reduce_op));
   if (micro_batches == 0 || shapes.step.expert) reset = shapes.prepare_identity(view, reduce_op);
 
   return [&accumulate, reduce, reset, bytes = shapes.bytes(view)](const Step& step,
@@ -70,16 +57,21 @@ Thunk make_thunk(const step::Accumulate& accumulate, const StepShapes& shapes) {
   };
 }
 
+std::size_t gather_offset(const op::Collective& collective, const CallFrame& frame,
+                          std::size_t unit_bytes) {
+  std::int64_t position =
+      collective.by_rows ? frame.micro_batch.rows.first : frame.micro_batch.index;
+  if (collective.scope == Level::team)
+    position += units_before(frame.replica, collective, *frame.call);
+  return position * unit_bytes;
+}
+
 Thunk make_thunk(const step::Gather& gather, const StepShapes& shapes) {
   const int view = shapes.step.inputs[0];
   return [&collective = gather.collective, bytes = shapes.bytes(view),
           unit_bytes = shapes.bytes_per_row(view)](const Step& step, CallFrame& frame) {
     if (units_of(frame.replica, collective, *frame.call) == 0) return;
-    std::int64_t position =
-        collective.by_rows ? frame.micro_batch.rows.first : frame.micro_batch.index;
-    if (collective.scope == Level::team)
-      position += units_before(frame.replica, collective, *frame.call);
-    frame.copy_to_output(step, position * unit_bytes, bytes);
+    frame.copy_to_output(step, gather_offset(collective, frame, unit_bytes), bytes);
   };
 }
 
@@ -116,15 +108,15 @@ Thunk make_thunk(const step::StartCollectives& start, const StepShapes& shapes) 
           {data + units_before(frame.replica, collective, *frame.call) * unit_bytes, data, bytes});
     }
     frame.backend.device.order(Stream::collective, Stream::compute);
-    if (!reducing.empty()) frame.backend.communicator().start_reduce(reducing, frame.stage_group());
-    if (!gathering.empty()) frame.backend.communicator().gather(gathering, frame.stage_group());
+    if (!reducing.empty()) frame.communicator().start_reduce(reducing, frame.stage_group());
+    if (!gathering.empty()) frame.communicator().gather(gathering, frame.stage_group());
   };
 }
 
 Thunk make_thunk(const step::WaitCollectives& /*wait*/, const StepShapes& /*shapes*/) {
   return [](const Step& /*step*/, CallFrame& frame) {
     // A solo call has started no collective, and must not wait for any that a failed call left.
-    if (frame.mesh.size() > 1) frame.backend.communicator().join();
+    if (frame.mesh.size() > 1) frame.communicator().join();
     frame.backend.device.order(Stream::compute, Stream::collective);
   };
 }

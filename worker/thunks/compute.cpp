@@ -11,13 +11,6 @@ std::size_t StepShapes::bytes_per_row(int view) const {
   return byte_count(dtype(view), schedule.shape_of(view, one_row));
 }
 
-Sizes StepShapes::sizes() const {
-  Sizes sizes{{}, {}, extents, step.label};
-  for (const int view : step.inputs) sizes.in.push_back({dtype(view), shape(view)});
-  for (const int view : step.outputs) sizes.out.push_back({dtype(view), shape(view)});
-  return sizes;
-}
-
 std::shared_ptr<Launch> StepShapes::prepare_identity(int view, ReduceOp reduce_op) const {
   const work::Elementwise::Value value{dtype(view), identity(reduce_op, dtype(view))};
   return device.prepare(work::Elementwise{{element_count(shape(view))}, 0, {value}, {0}});
@@ -58,14 +51,8 @@ Thunk make_thunk(const step::Scan& scan, const StepShapes& shapes) {
 }
 
 Computation make_computation(const step::Compute& compute, const StepShapes& shapes) {
-  // An op whose outputs are empty is left out, unless it has indices to check. An empty array's
-  // other extents may be huge, and the device's loops would go over them.
   const Sizes sizes = shapes.sizes();
-  const auto is_empty = [](const Sizes::Value& value) { return element_count(value.shape) == 0; };
-  const bool has_indices =
-      (shapes.step.computes<op::Take>() || shapes.step.computes<op::ScatterAdd>()) &&
-      !is_empty(sizes.in[1]);
-  if (!has_indices && std::ranges::all_of(sizes.out, is_empty))
+  if (has_no_work(shapes.step, sizes))
     return [](std::span<void* const> /*buffers*/, Backend& /*backend*/) {};
 
   const auto work = work_of(compute.op, sizes);

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "compile/schedule/schedule.hpp"
+#include "compile/schedule/step_work.hpp"
 #include "worker/backend/backend.hpp"
 
 namespace tutti::detail {
@@ -21,7 +21,7 @@ struct StepShapes {
   std::size_t bytes(int view) const { return byte_count(dtype(view), shape(view)); }
   // The bytes for one row of the batch, or all the bytes of a view that has no rows.
   std::size_t bytes_per_row(int view) const;
-  Sizes sizes() const;  // The shapes of all the inputs and outputs.
+  Sizes sizes() const { return sizes_of(schedule, step, extents); }
   // Prepares a launch that fills a view with the identity of `reduce_op`.
   std::shared_ptr<Launch> prepare_identity(int view, ReduceOp reduce_op) const;
 
@@ -42,6 +42,10 @@ Thunk make_thunk(const step::WaitCollectives& wait, const StepShapes& shapes);
 Thunk make_thunk(const step::SendRecv& peers, const StepShapes& shapes);
 Thunk make_thunk(const step::AllToAll& all_to_all, const StepShapes& shapes);
 Thunk make_thunk(const step::Store& store, const StepShapes& shapes);
+
+// The bytes before the current micro-batch's part, in the output of a step::Gather.
+std::size_t gather_offset(const op::Collective& collective, const CallFrame& frame,
+                          std::size_t unit_bytes);
 
 // A step that only computes needs no frame, just the addresses of its inputs and then its outputs.
 // So it can also run within a scan.

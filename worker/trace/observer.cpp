@@ -1,5 +1,7 @@
 #include "worker/trace/observer.hpp"
 
+#include <ctime>
+
 #include "compile/schedule/print.hpp"
 #include "core/archive.hpp"
 
@@ -8,6 +10,12 @@ namespace {
 
 constexpr int command_label = 0;
 constexpr int wait_label = 1;
+
+std::int64_t cpu_nanoseconds() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec * 1'000'000'000 + time.tv_nsec;
+}
 
 TimeCategory category_of(const Step& step) {
   if (step.is<step::Compute, step::Scan, step::UserKernel, step::Accumulate>())
@@ -28,10 +36,16 @@ Observer::Observer(const TraceOptions& orders, Mailbox& mailbox, TimeCategory ca
                  {TimeCategory::wait, "waiting", ""}};
   open_event(command_label, 0);
   mailbox_.on_wait([this](Clock::time_point begin) { note_wait(begin); });
+  busy_since_ = cpu_nanoseconds();
+  mailbox_.on_barrier([this](bool leaves) {
+    const std::int64_t before = std::exchange(busy_since_, cpu_nanoseconds());
+    if (!leaves) log_.busy.push_back(busy_since_ - before);
+  });
 }
 
 Observer::~Observer() {
-  if (orders_.times) mailbox_.on_wait({});
+  mailbox_.on_wait({});
+  mailbox_.on_barrier({});
   try {
     if (orders_.logs()) deliver();
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the master finds no log.
@@ -75,12 +89,13 @@ void Observer::note_wait(Clock::time_point begin) {
 void Observer::deliver() {
   close_event();
   log_.end = nanoseconds_at();
+  if (orders_.times) log_.busy.push_back(cpu_nanoseconds() - busy_since_);
   if (nan_checker_) log_.findings = nan_checker_->findings();
   Writer writer;
   writer(log_);
   if (writer.bytes().size() > orders_.log_room) {
     // The log does not fit. Its events are dropped, and the master is told how much room it needed.
-    const Log bare{log_.begin, log_.end, {}, {}, log_.findings, writer.bytes().size()};
+    const Log bare{log_.begin, log_.end, {}, {}, log_.findings, {}, true, writer.bytes().size()};
     writer.clear();
     writer(bare);
   }

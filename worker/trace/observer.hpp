@@ -19,6 +19,7 @@ class Observer {
   // Writes the log where the master asked for it, even if the command has failed.
   ~Observer();
 
+  void note_first_run() { log_.prepared = true; }
   void before(const StepView& view);
   void after(const StepView& view);  // The device must have finished the step.
 
@@ -31,6 +32,7 @@ class Observer {
   TraceOptions orders_;
   Mailbox& mailbox_;
   Log log_;
+  std::int64_t busy_since_ = 0;     // On the thread's CPU clock.
   std::optional<Log::Event> open_;  // The event that has begun and not yet ended.
   std::map<int, int> labels_;       // It maps a step to its index in Log::labels.
   std::optional<NanChecker> nan_checker_;

@@ -238,6 +238,7 @@ void matmul_one_row(const MatmulArgs& p) {
 template <class T>
 void matmul_transposed(const MatmulArgs& args, std::byte* scratch) {
   const MatmulArgs p = transposed(args);
+  const int64_t out_stride = args.out_stride;
   auto* staging = reinterpret_cast<T*>(scratch + block_bytes + band_bytes);
   const int64_t width = std::min<int64_t>(round_up(p.n, lanes<T>), 256);
   const EvenSplit bands(p.m, staging_bytes / sizeof(T) / width);
@@ -246,13 +247,13 @@ void matmul_transposed(const MatmulArgs& args, std::byte* scratch) {
     for (int64_t band = 0; band < bands.count; ++band) {
       const int64_t i = bands.first(band);
       const int64_t rows = bands.size(band);
-      T* out = static_cast<T*>(p.out) + j * p.m + i;
-      if (p.accumulate) strided_copy<T>(staging, width, {out, 1, p.m}, rows, columns);
+      T* out = static_cast<T*>(p.out) + j * out_stride + i;
+      if (p.accumulate) strided_copy<T>(staging, width, {out, 1, out_stride}, rows, columns);
       BlockedMatmul<T>(
           {rows, p.k, columns, offset<T>(p.a, i, 0), offset<T>(p.b, 0, j), staging, p.accumulate},
           width, scratch)
           .run();
-      strided_copy<T>(out, p.m, {staging, 1, width}, columns, rows);
+      strided_copy<T>(out, out_stride, {staging, 1, width}, columns, rows);
     }
   }
 }
@@ -279,14 +280,15 @@ void matmul(const MatmulArgs& args, std::byte* scratch) {
   if (p.n == 1) p.b.column_stride = 1;
   const bool dense_along_k = p.a.column_stride == 1 && p.b.row_stride == 1 && p.k >= 4 * lanes<T>;
   if (dense_along_k && std::min(p.m, p.n) <= 12) {
-    return p.m <= p.n ? matmul_by_dots<T>(p, p.n, 1) : matmul_by_dots<T>(transposed(p), 1, p.n);
+    return p.m <= p.n ? matmul_by_dots<T>(p, p.out_stride, 1)
+                      : matmul_by_dots<T>(transposed(p), 1, p.out_stride);
   }
   if (is_one_long_row(p)) return matmul_one_row<T>(p);
-  if (is_one_long_row(transposed(p))) return matmul_one_row<T>(transposed(p));
+  if (is_one_long_row(transposed(p)) && p.out_stride == 1) return matmul_one_row<T>(transposed(p));
   const double transposing = static_cast<double>(p.m * p.n) * cycles_to_move;
   if (matmul_cost<T>(transposed(p)) + transposing < matmul_cost<T>(p))
     return matmul_transposed<T>(p, scratch);
-  BlockedMatmul<T>(p, p.n, scratch).run();
+  BlockedMatmul<T>(p, p.out_stride, scratch).run();
 }
 
 MatmulKernel find_matmul(DType dtype) { return f32_or_f64(dtype, matmul<float>, matmul<double>); }

@@ -2,6 +2,7 @@
 // carry it out, in the order of their launch. Empty work needs none.
 #pragma once
 
+#include "core/message.hpp"
 #include "device/cuda/kernels/call.hpp"
 #include "ir/work.hpp"
 
@@ -40,6 +41,7 @@ KernelCalls kernels_for(const work::Iota& work);
 KernelCalls kernels_for(const work::Uniform& work);
 KernelCalls kernels_for(const work::Concat& work);
 KernelCalls kernels_for(const work::Matmul& work);  // For what cuBLAS does not take.
+inline KernelCalls kernels_for(const work::Copy& /*work*/) { broken_invariant(); }
 KernelCalls zero_fill(DType dtype, int buffer, std::int64_t count);
 // Returns a kernel that copies `count` rows of `width` units from buffer 0 to buffer 1. Scratch
 // memory has two i64 for each row: its numbers in the two buffers.

@@ -1,0 +1,72 @@
+#include "master/call/plan_choice.hpp"
+
+#include <cmath>
+
+namespace tutti::detail {
+namespace {
+
+constexpr std::size_t most_remembered = 1024;
+// The model is rough, so the shared plan must promise this much: a share of the time, and
+// nanoseconds.
+constexpr double least_share_gained = 0.02;
+constexpr double least_time_gained = 20'000;
+// Nanoseconds to hand a rank its command and to hear back.
+constexpr double command_cost = 500;
+
+Sharing sharing_of(int ranks, Topology topology, PlanPolicy policy) {
+  Sharing sharing{ranks, ranks, topology.hosts() > 1, policy == PlanPolicy::shared};
+  for (int host = 0; host < topology.hosts(); ++host)
+    sharing.common_ranks = std::min(sharing.common_ranks, topology.ranks_on(host));
+  return sharing;
+}
+
+int best_ranks(const Schedule& schedule, const Binding& binding, const Extents& extents,
+               const Cluster& cluster) {
+  const Topology topology = cluster.topology();
+  const DeviceAssignment& assignment = cluster.assignment();
+  const std::vector<bool> copied(binding.inputs.size() + binding.variables.size());
+  const auto cost_on = [&](int ranks) {
+    return command_cost * (ranks - 1) +
+           plan_shared(schedule, extents, copied,
+                       sharing_of(ranks, topology, assignment.plan_policy), -1)
+               .cost;
+  };
+  const int all = topology.ranks_on(0);
+  int ranks = all;
+  double shared = cost_on(all);
+  if (!std::isfinite(shared)) return 0;
+  if (assignment.plan_policy == PlanPolicy::shared) return all;
+  // Where the user has named no number of workers, a small call wakes only as many as it gains
+  // from.
+  const bool may_use_fewer = assignment.is_default_size && topology.hosts() == 1;
+  while (may_use_fewer && ranks > 1) {
+    const double fewer = cost_on(ranks / 2);
+    if (fewer > shared) break;
+    std::tie(shared, ranks) = std::pair(fewer, ranks / 2);
+  }
+  Extents own;
+  binding.host_extents(own, 0, all);
+  const double replicated = command_cost * (all - 1) + replicated_cost(schedule, own, all);
+  const double margin =
+      ranks < all ? 0 : std::max(least_time_gained, least_share_gained * replicated);
+  return shared < replicated - margin ? ranks : 0;
+}
+
+}  // namespace
+
+Sharing PlanChooser::choose(const Compiled& compiled, const Binding& binding,
+                            const Cluster& cluster) {
+  binding.host_extents(key_, 0);
+  auto found = chosen_.find(key_);
+  if (found == chosen_.end()) {
+    check_assumptions(compiled.requirements, key_);
+    if (chosen_.size() >= most_remembered) chosen_.clear();
+    found = chosen_.emplace(key_, best_ranks(compiled.schedules[0], binding, key_, cluster)).first;
+  }
+  if (found->second == 0) return {};
+  const Topology topology = cluster.topology();
+  return sharing_of(topology.hosts() > 1 ? cluster.local_size() : found->second, topology,
+                    cluster.assignment().plan_policy);
+}
+
+}  // namespace tutti::detail
