@@ -21,6 +21,13 @@ function(tutti_test name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 1200)
 endfunction()
 
+# Adds the test <name>_shared_plan, which runs the command with every op split over the workers. At the
+# sizes that tests use, the cost model would choose the replicated plan.
+function(tutti_test_shared name)
+  add_test(NAME ${name}_shared_plan COMMAND ${ARGN})
+  set_tests_properties(${name}_shared_plan PROPERTIES TIMEOUT 1200 ENVIRONMENT TUTTI_PLAN=shared)
+endfunction()
+
 file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 foreach(folder IN LISTS folders)
   cmake_path(GET folder PARENT_PATH folder)

@@ -5,9 +5,9 @@ add_executable(tutti_command
   batches.cpp datasets.cpp evaluate.cpp flags.cpp models.cpp outputs.cpp progress.cpp report.cpp
   resume.cpp signals.cpp step_log.cpp train.cpp trainer.cpp usage.cpp weights.cpp
   breakpoints.cpp hosts.cpp loop.cpp main.cpp bench_command.cpp repl_command.cpp train_command.cpp
-  bench/calls.cpp bench/cases.cpp bench/collectives.cpp bench/fma.cpp bench/json.cpp
-  bench/machine.cpp bench/placement.cpp bench/runs.cpp bench/table.cpp bench/timing.cpp
-  bench/training.cpp
+  bench/calls.cpp bench/cases.cpp bench/collectives.cpp bench/cores.cpp bench/fma.cpp
+  bench/json.cpp bench/machine.cpp bench/placement.cpp bench/runs.cpp bench/table.cpp
+  bench/timing.cpp bench/training.cpp
   data/archive.cpp data/folder.cpp data/published.cpp data/source.cpp data/synthetic.cpp
   zoo/convolutional.cpp zoo/perceptrons.cpp zoo/recurrent.cpp zoo/residual.cpp zoo/samples.cpp)
 target_include_directories(tutti_command PRIVATE . ${PROJECT_SOURCE_DIR})

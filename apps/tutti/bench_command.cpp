@@ -21,6 +21,7 @@ Table measure_machine(const Bench& bench) {
 struct Section {
   Table (*measure)(const Bench&);
   bool spans_hosts = false;
+  bool needs_cpu = false;
 };
 
 const std::vector<std::pair<std::string, Section>> sections{
@@ -29,6 +30,9 @@ const std::vector<std::pair<std::string, Section>> sections{
     {"collectives", {measure_collectives, true}},
     {"training", {measure_training}},
     {"scaling", {measure_scaling}},
+    {"cores", {.measure = measure_many_cores, .needs_cpu = true}},
+    {"rows", {.measure = measure_few_rows, .needs_cpu = true}},
+    {"master", {.measure = measure_master, .needs_cpu = true}},
     {"pipeline", {measure_pipeline}},
     {"placement", {measure_placement}}};
 
@@ -54,7 +58,7 @@ void add_choice_flags(Flags& flags, Settings& to) {
         fail("'", name, "' is not one of ", names_in(sections));
     }
   });
-  flags.value("--models", "NAME,...", "For training and scaling: any that `tutti train` knows",
+  flags.value("--models", "NAME,...", "In place of a section's own: any that `tutti train` knows",
               [&to](const std::string& list) {
                 to.models = split_names(list);
                 for (const std::string& name : to.models) find_model(name);
@@ -88,12 +92,17 @@ void list_cases(const Settings& settings) {
     print(join_strings(of.flags(), " ") + '\n');
 }
 
-std::vector<std::pair<std::string, Section>> chosen_sections(const Settings& settings, int hosts) {
+std::vector<std::pair<std::string, Section>> chosen_sections(const Settings& settings,
+                                                             const Team& team) {
+  const int hosts = team.hosts();
   auto chosen = sections;
   std::erase_if(chosen, [&](const auto& entry) {
     const bool possible = hosts == 1 || entry.second.spans_hosts;
-    if (settings.sections.empty()) return !possible;
+    const bool suits_device = team.device() != DeviceKind::cuda || !entry.second.needs_cpu;
+    if (settings.sections.empty()) return !possible || !suits_device;
     const bool wanted = std::ranges::count(settings.sections, entry.first) != 0;
+    if (wanted && !suits_device)
+      fail("the section ", entry.first, " measures cores; give --device cpu");
     if (wanted && !possible) {
       fail("the section ", entry.first, " measures one host, but the team spans ", hosts,
            "; run it without mpirun or srun, or give --only calls,collectives");
@@ -107,7 +116,7 @@ void measure(const Settings& settings) {
   Machine machine;
   Team team = tutti::fork(settings.team);
   silent = team.host() != 0;
-  const auto chosen = chosen_sections(settings, team.hosts());
+  const auto chosen = chosen_sections(settings, team);
   if (!settings.json) {
     print(cat("device: ", device_name(team), "\nworkers: ", team.size(), "\nhosts: ", team.hosts(),
               '\n'));

@@ -245,7 +245,8 @@ LoopNest nest(const work::Iota& w) {
 // It is split along the first axis that is longer than 1. Along the rows, the position of the
 // micro-batch is a multiple of `inner`, so that must stay as it is.
 LoopNest nest(const work::Uniform& w) {
-  const AxisSplit all = w.extents;
+  if (w.indexed) broken_invariant();  // Only experts have those, and they share no op.
+ const AxisSplit all = w.extents;
   const auto axis = all.outer > 1 ? &AxisSplit::outer
                     : w.per_row   ? &AxisSplit::length
                                   : &AxisSplit::inner;

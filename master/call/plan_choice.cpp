@@ -12,6 +12,8 @@ constexpr double least_share_gained = 0.02;
 constexpr double least_time_gained = 20'000;
 // Nanoseconds to hand a rank its command and to hear back.
 constexpr double command_cost = 500;
+// And for each variable in that command. The shared plan has one command for all the ranks.
+constexpr double variable_cost = 250;
 
 Sharing sharing_of(int ranks, Topology topology, PlanPolicy policy) {
   Sharing sharing{ranks, ranks, topology.hosts() > 1, policy == PlanPolicy::shared};
@@ -46,7 +48,9 @@ int best_ranks(const Schedule& schedule, const Binding& binding, const Extents& 
   }
   Extents own;
   binding.host_extents(own, 0, all);
-  const double replicated = command_cost * (all - 1) + replicated_cost(schedule, own, all);
+  const double commands =
+      command_cost + variable_cost * static_cast<double>(binding.variables.size());
+  const double replicated = commands * (all - 1) + replicated_cost(schedule, own, all);
   const double margin =
       ranks < all ? 0 : std::max(least_time_gained, least_share_gained * replicated);
   return shared < replicated - margin ? ranks : 0;

@@ -66,17 +66,10 @@ class Speed:
         return [sys.executable, "-B", ROOT / "peers" / script, *flags.split(), "--data-dir", DATA,
                 "--device", "cpu" if self.bundle.is_stand_in else "cuda", *more]
 
-    def pytorch_environment(self) -> dict[str, str]:
-        # These lead to the stand-in's libraries, which pip's PyTorch would load as its own.
-        hidden = ("LD_LIBRARY_PATH", "PYTHONPATH") if self.bundle.is_stand_in else ()
-        return {"TORCHINDUCTOR_CACHE_DIR": str(self.bundle.scratch / "inductor"),
-                "TORCHINDUCTOR_COMPILE_THREADS": "1",
-                **{name: value for name, value in os.environ.items() if name not in hidden}}
-
     def compile_pytorch(self, model: str, precision: str, attempt: Attempt) -> None:
         """Fills torch.compile's cache. One after another, these would take the whole stage."""
         command = self.pytorch("torch_rounds.py", self.flags(model), "--steps", 1)
-        with attempt.start(command, self.pytorch_environment()) as pytorch:
+        with attempt.start(command, pytorch_environment(self.bundle)) as pytorch:
             ask(pytorch, "compiled", precision, 0)
 
     def time_tutti(self, attempt: Attempt, flags: str, likely: float, *more: object) -> Any:
@@ -92,7 +85,7 @@ class Speed:
         command = self.pytorch("torch_rounds.py", flags, "--init", weights, "--steps", steps,
                                "--warmup", WARMUP)
         differences: dict[str, dict[str, float]] = {}
-        with attempt.start(command, self.pytorch_environment()) as pytorch:
+        with attempt.start(command, pytorch_environment(self.bundle)) as pytorch:
             for precision, options in PRECISIONS.items():
                 theirs = {mode: ask(pytorch, mode, precision, 0) for mode in PYTORCH_MODES}
                 trial = self.time_tutti(attempt, flags, 0, "--no-shuffle", *options)
@@ -131,7 +124,7 @@ class Speed:
             flags = f"{self.flags(model, gpus)} --allow-tf32 --warmup {WARMUP} --steps 24"
             ours = self.bundle.train(attempt, flags, "--device", "cuda")
             theirs = json.loads(attempt.run(self.pytorch("torch_train.py", flags, "--json"),
-                                            self.pytorch_environment()))
+                                            pytorch_environment(self.bundle)))
             speeds[str(gpus)] = {"tutti": ours["samples_per_s"], "ddp": theirs["samples_per_s"]}
             attempt.note(model=model, samples_per_s_by_gpus=dict(speeds))
 
@@ -144,6 +137,14 @@ class Speed:
         attempt.note(all_reduce_gb_per_s_by_kib={
             row["kib"]: row["kib"] * 1.024 / row["all_reduce_us"] * 2 * (gpus - 1) / gpus
             for row in report["collectives"]["rows"]})
+
+
+def pytorch_environment(bundle: Bundle) -> dict[str, str]:
+    # These lead to the stand-in's libraries, which pip's PyTorch would load as its own.
+    hidden = ("LD_LIBRARY_PATH", "PYTHONPATH") if bundle.is_stand_in else ()
+    return {"TORCHINDUCTOR_CACHE_DIR": str(bundle.scratch / "inductor"),
+            "TORCHINDUCTOR_COMPILE_THREADS": "1",
+            **{name: value for name, value in os.environ.items() if name not in hidden}}
 
 
 def batch_of(flags: str) -> int:

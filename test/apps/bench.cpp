@@ -56,6 +56,18 @@ TEST_CASE("bench counts a model's arithmetic, and compares it with the peak") {
              {1, scaled[1] / scaled[0], 1, scaled[3] / scaled[2]}));
 }
 
+TEST_CASE("bench compares many workers with two, and two with one") {
+  const Json all = bench(Command(), "--only cores,rows,master --device cpu --models logreg");
+  CHECK(column(all["cores"], "workers") == Doubles{2, 32});
+  const Doubles speeds = column(all["cores"], "samples_per_s");
+  CHECK(near(column(all["cores"], "speed_ratio"), {1, speeds[1] / speeds[0]}));
+  for (const double balance : column(all["cores"], "balance_percent"))
+    CHECK((balance > 0 && balance <= 100));
+  CHECK(near(column(all["rows"], "speedup"),
+             {column(all["rows"], "two_workers")[0] / column(all["rows"], "one_worker")[0]}));
+  CHECK(column(all["master"], "workers") == Doubles{2, 16, 64});
+}
+
 TEST_CASE("bench shows that stages and experts share out the variables") {
   const Command command;
   save_npz(command.folder / "data.npz", {{"x", pattern({40, 1, 8, 8}, 3)}, {"y", command.y}});

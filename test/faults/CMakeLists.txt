@@ -10,3 +10,4 @@ endif()
 tutti_test(faults LINK tutti::tutti SOURCES
   chaos.cpp deaths.cpp ends.cpp limits.cpp memory.cpp processes.cpp soak.cpp stalls.cpp throws.cpp)
 add_dependencies(faults_test faults_master)
+tutti_test_shared(faults faults_test --test-case=chaos*)

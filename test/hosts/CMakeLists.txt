@@ -26,6 +26,14 @@ foreach(hosts 2 3)
   set_tests_properties(hosts_${hosts} hosts_${hosts}_property PROPERTIES TIMEOUT 600 PROCESSORS 2)
 endforeach()
 
+# Under this plan, hosts divide an input's rows by their sizes, so a sum over scattered data may
+# round otherwise.
+tutti_test_shared(hosts ${launch} 2 $<TARGET_FILE:hosts_program>
+  "--test-case-exclude=*gives the bits of the same batch*")
+tutti_test_shared(hosts_property ${launch} 2 $<TARGET_FILE:property_test>)
+set_property(TEST hosts_property_shared_plan APPEND PROPERTY ENVIRONMENT TUTTI_TEST_CASES=8)
+set_tests_properties(hosts_shared_plan hosts_property_shared_plan PROPERTIES PROCESSORS 2)
+
 set(bench ${launch} 2 $<TARGET_FILE:tutti_command> bench --device cpu --workers 1)
 add_test(NAME hosts_bench COMMAND ${bench} --seconds 0.01 --largest 1 --json)
 set_tests_properties(hosts_bench PROPERTIES PASS_REGULAR_EXPRESSION "\"hosts\":2,.*\"kib\":1024,")

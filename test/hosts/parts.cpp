@@ -5,10 +5,12 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <numeric>
 
 #include "core/half.hpp"
 #include "hosts/init_watchdog.hpp"
 #include "hosts/launcher.hpp"
+#include "master/cluster/cores.hpp"
 #include "master/cluster/device_assignment.hpp"
 #include "shmem/topology.hpp"
 #include "test/support/checks.hpp"
@@ -23,21 +25,44 @@ TEST_CASE("a group falls into one part for each host that has members") {
   CHECK(parts == std::vector<Group>{{1, 4, 1}, {5, 4, 2}});
 }
 
+static HostResources with_cores(const std::vector<int>& cores) {
+  return {DeviceKind::cpu, 0, static_cast<int>(cores.size()), cores, {}, "a", cores};
+}
+
+TEST_CASE("the default team has a worker for each physical core, with neighbours side by side") {
+  // Two sockets of four cores. As on many servers, the sockets take turns in the numbers, and the
+  // second thread of each core comes after all the first.
+  setenv("HWLOC_SYNTHETIC",
+         "package:2 [numa] l3:1 core:4 pu:2(indexes=0,8,2,10,4,12,6,14,1,9,3,11,5,13,7,15)", 1);
+  std::vector<int> threads(16);
+  std::iota(threads.begin(), threads.end(), 0);
+  HostResources server = with_cores(threads);
+  server.physical_cores = physical_cores(threads);
+  const std::vector<int> confined = physical_cores(std::vector{0, 3, 8, 9, 11});
+  unsetenv("HWLOC_SYNTHETIC");
+  CHECK(confined == std::vector{0, 9, 3});
+  CHECK(assign_devices({&server, 1}, 0).starts == std::vector{0, 8});
+  CHECK(assign_devices({&server, 1}, 0).home_cores == std::vector{0, 2, 4, 6, 1, 3, 5, 7});
+  server.cores = 3;  // A container's quota.
+  CHECK(assign_devices({&server, 1}, 0).starts == std::vector{0, 3});
+  CHECK(assign_devices({&server, 1}, 0).home_cores.empty());
+}
+
 TEST_CASE("processes on one machine share out its cores, unless each is bound to its own") {
-  const HostResources first{DeviceKind::cpu, 0, 5, "a", {0, 1, 2, 3, 4}};
+  const HostResources first = with_cores({0, 1, 2, 3, 4});
   HostResources elsewhere = first;
   elsewhere.machine = "b";
   const DeviceAssignment shared = assign_devices(std::vector{first, elsewhere, first}, 2);
   CHECK(shared.starts == std::vector{0, 3, 8, 10});
   CHECK(shared.workers_on_cores == 5);
 
-  const HostResources bound{DeviceKind::cpu, 0, 2, "a", {5, 6}};
+  const HostResources bound = with_cores({5, 6});
   CHECK(assign_devices(std::vector{first, bound}, 0).starts == std::vector{0, 5, 7});
   CHECK(assign_devices(std::vector{bound, bound, bound}, 0).starts == std::vector{0, 1, 2, 3});
 }
 
 static HostResources with_gpus(std::vector<std::string> uuids) {
-  HostResources resources{DeviceKind::cuda, 0, 64, "a", {}, std::move(uuids)};
+  HostResources resources{DeviceKind::cuda, 0, 64, {}, {}, "a", {}, std::move(uuids)};
   resources.libraries.nccl.path = "/lib/libnccl.so.2";
   resources.libraries.nccl.version = "2.28.9";
   return resources;

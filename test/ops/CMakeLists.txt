@@ -5,3 +5,4 @@ tutti_test(ops LINK tutti::tutti SOURCES
   accuracy_test.cpp distributions_test.cpp edges_test.cpp layer_rules_test.cpp
   linear_algebra_test.cpp rules_test.cpp subscript_rules_test.cpp table_test.cpp tensor.cpp)
 target_compile_definitions(ops_test PRIVATE OPS_HEADER="${PROJECT_SOURCE_DIR}/include/tutti/ops.hpp")
+tutti_test_shared(ops ops_test)

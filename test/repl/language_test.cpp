@@ -124,6 +124,11 @@ TEST_CASE_FIXTURE(Prompt, "several names take several values, all or none") {
   CHECK(say("a, b") == "f32[] 4\nf32[] 7");
 }
 
+TEST_CASE_FIXTURE(Prompt, "the bounds of a slice may have the names of its axes") {
+  say("input x: f32[n]\ndef halves(x) = x[:n / 2] + x[-(n / 2):]");
+  CHECK(say("halves([1, 2, 0, 10, 20])") == "f32[2] [11, 22]");
+}
+
 TEST_CASE_FIXTURE(Prompt, "lines may end in LF, CR LF or CR") {
   for (const std::string end : {"\n", "\r\n", "\r"}) {
     CHECK(say("# a comment" + end + "a = 2.0" + end + end + "a * a" + end) == "4");

@@ -12,12 +12,12 @@ TEST_CASE("no rank passes a barrier early, whatever became of the commands befor
   enum { succeeds, fails, dies };
   constexpr int steps = 4;
   for (const SpinPolicy spin_policy : spin_policies) {
-    for (const int size : {1, 2, 5}) {
+    for (const int size : {1, 2, 5, 19}) {  // The last has several groups.
       Threads team(size, spin_policy);
       std::mt19937 random(size);
       std::vector<int> cells(size);  // Not atomic: only the protocol orders their use.
       std::atomic<int> stale = 0;
-      for (int command = 0; command < 150; ++command) {
+      for (int command = 0; command < (size > 8 ? 30 : 150); ++command) {
         const auto culprit = static_cast<int>(random() % size);
         const auto outcome = static_cast<int>(random() % (culprit == 0 ? 2 : 3));
         const auto at = static_cast<int>(random() % steps);
@@ -43,6 +43,23 @@ TEST_CASE("no rank passes a barrier early, whatever became of the commands befor
       }
       CHECK(stale == 0);
     }
+  }
+}
+
+TEST_CASE("a command may involve only the first ranks, and another number each time") {
+  Threads team(19, {});
+  std::mt19937 random(1);
+  for (int command = 0; command < 60; ++command) {
+    const int ranks = 1 + static_cast<int>(random() % 19);
+    std::vector<int> cells(19);
+    std::atomic<int> informed = 0;
+    const auto work = [&](Mailbox& mailbox) {
+      cells[mailbox.rank()] = 1;
+      mailbox.barrier(ranks);
+      informed += std::ranges::count(cells, 1) == ranks;
+    };
+    REQUIRE(team.run(work, ranks));
+    CHECK(informed == ranks);
   }
 }
 

@@ -33,10 +33,11 @@ class Threads {
 
   detail::ControlBlock& control() const { return control_; }
 
-  // Runs the work on every rank, as one command. Returns false if a rank was lost.
-  bool run(const Work& work) {
+  // Runs the work as one command, on the first `ranks` ranks or on all. Returns false if a rank was
+  // lost.
+  bool run(const Work& work, int ranks = 0) {
     work_ = &work;
-    post("work");
+    post("work", ranks);
     carry_out(master_);
     const bool whole = master_.collect();
     for (int rank = 1; rank < control_.size(); ++rank) {
@@ -59,7 +60,9 @@ class Threads {
     std::array<std::byte, detail::alignment> bytes;
   };
 
-  void post(std::string_view command) { master_.post(std::vector(threads_.size(), command)); }
+  void post(std::string_view command, int ranks = 0) {
+    master_.post(std::vector(ranks > 0 ? ranks : threads_.size(), command));
+  }
 
   void carry_out(Mailbox& mailbox) const {
     try {

@@ -138,11 +138,11 @@ TEST_CASE("slices cost a pass for each combine that feeds the rows, up to four")
   Team team = team_of(2);
   const Expr x = input<double>("x", {rows});
   Expr y = x;
-  for (int i = 0; i < 3; ++i) y = y + max(y);
+  for (int i = 0; i < 3; ++i) y = y + mean(y);
   check_near(team.function({.inputs = {x}, .outputs = {y}})({counting(4)}, {.slices = 2})[0],
-             {29, 30, 31, 32});
-  const auto deep = team.function({.inputs = {x}, .outputs = {y + max(y)}});
-  check_near(deep({counting(4)})[0], {61, 62, 63, 64});
+             {18.5, 19.5, 20.5, 21.5});
+  const auto deep = team.function({.inputs = {x}, .outputs = {y + mean(y)}});
+  check_near(deep({counting(4)})[0], {38.5, 39.5, 40.5, 41.5});
   check_error([&] { deep({counting(4)}, {.slices = 2}); }, {"pass", "Sync::average"});
 }
 

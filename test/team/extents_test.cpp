@@ -86,6 +86,45 @@ TEST_CASE("a cache of keys and values grows from call to call") {
   CHECK(team.get(cache).shape() == Shape{3, 1, 4, 2});
 }
 
+TEST_CASE("a bank of all the rows so far grows from call to call") {
+  Team team = team_of(2);
+  const Expr x = input<double>("x", {rows});
+  const Shared bank = shared("bank", zeros<double>({0}), {Dim("kept")});
+  const auto keep = team.function({.inputs = {x}, .updates = {{bank, concatenate({bank, x})}}});
+  keep({array<double>({3}, {1, 2, 3})});
+  keep({array<double>({2}, {4, 5})});
+  check_near(team.get(bank, 1), {1, 2, 3, 4, 5});
+}
+
+TEST_CASE("names are settled in whatever order the inputs come") {
+  Team team = team_of(2);
+  const auto [a, b, c] = std::array{Dim("a"), Dim("b"), Dim("c")};
+  const auto f = team.function(
+      {.inputs = {input<float>("x", {b + c}), input<float>("y", {a + b}), input<float>("z", {a})},
+       .outputs = {extent(c)}});
+  check_near(f({zeros<float>({9}), zeros<float>({5}), zeros<float>({2})})[0], {6});
+}
+
+TEST_CASE("heads share keys in groups, also with names for their numbers and with no batch") {
+  Team team = team_of(2);
+  const Expr q = input<double>("q", {Dim("heads"), 3, 2});
+  const Expr k = input<double>("k", {Dim("groups"), 3, 2});
+  const Expr repeated = take(k, constant(array<std::int64_t>({4}, {0, 0, 1, 1})));
+  const auto f = team.function(
+      {.inputs = {q, k},
+       .outputs = {attention(q, k, k), attention(reshape(q, {4, 3, 2}), repeated, repeated)}});
+  const auto results = f({random_array({4, 3, 2}, 1), random_array({2, 3, 2}, 2)});
+  check_near(results[0], doubles(results[1]), 1e-12);
+}
+
+TEST_CASE("an infinite pixel reaches only those that are made from it") {
+  Team team = team_of(2);
+  const Expr x = input<double>("x", {rows, 1, Dim("width")});
+  const auto f =
+      team.function({.inputs = {x}, .outputs = {resize(x, {3}, Interpolation::linear, true)}});
+  check_near(f({array<double>({1, 1, 2}, {1, INFINITY})})[0], {1, INFINITY, INFINITY});
+}
+
 TEST_CASE("a condition that fails names the line and the values") {
   Team team = team_of(2);
   const Dim n("n");
@@ -98,6 +137,8 @@ TEST_CASE("a condition that fails names the line and the values") {
   check_error([&] { run(split(x, 2, 1)[0], 3); }, {here(), "split", "(3 in this call)"});
   check_error([&] { run(reshape(x, {-1, 2 * n}), 4); }, {here(), "`team rows` is 3"});
   check_error([&] { run(arange(6 / (n - 1)), 1); }, {here(), "divides by 0"});
+  CHECK_REFUSED(run(slice(x, 1, -(n / 2)), 1), "`n / 2` (0");  // Minus zero would be the front.
+  CHECK_REFUSED(run(pad(x, {{0, 0}, {0, 4 - n}}, PadMode::reflect), 6), "(-2 in this call");
   const Expr images = reshape(x, {rows, 1, n, 1});
   check_error([&] { run(max_pool2d(images, {2, 1}), 1); }, {here(), "`n / 2` (0"});
   check_error([&] { return x + slice(x, 1, 1); }, {here(), "[rows, n - 1]"});

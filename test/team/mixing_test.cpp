@@ -32,6 +32,9 @@ const std::pair<const char*, Model> mixing_models[] = {
        return pairs_of(x) * (1 - one_hot(arange(count_of(x)), count_of(x), DType::f64));
      }},
     {"distances", [](auto& x) { return sum(square(expand_dims(x, 0) - expand_dims(x, 1)), 2); }},
+    {"a softmax of the rows", [](auto& x) { return square(sum(softmax(x, 0) * x)); }},
+    {"both softmaxes of pairs",
+     [](auto& x) { return log_softmax(pairs_of(x), 0) * softmax(pairs_of(x), 1); }},
     {"argmax", [](auto& x) { return take(x, argmax(x, 0)); }},
     {"nearest rows", [](auto& x) { return take(x, top_k(pairs_of(x), 2, 1).indices); }},
     {"top_k", [](auto& x) { return top_k(x, 3, 0).values; }},

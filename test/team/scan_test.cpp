@@ -47,6 +47,12 @@ const std::pair<const char*, std::function<ScanStep(const Given&)>> loop_bodies[
     {"a weight that changes",
      [](auto& g) { return ScanStep{{sin(matmul(g.h + g.x, g.w * g.v)), g.v * 0.5}, {g.w}}; }},
     {"a look-up", [](auto& g) { return ScanStep{{g.x * take(g.w, argmax(g.h, 1)), g.v}}; }},
+    {"a look-up in each row",
+     [](auto& g) {
+       const Expr table = matmul(g.x, g.w);
+       return ScanStep{{g.h * take_along_axis(table, argsort(g.h, 1), 1), g.v},
+                       {take(g.w, argmax(g.h, 1), 1)}};
+     }},
     {"statistics of the batch",
      [](auto& g) { return ScanStep{{tanh(g.h + g.x - g.v), mean(matmul(g.h, g.w), 0)}, {g.v}}; }},
     {"pairs of rows",
@@ -105,6 +111,19 @@ TEST_CASE("a scan gives what its loop gives when written out, on any workers") {
       }
     }
   }
+}
+
+TEST_CASE("a scan has a gradient for a constant from outside its step") {
+  Team team = team_of(2);
+  const Expr x = input<double>("x", {rows});
+  const Expr gain = full({}, 2, DType::f64);
+  const Expr shift = zeros_like(x);
+  const auto step = [&](Values h, Values) { return ScanStep{{h[0] * gain + shift}}; };
+  const auto slopes = grad(sum(scan(step, {x}, {}, {.length = 3}).carries[0]), {gain, shift});
+  const auto results = team.function({.inputs = {x}, .outputs = {slopes[0], slopes[1]}})(
+      {array<double>({2}, {1, 4})});
+  check_near(results[0], {3 * 4 * (1 + 4)});
+  check_near(results[1], {4 + 2 + 1, 4 + 2 + 1});
 }
 
 TEST_CASE("a scan draws anew at each step, the same on any team, and for its gradient") {

@@ -42,6 +42,7 @@ TrainOptions Case::subject() const {
 Case case_for(const std::string& model, const Settings& settings) {
   const auto found = std::ranges::find(suite, model, &Case::model);
   Case chosen = found != suite.end() ? *found : Case{model};
+  if (model == "resnet50") chosen.dataset = "synthetic-cifar";
   chosen.batch_size = settings.batch_size.value_or(chosen.batch_size);
   if (find_model(model).takes_tokens) return chosen;
   if (!settings.dataset.empty()) chosen.dataset = settings.dataset;

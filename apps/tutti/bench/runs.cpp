@@ -31,8 +31,12 @@ class Capture {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{std::tmpfile(), std::fclose};
 };
 
-// Runs this program with other arguments, and returns what it printed.
-std::string output_of(Words arguments) {
+struct Printed {
+  std::string out, err;
+};
+
+// Runs this program with other arguments.
+Printed output_of(Words arguments) {
   std::string program = std::filesystem::read_symlink("/proc/self/exe");
   std::vector<char*> argv{program.data()};
   for (std::string& argument : arguments) argv.push_back(argument.data());
@@ -54,27 +58,28 @@ std::string output_of(Words arguments) {
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
   }
-  if (std::string printed = out.contents(); status == 0 && !printed.empty()) return printed;
+  if (std::string printed = out.contents(); status == 0 && !printed.empty())
+    return {printed, err.contents()};
   std::string said = err.contents();
   said.erase(said.find_last_not_of('\n') + 1);
   if (WIFSIGNALED(status)) said = strsignal(WTERMSIG(status));
   fail("`tutti ", join_strings(arguments, " "), "` failed: ", said.substr(said.rfind('\n') + 1));
 }
 
-Speed train_for(const Bench& bench, const Run& run, std::int64_t timed_steps) {
+Words command_for(const Bench& bench, const Run& run, std::int64_t timed_steps) {
   Words words = run.of.flags();
   words.insert(words.begin(), "train");
   words.insert(words.end(), {"--steps", cat(run.of.warmup + timed_steps), "--workers",
                              cat(run.workers), "--stages", cat(run.stages), "--slices",
                              cat(run.slices), "--device", device_name(bench.team), "--json"});
-  return read_speed(output_of(words));
+  return words;
 }
 
 // Trains for `steps`, and again for longer if that proves far too short. Sets `steps` to the count
 // that would fill the time, for the next round.
 Speed train_for_the_time(const Bench& bench, const Run& run, std::int64_t& steps) {
   while (true) {
-    const Speed speed = train_for(bench, run, steps);
+    const Speed speed = read_speed(output_of(command_for(bench, run, steps)).out);
     const double fitting = bench.settings.seconds * speed.samples_per_s / run.of.batch_size;
     const std::int64_t taken = std::exchange(steps, std::llround(std::clamp(fitting, 2.0, 1e7)));
     if (2 * taken >= steps) return speed;
@@ -95,6 +100,16 @@ std::vector<Speed> best_of_rounds(const Bench& bench, const std::vector<Run>& ru
     }
   }
   return best;
+}
+
+double balance_percent(const Bench& bench, const Run& run) {
+  constexpr std::string_view label = "\nbalance: ";
+  Words words = command_for(bench, run, 2);
+  words.emplace_back("--profile");
+  const std::string profile = output_of(words).err;
+  const std::size_t at = profile.rfind(label);
+  if (at == std::string::npos) fail("the profile of ", run.of.model, " has no balance");
+  return std::stod(profile.substr(at + label.size()));
 }
 
 std::string rounds_method(const Settings& settings) {

@@ -17,7 +17,9 @@ struct Run {
 // The runs take turns, so that a slow spell of the machine meets them all. Each gets its best speed
 // and start-up over the rounds, and its largest memory.
 std::vector<Speed> best_of_rounds(const Bench& bench, const std::vector<Run>& runs);
-// Describes that method in a sentence, for a table's heading.
+// The balance that the profile of a short run reports. The run must have several workers.
+double balance_percent(const Bench& bench, const Run& run);
+// Describes best_of_rounds in a sentence, for a table's heading.
 std::string rounds_method(const Settings& settings);
 
 }  // namespace tutti::app::bench

@@ -38,6 +38,9 @@ Table measure_calls(const Bench& bench);
 Table measure_collectives(const Bench& bench);
 Table measure_training(const Bench& bench);
 Table measure_scaling(const Bench& bench);
+Table measure_many_cores(const Bench& bench);
+Table measure_few_rows(const Bench& bench);
+Table measure_master(const Bench& bench);
 Table measure_pipeline(const Bench& bench);
 Table measure_placement(const Bench& bench);
 
