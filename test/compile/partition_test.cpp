@@ -45,7 +45,7 @@ class SplittingDevice : public Device {
     const std::span<std::byte> result = buffers.rbegin()->second;
     std::vector<std::byte> partials(partition.partial_bytes());
     buffers[Partition::partials] = partials;
-    for (int part = partition.parts() - 1; part >= 0; --part) run_part(partition, part, buffers);
+    for (int part = 0; part < partition.parts(); ++part) run_part(partition, part, buffers);
     if (const auto reduction = partition.reduction())
       run(Partition::best(*reduction, ranks_, true, false), {{0, partials}, {1, result}});
   }
