@@ -28,7 +28,7 @@ enum class Join { stack, concat };
 
 // What kind of team to start.
 struct ForkOptions {
-  int workers = 0;  // on this host, the master included; 0: one per GPU, else one per usable core
+  int workers = 0;  // on this host, the master included; 0: one per GPU, else per physical core
   DeviceKind device = DeviceKind::automatic;  // CUDA if there is a usable GPU, else the CPU
   std::uint64_t seed = 0;                     // of the random ops
   std::optional<std::chrono::milliseconds> timeout{};  // longest wait for a worker or a host
