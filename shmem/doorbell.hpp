@@ -26,13 +26,15 @@ inline std::int64_t nanoseconds_at(Clock::time_point time = Clock::now()) {
 struct SpinPolicy {
   Clock::duration spin;   // First it keeps the core for this long.
   Clock::duration yield;  // Then it offers the core to other processes for this long.
+  int ranks_per_core = 1;
 
   // With more workers than cores there is no spinning, since the awaited process may need this
   // core.
   static SpinPolicy for_team(int workers, int cores) {
     using std::chrono::microseconds;
-    return workers <= cores ? SpinPolicy{microseconds(20), microseconds(1000)}
-                            : SpinPolicy{microseconds(0), microseconds(50)};
+    return workers <= cores
+               ? SpinPolicy{microseconds(20), microseconds(1000)}
+               : SpinPolicy{microseconds(0), microseconds(50), (workers + cores - 1) / cores};
   }
 };
 
@@ -43,17 +45,19 @@ class Spinner {
   template <class Ready>
   bool spin(SpinPolicy policy, Ready&& ready) {
     if (ready()) return true;
-    for (auto start = Clock::now(), now = start; true;) {
+    int yields_due = policy.ranks_per_core > 1 ? least_crowded_yields : 0;
+    for (auto start = Clock::now(), now = start; true; --yields_due) {
       const bool yields = now - start >= policy.spin;
-      if (yields && (now - start >= policy.spin + policy.yield || now < contended_until_))
-        return false;
+      const bool is_over = now - start >= policy.spin + policy.yield && yields_due <= 0;
+      if (yields && (is_over || now < contended_until_)) return false;
       if (yields) sched_yield();
       for (int turn = yields ? 0 : 16; turn > 0; --turn) {
         if (ready()) return true;
         relax();
       }
       const auto before = std::exchange(now, Clock::now());
-      if (yields && now - before > lost_slice) contended_until_ = now + contention_memory;
+      if (yields && now - before > lost_slice * policy.ranks_per_core)
+        contended_until_ = now + contention_memory;
       if (ready()) return true;
     }
   }
@@ -63,6 +67,9 @@ class Spinner {
   // once. So after a yield that took this long, the waiter sleeps instead, for a while.
   static constexpr auto lost_slice = std::chrono::microseconds(500);
   static constexpr auto contention_memory = std::chrono::milliseconds(100);
+  // Where ranks share a core, one yield lets all the others run, and a barrier is then mostly
+  // released. That is far cheaper than to wake each of them.
+  static constexpr int least_crowded_yields = 8;
 
   static void relax() {
 #if defined(__x86_64__)

@@ -77,8 +77,9 @@ bool Mailbox::avoid_shared_core() {
 
 // A rank that shares its core only yields, since spinning would keep the other rank from running.
 SpinPolicy Mailbox::spin_policy() {
-  return avoid_shared_core() ? SpinPolicy{{}, control_.spin_policy().yield}
-                             : control_.spin_policy();
+  SpinPolicy policy = control_.spin_policy();
+  if (avoid_shared_core()) policy.spin = {};
+  return policy;
 }
 
 template <class Ready>

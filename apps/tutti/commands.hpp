@@ -14,7 +14,8 @@ Action repl_command(Flags& flags);
 
 // --workers and --device, for a command that forks a team.
 inline void add_team_flags(Flags& flags, ForkOptions& to) {
-  flags.number("--workers", to.workers, 1, "On each host. Default: one a GPU, else one a core");
+  flags.number("--workers", to.workers, 1,
+               "On each host. Default: one a GPU, else one a physical core");
   flags.choice(
       "--device", to.device,
       {{"automatic", DeviceKind::automatic}, {"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}},

@@ -39,6 +39,14 @@ op::Convolution convolution(ConvPass pass, const Shape& filter, const ConvOption
           {}};
 }
 
+// Such a convolution multiplies each pixel's channels by one matrix.
+bool is_pointwise(const op::Convolution& op) {
+  const auto keeps_positions = [](const op::Window& window) {
+    return window.taps == 1 && window.stride == 1 && window.padding == 0;
+  };
+  return op.groups == 1 && keeps_positions(op.height) && keeps_positions(op.width);
+}
+
 Expr on_channels_last(op::Convolution op, const Expr& images, const Expr& weights) {
   return permuted(make(std::move(op), {permuted(images, to_channels_last), weights}),
                   to_channels_first);
@@ -130,7 +138,9 @@ Expr conv2d(Arg images, Arg weights, ConvOptions options) {
   const Shape filter = filter_shape(x, weights.value, 4, options.groups, false);
   op::Convolution op = convolution(ConvPass::forward, filter, options);
   op.dims = {x.dims()[0], window_count(x, 2, op.height), window_count(x, 3, op.width), filter[0]};
-  return on_channels_last(std::move(op), x, weights.value);
+  if (!is_pointwise(op)) return on_channels_last(std::move(op), x, weights.value);
+  const Expr matrix = transpose(reshape(weights, {filter[0], filter[1]}));
+  return permuted(matmul(permuted(x, to_channels_last), matrix), to_channels_first);
 }
 
 Expr conv_transpose2d(Arg images, Arg weights, ConvOptions options, Size2 output_padding) {

@@ -107,11 +107,10 @@ LoopNest elementwise_nest(const Elementwise& work) {
             return bytes_read(merged->program, input, ranges);
           }};
 
-  double element_cost = 0.02 * static_cast<double>(work.values.size());
   for_each_load(merged->program, [&](const auto& load, DType dtype) {
-    if (load.strides[0] != 0) element_cost += 0.06 * static_cast<double>(size_of(dtype));
+    if (load.strides[0] != 0) nest.operands[load.input] = {dtype, {0}, {1, rest}};
   });
-  nest.step_cost = element_cost * static_cast<double>(rest);
+  nest.step_cost = 0.02 * static_cast<double>(work.values.size()) * static_cast<double>(rest);
   for (std::size_t i = 0; i < work.stored_outputs(); ++i)
     nest.operands.push_back({work.values[work.outputs[i]].dtype, {0}, {1, rest}, true});
   if (work.sum_width) {

@@ -44,6 +44,11 @@ struct LoopNest {
     double byte_cost = 0.06;  // Nanoseconds, to read or write it as this Work does.
   };
 
+  // Whether a range of the operand's columns must be copied, to be dense.
+  bool is_staged(const Operand& operand) const {
+    return !has_strides && (operand.is_output || !reads);
+  }
+
   std::array<Loop, most_loops> loops{};
   std::vector<Operand> operands{};     // By buffer of the Work.
   ReduceOp reduce_op = ReduceOp::sum;  // That of partial results.
@@ -52,6 +57,7 @@ struct LoopNest {
   int vector_loop = none;              // Its vectors run along this, so a short range is slow.
   std::function<Work(const LoopRanges&)> part{};
   // If set, the inputs are given to each part whole, and this says what the part reads of one.
+  // Their Operands then serve only the cost model.
   std::function<ByteRange(int input, const LoopRanges&)> reads{};
 };
 

@@ -14,6 +14,7 @@ using Operand = LoopNest::Operand;
 // In nanoseconds.
 constexpr double launch_cost = 100;
 constexpr double staged_byte_cost = 0.06;
+constexpr double run_cost = 8;  // To start on each row of some columns: the prefetchers lose track.
 constexpr double partial_byte_cost = 0.1;  // To read another core's partial result, and add it.
 
 int64_t grains_in(const LoopNest::Loop& loop) {
@@ -94,9 +95,10 @@ double Partition::cost_of(const LoopNest& nest, Grid grid) {
   double cost = launch_cost + arithmetic;
   for (const Operand& operand : nest.operands) {
     const Box box = box_of(nest, operand, ranges);
-    const double strided = nest.has_strides ? 0.01 : staged_byte_cost;
-    cost += static_cast<double>(box.bytes()) *
-            (operand.byte_cost + (box.is_contiguous() ? 0 : strided));
+    cost += static_cast<double>(box.bytes()) * operand.byte_cost;
+    if (box.is_contiguous()) continue;
+    cost += static_cast<double>(box.rows.count) * run_cost +
+            (nest.is_staged(operand) ? static_cast<double>(box.bytes()) * staged_byte_cost : 0);
   }
   return cost;
 }
@@ -143,6 +145,7 @@ LoopRanges Partition::ranges_of(int part) const {
 // Where a part's box of a buffer begins. Partial results lie in whole copies of the last buffer.
 WorkList::Part Partition::place_of(int buffer, int part) const {
   const Operand& operand = nest_.operands[buffer];
+  if (nest_.reads && !operand.is_output) return {buffer, 0};
   const Box box = box_of(nest_, operand, ranges_of(part));
   if (buffer + 1 < std::ssize(nest_.operands) || partial_count(nest_, grid_) == 1)
     return {buffer, box.offset()};
@@ -163,7 +166,7 @@ WorkList Partition::launches(int part) const {
     const Operand& operand = nest_.operands[buffer];
     const Box box = box_of(nest_, operand, ranges);
     const WorkList::Part place = place_of(buffer, part);
-    if (box.is_contiguous() || nest_.has_strides) {
+    if (box.is_contiguous() || !nest_.is_staged(operand)) {
       main.buffers.push_back(place);
       continue;
     }
@@ -188,7 +191,7 @@ std::size_t Partition::staging_bytes() const {
   std::size_t bytes = 0;
   for (const Operand& operand : nest_.operands) {
     const Box box = box_of(nest_, operand, ranges_of(0));
-    if (!box.is_contiguous() && !nest_.has_strides) bytes += round_up(box.bytes(), alignment);
+    if (!box.is_contiguous() && nest_.is_staged(operand)) bytes += round_up(box.bytes(), alignment);
   }
   return bytes;
 }

@@ -15,7 +15,7 @@ using Kind = Action::Kind;
 using Parts = std::vector<WorkList::Part>;
 
 constexpr std::size_t most_launches = 100'000;  // Of one step: a scan is planned step by step.
-constexpr std::size_t partial_ring_bytes = 256 << 10;
+constexpr std::size_t spare_partial_bytes = 4 << 20;
 constexpr std::size_t least_load_bytes = 16 << 10;  // For each rank.
 constexpr int workspace_memory = -1;
 constexpr int partial_memory = -2;
@@ -213,6 +213,7 @@ class Planner {
     if (sharing_.ranks > 1 && rank_ >= 0) actions_->push_back({Kind::barrier});
     plan_.cost += weight_ * barrier_cost(sharing_.ranks);
     hazards_.clear();
+    read_partials_ = std::exchange(written_partials_, {});
     for (const Deferred& reduction : std::exchange(deferred_, {})) {
       hazards_.add(reduction.touches);
       emit(Kind::launch, *reduction.split, reduction.buffers, {});
@@ -220,11 +221,7 @@ class Planner {
   }
 
   void add(Kind kind, Split& split, const Parts& buffers) {
-    const std::size_t bytes = round_up(split.partition.partial_bytes(), alignment);
-    if (bytes > 0 && next_partial_ + bytes > partial_ring_bytes) next_partial_ = 0;
-    const WorkList::Part partials{Partition::partials,
-                                  std::exchange(next_partial_, next_partial_ + bytes)};
-    plan_.partial_bytes = std::max(plan_.partial_bytes, next_partial_);
+    const WorkList::Part partials{Partition::partials, place_partials(split.partition)};
     std::vector<Touch> touches = touches_of(split, buffers, partials);
     if (!split.reduction) {
       await(touches);
@@ -238,6 +235,25 @@ class Planner {
     await(touches);
     emit(kind, split, buffers, partials);
     deferred_.push_back(std::move(reduction));
+    written_partials_.push_back(
+        {partials.offset, partials.offset + split.partition.partial_bytes()});
+  }
+
+  // Returns the lowest offset at which partial results meet none that are in use, and so cost no
+  // barrier. If that would take too much memory, it is 0.
+  std::size_t place_partials(const Partition& partition) {
+    const std::size_t bytes = partition.partial_bytes();
+    if (bytes == 0) return 0;
+    std::vector<ByteRange> in_use = read_partials_;
+    std::ranges::copy(written_partials_, std::back_inserter(in_use));
+    std::ranges::sort(in_use, {}, &ByteRange::begin);
+    std::size_t offset = 0;
+    for (const ByteRange& taken : in_use) {
+      if (taken.begin < offset + bytes) offset = std::max(offset, round_up(taken.end, alignment));
+    }
+    if (offset + bytes > std::max(plan_.partial_bytes, bytes) + spare_partial_bytes) offset = 0;
+    plan_.partial_bytes = std::max(plan_.partial_bytes, round_up(offset + bytes, alignment));
+    return offset;
   }
 
   // Adds this rank's launches for its part, if it has one.
@@ -274,7 +290,8 @@ class Planner {
   double weight_ = 1;                       // How often it runs, for the cost.
   Hazards hazards_;
   std::vector<Deferred> deferred_;
-  std::size_t next_partial_ = 0;
+  // The partial results that are written since the last barrier, and those that are reduced.
+  std::vector<ByteRange> written_partials_, read_partials_;
 };
 
 }  // namespace

@@ -71,7 +71,9 @@ Blocking choose_blocking(const Correlation& c, int64_t points, int64_t lanes) {
   constexpr int64_t most_kept = 640 << 10;  // Floats. More are as slow to read as to remake.
   const int64_t inputs = divide_up(c.filters.inputs, lanes) * lanes;
   const int64_t outputs = divide_up(c.filters.outputs, lanes) * lanes;
-  const bool few = points * inputs * outputs <= most_kept;
+  const int64_t transformed = points * inputs * outputs;
+  // Tiles that fit one block use each filter once, so keeping many would only spill the cache.
+  const bool few = transformed <= (c.tiles > 64 ? most_kept : 100 << 10);
   const int64_t blocks = divide_up(c.tiles, !few ? 128 : inputs + outputs <= 32 ? 48 : 24);
   return {.block = divide_up(c.tiles, blocks),
           .panel = std::min(outputs, std::max<int64_t>(4 * lanes, 32)),
@@ -113,7 +115,7 @@ class WinogradConvolution final : public Launch {
         c_(work, method),
         b_(choose_blocking(c_, method.points(), kernels.lanes)),
         chunks_(divide_up(c_.filters.inputs, b_.chunk)),
-        inputs_(0, chunks_, method.points(), b_.block, b_.chunk),
+        inputs_(0, keeps_inputs() ? chunks_ : 1, method.points(), b_.block, b_.chunk),
         outputs_(inputs_.end(), 1, method.points(), b_.block, b_.panel),
         filters_(outputs_.end(),
                  b_.keeps_filters ? chunks_ * divide_up(c_.filters.outputs, b_.panel) : 1,
@@ -130,25 +132,23 @@ class WinogradConvolution final : public Launch {
     finite_ = true;
     for_each_range(c_.tiles, b_.block, [&](Range block) {
       interruption_point();
-      for_each_range(c_.filters.inputs, b_.chunk, [&](Range chunk) {
-        method_.from_inputs(images + chunk.first, part(c_.in, block, chunk), inputs(chunk));
-      });
       const Range next{block.first + block.count, b_.block};
       input_prefetcher_ = lines_of(images, c_.in, next);
       output_prefetcher_ = sums ? lines_of(second, c_.out, next) : lines_of(result, c_.out, block);
       for_each_range(c_.filters.outputs, b_.panel, [&](Range panel) {
-        if (sums) return sum_filters(second, result, block, panel);
-        correlate(second, result, block, panel);
+        if (sums) return sum_filters(images, second, result, block, panel);
+        correlate(images, second, result, block, panel);
       });
     });
     if (!finite_) recompute_non_finite(work_, io);
   }
 
  private:
-  void correlate(const float* weights, float* images, Range block, Range panel) {
+  void correlate(const float* images, const float* weights, float* results, Range block,
+                 Range panel) {
     const WinogradMatrices out = outputs_.at(scratch_, 0);
     for_each_range(c_.filters.inputs, b_.chunk, [&](Range chunk) {
-      const WinogradMatrices in = inputs(chunk);
+      const WinogradMatrices in = inputs(images, block, panel, chunk);
       const WinogradMatrices by = filters(panel, chunk);
       if (!b_.keeps_filters || block.first == 0) {
         method_.from_filters(weights + offset(panel, chunk), part(panel, chunk), by);
@@ -160,15 +160,15 @@ class WinogradConvolution final : public Launch {
               chunk.count, 1, by.data, by.row_stride, out.data, outputs_.rows(), chunk.first > 0},
              in, by, out);
     });
-    finite_ &= method_.to_outputs(images + panel.first, part(c_.out, block, panel), out);
+    finite_ &= method_.to_outputs(results + panel.first, part(c_.out, block, panel), out);
   }
 
-  void sum_filters(const float* dy, float* weights, Range block, Range panel) {
+  void sum_filters(const float* images, const float* dy, float* weights, Range block, Range panel) {
     const WinogradMatrices by = outputs_.at(scratch_, 0);
     method_.from_outputs(dy + panel.first, part(c_.out, block, panel), by);
     const bool later = block.first > 0;
     for_each_range(c_.filters.inputs, b_.chunk, [&](Range chunk) {
-      const WinogradMatrices in = inputs(chunk);
+      const WinogradMatrices in = inputs(images, block, panel, chunk);
       const WinogradMatrices out = filters(panel, chunk);
       if (!b_.keeps_filters) weight_prefetcher_ = weights_of(weights, panel.first, chunk.first);
       matmul({chunk.count, block.count, panel.count, in.data, channels_.data(), inputs_.rows(),
@@ -220,8 +220,13 @@ class WinogradConvolution final : public Launch {
     return {weights, inputs * f.input_stride, outputs, f.output_stride, method_.points()};
   }
 
-  WinogradMatrices inputs(Range chunk) const {
-    return inputs_.at(scratch_, chunk.first / b_.chunk);
+  // A block's first panel transforms each chunk of the inputs, which is kept if more panels follow.
+  bool keeps_inputs() const { return c_.filters.outputs > b_.panel; }
+  WinogradMatrices inputs(const float* images, Range block, Range panel, Range chunk) const {
+    const WinogradMatrices matrices = inputs_.at(scratch_, chunk.first / b_.chunk);
+    if (panel.first == 0)
+      method_.from_inputs(images + chunk.first, part(c_.in, block, chunk), matrices);
+    return matrices;
   }
   WinogradMatrices filters(Range panel, Range chunk) const {
     return filters_.at(scratch_, panel.first / b_.panel * chunks_ + chunk.first / b_.chunk);

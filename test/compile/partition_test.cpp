@@ -90,8 +90,7 @@ TEST_CASE("the parts of a Work give its result, from only the bytes that they de
   int split = 0;
   for (int at = 0; const WorkCase& c : work_cases()) {
     const auto* uniform = std::get_if<work::Uniform>(&c.work);
-    if (std::holds_alternative<work::Copy>(c.work) || (uniform != nullptr && uniform->indexed))
-      continue;  // These are never split.
+    if (uniform != nullptr && uniform->indexed) continue;  // These are never split.
     const int ranks = std::array{2, 3, 7, 32, 100}[at++ % 5];
     INFO(c.name, " on ", ranks, " ranks");
     SplittingDevice device(c, ranks);

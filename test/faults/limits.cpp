@@ -24,12 +24,20 @@ TEST_CASE("what is beyond a limit is refused") {
   CHECK(job.call(Fault::dawdles, 1) == 2);
 
   const Expr x = input<float>("x", {rows});
-  Expr centred = x;
-  for (int pass = 0; pass < 5; ++pass) centred = centred - max(centred);
-  const Function f = job.team.function({.inputs = {x}, .outputs = {min(centred)}});
   const Array values = array<float>({4}, {1, 2, 3, 4});
-  CHECK(f({values})[0].item<int>() == -3);
-  CHECK_REFUSED(f({values}, {.slices = 2}), "Sync::average");
+  const auto least_after = [&](int passes, const auto& centre, int slices) {
+    Expr centred = x;
+    for (int pass = 1; pass < passes; ++pass) centred = centred - centre(centred);
+    return job.team.function({.inputs = {x}, .outputs = {min(centred)}})({values},
+                                                                         {.slices = slices})[0];
+  };
+  const auto average = [](const Expr& value) { return mean(value); };
+  const auto largest = [](const Expr& value) { return max(value); };
+  check_near(least_after(5, average, 1), {-1.5});
+  check_near(least_after(4, average, 2), {-1.5});
+  CHECK_REFUSED(least_after(5, average, 2), "Sync::average");
+  check_near(least_after(32, largest, 2), {-3});
+  CHECK_REFUSED(least_after(33, largest, 2), "the limit is 32");
 }
 
 TEST_CASE("a graph of more than 1,000,000 ops is refused before any pass runs" * only_on_cpu() *

@@ -59,6 +59,7 @@ void add_convolutions(OpCases& table) {
     Shape x, w;
     ConvOptions options;
   } forms[] = {{"plain", {batch, 2, 3, 2}, {3, 2, 2, 1}, {}},
+               {"pointwise", {batch, 2, 3, 2}, {3, 2, 1, 1}, {}},
                {"strided and padded", {batch, 1, 3, 4}, {2, 1, 3, 2}, {{2, 3}, {1, 0}}},
                {"dilated in groups", {batch, 2, 1, 4}, {4, 1, 2, 2}, {1, {1, 0}, {2, 3}, 2}}};
   for (const auto& form : forms) {

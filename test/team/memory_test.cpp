@@ -65,7 +65,19 @@ TEST_CASE("the workers hold one copy of a large variable that they update togeth
   CHECK(team.get(w, 3).values<float>()[12345] == 8);
 }
 
-TEST_CASE("they still hold one copy if the function reads a sliced variable") {
+TEST_CASE("many workers hold one gradient between them") {
+  Team team = cpu_team(16);
+  const Shared w = shared("w", zeros<float>({2048, 2048}));  // 16 MiB
+  const Expr x = input<float>("x", {rows, 2048});
+  const Function step =
+      team.function({.inputs = {x}, .updates = {{w, w + grad(sum(matmul(x, w)), w)}}});
+  const double before = shared_mebibytes();
+  for (int call = 0; call < 3; ++call) step({ones<float>({32, 2048})});
+  CHECK(shared_mebibytes() - before < 4 * 16);  // The value, its spare and one gradient.
+  CHECK(team.get(w, 15).values<float>()[12345] == 3 * 32);
+}
+
+TEST_CASE("the workers hold one copy of an updated variable if the function reads a sliced one") {
   Team team = cpu_team(4);
   const Shared w = shared("w", ones<float>({1 << 22}));  // 16 MiB
   const Shared data = shared("data", array<float>({5}, {1, 3, 2, 0, 4}), {rows});

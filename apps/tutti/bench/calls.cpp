@@ -98,8 +98,9 @@ Table measure_calls(const Bench& bench) {
 
   const double futex = futex_round_trip(budget.seconds);
   Table table{
-      "The median. The sum is of 4 floats a worker, from team.data. For the futex, two processes "
-      "on different cores wake each other in turn.",
+      "The median. The sum is of 4 floats a worker, from team.data. A CPU team wakes all its "
+      "workers for so small a call only if --workers names their number. For the futex, two "
+      "processes on different cores wake each other in turn.",
       {{"call", "Call"}, {"microseconds", "Microseconds"}, {"of_futex", "Of the futex"}}};
   const auto add = [&](const char* name, double time) {
     table.rows.push_back({name, time * 1e6, time / futex});

@@ -78,6 +78,13 @@ class BlockedMatmul {
     const EvenSplit bands(p_.m, packs_a_ ? band_rows : p_.m);
     const EvenSplit blocks(divide_up(p_.n, lanes<T>),
                            room / depth_ / lanes<T> / tile_vectors * tile_vectors);
+    // Each block is fetched during the one before. The first is asked for all at once, which is
+    // much faster than to miss its lines one by one while it is packed.
+    if (const Block first = block(blocks, 0, 0); packs_b_ && p_.b.column_stride != 1) {
+      for (LinePrefetcher lines = prefetcher_for<T>(p_.b, first.depth, first.columns);
+           lines.lines-- > 0;)
+        lines.prefetch_line();
+    }
     for (int64_t band = 0; band < bands.count; ++band) {
       const int64_t row = bands.first(band);
       const EvenSplit tiles(bands.size(band), tile_rows);
