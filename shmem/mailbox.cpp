@@ -67,12 +67,13 @@ bool Mailbox::avoid_shared_core() {
   const bool shares = ranks_on(core) > 1;
   if ((!shares && home < 0) || Clock::now() - moved_at_ < time_between_moves) return shares;
   moved_at_ = Clock::now();
-  return !move_to_core([&](int other) {
+  const auto claim = [&](int other) {
     if (home >= 0 ? other != home : ranks_on(other) > 0) return false;
     // Claimed before the move, so that no other rank picks the same core.
     rank_state().core.store(other, std::memory_order_relaxed);
     return true;
-  });
+  };
+  return !move_to_core(std::cref(claim));  // A copy would be allocated.
 }
 
 // A rank that shares its core only yields, since spinning would keep the other rank from running.
