@@ -16,7 +16,7 @@ using Parts = std::vector<WorkList::Part>;
 
 constexpr std::size_t most_launches = 100'000;  // Of one step: a scan is planned step by step.
 constexpr std::size_t spare_partial_bytes = 4 << 20;
-constexpr std::size_t least_load_bytes = 16 << 10;  // For each rank.
+constexpr std::size_t least_load_bytes = 4 << 10;  // For each rank.
 constexpr int workspace_memory = -1;
 constexpr int partial_memory = -2;
 
