@@ -51,8 +51,8 @@ Mailbox::Mailbox(ControlBlock& control, int local_rank, Watchdog watchdog)
 // and a rank that has a home goes there. Unlike pinning, that still lets the kernel make room for
 // other programs. Returns whether the rank may still share its core.
 bool Mailbox::avoid_shared_core() {
-  // On a busy machine a move does not last, so it is not tried at every wait.
-  constexpr auto time_between_moves = std::chrono::milliseconds(20);
+  // On a busy machine a move lasts about a time slice, so it is not tried at every wait.
+  constexpr auto time_between_moves = std::chrono::milliseconds(2);
   if (control_.spin_policy().spin == Clock::duration::zero()) return true;
   const auto ranks_on = [&](int core) {
     return std::ranges::count_if(control_.rank_states(), [&](const RankState& other) {

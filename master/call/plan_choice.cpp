@@ -34,26 +34,25 @@ int best_ranks(const Schedule& schedule, const Binding& binding, const Extents& 
                .cost;
   };
   const int all = topology.ranks_on(0);
-  int ranks = all;
-  double shared = cost_on(all);
+  const double shared = cost_on(all);
   if (!std::isfinite(shared)) return 0;
   if (assignment.plan_policy == PlanPolicy::shared) return all;
-  // Where the user has named no number of workers, a small call wakes only as many as it gains
-  // from.
-  const bool may_use_fewer = assignment.is_default_size && topology.hosts() == 1;
-  while (may_use_fewer && ranks > 1) {
-    const double fewer = cost_on(ranks / 2);
-    if (fewer > shared) break;
-    std::tie(shared, ranks) = std::pair(fewer, ranks / 2);
-  }
   Extents own;
   binding.host_extents(own, 0, all);
   const double commands =
       command_cost + variable_cost * static_cast<double>(binding.variables.size());
   const double replicated = commands * (all - 1) + replicated_cost(schedule, own, all);
-  const double margin =
-      ranks < all ? 0 : std::max(least_time_gained, least_share_gained * replicated);
-  return shared < replicated - margin ? ranks : 0;
+  const double margin = std::max(least_time_gained, least_share_gained * replicated);
+  auto [least, best] =
+      shared < replicated - margin ? std::pair(shared, all) : std::pair(replicated, 0);
+  if (!assignment.is_default_size || topology.hosts() > 1) return best;
+  // The user has named no number of workers, so a small call wakes only as many as it gains from.
+  for (int ranks = all / 2; ranks >= 1; ranks /= 2) {
+    const double cost = cost_on(ranks);
+    if (cost <= least) std::tie(least, best) = std::pair(cost, ranks);
+    if (cost > least + least_time_gained) break;  // Still fewer would be slower still.
+  }
+  return best;
 }
 
 }  // namespace
