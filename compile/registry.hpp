@@ -7,8 +7,10 @@
 #include <memory>
 #include <string>
 #include <unordered_map>
+#include <variant>
 #include <vector>
 
+#include "ir/distribution.hpp"
 #include "tutti/kernel.hpp"
 
 namespace tutti::detail {
@@ -71,14 +73,19 @@ class WeakRegistry {
   std::unordered_map<std::string, List> by_name_;
 };
 
+// A value that takes no memory until a team draws it.
+struct Recipe {
+  Shape shape;
+  Distribution distribution{};
+  static auto fields(auto& s) { return std::tie(s.shape, s.distribution); }
+};
+
 // The part of a variable that does not depend on any team. Its graph node owns it. The values are
 // in each team's VariableStore, under `id`.
 struct VariableInfo {
   ~VariableInfo();  // Calls the listeners of `on_variable_destroyed`.
 
-  // Returns the first value. It is a function so that zeros, such as an optimizer's state, take no
-  // memory until a team needs them.
-  std::function<Array()> initial;
+  std::variant<Recipe, Array> initial;  // The first value. It stays, for any later team.
   // If set, both variables are sliced. Until this one is first written, it is zeros with the shapes
   // that the other has at the time. So an optimizer's state fits a parameter that is scattered
   // later.
@@ -86,6 +93,8 @@ struct VariableInfo {
   std::uint64_t id = 0;  // Set by `register_variable`. It rises from 1, and is never used again.
 };
 
+// Like tutti::shared. It opens no LocationScope, and `initial` must fit the type.
+Shared make_variable(std::string name, Type type, std::variant<Recipe, Array> initial);
 void register_variable(const Shared& variable);
 // These two return variables that the program still has a handle to, oldest first.
 std::vector<Shared> live_variables();

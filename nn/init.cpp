@@ -1,28 +1,27 @@
-// Initializers, which make the first values of parameters.
-#include <cmath>
-#include <numbers>
-#include <random>
+#include "nn/init.hpp"
 
+#include <cmath>
+
+#include "core/storage.hpp"
+#include "device/draw.hpp"
 #include "nn/support.hpp"
 #include "tutti/nn/module.hpp"
+
+namespace tutti::detail {
+
+Array DrawingInitializer::operator()(const Shape& shape, std::uint64_t seed) const {
+  const Array value = uninitialized(DType::f32, shape);
+  draw({kind, scale, seed}, {data_of(value), bytes_of(value)});
+  return value;
+}
+
+}  // namespace tutti::detail
 
 namespace tutti::nn {
 namespace {
 
-// Draws a number in [0, 1) from the engine's top 53 bits. The C++ standard fixes the engine's
-// output but not that of its distributions, and a seed should give the same weights everywhere.
-double unit(std::mt19937_64& engine) { return static_cast<double>(engine() >> 11) * 0x1p-53; }
-
-// Returns an initializer that sets each element to `draw(engine)`.
-template <class Draw>
-Initializer drawing(const Draw& draw) {
-  return [draw](const Shape& shape, std::uint64_t seed) {
-    Array result = zeros<float>(shape);
-    std::mt19937_64 engine(seed);
-    for (float& element : result.values<float>()) element = static_cast<float>(draw(engine));
-    return result;
-  };
-}
+using detail::Distribution;
+using detail::DrawingInitializer;
 
 void check_scale(const char* what, double scale) {
   if (!std::isfinite(scale) || scale < 0) refuse(what, " must be finite and >= 0, not ", scale);
@@ -32,19 +31,16 @@ void check_scale(const char* what, double scale) {
 
 Initializer uniform_init(double bound) {
   check_scale("uniform_init: the bound", bound);
-  return drawing([bound](auto& engine) { return bound * (2 * unit(engine) - 1); });
+  return DrawingInitializer{Distribution::Kind::uniform, bound};
 }
 
 Initializer normal_init(double deviation) {
   check_scale("normal_init: the deviation", deviation);
-  return drawing([deviation](auto& engine) {  // Box and Muller's transform.
-    const double radius = std::sqrt(-2 * std::log(1 - unit(engine)));
-    return deviation * radius * std::cos(2 * std::numbers::pi * unit(engine));
-  });
+  return DrawingInitializer{Distribution::Kind::normal, deviation};
 }
 
 Initializer constant_init(double value) {
-  return drawing([value](auto&) { return value; });
+  return DrawingInitializer{Distribution::Kind::constant, value};
 }
 
 }  // namespace tutti::nn

@@ -6,6 +6,8 @@
 #include <random>
 
 #include "compile/default_updates.hpp"
+#include "compile/registry.hpp"
+#include "nn/init.hpp"
 #include "nn/support.hpp"
 #include "tutti/nn/module.hpp"
 
@@ -89,12 +91,21 @@ Shared Module::Tree::make(Kind kind, const std::string& prefix, std::string_view
     return old.variable;
   }
   if (!initial) reject("the ", noun(kind), ' ', path, " needs an initializer");
-  const Array value = initial(shape, seed_for(seed, path));
-  if (value.shape() != shape) {
-    reject("the initializer of ", path, " made ", type_of(value.dtype(), value.shape()), ", not ",
-           type_of(value.dtype(), shape));
+  Entry entry{{}, kind, entries.size()};
+  if (const auto* drawing = initial.target<detail::DrawingInitializer>()) {
+    const LocationScope location("shared", where);
+    detail::byte_count(DType::f32, shape);  // It refuses a shape that no array can have.
+    entry.variable = detail::make_variable(
+        path, type_of(DType::f32, shape),
+        detail::Recipe{shape, {drawing->kind, drawing->scale, seed_for(seed, path)}});
+  } else {
+    const Array value = initial(shape, seed_for(seed, path));
+    if (value.shape() != shape) {
+      reject("the initializer of ", path, " made ", type_of(value.dtype(), value.shape()), ", not ",
+             type_of(value.dtype(), shape));
+    }
+    entry.variable = shared(path, value, where);
   }
-  const Entry entry{shared(path, value, where), kind, entries.size()};
   return entries.emplace(path, entry).first->second.variable;
 }
 

@@ -54,7 +54,7 @@ Shared OptimizerState::slot(const Shared& parameter, const std::string& name, co
     }
     shape.push_back(dim.fixed().value_or(0));
   }
-  const Shared state = shared(parameter.name() + '.' + name, zeros(type.dtype, shape), type.dims);
+  const Shared state = make_variable(parameter.name() + '.' + name, type, Recipe{shape});
   if (sliced) node_of(state).variable->shaped_like = parameter;
   return slots.by_name[name] = variables_.emplace_back(state);
 }

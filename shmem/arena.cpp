@@ -10,6 +10,7 @@
 #include <deque>
 #include <fstream>
 
+#include "core/environment.hpp"
 #include "core/machine.hpp"
 #include "core/message.hpp"
 #include "core/own_descriptor.hpp"
@@ -180,6 +181,9 @@ Block Arena::allocate_zeroed(std::size_t bytes) {
 void Arena::release(void* address, std::size_t bytes) {
   Heap& heap = *heap_;
   if (heap.owner != process_id()) return;  // The parent of a forked child still uses the block.
+  // Tests ask for this, so that a block that is read after its release gives NaNs.
+  static const bool poisons = is_switched_on("TUTTI_POISON_MEMORY");
+  if (poisons && bytes <= most_cached_bytes) std::memset(address, 0xFF, bytes);
   const std::scoped_lock lock(tables_mutex());
   if (bytes < own_pages_from || bytes > most_cached_bytes) {
     heap.free_now({address, bytes});

@@ -13,6 +13,7 @@
 #include "compile/partition/shared_plan.hpp"
 #include "device/device.hpp"
 #include "device/gpus.hpp"
+#include "ir/distribution.hpp"
 #include "tutti/team.hpp"
 #include "worker/observation.hpp"
 
@@ -197,6 +198,13 @@ struct Fetch {
   std::byte* to = nullptr;
 };
 
+// Fills CPU memory with a first value. The ranks of a host each draw a part.
+struct Draw {
+  Distribution from;
+  Bytes value;
+  static auto fields(auto& s) { return std::tie(s.from, s.value); }
+};
+
 // Ends a worker process.
 struct Stop {};
 
@@ -220,7 +228,8 @@ struct Command {
   std::vector<std::uint64_t> forget;
   TraceOptions trace_options;
   std::variant<command::Stop, command::Open, command::Load, command::Call, command::Transfer,
-               command::Collective, command::SendRecv, command::RunTask, command::Fetch>
+               command::Collective, command::SendRecv, command::RunTask, command::Fetch,
+               command::Draw>
       action;
   static auto fields(auto& s) { return std::tie(s.pin, s.forget, s.trace_options, s.action); }
 

@@ -6,6 +6,7 @@
 #include "core/archive.hpp"
 #include "core/float_mode.hpp"
 #include "core/interruption.hpp"
+#include "device/draw.hpp"
 #include "device/gpus.hpp"
 #include "worker/run/executor.hpp"
 #include "worker/run/task.hpp"
@@ -37,7 +38,8 @@ const ActionInfo& info_of(const Command& command) {
        {Activity::pack("a collective on variables"), TimeCategory::collective},
        {Activity::pack("moving variables"), TimeCategory::collective},
        {Activity::pack("a task"), TimeCategory::op},
-       {Activity::pack("returning a task's result"), TimeCategory::copy}});
+       {Activity::pack("returning a task's result"), TimeCategory::copy},
+       {Activity::pack("drawing first values"), TimeCategory::prepare}});
   static_assert(std::tuple_size_v<decltype(infos)> ==
                 std::variant_size_v<decltype(Command::action)>);
   return infos[command.action.index()];
@@ -125,6 +127,12 @@ struct Rank::Runtime {
   void perform(const command::Fetch& fetch) {
     copy_bytes(fetch.to, reply.data(), reply.size());
     std::string().swap(reply);
+  }
+
+  void perform(const command::Draw& order) const {
+    Mailbox& mailbox = backend->mailbox;
+    draw(order.from, {order.value.data, order.value.size}, mailbox.control().size(),
+         mailbox.local_rank());
   }
 
   LoadedSchedule& loaded(const command::ScheduleRef& schedule) {

@@ -28,6 +28,15 @@ Expr fill(Number value, DType dtype, Dims dims) {
   return make(op::Fill{*held, dtype, std::move(dims)});
 }
 
+Shared make_variable(std::string name, Type type, std::variant<Recipe, Array> initial) {
+  auto info = std::make_shared<VariableInfo>();
+  info->initial = std::move(initial);
+  const op::Variable op{std::move(name), type.dtype, std::move(type.dims)};
+  Shared variable{make_all(op, {}, std::move(info))[0]};
+  register_variable(variable);
+  return variable;
+}
+
 void op::Input::infer(Inference& node) const {
   check_declared(label, dims);
   node.result(dtype, dims);
@@ -113,19 +122,11 @@ Shared shared(std::string name, const Array& initial, std::vector<Dim> dims,
     refuse('\'', name, "' is declared as ", dims, ", but its initial value has the shape ",
            initial.shape());
   }
-  auto info = std::make_shared<VariableInfo>();
+  const Type type{initial.dtype(), std::move(dims)};
   const std::span bytes(data_of(initial), bytes_of(initial));
-  if (std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{}; })) {
-    info->initial = [dtype = initial.dtype(), shape = initial.shape()] {
-      return zeros(dtype, shape);
-    };
-  } else {
-    info->initial = [kept = initial.copy()] { return kept; };
-  }
-  const op::Variable op{std::move(name), initial.dtype(), std::move(dims)};
-  Shared variable{make_all(op, {}, std::move(info))[0]};
-  register_variable(variable);
-  return variable;
+  if (std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{}; }))
+    return make_variable(std::move(name), type, Recipe{initial.shape()});
+  return make_variable(std::move(name), type, initial.copy());
 }
 
 const std::string& Shared::name() const {

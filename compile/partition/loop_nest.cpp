@@ -246,7 +246,7 @@ LoopNest nest(const work::Iota& w) {
 // micro-batch is a multiple of `inner`, so that must stay as it is.
 LoopNest nest(const work::Uniform& w) {
   if (w.indexed) broken_invariant();  // Only experts have those, and they share no op.
- const AxisSplit all = w.extents;
+  const AxisSplit all = w.extents;
   const auto axis = all.outer > 1 ? &AxisSplit::outer
                     : w.per_row   ? &AxisSplit::length
                                   : &AxisSplit::inner;

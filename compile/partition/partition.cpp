@@ -59,7 +59,10 @@ struct Partition::Box {
   bool is_contiguous() const { return rows.count <= 1 || columns.count == row_length; }
   std::size_t bytes() const { return static_cast<std::size_t>(rows.count * columns.count) * size; }
   std::size_t whole_bytes() const { return static_cast<std::size_t>(all_rows * row_length) * size; }
-  std::size_t offset() const { return (rows.first * row_length + columns.first) * size; }
+  // An empty buffer's address may be null, which takes no offset.
+  std::size_t offset() const {
+    return bytes() == 0 ? 0 : (rows.first * row_length + columns.first) * size;
+  }
   std::size_t span() const {
     return bytes() == 0 ? 0 : ((rows.count - 1) * row_length + columns.count) * size;
   }

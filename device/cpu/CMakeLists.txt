@@ -16,7 +16,7 @@ if(TUTTI_SANITIZE)
 endif()
 
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
-  bytecode_compiler.cpp device.cpp eigen_matmul.cpp elementwise.cpp generators.cpp indexing.cpp
+  bytecode_compiler.cpp device.cpp draw.cpp eigen_matmul.cpp elementwise.cpp generators.cpp indexing.cpp
   matmul.cpp pooling.cpp reductions.cpp sorting.cpp tiling.cpp convolution.cpp
   convolution_fixups.cpp direct_convolution.cpp im2col_convolution.cpp winograd_convolution.cpp)
 set_source_files_properties(convolution_fixups.cpp pooling.cpp im2col_convolution.cpp

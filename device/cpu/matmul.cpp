@@ -86,7 +86,13 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
   const auto size = static_cast<int64_t>(size_of(work.dtype));
   const int64_t out_bytes = work.batch * work.m * work.n * size;
   if (out_bytes == 0 || (work.k == 0 && work.accumulate)) return empty_launch();
-  if (work.k == 0) return launch_of([=](Buffers io) { std::memset(io[2], 0, out_bytes); });
+  if (work.k == 0) {
+    return launch_of([w = work, size](Buffers io) {
+      const int64_t stride = std::max(w.row_strides[2], w.n) * size;
+      for (int64_t row = 0; row < w.batch * w.m; ++row)
+        std::memset(static_cast<std::byte*>(io[2]) + row * stride, 0, w.n * size);
+    });
+  }
   const bool in_chunks = work.dtype == DType::f32 && work.k > longest_sum;
   if (in_chunks) {
     context.scratch.reserve(matmul_scratch_bytes +

@@ -267,13 +267,13 @@ std::string Callable::fingerprint(const Executable& executable, bool solo, Shari
              inputs, binding_.batch.describe_local_rows());
 }
 
-// A new variable of a stage or an expert gets its storage now, and only on its owners. It might not
-// fit if it were first given to every rank.
+// A new variable of a stage or an expert learns its owners now, and will live only on those. It
+// might not fit if it were first given to every rank.
 void Callable::join_team(const TeamLock& team, std::uint32_t ordinal) {
   if (definition_.is_model_parallel()) {
     const auto& owners = executable(team.runtime(), {}, false).owners;
     for (std::size_t i = 0; i < owners.size(); ++i) {
-      if (owners[i]) team.store().storage(definition_.variables()[i], *owners[i]);
+      if (owners[i]) team.store().entry(definition_.variables()[i], *owners[i]);
     }
   }
   team_->functions.add(spec_.name, shared_from_this());

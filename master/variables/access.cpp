@@ -110,7 +110,7 @@ void Team::broadcast(const Variables& variables, const std::vector<Array>& value
   const TeamLock team(state());
   write_each(team, variables, values, [&](Transaction& writes, auto& variable, const Array& value) {
     check_fits(variable, value.dtype(), value.shape());
-    writes.broadcast(team.store().storage(variable), value);
+    writes.broadcast(team.store().entry(variable), value);
   });
 }
 
@@ -122,7 +122,7 @@ void Team::scatter(const Variables& variables, const std::vector<Array>& values,
     const RowSelection chosen =
         pick(batch, value.shape()[0], [&] { return cat("scattered to ", cite(variable)); });
     check_shares_fit(variable, value, chosen.count, size());
-    writes.scatter(team.store().storage(variable), value, chosen);
+    writes.scatter(team.store().entry(variable), value, chosen);
   });
 }
 

@@ -41,9 +41,12 @@ class Copies {
     return list_[rank];
   }
   // Makes this host's first entry stand for all. That is right if they are equal, or about to be.
-  Copy& as_one() {
+  // The others' buffers are freed, unless they are moved to `dropped`.
+  Copy& as_one(std::vector<DeviceBuffer>* dropped = nullptr) {
     if (!std::exchange(is_one_, true)) {
       std::swap(list_[0], list_[first_here()]);
+      for (std::size_t other = 1; dropped != nullptr && other < list_.size(); ++other)
+        dropped->push_back(std::move(list_[other].value));
       list_.resize(1);
     }
     return list_[0];

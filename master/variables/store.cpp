@@ -7,6 +7,7 @@
 #include "compile/registry.hpp"
 #include "core/process.hpp"
 #include "core/storage.hpp"
+#include "device/draw.hpp"
 #include "master/variables/transaction.hpp"
 
 namespace tutti::detail {
@@ -78,9 +79,17 @@ StoredVariable* VariableStore::find(const Shared& variable) const {
   return found != stored_.end() ? found->second.get() : nullptr;
 }
 
-StoredVariable& VariableStore::storage(const Shared& variable, const Owners& owners) {
-  StoredVariable* found = find(variable);
-  StoredVariable& stored = found != nullptr ? *found : create(variable, owners);
+StoredVariable& VariableStore::entry(const Shared& variable, const Owners& owners) {
+  if (StoredVariable* found = find(variable)) return *found;
+  auto made = std::make_unique<StoredVariable>(
+      StoredVariable{Access::node(variable), Copies(runtime_.cluster().topology()), owners});
+  const std::scoped_lock lock(tables_mutex());
+  return *(stored_[node_of(variable).variable->id] = std::move(made));
+}
+
+StoredVariable& VariableStore::storage(const Shared& variable) {
+  StoredVariable& stored = entry(variable);
+  if (stored.is_unset) give_first_value(stored, variable);
   if (stored.follows) fill_with_zeros(stored, storage(node_of(variable).variable->shaped_like));
   return stored;
 }
@@ -103,27 +112,31 @@ void VariableStore::fill_with_zeros(StoredVariable& stored, const StoredVariable
   stored.follows = true;  // These zeros are still its first value.
 }
 
-StoredVariable& VariableStore::create(const Shared& variable, const Owners& owners) {
+void VariableStore::give_first_value(StoredVariable& stored, const Shared& variable) {
   const VariableInfo& info = *node_of(variable).variable;
-  auto stored = std::make_unique<StoredVariable>(
-      StoredVariable{Access::node(variable), Copies(runtime_.cluster().topology()), owners});
+  const auto* recipe = std::get_if<Recipe>(&info.initial);
+  Cluster& cluster = runtime_.cluster();
+  cluster.agree([&] { return cat("gives '", variable.name(), "' its first value"); });
   Transaction transaction(runtime_);
-  if (is_sliced(variable)) {
-    transaction.scatter(*stored, runtime_.cluster().broadcast(variable.name(), info.initial()));
+  // One host may have started it as zeros, and another from a file.
+  if (std::ranges::min(cluster.gather<int>(recipe != nullptr)) != 0 && !is_sliced(variable)) {
+    transaction.draw(stored, *recipe);
   } else {
-    transaction.broadcast(*stored, info.initial());
+    const Array value = recipe != nullptr ? uninitialized(variable.dtype(), recipe->shape)
+                                          : std::get<Array>(info.initial);
+    if (recipe != nullptr) draw(recipe->distribution, {data_of(value), bytes_of(value)});
+    is_sliced(variable) ? transaction.scatter(stored, cluster.broadcast(variable.name(), value))
+                        : transaction.broadcast(stored, value);
   }
   transaction.commit();
-  stored->follows = !is_empty(info.shaped_like);
-  const std::scoped_lock lock(tables_mutex());
-  return *(stored_[info.id] = std::move(stored));
+  stored.follows = !is_empty(info.shaped_like);
 }
 
 Variables VariableStore::variables() const {
   Variables all;
   const std::scoped_lock lock(tables_mutex());
   for (const auto& [id, stored] : stored_) {
-    if (Shared variable = stored->variable(); Access::node(variable))
+    if (Shared variable = stored->variable(); Access::node(variable) && !stored->is_unset)
       all.push_back(std::move(variable));
   }
   return all;

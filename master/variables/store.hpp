@@ -61,6 +61,7 @@ struct StoredVariable {
   Copies copies;
   Owners owners{};
   Consistency consistency{};
+  bool is_unset = true;  // It has not even its first value yet. See VariableStore::entry.
   bool follows = false;  // It has never been written, and has a VariableInfo::shaped_like.
 };
 
@@ -72,9 +73,15 @@ class VariableStore {
   Runtime& runtime() { return runtime_; }
 
   // Returns a variable's storage, which stays valid for as long as the caller holds the variable.
-  // On first use this gives the variable its initial value, on the ranks that `owners` names.
-  StoredVariable& storage(const Shared& variable, const Owners& owners = {});
-  bool contains(const Shared& variable) const { return find(variable) != nullptr; }
+  // On first use this gives the variable its initial value.
+  StoredVariable& storage(const Shared& variable);
+  // The same without a first value, for a caller that will replace all of it. If the variable is
+  // new to the team, it will live on the ranks that `owners` names.
+  StoredVariable& entry(const Shared& variable, const Owners& owners = {});
+  bool contains(const Shared& variable) const {
+    const StoredVariable* stored = find(variable);
+    return stored != nullptr && !stored->is_unset;
+  }
   Variables variables() const;  // Those that have storage, oldest first.
 
   // Marks as lost the values that died with these ranks' processes.
@@ -82,7 +89,7 @@ class VariableStore {
 
  private:
   StoredVariable* find(const Shared& variable) const;
-  StoredVariable& create(const Shared& variable, const Owners& owners);
+  void give_first_value(StoredVariable& stored, const Shared& variable);
   void fill_with_zeros(StoredVariable& stored, const StoredVariable& like);
 
   Runtime& runtime_;

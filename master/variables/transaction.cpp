@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/storage.hpp"
+#include "device/draw.hpp"
 
 namespace tutti::detail {
 
@@ -31,20 +32,45 @@ void Transaction::set(StoredVariable& variable, int rank, const Array& value) {
                                             : Consistency{false, stands_for});
 }
 
-void Transaction::broadcast(StoredVariable& variable, const Array& value) {
-  const Array common = runtime_.cluster().broadcast(variable.name(), value);
+std::byte* Transaction::upload_to_owners(StoredVariable& variable, DType dtype,
+                                         const Shape& shape) {
   DeviceMemory::Upload first;  // That of the first owner on this host.
   for (int rank = 0; rank < runtime_.size(); ++rank) {
     if (!variable.is_owned_by(rank)) continue;
-    if (first.contents != nullptr && runtime_.cluster().is_here(rank)) {
+    if (!runtime_.cluster().is_here(rank)) {
+      upload(variable, rank, dtype, shape, {});
+    } else if (first.contents == nullptr) {
+      first = upload(variable, rank, dtype, shape, Group::everyone());
+    } else {
       values_.push_back(
-          {&variable, rank, common.shape(), runtime_.memory().replicate(*uploads_, first, rank)});
-      continue;
+          {&variable, rank, shape, runtime_.memory().replicate(*uploads_, first, rank)});
     }
-    first = upload(variable, rank, common.dtype(), common.shape(), Group::everyone());
-    if (first.contents != nullptr) copy_bytes(first.contents, data_of(common), bytes_of(common));
   }
   declare(variable, {.identical = true});
+  return first.contents;
+}
+
+void Transaction::broadcast(StoredVariable& variable, const Array& value) {
+  const Array common = runtime_.cluster().broadcast(variable.name(), value);
+  if (std::byte* to = upload_to_owners(variable, common.dtype(), common.shape()))
+    copy_bytes(to, data_of(common), bytes_of(common));
+}
+
+void Transaction::draw(StoredVariable& variable, const Recipe& recipe) {
+  constexpr std::size_t least_shared_bytes = 256 << 10;  // Less is not worth waking the workers.
+  const DType dtype = variable.variable().dtype();
+  const auto describe = [&] {
+    return cat("gives '", variable.name(), "' a value of ", dtype, recipe.shape);
+  };
+  runtime_.cluster().agree(describe);
+  const Distribution from = runtime_.cluster().gather(recipe.distribution)[0];
+  std::byte* to = upload_to_owners(variable, dtype, recipe.shape);
+  const std::size_t bytes = byte_count(dtype, recipe.shape);
+  const Bytes value{to, to != nullptr ? bytes : 0};
+  if (bytes < least_shared_bytes) return detail::draw(from, {value.data, value.size});
+  for (int rank = 0; rank < runtime_.size(); ++rank)
+    runtime_.action<command::Draw>(rank) = {from, value};
+  runtime_.run(describe);
 }
 
 void Transaction::upload_rows(StoredVariable& variable, int rank, const Array& value,
@@ -139,7 +165,7 @@ BufferHandle Transaction::reserve_shared(StoredVariable& variable, DType dtype,
   const int first = runtime_.cluster().first_rank();
   swap_in_spare(variable, every_rank, shape);
   const bool are_equal = variable.consistency.identical && variable.owners.empty();
-  return spare_of(are_equal ? variable.copies.as_one() : variable.copies.own(first), first,
+  return spare_of(are_equal ? variable.copies.as_one(&dropped_) : variable.copies.own(first), first,
                   byte_count(dtype, shape));
 }
 
@@ -172,7 +198,7 @@ void Transaction::apply() noexcept {
   for (auto& [variable, rank, shape, buffer, changed_rows] : values_) {
     StoredVariable::Copy& target =
         rank == every_rank ? variable->copies.as_one() : variable->copies.own(rank);
-    variable->follows = false;
+    variable->follows = variable->is_unset = false;
     target.outdated_rows = std::move(changed_rows);
     if (shape) target.shape = std::move(*shape);
     if (buffer) {

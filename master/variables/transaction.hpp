@@ -11,6 +11,7 @@
 
 #include <optional>
 
+#include "compile/registry.hpp"
 #include "master/row_selection.hpp"
 #include "master/variables/store.hpp"
 
@@ -25,6 +26,8 @@ class Transaction {
   void set(StoredVariable& variable, int rank, const Array& value);
   // Gives every owner host 0's value.
   void broadcast(StoredVariable& variable, const Array& value);
+  // The same by host 0's recipe. Each host draws the value itself, on all its ranks.
+  void draw(StoredVariable& variable, const Recipe& recipe);
   // These two divide rows among all ranks, so that every rank becomes an owner. In the second each
   // host gives only its own ranks' rows, and `host_rows` says how many each has.
   void scatter(StoredVariable& variable, const Array& value, std::optional<RowSelection> rows = {});
@@ -85,6 +88,8 @@ class Transaction {
   // Adds a value from the master. Its `contents` are null if the rank is on another host.
   DeviceMemory::Upload upload(StoredVariable& variable, int rank, DType dtype, const Shape& shape,
                               Group readers);
+  // Adds one value for all the owners. Returns the place for its contents, if this host has one.
+  std::byte* upload_to_owners(StoredVariable& variable, DType dtype, const Shape& shape);
   void upload_rows(StoredVariable& variable, int rank, const Array& value,
                    const RowSelection& rows);
   BufferHandle spare_of(StoredVariable::Copy& copy, int rank, std::size_t bytes);
@@ -94,6 +99,7 @@ class Transaction {
   Runtime& runtime_;
   std::vector<NewValue> values_;
   std::vector<Declaration> declarations_;
+  std::vector<DeviceBuffer> dropped_;  // No variable has them now, but a command may name them.
   std::optional<TransferBatch> uploads_;
   std::vector<command::SendRecv> sends_;  // By rank, or empty if there are none.
 };

@@ -80,6 +80,30 @@ TEST_CASE("a call sees each worker's own copy, and one copy again once they are 
   check_near(team.gather(w), {7, 7, 7});
 }
 
+TEST_CASE("equal copies in separate buffers are all still there when a call makes them one") {
+  constexpr std::int64_t count = 50'000;
+  for (const char* plan : {"replicated", "shared"}) {
+    Team team = team_with_plan(plan, 3);
+    const Shared a = shared("a", ones<float>({count}));
+    const Shared b = shared("b", ones<float>({count}));
+    const auto step = team.function({.outputs = {a + 1}, .updates = {{a, b + 1}, {b, a + 5}}});
+    team.broadcast({a, b});
+    CHECK(doubles(step()[0]) == Doubles(count, 2));
+    CHECK(doubles(team.get(a, 2)) == Doubles(count, 2));
+    CHECK(doubles(team.get(b, 1)) == Doubles(count, 6));
+  }
+}
+
+TEST_CASE("a shared matmul over no terms gives zeros") {
+  Team team = team_with_plan("shared", 7);
+  const Dim depth("depth");
+  const Expr x = input<float>("x", {rows, depth});
+  const Expr w = input<float>("w", {depth, 400});
+  const auto f = team.function({.inputs = {x, w}, .outputs = {sum(matmul(x, w))}});
+  check_near(f({ones<float>({2, 1}), ones<float>({1, 400})})[0], {800});
+  check_near(f({ones<float>({2, 0}), ones<float>({0, 400})})[0], {0});
+}
+
 TEST_CASE("a plan that does not exist is refused") {
   CHECK_REFUSED(team_with_plan("fast", 2), "TUTTI_PLAN must be auto, replicated or shared");
 }
