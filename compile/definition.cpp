@@ -6,6 +6,7 @@
 
 #include "compile/ops/build.hpp"
 #include "compile/passes/pipeline.hpp"
+#include "compile/schedule/in_place.hpp"
 #include "compile/schedule/print.hpp"
 #include "compile/schedule/rounds.hpp"
 
@@ -114,6 +115,7 @@ Definition::Definition(const FunctionSpec& spec)
   graph_ = run_passes(written, Phase::lower, {});
 
   for (NodeId id = 0; id < graph_.size(); ++id) {
+    has_lookup_gradients_ |= graph_[id].as<op::ScatterAdd>() != nullptr;
     const Node& node = graph_[id];
     if (const auto* route = node.as<op::Route>())
       routes_.push_back({route->route, without_rows(node.inputs[0].dims()[0])});
@@ -214,25 +216,46 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
     chosen.insert(chosen.end(), all.begin() + output_count_, all.end());
     graph.set_outputs(std::move(chosen));
   }
-  const PassOptions passes{.optimize = optimize,
-                           .has_experts = !routes_.empty(),
-                           .shards_updates = options.shards_updates,
-                           .model_parallel = is_model_parallel() && options.team.size() > 1,
-                           .stages = options.team.stages};
+  const PassOptions passes{
+      .optimize = optimize,
+      .has_experts = !routes_.empty(),
+      .sparse_lookups = options.sparse_lookups && optimize && !is_model_parallel(),
+      .recomputes = options.recomputes && optimize,
+      .keeps_variables = !options.in_place,
+      .shards_updates = options.shards_updates,
+      .model_parallel = is_model_parallel() && options.team.size() > 1,
+      .stages = options.team.stages};
   Compiled compiled;
   graph = run_passes(std::move(graph), Phase::legalize, passes);
   compiled.requirements = Requirements::of(graph);
+  for (const GraphOutput& output : graph.outputs()) {
+    const Node& node = node_of(output.value);
+    if (!node.as<op::ReplaceRows>()) continue;
+    const int share = node_of(node.inputs[0]).as<op::Variable>() ? 2 : 8;
+    compiled.lookups.push_back({node.inputs[1].dims()[0], *output.value.dims()[0].fixed() / share});
+  }
+  for (NodeId id = 0; optimize && !options.recomputes && id < graph.size(); ++id)
+    compiled.can_recompute |= graph.attributes(id).is_gradient;
   if (options.several_slices) limit_loops(graph);
   graph = run_passes(std::move(graph), Phase::optimize, passes);
   if (optimize) require_one_run_of_each_kernel(graph);
 
+  const std::vector<bool> in_place =
+      options.in_place ? find_in_place(graph) : std::vector<bool>(graph.size());
   for (const GraphOutput& output : graph.outputs()) {
     const Expr& value = output.value;
+    if (node_of(value).as<op::ReplaceRows>() && !in_place[graph.id(value)]) {
+      options.sparse_lookups = false;  // No device can replace rows in any other way.
+      return compile(outputs, options, optimize);
+    }
     if (output.is_result()) {
       compiled.results.push_back(
           {{value.dtype(), value.dims()}, gathers_into_result(graph, output)});
     } else {
-      compiled.sharded_updates.push_back(is_sharded(value));
+      compiled.sharded_updates.push_back(
+          is_sharded(value) || (options.shards_updates && node_of(value).as<op::ReplaceRows>()));
+      compiled.in_place_updates.push_back(in_place[graph.id(value)]);
+      compiled.commits_in_place |= compiled.in_place_updates.back();
     }
   }
   compiled.placements.assign(variables_.size(), Placement{});

@@ -21,6 +21,12 @@ struct Compiled {
         from_all_ranks;  // Each rank writes its own rows of it. Otherwise the master writes it all.
   };
 
+  // A table whose gradient is only the rows that are looked up.
+  struct Lookups {
+    Dim count;          // In the whole batch.
+    std::int64_t most;  // With more of them, a dense gradient does better.
+  };
+
   Requirements requirements;
   std::vector<Schedule> schedules;  // By rank, or just one if all ranks run the same.
   std::vector<Result> results;
@@ -28,6 +34,10 @@ struct Compiled {
   std::vector<std::optional<Placement>> placements;
   // By update: whether the ranks share one next value, of which each writes its shard.
   std::vector<bool> sharded_updates;
+  std::vector<bool> in_place_updates;  // By update: whether it overwrites its variable.
+  bool commits_in_place = false;       // Whether any does.
+  std::vector<Lookups> lookups;
+  bool can_recompute = false;  // ScheduleOptions::recomputes is not set, and might save memory.
 };
 
 class Definition {
@@ -65,6 +75,7 @@ class Definition {
   const std::vector<Route>& routes() const { return routes_; }
   // Whether nothing in it can tell how the rows are split, so that a call may take the shared plan.
   bool ignores_split() const { return ignores_split_; }
+  bool has_lookup_gradients() const { return has_lookup_gradients_; }
   // Whether its ranks do different work, and hold different variables.
   bool is_model_parallel() const { return stages_ > 1 || !routes_.empty(); }
 
@@ -78,6 +89,7 @@ class Definition {
   int output_count_;
   bool guarded_;
   bool ignores_split_ = true;
+  bool has_lookup_gradients_ = false;
   int stages_ = 1;
   std::vector<Route> routes_;
   std::vector<Shared> variables_;

@@ -90,6 +90,7 @@ struct VariableInfo {
   // that the other has at the time. So an optimizer's state fits a parameter that is scattered
   // later.
   Shared shaped_like;
+  bool is_optimizer_state = false;
   std::uint64_t id = 0;  // Set by `register_variable`. It rises from 1, and is never used again.
 };
 

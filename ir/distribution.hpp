@@ -5,16 +5,18 @@
 #include <cstdint>
 #include <tuple>
 
+#include "core/dtype.hpp"
+
 namespace tutti::detail {
 
 struct Distribution {
-  // All but `zeros` give f32.
   enum class Kind : std::uint8_t { zeros, constant, uniform, normal };
 
   Kind kind = Kind::zeros;
   double scale = 0;  // The constant, the bound on either side of 0, or the standard deviation.
   std::uint64_t seed = 0;
-  static auto fields(auto& s) { return std::tie(s.kind, s.scale, s.seed); }
+  DType dtype = DType::f32;  // The numbers are drawn in f32, and converted to this.
+  static auto fields(auto& s) { return std::tie(s.kind, s.scale, s.seed, s.dtype); }
 };
 
 }  // namespace tutti::detail

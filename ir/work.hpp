@@ -110,8 +110,12 @@ struct Concat {
 };
 
 // [outer, length, inner] -> [outer, inner], by the rules of core/reduce_op.hpp. A length of zero
-// gives the identity. Sums and products come only in i32, i64, f32 and f64.
+// gives the identity. Products come only in i32, i64, f32 and f64. A sum of bool or u8 is i64.
 struct Reduction {
+  DType result_dtype() const {
+    return reduce_op == ReduceOp::sum && size_of(dtype) == 1 ? DType::i64 : dtype;
+  }
+
   DType dtype;
   ReduceOp reduce_op;
   AxisSplit extents;

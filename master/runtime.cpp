@@ -32,12 +32,12 @@ void Runtime::run(const Fingerprint& fingerprint, const RunOptions& options) {
     local[rank].trace_options.nan_check = NanCheck::off;
   // Those that have no part in it still hear what they may forget.
   const int woken = is_common && local[0].forget.empty() ? options.sharing_ranks : ranks_here;
-  cluster_->agree(fingerprint);
+  if (!options.commits) cluster_->agree(fingerprint);
   const ScopeExit collect_logs([&] { tracer_.collect(options.name); });
   if (options.solo) return pool_.run_on_master(commands_[0], options.cancel);
   // Every rank has read its command unless one was lost, or the command could not be posted.
   try {
-    pool_.run(local, options.cancel, woken);
+    options.commits ? pool_.commit(local, woken) : pool_.run(local, options.cancel, woken);
   } catch (const Cancelled&) {
     memory_->acknowledge();
     throw;

@@ -12,6 +12,7 @@
 #include <memory>
 #include <vector>
 
+#include "master/memory/constant_pool.hpp"
 #include "master/process/worker_pool.hpp"
 #include "master/trace/tracer.hpp"
 
@@ -22,6 +23,7 @@ struct RunOptions {
   bool solo = false;        // Rank 0 carries out its command, and the others rest.
   const CancelToken* cancel = nullptr;
   int sharing_ranks = 0;  // If set, so many ranks of each host all get the action of its first.
+  bool commits = false;  // The commands are calls that have just succeeded. See WorkerPool::commit.
 };
 
 class Runtime {
@@ -31,6 +33,7 @@ class Runtime {
   int size() const { return static_cast<int>(commands_.size()); }
   Cluster& cluster() { return *cluster_; }
   DeviceMemory& memory() { return *memory_; }
+  ConstantPool& constants() { return constants_; }
   Tracer& tracer() { return tracer_; }
   WorkerPool& pool() { return pool_; }
 
@@ -52,6 +55,7 @@ class Runtime {
   // The pool comes last, so its workers have stopped before any memory is freed.
   std::unique_ptr<Cluster> cluster_;
   std::unique_ptr<DeviceMemory> memory_;
+  ConstantPool constants_;
   Tracer tracer_;
   std::vector<Command> commands_;  // By rank. Those for other hosts' ranks are not sent.
   WorkerPool pool_;

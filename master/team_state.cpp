@@ -65,6 +65,7 @@ TeamLock::TeamLock(TeamState& team, Workers workers) : team_(team) {
 
 TeamLock::~TeamLock() {
   if (std::uncaught_exceptions() > exceptions_) runtime().cluster().note_refusal();
+  store().settle_views();
   runtime().memory().end_operation();
   team_.locked_by_.store({}, std::memory_order_relaxed);
 }

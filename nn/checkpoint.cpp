@@ -2,11 +2,13 @@
 // archive. docs/formats.md describes the archive's members.
 #include "tutti/nn/checkpoint.hpp"
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <set>
 
 #include "compile/definition.hpp"
-#include "core/access.hpp"
+#include "core/storage.hpp"
 #include "master/team_state.hpp"
 #include "master/variables/transaction.hpp"
 #include "nn/support.hpp"
@@ -91,7 +93,7 @@ Checkpoint capture(Team& team, const std::vector<Shared>& variables) {
   return checkpoint;
 }
 
-void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint& checkpoint) {
+void restore(Team& team, const std::vector<Shared>& variables, Checkpoint checkpoint) {
   const std::set<std::string> names = distinct_names(variables);
   for (const Shared& variable : variables) {
     const auto copies = std::ssize(copies_for(variable, checkpoint));
@@ -105,8 +107,12 @@ void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint&
     if (!names.contains(name))
       refuse("the checkpoint has the variable ", name, ", which the program lacks");
   }
+  constexpr std::size_t worth_trimming = 1 << 20;  // malloc would keep what is freed, unused.
+  std::size_t freed = 0;
   for (const Shared& variable : variables) {
-    const std::vector<Array>& copies = copies_for(variable, checkpoint);
+    if (std::exchange(freed, 0) >= worth_trimming) malloc_trim(0);
+    const std::vector<Array> copies = std::move(checkpoint.variables.at(variable.name()));
+    freed = detail::bytes_of(copies[0]);
     is_sliced(variable) ? team.scatter(variable, copies[0]) : team.broadcast(variable, copies[0]);
     if (is_sliced(variable)) continue;
     for (int rank = 1; rank < std::ssize(copies); ++rank) team.set(variable, copies[rank], rank);

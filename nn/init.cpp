@@ -10,8 +10,8 @@
 namespace tutti::detail {
 
 Array DrawingInitializer::operator()(const Shape& shape, std::uint64_t seed) const {
-  const Array value = uninitialized(DType::f32, shape);
-  draw({kind, scale, seed}, {data_of(value), bytes_of(value)});
+  const Array value = uninitialized(dtype, shape);
+  draw(with_seed(seed), {data_of(value), bytes_of(value)});
   return value;
 }
 

@@ -10,8 +10,11 @@ namespace tutti::detail {
 struct DrawingInitializer {
   Array operator()(const Shape& shape, std::uint64_t seed) const;
 
+  Distribution with_seed(std::uint64_t seed) const { return {kind, scale, seed, dtype}; }
+
   Distribution::Kind kind;
   double scale;
+  DType dtype = DType::f32;
 };
 
 }  // namespace tutti::detail

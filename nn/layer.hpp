@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "nn/init.hpp"
 #include "nn/support.hpp"
 #include "tutti/nn/layers.hpp"
 
@@ -39,12 +40,10 @@ inline void require_positive(const char* what, std::int64_t value) {
   if (value < 1) refuse(what, " must be at least 1, not ", value);
 }
 
-// Wraps an initializer, so that its values are converted to `dtype`.
+// Makes one of the library's own initializers give values of this dtype.
 inline Initializer in_dtype(DType dtype, Initializer initial) {
-  return [dtype, initial = std::move(initial)](const Shape& shape, std::uint64_t seed) {
-    const Array value = initial(shape, seed);
-    return value.dtype() == dtype ? value : value.astype(dtype);
-  };
+  initial.target<detail::DrawingInitializer>()->dtype = dtype;
+  return initial;
 }
 
 // PyTorch's default for a layer whose outputs each sum over this many inputs: weights and biases

@@ -94,10 +94,10 @@ Shared Module::Tree::make(Kind kind, const std::string& prefix, std::string_view
   Entry entry{{}, kind, entries.size()};
   if (const auto* drawing = initial.target<detail::DrawingInitializer>()) {
     const LocationScope location("shared", where);
-    detail::byte_count(DType::f32, shape);  // It refuses a shape that no array can have.
-    entry.variable = detail::make_variable(
-        path, type_of(DType::f32, shape),
-        detail::Recipe{shape, {drawing->kind, drawing->scale, seed_for(seed, path)}});
+    detail::byte_count(drawing->dtype, shape);  // It refuses a shape that no array can have.
+    entry.variable =
+        detail::make_variable(path, type_of(drawing->dtype, shape),
+                              detail::Recipe{shape, drawing->with_seed(seed_for(seed, path))});
   } else {
     const Array value = initial(shape, seed_for(seed, path));
     if (value.shape() != shape) {

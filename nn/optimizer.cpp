@@ -55,6 +55,7 @@ Shared OptimizerState::slot(const Shared& parameter, const std::string& name, co
     shape.push_back(dim.fixed().value_or(0));
   }
   const Shared state = make_variable(parameter.name() + '.' + name, type, Recipe{shape});
+  node_of(state).variable->is_optimizer_state = true;
   if (sliced) node_of(state).variable->shaped_like = parameter;
   return slots.by_name[name] = variables_.emplace_back(state);
 }

@@ -20,7 +20,7 @@
 namespace tutti::detail {
 
 struct Mapping {
-  OwnDescriptor file;  // Kept open only so that resident_bytes() can call fstat.
+  OwnDescriptor file;
   std::byte* base;
   std::size_t size;
 };
@@ -199,6 +199,12 @@ std::span<std::byte> Arena::pages_of(const Block& block) {
   const auto* releaser = std::get_deleter<Releaser>(block);
   const bool own_pages = releaser != nullptr && releaser->block.size() >= own_pages_from;
   return own_pages ? releaser->block : std::span<std::byte>();
+}
+
+void* Arena::map_privately(std::span<std::byte> pages) const {
+  void* address = mmap(nullptr, pages.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE,
+                       heap_->map.file.get(), pages.data() - heap_->map.base);
+  return address == MAP_FAILED ? nullptr : address;
 }
 
 bool Arena::contains(const void* address) const {

@@ -37,6 +37,9 @@ class Arena {
   // block, which shares its pages with others.
   static std::span<std::byte> pages_of(const Block& block);
 
+  // Maps whole pages of the arena once more, copy-on-write. Returns null if the system refuses.
+  void* map_privately(std::span<std::byte> pages) const;
+
   bool contains(const void* address) const;
   std::size_t allocated_bytes() const;
   // The physical memory that the kernel holds for the arena.

@@ -107,8 +107,8 @@ struct RankState {
   // The fields from here to `frames` serve to detect and describe stalls, errors and deaths.
   // `waiting` is set while the rank sleeps until another catches up, or waits for its GPU.
   alignas(alignment) std::atomic<bool> waiting = false;
-  std::atomic<std::uint64_t> started = 0;  // The latest command that it has begun.
-  std::atomic<bool> draining = false;  // It has left a failed command, and waits for its device.
+  std::atomic<std::uint64_t> started = 0;    // The latest command that it has begun.
+  std::atomic<bool> draining = false;        // It commits, or waits for its device after a failure.
   std::atomic<std::uint64_t> heartbeat = 0;  // Rises while it waits for its GPU and is running.
   Activity activity;
   std::array<char, 2048> error{};

@@ -70,8 +70,8 @@ class Mailbox {
   // Returns true once every worker has finished, or false if a rank is lost.
   bool collect();
 
-  // The master calls this before it works without the other ranks. Until the next post(), check()
-  // then ignores aborts and losses, which belong to the last shared command.
+  // A rank calls this before it works without the others. Until its next command, check() then
+  // ignores aborts and losses.
   void begin_alone() { alone_ = true; }
 
   // Only the master calls these three. While it watches a token, which may be null, it aborts the

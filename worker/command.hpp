@@ -16,6 +16,7 @@
 #include "ir/distribution.hpp"
 #include "tutti/team.hpp"
 #include "worker/observation.hpp"
+#include "worker/run/journal.hpp"
 
 namespace tutti::detail {
 
@@ -49,7 +50,8 @@ struct Open {
   }
 };
 
-// A serialised Schedule. A rank reads the bytes only if it does not know the id.
+// A serialised Schedule, and then the handles of its constants. A rank reads the bytes only if it
+// does not know the id.
 using ScheduleRef = BufferHandle;
 
 // Reads schedules ahead of the calls that will run them.
@@ -121,9 +123,13 @@ struct Call {
   Sharing sharing;
   int host = 0;
   std::vector<SourcePart> parts;
+  // Set for the second command of a call that updates in place (worker/run/commit.hpp).
+  Journal* journals = nullptr;  // By local rank.
+  int dead_rank = 0;            // If set, the master is to finish the commit of this local rank.
   static auto fields(auto& s) {
     return std::tie(s.schedule, s.random_key, s.slices, s.stages, s.rows, s.extents, s.sources,
-                    s.updates, s.results, s.workspace, s.sharing, s.host, s.parts);
+                    s.updates, s.results, s.workspace, s.sharing, s.host, s.parts, s.journals,
+                    s.dead_rank);
   }
 };
 

@@ -61,8 +61,13 @@ struct Rank::Runtime {
   }
 
   void perform(const command::Call& call) {
+    // A commit goes on whatever happens to other ranks, and is worth waiting for after a loss.
+    const bool commits = call.journals != nullptr;
+    if (commits) backend->mailbox.begin_alone();
+    if (commits) backend->mailbox.rank_state().draining.store(true);
     const Interruptible interruptible([this] { backend->mailbox.check(); });
     run_call(loaded(call.schedule), call, frame, observer);
+    if (commits) backend->mailbox.rank_state().draining.store(false);
   }
 
   void perform(const command::Transfer& transfer) const {
@@ -202,7 +207,10 @@ void Rank::perform(const Command& command, bool alone) {
   for (const BufferHandle& pages : command.pin) backend.pin(pages);
   runtime_->observer = observer ? &*observer : nullptr;
   if (!opens) std::visit([this](const auto& action) { runtime_->perform(action); }, command.action);
-  if (!std::holds_alternative<command::Stop>(command.action)) backend.finish_command(alone);
+  const auto* call = std::get_if<command::Call>(&command.action);
+  const bool commits = call != nullptr && call->journals != nullptr;
+  if (!commits && !std::holds_alternative<command::Stop>(command.action))
+    backend.finish_command(alone);
 }
 
 void Rank::drain(bool alone) noexcept {

@@ -14,7 +14,8 @@ using Weights = std::map<std::string, Array>;
 void require_finite(const Weights& weights, const std::string& context) {
   for (const auto& [name, array] : weights) {
     const auto is_finite = [](float value) { return std::isfinite(value); };
-    if (!std::ranges::all_of(array.astype(DType::f32).values<float>(), is_finite)) {
+    const Array floats = array.dtype() == DType::f32 ? array : array.astype(DType::f32);
+    if (!std::ranges::all_of(floats.values<float>(), is_finite)) {
       fail(context, ": ", name, " has values that are not finite");
     }
   }

@@ -433,21 +433,27 @@ struct Shard {
   TUTTI_OP("shard")
 };
 
+// (table, sorted indices, rows): the table, with the rows at those indices replaced. Of equal
+// indices the first counts. It is only ever an update, and one that is made in place.
+struct ReplaceRows {
+  TUTTI_OP("replace_rows")
+};
+
 }  // namespace op
 
 #undef TUTTI_OP
 #undef TUTTI_GRADIENT
 #undef TUTTI_WORK
 
-using Op =
-    std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota, op::Uniform,
-                 op::Map, op::Identity, op::Reshape, op::Broadcast, op::Transpose, op::Slice,
-                 op::Concat, op::Fused, op::Reduction, op::Cumsum, op::TopIndices, op::Argsort,
-                 op::LinearScan, op::LogSoftmax, op::Matmul, op::Take, op::ScatterAdd,
-                 op::Convolution, op::Pooling, op::Recurrence, op::RecurrenceGradient,
-                 op::UserKernel, op::Route, op::Dispatch, op::Retrieve, op::EndStage, op::Global,
-                 op::PerPiece, op::Combine, op::Grad, op::Reaches, op::Collective, op::Transfer,
-                 op::Shard, op::LinearAlgebra, op::Parameter, op::Scan, op::Composite, op::Require>;
+using Op = std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota,
+                        op::Uniform, op::Map, op::Identity, op::Reshape, op::Broadcast,
+                        op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction, op::Cumsum,
+                        op::TopIndices, op::Argsort, op::LinearScan, op::LogSoftmax, op::Matmul,
+                        op::Take, op::ScatterAdd, op::Convolution, op::Pooling, op::Recurrence,
+                        op::RecurrenceGradient, op::UserKernel, op::Route, op::Dispatch,
+                        op::Retrieve, op::EndStage, op::Global, op::PerPiece, op::Combine, op::Grad,
+                        op::Reaches, op::Collective, op::Transfer, op::Shard, op::LinearAlgebra,
+                        op::Parameter, op::Scan, op::Composite, op::Require, op::ReplaceRows>;
 
 // The one axis along which the op works, if it has such a setting.
 std::optional<int> axis_of(const Op& op);

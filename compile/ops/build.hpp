@@ -33,9 +33,11 @@ void require_gradient(const Node& node);  // Refuses a kernel or a combine that 
 Exprs apply_gradient_rule(const Op& op, const Backward& backward);  // Refuses an op without one.
 // total += term, where an empty Expr stands for zero.
 void accumulate(Expr& total, const Expr& term);
-// a + b as one concatenation, if both are concatenations in which one has zeros wherever the other
-// has values, as the gradients of different slices do. Otherwise empty.
-Expr join_disjoint(const Expr& a, const Expr& b);
+// Whether the value is a concatenation with zeros at fixed places, as the gradient of a slice is.
+bool is_padded(const Expr& value);
+// Turns such terms of one sum into as few as their overlaps allow, by putting each one's values in
+// place of another's zeros.
+Exprs join_padded(const Exprs& terms);
 // By NodeId, up to `last`: whether a small change in `values` can change the node.
 std::vector<bool> find_varying(const Graph& graph, const Exprs& values, NodeId last);
 // By NodeId: whether a small change in the node can change `scalar`.

@@ -85,8 +85,12 @@ Exprs apply_gradient_rule(const Op& op, const Backward& backward) {
 
 void accumulate(Expr& total, const Expr& term) {
   if (is_empty(term)) return;
-  const Expr joined = is_empty(total) ? term : join_disjoint(total, term);
-  total = is_empty(joined) ? total + term : joined;
+  if (is_empty(total)) return void(total = term);
+  constexpr std::size_t most_parts = 16;  // Each join lists them all again.
+  const bool may_join = is_padded(total) && is_padded(term) && total.dims() == term.dims() &&
+                        node_of(total).inputs.size() <= most_parts;
+  const Exprs joined = may_join ? join_padded({total, term}) : Exprs();
+  total = joined.size() == 1 ? joined[0] : total + term;
 }
 
 void op::Composite::infer(Inference& node) const { node.result_like(node.in(0)); }

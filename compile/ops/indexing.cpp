@@ -72,6 +72,8 @@ Work op::ScatterAdd::work(const Sizes& node) const {
   return work::ScatterAdd{indexing(take, node.out[0], node)};
 }
 
+void op::ReplaceRows::infer(Inference& node) const { node.result_like(node.in(0)); }
+
 }  // namespace tutti::detail
 
 namespace tutti {

@@ -16,10 +16,10 @@ Expr with_kept_axes(const Expr& reduced, const Expr& x, const std::vector<int>& 
 
 Expr reduce_axes(ReduceOp reduce_op, const Arg& arg, const Axes& axes, bool keepdims) {
   const LocationScope location(name_of(reduce_op), arg);
-  const Expr x = reduce_op == ReduceOp::sum || reduce_op == ReduceOp::prod
-                     ? widened_for_sums(arg.value)
-                     : arg.value;
-  const std::vector<int> list = resolve_all(axes, x);
+  const std::vector<int> list = resolve_all(axes, arg.value);
+  // A sum widens bytes as it reads them, and so needs no wide copy.
+  const bool widens = reduce_op == ReduceOp::prod || (reduce_op == ReduceOp::sum && list.empty());
+  const Expr x = widens ? widened_for_sums(arg.value) : arg.value;
   const Expr reduced = reduce(x, {reduce_op, list});
   return keepdims ? with_kept_axes(reduced, x, list) : reduced;
 }
@@ -68,7 +68,7 @@ void op::Reduction::infer(Inference& node) const {
       refuse("axis ", axis, " of ", describe(x), " is empty, so it has no ", name_of(reduce_op));
     }
   }
-  node.result(x.dtype(), std::move(dims));
+  node.result(work::Reduction{x.dtype(), reduce_op, {}}.result_dtype(), std::move(dims));
   if (scope != Level::micro_batch) {
     node.set_level(scope);
     node.combines();

@@ -67,38 +67,49 @@ void require_widths(const Expr& x, const PadWidths& widths) {
   }
 }
 
-Expr join_disjoint(const Expr& a, const Expr& b) {
-  constexpr std::size_t most_parts = 16;  // Each join lists them all again.
-  const auto* first = node_of(a).as<op::Concat>();
-  const auto* second = node_of(b).as<op::Concat>();
-  if (first == nullptr || second == nullptr || first->axis != second->axis || a.dims() != b.dims())
-    return {};
-  const int axis = first->axis;
-  if (!a.dims()[axis].fixed()) return {};
-  std::multimap<std::int64_t, Expr> values;  // By where they begin.
-  for (const Node* node : {&node_of(a), &node_of(b)}) {
-    if (node->inputs.size() > most_parts) return {};
-    for (std::int64_t begin = 0; const Expr& part : node->inputs) {
-      if (!part.dims()[axis].fixed()) return {};
-      if (!is_zeros(part)) values.emplace(begin, part);
+bool is_padded(const Expr& value) {
+  const Node& node = node_of(value);
+  const auto* concat = node.as<op::Concat>();
+  return concat != nullptr && std::ranges::any_of(node.inputs, is_zeros) &&
+         std::ranges::all_of(node.inputs, [&](const Expr& part) {
+           return part.dims()[concat->axis].fixed().has_value();
+         });
+}
+
+Exprs join_padded(const Exprs& terms) {
+  if (terms.size() < 2) return terms;
+  std::map<int, std::multimap<std::int64_t, Expr>> by_axis;  // The values, by where they begin.
+  for (const Expr& term : terms) {
+    const int axis = node_of(term).as<op::Concat>()->axis;
+    for (std::int64_t begin = 0; const Expr& part : node_of(term).inputs) {
+      if (!is_zeros(part)) by_axis[axis].emplace(begin, part);
       begin += factor_of(part.dims()[axis]);
     }
   }
-  Exprs parts;
-  Dims gap = a.dims();
-  std::int64_t end = 0;
-  const auto skip_to = [&](std::int64_t begin) {
-    gap[axis] = begin - end;
-    if (begin > end) parts.push_back(full(gap, 0, a.dtype()));
-  };
-  for (const auto& [begin, part] : values) {
-    if (begin < end) return {};
-    skip_to(begin);
-    parts.push_back(part);
-    end = begin + factor_of(part.dims()[axis]);
+  const Dims& dims = terms[0].dims();
+  Exprs joined;
+  for (const auto& [axis, values] : by_axis) {
+    const auto skip = [&, axis = axis](Exprs& parts, std::int64_t length) {
+      Dims gap = dims;
+      gap[axis] = length;
+      if (length > 0) parts.push_back(full(gap, 0, terms[0].dtype()));
+    };
+    // Each value goes to the concatenation that ends first, or to a new one if it overlaps that.
+    std::multimap<std::int64_t, Exprs> by_end;
+    for (const auto& [begin, value] : values) {
+      const bool fits = !by_end.empty() && by_end.begin()->first <= begin;
+      auto layer = by_end.extract(fits ? by_end.begin() : by_end.emplace(0, Exprs()));
+      skip(layer.mapped(), begin - layer.key());
+      layer.mapped().push_back(value);
+      layer.key() = begin + factor_of(value.dims()[axis]);
+      by_end.insert(std::move(layer));
+    }
+    for (auto& [end, parts] : by_end) {
+      skip(parts, factor_of(dims[axis]) - end);
+      joined.push_back(broadcast(concatenate(parts, axis), dims));
+    }
   }
-  skip_to(factor_of(a.dims()[axis]));
-  return parts.empty() ? a : broadcast(concatenate(parts, axis), a.dims());
+  return joined.empty() ? Exprs{terms[0]} : joined;
 }
 
 void op::Slice::infer(Inference& node) const {

@@ -25,9 +25,10 @@ double multiply_add_cost(DType dtype) {
 
 // For a Work along the middle axis of [outer, length, inner]. Its loops are outer and inner.
 template <class Kind>
-LoopNest by_lines(const Kind& w, std::vector<LoopNest::Operand> operands, double element_cost) {
+LoopNest by_lines(const Kind& w, const std::vector<LoopNest::Operand>& operands,
+                  double element_cost) {
   return {.loops = {{{w.extents.outer}, {w.extents.inner, vector_width}}},
-          .operands = std::move(operands),
+          .operands = operands,
           .step_cost = element_cost * static_cast<double>(w.extents.length),
           .part = [&w](Ranges r) {
             Kind part = w;
@@ -64,9 +65,9 @@ LoopNest nest(const work::Argsort& w) {
 
 LoopNest nest(const work::Reduction& w) {
   if (w.extents.outer != 1)
-    return by_lines(w, {lines(w.dtype, w.extents.length), lines(w.dtype, 1, true)}, 0.05);
+    return by_lines(w, {lines(w.dtype, w.extents.length), lines(w.result_dtype(), 1, true)}, 0.05);
   return {.loops = {{{w.extents.length}, {w.extents.inner, vector_width}}},
-          .operands = {read(w.dtype, {0}, {1}), written(w.dtype, {}, {1})},
+          .operands = {read(w.dtype, {0}, {1}), written(w.result_dtype(), {}, {1})},
           .reduce_op = w.reduce_op,
           .step_cost = 0.05,
           .part = [&w](Ranges r) {

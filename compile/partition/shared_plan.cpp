@@ -24,6 +24,16 @@ std::size_t bytes_of_view(const Schedule& schedule, int view, const Extents& ext
   return byte_count(schedule.views[view].dtype, schedule.shape_of(view, extents));
 }
 
+double cost_alone(const Schedule& schedule, const Step& step, const Extents& extents) {
+  if (step.computes<op::ReplaceRows>()) return 0;  // It is small beside computing those rows.
+  const WorkList list = launches_of(schedule, step, extents, most_launches).value_or(WorkList());
+  const auto costs =
+      map_to_vector(list.works, [](const Work& work) { return Partition(work, {1, 1, 1}).cost(); });
+  double cost = 0;
+  for (const WorkList::Call& call : list.calls) cost += costs[call.work];
+  return cost;
+}
+
 class Planner {
  public:
   Planner(const Schedule& schedule, const Extents& extents, const std::vector<bool>& copied,
@@ -41,6 +51,13 @@ class Planner {
       plan_.steps[smaller].resize(schedule_.steps.size());
       for (const Section& section : schedule_.sections) {
         if (smaller == 1 && !section.is_loop) continue;
+        if (section.commits) {
+          // It needs no barriers, and the ranks share it evenly.
+          for (int at = section.begin; at < section.end; ++at)
+            plan_.cost +=
+                cost_alone(schedule_, schedule_.steps[at], extents_) / sharing_.common_ranks;
+          continue;
+        }
         weight_ = smaller == 1 ? 0 : section.is_loop ? static_cast<double>(micro_batches) : 1;
         plan_section(section, plan_.steps[smaller]);
       }
@@ -89,7 +106,8 @@ class Planner {
       if (sharing_.lockstep) drain(true);
     }
     // A loop's next round, and the next section, start afresh. The master awaits the call's end.
-    drain(section.is_loop || &section != &schedule_.sections.back());
+    const bool is_last = &section == &schedule_.sections.back() || (&section + 1)->commits;
+    drain(section.is_loop || !is_last);
     hazards_.clear();
   }
 
@@ -109,6 +127,7 @@ class Planner {
     auto list = launches_of(schedule_, step, extents_, most_launches);
     if (!list) return void(plan_.cost = HUGE_VAL);
     std::vector<std::shared_ptr<Split>> splits;
+    splits.reserve(list->works.size());
     for (Work& work : list->works) splits.push_back(split_of(std::move(work)));
     for (WorkList::Call& call : list->calls) {
       for (WorkList::Part& part : call.buffers) part.buffer = buffer_of(step.view(part.buffer));
@@ -125,6 +144,7 @@ class Planner {
         static_cast<std::int64_t>(sharing_.finest ? bytes : bytes / least_load_bytes + 1);
     const auto parts = static_cast<int>(std::min({worth, rows, std::int64_t{ranks_}}));
     std::vector<ByteRange> ranges;
+    ranges.reserve(parts);
     for (int part = 0; part < parts; ++part) {
       const auto [first, count] = share_of(rows, parts, part);
       ranges.push_back({first * (bytes / rows), (first + count) * (bytes / rows)});
@@ -314,11 +334,7 @@ double replicated_cost(const Schedule& schedule, const Extents& extents, int ran
                 reduced_byte_cost * (start->items[i].collective.reduce_scatter ? 1 : 2);
       }
     } else if (step.is<step::Compute, step::Scan>()) {
-      const WorkList list =
-          launches_of(schedule, step, extents, most_launches).value_or(WorkList());
-      const auto costs = map_to_vector(
-          list.works, [](const Work& work) { return Partition(work, {1, 1, 1}).cost(); });
-      for (const WorkList::Call& call : list.calls) cost += costs[call.work];
+      cost = cost_alone(schedule, step, extents);
     }
     total += cost * (step.per_micro_batch ? micro_batches : 1);
   }

@@ -74,6 +74,12 @@ class Sweep {
   Exprs stopped_at;  // The combines over a wider group than `floor`. The walk did not pass them.
 
  private:
+  // The gradients of slices are mostly zeros, so they are kept apart until all can be joined.
+  struct Terms {
+    Expr total;
+    Exprs padded;
+  };
+
   // The nodes that `body` makes cite the line of node `id`, and belong to its stage.
   void as_gradient_of(NodeId id, auto body) {
     const auto location = LocationScope::overriding(gradient_of(graph_[id].origin));
@@ -89,9 +95,9 @@ class Sweep {
   void add_term(const Expr& value, const Expr& term, Level level) {
     auto& results = terms_[graph_.id(value)];
     results.resize(node_of(value).results.size());
-    Expr& total = results[index_of(value)][static_cast<std::size_t>(std::max(level, floor_))];
-    accumulate(total, term);
-    made_.push_back(total);
+    Terms& terms = results[index_of(value)][static_cast<std::size_t>(std::max(level, floor_))];
+    is_padded(term) ? terms.padded.push_back(term) : accumulate(terms.total, term);
+    made_.push_back(is_padded(term) ? term : terms.total);
   }
 
   // The gradient for each result of a node. Terms from a narrower level than the node's own are
@@ -103,7 +109,8 @@ class Sweep {
     for (const auto& terms : terms_[id]) {
       Expr& total = gradients.emplace_back();
       for (const Level level : {Level::team, Level::worker, Level::micro_batch}) {
-        const Expr& term = terms[static_cast<std::size_t>(level)];
+        auto [term, padded] = terms[static_cast<std::size_t>(level)];
+        for (const Expr& joined : join_padded(padded)) accumulate(term, joined);
         if (is_empty(term)) continue;
         accumulate(total,
                    level > own ? make(op::Collective{Reduce::sum, own, level}, {term}) : term);
@@ -191,9 +198,9 @@ class Sweep {
   Level floor_;
   std::optional<Reduce> reduced_by_;
   Level denominator_;
-  std::vector<std::vector<std::array<Expr, 3>>> terms_;  // By node, result and Level.
-  std::vector<Exprs> totals_;                            // By node and result.
-  Exprs made_;                                           // Not yet added to the graph.
+  std::vector<std::vector<std::array<Terms, 3>>> terms_;  // By node, result and Level.
+  std::vector<Exprs> totals_;                             // By node and result.
+  Exprs made_;                                            // Not yet added to the graph.
 };
 
 }  // namespace

@@ -53,6 +53,18 @@ Graph split_reductions(const Graph& graph);
 //   after:  h = dispatch(take(x, order));  sum(where(mask, h, 0));  take(retrieve(h), back)
 Graph lower_all_to_all(const Graph& graph);
 
+// Computes the gradient of a look-up only in the rows that it touched. The ranks then exchange
+// those, and no table. If the update leaves the other rows alone, as SGD and Adagrad do, so does
+// this.
+//   before: w - rate * all_reduce(scatter_add(dy, ids))
+//   after:  i, g = coalesce(gather(ids), gather(dy));  replace_rows(w, i, take(w, i) - rate * g)
+Graph sparsify_lookups(Graph graph);
+
+// For a call that must leave its variables as they are, makes a whole table of each such update.
+//   before: replace_rows(w, i, rows)
+//   after:  where(scatter_add(1, i) > 0, scatter_add(rows, i), w)
+Graph expand_row_updates(Graph graph);
+
 // Drops ops that do nothing, folds fills and transposes, and merges common subexpressions.
 //   before: matmul(x * 1, transpose(w)) + matmul(identity(x), transpose(w))
 //   after:  y = matmul(x, w; NT);  y + y
@@ -81,6 +93,12 @@ Graph shard_updates(const Graph& graph);
 //   before: c = x - mean;  sum(c * c);  c / deviation
 //   after:  c1 = x - mean;  sum(c1 * c1);  c2 = x - mean;  c2 / deviation
 Graph rematerialize(Graph graph);
+
+// Has the backward pass make again the masks, casts and activation functions that it reads, so that
+// they are not kept for it.
+//   before: a = gelu(h);  matmul(a, w);  ...  matmul(a, dy; TN);  gelu_gradient(h, da)
+//   after:  a = gelu(h);  matmul(a, w);  ...  matmul(gelu(h), dy; TN);  gelu_gradient(h, da)
+Graph recompute_activations(Graph graph);
 
 // Turns every elementwise op, view and fill into an op::Fused. If `merge`, it makes as few as it
 // can, each with the sum that may follow it. Otherwise each op stays a step of its own.

@@ -20,6 +20,9 @@ struct PassOptions {
   std::span<const Given> givens{};
   bool optimize = true;  // If not, each op that the user wrote stays a step of its own.
   bool has_experts = false;
+  bool sparse_lookups = false;
+  bool recomputes = false;
+  bool keeps_variables = true;  // No update is made in place.
   bool shards_updates = false;
   bool model_parallel = false;  // The ranks are to do different work.
   int stages = 1;

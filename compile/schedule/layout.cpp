@@ -105,14 +105,24 @@ WorkspaceLayout lay_out(const Schedule& schedule, const Extents& extents,
   const auto room = [&](int id) {
     return layout.sizes[id] * std::min<std::int64_t>(buffers[id].copies, most_micro_batches);
   };
+  std::size_t live = 0, live_gradients = 0, most_live = 0;
   for (std::size_t step = 0; step < starting.size(); ++step) {
     for (const int id : starting[step]) {
       const int dying = buffers[id].overwrites;
       const bool takes_over = dying >= 0 && layout.sizes[dying] == layout.sizes[id] &&
                               std::erase(ending[step], dying) != 0;
       layout.offsets[id] = takes_over ? layout.offsets[dying] : space.take(room(id));
+      live += takes_over ? 0 : room(id);
+      live_gradients += buffers[id].is_gradient ? room(id) : 0;
+      live_gradients -= takes_over && buffers[dying].is_gradient ? room(id) : 0;
     }
-    for (const int id : ending[step]) space.give_back(layout.offsets[id], room(id));
+    if (live > most_live)
+      std::tie(most_live, layout.gradient_bytes) = std::pair(live, live_gradients);
+    for (const int id : ending[step]) {
+      space.give_back(layout.offsets[id], room(id));
+      live -= room(id);
+      live_gradients -= buffers[id].is_gradient ? room(id) : 0;
+    }
   }
   layout.bytes = space.size();
   return layout;

@@ -42,9 +42,10 @@ std::string schedule_text(const Schedule& schedule) {
   Table table("rlll");
   for (const Section& section : schedule.sections) {
     if (section.is_loop) table.add({"", "for each slice:"});
+    if (section.commits) table.add({"", "in place:"});
     for (int at = section.begin; at < section.end; ++at) {
       const Step& step = schedule.steps[at];
-      std::string name = (section.is_loop ? "  " : "") + step_name(step);
+      std::string name = (section.is_loop || section.commits ? "  " : "") + step_name(step);
       if (const auto* peers = step.as<step::SendRecv>())
         name += step.inputs.empty() ? cat(" from ", peers->receive_from[0])
                                     : cat(" to ", peers->send_to[0]);

@@ -33,6 +33,20 @@ bool is_computed_with(const Graph& graph, NodeId id, int views = 3) {
   });
 }
 
+// By node: whether it is elementwise work on rows, in a backward pass, that needs no gradient yet.
+std::vector<bool> find_recomputed(const Graph& graph) {
+  std::vector<bool> found(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const auto* fused = graph[id].as<op::Fused>();
+    found[id] = graph.attributes(id).is_gradient && graph[id].level == Level::micro_batch &&
+                (fused != nullptr ? fused->summed_axes == 0 : is_alias(graph[id])) &&
+                std::ranges::all_of(graph.inputs(id), [&](NodeId input) {
+                  return found[input] || !graph.attributes(input).is_gradient;
+                });
+  }
+  return found;
+}
+
 }  // namespace
 
 bool needs_loop(const Node& node) {
@@ -69,11 +83,18 @@ std::vector<Nodes> assign_rounds(const Graph& graph) {
     if (needs_loop(graph[id])) latest[id] = *loops.lower_bound(latest[id]);
   }
   // Communication takes its latest round, and everything else follows as soon as it can.
-  std::vector<Nodes> rounds(last + 1);
-  for (NodeId id = 0; id < graph.size(); ++id) {
+  for (NodeId id = 0; id < graph.size(); ++id)
     round_of[id] = ends_round(graph[id]) ? latest[id] : earliest(id);
-    rounds[round_of[id]].push_back(id);
+  // The exception is what a backward pass makes of forward values alone. It waits for its first
+  // use.
+  const std::vector<bool> waits = find_recomputed(graph);
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    if (!waits[id]) continue;
+    round_of[id] = last;
+    for (const NodeId user : graph.users(id)) round_of[id] = std::min(round_of[id], round_of[user]);
   }
+  std::vector<Nodes> rounds(last + 1);
+  for (NodeId id = 0; id < graph.size(); ++id) rounds[round_of[id]].push_back(id);
   return rounds;
 }
 

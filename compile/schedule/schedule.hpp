@@ -19,7 +19,7 @@ enum class BufferKind : int {
   loaded,     // It is source `index`, read in place if possible and else copied to the workspace.
   variable,   // It is source `index`, a variable that is not sliced, and is always read in place.
   constant,   // It is `Schedule::constants[index]`.
-  update,     // It receives update `index`, and becomes the variable once the call has succeeded.
+  update,     // It receives update `index`, and is the variable, or becomes it at the commit.
   result,     // It receives result `index`, in CPU memory.
 };
 
@@ -32,6 +32,11 @@ struct Buffer {
   int last_step = 0;
   int overwrites = -1;  // A buffer that dies at `first_step`, whose memory this one may take over.
   int copies = 1;       // There is one copy for each micro-batch that is in flight at once.
+  bool is_gradient = false;  // It is a gradient without rows, as a variable's is.
+  static auto fields(auto& s) {
+    return std::tie(s.kind, s.index, s.view, s.first_step, s.last_step, s.overwrites, s.copies,
+                    s.is_gradient);
+  }
 };
 
 // A buffer with a dtype and a shape, as a step sees it. A reshape is a second view of one buffer.
@@ -172,11 +177,21 @@ struct Section {
   int end = 0;
   bool is_loop = false;
   bool prefetches = false;  // The loop loads the next micro-batch while it computes on this one.
-  static auto fields(auto& s) { return std::tie(s.begin, s.end, s.is_loop, s.prefetches); }
+  // Its steps overwrite variables. It is the last section, and a command of its own runs it, once
+  // the others have succeeded on all ranks. See worker/run/commit.hpp.
+  bool commits = false;
+  static auto fields(auto& s) {
+    return std::tie(s.begin, s.end, s.is_loop, s.prefetches, s.commits);
+  }
 };
 
 struct Schedule {
   const Buffer& buffer_of(int view) const { return buffers[views[view].buffer]; }
+  // The first step of the section that commits or, without one, the number of steps.
+  int commit_begin() const {
+    return !sections.empty() && sections.back().commits ? sections.back().begin
+                                                        : static_cast<int>(steps.size());
+  }
   // The shape that a view has on this rank. For the rows at an expert, the value of the route's
   // symbol in `extents` is their number.
   Shape shape_of(int view, const Extents& extents) const;
@@ -187,11 +202,12 @@ struct Schedule {
   std::vector<BufferView> views;
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
-  std::vector<Section> sections;  // They cover the steps, in order.
-  std::vector<Array> constants;
+  std::vector<Section> sections;   // They cover the steps, in order.
+  std::vector<Array> constants;    // They are not serialised, since functions share them.
   bool runs_without_rows = false;  // Reduce::none needs a value even from an empty micro-batch.
+  bool shards_updates = false;     // See ScheduleOptions.
   static auto fields(auto& s) {
-    return std::tie(s.views, s.buffers, s.steps, s.sections, s.constants, s.runs_without_rows);
+    return std::tie(s.views, s.buffers, s.steps, s.sections, s.runs_without_rows, s.shards_updates);
   }
 };
 
@@ -200,6 +216,7 @@ struct WorkspaceLayout {
   std::vector<std::size_t> offsets;  // By buffer: the offset of its first copy.
   std::vector<std::size_t> sizes;    // By buffer: the aligned size of one copy, or zero for none.
   std::size_t bytes = 0;
+  std::size_t gradient_bytes = 0;  // What gradients hold of that when it is fullest.
 };
 
 // `extents` must be those of the largest micro-batch. `copied[i]` says that source i cannot be read

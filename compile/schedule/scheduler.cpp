@@ -4,6 +4,7 @@
 
 #include "compile/graph/scan_body.hpp"
 #include "compile/passes/passes.hpp"
+#include "compile/schedule/in_place.hpp"
 #include "compile/schedule/lifetimes.hpp"
 #include "compile/schedule/rounds.hpp"
 
@@ -80,15 +81,27 @@ class Scheduler {
   }
 
   Schedule run() {
-    for (const Nodes& round : assign_rounds(graph_)) {
+    const std::vector<bool> in_place =
+        options_.in_place ? find_in_place(graph_) : std::vector<bool>(graph_.size());
+    for (Nodes& round : assign_rounds(graph_)) {
+      std::erase_if(round, [&](NodeId id) { return in_place[id]; });
       options_.several_slices ? emit_with_loop(round) : emit_straight(round);
       finish_round(round);
     }
-    int results = 0;
-    int updates = 0;
-    for (const GraphOutput& output : graph_.outputs())
-      emit_output(output, output.is_result() ? results++ : updates++);
-    end_section(false);
+    for (const bool commits : {false, true}) {
+      for (NodeId id = 0; commits && id < graph_.size(); ++id) {
+        if (in_place[id]) emit(id);
+      }
+      int results = 0;
+      int updates = 0;
+      for (const GraphOutput& output : graph_.outputs()) {
+        const int index = output.is_result() ? results++ : updates++;
+        if (in_place[graph_.id(output.value)] == commits) emit_output(output, index);
+      }
+      end_section(false, commits);
+    }
+    mark_gradients();
+    schedule_.shards_updates = options_.shards_updates;
     find_lifetimes(schedule_, options_.overlaps);
     return std::move(schedule_);
   }
@@ -358,6 +371,9 @@ class Scheduler {
   // `index` counts among the results, or among the updates.
   void emit_output(const GraphOutput& output, int index) {
     if (gathers_into_result(graph_, output) || !is_here(output.placement)) return;
+    const Node& node = node_of(output.value);
+    if (node.as<op::ReplaceRows>() && !same_value(node.inputs[0], output.variable))
+      emit_output({.value = node.inputs[0], .variable = output.variable}, index);
     const int view = view_of(output.value);
     if (Buffer& buffer = buffer_of(view);
         !output.is_result() && buffer.kind == BufferKind::workspace) {
@@ -370,10 +386,20 @@ class Scheduler {
     schedule_.steps.push_back({step::Store(), {view}, {stored}, cat(node_of(output.value).origin)});
   }
 
-  void end_section(bool is_loop) {
+  void mark_gradients() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      for (const int view : entries_[id].views) {
+        if (view != elsewhere && graph_.attributes(id).is_gradient &&
+            product(schedule_.views[buffer_of(view).view].dims).fixed())
+          buffer_of(view).is_gradient = true;
+      }
+    }
+  }
+
+  void end_section(bool is_loop, bool commits = false) {
     const int begin = schedule_.sections.empty() ? 0 : schedule_.sections.back().end;
     const auto end = static_cast<int>(schedule_.steps.size());
-    if (begin < end) schedule_.sections.push_back({begin, end, is_loop});
+    if (begin < end) schedule_.sections.push_back({begin, end, is_loop, false, commits});
   }
 
   const Graph& graph_;

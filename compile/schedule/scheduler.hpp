@@ -15,6 +15,9 @@ struct ScheduleOptions {
   // Set if the ranks share memory, and their copies of the variables are equal. See shard_updates.
   bool shards_updates = false;
   Mesh team{};
+  bool in_place = false;        // Large updates overwrite their variables. See in_place.hpp.
+  bool sparse_lookups = false;  // See sparsify_lookups.
+  bool recomputes = false;      // See recompute_activations.
 };
 
 // `sources` are the function's inputs, then its variables.

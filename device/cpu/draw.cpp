@@ -22,18 +22,25 @@ Elementwise transform_to(const Distribution& to, std::int64_t count) {
   };
   const auto number = [&](double value) { return add(Number(static_cast<float>(value))); };
   const auto apply = [&](Fn fn, int a, int b = 0) { return add(Elementwise::Apply{fn, {a, b}}); };
-  const int u = add(Elementwise::Load{0, 0, {1}});
+
   int standard = 0;
-  if (to.kind == Distribution::Kind::uniform) {
+  if (to.kind == Distribution::Kind::constant) {
+    standard = number(1);
+  } else if (to.kind == Distribution::Kind::uniform) {
+    const int u = add(Elementwise::Load{0, 0, {1}});
     standard = apply(Fn::sub, apply(Fn::add, u, u), number(1));
   } else {  // Box and Muller's transform, sqrt(-2 log(1 - u)) cos(2 pi v).
+    const int u = add(Elementwise::Load{0, 0, {1}});
     const int logarithm = apply(Fn::log, apply(Fn::sub, number(1), u));
     const int radius = apply(Fn::sqrt, apply(Fn::mul, logarithm, number(-2)));
     const int v = add(Elementwise::Load{1, 0, {1}});
     const int angle = apply(Fn::mul, v, number(2 * std::numbers::pi));
     standard = apply(Fn::mul, radius, apply(Fn::cos, angle));
   }
-  program.outputs = {apply(Fn::mul, standard, number(to.scale))};
+  const int scaled = apply(Fn::mul, standard, number(to.scale));
+  if (to.dtype != DType::f32)
+    program.values.push_back({to.dtype, Elementwise::Apply{Fn::cast, {scaled}}});
+  program.outputs = {static_cast<int>(program.values.size()) - 1};
   return program;
 }
 
@@ -41,26 +48,26 @@ Elementwise transform_to(const Distribution& to, std::int64_t count) {
 
 void draw(const Distribution& from, std::span<std::byte> value, int parts, int part) {
   using enum Distribution::Kind;
-  constexpr auto block_bytes = static_cast<std::int64_t>(block_size * sizeof(float));
+  const auto size = static_cast<std::int64_t>(size_of(from.dtype));
+  const std::int64_t block_bytes = block_size * size;
   const Share blocks = share_of((std::ssize(value) + block_bytes - 1) / block_bytes, parts, part);
   const std::int64_t begin = std::min(blocks.first * block_bytes, std::ssize(value));
   const std::int64_t end = std::min(begin + blocks.count * block_bytes, std::ssize(value));
   if (from.kind == zeros) return std::fill(value.begin() + begin, value.begin() + end, std::byte{});
 
   const StandardFloatMode float_mode;
-  auto* elements = reinterpret_cast<float*>(value.data());
-  const std::int64_t last = end / std::int64_t{sizeof(float)};
-  std::int64_t at = begin / std::int64_t{sizeof(float)};
-  if (from.kind == constant)
-    return std::fill(elements + at, elements + last, static_cast<float>(from.scale));
+  const std::int64_t last = end / size;
+  std::int64_t at = begin / size;
+  const std::uint32_t streams = from.kind == normal ? 2 : from.kind == uniform ? 1 : 0;
   const std::unique_ptr<Device> cpu = open_cpu_device();
   cpu->set_micro_batch({.random_key = from.seed});
   std::vector<float> uniforms(2 * std::min(block_size, last - at));
   std::unique_ptr<Launch> transform;
   for (; at < last; at += block_size) {
     const std::int64_t count = std::min(block_size, last - at);
-    const std::array<void*, 3> buffers{uniforms.data(), uniforms.data() + count, elements + at};
-    for (std::uint32_t stream = 0; stream < (from.kind == normal ? 2U : 1U); ++stream) {
+    const std::array<void*, 3> buffers{uniforms.data(), uniforms.data() + count,
+                                       value.data() + at * size};
+    for (std::uint32_t stream = 0; stream < streams; ++stream) {
       cpu->prepare(work::Uniform{DType::f32, {1, 1, count}, 1, false, stream, false, at})
           ->run(std::span(buffers).subspan(stream, 1));
     }

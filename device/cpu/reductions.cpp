@@ -152,7 +152,7 @@ std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context) {
   if (count == 0) return empty_launch();
   if (work.extents.length == 0) {
     return launch_of([w = work, count](Buffers io) {
-      with_type(w.dtype, [&]<class T>(T) {
+      with_type(w.result_dtype(), [&]<class T>(T) {
         std::fill_n(static_cast<T*>(io[1]), count, identity<T>(w.reduce_op));
       });
     });

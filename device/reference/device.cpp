@@ -102,11 +102,11 @@ struct Interpreter {
 
   void operator()(const work::Reduction& w) const {
     for_each_line(w.extents, [&](int64_t o, int64_t i) {
-      Number total = identity(w.reduce_op, w.dtype);
+      Number total = identity(w.reduce_op, w.result_dtype());
       for (int64_t j = 0; j < w.extents.length; ++j) {
         total = reduced(w.reduce_op, total, load(w.dtype, io[0], at(w.extents, o, j, i)));
       }
-      store(w.dtype, io[1], o * w.extents.inner + i, total);
+      store(w.result_dtype(), io[1], o * w.extents.inner + i, total);
     });
   }
 

@@ -69,6 +69,8 @@ class Team {
   // Returns the whole value: the master's copy or, for a sliced variable, all the rows in order.
   Array get(Shared variable);
   std::vector<Array> get(const std::vector<Shared>& variables);
+  // The variable's own memory, to read and write between calls. Its address stays while it lives.
+  Array view(const Shared& variable);
   // Reads or replaces one worker's value.
   Array get(Shared variable, int rank);
   std::vector<Array> get(const std::vector<Shared>& variables, int rank);

@@ -1,14 +1,17 @@
 #include "master/call/callable.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "compile/default_updates.hpp"
 #include "core/storage.hpp"
 #include "device/philox.hpp"
 #include "master/call/solo.hpp"
 #include "master/scope_exit.hpp"
+#include "master/variables/census.hpp"
 #include "master/variables/reader.hpp"
 #include "master/variables/relocation.hpp"
+#include "master/variables/views.hpp"
 
 namespace tutti::detail {
 
@@ -49,24 +52,54 @@ std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions&
   const auto body = [&](const TeamLock& team, const Request& request) {
     const bool checks_nans = team.runtime().tracer().orders.nan_check == NanCheck::refuses;
     Outcome outcome = checks_nans ? execute_checking_nans(team, request) : execute(team, request);
-    if (outcome.updates_wanted) commit(team, request, outcome.updates);
+    if (outcome.updates_wanted) commit(team, request, outcome);
     ++finished_calls_;
+    // To count the variables' memory takes time, so a profile does it ever more seldom.
+    if (Profile* profile = team.runtime().tracer().profile();
+        profile != nullptr && std::has_single_bit(++calls_profiled_))
+      profile->add(memory_use(team.store()));
     return std::move(outcome.outputs);
   };
   return with_request(arguments, options, solo, body);
 }
 
 // A team of one is one device already, so there a solo call commits as any other does.
-void Callable::commit(const TeamLock& team, const Request& request, Transaction& updates) {
+void Callable::commit(const TeamLock& team, const Request& request, Outcome& outcome) {
   Runtime& runtime = team.runtime();
   std::optional<Transaction> for_team;
   if (request.solo && runtime.size() > 1) {
     const auto values = read_updates(runtime, false);
     add_solo_updates(team.store(), spec_.updates, values, for_team.emplace(runtime));
   }
-  Transaction& transaction = for_team ? *for_team : updates;
+  Transaction& transaction = for_team ? *for_team : outcome.updates;
+  // To write back takes a command, which replaces those that the commit must repeat.
+  const bool saves_calls = outcome.compiled.commits_in_place &&
+                           std::ranges::any_of(definition_.sliced_variables(), [&](std::size_t i) {
+                             return binding_.batch.uses[i].written_back;
+                           });
+  std::vector<command::Call> calls;
+  for (int rank = 0; saves_calls && rank < runtime.size(); ++rank)
+    calls.push_back(runtime.action<command::Call>(rank));
   batch_buffers_.write_back(batch_call(runtime, request.options), transaction);
+  for (int rank = 0; command::Call & call : calls)
+    runtime.action<command::Call>(rank++) = std::move(call);
+  if (outcome.compiled.commits_in_place) commit_in_place(runtime, outcome);
   transaction.commit();
+}
+
+void Callable::commit_in_place(Runtime& runtime, const Outcome& outcome) {
+  try {
+    runtime.run(
+        [] { return ""; },
+        {.name = "updates in place", .sharing_ranks = outcome.sharing.ranks, .commits = true});
+  } catch (...) {  // A device has failed part of the way through.
+    for (std::size_t i = 0; const Definition::Updated& update : definition_.updates()) {
+      if (!outcome.compiled.in_place_updates[i++]) continue;
+      for (int rank = 0; rank < runtime.size(); ++rank)
+        stored_[update.variable]->copies.own(rank).value = {};
+    }
+    throw;
+  }
 }
 
 BatchBuffers::Call Callable::batch_call(Runtime& runtime, const CallOptions& options) const {
@@ -76,11 +109,10 @@ BatchBuffers::Call Callable::batch_call(Runtime& runtime, const CallOptions& opt
 
 Callable::Outcome Callable::execute(const TeamLock& team, const Request& request) {
   Runtime& runtime = team.runtime();
-  const auto& [arguments, options, solo, as_written] = request;
-  binding_.bind(definition_, stored_, arguments, options, mesh(solo));
-  Executable& chosen = executable(runtime, options.outputs, binding_.slices > 1, solo, as_written);
-  binding_.check(definition_, chosen.compiled.requirements, options);
-  binding_.derive(chosen.compiled.requirements);
+  const CallOptions& options = request.options;
+  const bool solo = request.solo;
+  binding_.bind(definition_, stored_, request.arguments, options, mesh(solo));
+  Executable& chosen = executable(runtime, request);
   place_variables(team.store(), chosen, solo);
   const BatchBuffers::Call call = batch_call(runtime, options);
   batch_buffers_.fetch(call);
@@ -90,6 +122,7 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
   CallBuilder commands{runtime, definition_, binding_, batch_buffers_, chosen};
   const std::uint64_t random_key = call_key(team_->seed, ordinal_, finished_calls_);
   const Sharing sharing = choose_plan(runtime, chosen, request);
+  commands.claim_in_place(updates, sharing);
   if (sharing) {
     commands.add_shared(sharing, random_key, updates);
   } else {
@@ -98,6 +131,16 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
     commands.add_schedules(random_key);
     commands.add_updates(updates);
   }
+  runtime.memory().workspace_use = commands.size_workspaces(sharing);
+  try {
+    commands.add_workspaces(sharing);
+  } catch (const Error& error) {
+    runtime.memory().free_workspaces();
+    if (request.only_allocates) throw;
+    const std::string needs = memory_use(team.store()).text();
+    fail(error.what(), ". The call needs: ", needs, "; ", advice_on_memory(team, request));
+  }
+  if (request.only_allocates) return {{}, std::move(updates), false, chosen.compiled, sharing};
   std::vector<Array> results = commands.add_results(merge, sharing);
 
   runtime.run([&] { return fingerprint(chosen, request.solo, sharing); },
@@ -107,13 +150,35 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
   // If the function has an `update_if`, its value is the last result.
   const bool wanted = !definition_.guarded() || results.back().item<bool>();
   if (definition_.guarded()) results.pop_back();
-  return {std::move(results), std::move(updates), wanted};
+  return {std::move(results), std::move(updates), wanted, chosen.compiled, sharing};
+}
+
+// Tries ever more slices, until the workspaces of a call that did not fit can be allocated.
+std::string Callable::advice_on_memory(const TeamLock& team, Request request) {
+  // To fetch rows takes a command, for which the other hosts would not be ready.
+  if (binding_.batch.moves_rows && team_->topology.hosts() > 1)
+    return "run it in more `slices`, or on a smaller batch";
+  const std::int64_t rows = binding_.batch.has_rows ? binding_.batch.count : 1;
+  for (CallOptions options = request.options; options.slices < rows;) {
+    options.slices = static_cast<int>(
+        std::min<std::int64_t>({2 * std::int64_t{options.slices}, rows, INT32_MAX}));
+    try {
+      execute(team, {request.arguments, options, request.solo, request.as_written,
+                     request.keeps_variables, true});
+      team.runtime().memory().free_workspaces();
+      return cat("it would fit with `slices` = ", options.slices);
+    } catch (const Error&) {  // It does not fit yet, or the function cannot take slices.
+      if (options.slices == INT32_MAX) break;
+    }
+  }
+  return "more `slices` would not help, so use a smaller batch or model";
 }
 
 // For TUTTI_CHECK_NAN. The call first runs as usual, so that it keeps its usual bits, and the ranks
 // only report what they find. If a NaN escaped, the call runs again with its ops kept apart, and
 // the rank fails it with an error that names the user's own op.
 Callable::Outcome Callable::execute_checking_nans(const TeamLock& team, Request request) {
+  request.keeps_variables = true;
   Tracer& tracer = team.runtime().tracer();
   const auto nan_escaped = [&] {
     return std::ranges::any_of(tracer.logs, [](const Log& log) {
@@ -141,6 +206,7 @@ DryRunResult Callable::dry_run(const Arguments& arguments, const CallOptions& op
     tracer.orders.times |= how.times;
     tracer.orders.nan_check = how.finds_nans ? NanCheck::reports : NanCheck::off;
     request.as_written = how.as_written;
+    request.keeps_variables = true;
     DryRunResult result{execute(team, request).outputs, {}, std::move(tracer.logs)};
     if (how.reads_updates) result.updates = read_updates(team.runtime(), true);
     return result;
@@ -226,13 +292,50 @@ Sharing Callable::choose_plan(Runtime& runtime, Executable& executable, const Re
   return sharing;
 }
 
-Executable& Callable::executable(Runtime& runtime, const std::vector<int>& outputs,
-                                 bool several_slices, bool solo, bool as_written) {
-  const Mesh team = mesh(solo);
-  const bool partitioned = team.size() > 1 && (definition_.is_model_parallel() ||
-                                               (!as_written && can_shard_updates(runtime)));
-  return executables_.get(runtime, definition_, outputs, {several_slices, partitioned, as_written},
-                          team);
+Strategy Callable::strategy_for(Runtime& runtime, bool several_slices, bool solo,
+                                bool as_written) const {
+  const bool alone = mesh(solo).size() == 1;
+  const bool optimizes = !as_written && team_->assignment.device != DeviceKind::reference;
+  return {.several_slices = several_slices,
+          .partitioned = !alone && (definition_.is_model_parallel() ||
+                                    (optimizes && can_shard_updates(runtime))),
+          .as_written = as_written,
+          .in_place = optimizes && !solo,
+          .sparse_lookups =
+              optimizes && definition_.has_lookup_gradients() && (alone || reads_equal_values())};
+}
+
+Executable& Callable::plain_executable(Runtime& runtime, bool several_slices) {
+  return executables_.get(runtime, definition_, {}, strategy_for(runtime, several_slices),
+                          mesh(false));
+}
+
+// Finds the executable for the bound call, and checks the call against it.
+Executable& Callable::executable(Runtime& runtime, const Request& request) {
+  // A host's activations, beyond which it is worth some time to have fewer.
+  constexpr std::size_t most_kept_bytes = 64 << 20;
+  Strategy strategy = strategy_for(runtime, binding_.slices > 1, request.solo, request.as_written);
+  // An input that is a view could change under the ranks as they commit.
+  strategy.in_place = strategy.in_place && !request.keeps_variables &&
+                      std::ranges::none_of(binding_.inputs, is_view);
+  while (true) {
+    Executable& found = executables_.get(runtime, definition_, request.options.outputs, strategy,
+                                         mesh(request.solo));
+    const Compiled& compiled = found.compiled;
+    binding_.check(definition_, compiled.requirements, request.options);
+    binding_.derive(compiled.requirements);
+    const auto are_many = [&](const Compiled::Lookups& lookups) {
+      return binding_.extents[0][lookups.count] > lookups.most;
+    };
+    if (!compiled.lookups.empty() && std::ranges::all_of(compiled.lookups, are_many)) {
+      strategy.sparse_lookups = false;
+    } else if (compiled.can_recompute &&
+               found.activation_bytes(binding_) > most_kept_bytes / team_->topology.ranks_on(0)) {
+      strategy.recomputes = true;
+    } else {
+      return found;
+    }
+  }
 }
 
 // For a solo call, rank 0 takes over from the owner of the copy that stands for its own.
@@ -259,6 +362,11 @@ std::string Callable::fingerprint(const Executable& executable, bool solo, Shari
                              ? binding_.batch.rows_of(definition_, i).digest_of(array)
                              : digest(data_of(array), bytes_of(array))));
   }
+  for (const StoredVariable* stored : stored_) {  // Each host has written to its own view.
+    if (const auto viewed = stored->viewed.lock())
+      inputs.push_back(
+          cat('\'', stored->name(), "' ", digest(viewed->handle.bytes.data, viewed->size())));
+  }
   const std::string batch = binding_.batch.has_rows ? cat(binding_.batch.chosen, " of ") : "";
   return cat("calls ", spec_.name.empty() ? "" : spec_.name + ", ", "function ", ordinal_,
              " (code ", executable.digest, ", call ", finished_calls_ + 1, solo ? ", solo" : "",
@@ -271,7 +379,7 @@ std::string Callable::fingerprint(const Executable& executable, bool solo, Shari
 // might not fit if it were first given to every rank.
 void Callable::join_team(const TeamLock& team, std::uint32_t ordinal) {
   if (definition_.is_model_parallel()) {
-    const auto& owners = executable(team.runtime(), {}, false).owners;
+    const auto& owners = plain_executable(team.runtime()).owners;
     for (std::size_t i = 0; i < owners.size(); ++i) {
       if (owners[i]) team.store().entry(definition_.variables()[i], *owners[i]);
     }
@@ -282,7 +390,7 @@ void Callable::join_team(const TeamLock& team, std::uint32_t ordinal) {
 
 void Callable::prepare(const TeamLock& team, std::span<command::Load> loads) {
   find_storage(team.store());
-  const Executable& plain = executable(team.runtime(), {}, false);
+  const Executable& plain = plain_executable(team.runtime());
   for (int rank = 0; rank < std::ssize(loads); ++rank)
     loads[rank].schedules.push_back(plain.schedule_for(rank));
 }
@@ -290,7 +398,7 @@ void Callable::prepare(const TeamLock& team, std::span<command::Load> loads) {
 std::vector<Schedule> Callable::schedules(bool several_slices) {
   const TeamLock team(*team_);
   find_storage(team.store());
-  return executable(team.runtime(), {}, several_slices).compiled.schedules;
+  return plain_executable(team.runtime(), several_slices).compiled.schedules;
 }
 
 void Callable::draw_as(const Callable& other) {

@@ -7,7 +7,9 @@
 //                        batch_buffers.hpp  and so do the batch's rows of sliced ones
 //   4. build commands    commands.hpp       one for each rank; updates get buffers in a Transaction
 //   5. run               runtime.hpp        every rank, the master too, carries out its command
-//   6. commit            transaction.hpp    if all have succeeded, the updates take effect together
+//   6. commit            transaction.hpp    if all have succeeded, the updates take effect
+//   together;
+//                        worker/run/commit  large ones are computed only now, in place
 //
 // `Callable::execute` is steps 1 to 5.
 #pragma once
@@ -65,19 +67,25 @@ class Callable : public std::enable_shared_from_this<Callable> {
     const CallOptions& options;
     bool solo;
     bool as_written = false;
+    bool keeps_variables = false;  // All new values go to spare buffers, where they can be read.
+    bool only_allocates = false;   // It ends before anything runs, to see if the call would fit.
   };
   struct Outcome {
     std::vector<Array> outputs;
-    Transaction updates;  // The ranks have written the new values, but they are not committed.
+    Transaction updates;  // The ranks have written those that are not made in place.
     bool updates_wanted;  // The value of `update_if`.
+    const Compiled& compiled;
+    Sharing sharing;
   };
 
   template <class Body>
   auto with_request(const Arguments& arguments, const CallOptions& options, bool solo, Body body);
   Outcome execute(const TeamLock& team, const Request& request);
+  std::string advice_on_memory(const TeamLock& team, Request request);
   Outcome execute_checking_nans(const TeamLock& team, Request request);
   std::vector<std::map<int, Array>> read_updates(Runtime& runtime, bool with_sliced) const;
-  void commit(const TeamLock& team, const Request& request, Transaction& updates);
+  void commit(const TeamLock& team, const Request& request, Outcome& outcome);
+  void commit_in_place(Runtime& runtime, const Outcome& outcome);
   BatchBuffers::Call batch_call(Runtime& runtime, const CallOptions& options) const;
 
   void find_storage(VariableStore& store);
@@ -85,8 +93,10 @@ class Callable : public std::enable_shared_from_this<Callable> {
   bool reads_equal_values() const;
   bool can_shard_updates(Runtime& runtime) const;
   Sharing choose_plan(Runtime& runtime, Executable& executable, const Request& request);
-  Executable& executable(Runtime& runtime, const std::vector<int>& outputs, bool several_slices,
-                         bool solo = false, bool as_written = false);
+  Strategy strategy_for(Runtime& runtime, bool several_slices, bool solo = false,
+                        bool as_written = false) const;
+  Executable& executable(Runtime& runtime, const Request& request);
+  Executable& plain_executable(Runtime& runtime, bool several_slices = false);
   void place_variables(VariableStore& store, const Executable& executable, bool solo) const;
   std::string fingerprint(const Executable& executable, bool solo, Sharing sharing) const;
 
@@ -95,6 +105,7 @@ class Callable : public std::enable_shared_from_this<Callable> {
   Definition definition_;
   std::uint32_t ordinal_ = 0;
   std::uint64_t finished_calls_ = 0;
+  std::uint64_t calls_profiled_ = 0;
   // As BoundVariables. The definition holds the variables, so this stays valid while the team
   // lives.
   std::vector<StoredVariable*> stored_;

@@ -133,6 +133,15 @@ Consistency consistency_after(const Definition& function, const Binding& binding
 
 }  // namespace
 
+void CallBuilder::claim_in_place(Transaction& transaction, Sharing sharing) {
+  const Compiled& compiled = executable.compiled;
+  for (std::size_t i = 0; compiled.commits_in_place && i < function.updates().size(); ++i) {
+    if (compiled.in_place_updates[i])
+      transaction.claim(*binding.variables[function.updates()[i].variable],
+                        sharing || compiled.sharded_updates[i]);
+  }
+}
+
 void CallBuilder::add_inputs() {
   const std::int64_t* indices = nullptr;  // In the arena, where every rank can read them.
   for (int rank = 0; rank < binding.mesh.size(); ++rank) call_of(rank).sources.clear();
@@ -188,7 +197,6 @@ void CallBuilder::add_shared(Sharing sharing, std::uint64_t random_key, Transact
         in_parts ? command::Source{.handle = {}, .in_parts = true}
                  : command::Source{binding.variables[i]->copies.as_one().value.handle});
   }
-  call.workspace = runtime.memory().workspace(first, executable.workspace_bytes(call, first, true));
 
   call.updates.clear();
   std::array<std::int64_t, max_axes> room{};
@@ -196,15 +204,15 @@ void CallBuilder::add_shared(Sharing sharing, std::uint64_t random_key, Transact
     StoredVariable& stored = *binding.variables[update.variable];
     const auto shape = std::span(room).first(update.dims.size());
     std::ranges::transform(update.dims, shape.begin(), [&](Dim dim) { return call.extents[dim]; });
-    call.updates.push_back(
-        transaction.reserve_shared(stored, function.variables()[update.variable].dtype(), shape));
+    call.updates.push_back(executable.compiled.in_place_updates[call.updates.size()]
+                               ? stored.copies[first].value.handle
+                               : transaction.reserve_shared(
+                                     stored, function.variables()[update.variable].dtype(), shape));
     transaction.declare(stored, {.identical = true});
   }
 }
 
 void CallBuilder::add_schedules(std::uint64_t random_key) {
-  DeviceMemory& memory = runtime.memory();
-  const bool cpu_device = !memory.traits.asynchronous;
   for (int rank = 0; rank < binding.mesh.size(); ++rank) {
     command::Call& call = call_of(rank);
     call.schedule = executable.schedule_for(rank);
@@ -215,7 +223,6 @@ void CallBuilder::add_schedules(std::uint64_t random_key) {
     call.sharing = {};
     call.parts.clear();
     call.extents = binding.extents[rank];
-    call.workspace = memory.workspace(rank, executable.workspace_bytes(call, rank, cpu_device));
   }
 }
 
@@ -245,7 +252,9 @@ void CallBuilder::add_updates(Transaction& transaction) {
       const Extents& extents = binding.extents[rank];
       std::ranges::transform(updates[i].dims, shape.begin(), [&](Dim dim) { return extents[dim]; });
       BufferHandle& target = call_of(rank).updates[i];
-      if (!executable.compiled.sharded_updates[i]) {
+      if (executable.compiled.in_place_updates[i]) {
+        target = stored.copies[rank].value.handle;
+      } else if (!executable.compiled.sharded_updates[i]) {
         target = transaction.reserve(stored, rank, dtype, shape);
       } else {  // Each rank writes its shard of one buffer.
         target =
@@ -255,6 +264,28 @@ void CallBuilder::add_updates(Transaction& transaction) {
     transaction.declare(stored, function.replication().is_equal(i)
                                     ? Consistency{.identical = true}
                                     : consistency_after(function, binding, updates[i]));
+  }
+}
+
+MemoryUse CallBuilder::size_workspaces(Sharing sharing) {
+  const int first = sharing ? runtime.cluster().first_rank() : 0;
+  MemoryUse here;
+  for (int rank = first; rank < (sharing ? first + 1 : binding.mesh.size()); ++rank) {
+    const MemoryUse use =
+        executable.workspace(call_of(rank), rank, !runtime.memory().traits.asynchronous);
+    call_of(rank).workspace.bytes.size = use.total();
+    if (!runtime.cluster().is_here(rank)) continue;
+    here.gradients += use.gradients;
+    here.activations += use.activations;
+  }
+  return here;
+}
+
+void CallBuilder::add_workspaces(Sharing sharing) {
+  const int first = sharing ? runtime.cluster().first_rank() : 0;
+  for (int rank = first; rank < (sharing ? first + 1 : binding.mesh.size()); ++rank) {
+    BufferHandle& workspace = call_of(rank).workspace;
+    workspace = runtime.memory().workspace(rank, workspace.bytes.size);
   }
 }
 

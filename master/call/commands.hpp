@@ -11,16 +11,20 @@ namespace tutti::detail {
 
 // Each step fills its part of the Runtime's commands. They are meant to be taken in this order.
 struct CallBuilder {
+  // Gives each variable that is updated in place the buffers that its writers need.
+  void claim_in_place(Transaction& transaction, Sharing sharing);
   void add_inputs();
   void add_variables();
-  void add_schedules(std::uint64_t random_key);  // This also gives each rank its workspace.
+  void add_schedules(std::uint64_t random_key);
   // Reserves a buffer for each new value in `transaction`, which the caller may commit once the
   // commands have succeeded.
   void add_updates(Transaction& transaction);
+  MemoryUse size_workspaces(Sharing sharing);  // Returns what they hold on this host.
+  void add_workspaces(Sharing sharing);
   // Returns the arrays that the ranks will fill, and lists them for the hosts to merge afterwards.
   std::vector<Array> add_results(Cluster::Merge& merge, Sharing sharing);
 
-  // In the shared plan this one takes the place of the first four.
+  // In the shared plan this one takes the place of the four after `claim_in_place`.
   void add_shared(Sharing sharing, std::uint64_t random_key, Transaction& transaction);
 
   command::Call& call_of(int rank) const { return runtime.action<command::Call>(rank); }

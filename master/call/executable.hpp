@@ -20,6 +20,9 @@ struct Strategy {
   // other, each computes one shard of each large update (see compile/passes/shard_updates.cpp).
   bool partitioned = false;
   bool as_written = false;  // No op is fused or moved.
+  bool in_place = false;    // These three are as in ScheduleOptions.
+  bool sparse_lookups = false;
+  bool recomputes = false;
 };
 
 class Executable {
@@ -29,9 +32,12 @@ class Executable {
   command::ScheduleRef schedule_for(int rank) const {
     return serialized_[index_for(rank)].reference;
   }
-  // Returns the size of the workspace that a rank needs for this call. The first time that it sees
+  // Returns what the workspace of a rank must hold for this call. The first time that it sees
   // the call's extents, it checks them, and throws Error if the ops cannot take them.
-  std::size_t workspace_bytes(const command::Call& call, int rank, bool cpu_device);
+  MemoryUse workspace(const command::Call& call, int rank, bool cpu_device);
+
+  // The first rank's activations under the replicated plan. It throws likewise.
+  std::size_t activation_bytes(const Binding& binding);
 
   const Compiled compiled;
   PlanChooser plans;
@@ -47,9 +53,11 @@ class Executable {
   };
   std::size_t index_for(int rank) const { return serialized_.size() == 1 ? 0 : rank; }
 
+  std::vector<std::shared_ptr<const ConstantPool::Constant>> constants_;
   std::vector<Serialized> serialized_;  // One for each of Compiled::schedules.
   // The extents in a key include the rank, so each set of shapes takes one entry for each rank.
-  std::map<command::PlanKey, std::size_t> workspace_bytes_;
+  std::map<command::PlanKey, MemoryUse> workspaces_;
+  std::map<Extents, std::size_t> activations_;
   std::size_t most_workspace_sizes_;
   command::PlanKey key_;  // It is kept so that a look-up allocates nothing.
 };
@@ -61,8 +69,8 @@ class ExecutableCache {
                   Strategy strategy, Mesh mesh);
 
  private:
-  // By the three bits of a Strategy, and then by outputs.
-  std::array<std::map<std::vector<int>, Executable>, 8> cached_;
+  // By the six bits of a Strategy, and then by outputs.
+  std::array<std::map<std::vector<int>, Executable>, 64> cached_;
 };
 
 }  // namespace tutti::detail

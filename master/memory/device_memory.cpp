@@ -33,11 +33,7 @@ BufferHandle DeviceMemory::workspace(int rank, std::size_t bytes) {
   DeviceBuffer& workspace = workspaces_[rank];
   if (!workspace || !worth_keeping(workspace.size(), bytes)) {
     workspace = {};
-    try {
-      workspace = allocate(rank, bytes);
-    } catch (const Error& error) {
-      fail(error.what(), "; run the call in more `slices`, or on a smaller batch");
-    }
+    workspace = allocate(rank, bytes);
   }
   return workspace.handle;
 }

@@ -9,12 +9,14 @@
 //   memory by a Transfer command, and it is lost with its worker.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <memory>
 #include <optional>
 
 #include "core/storage.hpp"
 #include "master/cluster/device_assignment.hpp"
+#include "master/memory/memory_use.hpp"
 #include "master/memory/scratch_buffer.hpp"
 #include "shmem/topology.hpp"
 #include "worker/command.hpp"
@@ -68,11 +70,13 @@ class DeviceMemory {
   virtual ~DeviceMemory() = default;
 
   const Traits traits;
+  MemoryUse workspace_use;  // What the latest call needed of all this host's workspaces.
 
   ResourceId issue_id();
   DeviceBuffer allocate(int rank, std::size_t bytes);
   // Returns at least `bytes` for a call's intermediate values. All functions share this workspace.
   BufferHandle workspace(int rank, std::size_t bytes);
+  void free_workspaces() { std::ranges::fill(workspaces_, DeviceBuffer()); }
   virtual void call_failed() {}
 
   // Returns shared memory that lasts until `end_operation`. `users` are the ranks, if any, whose
@@ -89,8 +93,8 @@ class DeviceMemory {
     const DeviceBuffer buffer = allocate_here(bytes);
     return {buffer, buffer.handle.bytes.data};
   }
-  // Returns a buffer on another rank with the same contents as `first`. A committed value is never
-  // written again, so on the CPU equal copies can be one block.
+  // Returns a buffer on another rank with the same contents as `first`. On the CPU equal
+  // copies can be one block, until Transaction::claim parts them.
   virtual DeviceBuffer replicate(TransferBatch& /*batch*/, const Upload& first, int /*rank*/) {
     return first.buffer;
   }

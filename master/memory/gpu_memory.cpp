@@ -25,7 +25,7 @@ class GpuMemory final : public DeviceMemory {
   }
 
   // The call may have failed because a rank could not allocate its workspace.
-  void call_failed() override { std::ranges::fill(workspaces_, DeviceBuffer()); }
+  void call_failed() override { free_workspaces(); }
 
   // A small block shares its pages with others, and the driver copies it quickly without a pin.
   void pin(const Block& block, Bytes part, Group users) override {

@@ -2,6 +2,7 @@
 
 #include "core/process.hpp"
 #include "master/process/diagnostics.hpp"
+#include "master/scope_exit.hpp"
 #include "worker/user_code.hpp"
 
 namespace tutti::detail {
@@ -44,7 +45,8 @@ WorkerPool::WorkerPool(const ForkOptions& options, std::shared_ptr<Supervisor> s
       master_(std::in_place, mailbox_),
       open_commands_(control_.size()),
       messages_(control_.size()),
-      posted_(control_.size()) {
+      posted_(control_.size()),
+      journals_(Arena::instance().allocate(control_.size() * sizeof(Journal))) {
   const DeviceAssignment& assignment = cluster.assignment();
   for (int rank = 0; rank < control_.size(); ++rank) {
     auto& open = open_commands_[rank].as<command::Open>();
@@ -140,12 +142,48 @@ std::optional<Failure> WorkerPool::run_here(std::span<const Command> commands,
   cluster_.end_command();
   watchdog_.starting.clear();
   if (control_.lost() >= 0) return handle_loss();
-  if (cancelled) return cancellation();
+  return cancelled ? cancellation() : first_error(ranks);
+}
+
+std::optional<Failure> WorkerPool::first_error(int ranks) {
   for (int rank = 0; rank < ranks; ++rank) {
     if (control_[rank].failed)
       return error_on(control_.first_rank() + rank, control_[rank].error.data());
   }
   return std::nullopt;
+}
+
+void WorkerPool::commit(std::span<Command> commands, int ranks) {
+  auto* const journals = static_cast<Journal*>(journals_.get());
+  for (int rank = 0; rank < ranks; ++rank)
+    journals[rank].progress.store(0, std::memory_order_relaxed);
+  const auto set_journals = [&](Journal* to) {
+    for (Command& command : commands) command.as<command::Call>().journals = to;
+  };
+  const ScopeExit restore([&] { set_journals(nullptr); });
+  set_journals(journals);
+  try {
+    post(commands, ranks);
+    master_->execute(commands[0]);
+    if (!mailbox_.collect()) roll_forward(commands, ranks);
+    if (const auto failure = first_error(ranks)) raise(*failure);
+  } catch (const std::exception& error) {
+    cluster_.end_job_if_awaited(error.what());  // The other hosts have gone on.
+    throw;
+  }
+}
+
+// Waits until each worker has done its share of a commit or is dead, and finishes for the dead.
+void WorkerPool::roll_forward(std::span<const Command> commands, int ranks) {
+  if (!watchdog_.stall.empty()) processes_.kill(control_.lost());
+  processes_.stop_command();
+  for (int rank = 1; rank < ranks && !asynchronous_; ++rank) {
+    if (processes_.finishes_before_death(rank)) continue;
+    Command rest;
+    rest.action = commands[std::min<std::size_t>(rank, commands.size() - 1)].action;
+    rest.as<command::Call>().dead_rank = rank;
+    master_->execute_alone(rest);
+  }
 }
 
 void WorkerPool::run_on_master(const Command& command, const CancelToken* cancel) {

@@ -51,6 +51,11 @@ class WorkerPool {
   // The same for a command that rank 0 carries out alone.
   void run_on_master(const Command& command, const CancelToken* cancel);
 
+  // Has the ranks commit the calls that `run` has just finished. No other host takes part. If a
+  // worker is lost meanwhile, the commit is completed all the same, and the next command reports
+  // the loss. Throws WorkerError only if a device fails.
+  void commit(std::span<Command> commands, int ranks);
+
   // Replaces the lost workers. First it tells `replacing` their ranks, those of other hosts too.
   void restart(const std::function<void(std::span<const int>)>& replacing);
 
@@ -59,6 +64,8 @@ class WorkerPool {
   void post(std::span<const Command> commands, int ranks);
   std::optional<Failure> run_here(std::span<const Command> commands, const CancelToken* cancel,
                                   int ranks);
+  void roll_forward(std::span<const Command> commands, int ranks);
+  std::optional<Failure> first_error(int ranks);
   Failure handle_loss();
   [[noreturn]] void raise(const Failure& failure);
 
@@ -78,6 +85,7 @@ class WorkerPool {
   std::vector<ScratchBuffer> messages_;   // Shared memory for the serialized commands.
   std::vector<std::string_view> posted_;  // The part of that in use.
   Writer writer_;
+  Block journals_;  // A Journal for each local rank.
 };
 
 }  // namespace tutti::detail

@@ -1,6 +1,8 @@
 #include "master/process/worker_processes.hpp"
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
 #include <numeric>
 #include <thread>
 
@@ -53,6 +55,16 @@ void WorkerProcesses::spawn(int rank, std::chrono::milliseconds stall_warning) {
 }
 
 void WorkerProcesses::stop_command() { stop(time_to_notice, false); }
+
+bool WorkerProcesses::finishes_before_death(int rank) {
+  RankState& worker = control_[rank];
+  wait_until(Clock::duration::max(), [&] {
+    if (worker.finished() || worker.liveness.owner_died()) return true;
+    return (worker.ended.load() && supervisor_->alive()) ||
+           (::kill(worker.pid.load(), 0) != 0 && errno == ESRCH);
+  });
+  return worker.finished();
+}
 
 void WorkerProcesses::stop_all(Clock::duration grace) { stop(grace, true); }
 

@@ -22,6 +22,9 @@ class WorkerProcesses {
 
   // After a loss, returns once every worker has left the current command or is dead.
   void stop_command();
+  // After `stop_command`: waits until the worker has finished its command, and returns true, or
+  // until the kernel says that it is dead. That its supervisor has gone is no proof yet.
+  bool finishes_before_death(int rank);
   // Returns once every worker is gone. Those that do not exit within `grace` are killed.
   void stop_all(Clock::duration grace);
   // Waits until the kernel has torn down every dead worker. Until then its GPU's memory is taken,

@@ -72,6 +72,7 @@ void Profile::add(std::span<const Log> logs) {
 
 std::string Profile::report(int calls) const {
   return report_ops(calls) + '\n' + report_ranks(calls) +
+         (memory_.total() == 0 ? "" : cat("memory: ", memory_.text(), '\n')) +
          (complete_ ? "" : "a call with too many steps to record is left out\n");
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 
+#include "master/memory/memory_use.hpp"
 #include "worker/observation.hpp"
 
 namespace tutti::detail {
@@ -13,6 +14,8 @@ namespace tutti::detail {
 class Profile {
  public:
   void add(std::span<const Log> logs);
+  // Keeps the most that it is given.
+  void add(const MemoryUse& use) { memory_ = use.total() > memory_.total() ? use : memory_; }
   bool empty() const { return ranks_.empty(); }
 
   // Lists the ops that took longest, each rank's time by its use, and the slowest rank. Times and
@@ -34,6 +37,7 @@ class Profile {
   std::vector<Times> ranks_;
   // Summed over the stretches between barriers: the CPU time of all ranks, and of the slowest.
   std::int64_t busy_ = 0, slowest_ = 0;
+  MemoryUse memory_;
   bool complete_ = true;
 };
 

@@ -26,6 +26,8 @@ class Tracer {
   // The trace's path, or "" if there is none.
   const std::string& trace_path() const { return trace_path_; }
 
+  Profile* profile() { return profile_ ? &*profile_ : nullptr; }
+
   void annotate(std::span<Command> commands);  // Takes the commands of this host's ranks.
   // Takes in the logs of the command just run, whether it succeeded or failed. All hosts do so
   // together. `name` labels it in the timeline.

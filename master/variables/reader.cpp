@@ -1,11 +1,18 @@
 #include "master/variables/reader.hpp"
 
 #include "core/storage.hpp"
+#include "shmem/snapshot.hpp"
 
 namespace tutti::detail {
 
 Array VariableReader::copy_for(const StoredVariable& variable, int rank) {
-  Array value = uninitialized(variable.variable().dtype(), variable.copy_for(rank).shape);
+  const DType dtype = variable.variable().dtype();
+  const Shape& shape = variable.copy_for(rank).shape;
+  if (auto snapshot = snapshot_for(variable, rank)) {
+    copies_.emplace_back(&variable, variable.owner(rank));
+    return wrap(dtype, shape, std::move(snapshot));
+  }
+  Array value = uninitialized(dtype, shape);
   read_copy(variable, rank, data_of(value));
   return value;
 }
@@ -25,6 +32,18 @@ Array VariableReader::uncommitted(const BufferHandle& buffer, int rank, DType dt
   Array value = uninitialized(dtype, std::move(shape));
   read_buffer(buffer, rank, data_of(value));
   return value;
+}
+
+// A view could write under a snapshot, and other hosts must be sent a value that they lack.
+std::shared_ptr<void> VariableReader::snapshot_for(const StoredVariable& variable, int rank) {
+  Cluster& cluster = runtime_.cluster();
+  const bool is_everywhere = variable.consistency.identical && variable.owners.empty();
+  if (runtime_.memory().traits.asynchronous || !variable.viewed.expired() ||
+      (cluster.topology().hosts() > 1 && !is_everywhere))
+    return nullptr;
+  const DeviceBuffer& value =
+      variable.copy_for(cluster.is_here(rank) ? rank : cluster.first_rank()).value;
+  return snapshot_of({value.handle.bytes.data, value.size()}, value.owner);
 }
 
 void VariableReader::read_copy(const StoredVariable& variable, int rank, std::byte* to) {

@@ -19,6 +19,7 @@ class VariableReader {
   void finish();
 
  private:
+  std::shared_ptr<void> snapshot_for(const StoredVariable& variable, int rank);  // Or null.
   void read_copy(const StoredVariable& variable, int rank, std::byte* to);
   void read_buffer(const BufferHandle& handle, int rank, std::byte* to);
 

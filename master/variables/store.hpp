@@ -1,9 +1,9 @@
 // The values of a team's variables. The VariableStore is their only owner: it gives a variable
 // storage when the team first uses it, and frees that when the program drops its last handle.
 //
-// A committed value is never written again. Every change goes through a Transaction
-// (transaction.hpp), which fills other buffers and then swaps them in. So no failure, not even a
-// worker's death, can leave a value half written. VariableReader (reader.hpp) reads values back.
+// Every change goes through a Transaction (transaction.hpp), which fills other buffers and then
+// swaps them in, or has the ranks overwrite a value in a way that a death cannot cut short. So no
+// failure can leave a value half written. VariableReader (reader.hpp) reads values back.
 #pragma once
 
 #include <map>
@@ -61,6 +61,7 @@ struct StoredVariable {
   Copies copies;
   Owners owners{};
   Consistency consistency{};
+  std::weak_ptr<const DeviceBuffer> viewed{};  // The buffer of its views, if any live.
   bool is_unset = true;  // It has not even its first value yet. See VariableStore::entry.
   bool follows = false;  // It has never been written, and has a VariableInfo::shaped_like.
 };
@@ -78,11 +79,13 @@ class VariableStore {
   // The same without a first value, for a caller that will replace all of it. If the variable is
   // new to the team, it will live on the ranks that `owners` names.
   StoredVariable& entry(const Shared& variable, const Owners& owners = {});
-  bool contains(const Shared& variable) const {
-    const StoredVariable* stored = find(variable);
-    return stored != nullptr && !stored->is_unset;
-  }
+  bool contains(const Shared& variable) const { return find(variable) != nullptr; }
   Variables variables() const;  // Those that have storage, oldest first.
+
+  // For views.cpp: keeps the variable in its present buffer for as long as the result lives. The
+  // copies must be equal.
+  std::shared_ptr<const DeviceBuffer> pin(StoredVariable& stored);
+  void settle_views() noexcept;  // Every operation ends with this.
 
   // Marks as lost the values that died with these ranks' processes.
   void forget_values_of(std::span<const int> ranks);
@@ -96,6 +99,7 @@ class VariableStore {
   // By VariableInfo::id. tables_mutex() guards the map, since any thread may drop a variable's last
   // handle. The TeamLock guards the entries' contents.
   std::map<std::uint64_t, std::unique_ptr<StoredVariable>> stored_;
+  std::vector<std::weak_ptr<const Node>> viewed_;
   std::shared_ptr<void> subscription_;  // It comes last, so that it ends before the map does.
 };
 

@@ -4,6 +4,7 @@
 
 #include "core/storage.hpp"
 #include "device/draw.hpp"
+#include "master/variables/views.hpp"
 
 namespace tutti::detail {
 
@@ -14,6 +15,7 @@ Transaction::Transaction(Runtime& runtime, std::size_t variables) : runtime_(run
 
 DeviceMemory::Upload Transaction::upload(StoredVariable& variable, int rank, DType dtype,
                                          const Shape& shape, Group readers) {
+  if (shape != variable.copies[rank].shape) refuse_while_viewed(variable, "change the shape of");
   DeviceMemory& memory = runtime_.memory();
   if (!uploads_) uploads_ = memory.begin_transfers();
   const std::size_t bytes = byte_count(dtype, shape);
@@ -134,10 +136,10 @@ BufferHandle Transaction::spare(StoredVariable& variable, int rank, std::size_t 
 void Transaction::swap_in_spare(StoredVariable& variable, int rank,
                                 std::span<const std::int64_t> shape) {
   NewValue& value = values_.emplace_back(NewValue{&variable, rank, {}});
-  if (!std::ranges::equal(
-          shape,
-          variable.copies[rank == every_rank ? runtime_.cluster().first_rank() : rank].shape))
-    value.shape.emplace(shape.begin(), shape.end());
+  const int holder = rank == every_rank ? runtime_.cluster().first_rank() : rank;
+  if (std::ranges::equal(shape, variable.copies[holder].shape)) return;
+  refuse_while_viewed(variable, "change the shape of");
+  value.shape.emplace(shape.begin(), shape.end());
 }
 
 BufferHandle Transaction::reserve(StoredVariable& variable, int rank, DType dtype,
@@ -169,8 +171,31 @@ BufferHandle Transaction::reserve_shared(StoredVariable& variable, DType dtype,
                   byte_count(dtype, shape));
 }
 
+void Transaction::claim(StoredVariable& variable, bool one_for_all) {
+  const auto viewed = variable.viewed.lock();
+  // Other ranks and snapshots may hold the same buffer. GPUs have neither.
+  const auto make_own = [&](DeviceBuffer& value, int rank) {
+    const int holders = viewed && viewed->owner == value.owner ? 2 : 1;
+    if (value.owner.use_count() <= holders || runtime_.memory().traits.asynchronous) return;
+    const DeviceBuffer own = runtime_.memory().allocate(rank, value.size());
+    copy_bytes(own.handle.bytes.data, value.handle.bytes.data, value.size());
+    value = own;
+  };
+  const int first = runtime_.cluster().first_rank();
+  if (one_for_all) {
+    variable.copies.as_one().spare = {};
+    return make_own(variable.copies.as_one().value, first);
+  }
+  const int end = first + runtime_.cluster().local_size();
+  for (int rank = first; rank < end; ++rank) variable.copies.own(rank).spare = {};
+  // Of the ranks that share a buffer, the first keeps it.
+  for (int rank = end - 1; rank >= first; --rank) make_own(variable.copies.own(rank).value, rank);
+}
+
 void Transaction::declare(StoredVariable& variable, Consistency consistency,
                           std::optional<Owners> owners) {
+  if (runtime_.size() > 1 && (!consistency.identical || (owners && !owners->empty())))
+    refuse_while_viewed(variable, "give the workers different copies of");
   declarations_.push_back({&variable, consistency, std::move(owners)});
 }
 

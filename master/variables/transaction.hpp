@@ -6,7 +6,7 @@
 // - the master's memory (`set`, `broadcast`, `scatter`), which `commit` sends in one round trip;
 // - other ranks' copies (`copy`, `send`), which `commit` sends likewise;
 // - a command that the caller runs before `commit`, such as a call or a collective (`reserve`).
-// Until `commit`, all steps see the variables as they were.
+// Until `commit`, all steps see the variables as they were. The one exception is `claim`.
 #pragma once
 
 #include <optional>
@@ -59,6 +59,10 @@ class Transaction {
     std::vector<Share> outdated;
   };
   Patch reserve_rows(StoredVariable& variable, int rank, std::vector<Share> changed);
+  // Prepares for a command that overwrites the variable's present value, and is run just before
+  // `commit`. The ranks of a host then have one buffer between them, or else each has its own. This
+  // changes no value, but it may change the buffers, so it must precede any use of their handles.
+  void claim(StoredVariable& variable, bool one_for_all);
   // Returns a buffer that the rank may overwrite, and that does not become its value.
   BufferHandle spare(StoredVariable& variable, int rank, std::size_t bytes);
 

@@ -3,6 +3,7 @@
 #include "core/machine.hpp"
 #include "core/process.hpp"
 #include "core/table.hpp"
+#include "master/variables/census.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/commands/placement.hpp"
 
@@ -65,7 +66,7 @@ void list_workers(Session& session, const Line& /*line*/) {
                state_of(rank, pids[rank]), kib ? byte_size(1024.0 * *kib) : "",
                byte_size(static_cast<double>(held))});
   }
-  std::cout << table.text();
+  std::cout << table.text() << "memory: " << memory_use(team.store()).text() << '\n';
 }
 
 void list_variables(Session& session, const Line& /*line*/) {

@@ -64,6 +64,7 @@ class SplittingDevice : public Device {
     const WorkList list = partition.launches(part);
     for (const WorkList::Call& call : list.calls) {
       std::vector<void*> addresses;
+      addresses.reserve(call.buffers.size());
       for (const auto& [buffer, offset] : call.buffers)
         addresses.push_back(seen.at(buffer).data() + offset);
       cpu_->prepare(list.works[call.work])->run(addresses);

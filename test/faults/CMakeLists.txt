@@ -8,6 +8,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)  # It is GNU's OpenMP that a fork would h
 endif()
 
 tutti_test(faults LINK tutti::tutti SOURCES
-  chaos.cpp deaths.cpp ends.cpp limits.cpp memory.cpp processes.cpp soak.cpp stalls.cpp throws.cpp)
+  chaos.cpp commits.cpp deaths.cpp ends.cpp limits.cpp memory.cpp processes.cpp soak.cpp stalls.cpp
+  throws.cpp)
 add_dependencies(faults_test faults_master)
 tutti_test_shared(faults faults_test --test-case=chaos*)

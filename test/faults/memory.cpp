@@ -51,6 +51,18 @@ TEST_CASE("a call that needs too much memory is an error, and changes nothing") 
   CHECK(doubles(team.gather(calls)) == std::vector<double>{1, 1});
 }
 
+TEST_CASE("a call that does not fit says what it needs, and the slices that would do" *
+          doctest::skip(device() == DeviceKind::cuda)) {
+  Team team = team_of(2);
+  const Expr x = input<float>("x", {rows, 1});
+  const Shared w = shared("w", ones<float>({1, 1 << 18}));  // A row of the product is 1 MiB.
+  const Function f = team.function({.inputs = {x}, .outputs = {sum(tanh(matmul(x, w)))}});
+  const std::int64_t machine = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  check_error([&] { f({ones<float>({3 * (machine >> 20), 1})}); },
+              {"out of memory", "variables 1.0 MiB", "activations ", "would fit with `slices` = "});
+  CHECK(f({zeros<float>({2, 1})})[0].item<float>() == 0);
+}
+
 TEST_CASE("a team works under ulimit -v, and under ulimit -f") {
   const std::string on_cpu = "export TUTTI_TEST_DEVICE=cpu;";  // A GPU's driver needs far more.
   Master("has little address space", on_cpu + "ulimit -f 400000;").finish();

@@ -7,7 +7,8 @@ if(NOT TARGET tutti_mpi)
 endif()
 
 # What every host runs: cases that all pass together, and scenarios for the launches to pick.
-add_executable(hosts_program scenarios.cpp together.cpp ../team/batch_test.cpp)
+add_executable(hosts_program scenarios.cpp together.cpp ../team/batch_test.cpp
+  ../faults/commits.cpp ../faults/processes.cpp)
 tutti_configure_test(hosts_program)
 target_link_libraries(hosts_program PRIVATE tutti_test_main tutti::tutti)
 add_dependencies(hosts_program tutti_mpi)

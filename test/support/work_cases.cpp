@@ -110,11 +110,13 @@ void add_concats(WorkTable& t) {
 
 void add_reduction(WorkTable& t, ReduceOp reduce_op, AxisSplit e, const Array& in,
                    Tolerance tolerance, const char* note) {
-  t.cases.push_back({cat("reduction ", name_of(reduce_op), " ", in.dtype(), " ", listed(e), note),
-                     work::Reduction{in.dtype(), reduce_op, e},
-                     {in},
-                     {{in.dtype(), e.outer * e.inner}},
-                     tolerance});
+  t.cases.push_back(
+      {cat("reduction ", name_of(reduce_op), " ", in.dtype(), " ", listed(e), note),
+       work::Reduction{in.dtype(), reduce_op, e},
+       {in},
+       {{size_of(in.dtype()) == 1 && reduce_op == ReduceOp::sum ? DType::i64 : in.dtype(),
+         e.outer * e.inner}},
+       tolerance});
 }
 
 void add_reductions(WorkTable& t) {
@@ -123,6 +125,7 @@ void add_reductions(WorkTable& t) {
     const auto length = static_cast<double>(e.length);
     for (const DType dtype : all_dtypes) {
       const Array in = t.ordinary(dtype, count);
+      if (size_of(dtype) == 1) add_reduction(t, ReduceOp::sum, e, in, {}, "");
       for (const ReduceOp reduce_op : {ReduceOp::max, ReduceOp::min}) {
         add_reduction(t, reduce_op, e, in, {}, "");
         if (is_float(dtype)) add_reduction(t, reduce_op, e, spoiled(t, in.copy()), {}, ", special");

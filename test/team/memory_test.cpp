@@ -1,8 +1,10 @@
 // Measures how much shared memory a team really holds, as the kernel counts it.
+#include <malloc.h>
 #include <sys/stat.h>
 
 #include <filesystem>
 #include <thread>
+#include <tutti/nn.hpp>
 
 #include "test/support/checks.hpp"
 
@@ -61,7 +63,7 @@ TEST_CASE("the workers hold one copy of a large variable that they update togeth
   const Function step = team.function({.inputs = {x}, .updates = {{w, w * mean(x)}}});
   const double before = shared_mebibytes();
   for (int call = 0; call < 3; ++call) step({array<float>({2}, {1, 3})});
-  CHECK(shared_mebibytes() - before < 2 * 16 + 2);  // The value and its spare, not four of each.
+  CHECK(shared_mebibytes() - before < 16 + 2);
   CHECK(team.get(w, 3).values<float>()[12345] == 8);
 }
 
@@ -73,7 +75,7 @@ TEST_CASE("many workers hold one gradient between them") {
       team.function({.inputs = {x}, .updates = {{w, w + grad(sum(matmul(x, w)), w)}}});
   const double before = shared_mebibytes();
   for (int call = 0; call < 3; ++call) step({ones<float>({32, 2048})});
-  CHECK(shared_mebibytes() - before < 4 * 16);  // The value, its spare and one gradient.
+  CHECK(shared_mebibytes() - before < 3 * 16);  // The value and one gradient.
   CHECK(team.get(w, 15).values<float>()[12345] == 3 * 32);
 }
 
@@ -84,8 +86,81 @@ TEST_CASE("the workers hold one copy of an updated variable if the function read
   const Function step = team.function({.updates = {{w, w * mean(data)}}});
   const double before = shared_mebibytes();
   for (int call = 0; call < 3; ++call) step();
-  CHECK(shared_mebibytes() - before < 2 * 16 + 2);
+  CHECK(shared_mebibytes() - before < 16 + 2);
   CHECK(team.get(w, 3).values<float>()[12345] == 8);
+}
+
+TEST_CASE("Adam takes four times the weights on any team, and to capture them takes no more") {
+  for (const int workers : {2, 32}) {
+    Team team = cpu_team(workers);
+    const double before = shared_mebibytes();
+    const nn::Module net;
+    const Expr x = input<float>("x", {rows, 1024});
+    Expr hidden = x;
+    for (int layer = 0; layer < 8; ++layer)  // 32 MiB in all.
+      hidden = linear(net[std::to_string(layer)], hidden, 1024, false);
+    const Function step = team.function(
+        {.inputs = {x}, .updates = nn::adam().minimize(mean(hidden), net.parameters(), 1e-3)});
+    for (int call = 0; call < 2; ++call) {
+      step({ones<float>({64, 1024})});
+      const auto allocated = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+      const std::size_t private_before = allocated();
+      const nn::Checkpoint checkpoint = nn::capture(team, net.parameters());
+      CHECK(allocated() < private_before + (1 << 20));
+    }
+    CHECK(shared_mebibytes() - before < 4.5 * 32);
+  }
+}
+
+TEST_CASE("a look-up's gradient is never the size of its table") {
+  for (const auto& [rule, states] :
+       {std::pair(nn::sgd(), 0), {nn::adagrad(), 1}, {nn::momentum(), 1}, {nn::adam(), 2}}) {
+    Team team = cpu_team(3);
+    const double before = shared_mebibytes();
+    const Shared table = shared("table", ones<float>({160 << 10, 64}));  // 40 MiB
+    const Expr ids = input<std::int64_t>("ids", {rows});
+    const Expr loss = sum(take(table, ids, 0) * take(table, ids + 1, 0));
+    const auto slopes = nn::clip_by_global_norm(nn::gradients(loss, {table}), 1);
+    team.function({.inputs = {ids}, .updates = rule.apply({table}, slopes, 0.1)})(
+        {array<std::int64_t>({3}, {5, 9, 5})});
+    CHECK(shared_mebibytes() - before < 40 * (1 + states) + 4);
+  }
+}
+
+TEST_CASE("a large call computes its activation functions again, to the same bits") {
+  constexpr int layers = 12;
+  const Expr x = input<std::uint8_t>("x", {rows, 32});
+  const Shared w = shared("w", random_array({32, 32}, 1, DType::f32));
+  Expr hidden = cast(x, DType::f32) / 255;
+  for (int layer = 0; layer < layers; ++layer) hidden = gelu(matmul(hidden, w) / 2);
+  const Expr slope = grad(sum(hidden), w);
+  Team team = cpu_team(1);
+  const Function f = team.function({.inputs = {x}, .outputs = {slope}});
+  // With one row that is not zero, the number of rows cannot change how a sum rounds.
+  Array pixels = team.data<std::uint8_t>({1 << 16, 32});  // A layer's values are 8 MiB.
+  std::ranges::fill(pixels.values<std::uint8_t>().first(32), 200);
+  const Array small = f({pixels.slice(0, 64)})[0];
+  const double before = shared_mebibytes();
+  CHECK(same(f({pixels})[0], small));
+  CHECK(shared_mebibytes() - before < 8 * (layers + 6));  // To keep them takes three times that.
+}
+
+TEST_CASE("a constant is held once, and sums of bytes and gradients of slices stay small") {
+  Team team = cpu_team(2);
+  const Array bytes = team.data(ones<std::uint8_t>({64, 1 << 20}));
+  const Expr table = constant(ones<float>({10 << 20}));  // 40 MiB
+  const Expr x = input<std::uint8_t>("x", {rows, 1 << 20});
+  const Expr y = input<float>("y", {256, 4096});  // 4 MiB
+  Expr pieces = full({4096}, 0, DType::f32);
+  for (int at = 0; at < 256; ++at) pieces = tanh(pieces + slice(y, 0, at, at + 1));
+  const double before = shared_mebibytes();
+  std::vector<Function> functions;
+  for (int i = 1; i < 4; ++i)
+    check_near(functions.emplace_back(team.function({.outputs = {max(table) * i}}))()[0],
+               {1.0 * i});
+  check_near(team.function({.inputs = {x}, .outputs = {sum(x)}})({bytes})[0], {64 << 20});
+  team.function({.inputs = {y}, .outputs = {grad(sum(pieces), y)}})({zeros<float>({256, 4096})});
+  CHECK(shared_mebibytes() - before < 40 + 12 * 4);
 }
 
 TEST_CASE("they keep their own copies if an update reads an extent that differs among them") {

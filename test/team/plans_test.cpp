@@ -35,6 +35,7 @@ std::vector<Array> trained(Team& team, std::int64_t count, int slices) {
        .updates = {{speed, next}, {first, first - next}, {second, second - slopes[1] / 10}}});
   const Array data = random_array({count + 2, 300}, 3);
   std::vector<Array> results;
+  results.reserve(5);
   for (std::int64_t at = 0; at < 3; ++at)
     results.push_back(step({data}, {.batch = Range{at, at + count}, .slices = slices})[0]);
   results.push_back(team.get(first, team.size() - 1));

@@ -19,6 +19,7 @@ ScanStep written_out(const ScanFunction& step, Values initial, Values sequences)
   std::vector<std::vector<Expr>> outputs;
   for (std::int64_t t = 0; t < *sequences[0].dims()[0].fixed(); ++t) {
     std::vector<Expr> elements;
+    elements.reserve(sequences.size());
     for (const Expr& sequence : sequences)
       elements.push_back(squeeze(slice(sequence, 0, t, t + 1), 0));
     const ScanStep next = step(result.carries, elements);

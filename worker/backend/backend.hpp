@@ -39,8 +39,8 @@ class Backend {
   // Page-locks a part of the arena, until `forget` is given its id.
   virtual void pin(const BufferHandle& /*pages*/) {}
   virtual void forget(std::uint64_t /*id*/) {}
-  // Returns a constant's data in the device's memory. `constant` must outlive the result.
-  virtual std::shared_ptr<void> upload(const Array& constant) { return Access::data(constant); }
+  // Returns a constant's address on the device. A GPU keeps its copy until `forget`.
+  virtual std::byte* upload(const BufferHandle& constant) { return constant.bytes.data; }
   // Gives `array` CPU memory that mirrors the device's `buffer`. The caller copies between the two
   // with Device::copy, which costs nothing if they are the same memory.
   virtual void mirror(Array& array, void* buffer) { Access::data(array) = borrowed(buffer); }

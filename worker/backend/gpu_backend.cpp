@@ -37,11 +37,14 @@ class GpuBackend final : public Backend {
   }
   void forget(std::uint64_t id) override { held_.erase(id); }
 
-  std::shared_ptr<void> upload(const Array& constant) override {
-    std::shared_ptr<void> memory = device.allocate(bytes_of(constant));
-    device.copy(memory.get(), data_of(constant), bytes_of(constant), Direction::to_device,
-                Stream::compute);
-    return memory;
+  std::byte* upload(const BufferHandle& constant) override {
+    if (!held_.contains(constant.id)) {
+      const std::shared_ptr<void> memory = device.allocate(constant.bytes.size);
+      device.copy(memory.get(), constant.bytes.data, constant.bytes.size, Direction::to_device,
+                  Stream::compute);
+      held_[constant.id] = memory;
+    }
+    return static_cast<std::byte*>(held_[constant.id].get());
   }
 
   void mirror(Array& array, void* /*buffer*/) override {

@@ -8,8 +8,9 @@ namespace tutti::detail {
 
 LoadedSchedule::LoadedSchedule(Bytes bytes, Backend& backend)
     : device_(backend.device), local_rank_(backend.mailbox.local_rank()) {
-  Reader({reinterpret_cast<const char*>(bytes.data), bytes.size})(schedule);
-  for (const Array& constant : schedule.constants) constants.push_back(backend.upload(constant));
+  std::vector<BufferHandle> handles;
+  Reader({reinterpret_cast<const char*>(bytes.data), bytes.size})(schedule, handles);
+  for (const BufferHandle& constant : handles) constants.push_back(backend.upload(constant));
   for (const Step& step : schedule.steps) activities.push_back(Activity::pack(step.label));
   graph_ends.resize(schedule.steps.size());
   for (const Section& section : schedule.sections)

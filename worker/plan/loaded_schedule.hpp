@@ -25,8 +25,8 @@ class LoadedSchedule {
   Plan& plan_for(const command::Call& call);
 
   Schedule schedule;
-  std::vector<std::shared_ptr<void>> constants;  // In the device's memory.
-  std::vector<Activity::Text> activities;        // By step: its label, packed for the rank state.
+  std::vector<std::byte*> constants;       // In the device's memory.
+  std::vector<Activity::Text> activities;  // By step: its label, packed for the rank state.
   std::vector<SectionIndex> sections;
   // By step: if it starts a run of compute steps that can be one CUDA graph, the end of that run.
   // Otherwise it is zero.

@@ -24,6 +24,7 @@ Plan::Plan(const Schedule& schedule, const command::PlanKey& key, Device& device
   for (int view = 0; view < std::ssize(schedule.views); ++view)
     view_offsets.push_back(schedule.offset_of(view, extents_));
   key.sharing ? prepare_shared(key.sharing, local_rank) : prepare_replicated();
+  commit.emplace(schedule, key, layout, device);
 }
 
 void Plan::prepare_shared(Sharing sharing, int local_rank) {
@@ -51,7 +52,7 @@ void Plan::prepare_replicated() {
   const bool uneven = rows * extents[Symbol::worker_micro_batches] != extents[Symbol::worker_rows];
   for (int smaller = 0; smaller <= uneven; ++smaller) {
     extents.set(Symbol::rows, rows - smaller);
-    for (const Step& step : schedule.steps) {
+    for (const Step& step : std::span(schedule.steps).first(schedule.commit_begin())) {
       // This must cover every step that Executor::is_skipped lets run, but for those at experts.
       const bool runs = !step.per_micro_batch
                             ? smaller == 0

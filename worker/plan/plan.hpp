@@ -6,6 +6,7 @@
 #include <map>
 
 #include "worker/plan/cuda_graph_cache.hpp"
+#include "worker/run/commit.hpp"
 #include "worker/thunks/shared.hpp"
 #include "worker/user_code.hpp"
 
@@ -48,6 +49,8 @@ class Plan {
   std::array<std::vector<PreparedStep>, 2> steps;
   // What each all-to-all last found, by route and micro-batch.
   std::map<std::pair<Symbol, std::int64_t>, ExpertCounts> expert_counts;
+  std::optional<Commit>
+      commit;  // It runs the steps of the section that commits, which have no thunks.
   std::uint64_t last_used = 0;
 
  private:

@@ -26,9 +26,7 @@ void CallFrame::begin(LoadedSchedule& loaded, const command::Call& next) {
     switch (schedule->buffers[id].kind) {
       case BufferKind::workspace: address = workspace + plan->layout.offsets[id]; break;
       case BufferKind::variable: address = backend.address(call->sources[index].handle); break;
-      case BufferKind::constant:
-        address = static_cast<std::byte*>(loaded.constants[index].get());
-        break;
+      case BufferKind::constant: address = loaded.constants[index]; break;
       case BufferKind::update: address = backend.address(call->updates[index]); break;
       case BufferKind::result: address = call->results[index]; break;
       case BufferKind::loaded: break;

@@ -16,6 +16,7 @@ class Executor {
 
   void run() {
     for (std::size_t i = 0; const Section& section : loaded_.schedule.sections) {
+      if (section.commits) return;
       frame_.prefetches = section.prefetches && !frame_.call->sharing;
       section.is_loop ? run_loop(loaded_.sections[i]) : run_steps(section.begin, section.end);
       ++i;
@@ -188,11 +189,23 @@ class Executor {
   Observer* observer_;
 };
 
+// A dead rank's share has other extents than the master's own, and so is prepared anew.
+void commit_for_dead_rank(LoadedSchedule& loaded, const command::Call& call, Backend& backend) {
+  command::PlanKey key;
+  call.fill(key, true);
+  Commit(loaded.schedule, key, lay_out(loaded.schedule, key.extents, key.copied), backend.device)
+      .run(call, call.dead_rank, loaded.constants, backend, nullptr);
+}
+
 }  // namespace
 
 void run_call(LoadedSchedule& loaded, const command::Call& call, CallFrame& frame,
               Observer* observer) {
-  if (call.sharing && frame.backend.mailbox.local_rank() >= call.sharing.ranks) return;
+  const int rank = call.dead_rank != 0 ? call.dead_rank : frame.backend.mailbox.local_rank();
+  if (call.sharing && rank >= call.sharing.ranks) return;
+  if (call.dead_rank != 0) return commit_for_dead_rank(loaded, call, frame.backend);
+  if (call.journals != nullptr)
+    return frame.plan->commit->run(call, rank, loaded.constants, frame.backend, observer);
   frame.begin(loaded, call);
   Executor(frame, loaded, observer).run();
 }

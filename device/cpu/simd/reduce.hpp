@@ -71,19 +71,39 @@ void reduce(void* to, const void* from, const AxisSplit& extents) {
   }
 }
 
+void sum_bytes(void* to, const void* from, const AxisSplit& extents) {
+  const auto [outer, length, inner] = extents;
+  auto* __restrict out = static_cast<int64_t*>(to);
+  const auto* __restrict in = static_cast<const std::uint8_t*>(from);
+  for (int64_t o = 0; o < outer; ++o, out += inner) {
+    if (inner == 1) {
+      int64_t total = 0;
+      for (int64_t j = 0; j < length; ++j) total += in[o * length + j];
+      *out = total;
+      continue;
+    }
+    for (int64_t i = 0; i < inner; ++i) out[i] = 0;
+    for (int64_t row = o * length; row < (o + 1) * length; ++row) {
+      for (int64_t i = 0; i < inner; ++i) out[i] += in[row * inner + i];
+    }
+  }
+}
+
 void flush_sums(double* totals, float* parts, int64_t count) {
   for (int64_t i = 0; i < count; ++i) totals[i] += std::exchange(parts[i], 0.0F);
 }
 
 ReduceKernel find_reduce(ReduceOp which, DType dtype) {
   return with_type(dtype, [&]<class T>(T) {
-    return with_reduce_op(
-        which, []<ReduceOp op>(std::integral_constant<ReduceOp, op>) -> ReduceKernel {
-          if constexpr (sizeof(T) == 1 && (op == ReduceOp::sum || op == ReduceOp::prod)) {
-            broken_invariant();
-          } else {
-            return reduce<op, Stored<T>>;
-          }
-        });
+    return with_reduce_op(which,
+                          []<ReduceOp op>(std::integral_constant<ReduceOp, op>) -> ReduceKernel {
+                            if constexpr (sizeof(T) == 1 && op == ReduceOp::sum) {
+                              return sum_bytes;
+                            } else if constexpr (sizeof(T) == 1 && op == ReduceOp::prod) {
+                              broken_invariant();
+                            } else {
+                              return reduce<op, Stored<T>>;
+                            }
+                          });
   });
 }

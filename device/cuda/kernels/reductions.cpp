@@ -87,12 +87,13 @@ KernelCall reduction(const work::Reduction& work, const Tiling& tiling, int from
                      (work.reduce_op == ReduceOp::sum || work.reduce_op == ReduceOp::prod);
   return tiling.finish(
       KernelBuilder("reduce")
-          .type("T", work.dtype)
-          .type("Total", widen ? DType::f64 : work.dtype)
+          .type("In", work.dtype)
+          .type("T", work.result_dtype())
+          .type("Total", widen ? DType::f64 : work.result_dtype())
           .declare(cat("#define REDUCE_OP ", functions[static_cast<int>(work.reduce_op)]))
-          .pointer("const T* __restrict__ in", from)
+          .pointer("const In* __restrict__ in", from)
           .pointer("T* __restrict__ out", to)
-          .number("identity", work.dtype, identity(work.reduce_op, work.dtype)),
+          .number("identity", work.result_dtype(), identity(work.reduce_op, work.result_dtype())),
       R"(
     __shared__ Total totals[THREADS];
     Total total = identity;
@@ -148,8 +149,9 @@ KernelCalls kernels_for(const work::Reduction& work) {
   if (outer * inner == 0) return {};
   const Tiling tiling(work.extents, length);
   if (tiling.parts == 1) return {reduction(work, tiling, 0, 1)};
+  const work::Reduction parts{work.result_dtype(), work.reduce_op, {outer, tiling.parts, inner}};
   return {reduction(work, tiling, 0, scratch_address),
-          reduction(work, Tiling({outer, tiling.parts, inner}, 1), scratch_address, 1)};
+          reduction(parts, Tiling(parts.extents, 1), scratch_address, 1)};
 }
 
 KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_view term,

@@ -27,8 +27,8 @@ struct Checkpoint {
 Checkpoint capture(Team& team, const std::vector<Shared>& variables);
 // Sets the variables on every worker. Copies that differed go back rank by rank, so the team must
 // have one worker for each. If it has not, or if a variable is missing, extra or misshapen, this
-// throws Error and changes nothing.
-void restore(Team& team, const std::vector<Shared>& variables, const Checkpoint& checkpoint);
+// throws Error and changes nothing. A checkpoint that is moved in is freed as it is used.
+void restore(Team& team, const std::vector<Shared>& variables, Checkpoint checkpoint);
 
 // Saving is atomic: a full disk or a kill leaves the earlier file whole.
 void save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint);
