@@ -48,6 +48,14 @@ void Runtime::run(const Fingerprint& fingerprint, const RunOptions& options) {
   memory_->acknowledge();
 }
 
+void Runtime::keeping_calls(const std::function<void()>& body) {
+  std::vector<command::Call> calls;
+  calls.reserve(size());
+  for (int rank = 0; rank < size(); ++rank) calls.push_back(action<command::Call>(rank));
+  body();
+  for (int rank = 0; rank < size(); ++rank) action<command::Call>(rank) = std::move(calls[rank]);
+}
+
 void Runtime::transfer(TransferBatch& batch, const Fingerprint& fingerprint) {
   if (batch.by_rank.empty()) return cluster_->agree(fingerprint);
   for (int rank = 0; rank < size(); ++rank)

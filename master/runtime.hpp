@@ -45,6 +45,8 @@ class Runtime {
   }
   // Has the hosts agree, and runs the commands. Throws what WorkerPool::run throws.
   void run(const Fingerprint& fingerprint, const RunOptions& options = {});
+  // Runs `body`, whose commands replace the ranks' calls, and then puts those back.
+  void keeping_calls(const std::function<void()>& body);
   // Completes the batch's copies.
   void transfer(TransferBatch& batch, const Fingerprint& fingerprint);
 

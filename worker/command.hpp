@@ -139,8 +139,9 @@ struct Transfer {
     BufferHandle handle;
     std::byte* cpu = nullptr;
   };
-  std::vector<Item> reads, writes;
-  static auto fields(auto& s) { return std::tie(s.reads, s.writes); }
+  std::vector<Item> reads{}, writes{};
+  std::vector<BufferHandle> allocations{};  // These are only to be made.
+  static auto fields(auto& s) { return std::tie(s.reads, s.writes, s.allocations); }
 };
 
 // Reduces or gathers variables over all ranks. `to` has no id on a rank that does not receive.

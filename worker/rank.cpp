@@ -71,6 +71,7 @@ struct Rank::Runtime {
   }
 
   void perform(const command::Transfer& transfer) const {
+    for (const BufferHandle& handle : transfer.allocations) backend->address(handle);
     for (const auto& [handle, data] : transfer.reads) {
       backend->device.copy(data, backend->address(handle), handle.bytes.size, Direction::to_cpu,
                            Stream::compute);

@@ -202,8 +202,13 @@ Position Checkpoints::restore(nn::Checkpoint checkpoint) const {
     if (note(checkpoint, key) != value)
       fail("it was made with ", key, ' ', note(checkpoint, key), ", not ", value);
   }
-  average_copies(checkpoint, trainer_.team().size());
-  trainer_.surviving([&] { nn::restore(trainer_.team(), trainer_.variables(), checkpoint); });
+  trainer_.surviving([&] {
+    // The values are freed as they are restored, so a second try must read them again.
+    nn::Checkpoint values{std::exchange(checkpoint.variables, {}), {}, checkpoint.repeats};
+    if (values.variables.empty()) values = nn::load_checkpoint(*options_.checkpoint);
+    average_copies(values, trainer_.team().size());
+    nn::restore(trainer_.team(), trainer_.variables(), std::move(values));
+  });
   trainer_.step_function().set_finished_calls(number_in<std::int64_t>(checkpoint, "calls"));
   const bool has_new_schedule = tell_of_changes(checkpoint, schedule_settings(options_));
   tell_of_changes(checkpoint, other_settings_);

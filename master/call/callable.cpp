@@ -72,17 +72,15 @@ void Callable::commit(const TeamLock& team, const Request& request, Outcome& out
     add_solo_updates(team.store(), spec_.updates, values, for_team.emplace(runtime));
   }
   Transaction& transaction = for_team ? *for_team : outcome.updates;
-  // To write back takes a command, which replaces those that the commit must repeat.
+  // To write back takes a command, and the commit must repeat the calls.
   const bool saves_calls = outcome.compiled.commits_in_place &&
                            std::ranges::any_of(definition_.sliced_variables(), [&](std::size_t i) {
                              return binding_.batch.uses[i].written_back;
                            });
-  std::vector<command::Call> calls;
-  for (int rank = 0; saves_calls && rank < runtime.size(); ++rank)
-    calls.push_back(runtime.action<command::Call>(rank));
-  batch_buffers_.write_back(batch_call(runtime, request.options), transaction);
-  for (int rank = 0; command::Call & call : calls)
-    runtime.action<command::Call>(rank++) = std::move(call);
+  const auto write_back = [&] {
+    batch_buffers_.write_back(batch_call(runtime, request.options), transaction);
+  };
+  saves_calls ? runtime.keeping_calls(write_back) : write_back();
   if (outcome.compiled.commits_in_place) commit_in_place(runtime, outcome);
   transaction.commit();
 }
@@ -131,15 +129,7 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
     commands.add_schedules(random_key);
     commands.add_updates(updates);
   }
-  runtime.memory().workspace_use = commands.size_workspaces(sharing);
-  try {
-    commands.add_workspaces(sharing);
-  } catch (const Error& error) {
-    runtime.memory().free_workspaces();
-    if (request.only_allocates) throw;
-    const std::string needs = memory_use(team.store()).text();
-    fail(error.what(), ". The call needs: ", needs, "; ", advice_on_memory(team, request));
-  }
+  allocate_workspaces(team, request, commands, sharing);
   if (request.only_allocates) return {{}, std::move(updates), false, chosen.compiled, sharing};
   std::vector<Array> results = commands.add_results(merge, sharing);
 
@@ -151,27 +141,6 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
   const bool wanted = !definition_.guarded() || results.back().item<bool>();
   if (definition_.guarded()) results.pop_back();
   return {std::move(results), std::move(updates), wanted, chosen.compiled, sharing};
-}
-
-// Tries ever more slices, until the workspaces of a call that did not fit can be allocated.
-std::string Callable::advice_on_memory(const TeamLock& team, Request request) {
-  // To fetch rows takes a command, for which the other hosts would not be ready.
-  if (binding_.batch.moves_rows && team_->topology.hosts() > 1)
-    return "run it in more `slices`, or on a smaller batch";
-  const std::int64_t rows = binding_.batch.has_rows ? binding_.batch.count : 1;
-  for (CallOptions options = request.options; options.slices < rows;) {
-    options.slices = static_cast<int>(
-        std::min<std::int64_t>({2 * std::int64_t{options.slices}, rows, INT32_MAX}));
-    try {
-      execute(team, {request.arguments, options, request.solo, request.as_written,
-                     request.keeps_variables, true});
-      team.runtime().memory().free_workspaces();
-      return cat("it would fit with `slices` = ", options.slices);
-    } catch (const Error&) {  // It does not fit yet, or the function cannot take slices.
-      if (options.slices == INT32_MAX) break;
-    }
-  }
-  return "more `slices` would not help, so use a smaller batch or model";
 }
 
 // For TUTTI_CHECK_NAN. The call first runs as usual, so that it keeps its usual bits, and the ranks
@@ -238,6 +207,7 @@ std::vector<std::map<int, Array>> Callable::read_updates(Runtime& runtime, bool 
 
 void Callable::find_storage(VariableStore& store) {
   const auto& variables = definition_.variables();
+  if (stored_.size() < variables.size()) require_room_for(store, variables);
   while (stored_.size() < variables.size())
     stored_.push_back(&store.storage(variables[stored_.size()]));
   // Looking a variable up again gives it the present shapes of the one that it follows.

@@ -7,8 +7,7 @@
 //                        batch_buffers.hpp  and so do the batch's rows of sliced ones
 //   4. build commands    commands.hpp       one for each rank; updates get buffers in a Transaction
 //   5. run               runtime.hpp        every rank, the master too, carries out its command
-//   6. commit            transaction.hpp    if all have succeeded, the updates take effect
-//   together;
+//   6. commit            transaction.hpp    if all have succeeded, the updates take effect;
 //                        worker/run/commit  large ones are computed only now, in place
 //
 // `Callable::execute` is steps 1 to 5.
@@ -81,6 +80,9 @@ class Callable : public std::enable_shared_from_this<Callable> {
   template <class Body>
   auto with_request(const Arguments& arguments, const CallOptions& options, bool solo, Body body);
   Outcome execute(const TeamLock& team, const Request& request);
+  // These two are in fitting.cpp.
+  void allocate_workspaces(const TeamLock& team, const Request& request, CallBuilder& commands,
+                           Sharing sharing);
   std::string advice_on_memory(const TeamLock& team, Request request);
   Outcome execute_checking_nans(const TeamLock& team, Request request);
   std::vector<std::map<int, Array>> read_updates(Runtime& runtime, bool with_sliced) const;

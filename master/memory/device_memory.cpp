@@ -34,6 +34,7 @@ BufferHandle DeviceMemory::workspace(int rank, std::size_t bytes) {
   if (!workspace || !worth_keeping(workspace.size(), bytes)) {
     workspace = {};
     workspace = allocate(rank, bytes);
+    ++workspaces_made_;
   }
   return workspace.handle;
 }

@@ -76,6 +76,7 @@ class DeviceMemory {
   DeviceBuffer allocate(int rank, std::size_t bytes);
   // Returns at least `bytes` for a call's intermediate values. All functions share this workspace.
   BufferHandle workspace(int rank, std::size_t bytes);
+  std::uint64_t workspaces_made() const { return workspaces_made_; }
   void free_workspaces() { std::ranges::fill(workspaces_, DeviceBuffer()); }
   virtual void call_failed() {}
 
@@ -131,6 +132,7 @@ class DeviceMemory {
     std::atomic<bool> any = false;
   };
   std::uint64_t issued_ = 0;
+  std::uint64_t workspaces_made_ = 0;
   // The ids may outlive this object, so they share the list.
   std::shared_ptr<Released> released_ = std::make_shared<Released>();
   Ids announced_;  // Commands list these until it is certain that all ranks have read them.

@@ -8,5 +8,7 @@ namespace tutti::detail {
 
 // Equal copies that are one buffer count once. The workspaces are those of the latest call.
 MemoryUse memory_use(VariableStore& store);
+// Throws Error if the first values that these still lack cannot all fit, before any is drawn.
+void require_room_for(VariableStore& store, const Variables& variables);
 
 }  // namespace tutti::detail

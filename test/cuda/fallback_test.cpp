@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 #include <numeric>
+#include <tutti/nn.hpp>
 
 #include "test/cuda/child.hpp"
 #include "test/support/checks.hpp"
@@ -147,6 +148,36 @@ TEST_CASE("graphs are replayed however the buffers move, and few are made") {
     expect(count_on(team, 0, "kernel launches") == launches, "no kernel is launched by itself");
   };
   CHECK(outcome_of({{"TUTTI_STRICT", "1"}}, body) == "done");
+}
+
+TEST_CASE("each GPU holds four times the weights under Adam") {
+  const auto body = [](Team& team) {
+    const nn::Module net;
+    const Expr x = input<float>("x", {rows, 512});
+    Expr hidden = x;
+    for (int layer = 0; layer < 4; ++layer)  // 4 MiB in all.
+      hidden = linear(net[std::to_string(layer)], hidden, 512, false);
+    team.function({.inputs = {x}, .outputs = {matmul(transpose(x), x)}})({ones<float>({2, 512})});
+    const long before = count_on(team, 1, "peak bytes") - (1 << 20);  // What the libraries take.
+    const Function step = team.function(
+        {.inputs = {x}, .updates = nn::adam().minimize(mean(hidden), net.parameters(), 1e-3)});
+    for (int call = 0; call < 3; ++call) step({ones<float>({2, 512})});
+    const double times = static_cast<double>(count_on(team, 1, "peak bytes") - before) / (4 << 20);
+    expect(times > 3.9 && times < 4.5, "it is about four, and not " + std::to_string(times));
+  };
+  CHECK(outcome_of({{"TUTTI_STRICT", "1"}}, body) == "done");
+}
+
+TEST_CASE("a call that does not fit a GPU says what it needs, and the slices that would do") {
+  const auto body = [](Team& team) {
+    const Expr x = input<float>("x", {rows, 1});
+    const Shared w = shared("w", ones<float>({1, 1 << 18}));  // A row of the product is 1 MiB.
+    team.function({.inputs = {x}, .outputs = {sum(matmul(x, w))}})({ones<float>({6000, 1})});
+  };
+  // The stand-in has 2 GiB, and here refuses blocks of 128 MiB or more.
+  const std::string outcome = outcome_of({{"TUTTI_STAND_IN_REFUSES", "workspace"}}, body);
+  CHECK(doctest::String(outcome.c_str()) == Contains("activations 5.9 GiB"));
+  CHECK(doctest::String(outcome.c_str()) == Contains("would fit with `slices` = 32"));
 }
 
 TEST_CASE("a rank page-locks its own rows, and never a data set that batches are picked from") {

@@ -1,4 +1,6 @@
 // Asking for more memory than there is.
+#include <tutti/nn.hpp>
+
 #include "test/faults/job.hpp"
 #include "test/faults/processes.hpp"
 
@@ -61,6 +63,16 @@ TEST_CASE("a call that does not fit says what it needs, and the slices that woul
   check_error([&] { f({ones<float>({3 * (machine >> 20), 1})}); },
               {"out of memory", "variables 1.0 MiB", "activations ", "would fit with `slices` = "});
   CHECK(f({zeros<float>({2, 1})})[0].item<float>() == 0);
+}
+
+TEST_CASE("variables that cannot all fit are refused before any is drawn" *
+          doctest::skip(device() == DeviceKind::cuda)) {
+  Team team = team_of(2);
+  const std::int64_t half = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2 / sizeof(float);
+  const nn::Module net;
+  const Shared w = net.parameter("w", {half}, nn::constant_init(1));
+  const Function f = team.function({.updates = nn::adam().minimize(sum(w), {w}, 1)});
+  check_error(f, {"out of memory", "variables ", "optimizer state ", "`slices` cannot help"});
 }
 
 TEST_CASE("a team works under ulimit -v, and under ulimit -f") {

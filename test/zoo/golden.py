@@ -39,7 +39,8 @@ CASES = [
     Case("lenet", optimizer="nesterov"),
     Case("lenet", optimizer="adagrad", tolerance=3e-3),
     Case("lenet", optimizer="adam", rate=0.001),
-    Case("lenet", optimizer="rmsprop", rate=0.001),
+    # RMSprop magnifies the rounding of gradients near 1e-8. At 0.001, that tips a pooling near-tie.
+    Case("lenet", optimizer="rmsprop", rate=0.0001),
     Case("lenet", optimizer="adadelta", rate=1),
     normed("resnet18"),
     normed("resnet18", data="grey", sync="average"),

@@ -91,7 +91,7 @@ int arch_of(CUcontext context);
 bool refuses(std::string_view what);
 
 // This process's total of "kernel launches", "captures", "graph instantiations", "graph launches"
-// or "locked bytes". Tests find it with dlsym.
+// or "locked bytes", or its "peak bytes" on a GPU. Tests find it with dlsym.
 extern "C" long* stand_in_count(const char* what);
 
 // The live handles of one type. Only one of the libraries may use each type.

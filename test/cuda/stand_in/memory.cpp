@@ -90,6 +90,8 @@ CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
     allocations[*address] = {current(), bytes, mapping, mapped,
                              mapping + 2 * pages - round_up(bytes, 8)};
     current()->allocated += bytes;
+    long& peak = *stand_in_count("peak bytes");
+    peak = std::max(peak, static_cast<long>(current()->allocated));
   });
 }
 
