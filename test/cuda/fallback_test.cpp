@@ -152,13 +152,14 @@ TEST_CASE("graphs are replayed however the buffers move, and few are made") {
 
 TEST_CASE("each GPU holds four times the weights under Adam") {
   const auto body = [](Team& team) {
-    const nn::Module net;
     const Expr x = input<float>("x", {rows, 512});
+    const Expr tiny = sum(matmul(x, constant(ones<float>({512, 2}))));
+    team.function({.inputs = {x}, .outputs = {tiny}})({ones<float>({2, 512})});
+    const long before = count_on(team, 1, "peak bytes");  // What the libraries take.
+    const nn::Module net;
     Expr hidden = x;
     for (int layer = 0; layer < 4; ++layer)  // 4 MiB in all.
       hidden = linear(net[std::to_string(layer)], hidden, 512, false);
-    team.function({.inputs = {x}, .outputs = {matmul(transpose(x), x)}})({ones<float>({2, 512})});
-    const long before = count_on(team, 1, "peak bytes") - (1 << 20);  // What the libraries take.
     const Function step = team.function(
         {.inputs = {x}, .updates = nn::adam().minimize(mean(hidden), net.parameters(), 1e-3)});
     for (int call = 0; call < 3; ++call) step({ones<float>({2, 512})});
