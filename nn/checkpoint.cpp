@@ -8,6 +8,7 @@
 #include <set>
 
 #include "compile/definition.hpp"
+#include "compile/registry.hpp"
 #include "core/storage.hpp"
 #include "master/team_state.hpp"
 #include "master/variables/transaction.hpp"
@@ -28,14 +29,31 @@ std::string folder_of(std::size_t rank) {
 
 using detail::is_sliced;
 
-// Returns the names, and throws Error if two are the same.
-std::set<std::string> distinct_names(const std::vector<Shared>& variables) {
-  std::set<std::string> names;
+struct Keyed {
+  std::vector<Shared> variables;
+  std::vector<std::string> keys;
+};
+
+// A variable's key is its name. Of those that share a name, the later made get "#2", "#3" and so
+// on, so the order of the list does not matter. One that is listed twice counts once.
+Keyed with_keys(const std::vector<Shared>& variables) {
+  std::map<std::uint64_t, Shared> by_age;
   for (const Shared& variable : variables) {
-    if (!names.insert(variable.name()).second)
-      refuse("a checkpoint knows variables by name, but two are named ", variable.name());
+    detail::require_variable(variable);
+    by_age.emplace(detail::node_of(variable).variable->id, variable);
   }
-  return names;
+  Keyed keyed;
+  std::map<std::string, int> namesakes;
+  std::set<std::string> taken;
+  for (const auto& [id, variable] : by_age) {
+    const int number = ++namesakes[variable.name()];
+    const std::string key = variable.name() + (number == 1 ? "" : '#' + std::to_string(number));
+    if (!taken.insert(key).second)
+      refuse("a checkpoint would know two variables as ", key, "; rename the one that has a #");
+    keyed.variables.push_back(variable);
+    keyed.keys.push_back(key);
+  }
+  return keyed;
 }
 
 detail::Consistency consistency_of(Team& team, const Shared& variable) {
@@ -50,17 +68,18 @@ void set_repeats(Team& team, const Shared& variable, int repeats) {
   transaction.commit();
 }
 
-const std::vector<Array>& copies_for(const Shared& variable, const Checkpoint& checkpoint) {
-  const auto found = checkpoint.variables.find(variable.name());
+const std::vector<Array>& copies_for(const Shared& variable, const std::string& key,
+                                     const Checkpoint& checkpoint) {
+  const auto found = checkpoint.variables.find(key);
   if (found == checkpoint.variables.end() || found->second.empty())
-    refuse("the checkpoint lacks the variable ", variable.name());
+    refuse("the checkpoint lacks the variable ", key);
   const auto fits = [](Dim dim, std::int64_t extent) {
     return dim.fixed().value_or(extent) == extent;
   };
   for (const Array& copy : found->second) {
     if (copy.dtype() == variable.dtype() && std::ranges::equal(variable.dims(), copy.shape(), fits))
       continue;
-    refuse("the checkpoint has ", variable.name(), " as ", type_of(copy.dtype(), copy.shape()),
+    refuse("the checkpoint has ", key, " as ", type_of(copy.dtype(), copy.shape()),
            ", but the program has it as ", type_of(variable));
   }
   return found->second;
@@ -69,22 +88,23 @@ const std::vector<Array>& copies_for(const Shared& variable, const Checkpoint& c
 }  // namespace
 
 Checkpoint capture(Team& team, const std::vector<Shared>& variables) {
-  distinct_names(variables);
+  const auto [distinct, keys] = with_keys(variables);
   Checkpoint checkpoint;
-  const std::vector<Array> masters = team.get(variables);
-  for (std::size_t i = 0; i < variables.size(); ++i)
-    checkpoint.variables[variables[i].name()] = {masters[i]};
-  std::vector<Shared> copied;  // Those whose copies may differ, and so must be read on every rank.
-  for (const Shared& variable : variables) {
-    if (is_sliced(variable)) continue;
-    const auto [identical, repeats] = consistency_of(team, variable);
-    if (repeats != 1) checkpoint.repeats[variable.name()] = repeats;
-    if (!identical) copied.push_back(variable);
+  const std::vector<Array> masters = team.get(distinct);
+  Keyed copied;  // Those whose copies may differ, and so must be read on every rank.
+  for (std::size_t i = 0; i < distinct.size(); ++i) {
+    checkpoint.variables[keys[i]] = {masters[i]};
+    if (is_sliced(distinct[i])) continue;
+    const auto [identical, repeats] = consistency_of(team, distinct[i]);
+    if (repeats != 1) checkpoint.repeats[keys[i]] = repeats;
+    if (identical) continue;
+    copied.variables.push_back(distinct[i]);
+    copied.keys.push_back(keys[i]);
   }
   for (int rank = 1; rank < team.size(); ++rank) {
-    const std::vector<Array> values = team.get(copied, rank);
-    for (std::size_t i = 0; i < copied.size(); ++i) {
-      std::vector<Array>& copies = checkpoint.variables[copied[i].name()];
+    const std::vector<Array> values = team.get(copied.variables, rank);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      std::vector<Array>& copies = checkpoint.variables[copied.keys[i]];
       if (copies.size() == 1 && detail::same_bits(copies[0], values[i])) continue;
       copies.resize(team.size(), Array(copies[0]));
       copies[rank] = values[i];
@@ -94,30 +114,31 @@ Checkpoint capture(Team& team, const std::vector<Shared>& variables) {
 }
 
 void restore(Team& team, const std::vector<Shared>& variables, Checkpoint checkpoint) {
-  const std::set<std::string> names = distinct_names(variables);
-  for (const Shared& variable : variables) {
-    const auto copies = std::ssize(copies_for(variable, checkpoint));
+  const auto [distinct, keys] = with_keys(variables);
+  for (std::size_t i = 0; i < distinct.size(); ++i) {
+    const auto copies = std::ssize(copies_for(distinct[i], keys[i], checkpoint));
     if (copies == 1 || copies == team.size()) continue;
-    refuse("the checkpoint has ", copies, " copies of ", variable.name(),
+    refuse("the checkpoint has ", copies, " copies of ", keys[i],
            ", which differ, but the team has ", team.size(), "; use ", copies,
            " workers, or first replace them in ",
            "Checkpoint::variables by one, such as their sum or their average");
   }
-  for (const auto& [name, copies] : checkpoint.variables) {
-    if (!names.contains(name))
-      refuse("the checkpoint has the variable ", name, ", which the program lacks");
+  const std::set<std::string> known(keys.begin(), keys.end());
+  for (const auto& [key, copies] : checkpoint.variables) {
+    if (!known.contains(key))
+      refuse("the checkpoint has the variable ", key, ", which the program lacks");
   }
   constexpr std::size_t worth_trimming = 1 << 20;  // malloc would keep what is freed, unused.
   std::size_t freed = 0;
-  for (const Shared& variable : variables) {
-    if (std::exchange(freed, 0) >= worth_trimming) malloc_trim(0);
-    const std::vector<Array> copies = std::move(checkpoint.variables.at(variable.name()));
+  for (std::size_t i = 0; const Shared& variable : distinct) {
+    if (freed >= worth_trimming) malloc_trim(0);
+    const std::string& key = keys[i++];
+    const std::vector<Array> copies = std::move(checkpoint.variables.at(key));
     freed = detail::bytes_of(copies[0]);
     is_sliced(variable) ? team.scatter(variable, copies[0]) : team.broadcast(variable, copies[0]);
     if (is_sliced(variable)) continue;
     for (int rank = 1; rank < std::ssize(copies); ++rank) team.set(variable, copies[rank], rank);
-    if (const auto found = checkpoint.repeats.find(variable.name());
-        found != checkpoint.repeats.end())
+    if (const auto found = checkpoint.repeats.find(key); found != checkpoint.repeats.end())
       set_repeats(
           team, variable,
           std::ssize(copies) == team.size() && team.size() > 1 ? found->second : team.size());

@@ -7,6 +7,10 @@
 
 namespace tutti {
 
+void detail::check_weight_decay(double decay) {
+  if (!(decay >= 0 && std::isfinite(decay))) refuse("the decay must be at least 0, not ", decay);
+}
+
 void detail::check_gradients(const std::vector<Shared>& parameters,
                              const std::vector<Expr>& gradients) {
   if (gradients.size() != parameters.size()) {
@@ -43,15 +47,21 @@ std::vector<Expr> gradients(const Arg& loss, const std::vector<Shared>& paramete
   return result;
 }
 
-std::vector<Expr> clip_by_global_norm(const std::vector<Expr>& gradients, double limit,
-                                      std::source_location where) {
-  const LocationScope location("clip_by_global_norm", where);
-  if (!(limit > 0 && std::isfinite(limit))) refuse("the limit must be above 0, not ", limit);
+Expr global_norm(const std::vector<Expr>& gradients, std::source_location where) {
+  const LocationScope location("global_norm", where);
   // The sum is in f64. In f32 it would overflow for just those gradients that most need clipping.
   Expr squares = full({}, 0, DType::f64);
   for (const Expr& gradient : gradients)
     squares = squares + sum(square(cast(gradient, DType::f64)));
-  const Expr factor = minimum(limit / (sqrt(squares) + 1e-6), 1);  // The margin is PyTorch's.
+  return sqrt(squares);
+}
+
+std::vector<Expr> clip_by_global_norm(const std::vector<Expr>& gradients, double limit,
+                                      std::source_location where) {
+  const LocationScope location("clip_by_global_norm", where);
+  if (!(limit > 0 && std::isfinite(limit))) refuse("the limit must be above 0, not ", limit);
+  const Expr factor =
+      minimum(limit / (global_norm(gradients) + 1e-6), 1);  // The margin is PyTorch's.
   std::vector<Expr> clipped = gradients;
   for (Expr& gradient : clipped) change(gradient, gradient * cast(factor, gradient.dtype()));
   return clipped;
@@ -61,7 +71,7 @@ std::vector<Expr> add_weight_decay(const std::vector<Expr>& gradients,
                                    const std::vector<Shared>& parameters, double decay,
                                    std::source_location where) {
   const LocationScope location("add_weight_decay", where);
-  if (!(decay >= 0 && std::isfinite(decay))) refuse("the decay must be at least 0, not ", decay);
+  detail::check_weight_decay(decay);
   detail::check_gradients(parameters, gradients);
   std::vector<Expr> result = gradients;
   for (std::size_t i = 0; i < result.size() && decay > 0; ++i)

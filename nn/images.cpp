@@ -1,4 +1,7 @@
-// Layers on images: convolution and global pooling.
+// Layers on images, and their like in one and three dimensions: convolution and global pooling.
+#include <algorithm>
+#include <array>
+
 #include "nn/layer.hpp"
 
 namespace tutti::nn {
@@ -6,31 +9,94 @@ namespace {
 
 constexpr const char* layout = "images [N, C, H, W]";
 
-}  // namespace
+struct Filters {
+  std::int64_t count;
+  Shape window;
+  std::int64_t groups;
+  bool bias;
+  bool transposed = false;
+};
 
-Expr conv2d(const Module& module, const Arg& images, std::int64_t filters, const Size2& window,
-            const ConvOptions& options, bool bias) {
-  const Layer layer("conv2d", images);
+// Makes the variables of a convolution, and adds the bias to what `convolve` makes with the
+// weights.
+Expr convolution(const char* name, const Module& module, const Arg& x, const Filters& filters,
+                 const std::function<Expr(const Shared&)>& convolve) {
+  constexpr std::array layouts{"signals [N, C, L]", layout, "volumes [N, C, D, H, W]"};
+  const auto& [count, window, groups, bias, transposed] = filters;
+  const Layer layer(name, x);
   layer.require_floats();
-  layer.require_axes(4, layout);
+  layer.require_axes(2 + window.size(), layouts[window.size() - 1]);
   const std::int64_t channels = layer.width(1);
-  require_positive("filters", filters);
-  require_positive("each side of the window", std::min(window.height, window.width));
-  require_positive("groups", options.groups);
-  if (channels % options.groups != 0 || filters % options.groups != 0) {
-    refuse(options.groups, " groups must divide both the ", channels, " channels and the ", filters,
+  require_positive("filters", count);
+  require_positive("each side of the window", std::ranges::min(window));
+  require_positive("groups", groups);
+  if (channels % groups != 0 || count % groups != 0)
+    refuse(groups, " groups must divide both the ", channels, " channels and the ", count,
            " filters");
-  }
 
-  const Shape shape{filters, channels / options.groups, window.height, window.width};
+  Shape shape = transposed ? Shape{channels, count / groups} : Shape{count, channels / groups};
+  shape.insert(shape.end(), window.begin(), window.end());
   double inputs = 1;
   for (const std::int64_t length : std::span(shape).subspan(1))
     inputs *= static_cast<double>(length);
   const Initializer initial = fan_in_init(layer.x.dtype, inputs);
-  Expr convolved = tutti::conv2d(images, module.parameter("weight", shape, initial), options);
+  Expr convolved = convolve(module.parameter("weight", shape, initial));
   if (!bias) return convolved;
-  const Shared shift = module.parameter("bias", {filters}, initial);
-  return convolved + reshape(shift, {filters, 1, 1});
+  std::vector<Dim> by_filter(1 + window.size(), 1);
+  by_filter[0] = count;
+  return convolved + reshape(module.parameter("bias", {count}, initial), by_filter);
+}
+
+Shape sides(const Size2& size) { return {size.height, size.width}; }
+Shape sides(const Size3& size) { return {size.depth, size.height, size.width}; }
+
+}  // namespace
+
+Expr conv1d(const Module& module, const Arg& signals, std::int64_t filters, std::int64_t window,
+            const Conv1dOptions& options, bool bias) {
+  return convolution("conv1d", module, signals, {filters, {window}, options.groups, bias},
+                     [&](const Shared& weight) { return tutti::conv1d(signals, weight, options); });
+}
+
+Expr conv2d(const Module& module, const Arg& images, std::int64_t filters, const Size2& window,
+            const ConvOptions& options, bool bias) {
+  return convolution("conv2d", module, images, {filters, sides(window), options.groups, bias},
+                     [&](const Shared& weight) { return tutti::conv2d(images, weight, options); });
+}
+
+Expr conv3d(const Module& module, const Arg& volumes, std::int64_t filters, const Size3& window,
+            const Conv3dOptions& options, bool bias) {
+  return convolution("conv3d", module, volumes, {filters, sides(window), options.groups, bias},
+                     [&](const Shared& weight) { return tutti::conv3d(volumes, weight, options); });
+}
+
+Expr conv_transpose1d(const Module& module, const Arg& signals, std::int64_t filters,
+                      std::int64_t window, const Conv1dOptions& options,
+                      std::int64_t output_padding, bool bias) {
+  return convolution("conv_transpose1d", module, signals,
+                     {filters, {window}, options.groups, bias, true}, [&](const Shared& weight) {
+                       return tutti::conv_transpose1d(signals, weight, options, output_padding);
+                     });
+}
+
+Expr conv_transpose2d(const Module& module, const Arg& images, std::int64_t filters,
+                      const Size2& window, const ConvOptions& options, const Size2& output_padding,
+                      bool bias) {
+  return convolution("conv_transpose2d", module, images,
+                     {filters, sides(window), options.groups, bias, true},
+                     [&](const Shared& weight) {
+                       return tutti::conv_transpose2d(images, weight, options, output_padding);
+                     });
+}
+
+Expr conv_transpose3d(const Module& module, const Arg& volumes, std::int64_t filters,
+                      const Size3& window, const Conv3dOptions& options,
+                      const Size3& output_padding, bool bias) {
+  return convolution("conv_transpose3d", module, volumes,
+                     {filters, sides(window), options.groups, bias, true},
+                     [&](const Shared& weight) {
+                       return tutti::conv_transpose3d(volumes, weight, options, output_padding);
+                     });
 }
 
 Expr global_avg_pool2d(const Arg& images) {

@@ -66,8 +66,20 @@ struct Module::Tree {
     return found;
   }
 
+  // The nearest branch around the name that was frozen or thawed decides.
+  bool is_frozen(std::string_view name) const {
+    for (std::size_t end = name.size(); !frozen.empty();
+         end = name.substr(0, end - 1).rfind('.') + 1) {
+      if (const auto found = frozen.find(name.substr(0, end)); found != frozen.end())
+        return found->second;
+      if (end == 0) break;
+    }
+    return false;
+  }
+
   std::uint64_t seed;
-  std::map<std::string, Entry> entries;  // The key is the variable's whole name.
+  std::map<std::string, bool, std::less<>> frozen;  // By prefix.
+  std::map<std::string, Entry> entries;             // The key is the variable's whole name.
 };
 
 Shared Module::Tree::make(Kind kind, const std::string& prefix, std::string_view name,
@@ -109,7 +121,7 @@ Shared Module::Tree::make(Kind kind, const std::string& prefix, std::string_view
   return entries.emplace(path, entry).first->second.variable;
 }
 
-Module::Module(std::uint64_t seed) : tree_(new Tree{seed, {}}) {}
+Module::Module(std::uint64_t seed) : tree_(new Tree{seed, {}, {}}) {}
 
 Module Module::operator[](std::string_view name) const {
   if (name.empty()) refuse("a branch of a module needs a name");
@@ -129,8 +141,32 @@ Shared Module::statistic(std::string_view name, const Shape& shape, const Initia
 }
 
 std::vector<Shared> Module::parameters() const {
-  return tree_->variables(prefix_, Kind::parameter);
+  return parameters([](const Shared& /*parameter*/) { return true; });
 }
+
+std::vector<Shared> Module::parameters(const std::function<bool(const Shared&)>& wanted) const {
+  std::vector<Shared> found = tree_->variables(prefix_, Kind::parameter);
+  std::erase_if(found,
+                [&](const Shared& each) { return tree_->is_frozen(each.name()) || !wanted(each); });
+  return found;
+}
+
+void Module::freeze(bool frozen) const {
+  std::erase_if(tree_->frozen,
+                [&](const auto& branch) { return branch.first.starts_with(prefix_); });
+  tree_->frozen[prefix_] = frozen;
+}
+
+Module Module::with_new_parameters() const {
+  Module copy = evaluation();
+  copy.tree_ = std::make_shared<Tree>(*tree_);
+  for (const Shared& parameter : parameters()) {
+    copy.tree_->entries.at(parameter.name()).variable = detail::make_variable(
+        parameter.name(), type_of(parameter), detail::node_of(parameter).variable->initial);
+  }
+  return copy;
+}
+
 std::vector<Shared> Module::variables() const { return tree_->variables(prefix_, std::nullopt); }
 
 void Module::track(const Shared& statistic, const Arg& next) const {

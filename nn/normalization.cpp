@@ -1,4 +1,6 @@
-// Batch norm and layer norm.
+// The layers that normalize.
+#include <cfloat>
+
 #include "nn/layer.hpp"
 
 namespace tutti::nn {
@@ -101,6 +103,21 @@ Expr layer_norm(const Module& module, const Arg& x, double epsilon) {
   const Layer layer("layer_norm", x);
   const Affine affine = make_affine(module, layer, layer.width(-1), epsilon);
   return tutti::layer_norm(x, {affine.weight, affine.bias, epsilon});
+}
+
+Expr rms_norm(const Module& module, const Arg& x, std::optional<double> epsilon) {
+  const Layer layer("rms_norm", x);
+  layer.require_floats();
+  const Shared weight =
+      module.parameter("weight", {layer.width(-1)}, in_dtype(layer.x.dtype, constant_init(1)));
+  const double usual = layer.x.dtype == DType::f32 ? FLT_EPSILON : DBL_EPSILON;
+  return tutti::rms_norm(x, {.weight = weight, .epsilon = epsilon.value_or(usual)});
+}
+
+Expr group_norm(const Module& module, const Arg& x, std::int64_t groups, double epsilon) {
+  const Layer layer("group_norm", x);
+  const Affine affine = make_affine(module, layer, layer.width(1), epsilon);
+  return tutti::group_norm(x, groups, {affine.weight, affine.bias, epsilon});
 }
 
 }  // namespace tutti::nn

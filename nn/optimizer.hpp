@@ -11,27 +11,15 @@
 
 namespace tutti::detail {
 
-// What a rule is given for one parameter. The types have been checked, so no op on them fails.
-struct OptimizerStep {
-  Expr gradient;
-  // Updates the state called `name` to `next(old value)`, and returns the new value. The state has
-  // the parameter's type, and starts at zero.
-  std::function<Expr(const std::string& name, const std::function<Expr(const Expr&)>& next)>
-      advance;
-  // Returns the number of this step, from 1, as i64.
-  std::function<Expr()> count;
-};
-
-// A rule returns the direction d of the step: parameter -= rate * d.
-using OptimizerRule = std::function<Expr(const OptimizerStep&)>;
-
 // The state that all copies of one nn::Optimizer share.
 class OptimizerState {
  public:
-  static nn::Optimizer make(OptimizerRule rule);
+  explicit OptimizerState(nn::OptimizerRule rule) : rule_(std::move(rule)) {}
+  // Makes its weight decay one of the weights themselves, with this default.
+  static nn::Optimizer with_decoupled_decay(nn::Optimizer optimizer, double weight_decay);
 
   // Appends the updates of `parameter` and of its state.
-  void step(const Shared& parameter, const Expr& gradient, const Operand& rate, Scope scope,
+  void step(const Shared& parameter, Expr gradient, const nn::ParameterGroup& group, Scope scope,
             std::vector<Update>& updates);
   const std::vector<Shared>& variables() const { return variables_; }
 
@@ -43,12 +31,14 @@ class OptimizerState {
   // Returns the parameter's state variable of this name, and makes it on first use.
   Shared slot(const Shared& parameter, const std::string& name, const Type& type);
 
-  OptimizerRule rule_;
+  nn::OptimizerRule rule_;
+  std::optional<double> decoupled_decay_;
   // The key is the address of the parameter's name, since two variables may have equal names.
   std::map<const std::string*, Slots> slots_;
   std::vector<Shared> variables_;  // All the slots, in the order in which they were made.
 };
 
+void check_weight_decay(double decay);
 // Throws Error unless each parameter has one gradient of its own type.
 void check_gradients(const std::vector<Shared>& parameters, const std::vector<Expr>& gradients);
 

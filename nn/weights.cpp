@@ -1,9 +1,14 @@
-// Module::weights and Module::set_weights: a model's variables as named arrays, and back. Arrays
+// Module::weights, set_weights and load: a model's variables as named arrays, and back. Arrays
 // are matched to variables by name or, if they have no names as in Lasagne's scripts, by position.
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <array>
+#include <ostream>
 
 #include "core/ranges.hpp"
+#include "core/storage.hpp"
+#include "core/text.hpp"
 #include "nn/support.hpp"
 #include "tutti/nn/module.hpp"
 
@@ -29,13 +34,19 @@ Shape shape_of(const Shared& variable) {
 
 Array transposed(const Array& matrix) {
   const std::int64_t height = matrix.shape()[0], width = matrix.shape()[1];
-  Array result = zeros<double>({width, height});
-  const auto from = matrix.astype(DType::f64).values<double>();
-  const auto to = result.values<double>();
-  for (std::int64_t i = 0; i < height; ++i) {
-    for (std::int64_t j = 0; j < width; ++j) to[j * height + i] = from[i * width + j];
-  }
-  return result.astype(matrix.dtype());
+  Array result = detail::uninitialized(matrix.dtype(), {width, height});
+  detail::with_type(matrix.dtype(), [&]<class T>(T) {
+    constexpr std::int64_t band = 16;  // Of rows, so that whole cache lines are written.
+    const T* from = matrix.values<T>().data();
+    T* to = result.values<T>().data();
+    for (std::int64_t top = 0; top < height; top += band) {
+      for (std::int64_t j = 0; j < width; ++j) {
+        for (std::int64_t i = top; i < std::min(top + band, height); ++i)
+          to[j * height + i] = from[i * width + j];
+      }
+    }
+  });
+  return result;
 }
 
 // Turns each filter by half a circle. Lasagne convolves, whereas conv2d cross-correlates, and the
@@ -100,7 +111,10 @@ std::vector<Array> match_by_position(const Module& net, const Weights& arrays,
     refuse("it has ", arrays.size(), " arrays by position, but the model has ", variables.size());
   }
   const bool lasagne = has_lasagne_layout(variables, arrays, layout);
-  if (lasagne && variables.size() != net.parameters().size()) {
+  const auto is_statistic = [](const Shared& each) {
+    return each.name().ends_with("running_mean");
+  };
+  if (lasagne && std::ranges::any_of(variables, is_statistic)) {
     refuse("Lasagne keeps batch norm in another form; save the weights under PyTorch's names");
   }
   std::vector<Array> values;
@@ -130,10 +144,61 @@ bool is_counter(const std::string& name) {
   return ('.' + name).ends_with(".num_batches_tracked") || name == "n_averaged";
 }
 
-// Returns an array for each variable, whose name counts from `prefix` characters in. Exact names
-// are matched first, since a model may itself have a branch "module". The rest match unwrapped.
-std::vector<Array> match_by_name(const std::vector<Shared>& variables, std::size_t prefix,
-                                 Weights weights) {
+// Patterns are as for the shell's file names, but only * is special.
+bool matches(const std::string& name, const std::string& pattern) {
+  std::string escaped;
+  for (const char letter : pattern) escaped += letter == '*' ? "*" : std::string{'\\', letter};
+  return fnmatch(escaped.c_str(), name.c_str(), 0) == 0;
+}
+
+bool matches_any(const std::string& name, const std::vector<std::string>& patterns) {
+  return std::ranges::any_of(patterns,
+                             [&](const std::string& each) { return matches(name, each); });
+}
+
+Weights renamed_and_transposed(const Weights& weights, const LoadOptions& options) {
+  Weights changed;
+  for (const auto& [old_name, array] : weights) {
+    std::string name = old_name;
+    for (const auto& [from, to] : options.rename) {
+      if (const std::size_t at = name.find(from); at != std::string::npos)
+        name.replace(at, from.size(), to);
+    }
+    const bool turns = matches_any(name, options.transpose) && !matches_any(name, options.skip);
+    if (turns && array.shape().size() != 2) {
+      refuse("`transpose` matches ", name, ", which is ", type_of(array.dtype(), array.shape()),
+             " and no matrix; end the pattern with .weight");
+    }
+    if (!changed.emplace(name, turns ? transposed(array) : array).second)
+      refuse("`rename` gives two entries the name ", name, "; one of them is ", old_name);
+  }
+  // A square matrix would be taken the wrong way round, unnoticed.
+  for (const std::string& pattern : options.transpose) {
+    if (std::ranges::none_of(changed,
+                             [&](const auto& entry) { return matches(entry.first, pattern); }))
+      refuse("`transpose` has the pattern ", pattern, ", which no entry matches after `rename`");
+  }
+  return changed;
+}
+
+struct Matched {
+  std::vector<Shared> variables;
+  std::vector<Array> values;
+  LoadReport left;
+};
+
+// A variable's name counts from `prefix` characters in. Exact names are matched first, since a
+// model may itself have a branch "module". The rest match unwrapped.
+Matched match_by_name(const std::vector<Shared>& variables, std::size_t prefix, Weights weights,
+                      const LoadOptions& options) {
+  Matched matched;
+  std::erase_if(weights, [&](const auto& entry) {
+    if (!matches_any(entry.first, options.skip) &&
+        !matches_any(unwrapped(entry.first), options.skip))
+      return false;
+    matched.left.unused.push_back(entry.first);
+    return true;
+  });
   std::vector<Weights::node_type> exact;
   exact.reserve(variables.size());
   for (const Shared& variable : variables)
@@ -143,23 +208,36 @@ std::vector<Array> match_by_name(const std::vector<Shared>& variables, std::size
     if (!others.emplace(unwrapped(name), array).second)
       refuse("the weights have ", unwrapped(name), " twice");
   }
-  std::vector<Array> values;
   for (std::size_t i = 0; i < variables.size(); ++i) {
     const std::string name = variables[i].name().substr(prefix);
     const auto entry = exact[i] ? std::move(exact[i]) : others.extract(unwrapped(name));
-    if (!entry)
+    if (entry) {
+      matched.variables.push_back(variables[i]);
+      matched.values.push_back(fitted(variables[i], name, entry.mapped()));
+    } else if (options.strict && !matches_any(name, options.skip)) {
       refuse("the weights lack ", name, ", which the model has as ", type_of(variables[i]));
-    values.push_back(fitted(variables[i], name, entry.mapped()));
+    } else {
+      matched.left.kept.push_back(name);
+    }
   }
   for (const auto& [name, array] : others) {
     if (is_counter(name)) continue;
     if (std::ranges::any_of(variables,
                             [&](const Shared& each) { return each.name().substr(prefix) == name; }))
       refuse("the weights have ", name, " twice");
-    refuse("the weights have ", name, ", which the model lacks",
-           variables.empty() ? "; it has no parameters until its layers have been called" : "");
+    if (options.strict || variables.empty()) {
+      refuse("the weights have ", name, ", which the model lacks",
+             variables.empty() ? "; it has no parameters until its layers have been called" : "");
+    }
+    matched.left.unused.push_back(name);
   }
-  return values;
+  if (matched.variables.empty() && !variables.empty()) {
+    refuse("no entry of the weights is loaded: the model's names are like ", matched.left.kept[0],
+           matched.left.unused.empty() ? "" : ", and theirs like " + matched.left.unused[0],
+           "; see `rename` and `skip`");
+  }
+  std::ranges::sort(matched.left.unused);
+  return matched;
 }
 
 }  // namespace
@@ -177,8 +255,24 @@ void Module::set_weights(Team& team, const Weights& weights, WeightLayout layout
   const std::vector<Shared> variables = this->variables();
   const bool by_position = is_positional(weights) &&
                            std::ranges::count(variables, prefix_ + "arr_0", &Shared::name) == 0;
-  team.broadcast(variables, by_position ? match_by_position(*this, weights, layout)
-                                        : match_by_name(variables, prefix_.size(), weights));
+  team.broadcast(variables, by_position
+                                ? match_by_position(*this, weights, layout)
+                                : match_by_name(variables, prefix_.size(), weights, {}).values);
+}
+
+LoadReport Module::load(Team& team, const Weights& weights, const LoadOptions& options) const {
+  const Matched matched =
+      match_by_name(variables(), prefix_.size(), renamed_and_transposed(weights, options), options);
+  team.broadcast(matched.variables, matched.values);
+  return matched.left;
+}
+
+std::ostream& operator<<(std::ostream& out, const LoadReport& report) {
+  const auto list = [](const std::vector<std::string>& names) {
+    return names.empty() ? "none" : detail::printable(detail::join_strings(names, ", "));
+  };
+  return out << "variables not loaded: " << list(report.kept)
+             << "\nentries not used: " << list(report.unused);
 }
 
 }  // namespace tutti::nn

@@ -39,12 +39,18 @@ void add_expert_flags(Flags& flags, TrainOptions& to) {
 // Returns PyTorch's default learning rate. The kinds of SGD get the 0.1 of PyTorch's examples
 // instead, since their default of 0.001 barely trains.
 double default_rate(const std::string& optimizer) {
-  if (optimizer == "adam") return 0.001;
+  if (optimizer == "adam" || optimizer == "adamw") return 0.001;
+  if (optimizer == "adamax") return 0.002;
   if (optimizer == "adagrad" || optimizer == "rmsprop") return 0.01;
   return optimizer == "adadelta" ? 1 : 0.1;
 }
 
-void add_method_flags(Flags& flags, TrainOptions& to, std::optional<double>& rate) {
+// The flags whose defaults depend on the optimizer.
+struct Defaulted {
+  std::optional<double> rate, weight_decay;
+};
+
+void add_method_flags(Flags& flags, TrainOptions& to, Defaulted& defaulted) {
   flags.group("How to train");
   flags
       .choice("--opt", to.optimizer,
@@ -53,17 +59,22 @@ void add_method_flags(Flags& flags, TrainOptions& to, std::optional<double>& rat
                {"nesterov", nn::nesterov()},
                {"adagrad", nn::adagrad()},
                {"adam", nn::adam()},
+               {"adamw", nn::adamw()},
+               {"adamax", nn::adamax()},
                {"adadelta", nn::adadelta()},
                {"rmsprop", nn::rmsprop()}},
               "The optimizer")
       .then([&to](const std::string& name) { to.optimizer_name = name; });
-  flags.number("--learning-rate", rate, 0.0, "The size of a step")
-      .shows_default("0.1, or PyTorch's for adagrad, adam, adadelta and rmsprop");
+  flags.number("--learning-rate", defaulted.rate, 0.0, "The size of a step")
+      .shows_default("0.1 for the three kinds of SGD, and else PyTorch's");
   const Flag gamma =
       flags.number("--gamma", to.gamma, 0.0, "Multiply the rate by X after each epoch");
   flags.on("--cosine", to.cosine, "Lower the rate to 0 along a cosine").excludes(gamma);
   flags.number("--rate-warmup", to.rate_warmup, 0, "Raise the rate from 0 over the first N steps");
-  flags.number("--weight-decay", to.weight_decay, 0.0, "Add X times each weight to its gradient");
+  flags
+      .number("--weight-decay", defaulted.weight_decay, 0.0,
+              "Add X times each weight to its gradient, or for adamw to its step")
+      .shows_default("0, or 0.01 for adamw");
   flags.number("--clip-norm", to.clip_norm, 1e-30,
                "Scale the gradients to a joint norm of at most X");
   flags.number("--batch-size", to.batch_size, 1, "Rows a step, over all workers")
@@ -150,15 +161,18 @@ int train_and_report(TrainOptions& options) {
 
 Action train_command(Flags& flags) {
   const auto options = std::make_shared<TrainOptions>();
-  const auto rate = std::make_shared<std::optional<double>>();
+  const auto defaulted = std::make_shared<Defaulted>();
   add_subject_flags(flags, *options);
   add_expert_flags(flags, *options);
-  add_method_flags(flags, *options, *rate);
+  add_method_flags(flags, *options, *defaulted);
   add_trouble_flags(flags, *options);
   add_parallelism_flags(flags, *options);
   add_result_flags(flags, *options);
-  return [options, rate] {
-    options->learning_rate = rate->value_or(default_rate(options->optimizer_name));
+  return [options, defaulted] {
+    const std::string& optimizer = options->optimizer_name;
+    options->learning_rate = defaulted->rate.value_or(default_rate(optimizer));
+    options->weight_decay = defaulted->weight_decay.value_or(
+        optimizer == "adamw" ? nn::AdamWOptions().weight_decay : 0);
     return train_and_report(*options);
   };
 }

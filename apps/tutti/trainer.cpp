@@ -102,9 +102,9 @@ Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
   const Expr objective = model_.sums_loss ? loss * global(extent(rows, loss.dtype())) : loss;
   auto [gradients, finite] = gradients_of(objective, parameters, options.sync);
   if (options.clip_norm) gradients = nn::clip_by_global_norm(gradients, *options.clip_norm);
-  gradients = nn::add_weight_decay(gradients, parameters, options.weight_decay);
-  std::vector<Update> updates = options.optimizer.apply(
-      parameters, gradients, rate, options.sync == nn::Sync::local ? Scope::worker : Scope::team);
+  std::vector<Update> updates =
+      options.optimizer.apply({{parameters, rate, options.weight_decay}}, gradients,
+                              options.sync == nn::Sync::local ? Scope::worker : Scope::team);
   const bool whole_batch = options.sync == nn::Sync::global;
   for (const Update& update : net_.updates(whole_batch ? nn::Sync::global : nn::Sync::average))
     updates.push_back(update);

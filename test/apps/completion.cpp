@@ -50,7 +50,7 @@ TEST_CASE_FIXTURE(Completing, "completion offers every command, and the flags in
 TEST_CASE_FIXTURE(Completing, "completion offers the values that a flag takes") {
   folder.write("data sets/file", "");
   CHECK(offers("train --sync", "") == Words{"average", "global", "local"});
-  CHECK(offers("train --opt =", "ada") == Words{"adadelta", "adagrad", "adam"});
+  CHECK(offers("train --opt =", "ada") == Words{"adadelta", "adagrad", "adam", "adamax", "adamw"});
   CHECK(offers("train --model", "vgg") == Words{"vgg16", "vgg19"});
   CHECK(offers("train --dataset", "fa") == Words{"fashion-mnist"});
   CHECK(offers("train --dataset", "data.") == Words{"data.npz"});

@@ -23,7 +23,8 @@ struct Checkpoint {
   std::map<std::string, int> repeats{};
 };
 
-// Reads the variables, whose names must differ. A sliced variable is stored whole.
+// Reads the variables. A sliced one is stored whole. Of several with one name, those that were made
+// later are stored as "name#2", "name#3" and so on.
 Checkpoint capture(Team& team, const std::vector<Shared>& variables);
 // Sets the variables on every worker. Copies that differed go back rank by rank, so the team must
 // have one worker for each. If it has not, or if a variable is missing, extra or misshapen, this

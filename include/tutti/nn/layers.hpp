@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "tutti/nn/module.hpp"
 #include "tutti/ops.hpp"
@@ -27,6 +28,22 @@ Expr dropout(const Module& module, const Arg& x, double probability);
 Expr conv2d(const Module& module, const Arg& images, std::int64_t filters, const Size2& window,
             const ConvOptions& options = {}, bool bias = true);
 
+// The same for signals, [N, C, L], and for volumes, [N, C, D, H, W].
+Expr conv1d(const Module& module, const Arg& signals, std::int64_t filters, std::int64_t window,
+            const Conv1dOptions& options = {}, bool bias = true);
+Expr conv3d(const Module& module, const Arg& volumes, std::int64_t filters, const Size3& window,
+            const Conv3dOptions& options = {}, bool bias = true);
+// And for their transposes.
+Expr conv_transpose1d(const Module& module, const Arg& signals, std::int64_t filters,
+                      std::int64_t window, const Conv1dOptions& options = {},
+                      std::int64_t output_padding = 0, bool bias = true);
+Expr conv_transpose2d(const Module& module, const Arg& images, std::int64_t filters,
+                      const Size2& window, const ConvOptions& options = {},
+                      const Size2& output_padding = 0, bool bias = true);
+Expr conv_transpose3d(const Module& module, const Arg& volumes, std::int64_t filters,
+                      const Size3& window, const Conv3dOptions& options = {},
+                      const Size3& output_padding = 0, bool bias = true);
+
 // These pool each whole image, which gives [N, C].
 Expr global_avg_pool2d(const Arg& images);
 Expr global_max_pool2d(const Arg& images);
@@ -39,6 +56,10 @@ Expr global_max_pool2d(const Arg& images);
 Expr batch_norm(const Module& module, const Arg& x, double epsilon = 1e-5, double momentum = 0.1);
 // Normalizes over the last axis.
 Expr layer_norm(const Module& module, const Arg& x, double epsilon = 1e-5);
+// Divides by the root mean square of the last axis. By default epsilon is that of the dtype.
+Expr rms_norm(const Module& module, const Arg& x, std::optional<double> epsilon = {});
+// Normalizes each group of the channels of [N, C, ...].
+Expr group_norm(const Module& module, const Arg& x, std::int64_t groups, double epsilon = 1e-5);
 
 // ---- Sequences, [steps, N, C], padded at the end with any values -------------------------------
 
@@ -48,21 +69,46 @@ Expr rnn(const Module& module, const Arg& sequences, std::int64_t features, Cell
 Expr lstm(const Module& module, const Arg& sequences, std::int64_t features);
 Expr gru(const Module& module, const Arg& sequences, std::int64_t features);
 
+// With these options there are K = num_layers recurrences, or twice as many if they go both ways.
+struct RecurrentOptions {
+  std::int64_t num_layers = 1;
+  bool bidirectional = false;
+  double dropout = 0;  // In training, of the input of each layer but the first.
+  Expr lengths{};      // [N]. A row's later steps are padding, whose states are zero.
+  Expr h{}, c{};       // The first states, [K, N, features]. Only an LSTM has c.
+};
+// These return the last layer's states, with those of the two ways side by side, and the final h
+// and c of all K.
+Recurrent rnn(const Module& module, const Arg& sequences, std::int64_t features, Cell cell,
+              const RecurrentOptions& options);
+Recurrent lstm(const Module& module, const Arg& sequences, std::int64_t features,
+               const RecurrentOptions& options);
+Recurrent gru(const Module& module, const Arg& sequences, std::int64_t features,
+              const RecurrentOptions& options);
+
 // Picks each row's state after the last step, or after its first `lengths` steps, as [N, features].
 Expr last_state(const Arg& states);
 Expr last_state(const Arg& states, const Expr& lengths);
 
 // ---- Attention, [N, steps, C] ------------------------------------------------------------------
 
-// The options of self_attention.
 struct AttentionOptions {
-  bool causal = false;  // If true, a step attends only to itself and the steps before it.
-  double dropout = 0;   // In training, each attention weight is dropped with this probability.
+  bool causal = false;      // If true, a step attends only to itself and the steps before it.
+  double dropout = 0;       // In training, each attention weight is dropped with this probability.
+  Expr key_padding_mask{};  // bool[N, keys]. As in PyTorch, true marks a key that is ignored.
+  std::optional<double> rotary_base{};  // If set, queries and keys get rotary positions, from 0.
 };
 // This is PyTorch's MultiheadAttention with batch_first, and with x as query, key and value.
 // `heads` must divide C.
 Expr self_attention(const Module& module, const Arg& x, std::int64_t heads,
                     const AttentionOptions& options = {});
+// The same with `memory`, [N, keys, any width], as key and value.
+Expr cross_attention(const Module& module, const Arg& x, const Expr& memory, std::int64_t heads,
+                     const AttentionOptions& options = {});
+
+// Rotary positions for [N, heads, steps, D], as in Llama and GPT-NeoX: features i and i + D / 2
+// turn together, by position * base^(-2 i / D). `positions` is [steps], or [N, steps].
+Expr rotary_positions(const Arg& x, const Expr& positions, double base = 10'000);
 
 }  // namespace tutti::nn
 #pragma GCC visibility pop

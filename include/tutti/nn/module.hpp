@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -30,6 +31,24 @@ enum class WeightLayout {
   pytorch,    // Matrices are [outputs, inputs].
 };
 
+// How Module::load fits a file to a model. A pattern is a whole name, in which * stands for
+// anything.
+struct LoadOptions {
+  // In each of the file's names, the first occurrence of each text is replaced by the other, in
+  // order. The patterns see the new names.
+  std::vector<std::pair<std::string, std::string>> rename{};
+  std::vector<std::string> skip{};  // Entries to leave out, and variables to leave as they are.
+  std::vector<std::string> transpose{};  // Matrices that the file has as [inputs, outputs].
+  bool strict = true;  // Any other entry or variable that has no partner is an Error.
+};
+
+// What Module::load left.
+struct LoadReport {
+  std::vector<std::string> kept;    // The variables that still have their old values.
+  std::vector<std::string> unused;  // The file's entries that no variable took, by their new names.
+};
+std::ostream& operator<<(std::ostream& out, const LoadReport& report);
+
 // Makes a parameter's first value from its shape and a seed.
 using Initializer = std::function<Array(const Shape& shape, std::uint64_t seed)>;
 Initializer uniform_init(double bound);     // Draws between -bound and bound.
@@ -49,8 +68,13 @@ class Module {
   // on the seed and that name.
   Shared parameter(std::string_view name, const Shape& shape, const Initializer& initial,
                    std::source_location where = std::source_location::current()) const;
-  // Returns the parameters of this branch, in the order in which they were made.
+  // Returns the parameters of this branch that are not frozen, in the order in which they were
+  // made.
   std::vector<Shared> parameters() const;
+  std::vector<Shared> parameters(const std::function<bool(const Shared&)>& wanted) const;
+  // Leaves this branch out of `parameters`, whenever its layers are called, or takes it in again.
+  // Its statistics still follow the batches, unless its layers are given `evaluation()`.
+  void freeze(bool frozen = true) const;
 
   // Does what `parameter` does, for a variable that a layer updates by itself and not by gradients,
   // such as a running mean. PyTorch calls that a buffer.
@@ -80,11 +104,42 @@ class Module {
   void set_weights(Team& team, const std::map<std::string, Array>& weights,
                    WeightLayout layout = WeightLayout::by_shapes) const;
 
+  // Sets those that a file has, after the changes that the options ask for.
+  LoadReport load(Team& team, const std::map<std::string, Array>& weights,
+                  const LoadOptions& options = {}) const;
+
  private:
+  friend class WeightAverage;
+  // Returns a tree with new parameters. It shares this one's statistics, and what is frozen.
+  Module with_new_parameters() const;
+
   struct Tree;
   std::shared_ptr<Tree> tree_;
   std::string prefix_;
   bool training_ = true;
+};
+
+// A running average of a module's parameters, like PyTorch's AveragedModel.
+class WeightAverage {
+ public:
+  // Each step keeps `decay` of the average. Without that, all steps weigh the same. The module's
+  // layers must have been called.
+  explicit WeightAverage(const Module& net, std::optional<double> decay = {});
+
+  // Returns `step` and the updates that take its new weights into the average. The first step's
+  // replace the average.
+  std::vector<Update> after(std::vector<Update> step,
+                            std::source_location where = std::source_location::current()) const;
+  // The averaged model, in evaluation. It shares the statistics, and whatever is frozen.
+  const Module& module() const { return averaged_; }
+  std::vector<Shared> state() const;  // A checkpoint needs these.
+
+ private:
+  std::vector<Shared> parameters_;
+  Module averaged_;
+  std::vector<Shared> averages_;  // One for each of `parameters_`.
+  Shared count_;
+  std::optional<double> decay_;
 };
 
 }  // namespace tutti::nn

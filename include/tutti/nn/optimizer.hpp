@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <source_location>
+#include <string>
 #include <vector>
 
 #include "tutti/nn/module.hpp"
@@ -17,9 +19,33 @@ class OptimizerState;
 #pragma GCC visibility push(default)
 namespace tutti::nn {
 
+// What the rule of an optimizer is given for one parameter.
+struct OptimizerStep {
+  Expr parameter, gradient;
+  // Updates the state called `name` to `next(old value)`, and returns the new value. The state has
+  // the parameter's type, and starts at zero.
+  std::function<Expr(const std::string& name, const std::function<Expr(const Expr&)>& next)>
+      advance;
+  // Returns the number of this step, from 1, as i64.
+  std::function<Expr()> count;
+};
+// A rule returns the direction d of the step: parameter -= rate * d.
+using OptimizerRule = std::function<Expr(const OptimizerStep&)>;
+
+// Parameters that share a rate, which may be an input of the function, and a weight decay. As in
+// PyTorch, AdamW takes the decay off the weights, and any other optimizer adds it to the gradients.
+struct ParameterGroup {
+  std::vector<Shared> parameters;
+  Operand rate;
+  std::optional<double> weight_decay{};  // If it is not given, AdamW's own, or else none.
+};
+std::vector<Shared> parameters_of(const std::vector<ParameterGroup>& groups);  // All, in order.
+
 // An update rule and its state. Copies share the state.
 class Optimizer {
  public:
+  explicit Optimizer(OptimizerRule rule);  // Makes an optimizer of your own.
+
   // Returns the updates for one step down the gradient of `loss`. `rate` may be an input of the
   // function. A parameter that the loss does not reach stays as it is, and so does its state.
   std::vector<Update> minimize(const Arg& loss, const std::vector<Shared>& parameters,
@@ -30,12 +56,19 @@ class Optimizer {
                             Scope scope = Scope::team,
                             std::source_location where = std::source_location::current()) const;
 
+  // The same two for groups. The gradients are those of `parameters_of(groups)`.
+  std::vector<Update> minimize(const Arg& loss, const std::vector<ParameterGroup>& groups,
+                               Sync sync = Sync::global) const;
+  std::vector<Update> apply(const std::vector<ParameterGroup>& groups,
+                            const std::vector<Expr>& gradients, Scope scope = Scope::team,
+                            std::source_location where = std::source_location::current()) const;
+
   // Returns the state variables made so far, named "<parameter>.<state>". A checkpoint needs them.
   std::vector<Shared> state() const;
 
  private:
   friend class detail::OptimizerState;
-  Optimizer() = default;
+
   std::shared_ptr<detail::OptimizerState> state_;
 };
 
@@ -48,12 +81,23 @@ Optimizer nesterov(double decay = 0.9);
 Optimizer adagrad(double epsilon = 1e-10);
 Optimizer rmsprop(double decay = 0.99, double epsilon = 1e-8);
 Optimizer adam(double decay = 0.9, double square_decay = 0.999, double epsilon = 1e-8);
+Optimizer adamax(double decay = 0.9, double max_decay = 0.999, double epsilon = 1e-8);
 Optimizer adadelta(double decay = 0.9, double epsilon = 1e-6);
+
+// Adam, whose every step also takes rate * weight_decay of each weight off that weight.
+struct AdamWOptions {
+  double weight_decay = 0.01;
+  double decay = 0.9, square_decay = 0.999, epsilon = 1e-8;
+};
+Optimizer adamw(const AdamWOptions& options = {});
 
 // Returns the gradients that `minimize` would use, for a program that changes them before `apply`.
 // Those of Sync::local need Scope::worker there.
 std::vector<Expr> gradients(const Arg& loss, const std::vector<Shared>& parameters,
                             Sync sync = Sync::global);
+// Returns their joint 2-norm, as f64. A function that also clips them computes it once.
+Expr global_norm(const std::vector<Expr>& gradients,
+                 std::source_location where = std::source_location::current());
 // Scales all the gradients by one factor, so that their joint 2-norm is at most `limit`.
 std::vector<Expr> clip_by_global_norm(const std::vector<Expr>& gradients, double limit,
                                       std::source_location where = std::source_location::current());
