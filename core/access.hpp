@@ -21,6 +21,7 @@ struct Access {
   TUTTI_FIELD(inputs)
   TUTTI_FIELD(list)
   TUTTI_FIELD(location)
+  TUTTI_FIELD(mapped)
   TUTTI_FIELD(names)
   TUTTI_FIELD(node)
   TUTTI_FIELD(number)

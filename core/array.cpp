@@ -15,12 +15,12 @@ void* Array::data(DType expected) const {
   if (expected != dtype_) {
     fail("the array holds ", dtype_, ", not ", expected, "; ask for that type, or use astype");
   }
-  return data_.get();
+  return data_of(*this);
 }
 
 Number Array::only_element() const {
   if (size_ != 1) fail("item needs an array of one element, not of shape ", shape_);
-  return load(dtype_, data_.get(), 0);
+  return load(dtype_, data_of(*this), 0);
 }
 
 Array Array::slice(std::int64_t begin, std::int64_t end) const {

@@ -27,6 +27,7 @@ Array wrap(DType dtype, Shape shape, std::shared_ptr<void> data, bool shared) {
   Access::dtype(array) = dtype;
   Access::size(array) = element_count(shape);
   Access::shape(array) = std::move(shape);
+  Access::mapped(array) = is_file_mapping(data);
   Access::data(array) = std::move(data);
   Access::shared(array) = shared;
   return array;

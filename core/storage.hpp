@@ -8,6 +8,7 @@
 
 #include "core/access.hpp"
 #include "core/dtype.hpp"
+#include "core/mapped_file.hpp"
 #include "tutti/array.hpp"
 
 namespace tutti::detail {
@@ -24,6 +25,7 @@ Array uninitialized(DType dtype, Shape shape);
 inline std::shared_ptr<void> borrowed(void* data) { return {std::shared_ptr<void>(), data}; }
 
 inline std::byte* data_of(const Array& array) {
+  if (array.is_mapped()) check_file_is_whole(array);
   return static_cast<std::byte*>(Access::data(array).get());
 }
 inline std::size_t bytes_of(const Array& array) {

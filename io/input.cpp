@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <isa-l/igzip_lib.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <bit>
@@ -26,8 +27,11 @@ bool is_gzip(const std::uint8_t* start) { return start[0] == 0x1F && start[1] ==
 
 class PlainInput final : public Input {
  public:
-  PlainInput(const std::filesystem::path& path, std::uint64_t size, Descriptor file)
-      : Input(path.string(), size), file_(std::move(file)) {}
+  PlainInput(const std::filesystem::path& path, std::uint64_t size, Descriptor file,
+             Reading reading)
+      : Input(path.string(), size), file_(std::move(file)) {
+    if (reading == Reading::map && size > 0) mapping_ = map_file(file_.get(), size, path.string());
+  }
 
  private:
   std::size_t read_some(void* to, std::size_t bytes) override {
@@ -38,7 +42,13 @@ class PlainInput final : public Input {
     }
   }
 
+  std::shared_ptr<void> map_and_seek(std::uint64_t position) override {
+    if (mapping_) lseek(file_.get(), static_cast<off_t>(position), SEEK_SET);
+    return mapping_;
+  }
+
   Descriptor file_;
+  std::shared_ptr<void> mapping_;
 };
 
 // ISA-L inflates twice as fast as zlib, and as a stream.
@@ -167,7 +177,18 @@ std::size_t Input::read_up_to(void* to, std::size_t bytes) {
     got = read_some(static_cast<std::byte*>(to) + done, std::min(bytes - done, longest_read));
   }
   left_ -= std::min<std::uint64_t>(left_, done);
+  position_ += done;
   return done;
+}
+
+std::shared_ptr<void> Input::map(std::size_t bytes, std::size_t boundary) {
+  if (position_ % boundary != 0) return nullptr;
+  const std::uint64_t end = position_ + bytes;
+  const auto file = map_and_seek(std::max<std::uint64_t>(end, start().size()));
+  if (!file) return nullptr;
+  start_read_ = std::min<std::uint64_t>(end, start().size());
+  left_ -= bytes;
+  return {file, static_cast<std::byte*>(file.get()) + std::exchange(position_, end)};
 }
 
 void Input::expect_end() {
@@ -176,7 +197,8 @@ void Input::expect_end() {
   }
 }
 
-std::unique_ptr<Input> open_input(const std::filesystem::path& path, Inflate inflate) {
+std::unique_ptr<Input> open_input(const std::filesystem::path& path, Inflate inflate,
+                                  Reading reading) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
@@ -187,7 +209,7 @@ std::unique_ptr<Input> open_input(const std::filesystem::path& path, Inflate inf
   std::uint8_t magic[2]{};
   const bool gzipped = pread(file.get(), magic, 2, 0) == 2 && is_gzip(magic);
   const auto size = static_cast<std::uint64_t>(status.st_size);
-  auto plain = std::make_unique<PlainInput>(path, size, std::move(file));
+  auto plain = std::make_unique<PlainInput>(path, size, std::move(file), reading);
   if (!gzipped || inflate == Inflate::never) return plain;
   return std::make_unique<GzipInput>(path, size, std::move(plain));
 }
@@ -204,7 +226,10 @@ std::size_t stored_bytes(const Input& input, Encoding encoding, const Shape& sha
 Array read_array(Input& input, Encoding encoding, const Shape& shape) {
   const std::size_t bytes = stored_bytes(input, encoding, shape);
   input.expect(bytes);
-  const Array raw = uninitialized(DType::u8, {static_cast<std::int64_t>(bytes)});
+  const Shape flat{static_cast<std::int64_t>(bytes)};
+  if (auto mapped = encoding.big_endian ? nullptr : input.map(bytes, encoding.size))
+    return decode(input, wrap(DType::u8, flat, std::move(mapped)), encoding, shape);
+  const Array raw = uninitialized(DType::u8, flat);
   std::byte* data = data_of(raw);
   input.read(data, bytes);
   if (encoding.big_endian && encoding.size > 1) {

@@ -34,6 +34,9 @@ class Input {
   void read(void* to, std::size_t bytes);
   // Returns how many bytes it read, which is fewer than `bytes` only at the end of the stream.
   std::size_t read_up_to(void* to, std::size_t bytes);
+  // Passes over `bytes`, and returns them where they lie in the file. Returns null, and consumes
+  // nothing, unless the stream was opened to be mapped and they start at a multiple of `boundary`.
+  std::shared_ptr<void> map(std::size_t bytes, std::size_t boundary);
   // Checks that nothing is left, which also makes compressed streams verify their checksum.
   void expect_end();
 
@@ -55,6 +58,8 @@ class Input {
 
  protected:
   virtual std::size_t read_some(void* to, std::size_t bytes) = 0;  // Returns 0 at the end.
+  // Returns the whole of a file that is to be mapped, and has `read_some` go on at `position`.
+  virtual std::shared_ptr<void> map_and_seek(std::uint64_t /*position*/) { return nullptr; }
 
  private:
   std::string describe_start();
@@ -64,6 +69,7 @@ class Input {
   std::uint64_t left_;
   std::optional<std::string> start_;
   std::size_t start_read_ = 0;
+  std::uint64_t position_ = 0;
 };
 
 // Deflate cannot shrink data by more than this factor.
@@ -71,8 +77,11 @@ inline constexpr std::uint64_t max_deflate_ratio = 1032;
 
 // `never` is for a format whose first bytes may be gzip's by chance.
 enum class Inflate { if_gzipped, never };
+// `map` has `read_array` leave in the file whatever needs no conversion.
+enum class Reading { copy, map };
 std::unique_ptr<Input> open_input(const std::filesystem::path& path,
-                                  Inflate inflate = Inflate::if_gzipped);
+                                  Inflate inflate = Inflate::if_gzipped,
+                                  Reading reading = Reading::copy);
 
 // How a file stores the elements of an array.
 struct Encoding {

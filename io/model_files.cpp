@@ -80,7 +80,7 @@ fs::path folder_of_shards(const fs::path& index, const Shards& shards) {
   return (is_there ? index : write_target(index)).parent_path();
 }
 
-std::map<std::string, Array> read_shards(Input& index, const fs::path& path) {
+std::map<std::string, Array> read_shards(Input& index, const fs::path& path, Reading reading) {
   const Shards shards = read_index(index);
   const fs::path folder = folder_of_shards(path, shards);
   for (const auto& [file, names] : shards) {  // Checked first, before gigabytes are read.
@@ -90,7 +90,7 @@ std::map<std::string, Array> read_shards(Input& index, const fs::path& path) {
   std::map<std::string, Array> listed, unlisted;
   for (const auto& [file, names] : shards) {
     std::map<std::string, Array> arrays =
-        read_safetensors(*open_input(folder / file, Inflate::never));
+        read_safetensors(*open_input(folder / file, Inflate::never, reading));
     for (const std::string& name : names) {
       if (!listed.insert(arrays.extract(name)).inserted)
         index.refuse("it lists ", name, " in ", file,
@@ -104,12 +104,21 @@ std::map<std::string, Array> read_shards(Input& index, const fs::path& path) {
   return listed;
 }
 
+std::map<std::string, Array> read_model(const fs::path& path, Reading reading) {
+  const fs::path file = entry_of(path);
+  const auto input = open_input(file, Inflate::never, reading);
+  return starts_as_json(input->start()) ? read_shards(*input, file, reading)
+                                        : read_safetensors(*input);
+}
+
 }  // namespace
 
 std::map<std::string, Array> load_safetensors(const fs::path& path) {
-  const fs::path file = entry_of(path);
-  const auto input = open_input(file, Inflate::never);
-  return starts_as_json(input->start()) ? read_shards(*input, file) : read_safetensors(*input);
+  return read_model(path, Reading::copy);
+}
+
+std::map<std::string, Array> map_safetensors(const fs::path& path) {
+  return read_model(path, Reading::map);
 }
 
 std::vector<fs::path> files_of_weights(const fs::path& path) {

@@ -89,8 +89,9 @@ Array from_fortran_order(const Array& stored) {
   const std::size_t size = size_of(stored.dtype());
   Shape position(shape.size());
   std::int64_t to = 0;
+  const std::byte* const source = data_of(stored);
   for (std::int64_t from = 0; from < stored.size(); ++from) {
-    std::memcpy(data_of(result) + to * size, data_of(stored) + from * size, size);
+    std::memcpy(data_of(result) + to * size, source + from * size, size);
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {  // The first axis runs fastest.
       to += strides[axis];
       if (++position[axis] < shape[axis]) break;
@@ -145,6 +146,11 @@ namespace tutti {
 
 Array load_npy(const std::filesystem::path& path) {
   return detail::read_npy(*detail::open_input(path));
+}
+
+Array map_npy(const std::filesystem::path& path) {
+  using namespace detail;
+  return read_npy(*open_input(path, Inflate::if_gzipped, Reading::map));
 }
 
 void save_npy(const std::filesystem::path& path, const Array& array) {

@@ -28,7 +28,7 @@ void RowSelection::copy_rows(void* to, const Array& array) const {
 
 std::string RowSelection::digest_of(const Array& array) const {
   const std::size_t bytes = row_bytes(array.dtype(), array.shape());
-  const auto row = [&](std::int64_t at) { return data_of(array) + at * bytes; };
+  const auto row = [&, data = data_of(array)](std::int64_t at) { return data + at * bytes; };
   if (indices == nullptr) return digest(row(first), count * bytes);
   std::vector<std::uint64_t> hashes;
   hashes.reserve(count);

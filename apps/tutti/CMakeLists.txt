@@ -2,7 +2,7 @@ find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 
 add_executable(tutti_command
-  batches.cpp datasets.cpp evaluate.cpp flags.cpp models.cpp outputs.cpp progress.cpp report.cpp
+  datasets.cpp evaluate.cpp flags.cpp models.cpp outputs.cpp predict_command.cpp report.cpp
   resume.cpp signals.cpp step_log.cpp train.cpp trainer.cpp usage.cpp weights.cpp
   breakpoints.cpp hosts.cpp loop.cpp main.cpp bench_command.cpp repl_command.cpp train_command.cpp
   bench/calls.cpp bench/cases.cpp bench/collectives.cpp bench/cores.cpp bench/fma.cpp

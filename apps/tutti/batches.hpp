@@ -1,36 +1,22 @@
-// Chooses the rows that each training step takes.
+// The batches and the number of steps that the flags ask for.
 #pragma once
 
-#include <cstdint>
-#include <vector>
-
-#include "options.hpp"
+#include "datasets.hpp"
+#include "text.hpp"
 
 namespace tutti::app {
 
-// A step's rows depend only on the seed and the step, so a resumed run takes the same ones. A
-// shuffled epoch drops its incomplete last batch, since those rows get their turn in other epochs.
-// Without shuffling they never would, so the short batch is kept.
-class Batches {
- public:
-  Batches(std::int64_t samples, const TrainOptions& options);
+// A shuffled epoch drops its incomplete last batch, since those rows get their turn in other
+// epochs. Without shuffling they never would, so the short batch is kept.
+inline nn::Batches batches_of(const Split& data, const TrainOptions& options) {
+  if (options.batch_size > data.size())
+    fail("--batch-size ", options.batch_size, " exceeds the ", data.size(), " training samples");
+  return {{data.x, data.y},
+          {options.batch_size, options.shuffle, options.team.seed, options.shuffle}};
+}
 
-  std::int64_t per_epoch() const { return (samples_ + (shuffle_ ? 0 : size_ - 1)) / size_; }
-  std::int64_t planned_steps() const { return planned_steps_; }  // From --steps or --num-epochs.
-  std::int64_t rows_before(std::int64_t step) const;  // The total over all earlier steps.
-  Selection at(std::int64_t step);
-  std::vector<std::int64_t> rows_at(std::int64_t step);  // As `at`, but always as indices.
-
- private:
-  Range positions_at(std::int64_t step) const;  // Where the step's rows lie in `order_`.
-
-  std::int64_t samples_;
-  std::int64_t size_;
-  bool shuffle_;
-  std::uint64_t seed_;
-  std::int64_t planned_steps_;
-  std::int64_t epoch_ = -1;  // The epoch that `order_` was made for.
-  std::vector<std::int64_t> order_;
-};
+inline std::int64_t planned_steps(const nn::Batches& batches, const TrainOptions& options) {
+  return options.steps ? *options.steps : options.epochs * batches.per_epoch();
+}
 
 }  // namespace tutti::app

@@ -4,11 +4,12 @@
 #include <cstdlib>
 
 #include "flags.hpp"
-#include "tutti/team.hpp"
+#include "tutti/nn/module.hpp"
 
 namespace tutti::app {
 
 Action train_command(Flags& flags);
+Action predict_command(Flags& flags);
 Action bench_command(Flags& flags);
 Action repl_command(Flags& flags);
 
@@ -20,6 +21,14 @@ inline void add_team_flags(Flags& flags, ForkOptions& to) {
       "--device", to.device,
       {{"automatic", DeviceKind::automatic}, {"cpu", DeviceKind::cpu}, {"cuda", DeviceKind::cuda}},
       "The kind of device");
+}
+
+inline void add_layout_flag(Flags& flags, nn::WeightLayout& to) {
+  flags.choice("--init-layout", to,
+               {{"auto", nn::WeightLayout::by_shapes},
+                {"lasagne", nn::WeightLayout::lasagne},
+                {"pytorch", nn::WeightLayout::pytorch}},
+               "For weights that have no names");
 }
 
 // --trace and --profile, which take the place of TUTTI_TRACE and TUTTI_PROFILE.

@@ -38,9 +38,18 @@ Dataset load_named(Team& team, const TrainOptions& options) {
 
 }  // namespace
 
+bool is_users_own(const TrainOptions& options) {
+  std::error_code unknown;
+  return detail::has_extension(options.dataset, ".npz") ||
+         detail::has_extension(options.dataset, ".npy") ||
+         (!named.contains(options.dataset) &&
+          std::filesystem::is_directory(options.dataset, unknown));
+}
+
 Dataset load_dataset(Team& team, const TrainOptions& options) {
-  Dataset data = detail::has_extension(options.dataset, ".npz") ? load_archive(team, options)
-                                                                : load_named(team, options);
+  if (options.labels && !detail::has_extension(options.dataset, ".npy"))
+    fail("--labels goes with --dataset FILE.npy; ", options.dataset, " has its own labels");
+  Dataset data = is_users_own(options) ? load_archive(team, options) : load_named(team, options);
   const Array& x = data.train.x;
   for (const std::optional<Split>& test : {data.test, data.unlabelled}) {
     if (!test ||
@@ -68,6 +77,8 @@ std::string checksum(const Split& data) {
   return cat(std::hex, crc);
 }
 
-std::string dataset_names() { return names_in(named) + ", FILE.npz"; }
+std::string dataset_names() {
+  return names_in(named) + ", FILE.npz, FILE.npy, or a folder of npy files";
+}
 
 }  // namespace tutti::app

@@ -10,7 +10,8 @@
 
 namespace tutti::app {
 
-// The training or the test part of a data set. It has at least one row, and is in shared memory.
+// The training or the test part of a data set. It has at least one row, and is in shared memory or
+// mapped.
 struct Split {
   // The samples, as [rows, ...], with images as [rows, C, H, W]. Pixels are u8, and still to be
   // divided by 255. Tokens are i64, padded on the right with -1. Anything else is f32.
@@ -26,6 +27,7 @@ struct Dataset {
   std::optional<Split> unlabelled{};  // The rows for --predict, if --validate takes others.
 };
 
+bool is_users_own(const TrainOptions& options);  // Whether --dataset is a path, and no name.
 Dataset load_dataset(Team& team, const TrainOptions& options);
 std::string dataset_names();
 std::string checksum(const Split& data);  // A CRC of the samples and labels.

@@ -10,7 +10,12 @@ namespace tutti::app {
 namespace {
 
 struct Predictions {
+  Array wanted(const TrainOptions& options) const {
+    return options.probabilities ? probabilities : classes;
+  }
+
   Array classes;
+  Array probabilities{};
   std::vector<std::int64_t> load{};  // The number of rows that each expert took.
 };
 
@@ -44,9 +49,15 @@ Predictions predict_all(Trainer& trainer, const Split& data, const TrainOptions&
         [&] { results = predict({data.x}, {.batch = rows, .slices = options.slices}); });
     std::ranges::copy(results[0].values<std::int64_t>(),
                       all.classes.values<std::int64_t>().data() + first);
-    if (results.size() == 1) continue;
-    all.load.resize(results[1].size());
-    std::ranges::transform(all.load, results[1].values<std::int64_t>(), all.load.begin(),
+    if (options.probabilities) {
+      const std::int64_t classes = results[1].shape()[1];
+      if (first == 0) all.probabilities = zeros<float>({data.size(), classes});
+      std::ranges::copy(results[1].values<float>(),
+                        all.probabilities.values<float>().data() + first * classes);
+    }
+    if (!find_model(options.model).has_experts) continue;
+    all.load.resize(results.back().size());
+    std::ranges::transform(all.load, results.back().values<std::int64_t>(), all.load.begin(),
                            std::plus());
   }
   require_classes(data, all.classes);
@@ -66,16 +77,15 @@ double accuracy(const Array& predicted, const Array& labels) {
 Array predict(Trainer& trainer, const Split& data, const TrainOptions& options) {
   return predict_all(trainer, data, options,
                      std::min(options.mixture.top_k, options.mixture.experts))
-      .classes;
+      .wanted(options);
 }
 
 Array evaluate(Trainer& trainer, const Split& data, const TrainOptions& options, Report& report) {
   const std::int64_t trained_k = std::min(options.mixture.top_k, options.mixture.experts);
-  const auto [classes, load] = predict_all(trainer, data, options, trained_k);
-  if (!options.validate) return classes;
-  report.accuracy = accuracy(classes, data.y);
-  report.expert_load = load;
-  if (load.empty()) return classes;
+  const Predictions all = predict_all(trainer, data, options, trained_k);
+  if (options.validate) report.accuracy = accuracy(all.classes, data.y);
+  if (!options.validate || all.load.empty()) return all.wanted(options);
+  report.expert_load = all.load;
   for (const std::int64_t asked : {1, 2, 8}) {
     const std::int64_t k = std::min(asked, options.mixture.experts);
     if (report.accuracy_by_k.contains(k)) continue;
@@ -83,7 +93,7 @@ Array evaluate(Trainer& trainer, const Split& data, const TrainOptions& options,
         k == trained_k ? *report.accuracy
                        : accuracy(predict_all(trainer, data, options, k).classes, data.y);
   }
-  return classes;
+  return all.wanted(options);
 }
 
 }  // namespace tutti::app

@@ -6,8 +6,8 @@
 
 namespace tutti::app {
 
-// Returns the class of every sample, as i64. It works in batches of the training size, which are
-// known to fit in memory.
+// Returns the class of every sample, as i64, or its probabilities. It works in batches of the
+// training size, which are known to fit in memory.
 Array predict(Trainer& trainer, const Split& data, const TrainOptions& options);
 // Does the same, and with --validate also puts the accuracy and the experts' loads in the report.
 Array evaluate(Trainer& trainer, const Split& data, const TrainOptions& options, Report& report);

@@ -1,5 +1,8 @@
 #include "loop.hpp"
 
+#include <poll.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -39,13 +42,17 @@ Loop::Loop(Trainer& trainer, const Dataset& data, const TrainOptions& options,
       options_(options),
       checkpoints_(checkpoints),
       watch_(watch),
-      batches_(data.train.size(), options),
+      batches_(batches_of(data.train, options)),
       first_(start.steps),
-      planned_(batches_.planned_steps()),
+      planned_(planned_steps(batches_, options)),
       end_(options.dry_run ? std::min(planned_, first_ + 1) : planned_),
       schedule_(schedule_for(options, planned_, batches_.per_epoch())),
-      progress_(options.json ? stderr : stdout,
-                {end_, batches_.per_epoch(), options.batch_size, first_, options.log_interval}),
+      progress_(batches_, end_,
+                {first_,
+                 silent         ? nullptr
+                 : options.json ? stderr
+                                : stdout,
+                 options.log_interval, StopRequests::received}),
       saved_(start) {
   if (first_ > planned_)
     warn("the checkpoint is at step ", first_, ", past the ", planned_,
@@ -85,8 +92,7 @@ void Loop::run(Report& report) {
   }
   report.host_bytes_per_step = std::ranges::max(from_each_host(
       trainer_.team(), static_cast<double>(bytes_sent_) / std::max<double>(end_ - first_, 1)));
-  if (skipped_ > 1)
-    progress_.warn(cat("skipped ", skipped_, " of ", end_ - first_, " steps in all"));
+  if (skipped_ > 1) notice(cat("skipped ", skipped_, " of ", end_ - first_, " steps in all"));
   progress_.show_curve(report.losses);
 }
 
@@ -96,11 +102,11 @@ double Loop::rate_at(std::int64_t step) const {
 
 void Loop::open_prompt(const std::string& reason) {
   if (log_) log_->flush();
-  progress_.warn(reason);
+  notice(reason);
   // Save first, since a prompt may stay open for hours. If that fails, the prompt still opens: it
   // may be the only way to rescue the run.
   if (checkpoints_ != nullptr && step_ > saved_.steps) try_to_write([&] { save(); });
-  breakpoints_->stop(step_, batches_.rows_at(step_), rate_at(step_));
+  breakpoints_->stop(step_, batches_.indices_at(step_), rate_at(step_));
 }
 
 // Returns the step's loss, or nothing if a signal or `quit` came first. A step that fails opens the
@@ -135,7 +141,7 @@ double Loop::go_past(const std::string& problem) {
     fail(problem, "; ", step_ == 0 ? "" : "lower --learning-rate, or ",
          "check the data for NaN and huge values; --on-nan skip goes past such steps");
   }
-  if (skipped_++ == 0) progress_.warn(problem + "; skipping it");
+  if (skipped_++ == 0) notice(problem + "; skipping it");
   return NAN;
 }
 
@@ -170,15 +176,22 @@ void Loop::save_if_due() {
   const int signal = agree_on(trainer_.team(), {StopRequests::received(), false}).stop_signal;
   cannot_save_ = from_each_host(trainer_.team(), has_failed ? 1 : 0)[0] != 0;
   if (cannot_save_ && step_ < end_)
-    progress_.warn(cat("stopping after step ", step_, ", since more could only be lost"));
+    notice(cat("stopping after step ", step_, ", since more could only be lost"));
   if (cannot_save_ || signal == 0) return;
   tell_how_to_resume();
   throw Interrupted{signal};
 }
 
+void Loop::notice(const std::string& message) {
+  progress_.erase();
+  // Once a stop has been asked for, a stalled reader must not delay the save.
+  pollfd room{STDERR_FILENO, POLLOUT, 0};
+  if (StopRequests::received() == 0 || poll(&room, 1, 0) > 0) warn(message);
+}
+
 void Loop::tell_how_to_resume() {
-  progress_.warn(cat("stopped after step ", step_, "; add --resume to go on from ",
-                     options_.checkpoint->string()));
+  notice(cat("stopped after step ", step_, "; add --resume to go on from ",
+             options_.checkpoint->string()));
 }
 
 bool Loop::save() {

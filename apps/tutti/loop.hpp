@@ -4,9 +4,10 @@
 
 #include "batches.hpp"
 #include "breakpoints.hpp"
-#include "progress.hpp"
+
 #include "report.hpp"
 #include "resume.hpp"
+#include "signals.hpp"
 #include "step_log.hpp"
 #include "stopwatch.hpp"
 
@@ -31,17 +32,18 @@ class Loop {
   void save_if_due();
   bool save();
   void tell_how_to_resume();
+  void notice(const std::string& message);  // Erases the bar, and writes to stderr.
 
   Trainer& trainer_;
   const Dataset& data_;
   const TrainOptions& options_;
   const Checkpoints* checkpoints_;
   Stopwatch& watch_;
-  Batches batches_;
+  nn::Batches batches_;
   std::int64_t first_, planned_, end_;  // `end_` is short of `planned_` only with --dry-run.
   std::int64_t step_ = first_;          // The next step to be taken.
   nn::Schedule schedule_;
-  Progress progress_;
+  nn::Progress progress_;
   std::optional<StepLog> log_;
   std::optional<StopRequests> stop_requests_;  // Set only if there is a checkpoint to write.
   std::optional<Breakpoints> breakpoints_;     // Made later, so its Ctrl-C handler wins.

@@ -30,6 +30,7 @@ int main(int argc, char** argv) {
   using namespace tutti::app;
   static constexpr Subcommand commands[] = {
       {"train", "Train a model on every device", train_command},
+      {"predict", "Give the classes of new rows, from saved weights", predict_command},
       {"bench", "Measure this machine, and tutti on it", bench_command},
       {"repl", "Open a prompt on a fresh team", repl_command},
       {"doctor", "Check this machine, and test a team on it", doctor_command},

@@ -10,12 +10,15 @@
 namespace tutti::app {
 
 struct TrainOptions {
+  bool takes_steps() const { return steps.value_or(epochs) > 0; }
+
   std::string model;
   bool tokens = false;  // Whether the model takes tokens, and not images.
   bool dropout = true;
   nn::MixtureOptions mixture;
   double aux_weight = 0;  // The weight of the balancing loss.
   std::string dataset;
+  std::optional<std::filesystem::path> labels;  // Those of a data set that is one npy file.
   std::optional<std::filesystem::path> data_dir;
 
   ForkOptions team;  // Its seed also gives the first weights and the order of the rows.
@@ -46,6 +49,7 @@ struct TrainOptions {
   double checkpoint_interval = 600;  // In seconds.
   bool resume = false;
   std::optional<std::filesystem::path> predict;
+  bool probabilities = false;  // They are predicted, in place of classes.
   std::optional<std::filesystem::path> log;
   std::optional<int> log_interval;
   bool repl = false;

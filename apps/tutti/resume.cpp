@@ -60,8 +60,8 @@ Notes other_settings(const Team& team, const Dataset& data, const TrainOptions& 
       {"--compress-gradients", on_or_off(options.team.compress_gradients && team.hosts() > 1)},
       {"the checksum of the training data", checksum(data.train)}};
   // A run that only evaluates takes no batch.
-  if (options.cosine && options.steps.value_or(options.epochs) > 0) {
-    settings[cosine_note] = cat(Batches(data.train.size(), options).planned_steps(), " steps");
+  if (options.cosine && options.takes_steps()) {
+    settings[cosine_note] = cat(planned_steps(batches_of(data.train, options), options), " steps");
   }
   if (!find_model(options.model).has_experts) return settings;
   const auto capacity = options.mixture.capacity_factor;
@@ -129,7 +129,7 @@ std::int64_t next_step(const nn::Checkpoint& checkpoint, const Dataset& data,
   const std::int64_t steps = number_in<std::int64_t>(checkpoint, "steps");
   const std::int64_t whole_batches = data.train.size() / options.batch_size;
   if (checkpoint.notes.contains(epoch_note) || whole_batches == 0) return steps;
-  const Batches batches(data.train.size(), options);
+  const nn::Batches batches = batches_of(data.train, options);
   return steps / whole_batches * batches.per_epoch() + steps % whole_batches;
 }
 
@@ -169,7 +169,7 @@ bool Checkpoints::save(const Position& position) const {
        {fixed_settings(data_, options_), schedule_settings(options_), other_settings_})
     notes.insert(settings.begin(), settings.end());
   notes["steps"] = cat(position.steps);
-  notes[epoch_note] = cat(Batches(data_.train.size(), options_).per_epoch());
+  notes[epoch_note] = cat(batches_of(data_.train, options_).per_epoch());
   notes["calls"] = cat(trainer_.step_function().finished_calls());
   if (position.chosen_rate) notes[rate_note] = cat(std::setprecision(17), *position.chosen_rate);
   return trainer_.team().host() != 0 ||

@@ -69,7 +69,10 @@ void finish(Trainer& trainer, const TrainOptions& options, Report& report, Stopw
 
 }  // namespace
 
-Report train(const TrainOptions& options) {
+Report train(TrainOptions options) {
+  options.tokens = find_model(options.model).takes_tokens;
+  if (options.dataset.empty())
+    options.dataset = options.tokens ? "synthetic-tokens" : "fashion-mnist";
   check_outputs_differ(options);
   if (options.checkpoint) accept_save_requests();
   // A run with files to write outlives the reader of its progress.
@@ -85,18 +88,23 @@ Report train(const TrainOptions& options) {
   const auto reservations =
       team.host() == 0 ? reserve_outputs(options) : std::vector<FileReservation>();
   warn_of_idle_flags(options);
-  const Dataset data = load_dataset(team, options);
+  Dataset data = load_dataset(team, options);
+  Weights weights = options.init ? read_init(options) : Weights();
+  if (options.init && is_users_own(options)) data.classes = classes_for(weights, data, options);
   watch.lap("data");
   Trainer trainer(team, data, options);
   if (team.host() == 0 && options.save) check_room(*options.save, trainer.net().variables());
   if (team.host() == 0 && options.checkpoint) check_room(*options.checkpoint, trainer.variables());
-  if (options.init) start_from_weights(trainer, options);
+  if (options.init) start_from_weights(trainer, std::exchange(weights, {}), options);
   std::optional<Checkpoints> checkpoints;
   if (options.checkpoint) checkpoints.emplace(trainer, data, options);
   const Position start = options.resume ? checkpoints->resume() : Position();
   if (options.init && start.steps > 0)
     warn("the checkpoint's weights take the place of those of --init");
-  trainer.surviving([&] { team.distribute(); });
+  if (options.predict && !options.takes_steps() && !options.init && start.steps == 0)
+    fail(
+        "no step is taken, so random weights would predict; give --init, or --resume a checkpoint");
+  if (options.takes_steps()) trainer.surviving([&] { team.distribute(); });
   watch.lap("compile");
 
   Report report{.model = options.model,
@@ -105,7 +113,7 @@ Report train(const TrainOptions& options) {
                 .startup_s = process_age_s(),
                 .hosts = team.hosts()};
   // A run that only evaluates takes no batch, so its data may be smaller than one.
-  if (options.steps.value_or(options.epochs) > 0)
+  if (options.takes_steps())
     Loop(trainer, data, options, checkpoints && !options.dry_run ? &*checkpoints : nullptr, start,
          watch)
         .run(report);

@@ -1,5 +1,5 @@
 // One whole run of `tutti train`, from the fork to the last file. train_command.cpp reads its
-// flags.
+// flags. `tutti predict` is such a run without steps.
 #pragma once
 
 #include "options.hpp"
@@ -7,6 +7,6 @@
 
 namespace tutti::app {
 
-Report train(const TrainOptions& options);
+Report train(TrainOptions options);
 
 }  // namespace tutti::app

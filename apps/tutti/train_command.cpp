@@ -15,14 +15,11 @@ void add_subject_flags(Flags& flags, TrainOptions& to) {
   flags.word("--model", to.model, model_names()).required();
   flags.word("--dataset", to.dataset, dataset_names())
       .shows_default("fashion-mnist, or synthetic-tokens for seq_lstm");
+  flags.path("--labels", "FILE.npy", to.labels, "Those of a data set that is one npy file");
   flags.path("--data-dir", "FOLDER", to.data_dir, "Default: /usr/share/datasets/DATASET");
   flags.path("--init", "FILE", to.init,
              "Start from these weights: .npz, .safetensors, or an index or folder of shards");
-  flags.choice("--init-layout", to.init_layout,
-               {{"auto", nn::WeightLayout::by_shapes},
-                {"lasagne", nn::WeightLayout::lasagne},
-                {"pytorch", nn::WeightLayout::pytorch}},
-               "For weights that have no names");
+  add_layout_flag(flags, to.init_layout);
 }
 
 void add_expert_flags(Flags& flags, TrainOptions& to) {
@@ -126,7 +123,10 @@ void add_result_flags(Flags& flags, TrainOptions& to) {
   flags.group("Results");
   flags.on("--validate", to.validate, "Measure the accuracy on held-out rows at the end");
   flags.path("--save", "FILE", to.save, "Write the last weights here: .npz or .safetensors");
-  flags.path("--predict", "FILE.npy", to.predict, "Write the class of each test sample here");
+  const Flag predict =
+      flags.path("--predict", "FILE.npy", to.predict, "Write the class of each test sample here");
+  flags.on("--probabilities", to.probabilities, "Write those of all classes instead")
+      .needs(predict);
   flags.path("--log", "FILE.csv", to.log, "Write a line for each step here");
   flags.number("--log-interval", to.log_interval, 1, "Print a line every N steps");
   flags.on("--timing", to.timing, "Report where the time went");
@@ -143,9 +143,7 @@ int train_and_report(TrainOptions& options) {
     fail(
         "--sync local needs a copy of the model on each worker, but an expert has only one; use "
         "global or average");
-  options.tokens = model.takes_tokens;
-  if (options.dataset.empty())
-    options.dataset = options.tokens ? "synthetic-tokens" : "fashion-mnist";
+
   if (options.timeout) {
     const std::chrono::duration<double> limit(std::min(*options.timeout, 1e9));
     options.team.timeout = std::chrono::ceil<std::chrono::milliseconds>(limit);

@@ -75,13 +75,17 @@ Gradients gradients_of(const Expr& loss, const std::vector<Shared>& parameters, 
   return {values, isfinite(combine(total, Reduce::sum))};
 }
 
-Expr input_like(const Array& samples) {
+}  // namespace
+
+Expr Trainer::input_like(const Array& samples) {
   std::vector<Dim> dims(samples.shape().begin(), samples.shape().end());
   dims[0] = rows;
   return input("x", {samples.dtype(), dims});
 }
 
-}  // namespace
+Expr Trainer::samples_of(const Expr& x) {
+  return x.dtype() == DType::u8 ? cast(x, DType::f32) / 255 : x;
+}
 
 Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
     : team_(team),
@@ -90,7 +94,7 @@ Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
       model_(find_model(options.model)),
       settings_{data.classes, options.dropout, options.mixture},
       x_(input_like(data.train.x)),
-      samples_(x_.dtype() == DType::u8 ? cast(x_, DType::f32) / 255 : x_),
+      samples_(samples_of(x_)),
       stage_ends_(balance_stages(model_, net_, samples_, settings_, options.stages)) {
   const Expr y = input<std::int64_t>("y", {rows});
   const Expr rate = input<float>("learning rate", {});
@@ -133,6 +137,7 @@ Function Trainer::predictor(std::int64_t top_k) {
   const auto [logits, mixture] = build(net_.evaluation(), top_k);
   const Expr classes = where(min(isfinite(logits), 1), argmax(logits, 1), no_class);
   FunctionSpec spec{.name = "predict", .inputs = {x_}, .outputs = {classes}};
+  if (options_.probabilities) spec.outputs.emplace_back(softmax(logits, 1));
   if (mixture) spec.outputs.emplace_back(mixture->load);
   return team_.function(spec);
 }

@@ -18,14 +18,18 @@ class Trainer {
   // nothing. In that case, and if it throws Cancelled, no variable has changed.
   std::optional<double> step(const Split& data, Selection batch, double rate,
                              const CancelToken& cancel);
-  // Compiles a function from samples to their classes, as i64, and to the load of each expert if
-  // the model has any. A sample whose scores are not all finite gets `no_class`.
+  // Compiles a function from samples to their classes, as i64; to their probabilities, if those are
+  // asked for; and to the load of each expert, if the model has any. A sample whose scores are not
+  // all finite gets `no_class`.
   static constexpr int no_class = -1;
   Function predictor(std::int64_t top_k);
 
   // Runs `body`. If a worker is lost, it restarts the team and runs `body` again. That is safe for
   // one call of a function, since a call that throws changes nothing.
   void surviving(const std::function<void()>& body);
+
+  static Expr input_like(const Array& samples);
+  static Expr samples_of(const Expr& x);  // Scales pixels to [0, 1].
 
   Team& team() const { return team_; }
   const nn::Module& net() const { return net_; }
@@ -45,7 +49,7 @@ class Trainer {
   Model model_;
   ModelOptions settings_;
   Expr x_;
-  Expr samples_;                  // The input x, with pixels scaled to [0, 1].
+  Expr samples_;
   std::vector<bool> stage_ends_;  // Whether a stage ends after each layer.
   Function step_;
 };

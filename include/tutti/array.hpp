@@ -88,6 +88,7 @@ class Array {
 
   // Returns whether the array is in shared memory, where workers read it in place. See Team::data.
   bool is_shared() const { return shared_; }
+  bool is_mapped() const { return mapped_; }  // Whether it lies in a file. See map_npy.
 
  private:
   friend struct detail::Access;
@@ -96,6 +97,7 @@ class Array {
 
   DType dtype_ = DType::f32;
   bool shared_ = false;
+  bool mapped_ = false;
   std::int64_t size_ = 0;
   Shape shape_{0};
   std::shared_ptr<void> data_;
@@ -111,6 +113,13 @@ Array zeros(Shape shape) {
 // Makes an array over row-major elements that exist already, without copying them. The array and
 // its copies share the ownership of `data`.
 Array from_memory(DType dtype, Shape shape, std::shared_ptr<void> data);
+
+// The same over a buffer of your own, which must outlive them. One extent may be -1.
+template <class T>
+Array from_memory(Shape shape, std::span<T> elements) {
+  const std::shared_ptr<void> borrowed(std::shared_ptr<void>(), elements.data());
+  return from_memory(dtype_of<T>(), {std::ssize(elements)}, borrowed).reshape(std::move(shape));
+}
 
 // Makes an array of ones, in ordinary memory.
 template <class T>

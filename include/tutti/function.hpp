@@ -97,6 +97,9 @@ struct CallOptions {
   std::vector<int> outputs{};
   // Cancelling this token ends the call early, and it then throws Cancelled.
   std::optional<CancelToken> cancel{};
+  // Each host gives only its own rows of the sliced inputs, however many, and its `batch` chooses
+  // of those. The call is that on all of them, joined in the order of the hosts.
+  bool own_rows = false;
 };
 
 // An array, or a number for a scalar input, converted to that input's dtype: `f({xs, 0.1})`.

@@ -30,6 +30,12 @@ std::map<std::string, Array> load_safetensors(const std::filesystem::path& path)
 void save_safetensors(const std::filesystem::path& path,
                       const std::map<std::string, Array>& arrays);
 
+// These two leave the elements in the file, which may be larger than memory. A call copies only the
+// rows of its batch. Writes to such an array do not reach the file. An array that must be converted
+// is loaded instead, as Array::is_mapped tells.
+Array map_npy(const std::filesystem::path& path);
+std::map<std::string, Array> map_safetensors(const std::filesystem::path& path);
+
 // Loads npz or safetensors, whichever the file holds, in the form that nn::Module::set_weights
 // takes.
 std::map<std::string, Array> load_weights(const std::filesystem::path& path);

@@ -1,6 +1,7 @@
 #include "master/call/batch.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace tutti::detail {
 
@@ -24,6 +25,8 @@ void Batch::choose(const Definition& function, std::span<const Array> inputs,
   const Call call{function, inputs, variables, options, mesh, team_size};
   counted_ = nullptr;
   chosen = {};
+  by_host.clear();
+  rows_before_ = 0;
   uses.resize(variables.size());
   choose_from_data_set(call);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -34,6 +37,40 @@ void Batch::choose(const Definition& function, std::span<const Array> inputs,
   has_rows = counted_ != nullptr;
   divide(call);
   refuse_repeats(call);
+}
+
+void Batch::join_hosts(const Definition& function, Cluster& cluster, Mesh mesh) {
+  // These are refused on one host too, so that a program which runs there runs on many.
+  const Topology topology = cluster.topology();
+  if (mesh.size() != topology.team_size())
+    fail("a solo call runs on one host, so it cannot take `own_rows`");
+  if (!function.sliced_variables().empty()) {
+    fail("`own_rows` cannot go with the sliced variable ",
+         cite(function.variables()[function.sliced_variables()[0]]),
+         "; pass its rows as an input, or give all the data by scatter_shard");
+  }
+  if (!has_rows || topology.hosts() == 1) return;
+  for (int host = 0; host < topology.hosts(); ++host) {
+    if (topology.ranks_on(host) % mesh.stages != 0)
+      fail("`own_rows` needs whole pipelines on each host, but host ", host, " has ",
+           counted(topology.ranks_on(host), "worker"), " for ", mesh.stages, " stages");
+  }
+  cluster.agree([] { return "calls a function on its own rows"; });
+  by_host = cluster.gather(count);
+  rows_before_ = std::reduce(by_host.begin(), by_host.begin() + topology.host);
+  count = std::reduce(by_host.begin(), by_host.end());
+  for (int replica = 0; replica < mesh.replicas; ++replica) {
+    const int host = topology.host_of(mesh.rank_at(0, replica));
+    rows[replica] = share_of(by_host[host], topology.ranks_on(host) / mesh.stages,
+                             replica - topology.starts[host] / mesh.stages)
+                        .count;
+  }
+  if (chosen.indices != nullptr) {
+    joined_indices_.assign(count, 0);
+    std::copy_n(chosen.indices, chosen.count, joined_indices_.begin() + rows_before_);
+  }
+  chosen = chosen.indices != nullptr ? RowSelection{0, count, joined_indices_.data()}
+                                     : RowSelection{chosen.first - rows_before_, count};
 }
 
 std::string Batch::describe_local_rows() const {

@@ -38,9 +38,13 @@ class Batch {
   void choose(const Definition& function, std::span<const Array> inputs, BoundVariables variables,
               const CallOptions& options, Mesh mesh);
 
-  // The rows that the team reads of a sliced input.
+  // For CallOptions::own_rows, after `choose`: makes the batch that of all the hosts.
+  void join_hosts(const Definition& function, Cluster& cluster, Mesh mesh);
+
+  // The rows that the team reads of a sliced input. Of joined hosts, only this one's part is valid.
   RowSelection rows_of(const Definition& function, std::size_t input) const {
-    return function.is_minibatch(function.inputs()[input]) ? RowSelection{0, count} : chosen;
+    return function.is_minibatch(function.inputs()[input]) ? RowSelection{-rows_before_, count}
+                                                           : chosen;
   }
 
   // For a fingerprint: " and local rows 0 to 8", or nothing if no variable is read in its parts.
@@ -50,8 +54,9 @@ class Batch {
   bool moves_rows = false;  // Whether any variable is fetched or written back.
   RowSelection chosen;      // The rows that `batch` chooses of the data set.
   std::int64_t count = 0;   // The rows of the whole batch.
-  std::vector<std::int64_t> rows;  // By replica.
-  std::vector<Use> uses;           // By Definition::variables. Only sliced variables have one set.
+  std::vector<std::int64_t> rows;     // By replica.
+  std::vector<std::int64_t> by_host;  // The rows that each host gave, if they were joined.
+  std::vector<Use> uses;  // By Definition::variables. Only sliced variables have one set.
 
  private:
   struct Call;
@@ -61,6 +66,8 @@ class Batch {
   void divide(const Call& call);
   void refuse_repeats(const Call& call);
 
+  std::int64_t rows_before_ = 0;  // Those of the earlier hosts, if they were joined.
+  std::vector<std::int64_t> joined_indices_;
   const Expr* counted_ = nullptr;     // The input or variable that gave `count`.
   std::vector<std::int64_t> sorted_;  // Working memory for `refuse_repeats`.
 };

@@ -127,12 +127,13 @@ void Binding::bind_rank(const Definition& function, int rank) {
 }
 
 void Binding::bind(const Definition& function, BoundVariables stored, const Arguments& arguments,
-                   const CallOptions& options, Mesh team) {
+                   const CallOptions& options, Mesh team, Cluster& cluster) {
   variables = stored;
   mesh = team;
   bind_inputs(function, arguments);
   if (options.slices < 1) fail("`slices` must be at least 1, not ", options.slices);
   batch.choose(function, inputs, variables, options, mesh);
+  if (options.own_rows) batch.join_hosts(function, cluster, mesh);
   slices = batch.has_rows ? options.slices : 1;
   extents.resize(mesh.size());
   uneven_.clear();
@@ -208,10 +209,14 @@ bool Binding::divide_among_hosts(const Definition& function, Topology topology) 
   for (int host = 0; batch.has_rows && host < topology.hosts(); ++host) {
     const int first = topology.starts[host];
     const int end = topology.starts[host + 1];
-    // A variable's rows stay on their host. Others are shared out by the hosts' sizes.
-    host_rows[host] = function.sliced_variables().empty()
-                          ? batch.count * end / mesh.size() - batch.count * first / mesh.size()
-                          : std::reduce(batch.rows.begin() + first, batch.rows.begin() + end);
+    // A variable's rows stay on their host, and so do its own. Others are shared out by size.
+    if (!batch.by_host.empty()) {
+      host_rows[host] = batch.by_host[host];
+    } else if (function.sliced_variables().empty()) {
+      host_rows[host] = batch.count * end / mesh.size() - batch.count * first / mesh.size();
+    } else {
+      host_rows[host] = std::reduce(batch.rows.begin() + first, batch.rows.begin() + end);
+    }
   }
   return std::ranges::count(host_rows, 0) == 0;
 }

@@ -20,7 +20,7 @@ struct Binding {
 
   // Throws Error for any misuse.
   void bind(const Definition& function, BoundVariables stored, const Arguments& arguments,
-            const CallOptions& options, Mesh team);
+            const CallOptions& options, Mesh team, Cluster& cluster);
   // Checks those requirements of the compiled function that concern the team as a whole.
   void check(const Definition& function, const Requirements& requirements,
              const CallOptions& options) const;

@@ -109,7 +109,7 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
   Runtime& runtime = team.runtime();
   const CallOptions& options = request.options;
   const bool solo = request.solo;
-  binding_.bind(definition_, stored_, request.arguments, options, mesh(solo));
+  binding_.bind(definition_, stored_, request.arguments, options, mesh(solo), runtime.cluster());
   Executable& chosen = executable(runtime, request);
   place_variables(team.store(), chosen, solo);
   const BatchBuffers::Call call = batch_call(runtime, options);
@@ -324,9 +324,15 @@ void Callable::place_variables(VariableStore& store, const Executable& executabl
 
 // Each host has its own copy of the inputs, so this includes a digest of all that the call reads.
 std::string Callable::fingerprint(const Executable& executable, bool solo, Sharing sharing) const {
+  const bool are_own = !binding_.batch.by_host.empty();
   std::vector<std::string> inputs;
   for (std::size_t i = 0; i < binding_.inputs.size(); ++i) {
     const Array& array = binding_.inputs[i];
+    if (are_own && is_sliced(definition_.inputs()[i])) {
+      inputs.push_back(cat("own rows of ", array.dtype(),
+                           Shape(array.shape().begin() + 1, array.shape().end())));
+      continue;
+    }
     inputs.push_back(cat(array.dtype(), array.shape(),
                          is_sliced(definition_.inputs()[i])
                              ? binding_.batch.rows_of(definition_, i).digest_of(array)
@@ -337,7 +343,8 @@ std::string Callable::fingerprint(const Executable& executable, bool solo, Shari
       inputs.push_back(
           cat('\'', stored->name(), "' ", digest(viewed->handle.bytes.data, viewed->size())));
   }
-  const std::string batch = binding_.batch.has_rows ? cat(binding_.batch.chosen, " of ") : "";
+  const std::string batch =
+      binding_.batch.has_rows && !are_own ? cat(binding_.batch.chosen, " of ") : "";
   return cat("calls ", spec_.name.empty() ? "" : spec_.name + ", ", "function ", ordinal_,
              " (code ", executable.digest, ", call ", finished_calls_ + 1, solo ? ", solo" : "",
              sharing ? ", shared" : "",

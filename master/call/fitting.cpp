@@ -45,8 +45,8 @@ void Callable::allocate_workspaces(const TeamLock& team, const Request& request,
 
 // Tries ever more slices, until the workspaces of a call that did not fit can be allocated.
 std::string Callable::advice_on_memory(const TeamLock& team, Request request) {
-  // To fetch rows takes a command, for which the other hosts would not be ready.
-  if (binding_.batch.moves_rows && team_->topology.hosts() > 1)
+  // To fetch or to count rows takes an exchange, for which the other hosts would not be ready.
+  if ((binding_.batch.moves_rows || request.options.own_rows) && team_->topology.hosts() > 1)
     return "run it in more `slices`, or on a smaller batch";
   const std::int64_t rows = binding_.batch.has_rows ? binding_.batch.count : 1;
   for (CallOptions options = request.options; options.slices < rows;) {

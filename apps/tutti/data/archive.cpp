@@ -1,9 +1,10 @@
-// A user's own data, in an npz archive.
+// A user's own data: an npz archive, or npy files, which are mapped.
 #include <algorithm>
 #include <vector>
 
 #include "data/loaders.hpp"
 #include "data/source.hpp"
+#include "outputs.hpp"
 #include "text.hpp"
 #include "tutti/io.hpp"
 
@@ -39,13 +40,31 @@ bool is_used(const std::string& name) {
 
 class Archive {
  public:
-  explicit Archive(const TrainOptions& options)
-      : path_(options.dataset),
-        tokens_(options.tokens),
-        arrays_(load_npz_if(path_, [this](const std::string& name) {
-          all_names_.push_back(name);
-          return is_used(name);
-        })) {}
+  explicit Archive(const TrainOptions& options) : path_(options.dataset), tokens_(options.tokens) {
+    const auto is_wanted = [this](const std::string& name) {
+      all_names_.push_back(name);
+      return is_used(name);
+    };
+    const auto add = [&](const std::string& name, const std::filesystem::path& file) {
+      if (!is_wanted(name)) return;
+      check_no_output_is(file, options);
+      arrays_[name] = map_npy(file);
+      files_[name] = file.string();
+    };
+    if (std::error_code unknown; std::filesystem::is_directory(path_, unknown)) {
+      for (const auto& entry : std::filesystem::directory_iterator(path_)) {
+        if (detail::has_extension(entry.path(), ".npy")) add(entry.path().stem(), entry.path());
+      }
+      std::ranges::sort(all_names_);
+    } else if (detail::has_extension(path_, ".npy")) {
+      if (!options.labels && (options.takes_steps() || options.validate))
+        fail(path_, " holds only samples; give their labels by --labels FILE.npy");
+      add("x", path_);
+      if (options.labels) add("y", *options.labels);
+    } else {
+      arrays_ = load_npz_if(path_, is_wanted);
+    }
+  }
 
   bool has(const Names& names) const { return find(names).has_value(); }
 
@@ -73,7 +92,7 @@ class Archive {
       fail(path_, " has no array named ", names[0], " (it has: ", join_strings(all_names_, ", "),
            "); save x and y, and for a test set x_test and y_test");
     }
-    return {cat(path_, ": ", *key), arrays_.at(*key)};
+    return {files_.contains(*key) ? files_.at(*key) : cat(path_, ": ", *key), arrays_.at(*key)};
   }
 
   std::optional<bool> channels_last() const {
@@ -87,21 +106,37 @@ class Archive {
   std::string path_;
   bool tokens_;
   Names all_names_;
-  std::map<std::string, Array> arrays_;  // Only the arrays that `is_used` accepts.
+  std::map<std::string, std::string> files_;  // Of those that have one to themselves.
+  std::map<std::string, Array> arrays_;       // Only the arrays that `is_used` accepts.
 };
 
-Split load_test(Team& team, const Archive& archive, const HeldOut& names, std::int64_t classes,
-                bool validate) {
+// With --init the weights decide the classes, so the test labels may add to those of `data`.
+Split load_test(Team& team, const Archive& archive, const HeldOut& names, bool validate,
+                const TrainOptions& options, Dataset& data) {
   const Source x = archive.samples(names.samples);
-  if (!validate && !archive.has(names.labels)) {
-    return {team.data(x.array), team.data(DType::i64, {x.array.shape()[0]})};
-  }
+  if (!validate && !archive.has(names.labels))
+    return {shared_or_mapped(team, x.array), team.data(DType::i64, {x.array.shape()[0]})};
   const Labels y = archive.labels(names.labels);
-  if (y.classes > classes) {
-    fail(y.numbers.name, " has ", y.classes, " classes, but the training labels have ", classes,
+  if (y.classes > data.classes && !options.init) {
+    fail(y.numbers.name, " has ", y.classes, " classes, but the training labels have ",
+         data.classes,
          "; add training rows of the last class, or save y one-hot with a column for each class");
   }
+  data.classes = std::max(data.classes, y.classes);
   return share(team, x, y);
+}
+
+void load_held_out(Team& team, const Archive& archive, const TrainOptions& options, Dataset& data) {
+  for (const HeldOut& names : held_out) {
+    if (!archive.has(names.samples) && !archive.has(names.labels)) continue;
+    if (options.validate && &names == held_out && !archive.has(names.labels) &&
+        archive.has(held_out[1].labels)) {
+      if (options.predict) data.unlabelled = load_test(team, archive, names, false, options, data);
+      continue;
+    }
+    data.test = load_test(team, archive, names, options.validate, options, data);
+    return;
+  }
 }
 
 }  // namespace
@@ -109,25 +144,25 @@ Split load_test(Team& team, const Archive& archive, const HeldOut& names, std::i
 Dataset load_archive(Team& team, const TrainOptions& options) {
   if (options.data_dir) fail("--data-dir is for named data sets; give --dataset the whole path");
   const Archive archive(options);
-  const Source x = archive.samples(train_samples);
-  const Labels y = archive.labels(train_labels);
-  Dataset data{share(team, x, y), {}, y.classes};
-  if (!wants_test(options)) return data;
-  for (const HeldOut& names : held_out) {
-    if (!archive.has(names.samples) && !archive.has(names.labels)) continue;
-    if (options.validate && &names == held_out && !archive.has(names.labels) &&
-        archive.has(held_out[1].labels)) {
-      if (options.predict) data.unlabelled = load_test(team, archive, names, y.classes, false);
-      continue;
-    }
-    data.test = load_test(team, archive, names, y.classes, options.validate);
+  Dataset data{{}, {}, 1};
+  // A run that only applies given weights needs no training rows, and has trained on none of these.
+  if (options.init && !options.takes_steps() && !options.checkpoint && wants_test(options)) {
+    load_held_out(team, archive, options, data);
+    if (!data.test)
+      data.test =
+          load_test(team, archive, {train_samples, train_labels}, options.validate, options, data);
+    data.train = *data.test;
     return data;
   }
-  if (options.validate) {
+  const Source x = archive.samples(train_samples);
+  const Labels y = archive.labels(train_labels);
+  data = {share(team, x, y), {}, y.classes};
+  if (wants_test(options)) load_held_out(team, archive, options, data);
+  if (options.validate && !data.test) {
     fail(options.dataset, " has no rows held out for --validate, and the training rows would ",
          "flatter the model; save x_test and y_test, or x_val and y_val");
   }
-  data.test = data.train;  // With no test rows, --predict takes the training rows.
+  if (options.predict && !data.test) data.test = data.train;
   return data;
 }
 

@@ -90,7 +90,7 @@ Array as_tokens(const Source& source) {
     fail(source.name, " is ", describe(x),
          ", but this model takes tokens; save them as integers of shape [rows, length]");
   }
-  Array result = x.astype(DType::i64);
+  Array result = x.dtype() == DType::i64 ? x : x.astype(DType::i64);
   const auto tokens = result.values<std::int64_t>();
   const auto length = static_cast<std::size_t>(x.shape()[1]);
   for (std::size_t at = 0; at < tokens.size(); ++at) {
@@ -123,11 +123,15 @@ Labels as_labels(const Source& source, std::int64_t most_classes) {
           std::max(width, static_cast<std::int64_t>(std::ranges::max(labels)) + 1)};
 }
 
+Array shared_or_mapped(Team& team, const Array& samples) {
+  return samples.is_shared() || samples.is_mapped() ? samples : team.data(samples);
+}
+
 Split share(Team& team, const Source& samples, const Labels& labels) {
   const std::int64_t count = samples.array.shape()[0];
   const auto& [name, y] = labels.numbers;
   if (count != y.size()) fail(samples.name, " has ", count, " rows, but ", name, " has ", y.size());
-  return {samples.array.is_shared() ? samples.array : team.data(samples.array), team.data(y)};
+  return {shared_or_mapped(team, samples.array), team.data(y)};
 }
 
 }  // namespace tutti::app

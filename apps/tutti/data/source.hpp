@@ -26,6 +26,7 @@ struct Labels {
 };
 Labels as_labels(const Source& source, std::int64_t most_classes);
 
+Array shared_or_mapped(Team& team, const Array& samples);  // A mapped array stays in its file.
 // Checks that samples and labels have equally many rows, and puts both in shared memory.
 Split share(Team& team, const Source& samples, const Labels& labels);
 

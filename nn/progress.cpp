@@ -1,22 +1,25 @@
-#include "progress.hpp"
+// Draws the bar, the lines and the loss curve of a training run.
+#include "tutti/nn/batches.hpp"
 
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
 #include <cstdlib>
 #include <iomanip>
 #include <numeric>
 
-#include "signals.hpp"
-#include "text.hpp"
+#include "core/message.hpp"
 
-namespace tutti::app {
+namespace tutti::nn {
 namespace {
 
 using namespace std::chrono_literals;
+using detail::cat;
+using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
 bool is_terminal(std::FILE* out) {
@@ -31,10 +34,9 @@ int columns(std::FILE* out) {
   return ioctl(fileno(out), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-// Returns whether a stop has been asked for, and a write would now block and so delay the save.
-bool would_hold_up_a_stop(std::FILE* out) {
+bool would_block(std::FILE* out) {
   pollfd room{fileno(out), POLLOUT, 0};
-  return StopRequests::received() != 0 && poll(&room, 1, 0) <= 0;
+  return poll(&room, 1, 0) <= 0;
 }
 
 // Formats a time as "4:07" or "1:04:07".
@@ -82,83 +84,115 @@ std::string loss_curve(std::vector<double> losses, int columns) {
 
 }  // namespace
 
-Progress::Progress(std::FILE* out, Plan plan)
-    : out_(out), plan_(plan), terminal_(is_terminal(out)) {}
+class [[gnu::visibility("hidden")]] Progress::Display {
+ public:
+  Display(const Batches& batches, std::int64_t steps, ProgressOptions options)
+      : options_(std::move(options)),
+        steps_(steps),
+        per_epoch_(batches.per_epoch()),
+        batch_rows_(batches.rows_before(1)),
+        epoch_rows_(batches.rows_before(per_epoch_)),
+        terminal_(options_.out != nullptr && is_terminal(options_.out)) {}
 
-Progress::~Progress() { write(""); }
+  void step_done(double loss);
+  void show_curve(const std::vector<double>& losses) {
+    if (terminal_) write(loss_curve(losses, columns(options_.out) - 1));
+  }
+  void write(const std::string& characters) const;
 
-void Progress::step_done(double loss) {
+ private:
+  std::string epoch_label() const;
+  std::string figures(Clock::time_point now) const;
+  void show_running(Clock::time_point now) const;
+
+  ProgressOptions options_;
+  std::int64_t steps_, per_epoch_, batch_rows_, epoch_rows_;
+  bool terminal_;
+  std::int64_t done_ = options_.first_step;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point shown_ = start_;
+
+  struct Epoch {
+    Clock::time_point start;
+    std::int64_t steps = 0, rows = 0, losses = 0;
+    double total_loss = 0;
+  } epoch_{start_};
+};
+
+void Progress::Display::step_done(double loss) {
   const Clock::time_point now = Clock::now();
-  ++done_;
+  epoch_.rows += std::min(batch_rows_, epoch_rows_ - done_ % per_epoch_ * batch_rows_);
+  steps_ = std::max(steps_, ++done_);
   ++epoch_.steps;
   if (std::isfinite(loss)) {
     ++epoch_.losses;
     epoch_.total_loss += loss;
   }
-  if (plan_.steps_per_line && done_ % *plan_.steps_per_line == 0) {
-    write(cat("step ", done_, '/', plan_.steps, "  loss ", std::fixed, std::setprecision(4), loss,
-              '\n'));
+  if (options_.steps_per_line && done_ % *options_.steps_per_line == 0) {
+    write(
+        cat("step ", done_, '/', steps_, "  loss ", std::fixed, std::setprecision(4), loss, '\n'));
   }
-  if (done_ % plan_.steps_per_epoch == 0 || done_ == plan_.steps) {
+  if (done_ % per_epoch_ == 0 || done_ == steps_) {
     write(cat(epoch_label(), figures(now), std::fixed, std::setprecision(1),
               Seconds(now - epoch_.start).count(), " s\n"));
     epoch_ = {now};
     shown_ = now;
   } else if (terminal_ ? epoch_.steps == 1 || now - shown_ >= 100ms
-                       : !plan_.steps_per_line && now - shown_ >= 10s) {
+                       : !options_.steps_per_line && now - shown_ >= 10s) {
     show_running(now);
     shown_ = now;
   }
 }
 
-void Progress::warn(const std::string& message) {
-  write("");
-  if (!would_hold_up_a_stop(stderr)) app::warn(message);
+std::string Progress::Display::epoch_label() const {
+  const auto epoch_of = [&](std::int64_t step) { return (step - 1) / per_epoch_ + 1; };
+  return cat("epoch ", epoch_of(done_), '/', epoch_of(steps_), "  ");
 }
 
-void Progress::show_curve(const std::vector<double>& losses) {
-  if (terminal_) write(loss_curve(losses, columns(out_) - 1));
-}
-
-std::string Progress::epoch_label() const {
-  const auto epoch_of = [&](std::int64_t step) { return (step - 1) / plan_.steps_per_epoch + 1; };
-  return cat("epoch ", epoch_of(done_), '/', epoch_of(plan_.steps), "  ");
-}
-
-std::string Progress::figures(Clock::time_point now) const {
-  const auto steps = static_cast<double>(epoch_.steps);
-  const double speed = steps * plan_.batch_size / Seconds(now - epoch_.start).count();
+std::string Progress::Display::figures(Clock::time_point now) const {
+  const double speed = static_cast<double>(epoch_.rows) / Seconds(now - epoch_.start).count();
   return cat(std::fixed, std::setprecision(4), "loss ",
              epoch_.total_loss / static_cast<double>(epoch_.losses), "  ", std::setprecision(0),
              speed, " samples/s  ");
 }
 
-void Progress::show_running(Clock::time_point now) {
-  const double fraction = static_cast<double>(done_) / static_cast<double>(plan_.steps);
+void Progress::Display::show_running(Clock::time_point now) const {
+  const double fraction = static_cast<double>(done_) / static_cast<double>(steps_);
   const std::string head = epoch_label();
   const std::string tail =
       cat(std::setw(2), static_cast<int>(100 * fraction), "%  ", figures(now),
-          clock_time(Seconds(now - start_) * (plan_.steps - done_) / (done_ - plan_.first_step)),
+          clock_time(Seconds(now - start_) * (steps_ - done_) / (done_ - options_.first_step)),
           " left");
   if (!terminal_) return write(head + tail + '\n');
   // A line that reached the last column would wrap, and could not be erased.
-  const int room = columns(out_) - 1;
+  const int room = columns(options_.out) - 1;
   const int width = std::min(room - static_cast<int>(head.size() + tail.size()) - 3, 20);
   write((head + bar(fraction, width) + tail).substr(0, room));
 }
 
-void Progress::write(const std::string& characters) {
-  if (silent) return;
+void Progress::Display::write(const std::string& characters) const {
+  if (options_.out == nullptr) return;
   constexpr const char* erase_line = "\r\033[K";
   const std::string all = (terminal_ ? erase_line : "") + characters;
-  std::fflush(out_);
+  std::fflush(options_.out);
   // This bypasses stdio, which would wait for a stalled reader even after a signal to stop.
   for (std::string_view left = all; !left.empty();) {
-    if (would_hold_up_a_stop(out_)) return;
-    const ssize_t wrote = ::write(fileno(out_), left.data(), left.size());
+    if (options_.is_stopping && options_.is_stopping() && would_block(options_.out)) return;
+    const ssize_t wrote = ::write(fileno(options_.out), left.data(), left.size());
     if (wrote < 0 && errno != EINTR) return;
     left.remove_prefix(std::max<ssize_t>(wrote, 0));
   }
 }
 
-}  // namespace tutti::app
+Progress::Progress(const Batches& batches, std::int64_t steps, ProgressOptions options) {
+  if (options.first_step < 0 || options.steps_per_line.value_or(1) < 1)
+    detail::fail("Progress needs a first_step of at least 0, and steps_per_line of at least 1");
+  display_ = std::make_unique<Display>(batches, steps, std::move(options));
+}
+
+Progress::~Progress() { erase(); }
+void Progress::step_done(double loss) { display_->step_done(loss); }
+void Progress::erase() { display_->write(""); }
+void Progress::show_curve(const std::vector<double>& losses) { display_->show_curve(losses); }
+
+}  // namespace tutti::nn
