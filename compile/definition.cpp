@@ -242,6 +242,14 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
 
   const std::vector<bool> in_place =
       options.in_place ? find_in_place(graph) : std::vector<bool>(graph.size());
+  // Ranks that shard their updates also share out the rows of a table, and the step that updates
+  // all of it, with whatever else was fused into that.
+  std::vector<bool> updates_table(graph.size());
+  for (NodeId id = 0; options.shards_updates && id < graph.size(); ++id) {
+    if (!graph[id].as<op::ReplaceRows>()) continue;
+    updates_table[id] = true;
+    updates_table[graph.inputs(id)[0]] = in_place[graph.inputs(id)[0]];
+  }
   for (const GraphOutput& output : graph.outputs()) {
     const Expr& value = output.value;
     if (node_of(value).as<op::ReplaceRows>() && !in_place[graph.id(value)]) {
@@ -252,8 +260,7 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
       compiled.results.push_back(
           {{value.dtype(), value.dims()}, gathers_into_result(graph, output)});
     } else {
-      compiled.sharded_updates.push_back(
-          is_sharded(value) || (options.shards_updates && node_of(value).as<op::ReplaceRows>()));
+      compiled.sharded_updates.push_back(is_sharded(value) || updates_table[graph.id(value)]);
       compiled.in_place_updates.push_back(in_place[graph.id(value)]);
       compiled.commits_in_place |= compiled.in_place_updates.back();
     }

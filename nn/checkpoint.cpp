@@ -12,6 +12,7 @@
 #include "core/storage.hpp"
 #include "master/team_state.hpp"
 #include "master/variables/transaction.hpp"
+#include "master/variables/views.hpp"
 #include "nn/support.hpp"
 #include "tutti/io.hpp"
 
@@ -68,6 +69,15 @@ void set_repeats(Team& team, const Shared& variable, int repeats) {
   transaction.commit();
 }
 
+void check_views_allow(Team& team, const Shared& variable, const std::vector<Array>& copies) {
+  const detail::TeamLock lock(*detail::Access::state(team));
+  if (!lock.store().contains(variable)) return;
+  const detail::StoredVariable& stored = lock.store().entry(variable);
+  if (copies.size() > 1) refuse_while_viewed(stored, "give the workers different copies of");
+  if (copies[0].shape() != stored.copies[0].shape)
+    refuse_while_viewed(stored, "change the shape of");
+}
+
 const std::vector<Array>& copies_for(const Shared& variable, const std::string& key,
                                      const Checkpoint& checkpoint) {
   const auto found = checkpoint.variables.find(key);
@@ -116,7 +126,9 @@ Checkpoint capture(Team& team, const std::vector<Shared>& variables) {
 void restore(Team& team, const std::vector<Shared>& variables, Checkpoint checkpoint) {
   const auto [distinct, keys] = with_keys(variables);
   for (std::size_t i = 0; i < distinct.size(); ++i) {
-    const auto copies = std::ssize(copies_for(distinct[i], keys[i], checkpoint));
+    const std::vector<Array>& values = copies_for(distinct[i], keys[i], checkpoint);
+    check_views_allow(team, distinct[i], values);
+    const auto copies = std::ssize(values);
     if (copies == 1 || copies == team.size()) continue;
     refuse("the checkpoint has ", copies, " copies of ", keys[i],
            ", which differ, but the team has ", team.size(), "; use ", copies,

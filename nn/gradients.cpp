@@ -36,6 +36,18 @@ void change(Expr& gradient, const Expr& changed) {
   gradient = detail::is_empty(reached) ? changed : where(reached, changed, 0);
 }
 
+// In f32 the sum would overflow for just those gradients that most need clipping, and in f64 it
+// would take a wide copy. So elements beyond 2^40 are summed apart, scaled down, as in Blue's
+// algorithm. The two sums have no op in common, so each is one fused pass.
+Expr sum_of_squares(const Expr& x) {
+  if (x.dtype() != DType::f32) return sum(square(cast(x, DType::f64)));
+  const Expr squares = square(x);
+  const Expr usual = sum(where(squares > 0x1p80, 0, squares));
+  const Expr scaled = x * 0x1p-80;
+  const Expr huge = sum(square(where(abs(scaled) > 0x1p-40, scaled, 0)));
+  return cast(usual, DType::f64) + cast(huge, DType::f64) * 0x1p160;
+}
+
 }  // namespace
 
 std::vector<Expr> gradients(const Arg& loss, const std::vector<Shared>& parameters, Sync sync) {
@@ -49,10 +61,8 @@ std::vector<Expr> gradients(const Arg& loss, const std::vector<Shared>& paramete
 
 Expr global_norm(const std::vector<Expr>& gradients, std::source_location where) {
   const LocationScope location("global_norm", where);
-  // The sum is in f64. In f32 it would overflow for just those gradients that most need clipping.
   Expr squares = full({}, 0, DType::f64);
-  for (const Expr& gradient : gradients)
-    squares = squares + sum(square(cast(gradient, DType::f64)));
+  for (const Expr& gradient : gradients) squares = squares + sum_of_squares(gradient);
   return sqrt(squares);
 }
 

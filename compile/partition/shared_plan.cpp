@@ -156,6 +156,7 @@ class Planner {
   // A step that rank 0 runs alone, on these views.
   void plan_alone(const std::vector<int>& views) {
     std::vector<Touch> touches;
+    touches.reserve(views.size());
     for (const int view : views)
       touches.push_back(writing(buffer_of(view), {{0, bytes_of_view(schedule_, view, extents_)}}));
     await(touches);

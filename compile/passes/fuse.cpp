@@ -35,6 +35,7 @@ struct Member {
   NodeId earliest_user = no_group;  // The first group that reads it.
   std::size_t reads = 0;            // How often that group does.
   bool stored = false;              // It must be in memory, for another group or as an output.
+  bool is_update = false;           // It is a variable's next value.
   int collectives_before = 0;       // The most on any path to it.
   // The rest describes the group that this node ends. The two counts are upper bounds.
   std::vector<NodeId> members;  // Last first.
@@ -55,6 +56,8 @@ class Fusion {
       if (graph_[id].as<op::Collective>()) ++before;
       members_[id].stored = graph_.is_output(id);
     }
+    for (const GraphOutput& output : graph_.outputs())
+      members_[graph_.id(output.value)].is_update |= !output.is_result();
     for (NodeId id = graph_.size() - 1; id >= 0; --id) assign(id);
 
     Graph fused;
@@ -92,7 +95,27 @@ class Fusion {
     const NodeId user = members_[id].earliest_user;
     const bool joins_next = user == no_group && next_group_ != no_group &&
                             graph_[next_group_].as<op::Map>() && shares_work(id, next_group_);
-    return joins_next ? next_group_ : user;
+    if (joins_next || user != no_group || !members_[id].is_update)
+      return joins_next ? next_group_ : user;
+    return update_sharing_operand(id, graph_[id].results[0]);
+  }
+
+  // An update that reads another's variable, as an average of the weights does, joins that one's
+  // group. Only in one loop can both overwrite their variables.
+  NodeId update_sharing_operand(NodeId id, const ValueType& type, int depth = 4) const {
+    const Node& node = graph_[id];
+    if (node.as<op::Variable>() || node.as<op::Shard>()) {
+      const NodeId group = members_[id].earliest_user;
+      const bool fits = group != no_group && members_[group].is_update && graph_.uses(group) == 1 &&
+                        graph_[group].results[0].dims == type.dims &&
+                        graph_[group].results[0].sharded == type.sharded;
+      return fits ? group : no_group;
+    }
+    NodeId group = no_group;
+    for (const NodeId input :
+         depth > 0 && node.as<op::Map>() ? graph_.inputs(id) : std::span<const NodeId>())
+      group = std::min(group, update_sharing_operand(input, type, depth - 1));
+    return group;
   }
 
   bool can_join(NodeId id, NodeId end) const {
@@ -103,7 +126,10 @@ class Fusion {
     const Member& group = members_[end];
     const bool same_stage = graph_.attributes(end).stage == graph_.attributes(id).stage;
     // The op's other users must not come to wait for a collective that only this group needs.
-    const bool delays_others = self.stored && group.collectives_before != self.collectives_before;
+    const bool are_updates =
+        self.is_update && group.is_update && graph_.uses(id) == 1 && graph_.uses(end) == 1;
+    const bool delays_others =
+        self.stored && !are_updates && group.collectives_before != self.collectives_before;
     return (last.as<op::Map>() || is_fusable_sum(last)) && last.level == node.level &&
            (node.level != Level::micro_batch || same_stage) && !delays_others &&
            group.values + node.inputs.size() + 1 <= work::Elementwise::most_values &&

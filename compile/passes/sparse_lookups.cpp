@@ -25,29 +25,44 @@ bool is_repeated_scalar(const Node& node) {
   return node.as<op::Fill>() || (node.as<op::Broadcast>() && product(node.inputs[0].dims()) == 1);
 }
 
-// Adds the gradients of look-ups of which `value` is the sum. Returns false if it is anything else.
-bool find_terms(const Expr& value, Exprs& terms) {
-  // Each part comes with whether a collective sums it over the micro-batches.
-  for (std::vector<std::pair<Expr, bool>> left{{value, false}}; !left.empty();) {
-    const auto [sum, is_summed] = std::move(left.back());
+// The gradient of one look-up, times the weight of its micro-batch if that is averaged.
+struct Term {
+  Expr value;
+  bool is_summed = false;  // A collective sums it over the micro-batches.
+  Expr weight{};
+};
+
+// Whether it multiplies its first operand by a number of the micro-batch, as an average does.
+bool is_weighting(const Node& node) {
+  const auto* map = node.as<op::Map>();
+  return map != nullptr && map->fn == Fn::mul && node.level == Level::micro_batch &&
+         node_of(node.inputs[1]).as<op::Broadcast>() && is_repeated_scalar(node_of(node.inputs[1]));
+}
+
+// Adds the terms of which `value` is the sum. Returns false if it is anything else.
+bool find_terms(const Expr& value, std::vector<Term>& terms) {
+  for (std::vector<Term> left{{value}}; !left.empty();) {
+    const Term sum = std::move(left.back());
     left.pop_back();
-    const Node& node = node_of(sum);
+    const Node& node = node_of(sum.value);
     const auto* collective = node.as<op::Collective>();
     const auto* map = node.as<op::Map>();
     if (const auto* scatter = node.as<op::ScatterAdd>()) {
       const auto fits = [&](const Expr& operand) {
-        return is_summed ? has_rows(operand) && rows_in(operand.dims()) == 1
-                         : node_of(operand).level == Level::team;
+        return sum.is_summed ? has_rows(operand) && rows_in(operand.dims()) == 1
+                             : node_of(operand).level == Level::team;
       };
       if (scatter->take.axis != 0 || scatter->take.along || !std::ranges::all_of(node.inputs, fits))
         return false;
       terms.push_back(sum);
-    } else if (collective != nullptr && collective->reduce == Reduce::sum && !is_summed &&
+    } else if (collective != nullptr && collective->reduce == Reduce::sum && !sum.is_summed &&
                collective->scope == Level::team && collective->per == Level::micro_batch) {
-      left.emplace_back(node.inputs[0], true);
+      left.push_back({node.inputs[0], true});
+    } else if (is_weighting(node) && sum.is_summed && is_empty(sum.weight)) {
+      left.push_back({node.inputs[0], true, reshaped(node_of(node.inputs[1]).inputs[0], {})});
     } else if (node.as<op::Identity>() || (map != nullptr && map->fn == Fn::add)) {
       for (int i = map != nullptr ? 1 : 0; i >= 0; --i)
-        left.emplace_back(node.inputs[i], is_summed);
+        left.push_back({node.inputs[i], sum.is_summed, sum.weight});
     } else {
       return false;
     }
@@ -103,8 +118,16 @@ Untouched untouched_result(const Node& node, std::span<const Untouched> in) {
       return zero_if(a.kind == zero &&
                      (b.kind == positive || is_repeated_scalar(node_of(node.inputs[1]))));
     case Fn::minimum: return zero_if(either_way(zero, positive));
-    case Fn::maximum: return zero_if(either_way(zero, negative));
-    case Fn::where: return in[1] == in[2] ? in[1] : Untouched();
+    case Fn::maximum:
+      // For bool, `positive` is true, and this is `or`.
+      if (node.results[0].dtype == DType::boolean && (a.kind == positive || b.kind == positive))
+        return {positive};
+      return zero_if(either_way(zero, negative));
+    case Fn::less_equal:
+      return {(a.kind == negative && b.kind == zero) || (a.kind == zero && b.kind == positive)
+                  ? positive
+                  : unknown};
+    case Fn::where: return a.kind == positive || in[1] == in[2] ? in[1] : Untouched();
     case Fn::flush_subnormal: return a.kind == positive ? Untouched() : a;
     case Fn::sqrt:
     case Fn::abs: return {a.kind == zero || a.kind == positive ? a.kind : not_negative};
@@ -124,6 +147,7 @@ class SparseLookups {
         sums_lookups_(graph.size()),
         known_(graph.size()),
         depth_(graph.size(), most_depth),
+        is_uniform_(graph.size()),
         gradient_of_(graph.size(), -1) {
     for (const GraphOutput& output : graph.outputs()) {
       if (!output.is_result()) variables_[graph.id(output.value)] = output.variable;
@@ -192,7 +216,8 @@ class SparseLookups {
   // The rows that one gradient touches.
   struct Touched {
     op::Take take;
-    Expr indices;  // Sorted. Of a run of equal ones, the first has the row's whole gradient.
+    Origin origin;  // That of the look-up, which a bad index is to cite.
+    Expr indices;   // Sorted. Of a run of equal ones, the first has the row's whole gradient.
     // Those of values that do not follow from the gradient, each with that value to keep it alive.
     std::map<std::pair<const Node*, int>, std::pair<Expr, Expr>> rows;
   };
@@ -210,9 +235,12 @@ class SparseLookups {
     const bool adds = node.as<op::Collective>() || node.as<op::Identity>() ||
                       (map != nullptr && map->fn == Fn::add);
     sums_lookups_[id] =
-        node.as<op::ScatterAdd>() ||
+        node.as<op::ScatterAdd>() || (is_weighting(node) && sums_lookups_[inputs[0]]) ||
         (adds && std::ranges::all_of(inputs, [&](NodeId in) { return sums_lookups_[in]; }));
     if (node.as<op::Variable>() || is_repeated_scalar(node)) depth_[id] = 0;
+    is_uniform_[id] = is_repeated_scalar(node) ||
+                      (is_elementwise(node) &&
+                       std::ranges::all_of(inputs, [&](NodeId in) { return is_uniform_[in]; }));
     if (is_elementwise(node)) {
       depth_[id] = 1;
       for (const NodeId input : inputs) depth_[id] = std::max(depth_[id], depth_[input] + 1);
@@ -232,9 +260,10 @@ class SparseLookups {
 
   // Marks all that follows from a gradient, if none of it needs the untouched rows.
   void claim(NodeId gradient) {
-    if (Exprs terms; !find_terms(graph_.value(gradient), terms)) return;
+    if (std::vector<Term> terms; !find_terms(graph_.value(gradient), terms)) return;
     std::map<NodeId, Untouched> found{{gradient, {Untouched::zero}}};
     std::vector<NodeId> kept;
+    bool checks_indices = false;  // Only to take the rows of an operand does that.
     bool moves_all_rows = false;
     bool meets_other_table = false;  // Such as the dense gradient of a tied weight.
     for (auto at = found.begin(); at != found.end(); ++at) {  // This meets what it adds, in order.
@@ -243,6 +272,7 @@ class SparseLookups {
       if (gradient_of_[id] >= 0) return;
       if (id != gradient) {
         const auto in = map_to_vector(graph_.inputs(id), [&](NodeId input) {
+          checks_indices |= !found.contains(input) && !is_uniform_[input];
           meets_other_table |= !found.contains(input) && depth_[input] >= most_depth;
           return found.contains(input) ? found[input] : known_[input];
         });
@@ -264,7 +294,7 @@ class SparseLookups {
       }
       for (const NodeId user : graph_.users(id)) found.try_emplace(user);
     }
-    if (moves_all_rows && meets_other_table) return;
+    if (!checks_indices || (moves_all_rows && meets_other_table)) return;
     for (const auto& [id, untouched] : found) gradient_of_[id] = gradient;
     is_kept_.insert(kept.begin(), kept.end());
   }
@@ -272,23 +302,26 @@ class SparseLookups {
   // Gathers the look-ups of the whole batch, and adds up those of each row. Returns the gradient's
   // rows for `touched.indices`, with zeros where an index repeats.
   static Expr coalesce(const Expr& gradient, Touched& touched) {
-    Exprs terms, indices, values;
+    std::vector<Term> terms;
+    Exprs indices, values;
     find_terms(gradient, terms);
     Dims dims = gradient.dims();
-    for (const Expr& term : terms) {
-      const auto whole = [&](int operand) {
-        const Expr& part = node_of(term).inputs[operand];
-        return has_rows(part) ? collect(part, Reduce::gather, Level::team) : part;
-      };
-      const Expr picked = whole(1);
+    const auto whole = [](const Expr& part) {
+      return has_rows(part) ? collect(part, Reduce::gather, Level::team) : part;
+    };
+    for (const Term& term : terms) {
+      const Exprs& operands = node_of(term.value).inputs;
+      const Expr picked = whole(operands[1]);
       dims[0] = product(picked.dims());
       indices.push_back(cast(reshaped(picked, {dims[0]}), DType::i64));
-      values.push_back(reshaped(whole(0), dims));
+      values.push_back(
+          reshaped(whole(is_empty(term.weight) ? operands[0] : operands[0] * term.weight), dims));
     }
     const auto joined = [](const Exprs& parts) {
       return parts.size() == 1 ? parts[0] : make(op::Concat{0}, parts);
     };
-    touched.take = node_of(terms[0]).as<op::ScatterAdd>()->take;
+    touched.take = node_of(terms[0].value).as<op::ScatterAdd>()->take;
+    touched.origin = node_of(terms[0].value).origin;
     const Expr unsorted = joined(indices);
     const Expr order = argsort(unsorted, 0);
     touched.indices = take(unsorted, order, 0);
@@ -310,7 +343,10 @@ class SparseLookups {
                            return rows_of(input, touched, true);
                          }));
     }
-    if (!is_repeated_scalar(node)) return rows = make(touched.take, {value, touched.indices});
+    if (!is_repeated_scalar(node)) {
+      const auto location = LocationScope::overriding(touched.origin);
+      return rows = make(touched.take, {value, touched.indices});
+    }
     Dims dims = value.dims();
     dims[0] = touched.indices.dims()[0];
     const auto* number = node.as<op::Fill>();
@@ -323,6 +359,7 @@ class SparseLookups {
   std::vector<Untouched> known_;    // By node, for those that are so whatever rows are touched.
   std::vector<int>
       depth_;  // By node: the elementwise ops from variables to it, or `most_depth` and up.
+  std::vector<bool> is_uniform_;       // By node: it is made of repeated scalars alone.
   std::vector<NodeId> gradient_of_;    // By node: the gradient on whose rows it is redone, or -1.
   std::map<NodeId, Expr> variables_;   // The variable whose next value a node is.
   std::map<NodeId, Touched> touched_;  // By gradient.

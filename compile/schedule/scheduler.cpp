@@ -386,10 +386,14 @@ class Scheduler {
     schedule_.steps.push_back({step::Store(), {view}, {stored}, cat(node_of(output.value).origin)});
   }
 
+  // What is made from a variable's gradient, say by clipping it, counts as one too.
   void mark_gradients() {
+    std::vector<bool> follows(graph_.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
+      follows[id] = graph_.attributes(id).is_gradient ||
+                    std::ranges::any_of(graph_.inputs(id), [&](NodeId in) { return follows[in]; });
       for (const int view : entries_[id].views) {
-        if (view != elsewhere && graph_.attributes(id).is_gradient &&
+        if (view != elsewhere && follows[id] &&
             product(schedule_.views[buffer_of(view).view].dims).fixed())
           buffer_of(view).is_gradient = true;
       }

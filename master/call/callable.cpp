@@ -50,6 +50,7 @@ auto Callable::with_request(const Arguments& arguments, const CallOptions& optio
 std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions& options,
                                   bool solo) {
   const auto body = [&](const TeamLock& team, const Request& request) {
+    team.store().agree_on_views();
     const bool checks_nans = team.runtime().tracer().orders.nan_check == NanCheck::refuses;
     Outcome outcome = checks_nans ? execute_checking_nans(team, request) : execute(team, request);
     if (outcome.updates_wanted) commit(team, request, outcome);
@@ -130,8 +131,8 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
     commands.add_updates(updates);
   }
   allocate_workspaces(team, request, commands, sharing);
-  if (request.only_allocates) return {{}, std::move(updates), false, chosen.compiled, sharing};
   std::vector<Array> results = commands.add_results(merge, sharing);
+  if (request.only_allocates) return {{}, std::move(updates), false, chosen.compiled, sharing};
 
   runtime.run([&] { return fingerprint(chosen, request.solo, sharing); },
               {spec_.name, solo, call.cancel, sharing.ranks});
@@ -271,8 +272,7 @@ Strategy Callable::strategy_for(Runtime& runtime, bool several_slices, bool solo
                                     (optimizes && can_shard_updates(runtime))),
           .as_written = as_written,
           .in_place = optimizes && !solo,
-          .sparse_lookups =
-              optimizes && definition_.has_lookup_gradients() && (alone || reads_equal_values())};
+          .sparse_lookups = optimizes && definition_.has_lookup_gradients()};
 }
 
 Executable& Callable::plain_executable(Runtime& runtime, bool several_slices) {
@@ -338,11 +338,7 @@ std::string Callable::fingerprint(const Executable& executable, bool solo, Shari
                              ? binding_.batch.rows_of(definition_, i).digest_of(array)
                              : digest(data_of(array), bytes_of(array))));
   }
-  for (const StoredVariable* stored : stored_) {  // Each host has written to its own view.
-    if (const auto viewed = stored->viewed.lock())
-      inputs.push_back(
-          cat('\'', stored->name(), "' ", digest(viewed->handle.bytes.data, viewed->size())));
-  }
+
   const std::string batch =
       binding_.batch.has_rows && !are_own ? cat(binding_.batch.chosen, " of ") : "";
   return cat("calls ", spec_.name.empty() ? "" : spec_.name + ", ", "function ", ordinal_,

@@ -63,6 +63,7 @@ std::string Callable::advice_on_memory(const TeamLock& team, Request request) {
       if (options.slices == INT32_MAX) break;
     }
   }
+  team.runtime().memory().free_workspaces();
   return "more `slices` would not help, so use a smaller batch or model";
 }
 

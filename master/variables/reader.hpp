@@ -32,6 +32,7 @@ class VariableReader {
 // Returns `read(reader, storage)` for each variable, all filled in one round trip.
 template <class Read>
 std::vector<Array> read_each(VariableStore& store, const Variables& variables, Read read) {
+  store.agree_on_views();
   VariableReader reader(store.runtime());
   std::vector<Array> values;
   values.reserve(variables.size());

@@ -86,6 +86,8 @@ class VariableStore {
   // copies must be equal.
   std::shared_ptr<const DeviceBuffer> pin(StoredVariable& stored);
   void settle_views() noexcept;  // Every operation ends with this.
+  // Throws Error if hosts have written differently to their views. Calls and reads start with this.
+  void agree_on_views();
 
   // Marks as lost the values that died with these ranks' processes.
   void forget_values_of(std::span<const int> ranks);
@@ -99,7 +101,7 @@ class VariableStore {
   // By VariableInfo::id. tables_mutex() guards the map, since any thread may drop a variable's last
   // handle. The TeamLock guards the entries' contents.
   std::map<std::uint64_t, std::unique_ptr<StoredVariable>> stored_;
-  std::vector<std::weak_ptr<const Node>> viewed_;
+  std::vector<std::weak_ptr<const Node>> viewed_, exposed_;
   std::shared_ptr<void> subscription_;  // It comes last, so that it ends before the map does.
 };
 

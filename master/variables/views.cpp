@@ -3,6 +3,8 @@
 // elsewhere, and `settle_views` then brings it back.
 #include "master/variables/views.hpp"
 
+#include <set>
+
 #include "compile/definition.hpp"
 #include "master/team_state.hpp"
 #include "master/variables/transaction.hpp"
@@ -14,6 +16,14 @@ namespace {
 struct KeepsBuffer {
   void operator()(void* /*data*/) { buffer.reset(); }
   std::shared_ptr<const DeviceBuffer> buffer;
+};
+
+// What one host has of a variable that has had a view.
+struct Seen {
+  std::string
+      digest;  // It is empty if the host has dropped the variable, or the copies may differ.
+  bool is_viewed = false;
+  static auto fields(auto& s) { return std::tie(s.digest, s.is_viewed); }
 };
 
 }  // namespace
@@ -44,7 +54,42 @@ void VariableStore::settle_views() noexcept {
   });
 }
 
+// A view may end sooner on one host than on another, and may have been written just before. So a
+// variable stays in `exposed_` until a check has found that no host has a view of it.
+void VariableStore::agree_on_views() {
+  if (exposed_.empty()) return;
+
+  std::vector<Seen> own(exposed_.size());
+  std::vector<Shared> variables(exposed_.size());
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    if (!(Access::node(variables[i]) = exposed_[i].lock())) continue;
+    const StoredVariable& stored = entry(variables[i]);
+    const Bytes value = stored.copies[runtime_.cluster().first_rank()].value.handle.bytes;
+    if (stored.consistency.identical && stored.owners.empty())
+      own[i] = {digest(value.data, value.size), !stored.viewed.expired()};
+  }
+  runtime_.cluster().agree([] { return "compares its views"; });
+  const auto hosts = runtime_.cluster().gather(own);
+  std::vector<std::weak_ptr<const Node>> still_exposed;
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    std::set<std::string> digests;
+    for (const std::vector<Seen>& seen : hosts) digests.insert(seen[i].digest);
+    if (!digests.contains("") && digests.size() > 1) {
+      fail("the hosts have written different values through their views of ", cite(variables[i]),
+           "; write the same on all, or give it a value by broadcast");
+    }
+    if (std::ranges::any_of(hosts, [&](const auto& seen) { return seen[i].is_viewed; }))
+      still_exposed.push_back(exposed_[i]);
+  }
+  exposed_ = std::move(still_exposed);
+}
+
 std::shared_ptr<const DeviceBuffer> VariableStore::pin(StoredVariable& stored) {
+  const auto is_this = [&](const std::weak_ptr<const Node>& node) {
+    return node.lock() == stored.node.lock();
+  };
+  if (runtime_.cluster().topology().hosts() > 1 && std::ranges::none_of(exposed_, is_this))
+    exposed_.push_back(stored.node);
   auto buffer = stored.viewed.lock();
   if (buffer) return buffer;
   Transaction(runtime_).claim(stored, true);

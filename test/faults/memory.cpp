@@ -63,6 +63,8 @@ TEST_CASE("a call that does not fit says what it needs, and the slices that woul
   check_error([&] { f({ones<float>({3 * (machine >> 20), 1})}); },
               {"out of memory", "variables 1.0 MiB", "activations ", "would fit with `slices` = "});
   CHECK(f({zeros<float>({2, 1})})[0].item<float>() == 0);
+  const Function returns_all = team.function({.inputs = {x}, .outputs = {tanh(matmul(x, w))}});
+  CHECK_REFUSED(returns_all({ones<float>({3 * (machine >> 20), 1})}), "would not help");
 }
 
 TEST_CASE("variables that cannot all fit are refused before any is drawn" *
@@ -72,7 +74,8 @@ TEST_CASE("variables that cannot all fit are refused before any is drawn" *
   const nn::Module net;
   const Shared w = net.parameter("w", {half}, nn::constant_init(1));
   const Function f = team.function({.updates = nn::adam().minimize(sum(w), {w}, 1)});
-  check_error(f, {"out of memory", "variables ", "optimizer state ", "`slices` cannot help"});
+  check_error([&] { f(); },
+              {"out of memory", "variables ", "optimizer state ", "`slices` cannot help"});
 }
 
 TEST_CASE("a team works under ulimit -v, and under ulimit -f") {

@@ -1,4 +1,5 @@
 // Every host runs these cases, and checks its own results.
+#include <numeric>
 #include <tutti/nn.hpp>
 
 #include "test/faults/job.hpp"
@@ -224,6 +225,57 @@ TEST_CASE("a worker that dies or stalls is lost on all hosts, and a restart mend
   CHECK(lost_rank(Fault::dawdles, 0) == 1);
   if (launched_hosts() == 2) CHECK(lost_rank(Fault::hangs, 3) == 3);
   CHECK(job.calls() == 1);
+}
+
+TEST_CASE("hosts must write alike to their views, however long each keeps its own" *
+          doctest::skip(device() != DeviceKind::cpu)) {
+  Team team = uneven_team();
+  const Shared w = shared("w", zeros<double>({2}));
+  const Function total = team.function({.outputs = {sum(w)}});
+  team.view(w).values<double>()[0] = team.host();
+  CHECK_REFUSED(total(), "different values through their views of 'w'");
+  CHECK_REFUSED(team.get(w), "different values");
+  Array kept = team.view(w);
+  kept.values<double>()[0] = 3;
+  if (team.host() != 0) kept = Array();
+  check_near(total()[0], {3});
+  if (team.host() == 0) kept.values<double>()[1] = 1;
+  CHECK_REFUSED(total(), "different values");
+  team.broadcast(w, ones<double>({2}));
+  check_near(total()[0], {2});
+}
+
+TEST_CASE("a call on each host's own rows is the call on all of them, joined") {
+  Team team = uneven_team();
+  const Expr x = input<double>("x", {rows, 2});
+  const Expr noise = input<double>("noise", {rows});
+  const Shared w = shared("w", ones<double>({2}));
+  const Expr y = matmul(x - mean(x, 0), w) + noise + uniform({rows}, DType::f64);
+  const Function f = team.function({.inputs = {x, noise},
+                                    .outputs = {cumsum(y, 0), grad(sum(square(y)), w)},
+                                    .minibatch = {noise}});
+  const Array xs = random_array({12, 2}, 1), noises = random_array({12}, 2);
+  for (const std::vector<std::int64_t>& ends :
+       {std::vector<std::int64_t>{0, 7, 8, 12}, {0, 0, 5, 5}}) {
+    const std::int64_t first = ends[team.host()], end = ends[team.host() + 1],
+                       all = ends[team.hosts()];
+    f.set_finished_calls(0);
+    const auto want = f({xs.slice(0, all), noises.slice(0, all)});
+    std::vector<std::int64_t> own(end - first);
+    std::iota(own.begin(), own.end(), first);
+    const std::pair<Array, Selection> ways[] = {
+        {xs.slice(first, end), {}}, {xs, Range{first, end}}, {team.data(xs), own}};
+    for (int slices = 1; const auto& [data, batch] : ways) {
+      f.set_finished_calls(0);
+      const auto got = f({data, noises.slice(first, end)},
+                         {.batch = batch, .slices = slices++, .own_rows = true});
+      for (const int i : {0, 1}) check_near(got[i], doubles(want[i]), 1e-12);
+    }
+  }
+  CHECK_REFUSED(f.solo({xs, noises}, {.own_rows = true}), "solo");
+  const Function widths = summing(team, "widths");
+  CHECK_REFUSED(widths({ones<double>({1, 1 + team.host()}), 1}, {.own_rows = true}),
+                "own rows of f64[2]");
 }
 
 TEST_CASE("hosts that make different calls get an error that names both") {

@@ -44,6 +44,8 @@ TEST_CASE("an update reads the values from before the call, wherever they lie") 
       {{a, b + m}, {b, a - m}},
       {{a, b}, {b, b + m}},
       {{a, a + b * m}, {b, b - a * m}},
+      {{a, a - b * m}, {b, zeros_like(b)}},
+      {{b, b * 0.9 + a * 0.1}, {a, a - m}},
       {{a, a - sum(a) * m}, {line, sum(a, 0)}},
       {{a, a + slice(a, 0, 3, 4) * m}},
       {{a, a * m}, {narrow, narrow + cast(a * m, DType::f32)}},
@@ -52,7 +54,7 @@ TEST_CASE("an update reads the values from before the call, wherever they lie") 
   for (std::size_t i = 0; i < cases.size(); ++i) {
     CAPTURE(i);
     check_updates({.inputs = {x}, .outputs = {sum(a) + m}, .updates = cases[i]},
-                  {random_array({5}, 7)}, i == 8 ? 1e-6 : 1e-11);
+                  {random_array({5}, 7)}, i == 10 ? 1e-6 : 1e-11);
   }
 }
 

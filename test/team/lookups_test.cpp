@@ -62,6 +62,7 @@ TEST_CASE_FIXTURE(Table, "a table's answer is the same for one row, and for more
 TEST_CASE_FIXTURE(Table, "a look-up's gradient may go anywhere") {
   const Shared other = shared("other", random_array({entries, width}, 2));
   const Expr slope = grad(loss, table);
+  const Expr decayed = other * 0.9;
   const Expr tied = loss + mean(matmul(sum(rows_at(ids), 1), transpose(table)));
   const std::vector<std::vector<Update>> cases{
       {{table, table - grad(tied, table)}},
@@ -69,6 +70,9 @@ TEST_CASE_FIXTURE(Table, "a look-up's gradient may go anywhere") {
       {{table, table - slope}, {other, other + table}},
       {{table, other - slope}, {other, table}},
       {{other, slope * 2}},
+      {{other, decayed}, {table, table + decayed - slope}},
+      {{table, table - clip(slope, -1e-3, 1e-3)}},
+      {{table, table - nn::gradients(loss, {table}, nn::Sync::average)[0]}},
       {{table, table * 0.5 - slope * other}, {other, other + 1}},
       {{table, table - slope / (1 + sum(abs(slope + 1)))}},
       {{table, table - slope * mean(other, 0)}},
@@ -76,6 +80,9 @@ TEST_CASE_FIXTURE(Table, "a look-up's gradient may go anywhere") {
   for (std::size_t i = 0; i < cases.size(); ++i) {
     CAPTURE(i);
     check_updates({.inputs = {ids}, .outputs = {sum(table)}, .updates = cases[i]},
+                  {some_indices({5, 3}, i)}, 1e-10, {3});
+    // The named reduction makes it take the replicated plan.
+    check_updates({.inputs = {ids}, .outputs = {{sum(ids), Reduce::sum}}, .updates = cases[i]},
                   {some_indices({5, 3}, i)}, 1e-10, {3});
   }
 }
@@ -91,6 +98,31 @@ TEST_CASE_FIXTURE(Table, "a bad index changes no row, and a solo call updates as
   f.solo({some_indices({4, 3}, 1)});
   twin.function(spec)({some_indices({4, 3}, 1)});
   CHECK(near(doubles(team.get(table, 2)), doubles(twin.get(table, 2)), 1e-11));
+}
+
+TEST_CASE_FIXTURE(Table, "a bad index is refused even if only the gradient would use it") {
+  Team team = team_of(2);
+  const Shared other = shared("other", zeros<double>({entries, width}));
+  const Expr slope = grad(sum(rows_at(ids)), table);
+  for (const std::vector<Update>& updates :
+       {std::vector<Update>{{other, slope * 0.5}, {table, table - other}},
+        {{table, table - slope}}}) {
+    const Function f = team.function({.inputs = {ids}, .updates = updates});
+    for (const std::int64_t bad : {entries, std::int64_t{-1}})
+      check_error([&] { f({array<std::int64_t>({1, 3}, {0, bad, 1})}); },
+                  {"gradient of take", "1400"});
+  }
+}
+
+TEST_CASE_FIXTURE(Table, "copies of a table that differ each take the team's step") {
+  Team team = team_of(2);
+  team.set(table, zeros<double>({entries, width}), 1);
+  Doubles own = doubles(team.get(table, 0)), other(own.size());
+  team.function({.inputs = {ids}, .updates = {{table, table + grad(sum(rows_at(ids)), table)}}})(
+      {array<std::int64_t>({2, 3}, {0, 0, 0, 0, 0, 0})});
+  for (std::int64_t column = 0; column < width; ++column) own[column] += other[column] = 6;
+  CHECK(doubles(team.get(table, 0)) == own);
+  CHECK(doubles(team.get(table, 1)) == other);
 }
 
 }  // namespace tutti::test

@@ -112,6 +112,18 @@ TEST_CASE("Adam takes four times the weights on any team, and to capture them ta
   }
 }
 
+TEST_CASE("clipping, and an average of the old weights, add no copy") {
+  Team team = cpu_team(2);
+  const double before = shared_mebibytes();
+  const Shared w = shared("w", zeros<float>({2048, 5120}));  // 40 MiB
+  const Shared mean_w = shared("mean", zeros<float>({2048, 5120}));
+  const Expr x = input<float>("x", {rows, 2048});
+  auto updates = nn::sgd().apply({w}, nn::clip_by_global_norm({grad(sum(matmul(x, w)), w)}, 1), 1);
+  updates.push_back({mean_w, 0.9 * mean_w + 0.1 * w});
+  team.function({.inputs = {x}, .updates = updates})({ones<float>({2, 2048})});
+  CHECK(shared_mebibytes() - before < 3 * 40 + 4);
+}
+
 TEST_CASE("a look-up's gradient is never the size of its table") {
   for (const auto& [rule, states] :
        {std::pair(nn::sgd(), 0), {nn::adagrad(), 1}, {nn::momentum(), 1}, {nn::adam(), 2}}) {
@@ -120,7 +132,8 @@ TEST_CASE("a look-up's gradient is never the size of its table") {
     const Shared table = shared("table", ones<float>({160 << 10, 64}));  // 40 MiB
     const Expr ids = input<std::int64_t>("ids", {rows});
     const Expr loss = sum(take(table, ids, 0) * take(table, ids + 1, 0));
-    const auto slopes = nn::clip_by_global_norm(nn::gradients(loss, {table}), 1);
+    const nn::Sync sync = states == 1 ? nn::Sync::average : nn::Sync::global;
+    const auto slopes = nn::clip_by_global_norm(nn::gradients(loss, {table}, sync), 1);
     team.function({.inputs = {ids}, .updates = rule.apply({table}, slopes, 0.1)})(
         {array<std::int64_t>({3}, {5, 9, 5})});
     CHECK(shared_mebibytes() - before < 40 * (1 + states) + 4);

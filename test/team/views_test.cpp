@@ -55,6 +55,7 @@ TEST_CASE("a view shows every change at one address, and what is written to it c
 TEST_CASE("while a view lives, its variable keeps its shape and its copies stay equal" *
           doctest::skip(is_on_gpus)) {
   Team team = team_of(2);
+  const Shared first = shared("a", scalar(1.0));
   const Shared w = shared("w", ones<double>({3}), {Dim("n")});
   const Expr x = input<double>("x", {rows});
   const Function apart =
@@ -67,6 +68,14 @@ TEST_CASE("while a view lives, its variable keeps its shape and its copies stay 
   CHECK_REFUSED(team.scatter(w, all(6, 0)), "while a view of it lives");
   CHECK_REFUSED(apart({all(2, 1)}), "different copies of 'w'");
   CHECK_REFUSED(team.run(set_to_rank), "different copies of 'w'");
+  const Shared last = shared("z", scalar(1.0));
+  const std::vector<Array> five{scalar(5.0)};
+  for (const std::vector<Array>& copies : {std::vector{all(4, 0)}, {all(3, 0), all(3, 2)}}) {
+    CHECK_REFUSED(
+        nn::restore(team, {first, w, last}, {{{"a", five}, {"w", copies}, {"z", five}}, {}}),
+        "while a view");
+    CHECK(team.get(first).item<double>() + team.get(last).item<double>() == 2);
+  }
   CHECK(same(view, all(3, 1)));
   CHECK(doubles(team.gather(w)) == Doubles(6, 1));
   view = Array();
