@@ -81,7 +81,7 @@ TEST_CASE_FIXTURE(Refusals, "bad IDX files") {
 
 TEST_CASE_FIXTURE(Refusals, "bad weights, and paths that cannot be written") {
   train("--model mlp --steps 0 --save mlp.npz");
-  refused("--init mlp.npz", "mlp.npz does not fit this model and data set: the weights have fc1.w");
+  refused("--init mlp.npz", "mlp.npz does not fit this model and data set: the weights have fc2.");
   refused("--init data.npz", "lack fc1.weight");
   save_npz(folder / "nan.npz", {{"fc1.bias", array<float>({3}, {0, NAN, 0})}});
   refused("--init nan.npz", "fc1.bias has values that are not finite");
