@@ -91,7 +91,8 @@ struct VariableInfo {
   // later.
   Shared shaped_like;
   bool is_optimizer_state = false;
-  std::uint64_t id = 0;  // Set by `register_variable`. It rises from 1, and is never used again.
+  const char* branch = "";  // That of the module which made it. See Origin.
+  std::uint64_t id = 0;     // Set by `register_variable`. It rises from 1, and is never used again.
 };
 
 // Like tutti::shared. It opens no LocationScope, and `initial` must fit the type.

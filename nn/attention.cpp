@@ -87,14 +87,14 @@ Expr attend(const Module& module, const Projected& projected, std::int64_t heads
 
 Expr self_attention(const Module& module, const Arg& x, std::int64_t heads,
                     const AttentionOptions& options) {
-  const Layer layer("self_attention", x);
+  const Layer layer("self_attention", module, x);
   check_attention(layer, heads);
   return attend(module, project(module, x.value, {}), heads, options);
 }
 
 Expr cross_attention(const Module& module, const Arg& x, const Expr& memory, std::int64_t heads,
                      const AttentionOptions& options) {
-  const Layer layer("cross_attention", x);
+  const Layer layer("cross_attention", module, x);
   check_attention(layer, heads);
   const Type other = type_of(memory);
   if (other.dtype != layer.x.dtype || other.dims.size() != 3 || other.dims[0] != layer.x.dims[0] ||

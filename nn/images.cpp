@@ -23,7 +23,7 @@ Expr convolution(const char* name, const Module& module, const Arg& x, const Fil
                  const std::function<Expr(const Shared&)>& convolve) {
   constexpr std::array layouts{"signals [N, C, L]", layout, "volumes [N, C, D, H, W]"};
   const auto& [count, window, groups, bias, transposed] = filters;
-  const Layer layer(name, x);
+  const Layer layer(name, module, x);
   layer.require_floats();
   layer.require_axes(2 + window.size(), layouts[window.size() - 1]);
   const std::int64_t channels = layer.width(1);

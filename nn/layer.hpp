@@ -14,6 +14,9 @@ namespace tutti::nn {
 // One call of a layer. While it lives, ops and errors cite the layer's name and its caller's line.
 struct Layer {
   Layer(const char* name, const Arg& input) : location(name, input), x(type_of(input.value)) {}
+  Layer(const char* name, const Module& module, const Arg& input)
+      : location(detail::Origin{input.location, name, "", detail::interned(module.name())}),
+        x(type_of(input.value)) {}
 
   void require_floats() const {
     if (!is_float(x.dtype)) refuse(x, " is not floating point; cast it");

@@ -4,7 +4,7 @@
 namespace tutti::nn {
 
 Expr linear(const Module& module, const Arg& x, std::int64_t features, bool bias) {
-  const Layer layer("linear", x);
+  const Layer layer("linear", module, x);
   layer.require_floats();
   const std::int64_t inputs = layer.width(-1);
   require_positive("features", features);
@@ -18,7 +18,7 @@ Expr linear(const Module& module, const Arg& x, std::int64_t features, bool bias
 
 Expr embedding(const Module& module, const Arg& indices, std::int64_t count, std::int64_t features,
                DType dtype) {
-  const Layer layer("embedding", indices);
+  const Layer layer("embedding", module, indices);
   if (is_float(layer.x.dtype) || layer.x.dtype == DType::boolean)
     refuse("indices must be integers, not ", layer.x, "; cast them");
   if (!is_float(dtype)) refuse("the table must be floating point, not ", dtype);

@@ -49,7 +49,7 @@ struct Dispatch {
 
 Dispatch dispatch(const Module& module, const Arg& x, const Expert& expert,
                   const MixtureOptions& options) {
-  const Layer layer("mixture", x);
+  const Layer layer("mixture", module, x);
   check_mixture(layer, expert, options);
   const std::int64_t experts = options.experts;
   const std::int64_t k = std::min(options.top_k, experts);

@@ -118,6 +118,8 @@ Shared Module::Tree::make(Kind kind, const std::string& prefix, std::string_view
     }
     entry.variable = shared(path, value, where);
   }
+  detail::node_of(entry.variable).variable->branch =
+      detail::interned(prefix.substr(0, prefix.size() - 1));
   return entries.emplace(path, entry).first->second.variable;
 }
 
@@ -129,6 +131,8 @@ Module Module::operator[](std::string_view name) const {
   branch.prefix_.append(name).push_back('.');
   return branch;
 }
+
+std::string Module::name() const { return prefix_.substr(0, prefix_.size() - 1); }
 
 Shared Module::parameter(std::string_view name, const Shape& shape, const Initializer& initial,
                          std::source_location where) const {

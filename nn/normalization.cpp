@@ -51,7 +51,7 @@ class Channels {
 }  // namespace
 
 Expr batch_norm(const Module& module, const Arg& x, double epsilon, double momentum) {
-  const Layer layer("batch_norm", x);
+  const Layer layer("batch_norm", module, x);
   const std::int64_t width = layer.width(1);
   if (!(momentum >= 0 && momentum <= 1))
     refuse("the momentum must be between 0 and 1, not ", momentum);
@@ -100,13 +100,13 @@ Expr batch_norm(const Module& module, const Arg& x, double epsilon, double momen
 }
 
 Expr layer_norm(const Module& module, const Arg& x, double epsilon) {
-  const Layer layer("layer_norm", x);
+  const Layer layer("layer_norm", module, x);
   const Affine affine = make_affine(module, layer, layer.width(-1), epsilon);
   return tutti::layer_norm(x, {affine.weight, affine.bias, epsilon});
 }
 
 Expr rms_norm(const Module& module, const Arg& x, std::optional<double> epsilon) {
-  const Layer layer("rms_norm", x);
+  const Layer layer("rms_norm", module, x);
   layer.require_floats();
   const Shared weight =
       module.parameter("weight", {layer.width(-1)}, in_dtype(layer.x.dtype, constant_init(1)));
@@ -115,7 +115,7 @@ Expr rms_norm(const Module& module, const Arg& x, std::optional<double> epsilon)
 }
 
 Expr group_norm(const Module& module, const Arg& x, std::int64_t groups, double epsilon) {
-  const Layer layer("group_norm", x);
+  const Layer layer("group_norm", module, x);
   const Affine affine = make_affine(module, layer, layer.width(1), epsilon);
   return tutti::group_norm(x, groups, {affine.weight, affine.bias, epsilon});
 }

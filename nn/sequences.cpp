@@ -56,7 +56,7 @@ Recurrent one_way(const Module& module, const Expr& x, std::int64_t features, Ce
 Recurrent recurrent(const char* name, const Module& module, const Arg& sequences,
                     std::int64_t features, Cell cell, const RecurrentOptions& options) {
   constexpr std::int64_t most_layers = 10'000;
-  const Layer layer(name, sequences);
+  const Layer layer(name, module, sequences);
   layer.require_floats();
   require_sequences(layer);
   layer.width(-1);

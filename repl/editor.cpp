@@ -10,6 +10,7 @@
 
 #include "core/message.hpp"
 #include "core/text.hpp"
+#include "repl/history.hpp"
 
 namespace tutti::detail::prompt {
 namespace {
@@ -38,7 +39,34 @@ Editor& editor_of(EditLine* line) {
   return *static_cast<Editor*>(self);
 }
 
-const char* prompt_text(EditLine* /*line*/) { return "(tutti) "; }
+// The keys of IPython that libedit lacks, or gives another meaning, as various terminals send them.
+constexpr std::pair<const char*, const char*> bindings[] = {{"\\e[200~", "begin-paste"},
+                                                            {"\\e[201~", "end-paste"},
+                                                            {"^I", "complete"},
+                                                            {"^X^J", "ed-newline"},
+                                                            {"^J", "enter"},
+                                                            {"^M", "enter"},
+                                                            {"\\e[A", "older"},
+                                                            {"\\eOA", "older"},
+                                                            {"^P", "older"},
+                                                            {"\\e[B", "newer"},
+                                                            {"\\eOB", "newer"},
+                                                            {"^N", "newer"},
+                                                            {"^R", "em-inc-search-prev"},
+                                                            {"^W", "ed-delete-prev-word"},
+                                                            {"^U", "vi-kill-line-prev"},
+                                                            {"\\e[3~", "ed-delete-next-char"},
+                                                            {"\\e[3;5~", "em-delete-next-word"},
+                                                            {"\\e[1~", "ed-move-to-beg"},
+                                                            {"\\e[7~", "ed-move-to-beg"},
+                                                            {"\\e[4~", "ed-move-to-end"},
+                                                            {"\\e[8~", "ed-move-to-end"},
+                                                            {"\\e[1;5D", "ed-prev-word"},
+                                                            {"\\e[1;3D", "ed-prev-word"},
+                                                            {"\\e[1;5C", "em-next-word"},
+                                                            {"\\e[1;3C", "em-next-word"},
+                                                            {"\\e[5~", "older"},
+                                                            {"\\e[6~", "newer"}};
 
 }  // namespace
 
@@ -57,28 +85,32 @@ Editor::Editor(Completer completer)
   HistEvent event{};
   ::history(past, &event, H_SETSIZE, 1000);
   ::history(past, &event, H_SETUNIQUE, 1);
-  if (const char* home = std::getenv("HOME"); home != nullptr && *home != '\0') {
-    history_file_ = cat(home, "/.tutti_history");
-    ::history(past, &event, H_LOAD, history_file_.c_str());
-  }
+  for (const std::string& text : read_history()) remember(text);
   el_set(line, EL_CLIENTDATA, this);
-  el_set(line, EL_PROMPT, prompt_text);
+  el_set(line, EL_PROMPT, +[](EditLine* asking) { return editor_of(asking).prompt_; });
   el_set(line, EL_EDITOR, "emacs");
   el_set(line, EL_SIGNAL, 1);  // libedit then restores the terminal before a signal acts.
   el_set(line, EL_HIST, ::history, past);
   el_wset(line, EL_ADDFN, L"complete", L"Complete a word", on_tab);  // el_set leaks the names.
   el_wset(line, EL_ADDFN, L"begin-paste", L"Pasted text begins", on_paste<true>);
   el_wset(line, EL_ADDFN, L"end-paste", L"Pasted text ends", on_paste<false>);
-  el_set(line, EL_BIND, "\\e[200~", "begin-paste", nullptr);
-  el_set(line, EL_BIND, "\\e[201~", "end-paste", nullptr);
-  el_set(line, EL_BIND, "^I", "complete", nullptr);
-  el_set(line, EL_BIND, "^R", "em-inc-search-prev", nullptr);
-  el_set(line, EL_BIND, "^W", "ed-delete-prev-word", nullptr);
-  el_set(line, EL_BIND, "\\e[3~", "ed-delete-next-char", nullptr);
+  el_wset(line, EL_ADDFN, L"enter", L"Run the line", on_enter);
+  el_wset(line, EL_ADDFN, L"older", L"An older line that starts alike", on_arrow<-1>);
+  el_wset(line, EL_ADDFN, L"newer", L"A newer line that starts alike", on_arrow<1>);
+  for (const auto& [key, action] : bindings) el_set(line, EL_BIND, key, action, nullptr);
   el_source(line, nullptr);  // Reads the user's ~/.editrc.
 }
 
-std::optional<std::string> Editor::read() {
+// libedit keeps its own copy, for Ctrl-R.
+void Editor::remember(const std::string& text) {
+  past_.push_back(text);
+  HistEvent event{};
+  ::history(history_.get(), &event, H_ENTER, text.c_str());
+}
+
+std::optional<std::string> Editor::read(const char* prompt) {
+  prompt_ = prompt;
+  recalled_ = past_.size();
   const UsersLocale locale(locale_.get());
   int count = 0;
   // Turn on bracketed paste. The terminal then marks pasted text, so a tab there completes nothing.
@@ -97,9 +129,8 @@ std::optional<std::string> Editor::read() {
   std::string text = typed;
   text.erase(text.find_last_not_of(" \n") + 1);
   if (text.empty()) return text;
-  HistEvent event{};
-  ::history(history_.get(), &event, H_ENTER, text.c_str());
-  if (!history_file_.empty()) ::history(history_.get(), &event, H_SAVE, history_file_.c_str());
+  remember(text);
+  add_to_history(text);
   return text;
 }
 
@@ -107,6 +138,39 @@ template <bool begins>
 unsigned char Editor::on_paste(EditLine* line, int /*key*/) noexcept {
   editor_of(line).pasting_ = begins;
   return CC_NORM;
+}
+
+// Pasted lines wait for Enter, as in IPython, so that they can be read and changed first.
+unsigned char Editor::on_enter(EditLine* line, int /*key*/) noexcept {
+  if (editor_of(line).pasting_) return el_insertstr(line, "\n") == 0 ? CC_REFRESH : CC_ERROR;
+  el_push(line, "\x18\n");  // Only libedit's own action can end the line. See `bindings`.
+  return CC_NORM;
+}
+
+template <int direction>
+unsigned char Editor::on_arrow(EditLine* line, int /*key*/) noexcept try {
+  return editor_of(line).recall(direction);
+} catch (const std::exception&) {
+  return CC_ERROR;
+}
+
+unsigned char Editor::recall(int direction) {
+  const LineInfo* state = el_line(line_.get());
+  const std::string shown(state->buffer, state->lastchar);
+  if (recalled_ == past_.size() || shown != past_[recalled_]) {
+    typed_ = shown;
+    recalled_ = past_.size();
+  }
+  std::size_t at = recalled_ + direction;
+  while (at < past_.size() && (!past_[at].starts_with(typed_) || past_[at] == shown))
+    at += direction;
+  if (at > past_.size()) return CC_ERROR;
+  recalled_ = at;
+  el_cursor(line_.get(), static_cast<int>(shown.size()));
+  const LineInfoW* wide = el_wline(line_.get());
+  el_deletestr(line_.get(), static_cast<int>(wide->cursor - wide->buffer));
+  el_insertstr(line_.get(), (at < past_.size() ? past_[at] : typed_).c_str());
+  return CC_REFRESH;
 }
 
 unsigned char Editor::on_tab(EditLine* line, int /*key*/) noexcept {

@@ -4,29 +4,46 @@
 
 #include <csignal>
 #include <fstream>
-#include <set>
 
 #include "core/interruption.hpp"
-#include "core/process.hpp"
+
 #include "core/text.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/completion.hpp"
+#include "repl/language/statements.hpp"
 
 namespace tutti::detail::prompt {
 namespace {
 
 constexpr std::size_t longest_line = std::size_t{1} << 20;
+constexpr std::size_t longest_statement = std::size_t{1} << 16;  // Beyond this, none is continued.
 
-// Returns a copy that is never freed, since graph nodes point to the name of their script.
-const char* interned(const std::string& name) {
-  static auto* const names = new std::set<std::string>;
-  const std::scoped_lock lock(tables_mutex());
-  return names->insert(name).first->c_str();
+// The library's messages advise a C++ program. This says the same in what can be typed here.
+std::string in_prompt_words(std::string message) {
+  constexpr std::pair<std::string_view, std::string_view> words[] = {
+      {"convert it with astype", "convert it by cast(VALUE, DTYPE)"},
+      {"Join::concat", "`by concat`"},
+      {"add it to `inputs`", "name it in the brackets after `def`"},
+      {"list it in the function's `minibatch`", "give its `def` the item minibatch=NAME"},
+      {"one of the function's `inputs`", "one of the function's inputs"},
+      {"make one with tutti::shared", "make one with `var`"},
+      {"made by tutti::input", "declared by `input`"},
+      {"call Team::restart", "type `restart`"},
+      {"Team::", ""},
+      {"Reduce::", ""},
+      {"Cell::", ""},
+      {"Interpolation::", ""}};
+  for (const auto& [theirs, ours] : words) {
+    for (std::size_t at = 0; (at = message.find(theirs, at)) != std::string::npos;
+         at += ours.size())
+      message.replace(at, theirs.size(), ours);
+  }
+  return message;
 }
 
 void report(const Session& session, std::string_view text, const std::exception& error) {
   const auto* mistake = dynamic_cast<const Mistake*>(&error);
-  std::string message = error.what();
+  std::string message = in_prompt_words(error.what());
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) message = "out of memory";
   if (const auto* died = dynamic_cast<const WorkerDied*>(&error))
     message = WorkerDied::describe(died->cause, "type `restart`");
@@ -47,18 +64,22 @@ void report_interruption(const Session& session) {
 }
 
 // Carries out a line, and reports any error. Returns false if there was one.
-bool attempt(Session& session, std::string_view text) {
+bool attempt(Session& session, std::string_view line) {
   session.changes.clear();
-  try {
-    const Interruptible interruptible([&] {
-      if (session.cancel.cancelled()) throw Cancelled("interrupted");
-    });
-    obey(session, text);
-    return true;
-  } catch (const std::exception& error) {
-    session.cancel.cancelled() ? report_interruption(session) : report(session, text, error);
-    return false;
+  for (const auto& [text, is_quiet] : statements_in(line)) {
+    if (session.leaving != Session::Leaving::no) break;
+    session.is_quiet = is_quiet;
+    try {
+      const Interruptible interruptible([&] {
+        if (session.cancel.cancelled()) throw Cancelled("interrupted");
+      });
+      obey(session, text);
+    } catch (const std::exception& error) {
+      session.cancel.cancelled() ? report_interruption(session) : report(session, text, error);
+      return false;
+    }
   }
+  return true;
 }
 
 bool goes_on(const Session& session) {
@@ -114,15 +135,24 @@ class Interrupts {
 
 void converse(Session& session) {
   Editor editor([&](std::string_view typed) { return completions_for(session, typed); });
+  std::string statement;  // As far as it has been typed.
   for (const Interrupts interrupts(session.cancel);
        goes_on(session) || (interrupts.take() && goes_on(session));) {
     std::cout.flush();
-    const std::optional<std::string> text = editor.read();
+    const std::optional<std::string> text =
+        editor.read(statement.empty() ? first_prompt : further_prompt);
     // In a search or an escape sequence, libedit takes a signal for the end of the input.
-    if (session.cancel.cancelled()) continue;
+    if (session.cancel.cancelled()) {
+      statement.clear();
+      continue;
+    }
     if (session.result.input_ended = !text; !text) return;
-    session.source = {"prompt", session.prompt_state->lines_typed += !text->empty()};
-    attempt(session, *text);
+    // Pasted lines stop at the first that fails.
+    for (const std::string& line : pasted_lines(*text)) {
+      if (append_line(statement, line)) continue;
+      session.source = {"prompt", session.prompt_state->lines_typed += !statement.empty()};
+      if (!attempt(session, std::exchange(statement, {})) || !goes_on(session)) break;
+    }
   }
 }
 
@@ -145,17 +175,21 @@ std::optional<std::string> next_line(std::istream& in, char& last) {
 
 void follow_script(Session& session, std::istream& in, const char* name, std::uint32_t& lines) {
   char last = 0;
-  while (goes_on(session)) {
+  for (std::string statement; goes_on(session) && !session.result.input_ended;) {
     const std::optional<std::string> text = next_line(in, last);
     if (session.cancel.cancelled()) return;  // A signal may have cut the line short.
-    if (session.result.input_ended = !text; !text) return;
-    session.source = {name, ++lines};
-    session.result.failed_lines += !attempt(session, *text);
+    lines += text ? 1 : 0;
+    if (statement.empty()) session.source = {name, lines};
+    session.result.input_ended = !text;
+    if (append_line(statement, text.value_or("")) && statement.size() <= longest_statement)
+      continue;
+    session.result.failed_lines += !attempt(session, std::exchange(statement, {}));
     std::cout.flush();
   }
 }
 
 void run(Session& session) {
+  warn_of_nans(session);
   const std::filesystem::path& script = session.options.script;
   if (script.empty()) {
     return isatty(STDIN_FILENO) != 0

@@ -37,8 +37,9 @@ struct Log {
   struct Label {
     TimeCategory category{};
     std::string name;
-    std::string source;  // The step's label, which cites the line that built it.
-    static auto fields(auto& s) { return std::tie(s.category, s.name, s.source); }
+    std::string source;    // The step's label, which cites the line that built it.
+    std::string branch{};  // That of the module whose layer the step belongs to.
+    static auto fields(auto& s) { return std::tie(s.category, s.name, s.source, s.branch); }
   };
   struct Event {
     std::int32_t label = 0;  // An index into `labels`.

@@ -5,6 +5,8 @@
 
 #include "compile/graph/inference.hpp"
 
+#include "compile/registry.hpp"
+
 namespace tutti {
 
 DType Expr::dtype() const { return detail::type_of(*this).dtype; }
@@ -42,6 +44,17 @@ Node::~Node() {
   pending = nullptr;
 }
 
+// A product or a look-up in a layer of the user's own belongs where its weights do.
+static const char* branch_of_weights(const Node& node) {
+  if (node.as<op::Map>() || node.inputs.size() != 2) return "";
+  for (const Expr& input : node.inputs) {
+    const Node* source = &node_of(input);
+    if (source->as<op::Transpose>()) source = &node_of(source->inputs[0]);
+    if (source->variable && !node.as<op::Grad>()) return source->variable->branch;
+  }
+  return "";
+}
+
 Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable,
                std::shared_ptr<const DefaultUpdate> default_update) {
   static std::atomic<std::uint64_t> made = 0;
@@ -49,6 +62,7 @@ Exprs make_all(Op op, Exprs inputs, std::shared_ptr<VariableInfo> variable,
   node->op = std::move(op);
   node->inputs = std::move(inputs);
   node->origin = LocationScope::origin();
+  if (*node->origin.branch == '\0') node->origin.branch = branch_of_weights(*node);
   node->serial = made++;
   node->variable = std::move(variable);
   node->default_update = std::move(default_update);

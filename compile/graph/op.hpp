@@ -133,7 +133,8 @@ struct Map {
 
 struct Identity {
   bool stops_gradient = false;
-  TUTTI_OP("identity", s.stops_gradient) TUTTI_GRADIENT
+  std::string label{};  // The name that tutti::named gave.
+  TUTTI_OP("identity", s.stops_gradient, s.label) TUTTI_GRADIENT
 };
 
 // Its operand, in a call in which `have` is at least `need`.

@@ -1,7 +1,10 @@
 #include "compile/graph/origin.hpp"
 
 #include <ostream>
+#include <set>
 #include <utility>
+
+#include "core/process.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -9,6 +12,12 @@ namespace {
 thread_local std::optional<Origin> current_origin;
 
 }  // namespace
+
+const char* interned(const std::string& text) {
+  static auto* const all = new std::set<std::string>;
+  const std::scoped_lock lock(tables_mutex());
+  return all->insert(text).first->c_str();
+}
 
 std::string file_and_line(const Origin& origin) {
   const std::string_view path = origin.location.file;

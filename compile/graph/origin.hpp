@@ -26,8 +26,13 @@ struct Origin {
   SourceLine location;
   const char* call = "";    // The public function that was called there, such as "matmul".
   const char* prefix = "";  // Printed before `call`.
+  const char* branch = "";  // That of the module whose layer it belongs to, such as "blocks.0.fc1".
 };
-inline Origin gradient_of(const Origin& op) { return {op.location, op.call, "gradient of "}; }
+// Returns a copy that is never freed, for an Origin to point to.
+const char* interned(const std::string& text);
+inline Origin gradient_of(const Origin& op) {
+  return {op.location, op.call, "gradient of ", op.branch};
+}
 std::string file_and_line(const Origin& origin);                    // "mlp.cpp:41"
 std::ostream& operator<<(std::ostream& out, const Origin& origin);  // "mlp.cpp:41: matmul"
 

@@ -5,6 +5,7 @@
 #include <ostream>
 
 #include "compile/registry.hpp"
+#include "core/text.hpp"
 
 namespace tutti {
 
@@ -38,6 +39,8 @@ std::string settings(const Node& node) {
   constexpr std::array scopes{", over the team", ", over the worker", ""};
   if (const auto* op = node.as<op::Reduction>())
     return cat("axes ", op->axes, scopes[static_cast<int>(op->scope)]);
+  if (const auto* op = node.as<op::Identity>())
+    return op->label.empty() ? "" : "named " + printable(op->label);
   if (const auto* op = node.as<op::Transpose>()) return cat(op->permutation);
   if (const auto* op = node.as<op::Slice>()) {
     return cat("axis ", op->axis, ", from ", op->begin, ", step ", op->step);
@@ -93,13 +96,16 @@ std::ostream& operator<<(std::ostream& out, const Expr& expr) {
 
 namespace detail {
 
+std::string GraphText::label(const Graph& graph, const Expr& value) const {
+  return labels[graph.id(value)] +
+         (node_of(value).results.size() > 1 ? cat('.', index_of(value)) : "");
+}
+
 GraphText graph_text(const Graph& graph) {
   GraphText text;
-  std::vector<std::string> labels(graph.size());
-  const auto label = [&](const Expr& value) {
-    return labels[graph.id(value)] +
-           (node_of(value).results.size() > 1 ? cat('.', index_of(value)) : "");
-  };
+  std::vector<std::string>& labels = text.labels;
+  labels.resize(graph.size());
+  const auto label = [&](const Expr& value) { return text.label(graph, value); };
   int numbered = 0;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];

@@ -7,6 +7,9 @@
 namespace tutti::detail {
 
 struct GraphText {
+  std::string label(const Graph& graph, const Expr& value) const;  // Such as "%3" or "%4.1".
+
+  std::vector<std::string> labels;                    // By node.
   std::vector<std::pair<std::string, Origin>> lines;  // "%1 = exp(%0) : f32[rows]", and its origin.
   std::vector<std::string> outputs;                   // What the lines call each output: "%1".
 };

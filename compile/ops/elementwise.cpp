@@ -286,4 +286,10 @@ Expr stop_gradient(Arg x) {
   return make(op::Identity{true}, {x.value});
 }
 
+Expr named(Arg x, std::string name) {
+  const LocationScope location("named", x);
+  if (name.empty()) refuse("the name may not be empty");
+  return make(op::Identity{false, std::move(name)}, {x.value});
+}
+
 }  // namespace tutti

@@ -117,7 +117,8 @@ Expr reach_of(const Expr& gradient) {
     if (grad->reached[index_of(gradient)]) return {};
     return make(op::Reaches{}, {node.inputs[0], node.inputs[index_of(gradient) + 1]});
   }
-  if (node.as<op::Combine>() || node.as<op::Global>()) return reach_of(node.inputs[0]);
+  const bool is_named = node.as<op::Identity>() && !node.as<op::Identity>()->label.empty();
+  if (node.as<op::Combine>() || node.as<op::Global>() || is_named) return reach_of(node.inputs[0]);
   const auto* map = node.as<op::Map>();
   if (map == nullptr) return {};
   const Node& first = node_of(node.inputs[0]);

@@ -160,13 +160,15 @@ struct Step {
   Kind kind;
   std::vector<int> inputs{}, outputs{};  // Indices into `Schedule::views`.
   std::string label{};                   // It names the op, and the line that built it.
+  std::string branch{};                  // See Origin.
   // In a micro-batch loop, the step runs for micro-batch i at the tick `time + i * period`. All the
   // sends and receives of one tick are issued together.
   int time = 0;
   bool per_micro_batch = false;  // It works on a micro-batch, and is skipped if that has no rows.
   Expert expert{};               // If set, it works on the rows at this expert instead.
   static auto fields(auto& s) {
-    return std::tie(s.kind, s.inputs, s.outputs, s.label, s.time, s.per_micro_batch, s.expert);
+    return std::tie(s.kind, s.inputs, s.outputs, s.label, s.branch, s.time, s.per_micro_batch,
+                    s.expert);
   }
 };
 

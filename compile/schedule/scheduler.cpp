@@ -269,6 +269,7 @@ class Scheduler {
     Step step{.kind = std::move(kind),
               .outputs = entries_[id].views,
               .label = cat(graph_[id].origin),
+              .branch = graph_[id].origin.branch,
               .time = time_,
               .per_micro_batch = per_micro_batch,
               .expert = entries_[id].expert};

@@ -97,7 +97,8 @@ Expr copysign(Operand magnitude, Operand sign);
 // A float that is cast to an integer is truncated and saturates, and NaN gives 0. An integer that
 // does not fit wraps.
 Expr cast(Arg x, DType dtype);
-Expr stop_gradient(Arg x);  // x, with a gradient of zero
+Expr stop_gradient(Arg x);            // x, with a gradient of zero
+Expr named(Arg x, std::string name);  // x, which the prompt's `inspect` then knows by this name
 
 // ---- Reductions: over every axis, or over those given ------------------------------------------
 

@@ -6,6 +6,7 @@
 
 #include "core/message.hpp"
 #include "core/table.hpp"
+#include "core/text.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -66,12 +67,16 @@ void Profile::add(std::span<const Log> logs) {
       Total& total = ops_[{label.name, label.source}];
       total.time += time;
       ++total.runs;
+      for (std::size_t end = 0; end < label.branch.size();) {
+        end = std::min(label.branch.find('.', end + 1), label.branch.size());
+        branches_[label.branch.substr(0, end)] += time;
+      }
     }
   }
 }
 
 std::string Profile::report(int calls) const {
-  return report_ops(calls) + '\n' + report_ranks(calls) +
+  return report_ops(calls) + '\n' + report_branches(calls) + report_ranks(calls) +
          (memory_.total() == 0 ? "" : cat("memory: ", memory_.text(), '\n')) +
          (complete_ ? "" : "a call with too many steps to record is left out\n");
 }
@@ -100,6 +105,22 @@ std::string Profile::report_ops(int calls) const {
   }
   if (rest.runs > 0) add_row(rest, counted(longest.size() - most_shown, "other"), "");
   return table.text();
+}
+
+std::string Profile::report_branches(int calls) const {
+  constexpr std::size_t most_shown = 20;
+  if (branches_.empty()) return "";
+  std::vector<std::pair<std::string, std::int64_t>> longest(branches_.begin(), branches_.end());
+  std::ranges::stable_sort(longest, std::greater(),
+                           [](const auto& branch) { return branch.second; });
+  longest.resize(std::min(longest.size(), most_shown));
+  std::int64_t all = 0;
+  for (const auto& [op, total] : ops_) all += total.time;
+  Table table("rrl");
+  table.add({"share", "time", "branch, with all below it"});
+  for (const auto& [name, time] : longest)
+    table.add({percentage(time, all), duration_text(1.0 * time / calls), printable(name)});
+  return table.text() + '\n';
 }
 
 std::string Profile::report_ranks(int calls) const {

@@ -31,9 +31,11 @@ class Profile {
 
   void add_balance(std::span<const Log> logs);
   std::string report_ops(int calls) const;
+  std::string report_branches(int calls) const;
   std::string report_ranks(int calls) const;
 
   std::map<std::pair<std::string, std::string>, Total> ops_;  // By name and source.
+  std::map<std::string, std::int64_t> branches_;  // The time in each, and in all below it.
   std::vector<Times> ranks_;
   // Summed over the stretches between barriers: the CPU time of all ranks, and of the slowest.
   std::int64_t busy_ = 0, slowest_ = 0;

@@ -131,6 +131,11 @@ void Timeline::add(const std::string& command, std::span<const Log> logs) {
   pending_.clear();
 }
 
+void Timeline::add_operation(const char* name, std::int64_t begin) {
+  add_event("\"name\":" + json_string(name) + R"(,"cat":"collective")", 0, begin, nanoseconds_at());
+  add("", {});
+}
+
 void Timeline::add_rank(const std::string& command, int rank, const Log& log) {
   static constexpr std::array<const char*, category_count> categories{"prepare", "op", "copy",
                                                                       "collective", "wait"};

@@ -18,6 +18,9 @@ class Timeline {
   // A failure to write ends the timeline with a warning, and leaves the program alone.
   void add(const std::string& command, std::span<const Log> logs);
 
+  // Adds an operation of the master's that ends now, around any commands that it ran.
+  void add_operation(const char* name, std::int64_t begin);
+
  private:
   class File;
   void add_rank(const std::string& command, int rank, const Log& log);

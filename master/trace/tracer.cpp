@@ -4,6 +4,7 @@
 
 #include "core/archive.hpp"
 #include "core/environment.hpp"
+#include "shmem/doorbell.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -24,6 +25,15 @@ void set_back(Log& log, std::int64_t nanoseconds) {
 Tracer::~Tracer() {
   if (profile_ && !profile_->empty())
     std::cerr << "tutti: where the team's time went\n" << profile_->report(1);
+}
+
+Tracer::Operation::Operation(Tracer& tracer, const char* name)
+    : tracer_(tracer), name_(name), begin_(tracer.timeline_ ? nanoseconds_at() : 0) {}
+
+Tracer::Operation::~Operation() try {
+  if (tracer_.timeline_) tracer_.timeline_->add_operation(name_, begin_);
+} catch (const std::bad_alloc&) {  // The operation itself is done.
+  return;
 }
 
 // Host 0 decides for all, since a launcher passes few variables on to other machines.

@@ -33,6 +33,20 @@ class Tracer {
   // together. `name` labels it in the timeline.
   void collect(std::string_view name) noexcept;
 
+  // While it lives, the timeline has an operation of this name on the master's track. On the CPU,
+  // many a collective is only a copy that the master makes, and so runs no command.
+  class Operation {
+   public:
+    Operation(Tracer& tracer, const char* name);
+    Operation(const Operation&) = delete;
+    ~Operation();
+
+   private:
+    Tracer& tracer_;
+    const char* name_;
+    std::int64_t begin_;
+  };
+
   TraceOptions orders;    // What each command asks of the ranks.
   std::vector<Log> logs;  // By rank, from the latest command that asked for logs.
 

@@ -65,6 +65,7 @@ Array Team::gather(Shared variable, Join join) {
 
 std::vector<Array> Team::get(const Variables& variables) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "get");
   return read_each(team.store(), variables,
                    [](VariableReader& reader, const StoredVariable& stored) {
                      return is_sliced(stored.variable()) ? reader.joined(stored, Join::concat)
@@ -74,12 +75,14 @@ std::vector<Array> Team::get(const Variables& variables) {
 
 std::vector<Array> Team::get(const Variables& variables, int rank) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "get");
   check_rank(rank, size());
   return read_copies(team.store(), variables, rank);
 }
 
 std::vector<Array> Team::gather(const Variables& variables, Join join) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "gather");
   return read_joined(team.store(), variables, join);
 }
 
@@ -99,6 +102,7 @@ std::vector<std::vector<Shape>> Team::shapes(const Variables& variables) {
 
 void Team::set(const Variables& variables, const std::vector<Array>& values, int rank) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "set");
   check_rank(rank, size());
   write_each(team, variables, values, [&](Transaction& writes, auto& variable, const Array& value) {
     check_fits(variable, value.dtype(), value.shape());
@@ -108,6 +112,7 @@ void Team::set(const Variables& variables, const std::vector<Array>& values, int
 
 void Team::broadcast(const Variables& variables, const std::vector<Array>& values) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "broadcast");
   write_each(team, variables, values, [&](Transaction& writes, auto& variable, const Array& value) {
     check_fits(variable, value.dtype(), value.shape());
     writes.broadcast(team.store().entry(variable), value);
@@ -116,6 +121,7 @@ void Team::broadcast(const Variables& variables, const std::vector<Array>& value
 
 void Team::scatter(const Variables& variables, const std::vector<Array>& values, Selection batch) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "scatter");
   write_each(team, variables, values, [&](Transaction& writes, auto& variable, const Array& value) {
     if (value.shape().empty())
       fail("cannot scatter a scalar to ", cite(variable), ": it has no rows; broadcast it");
@@ -128,6 +134,7 @@ void Team::scatter(const Variables& variables, const std::vector<Array>& values,
 
 void Team::scatter_shard(Shared variable, const Array& shard) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "scatter_shard");
   Cluster& cluster = team.runtime().cluster();
   StoredVariable& stored = team.store().storage(variable);
   const Shape& shape = shard.shape();

@@ -146,6 +146,7 @@ void Team::all_reduce(Shared variable, Reduce op) {
 // A broadcast is a gather to which only rank 0 gives anything.
 void Team::broadcast(const Variables& variables) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "broadcast");
   prepare_collective(team.store(), variables);
   std::vector<CollectiveItem> items;
   for (const Shared& variable : variables) {
@@ -158,6 +159,7 @@ void Team::broadcast(const Variables& variables) {
 
 void Team::all_gather(const Variables& variables) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "all_gather");
   prepare_collective(team.store(), variables);
   std::vector<CollectiveItem> items;
   for (const Shared& variable : variables) {
@@ -174,6 +176,7 @@ void Team::all_gather(const Variables& variables) {
 void Team::all_to_all(const Shared& variable,
                       const std::vector<std::vector<std::int64_t>>& counts) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "all_to_all");
   prepare_collective(team.store(), {variable});
   StoredVariable& stored = team.store().storage(variable);
   const Shape joined = stored.joined_shape(Join::concat);
@@ -214,12 +217,14 @@ void Team::all_to_all(const Shared& variable,
 
 std::vector<Array> Team::reduce(const Variables& variables, Reduce op) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "reduce");
   reduce_into(team.store(), variables, op, 1);
   return read_copies(team.store(), variables, 0);
 }
 
 void Team::all_reduce(const Variables& variables, Reduce op) {
   const TeamLock team(state());
+  const Tracer::Operation traced(team.runtime().tracer(), "all_reduce");
   reduce_into(team.store(), variables, op, size());
 }
 

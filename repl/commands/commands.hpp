@@ -18,7 +18,9 @@ void list_workers(Session& session, const Line& line);
 void list_variables(Session& session, const Line& line);
 void list_functions(Session& session, const Line& line);
 void print_values(Session& session, const Line& line);
-void show(Session& session, const Value& value);
+void show(Session& session, const Value& value);  // It also becomes `_`.
+bool describe_name(Session& session,
+                   const std::string& name);  // Returns false if it names nothing.
 // copies.cpp
 void show_statistics(Session& session, const Line& line);
 void compare_copies(Session& session, const Line& line);
@@ -41,7 +43,11 @@ void load_file(Session& session, const Line& line);
 void save_file(Session& session, const Line& line);
 // check.cpp
 void check_call(Session& session, const Line& line);
+// inside.cpp
+void inspect_call(Session& session, const Line& line);
+void show_gradients(Session& session, const Line& line);
 // watched.cpp
+void warn_of_nans(Session& session);  // Names any variables that hold one, as the prompt opens.
 void find_nans(Session& session, const Line& line);
 void time_call(Session& session, const Line& line);
 

@@ -1,5 +1,10 @@
 // The commands that list or show what there is: `workers`, `vars`, `funcs` and `print`.
 
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <sstream>
+
 #include "core/machine.hpp"
 #include "core/process.hpp"
 #include "core/table.hpp"
@@ -49,7 +54,48 @@ std::vector<std::string> describe_value(const std::string& name, const Value& va
           node_of(*expr).as<op::Input>() != nullptr ? "an input" : "an expression"};
 }
 
+void describe_function(const std::string& name, const Function& function) {
+  const FunctionSpec& spec = callable_of(function).spec();
+  const auto inputs = map_to_vector(spec.inputs, [](const Expr& input) {
+    return cat(source_name(input), ": ", Type{input.dtype(), input.dims()});
+  });
+  std::cout << typed_form(name) << '(' << join_strings(inputs, ", ")
+            << "): " << counted(spec.outputs.size(), "output") << ", "
+            << counted(spec.updates.size(), "update") << ", "
+            << counted(function.finished_calls(), "call") << '\n';
+}
+
+// On a terminal, breaks each line that is too wide after a comma, and indents the rest to its
+// brackets.
+void print_fitted(const Array& array) {
+  winsize window{};
+  const bool fits_any = ioctl(STDOUT_FILENO, TIOCGWINSZ, &window) != 0 || window.ws_col == 0;
+  std::istringstream lines(cat(array));
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t indent = std::min<std::size_t>(line.rfind('[') + 1, window.ws_col / 2);
+    while (!fits_any && line.size() >= window.ws_col) {
+      const std::size_t comma = line.rfind(", ", window.ws_col - 2);
+      if (comma == std::string::npos || comma < line.rfind('[') + 1) break;
+      std::cout << line.substr(0, comma + 1) << '\n';
+      line.replace(0, comma + 2, indent, ' ');
+    }
+    std::cout << line << '\n';
+  }
+}
+
 }  // namespace
+
+bool describe_name(Session& session, const std::string& name) {
+  const auto function = session.find_function(name);
+  const auto value = session.find_value(name);
+  if (function) describe_function(name, *function);
+  if (value) {
+    std::vector<std::string> cells = describe_value(typed_form(name), *value);
+    if (session.find_variable(name)) cells.back() = "a variable";
+    std::cout << join_strings(cells, "  ") << '\n';
+  }
+  return function || value;
+}
 
 void list_workers(Session& session, const Line& /*line*/) {
   const std::vector<int> pids = session.team.pids();
@@ -90,30 +136,23 @@ void list_variables(Session& session, const Line& /*line*/) {
 void list_functions(Session& session, const Line& /*line*/) {
   const auto functions = session.functions();
   if (functions.empty()) std::cout << "there are none; `help def` says how to make one\n";
-  for (const auto& [name, function] : functions) {
-    const FunctionSpec& spec = callable_of(function).spec();
-    const auto inputs = map_to_vector(spec.inputs, [](const Expr& input) {
-      return cat(source_name(input), ": ", Type{input.dtype(), input.dims()});
-    });
-    std::cout << typed_form(name) << '(' << join_strings(inputs, ", ")
-              << "): " << counted(spec.outputs.size(), "output") << ", "
-              << counted(spec.updates.size(), "update") << ", "
-              << counted(function.finished_calls(), "call") << '\n';
-  }
+  for (const auto& [name, function] : functions) describe_function(name, function);
 }
 
 void show(Session& session, const Value& value) {
   const auto* expr = value.as<Expr>();
   const auto* list = value.as<Value::List>();
-  if (const auto* number = value.as<Number>()) {
-    std::cout << cat(*number, '\n');
-  } else if (expr != nullptr && input_behind(*expr)) {
-    std::cout << cat(*expr, '\n');
-  } else if (list != nullptr && (list->empty() || !literal_array(value, DType::f64))) {
+  Value shown = value;
+  if (list != nullptr && (list->empty() || !literal_array(value, DType::f64))) {
     for (const Value& item : *list) show(session, item);
+  } else if (value.as<Number>() != nullptr || (expr != nullptr && input_behind(*expr))) {
+    if (!session.is_quiet)
+      std::cout << (expr != nullptr ? cat(*expr) : cat(*value.as<Number>())) << '\n';
   } else {
-    std::cout << cat(Evaluator(session).array(value), '\n');
+    shown = {Evaluator(session).array(value)};
+    if (!session.is_quiet) print_fitted(*shown.as<Array>());
   }
+  session.last_shown = shown;
 }
 
 void print_values(Session& session, const Line& line) {

@@ -6,8 +6,10 @@
 #include "core/table.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/commands/placement.hpp"
+#include "repl/history.hpp"
 #include "repl/language/invocation.hpp"
 #include "repl/language/ops.hpp"
+#include "repl/language/statements.hpp"
 
 namespace tutti::detail::prompt {
 namespace {
@@ -47,6 +49,14 @@ void restart_team(Session& session, const Line& /*line*/) {
             << '\n';
 }
 
+void show_history(Session& /*session*/, const Line& /*line*/) {
+  constexpr std::size_t most_shown = 50;
+  const std::vector<std::string> lines = read_history();
+  for (const std::string& text : std::span(lines).last(std::min(lines.size(), most_shown))) {
+    for (const std::string& line : pasted_lines(text)) std::cout << printable(line) << '\n';
+  }
+}
+
 template <Session::Leaving how>
 void leave(Session& session, const Line& /*line*/) {
   session.leaving = how;
@@ -57,7 +67,8 @@ void show_help(Session& session, const Line& line);
 constexpr int many = INT_MAX;
 constexpr const char* call_help =
     "A call takes one value for each input, then any of batch=ROWS, local_batch=ROWS, slices=N\n"
-    "and outputs=[I, ...]. ROWS is BEGIN:END or an array of indices.";
+    "and outputs=[I, ...]. ROWS is BEGIN:END or an array of indices. local_batch also takes a\n"
+    "list of ROWS, one for each worker.";
 
 // clang-format off
 constexpr Entry command_table[] = {
@@ -107,13 +118,19 @@ constexpr Entry command_table[] = {
      "Names the first op that differs. No variable changes."},
     {"nan", "CALL", 1, 1, find_nans, "find the op that makes a NaN or an infinity",
      "No variable changes."},
+    {"inspect", "CALL, NAME, ...", 2, many, inspect_call, "values from inside it, by name or as %3",
+     "A name is one that tutti::named gave, and a number one that `graph` shows.\n"
+     "No variable changes. The value is then `_`, as in `stats _`."},
+    {"grads", "CALL", 1, 1, show_gradients, "each parameter's gradient, before any clipping",
+     "Names the parameters that the loss does not reach. No variable changes."},
     {"time", "CALL", 1, 1, time_call, "the time of each op, and each rank's waiting",
      "Repeats the call for a moment. No variable changes."},
 
     {"step", "[N]", 0, 1, take_steps, "let the trainer take N steps, and come back"},
     {"restart", "", 0, 0, restart_team, "replace lost workers"},
     {"continue", "", 0, 0, leave<Session::Leaving::resuming>, "go back to the program"},
-    {"quit", "", 0, 0, leave<Session::Leaving::quitting>, "end the program"},
+    {"history", "", 0, 0, show_history, "the last lines that were typed"},
+    {"quit", "", 0, 0, leave<Session::Leaving::quitting>, "end the program; so does `exit`"},
     {"help", "[COMMAND | OP | ops]", 0, 1, show_help, "this list, or more on one thing"},
 };
 // clang-format on
@@ -136,7 +153,7 @@ void list_ops() {
   std::cout << wrapped("+ - * / ** < > <= >= == != " + join_strings(op_names(), " "));
 }
 
-void show_help(Session& /*session*/, const Line& line) {
+void show_help(Session& session, const Line& line) {
   if (line.items.empty()) return list_commands();
   const std::string& topic = name_in(line.items[0]);
   if (topic == "ops") return list_ops();
@@ -147,7 +164,7 @@ void show_help(Session& /*session*/, const Line& line) {
     if (*command->more != '\0') std::cout << command->more << '\n';
   }
   if (op != nullptr) std::cout << op->name << '(' << op->parameters << "): an op\n";
-  if (command != nullptr || op != nullptr) return;
+  if (describe_name(session, topic) || command != nullptr || op != nullptr) return;
   std::vector<std::string> known = command_names();
   std::ranges::copy(op_names(), std::back_inserter(known));
   reject(line.items[0].span, "there is no command or op '", topic, "'",
@@ -160,6 +177,7 @@ void refuse_unknown_command(const Session& session, std::string_view text) {
   const std::size_t next = text.find_first_not_of(" \t", word.span.end);
   if (word.kind != Token::Kind::name || find_command(word.text) != nullptr ||
       find_op(word.text) != nullptr || is_constant(word.text) ||
+      word.text.find('.') != std::string::npos ||
       (next != std::string_view::npos &&
        std::string_view("=([@+-*<>!,").find(text[next]) != std::string_view::npos)) {
     return;
@@ -169,6 +187,19 @@ void refuse_unknown_command(const Session& session, std::string_view text) {
   std::ranges::copy(session.names(), std::back_inserter(known));
   reject(word.span, "there is no command '", word.text, "'",
          suggestion(word.text, known, "; `help` lists them"));
+}
+
+// A value may have the name of a command, as `grads` well might. The line means the value if it
+// could not be that command, or if that would only list the history.
+bool names_value_not_command(const Session& session, std::string_view text) {
+  const Token word = token_at(text, 0);
+  const Entry* command = find_command(word.text);
+  if (command == nullptr) return false;
+  const std::size_t at = text.find_first_not_of(" \t", word.span.end);
+  const char next = at == std::string_view::npos ? '\n' : text[at];
+  const bool takes_call = std::string_view(command->takes).starts_with("CALL");
+  return next == ',' || ((takes_call || command->run == show_history) && !is_name_character(next) &&
+                         next != '`' && session.find_value(word.text));
 }
 
 }  // namespace
@@ -188,7 +219,7 @@ void obey(Session& session, std::string_view text) {
   const Line line = parse(text, [&](const std::string& word, bool applied) {
     const bool is_value = applied && (find_op(word) != nullptr || session.find_function(word) ||
                                       session.find_value(word));
-    return is_value ? Form::no_command : form_of(word);
+    return is_value || names_value_not_command(session, text) ? Form::no_command : form_of(word);
   });
   const Entry* entry = find_command(line.command.text);
   if (entry == nullptr) {

@@ -31,6 +31,35 @@ void note_flawed_sources(Session& session, const Invocation& call) {
 
 }  // namespace
 
+void warn_of_nans(Session& session) try {
+  constexpr std::size_t most_named = 3;
+  std::vector<std::string> flawed;
+  for (const auto& [name, variable] : session.variables()) {
+    const auto stored = [&]() -> std::optional<Consistency> {
+      const TeamLock team = session.lock();
+      if (!team.store().contains(variable) || team.store().entry(variable).is_unset) return {};
+      return team.store().entry(variable).consistency;
+    }();
+    if (!stored || !is_float(variable.dtype())) continue;
+    for (const int rank : stored->identical ? std::vector{0} : owners_of(session, variable)) {
+      if (summarize(session.team.get(variable, rank)).nans == 0) continue;
+      flawed.push_back(typed_form(name));
+      break;
+    }
+  }
+  if (std::exchange(session.prompt_state->with_nans, flawed) == flawed || flawed.empty()) return;
+  const std::size_t more = flawed.size() - std::min(flawed.size(), most_named);
+  flawed.resize(flawed.size() - more);
+  std::cout << cat(
+      "a NaN has already reached ", join_strings(flawed, ", "),
+      more > 0 ? cat(" and ", more, " more") : "",
+      ", so `nan` would only find that again.\nTo catch the step that made it, run the program "
+      "with ",
+      "TUTTI_CHECK_NAN=1: that call then throws,\nnames the op, and changes nothing.\n");
+} catch (const Error&) {  // A worker is lost. The prompt must open all the same, for `restart`.
+  return;
+}
+
 void find_nans(Session& session, const Line& line) {
   const Invocation call(session, line.items[0]);
   const std::vector<Log> logs = call.dry_run({.as_written = true, .finds_nans = true}).logs;

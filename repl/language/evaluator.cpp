@@ -14,6 +14,8 @@ namespace {
 const std::map<std::string, Number>& constants() {
   static const std::map<std::string, Number> table{{"false", Number(0)},
                                                    {"true", Number(1)},
+                                                   {"False", Number(0)},
+                                                   {"True", Number(1)},
                                                    {"inf", Number(HUGE_VAL)},
                                                    {"nan", Number(std::nan(""))},
                                                    {"pi", Number(std::numbers::pi)}};
@@ -72,6 +74,16 @@ Value Evaluator::named(const Term& name) {
   if (const auto local = locals.find(name.text); local != locals.end()) return local->second;
   if (const auto found = session.find_value(name.text)) return *found;
   if (is_constant(name.text)) return {constants().at(name.text)};
+  const std::size_t dot = name.text.rfind('.');
+  if (const auto owner =
+          dot != std::string::npos ? session.find_value(name.text.substr(0, dot)) : std::nullopt) {
+    const LocationScope location(Origin{session.source, "transpose"});
+    if (name.text.ends_with(".T")) return {transpose(expr(*owner))};
+    if (!name.text.ends_with(".shape"))
+      fail("a value has only .shape and .T; for an op, write op(VALUE)");
+    return list_of(
+        map_to_vector(array(*owner).shape(), [](std::int64_t length) { return Number(length); }));
+  }
   if (session.find_function(name.text) || find_op(name.text))
     fail("'", name.text, "' must be called, as in ", name.text, "(...)");
   fail("there is no '", name.text, "'",
@@ -196,6 +208,29 @@ Value Evaluator::select(const Value& base, const Term& index) {
   return {result};
 }
 
+// NumPy's x[mask]. The mask may cover several axes, which become one.
+Expr Evaluator::where_true(const Expr& base, int axis, const Value& mask) {
+  const auto* open = mask.as<Expr>();
+  if (open != nullptr && (input_behind(*open) || (for_later_ && !is_closed(*open))))
+    fail(
+        "a mask in a function would make its shape depend on the data; write where(MASK, VALUE, "
+        "0)");
+  const Array chosen = array(mask);
+  Dims dims = base.dims();
+  const auto first = dims.begin() + axis;
+  const auto count = std::ssize(chosen.shape());
+  if (count == 0 || count > dims.end() - first ||
+      !std::equal(first, first + count, chosen.shape().begin()))
+    fail("the mask is ", chosen.shape(), ", which does not fit ", dims, " from axis ", axis);
+  *dims.erase(first, first + count - 1) = chosen.size();
+  std::vector<std::int64_t> indices;
+  for (std::int64_t at = 0; const bool is_chosen : chosen.values<bool>()) {
+    if (is_chosen) indices.push_back(at);
+    ++at;
+  }
+  return take(reshape(base, dims), constant(tutti::array({std::ssize(indices)}, indices)), axis);
+}
+
 Expr Evaluator::select_on(const Expr& base, int axis, const Term& subscript) {
   if (subscript.is(Term::Kind::range)) {
     const auto bound = [&](std::size_t which) {
@@ -207,6 +242,7 @@ Expr Evaluator::select_on(const Expr& base, int axis, const Term& subscript) {
     return slice(base, axis, begin, end, step);
   }
   const Value picked = value(subscript);
+  if (picked.dtype() == DType::boolean) return where_true(base, axis, picked);
   if (!picked.as<Number>()) return take(base, expr(picked), axis);
   const std::int64_t at = integer(picked);
   // A named axis is checked at the call. Here it only has the limit that every extent has.

@@ -62,6 +62,7 @@ class Evaluator {
   Value unblamed(const Term& term);
   Value named(const Term& name);
   Value called(const Term& call);
+  Expr where_true(const Expr& base, int axis, const Value& mask);
   Expr select_on(const Expr& base, int axis, const Term& subscript);
 
   bool for_later_;

@@ -13,11 +13,23 @@ int small_integer(Session& session, const Term& term) {
   return static_cast<int>(number);
 }
 
+// Whether it is a list of selections, one for each worker, and not a list of rows.
+bool is_for_each(Session& session, const Term& term) {
+  if (!term.is(Term::Kind::list) || term.parts.empty()) return false;
+  return term[0].is(Term::Kind::range) ||
+         !Evaluator(session).array(term[0], DType::i64).shape().empty();
+}
+
 void set_option(Session& session, const Term& name, const Term& value, CallOptions& options) {
   const bool is_list = value.is(Term::Kind::list);
-  switch (choice_of(name, {"batch", "local_batch", "slices", "outputs"})) {
+  switch (choice_of(name, {"batch", "local_batch", "slices", "own_rows", "outputs"})) {
     case 0: options.batch = selection_of(session, value); break;
-    case 1: options.local_batch = {selection_of(session, value)}; break;
+    case 1:
+      for (const Term& own :
+           is_for_each(session, value) ? std::span(value.parts) : std::span(&value, 1))
+        options.local_batch.push_back(selection_of(session, own));
+      break;
+    case 3: options.own_rows = small_integer(session, value) != 0; break;
     case 2: options.slices = small_integer(session, value); break;
     default:
       for (const Term& output : is_list ? std::span(value.parts) : std::span(&value, 1))

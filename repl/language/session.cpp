@@ -116,7 +116,7 @@ std::optional<Value> Session::find_value(const std::string& name) const {
   if (const auto found = prompt_state->values.find(name); found != prompt_state->values.end())
     return found->second;
   if (const auto variable = find_variable(name)) return Value{Expr(*variable)};
-  return std::nullopt;
+  return name == "_" ? last_shown : std::nullopt;
 }
 
 std::optional<Shared> Session::find_variable(const std::string& name) const {

@@ -27,6 +27,7 @@ struct PromptState {
   std::uint64_t computed = 0;  // Counts Session::compute, so that each draws other random numbers.
   std::uint32_t lines_typed = 0;
   bool any_line_failed = false;
+  std::vector<std::string> with_nans;  // The variables that the prompt last warned of.
 };
 
 class Session {
@@ -66,6 +67,8 @@ class Session {
   SourceLine source;                 // The current line.
   const CancelToken cancel;          // It cancels all calls, the side teams' too.
   std::vector<std::string> changes;  // What the current line has changed so far.
+  bool is_quiet = false;             // The current statement is to show no value.
+  std::optional<Value> last_shown;   // It is `_`, unless something else has that name.
   ReplResult result;
   enum class Leaving { no, resuming, quitting } leaving = Leaving::no;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdlib>
 
 #include "core/text.hpp"
 
@@ -9,6 +10,7 @@ namespace tutti::detail::prompt {
 namespace {
 
 constexpr std::string_view blanks = " \t\r\n";
+constexpr std::string_view ends_path = " \t\r\n,#";
 
 bool is_digit(char character) { return character >= '0' && character <= '9'; }
 
@@ -67,6 +69,8 @@ Token token_at(std::string_view line, std::size_t from) {
   if (rest.empty() || rest[0] == '#') return {Token::Kind::end, {at, at}};
   if (rest[0] == '`') return quoted_at(line, at);
   if (starts_name(rest[0])) return cut(Token::Kind::name, line, {at, end_of_name(line, at)});
+  if (rest[0] == '%' && rest.size() > 1 && is_digit(rest[1]))  // A value's number in `graph`.
+    return cut(Token::Kind::name, line, {at, end_of_name(line, at + 1)});
   if (is_digit(rest[0]) || (rest[0] == '.' && rest.size() > 1 && is_digit(rest[1])))
     return number_at(line, at);
   for (const std::string_view pair : {"**", ":=", "<=", ">=", "==", "!="}) {
@@ -74,17 +78,41 @@ Token token_at(std::string_view line, std::size_t from) {
   }
   if (std::string_view("+-*/<>=()[],:@").find(rest[0]) == std::string_view::npos) {
     reject({at, at + 1}, "this character has no meaning here",
-           rest[0] == '^' ? "; a power is written **" : "");
+           rest[0] == '^'   ? "; a power is written **"
+           : rest[0] == '%' ? "; there is remainder(a, b)"
+           : rest[0] == '!' ? "; the prompt runs no shell, but Ctrl-Z leads to yours"
+                            : "");
   }
   return cut(Token::Kind::symbol, line, {at, at + 1});
 }
 
 Token path_at(std::string_view line, std::size_t from) {
   const std::size_t at = skip_blanks(line, from);
-  if (line.substr(at).starts_with('"')) return quoted_at(line, at);
-  const std::size_t end = std::min(line.find_first_of(cat(blanks, ",#"), at), line.size());
-  if (end == at) reject({at, at}, "a file's name must come here");
-  return cut(Token::Kind::name, line, {at, end});
+  const bool is_quoted = line.substr(at).starts_with('"') || line.substr(at).starts_with('\'');
+  Token path = is_quoted ? quoted_at(line, at) : Token{Token::Kind::name, {at, at}};
+  for (std::size_t& end = path.span.end; !is_quoted && end < line.size(); ++end) {
+    if (line[end] == '\\' && end + 1 < line.size()) {
+      ++end;
+    } else if (ends_path.find(line[end]) != std::string_view::npos) {
+      break;
+    }
+    path.text += line[end];
+  }
+  if (path.text.empty()) reject({at, at}, "a file's name must come here");
+  const char* home = std::getenv("HOME");
+  if (path.text.starts_with("~/") && home != nullptr) path.text.replace(0, 1, home);
+  return path;
+}
+
+std::string typed_path(std::string_view path) {
+  std::string typed;
+  for (const char letter : path) {
+    if (ends_path.find(letter) != std::string_view::npos ||
+        std::string_view("\\;'\"`([])").find(letter) != std::string_view::npos)
+      typed += '\\';
+    typed += letter;
+  }
+  return typed;
 }
 
 }  // namespace tutti::detail::prompt

@@ -29,5 +29,6 @@ std::string typed_form(const std::string& name);
 Token token_at(std::string_view line, std::size_t from);
 // Reads a file's name instead. It runs up to a blank, a comma or a #, or is in double quotes.
 Token path_at(std::string_view line, std::size_t from);
+std::string typed_path(std::string_view path);  // With a backslash wherever path_at needs one.
 
 }  // namespace tutti::detail::prompt

@@ -37,6 +37,7 @@ void add_unary(OpCases& table) {
   add("softplus", softplus, floats, [](double x) { return std::log(1 + std::exp(x)); });
   add("gelu", gelu, floats, [](double x) { return x / 2 * std::erfc(-x / std::sqrt(2)); });
   add("logical_not", logical_not, booleans, [](double x) { return 1 - x; });
+  add("named", [](Arg x) { return named(x, "it"); }, any_dtype, [](double x) { return x; });
   add("stop_gradient", stop_gradient, any_dtype, [](double x) { return x; }).differentiable = false;
   add("zeros_like", zeros_like, any_dtype, [](double) { return 0.0; });
   add("ones_like", ones_like, any_dtype, [](double) { return 1.0; });

@@ -1,4 +1,4 @@
-tutti_test(repl SOURCES commands_test.cpp finding_test.cpp language_test.cpp prompt.cpp
+tutti_test(repl SOURCES commands_test.cpp finding_test.cpp inside_test.cpp language_test.cpp prompt.cpp
   LINK tutti::tutti)
 
 # The command at a terminal and in a pipe, and the program of the tutorial.

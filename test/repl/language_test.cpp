@@ -242,7 +242,7 @@ TEST_CASE_FIXTURE(Prompt, "mangled lines neither end the prompt nor harm the tea
   CHECK(run(script).find("internal error") == std::string::npos);
   CHECK(result.input_ended);
   CHECK(result.failed_lines < 1450);
-  CHECK(say("input k: f32[rows]\ndef alive(k) = sum(k)\nalive([1, 2, 3])") == "f32[] 6");
+  CHECK(say("input k: f32[rows]\ndef alive(k) = sum(k)\nalive([1, 2, 3])").ends_with("f32[] 6"));
   CHECK(team.pids() == pids);
 }
 

@@ -60,6 +60,73 @@ TEST_CASE("a terminal gets completion, editing and a history that lasts") {
   CHECK(user.status() == 0);
 }
 
+TEST_CASE("the keys are IPython's") {
+  const Scratch home;
+  Terminal user(home, fresh_prompt);
+  const auto gives = [&](const std::string& keys, const std::string& value) {
+    user.enter(keys + "\r");
+    user.expect("\n" + value + "\n");
+  };
+  gives("1000 + 1", "1001");
+  gives("2000 + 2", "2002");
+  gives("10\033[A", "1001");        // Up finds a line that starts alike.
+  gives("30\033[A\033[B3", "303");  // If none does, the line stays.
+  gives("\033[A\033[A\033[B", "303");
+  gives("2\033[1~4\033[4~7", "427");                        // Home and End.
+  gives("100 + 20\033[1;5D\033[1;5D5\033[1;5C0", "51020");  // Ctrl and the arrows.
+  gives("junk 64\033[D\033[D\025", "64");                   // Ctrl-U leaves what follows.
+  gives("_ + 1", "65");
+  user.enter("exit()\r");
+  CHECK(user.status() == 0);
+}
+
+TEST_CASE("pasted lines wait for Enter, and an open bracket for its end") {
+  const Scratch home;
+  Terminal user(home, fresh_prompt);
+  user.enter("\x1b[200~(tutti) a = 20\r(tutti) a + 1\r21\r(tutti) a * 111\x1b[201~");
+  user.expect("111");
+  user.type("1\r");
+  user.expect("\n21\n22220\n");
+  user.enter("sum([1,  # one\r");
+  user.expect("    ... ");
+  user.type("2])\r");
+  user.expect("i64[] 3\n");
+  user.enter("[1,\r");
+  user.expect("    ... ");
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  user.type("\003");
+  user.enter("7 * 8\r");
+  user.expect("\n56\n");
+}
+
+TEST_CASE("paths may start at home or hold blanks, and arrays fit the terminal") {
+  const Scratch home;
+  std::filesystem::create_directory(home / "my data");
+  save_npy(home / "my data/a (1).npy", ones<int>({2, 40}));
+  Terminal user(home, std::string("stty cols 40; ") + fresh_prompt);
+  for (const char* typed : {"load ~/my\ta\t v\r", "load 'my d\ta\t v\r"}) {
+    user.enter(typed);
+    user.expect("v: i32[2, 40]");
+  }
+  user.enter("v\r");
+  user.expect("i32[2, 40]\n");
+  std::istringstream lines(user.expect("]]"));
+  std::int64_t ones = 0;
+  for (std::string line; std::getline(lines, line); ones += std::ranges::count(line, '1'))
+    CHECK(line.size() < 40);
+  CHECK(ones == 80);
+}
+
+TEST_CASE("two prompts that are open at once both keep their history") {
+  const Scratch home;
+  Terminal one(home, fresh_prompt), two(home, fresh_prompt);
+  two.expect("\x1b[?2004h");
+  one.enter("11 * 11\r");
+  one.expect("121");
+  two.type("history\r");
+  two.expect("11 * 11\nhistory\n");
+}
+
 TEST_CASE("Ctrl-C drops a line or ends a long call, and the team goes on") {
   const Scratch home;
   Terminal user(home, fresh_prompt);

@@ -58,7 +58,8 @@ void Observer::before(const StepView& view) {
   if (!orders_.times) return;
   const auto [label, is_new] = labels_.emplace(view.at, static_cast<int>(log_.labels.size()));
   if (is_new)
-    log_.labels.push_back({category_of(view.step()), step_name(view.step()), view.step().label});
+    log_.labels.push_back(
+        {category_of(view.step()), step_name(view.step()), view.step().label, view.step().branch});
   open_event(label->second, view.micro_batch);
 }
 

@@ -64,6 +64,8 @@ class Module {
 
   Module operator[](std::string_view name) const;  // Returns a branch, as in `net["fc1"]`.
 
+  std::string name() const;  // Returns that of the branch, such as "blocks.0". The root has none.
+
   // Returns the variable "<branch>.<name>", and makes it on first use. Its first value depends only
   // on the seed and that name.
   Shared parameter(std::string_view name, const Shape& shape, const Initializer& initial,
