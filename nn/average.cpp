@@ -18,7 +18,9 @@ WeightAverage::WeightAverage(const Module& net, std::optional<double> decay)
   if (decay && !(*decay >= 0 && *decay < 1))
     refuse("WeightAverage: the decay must be in [0, 1), not ", *decay);
   if (parameters_.empty())
-    refuse("WeightAverage: the module has no parameters yet; call its layers first");
+    refuse(
+        "WeightAverage: the module has no parameters; call its layers first, and leave some "
+        "unfrozen");
   for (const Shared& average : averages_)
     detail::node_of(average).variable->is_optimizer_state = true;
 }

@@ -67,7 +67,9 @@ struct Module::Tree {
   }
 
   // The nearest branch around the name that was frozen or thawed decides.
-  bool is_frozen(std::string_view name) const {
+  bool is_frozen(const std::string& whole) const {
+    const std::string as_branch = whole + '.';  // A single parameter may be frozen too.
+    const std::string_view name = as_branch;
     for (std::size_t end = name.size(); !frozen.empty();
          end = name.substr(0, end - 1).rfind('.') + 1) {
       if (const auto found = frozen.find(name.substr(0, end)); found != frozen.end())
@@ -149,6 +151,15 @@ std::vector<Shared> Module::parameters() const {
 }
 
 std::vector<Shared> Module::parameters(const std::function<bool(const Shared&)>& wanted) const {
+  for (const auto& [branch, is_frozen] : tree_->frozen) {
+    const std::string name = branch.substr(0, branch.size() - 1);
+    const auto first = tree_->entries.lower_bound(branch);
+    const bool exists = tree_->entries.contains(name) ||
+                        (first != tree_->entries.end() && first->first.starts_with(branch));
+    if (!exists && !branch.empty() && branch.starts_with(prefix_))
+      refuse("`freeze` was called on ", name,
+             ", which the module lacks; check the name, or call its layers first");
+  }
   std::vector<Shared> found = tree_->variables(prefix_, Kind::parameter);
   std::erase_if(found,
                 [&](const Shared& each) { return tree_->is_frozen(each.name()) || !wanted(each); });

@@ -144,11 +144,12 @@ bool is_counter(const std::string& name) {
   return ('.' + name).ends_with(".num_batches_tracked") || name == "n_averaged";
 }
 
-// Patterns are as for the shell's file names, but only * is special.
+// Patterns are as for the shell's file names, but only * is special. A branch stands for all in it.
 bool matches(const std::string& name, const std::string& pattern) {
   std::string escaped;
   for (const char letter : pattern) escaped += letter == '*' ? "*" : std::string{'\\', letter};
-  return fnmatch(escaped.c_str(), name.c_str(), 0) == 0;
+  return fnmatch(escaped.c_str(), name.c_str(), 0) == 0 ||
+         fnmatch((escaped + ".*").c_str(), name.c_str(), 0) == 0;
 }
 
 bool matches_any(const std::string& name, const std::vector<std::string>& patterns) {
@@ -235,6 +236,15 @@ Matched match_by_name(const std::vector<Shared>& variables, std::size_t prefix, 
     refuse("no entry of the weights is loaded: the model's names are like ", matched.left.kept[0],
            matched.left.unused.empty() ? "" : ", and theirs like " + matched.left.unused[0],
            "; see `rename` and `skip`");
+  }
+  for (const std::string& pattern : options.skip) {
+    const auto is_skipped = [&](const std::string& name) {
+      return matches(name, pattern) || matches(unwrapped(name), pattern);
+    };
+    if (std::ranges::none_of(matched.left.kept, is_skipped) &&
+        std::ranges::none_of(matched.left.unused, is_skipped))
+      refuse("`skip` has the pattern ", pattern,
+             ", which no entry matches after `rename`, and no variable");
   }
   std::ranges::sort(matched.left.unused);
   return matched;

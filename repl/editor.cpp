@@ -128,9 +128,7 @@ std::optional<std::string> Editor::read(const char* prompt) {
   }
   std::string text = typed;
   text.erase(text.find_last_not_of(" \n") + 1);
-  if (text.empty()) return text;
-  remember(text);
-  add_to_history(text);
+
   return text;
 }
 

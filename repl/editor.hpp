@@ -29,6 +29,7 @@ class Editor {
   // Returns what was typed or pasted up to Enter. That is empty after Ctrl-C, and nothing after
   // Ctrl-D.
   std::optional<std::string> read(const char* prompt);
+  void remember(const std::string& text);  // For Up and Ctrl-R.
 
  private:
   static unsigned char on_tab(editline* line, int key) noexcept;
@@ -38,7 +39,7 @@ class Editor {
   template <int direction>
   static unsigned char on_arrow(editline* line, int key) noexcept;
   unsigned char recall(int direction);
-  void remember(const std::string& text);
+
   unsigned char complete();
   void list(const std::vector<std::string>& words) const;
 

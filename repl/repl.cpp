@@ -10,6 +10,7 @@
 #include "core/text.hpp"
 #include "repl/commands/commands.hpp"
 #include "repl/completion.hpp"
+#include "repl/history.hpp"
 #include "repl/language/statements.hpp"
 
 namespace tutti::detail::prompt {
@@ -136,6 +137,7 @@ class Interrupts {
 void converse(Session& session) {
   Editor editor([&](std::string_view typed) { return completions_for(session, typed); });
   std::string statement;  // As far as it has been typed.
+  std::string entry;      // The same with its lines and comments, for the history.
   for (const Interrupts interrupts(session.cancel);
        goes_on(session) || (interrupts.take() && goes_on(session));) {
     std::cout.flush();
@@ -144,14 +146,23 @@ void converse(Session& session) {
     // In a search or an escape sequence, libedit takes a signal for the end of the input.
     if (session.cancel.cancelled()) {
       statement.clear();
+      entry.clear();
       continue;
     }
-    if (session.result.input_ended = !text; !text) return;
-    // Pasted lines stop at the first that fails.
-    for (const std::string& line : pasted_lines(*text)) {
-      if (append_line(statement, line)) continue;
-      session.source = {"prompt", session.prompt_state->lines_typed += !statement.empty()};
-      if (!attempt(session, std::exchange(statement, {})) || !goes_on(session)) break;
+    // Within a statement, Ctrl-D only ends that.
+    if (session.result.input_ended = !text && statement.empty(); session.result.input_ended) return;
+    entry += (entry.empty() || !text || text->empty() ? "" : "\n") + text.value_or("");
+    std::vector<std::string> complete;
+    for (const std::string& line : pasted_lines(text.value_or(""))) {
+      if (!append_line(statement, line)) complete.push_back(std::exchange(statement, {}));
+    }
+    if (statement.empty() && !entry.empty()) {
+      editor.remember(entry);
+      add_to_history(std::exchange(entry, {}));
+    }
+    for (const std::string& each : complete) {  // Pasted lines stop at the first that fails.
+      session.source = {"prompt", session.prompt_state->lines_typed += !each.empty()};
+      if (!attempt(session, each) || !goes_on(session)) break;
     }
   }
 }

@@ -1,6 +1,6 @@
 // Fine-tunes Hugging Face's GPT-2, goes on from a prompt, and saves a model that `transformers`
 // loads. Usage: example_gpt2 [MODEL_FOLDER TOKENS.npy OUTPUT_FOLDER STEPS], or else it tries a tiny
-// model. The tokens are i64[rows, any length], padded on the right with -1.
+// model. The tokens are [rows, any length], padded on the right with -1.
 #include <filesystem>
 
 #include "check.hpp"
@@ -49,8 +49,8 @@ tt::Function trainer(tt::Team& team, const Gpt2& model, double rate) {
   std::vector<Expr> cache;
   auto logits = model(maximum(slice(padded, 1, 0, length), 0), positions, cache);
   auto next = slice(padded, 1, 1, length + 1);
-  auto loss =
-      sum(cross_entropy(logits, next, {.ignore = -1})) / cast(sum(next >= 0), tt::DType::f32);
+  auto loss = sum(cross_entropy(logits, next, {.ignore = -1})) /
+              cast(maximum(sum(next >= 0), 1), tt::DType::f32);
   auto gradients = tt::nn::clip_by_global_norm(tt::nn::gradients(loss, model.net.parameters()), 1);
   return team.function({.inputs = {padded, positions},
                         .outputs = {loss},
@@ -111,12 +111,13 @@ int main(int argc, char** argv) try {
   Gpt2 model{table[0], file.at(root + "wpe.weight").shape()[0], table[1], 0};
   while (file.contains(root + "h." + std::to_string(model.layers) + ".ln_1.bias")) ++model.layers;
   const tt::Function step = trainer(team, model, 5e-5);
-  model.net.load(team, file,
-                 {.rename = {{root, ""}}, .skip = {"*.attn.bias", "*.masked_bias", "lm_head.*"}});
+  // The file's causal masks are not needed.
+  const auto left = model.net.load(team, file, {.rename = {{root, ""}}, .strict = false});
+  check(left.kept.empty(), "the file has every weight");
   std::filesystem::create_directories(output);
   copy_file(folder / "config.json", output / "config.json",
             std::filesystem::copy_options::overwrite_existing);
-  const tt::Array tokens = tt::map_npy(argv[2]);
+  const tt::Array tokens = tt::load_npy(argv[2]).astype(tt::DType::i64);
   train(step, tokens, std::stoi(argv[4]));
   tt::save_safetensors(output / "model.safetensors", model.net.weights(team));
   for (const std::int64_t token : generate(team, model, {tokens.values<std::int64_t>()[0]}, 20))

@@ -16,7 +16,8 @@ struct TrainOptions {
   bool tokens = false;  // Whether the model takes tokens, and not images.
   bool dropout = true;
   nn::MixtureOptions mixture;
-  double aux_weight = 0;  // The weight of the balancing loss.
+  bool experts_from_weights = false;  // Their number is that of --init.
+  double aux_weight = 0;              // The weight of the balancing loss.
   std::string dataset;
   std::optional<std::filesystem::path> labels;  // Those of a data set that is one npy file.
   std::optional<std::filesystem::path> data_dir;

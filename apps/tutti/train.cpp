@@ -87,9 +87,13 @@ Report train(TrainOptions options) {
     fail("--repl cannot serve a team that spans hosts; run on one host");
   const auto reservations =
       team.host() == 0 ? reserve_outputs(options) : std::vector<FileReservation>();
+  Weights weights = options.init ? read_init(options) : Weights();
+  for (const auto& [name, array] : weights) {
+    if (options.experts_from_weights && name.ends_with("gate.weight") && array.shape().size() == 2)
+      options.mixture.experts = array.shape()[0];
+  }
   warn_of_idle_flags(options);
   Dataset data = load_dataset(team, options);
-  Weights weights = options.init ? read_init(options) : Weights();
   if (options.init && is_users_own(options)) data.classes = classes_for(weights, data, options);
   watch.lap("data");
   Trainer trainer(team, data, options);

@@ -50,7 +50,7 @@ void warn_of_nans(Session& session) try {
   if (std::exchange(session.prompt_state->with_nans, flawed) == flawed || flawed.empty()) return;
   const std::size_t more = flawed.size() - std::min(flawed.size(), most_named);
   flawed.resize(flawed.size() - more);
-  std::cout << cat(
+  std::cerr << cat(
       "a NaN has already reached ", join_strings(flawed, ", "),
       more > 0 ? cat(" and ", more, " more") : "",
       ", so `nan` would only find that again.\nTo catch the step that made it, run the program "

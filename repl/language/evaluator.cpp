@@ -175,6 +175,7 @@ Dim Evaluator::bound_in(const Term& term, const Expr& of) {
 }
 
 std::vector<Dim> Evaluator::dims(const Term& list) {
+  if (list.is(Term::Kind::number)) return {dim(list)};
   if (!list.is(Term::Kind::list)) reject(list.span, "expected a shape, such as [rows, 3]");
   return map_to_vector(list.parts, [&](const Term& extent) { return dim(extent); });
 }

@@ -30,7 +30,12 @@ Operands::Operands(Evaluator& current, const Term& call, std::string_view parame
   for (std::size_t i = 0; i < call.parts.size(); ++i) {
     const Term& part = call[i];
     const bool by_name = part.is(Term::Kind::assign);
-    const std::size_t at = by_name ? choice_of(part[0], names) : i;
+    // NumPy says `axis`, and PyTorch `dim`.
+    const auto axes = std::ranges::find_if(
+        names, [](const std::string& name) { return name == "axes" || name == "axis"; });
+    const bool is_axes =
+        by_name && axes != names.end() && (part[0].text == "axis" || part[0].text == "dim");
+    const std::size_t at = is_axes ? axes - names.begin() : by_name ? choice_of(part[0], names) : i;
     if (at >= names.size()) reject(part.span, "too many arguments for ", usage);
     if (terms_[at] != nullptr) reject(part.span, "'", names[at], "' is given twice in ", usage);
     terms_[at] = by_name ? &part[1] : &part;

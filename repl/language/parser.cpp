@@ -135,6 +135,10 @@ class Parser {
     Term term = signed_power();
     for (int strength = 0; (strength = precedence_of(next_)) >= weakest;) {
       term = extend(Kind::call, std::move(term));
+      if (next_.is("=") || (term.text == "/" && next_.is("/")))
+        reject(next_.span, next_.is("/")
+                               ? "write floor_divide(a, b)"
+                               : cat("write a = a ", term.text, " b, after `set` for a variable"));
       adopt(term, value(strength + 1));
       if (strength == 1 && precedence_of(next_) == 1)
         reject(next_.span, "comparisons do not chain; use logical_and");
@@ -160,8 +164,9 @@ class Parser {
     Term term = atom();
     while (next_.is("[") || next_.is("@")) {
       term = extend(next_.is("[") ? Kind::index : Kind::rank, std::move(term));
-      term.is(Kind::index) ? arguments(term, "]")
-                           : adopt(term, word(Token::Kind::number, "a rank, as in w@0"));
+      term.is(Kind::index)
+          ? arguments(term, "]")
+          : adopt(term, word(Token::Kind::number, "a rank, as in w@0 (a product is matmul(a, b))"));
     }
     return term;
   }
@@ -170,7 +175,12 @@ class Parser {
     if (next_.kind == Token::Kind::number) return leaf(Kind::number, take());
     if (accept("(")) {
       Term term = value();
-      if (!accept(")")) unexpected("')'");
+      if (!next_.is(",")) {
+        if (!accept(")")) unexpected("')'");
+        return term;
+      }
+      term = extend(Kind::list, std::move(term));  // Python's tuple.
+      arguments(term, ")");
       return term;
     }
     Term term = next_.is("[") ? leaf(Kind::list, take()) : word(Token::Kind::name, "a value");

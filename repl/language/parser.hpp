@@ -4,7 +4,7 @@
 //   line      [COMMAND [PATH]] [item {, item}]
 //   item      [local] value [: value] [= item | := value] [by NAME]
 //   value     Python's arithmetic and comparisons, over atom {[argument, ...] | @RANK}
-//   atom      NUMBER | NAME | NAME(argument, ...) | [argument, ...] | (value)
+//   atom      NUMBER | NAME | NAME(argument, ...) | [argument, ...] | (value) | (value, ...)
 //   argument  [NAME =] (value | [value] : [value] [: [value]])
 #pragma once
 

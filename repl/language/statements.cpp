@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <regex>
 
 #include "repl/language/tokens.hpp"
 
@@ -31,10 +32,13 @@ std::string_view scan(std::string_view text, Visit visit) {
 
 std::string spelled_out(std::string_view typed) {
   static const std::map<std::string_view, const char*> aliases{
-      {"exit", "quit"}, {"exit()", "quit"}, {"quit()", "quit"},  {"help()", "help"},
-      {"%who", "vars"}, {"%whos", "vars"},  {"%timeit", "time"}, {"%hist", "history"}};
+      {"exit", "quit"},   {"exit()", "quit"},  {"exit(0)", "quit"},
+      {"quit()", "quit"}, {"help()", "help"},  {"%who", "vars"},
+      {"%whos", "vars"},  {"%timeit", "time"}, {"%hist", "history"}};
   const std::string_view text = trimmed(typed);
   if (const auto whole = aliases.find(text); whole != aliases.end()) return whole->second;
+  if (text.starts_with("del ") && text.find('=') == std::string_view::npos)
+    return cat("drop", text.substr(3));
   if (text.starts_with('?') || text.ends_with('?')) {
     std::string topic(text);
     std::erase(topic, '?');
@@ -78,17 +82,19 @@ std::vector<Statement> statements_in(std::string_view text) {
 }
 
 std::vector<std::string> pasted_lines(std::string_view text) {
-  const bool is_transcript = text.starts_with(first_prompt);
-  std::vector<std::string> lines;
+  static const std::regex prompt(R"(^\s*(\(tutti\)|>>>|In \[\d{1,9}\]:|\.\.\.:?) )");
+  constexpr std::size_t searched = 64;
+  std::vector<std::string> lines, typed;
   for (std::size_t start = 0, end = 0; end < text.size(); start = end + 1) {
     end = std::min(text.find('\n', start), text.size());
-    const std::string_view line = text.substr(start, end - start);
-    if (!is_transcript) {
-      lines.emplace_back(line);
-    } else if (line.starts_with(first_prompt) || line.starts_with(further_prompt)) {
-      lines.emplace_back(line.substr(std::string_view(first_prompt).size()));
-    }
+    const std::string line(text.substr(start, end - start));
+    if (trimmed(line).empty()) continue;  // One inside brackets must not end the statement.
+    lines.push_back(line);
+    const std::string head = line.substr(0, searched);
+    if (std::smatch found; std::regex_search(head, found, prompt))
+      typed.push_back(line.substr(found.length()));
   }
+  if (!typed.empty()) return typed;
   if (lines.empty()) lines.emplace_back();
   return lines;
 }

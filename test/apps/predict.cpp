@@ -19,7 +19,7 @@ TEST_CASE_FIXTURE(Runs, "predict gives a saved model's classes and probabilities
     for (const double score : scores) chances.push_back(std::exp(score) / total);
   }
   save_npy(folder / "rows.npy", x);
-  save_npz(folder / "rows.npz", {{"x_test", x}});
+  save_npz(folder / "rows.npz", {{"x_test", x}, {"y_test", scalar(-1)}});
   const std::string predict = "predict --model logreg --workers 2 --batch-size 7 --predict p.npy ";
   for (const char* data : {"rows.npy", "rows.npz", "data.npz"}) {
     REQUIRE(run(predict + "--init w.npz --dataset " + data).status == 0);
@@ -34,6 +34,7 @@ TEST_CASE_FIXTURE(Runs, "predict gives a saved model's classes and probabilities
                   outcome.err);
   };
   refused(predict + "--dataset rows.npy", "--init");
+  refused("predict --model moe --init w.npz --dataset rows.npy --predict p.npy", "--top-k");
   refused(predict + "--init w.npz --dataset p.npy", "would overwrite");
   refused("train --model logreg --dataset data.npz --steps 0 --predict p.npy", "random weights");
   refused("train --model logreg --dataset rows.npy", "--labels");
@@ -45,6 +46,16 @@ TEST_CASE_FIXTURE(Runs, "predict gives a saved model's classes and probabilities
   CHECK(run(validate).status == 0);
   save_npy(folder / "y.npy", array<int>({40}, std::vector(40, 5)));
   refused(validate, "has 5 classes, but the labels have 6");
+}
+
+TEST_CASE_FIXTURE(Runs, "predict takes the number of experts from the weights") {
+  save_npz(folder / "large.npz", {{"x", pattern({40, 1, 8, 8}, 3)}, {"y", y}});
+  const std::string flags =
+      " --model moe --dataset large.npz --top-k 2 --workers 2 --probabilities ";
+  REQUIRE(run("train" + flags + "--experts 3 --batch-size 8 --steps 2 --save w.npz --predict a.npy")
+              .status == 0);
+  REQUIRE(run("predict" + flags + "--init w.npz --predict b.npy").status == 0);
+  check_near(load_npy(folder / "b.npy"), doubles(load_npy(folder / "a.npy")));
 }
 
 TEST_CASE_FIXTURE(Runs, "npy files train as an npz archive of them does") {

@@ -40,6 +40,10 @@ TEST_CASE_FIXTURE(TwoLayers, "a frozen branch gets no step, state or decay") {
   CHECK_REFUSED(optimizer.minimize(loss, net.parameters(), 0.1), "frozen");
   net["body"]["fc"].freeze(false);
   CHECK(names_of(net.parameters()) == Names{"body.fc.weight", "body.fc.bias"});
+  net["body"]["fc"]["weight"].freeze();
+  CHECK(names_of(net.parameters()) == Names{"body.fc.bias"});
+  net["bodyy"].freeze();
+  CHECK_REFUSED(net.parameters(), "bodyy, which the module lacks");
 }
 
 TEST_CASE_FIXTURE(TwoLayers,
@@ -53,7 +57,7 @@ TEST_CASE_FIXTURE(TwoLayers,
   nn::LoadOptions options{.rename = {{"model.", ""}, {"dense", "fc"}},
                           .transpose = {"*.fc.weight"}};
   CHECK_REFUSED(net.load(team, file, options), "head.weight as f32[1000, 2]");
-  options.skip = {"head.*"};
+  options.skip = {"head"};
   CHECK_REFUSED(net.load(team, file, options), "mask[0], which the model lacks");
   CHECK_REFUSED(net.load(team, file, {.strict = false}),
                 "like body.fc.weight, and theirs like model.");
@@ -69,8 +73,10 @@ TEST_CASE_FIXTURE(TwoLayers,
         "variables not loaded: head.weight, head.bias\nentries not used: head.weight, mask[0]");
   CHECK(doubles(net.weights(team).at("body.fc.weight")) == Doubles{1, 3, 2, 4});
   CHECK(same(net.weights(team).at("head.bias"), before.at("head.bias")));
-  options.skip = {"head.weight"};
+  options.skip = {"head.weight", "haed.bias"};
   options.strict = false;
+  CHECK_REFUSED(net.load(team, file, options), "pattern haed.bias");
+  options.skip.pop_back();
   CHECK(net.load(team, file, options).unused == Names{"head.weight", "mask[0]"});
 }
 

@@ -35,6 +35,21 @@ TEST_CASE_FIXTURE(Prompt, "grads shows each parameter's gradient, and names thos
   refuses("def g() = 1\ngrads g()", "gradient of no variable");
 }
 
+TEST_CASE_FIXTURE(Prompt, "under a named reduction, they show what the micro-batches compute") {
+  const Expr x = input<float>("x", {rows});
+  const Shared w = shared("w", scalar(1.0F));
+  const Expr loss = w * mean(square(named(x - mean(x), "centred")));
+  const Expr penalized = loss + 0 * square(grad(loss, w));
+  const Function f = team.function(
+      {.name = "f", .inputs = {x}, .updates = nn::sgd().minimize(loss, {w}, 1, nn::Sync::average)});
+  const Function g =
+      team.function({.name = "g", .inputs = {x}, .updates = nn::sgd().minimize(penalized, {w}, 1)});
+  say("xs = [1, 3, 10, 12, 20, 22]");
+  CHECK(say("inspect f(xs), centred") == "f32[6] [-1, 1, -1, 1, -1, 1]");
+  CHECK_SAYS("grads f(xs)", "w  []        1");
+  CHECK(std::ranges::count(say("grads g(xs)"), '\n') == 1);
+}
+
 TEST_CASE_FIXTURE(Prompt, "a prompt that opens on a NaN says so first") {
   const Shared w = shared("w", scalar(1.0F));
   const Shared best = shared("best", scalar(INFINITY));
@@ -53,6 +68,8 @@ TEST_CASE_FIXTURE(Prompt, "lines may be continued, joined and asked about, as in
   CHECK(say("a[a > 1], a[[0, 1] > 0]") == "i64[3] [2, 3, 4]\ni64[1, 2]\n[[3, 4]]");
   CHECK(say("var w = 1.0\nw?") == "w  f32[]  a variable");
   CHECK(say("grads, history = 3, 4\ngrads * 2\nhistory") == "6\n4");
+  CHECK(say("sum(ones((2, 3)), axis=0), zeros(1)\ndel b") == "f32[3] [2, 2, 2]\nf32[1] [0]");
+  refuses("a += 1", "a = a + b");
   CHECK(say("%whos") == say("vars"));
   CHECK(say("?grads") == say("help grads"));
   refuses("sum([1,\n\n2", "s:1: ");

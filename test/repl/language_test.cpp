@@ -170,7 +170,7 @@ TEST_CASE_FIXTURE(Prompt, "a mistake gets a caret, and a suggestion or the fix")
       {"totl([1])", "did you mean 'total'?"},
       {"diff weight", "did you mean 'weights'?"},
       {"help al_reduce", "did you mean 'all_reduce'?"},
-      {"sum(weights, axis=0)", "did you mean 'axes'?"},
+      {"sum(weights, axs=0)", "did you mean 'axes'?"},
       {"total([1], slice=2)", "did you mean 'slices'?"},
       {"print (1 + 2", "expected ')'"},
       {"print 2 ^ 3", "a power is written **"},

@@ -91,6 +91,10 @@ TEST_CASE("pasted lines wait for Enter, and an open bracket for its end") {
   user.expect("    ... ");
   user.type("2])\r");
   user.expect("i64[] 3\n");
+  user.enter("\033[A + 1\r");  // The history has the whole statement.
+  user.expect("i64[] 4\n");
+  user.enter("\x1b[200~\r  sum([2,\r\r 3])\x1b[201~\r");
+  user.expect("i64[] 5\n");
   user.enter("[1,\r");
   user.expect("    ... ");
   std::this_thread::sleep_for(std::chrono::milliseconds(100));

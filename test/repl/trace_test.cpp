@@ -38,6 +38,25 @@ double end_of(const Json& span) {
 
 }  // namespace
 
+TEST_CASE("the timeline names each collective, though no command may run") {
+  const Scratch folder;
+  Team team = traced_team(folder / "t.json", 2);
+  const Shared w = shared("w", ones<float>({2}), {Dim("n")});
+  team.scatter(w, ones<float>({4}));
+  team.gather(w);
+  team.all_to_all(w);
+  team.all_gather(w);
+  team.broadcast(w);
+  team.reduce(w);
+  team.all_reduce(w);
+  std::set<std::string> names;
+  for (const Json& span : spans_in(folder / "t.json", 1, 0))
+    names.insert(span.at("name").get<std::string>());
+  for (const char* name :
+       {"scatter", "gather", "all_to_all", "all_gather", "broadcast", "reduce", "all_reduce"})
+    CHECK_MESSAGE(names.contains(name), name);
+}
+
 TEST_CASE("ForkOptions::trace takes the place of TUTTI_TRACE") {
   const Scratch folder;
   const auto unused = folder / "unused.json";

@@ -31,19 +31,28 @@ bool is_among(const std::string& name, const Names& names) {
   return std::ranges::count(names, detail::lower_case(name)) != 0;
 }
 
-bool is_used(const std::string& name) {
-  return is_among(name, train_samples) || is_among(name, train_labels) ||
-         is_among(name, layout_flag) || std::ranges::any_of(held_out, [&](const HeldOut& set) {
-           return is_among(name, set.samples) || is_among(name, set.labels);
-         });
+// Whether the run only applies given weights. It then needs no training rows.
+bool only_applies(const TrainOptions& options) {
+  return options.init && !options.takes_steps() && !options.checkpoint && wants_test(options);
+}
+
+bool is_used(const std::string& name, const TrainOptions& options) {
+  const auto is_among_any = [&](Names HeldOut::* part) {
+    return std::ranges::any_of(held_out,
+                               [&](const HeldOut& set) { return is_among(name, set.*part); });
+  };
+  if (is_among(name, train_labels) || is_among_any(&HeldOut::labels))
+    return options.validate || !only_applies(options);
+  return is_among(name, train_samples) || is_among(name, layout_flag) ||
+         is_among_any(&HeldOut::samples);
 }
 
 class Archive {
  public:
   explicit Archive(const TrainOptions& options) : path_(options.dataset), tokens_(options.tokens) {
-    const auto is_wanted = [this](const std::string& name) {
+    const auto is_wanted = [&](const std::string& name) {
       all_names_.push_back(name);
-      return is_used(name);
+      return is_used(name, options);
     };
     const auto add = [&](const std::string& name, const std::filesystem::path& file) {
       if (!is_wanted(name)) return;
@@ -90,7 +99,7 @@ class Archive {
     const auto key = find(names);
     if (!key) {
       fail(path_, " has no array named ", names[0], " (it has: ", join_strings(all_names_, ", "),
-           "); save x and y, and for a test set x_test and y_test");
+           "); save the samples as x, any labels as y, and a test set as x_test and y_test");
     }
     return {files_.contains(*key) ? files_.at(*key) : cat(path_, ": ", *key), arrays_.at(*key)};
   }
@@ -145,8 +154,7 @@ Dataset load_archive(Team& team, const TrainOptions& options) {
   if (options.data_dir) fail("--data-dir is for named data sets; give --dataset the whole path");
   const Archive archive(options);
   Dataset data{{}, {}, 1};
-  // A run that only applies given weights needs no training rows, and has trained on none of these.
-  if (options.init && !options.takes_steps() && !options.checkpoint && wants_test(options)) {
+  if (only_applies(options)) {
     load_held_out(team, archive, options, data);
     if (!data.test)
       data.test =

@@ -26,7 +26,8 @@ bool has_channels_last(const Source& source) {
   const int last = points(shape[3], shape[1], shape[2]);
   if (first == last && source.array.size() != shape[0]) {
     fail(source.name, " is ", describe(source.array), ", whose channels could be first or last; ",
-         "say which by passing channels_last=True or channels_last=False to np.savez");
+         "say which by passing channels_last=True or channels_last=False to np.savez, ",
+         "or by a channels_last.npy in a folder of npy files");
   }
   return last > first;
 }

@@ -31,7 +31,7 @@ enum class WeightLayout {
   pytorch,    // Matrices are [outputs, inputs].
 };
 
-// How Module::load fits a file to a model. A pattern is a whole name, in which * stands for
+// How Module::load fits a file to a model. A pattern is a name or a branch, in which * stands for
 // anything.
 struct LoadOptions {
   // In each of the file's names, the first occurrence of each text is replaced by the other, in
