@@ -184,7 +184,7 @@ std::size_t Input::read_up_to(void* to, std::size_t bytes) {
 std::shared_ptr<void> Input::map(std::size_t bytes, std::size_t boundary) {
   if (position_ % boundary != 0) return nullptr;
   const std::uint64_t end = position_ + bytes;
-  const auto file = map_and_seek(std::max<std::uint64_t>(end, start().size()));
+  auto file = map_and_seek(std::max<std::uint64_t>(end, start().size()));
   if (!file) return nullptr;
   start_read_ = std::min<std::uint64_t>(end, start().size());
   left_ -= bytes;

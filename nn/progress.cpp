@@ -14,11 +14,10 @@
 
 #include "core/message.hpp"
 
-namespace tutti::nn {
+namespace tutti::detail {
 namespace {
 
 using namespace std::chrono_literals;
-using detail::cat;
 using Clock = std::chrono::steady_clock;
 using Seconds = std::chrono::duration<double>;
 
@@ -84,9 +83,9 @@ std::string loss_curve(std::vector<double> losses, int columns) {
 
 }  // namespace
 
-class [[gnu::visibility("hidden")]] Progress::Display {
+class ProgressDisplay {
  public:
-  Display(const Batches& batches, std::int64_t steps, ProgressOptions options)
+  ProgressDisplay(const nn::Batches& batches, std::int64_t steps, nn::ProgressOptions options)
       : options_(std::move(options)),
         steps_(steps),
         per_epoch_(batches.per_epoch()),
@@ -105,7 +104,7 @@ class [[gnu::visibility("hidden")]] Progress::Display {
   std::string figures(Clock::time_point now) const;
   void show_running(Clock::time_point now) const;
 
-  ProgressOptions options_;
+  nn::ProgressOptions options_;
   std::int64_t steps_, per_epoch_, batch_rows_, epoch_rows_;
   bool terminal_;
   std::int64_t done_ = options_.first_step;
@@ -119,7 +118,7 @@ class [[gnu::visibility("hidden")]] Progress::Display {
   } epoch_{start_};
 };
 
-void Progress::Display::step_done(double loss) {
+void ProgressDisplay::step_done(double loss) {
   const Clock::time_point now = Clock::now();
   epoch_.rows += std::min(batch_rows_, epoch_rows_ - done_ % per_epoch_ * batch_rows_);
   steps_ = std::max(steps_, ++done_);
@@ -144,19 +143,19 @@ void Progress::Display::step_done(double loss) {
   }
 }
 
-std::string Progress::Display::epoch_label() const {
+std::string ProgressDisplay::epoch_label() const {
   const auto epoch_of = [&](std::int64_t step) { return (step - 1) / per_epoch_ + 1; };
   return cat("epoch ", epoch_of(done_), '/', epoch_of(steps_), "  ");
 }
 
-std::string Progress::Display::figures(Clock::time_point now) const {
+std::string ProgressDisplay::figures(Clock::time_point now) const {
   const double speed = static_cast<double>(epoch_.rows) / Seconds(now - epoch_.start).count();
   return cat(std::fixed, std::setprecision(4), "loss ",
              epoch_.total_loss / static_cast<double>(epoch_.losses), "  ", std::setprecision(0),
              speed, " samples/s  ");
 }
 
-void Progress::Display::show_running(Clock::time_point now) const {
+void ProgressDisplay::show_running(Clock::time_point now) const {
   const double fraction = static_cast<double>(done_) / static_cast<double>(steps_);
   const std::string head = epoch_label();
   const std::string tail =
@@ -170,7 +169,7 @@ void Progress::Display::show_running(Clock::time_point now) const {
   write((head + bar(fraction, width) + tail).substr(0, room));
 }
 
-void Progress::Display::write(const std::string& characters) const {
+void ProgressDisplay::write(const std::string& characters) const {
   if (options_.out == nullptr) return;
   constexpr const char* erase_line = "\r\033[K";
   const std::string all = (terminal_ ? erase_line : "") + characters;
@@ -184,10 +183,14 @@ void Progress::Display::write(const std::string& characters) const {
   }
 }
 
+}  // namespace tutti::detail
+
+namespace tutti::nn {
+
 Progress::Progress(const Batches& batches, std::int64_t steps, ProgressOptions options) {
   if (options.first_step < 0 || options.steps_per_line.value_or(1) < 1)
     detail::fail("Progress needs a first_step of at least 0, and steps_per_line of at least 1");
-  display_ = std::make_unique<Display>(batches, steps, std::move(options));
+  display_ = std::make_unique<detail::ProgressDisplay>(batches, steps, std::move(options));
 }
 
 Progress::~Progress() { erase(); }

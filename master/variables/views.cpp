@@ -62,7 +62,8 @@ void VariableStore::agree_on_views() {
   std::vector<Seen> own(exposed_.size());
   std::vector<Shared> variables(exposed_.size());
   for (std::size_t i = 0; i < own.size(); ++i) {
-    if (!(Access::node(variables[i]) = exposed_[i].lock())) continue;
+    Access::node(variables[i]) = exposed_[i].lock();
+    if (!Access::node(variables[i])) continue;
     const StoredVariable& stored = entry(variables[i]);
     const Bytes value = stored.copies[runtime_.cluster().first_rank()].value.handle.bytes;
     if (stored.consistency.identical && stored.owners.empty())

@@ -65,7 +65,7 @@ TEST_CASE("the keys are IPython's") {
   Terminal user(home, fresh_prompt);
   const auto gives = [&](const std::string& keys, const std::string& value) {
     user.enter(keys + "\r");
-    user.expect("\n" + value + "\n");
+    user.expect("\x1b[?2004l" + value + "\n");
   };
   gives("1000 + 1", "1001");
   gives("2000 + 2", "2002");
@@ -86,7 +86,7 @@ TEST_CASE("pasted lines wait for Enter, and an open bracket for its end") {
   user.enter("\x1b[200~(tutti) a = 20\r(tutti) a + 1\r21\r(tutti) a * 111\x1b[201~");
   user.expect("111");
   user.type("1\r");
-  user.expect("\n21\n22220\n");
+  user.expect("\x1b[?2004l21\n22220\n");
   user.enter("sum([1,  # one\r");
   user.expect("    ... ");
   user.type("2])\r");
@@ -100,7 +100,7 @@ TEST_CASE("pasted lines wait for Enter, and an open bracket for its end") {
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
   user.type("\003");
   user.enter("7 * 8\r");
-  user.expect("\n56\n");
+  user.expect("\x1b[?2004l56\n");
 }
 
 TEST_CASE("paths may start at home or hold blanks, and arrays fit the terminal") {

@@ -12,6 +12,10 @@
 
 #include "tutti/function.hpp"
 
+namespace tutti::detail {
+class ProgressDisplay;
+}
+
 #pragma GCC visibility push(default)
 namespace tutti::nn {
 
@@ -69,8 +73,7 @@ class Progress {
   void show_curve(const std::vector<double>& losses);  // Only a terminal gets it.
 
  private:
-  class Display;
-  std::unique_ptr<Display> display_;
+  std::unique_ptr<detail::ProgressDisplay> display_;
 };
 
 }  // namespace tutti::nn
