@@ -106,6 +106,7 @@ class Stage:
         self._lock = threading.RLock()
         self._began = time.monotonic()
         self._stopped = ""
+        self._stopping = threading.Event()
         self._verdict = "unfinished"
         self._logs.mkdir(exist_ok=True)
 
@@ -144,6 +145,7 @@ class Stage:
             self._stopped = reason
             for attempt in self._attempts.values():
                 attempt.stop(reason)
+            self._stopping.set()
 
     def _attempt(self, check: Check) -> None:
         with self._lock:
@@ -164,6 +166,10 @@ class Stage:
         except Exception as error:  # Even a fault in this program must not stop the other checks.
             if not isinstance(error, Failed):
                 attempt.write(traceback.format_exc())
+            timer.cancel()
+            if not attempt.stopped:
+                # A signal for the whole job may end the check's program before it arrives here.
+                self._stopping.wait(1)
             status, reason = (attempt.stopped, "") if attempt.stopped else ("failed", str(error))
         timer.cancel()
         seconds = round(time.monotonic() - began, 1)
