@@ -4,6 +4,7 @@ project(tutti VERSION 0.1.0 LANGUAGES CXX
 
 option(TUTTI_BUILD_COMMAND "Build the tutti command" ${PROJECT_IS_TOP_LEVEL})
 option(TUTTI_BUILD_TESTS "Build the tests and examples, and the command" ${PROJECT_IS_TOP_LEVEL})
+option(TUTTI_BUILD_PYTHON "Build the Python package; see docs/python.md" OFF)
 option(TUTTI_UNITY_BUILD "Compile each target's files together: far faster from cold" ON)
 option(TUTTI_WERROR "Treat warnings as errors" OFF)
 set(TUTTI_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
@@ -34,6 +35,9 @@ tutti_link_layers()
 
 if(TUTTI_BUILD_COMMAND OR TUTTI_BUILD_TESTS)
   add_subdirectory(apps)
+endif()
+if(TUTTI_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 include(cmake/install.cmake)
 if(PROJECT_IS_TOP_LEVEL)

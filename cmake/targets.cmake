@@ -93,8 +93,11 @@ function(tutti_link_layers)
   add_library(tutti SHARED ${objects})
   add_library(tutti::tutti ALIAS tutti)
   tutti_configure_library(tutti)
-  set_target_properties(tutti PROPERTIES
-    LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  set_target_properties(tutti PROPERTIES LINKER_LANGUAGE CXX)
+  if(NOT SKBUILD)  # A wheel has no symbolic links, and would hold the library three times.
+    set_target_properties(tutti PROPERTIES
+      VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+  endif()
   target_link_libraries(tutti PRIVATE ${layers})
   target_include_directories(tutti PUBLIC
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>

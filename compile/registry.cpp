@@ -5,6 +5,7 @@
 
 #include "compile/graph/node.hpp"
 #include "core/process.hpp"
+#include "tutti/binding.hpp"
 
 namespace tutti {
 
@@ -59,8 +60,21 @@ std::vector<Shared> as_variables(const WeakRegistry<const Node>::Items& nodes) {
 }  // namespace
 
 Kernel kernel(std::string name, std::function<void(KernelCall&)> body, KernelGradient gradient) {
+  const std::scoped_lock lock(tables_mutex());
+  const auto id = static_cast<int>(registry().kernels.size());
   return add<Kernel>("kernel", &Registry::kernels,
-                     KernelInfo{std::move(name), std::move(body), std::move(gradient)});
+                     KernelInfo{std::move(name), std::move(body), std::move(gradient), id});
+}
+
+Kernel binding::with_payload(const Kernel& base, std::string name, std::string payload,
+                             KernelGradient gradient) {
+  const std::scoped_lock lock(tables_mutex());
+  const int body_id = kernel_info(Access::id(base)).body_id;
+  Kernel kernel;
+  Access::id(kernel) = static_cast<int>(registry().kernels.size());
+  Access::payload(kernel) = std::make_shared<const std::string>(std::move(payload));
+  registry().kernels.push_back({std::move(name), {}, std::move(gradient), body_id});
+  return kernel;
 }
 
 Task task(std::string name, std::function<std::string(Worker&, std::string_view)> body) {

@@ -19,6 +19,9 @@ struct KernelInfo {
   std::string name;
   std::function<void(KernelCall&)> body;
   KernelGradient gradient;
+  // The kernel whose body runs: this one, or the base of binding::with_payload. Workers know only
+  // the kernels that have a body of their own.
+  int body_id = 0;
 };
 struct TaskInfo {
   std::string name;

@@ -26,6 +26,7 @@ struct Access {
   TUTTI_FIELD(node)
   TUTTI_FIELD(number)
   TUTTI_FIELD(outputs)
+  TUTTI_FIELD(payload)
   TUTTI_FIELD(rank)
   TUTTI_FIELD(rows)
   TUTTI_FIELD(shape)

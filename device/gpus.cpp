@@ -16,6 +16,7 @@
 
 #include "core/archive.hpp"
 #include "core/descriptor.hpp"
+#include "core/helper.hpp"
 #include "core/message.hpp"
 #include "device/cuda_plugin.hpp"
 
@@ -53,19 +54,6 @@ struct Answer {
   static auto fields(auto& s) { return std::tie(s.gpus, s.problem); }
 };
 
-// Runs in the child. The socket is SOCK_SEQPACKET, so one read gets the whole answer.
-[[noreturn]] void answer_and_exit(const CudaDevices& plugin, int socket) {
-  Answer answer;
-  try {
-    answer.gpus = plugin.list_gpus();
-  } catch (const std::exception& error) {
-    answer.problem = error.what();
-  }
-  Writer writer;
-  writer(answer);
-  _exit(write(socket, writer.bytes().data(), writer.bytes().size()) < 0 ? 1 : 0);
-}
-
 bool becomes_readable(int socket) {
   using namespace std::chrono;
   const auto deadline = steady_clock::now() + probe_limit;
@@ -77,15 +65,16 @@ bool becomes_readable(int socket) {
   }
 }
 
-std::vector<GpuInfo> list_in_child(const CudaDevices& plugin) {
+std::vector<GpuInfo> list_in_child() {
+  cuda_devices();  // A fork of a program with threads could not load the plugin.
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0)
     fail("cannot count the GPUs: ", system_message(errno));
   const Descriptor in(ends[0]);
   Descriptor out(ends[1]);
-  const pid_t child = fork();
+  const pid_t child = uses_helpers() ? start_helper({count_gpus_job}, {out.get()}) : fork();
   if (child < 0) fail("cannot count the GPUs: ", system_message(errno));
-  if (child == 0) answer_and_exit(plugin, out.get());
+  if (child == 0) send_gpus_and_exit(out.get());
   out = Descriptor();
 
   if (!becomes_readable(in.get())) {
@@ -104,6 +93,19 @@ std::vector<GpuInfo> list_in_child(const CudaDevices& plugin) {
 
 }  // namespace
 
+// The socket is SOCK_SEQPACKET, so one read gets the whole answer.
+void send_gpus_and_exit(int socket) {
+  Answer answer;
+  try {
+    answer.gpus = cuda_devices().list_gpus();
+  } catch (const std::exception& error) {
+    answer.problem = error.what();
+  }
+  Writer writer;
+  writer(answer);
+  _exit(write(socket, writer.bytes().data(), writer.bytes().size()) < 0 ? 1 : 0);
+}
+
 GpuProbe probe_gpus() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   const std::string hidden =
@@ -120,7 +122,7 @@ GpuProbe probe_gpus() {
   }
   std::vector<GpuInfo> gpus;
   try {
-    gpus = list_in_child(cuda_devices());
+    gpus = list_in_child();
     for (const GpuInfo& gpu : gpus) cuda_devices().check_usable(gpu);
   } catch (const Error& error) {
     return {{}, !gpus.empty() || has_nvidia_hardware(), error.what()};

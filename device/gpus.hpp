@@ -32,6 +32,7 @@ struct GpuProbe {
 // Lists the GPUs in a short-lived child process, because a process that has started CUDA cannot
 // fork workers that use it.
 GpuProbe probe_gpus();
+[[noreturn]] void send_gpus_and_exit(int socket);  // What that child does.
 
 // The outcome of the search for one of NVIDIA's libraries.
 struct LibraryFile {

@@ -1,7 +1,8 @@
 tutti_layer(master USES io hosts worker SOURCES
   cluster/cluster.cpp cluster/cores.cpp cluster/device_assignment.cpp
   memory/constant_pool.cpp memory/device_memory.cpp memory/gpu_memory.cpp
-  process/diagnostics.cpp process/fork_safety.cpp process/job_signals.cpp process/supervisor.cpp
+  process/diagnostics.cpp process/fork_safety.cpp process/helper_main.cpp
+  process/job_signals.cpp process/supervisor.cpp
   process/supervisor_main.cpp process/watchdog.cpp process/worker_pool.cpp
   process/worker_processes.cpp runtime.cpp trace/profile.cpp trace/timeline.cpp trace/tracer.cpp
   variables/access.cpp variables/collectives.cpp variables/reader.cpp variables/relocation.cpp

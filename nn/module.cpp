@@ -182,6 +182,10 @@ Module Module::with_new_parameters() const {
   return copy;
 }
 
+std::vector<Shared> Module::statistics() const {
+  return tree_->variables(prefix_, Kind::statistic);
+}
+
 std::vector<Shared> Module::variables() const { return tree_->variables(prefix_, std::nullopt); }
 
 void Module::track(const Shared& statistic, const Arg& next) const {

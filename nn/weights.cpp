@@ -111,10 +111,7 @@ std::vector<Array> match_by_position(const Module& net, const Weights& arrays,
     refuse("it has ", arrays.size(), " arrays by position, but the model has ", variables.size());
   }
   const bool lasagne = has_lasagne_layout(variables, arrays, layout);
-  const auto is_statistic = [](const Shared& each) {
-    return each.name().ends_with("running_mean");
-  };
-  if (lasagne && std::ranges::any_of(variables, is_statistic)) {
+  if (lasagne && !net.statistics().empty()) {
     refuse("Lasagne keeps batch norm in another form; save the weights under PyTorch's names");
   }
   std::vector<Array> values;

@@ -3,6 +3,9 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${TUTTI_BUILD_DIR:-$root/build}
+venv=$build/venv
+# shellcheck disable=SC2034  # scripts/test and scripts/lint read it.
+with_python=(-DTUTTI_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python")
 
 build_packages=(
   cmake g++ ninja-build pkg-config
@@ -15,7 +18,8 @@ if grep -qsx 'VERSION_CODENAME=jammy' /etc/os-release; then
   build_packages=("${build_packages[@]/libhwy-dev/git}")
 fi
 # shellcheck disable=SC2034  # scripts/lint and .ci/run read it.
-lint_packages=(clang-format-19 clang-tidy-22 git mypy python3-venv shellcheck)
+lint_packages=(clang-format-19 clang-tidy-22 git mypy shellcheck)
+python_packages=(python3-dev python3-venv)
 # shellcheck disable=SC2034  # scripts/sanitize and .ci/run read it.
 sanitize_packages=(clang-22 libclang-rt-22-dev)
 
@@ -56,6 +60,18 @@ configure() {
   elif (($#)) || [[ ! -f $build/cmake_install.cmake ]]; then # The last attempt may have failed.
     cmake -S "$root" -B "$build" "$@" >&2
   fi
+}
+
+# Makes the virtual environment $venv, with these files of requirements installed in it.
+prepare_python() {
+  install_packages "${python_packages[@]}"
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+  local file
+  for file; do
+    cmp -s "$file" "$venv/${file##*/}" && continue
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$file" >&2
+    cp "$file" "$venv"
+  done
 }
 
 # Builds the given target.

@@ -53,15 +53,25 @@ std::size_t wanted_size() {
   return size / mebibyte * mebibyte;
 }
 
+void* map_near(std::uintptr_t address, std::size_t size, int file) {
+  void* base = mmap(reinterpret_cast<void*>(address),  // NOLINT(performance-no-int-to-ptr)
+                    size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file, 0);
+  // A core dump would write every page, touched or not.
+  if (base != MAP_FAILED) madvise(base, size, MADV_DONTDUMP);
+  return base;
+}
+
 Mapping map_arena() {
+  // Linux puts nothing of its own accord at 32 TiB and above, until far higher up, so a fresh
+  // supervisor finds these addresses free. A forked child's arena goes after those it inherited.
+  static std::uintptr_t next_address = std::uintptr_t{1} << 45;
   OwnDescriptor file(memfd_create("tutti", MFD_CLOEXEC));
   if (!file) fail("cannot make shared memory: memfd_create: ", system_message(errno));
   for (std::size_t size = wanted_size(); size >= mebibyte; size /= 2) {
     if (ftruncate(file.get(), static_cast<off_t>(size)) != 0) continue;
-    void* base =
-        mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_NORESERVE, file.get(), 0);
+    void* base = map_near(next_address, size, file.get());
     if (base == MAP_FAILED) continue;
-    madvise(base, size, MADV_DONTDUMP);  // A core dump would write every page, touched or not.
+    next_address += round_up(size, 1024 * mebibyte);
     return {std::move(file), static_cast<std::byte*>(base), size};
   }
   fail("cannot map even 1 MiB of shared memory; raise `ulimit -v` and `ulimit -f`");
@@ -134,6 +144,19 @@ Arena& Arena::instance() {
   const std::scoped_lock lock(tables_mutex());
   if (arenas->empty() || arenas->back().heap_->owner != process_id()) arenas->push_back(Arena());
   return arenas->back();
+}
+
+Arena::Location Arena::location() const {
+  const Mapping& map = heap_->map;
+  return {map.file.get(), reinterpret_cast<std::uintptr_t>(map.base), map.size};
+}
+
+void Arena::attach(const Location& location) {
+  void* base = map_near(location.address, location.size, location.descriptor);
+  if (base == MAP_FAILED)
+    fail("cannot map the shared memory: ", system_message(errno), "; raise `ulimit -v`");
+  if (reinterpret_cast<std::uintptr_t>(base) != location.address)
+    fail("the address of the shared memory is taken in the workers; run the program again");
 }
 
 Block Arena::allocate(std::size_t bytes) {

@@ -1,7 +1,7 @@
 // The arena is the memory that the master shares with its workers. The control block, commands,
 // variables and workspaces all live in it. It is one sparse, anonymous memfd, mapped before the
-// supervisor is forked, so every process sees it at the same address and plain pointers into it are
-// valid everywhere.
+// supervisor starts. Every process sees it at the same address, so plain pointers into it are valid
+// everywhere.
 //
 // Invariants:
 // - Only the process that made an arena, the master, allocates and frees in it. Its threads take
@@ -13,6 +13,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 
@@ -27,6 +28,15 @@ class Arena {
   // Returns this process's arena, which is made on first use and never destroyed. A forked child
   // that calls this gets a new arena of its own.
   static Arena& instance();
+
+  // What a process that is no fork of the master needs in order to see the arena.
+  struct Location {
+    int descriptor;
+    std::uintptr_t address;
+    std::size_t size;
+  };
+  Location location() const;
+  static void attach(const Location& location);  // Throws Error if the address is taken.
 
   // Both return a block that is aligned to a cache line. They throw Error if the machine or its
   // control group lacks the memory.

@@ -347,6 +347,7 @@ struct UserKernel {
   std::uint32_t ordinal = 0;  // Tells two equal calls apart: a kernel may keep state.
   Level scope =
       Level::micro_batch;  // Whose rows it was lowered for. Only `differentiate` reads it.
+  std::shared_ptr<const std::string> payload{};  // It may be null. One id always has the same.
   TUTTI_OP("kernel", s.id, s.dtypes, s.dims, s.ordinal) TUTTI_GRADIENT
 };
 

@@ -44,8 +44,8 @@ class LocationScope {
   // For passes, which give new nodes the origin of the node they replace, whatever encloses them.
   enum class Nesting : std::uint8_t { outermost_wins, overrides };
 
-  LocationScope(const char* call, std::source_location where)
-      : LocationScope(Origin{where, call}) {}
+  // Under binding::cite_lines_by, these three ask the binding for the line.
+  LocationScope(const char* call, std::source_location where, const char* branch = "");
   LocationScope(const char* call, const Arg& arg) : LocationScope(call, arg.location) {}
   LocationScope(const char* call, const Operand& arg)
       : LocationScope(call, Access::location(arg)) {}

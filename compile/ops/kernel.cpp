@@ -71,6 +71,7 @@ std::vector<Expr> Kernel::apply(std::vector<Expr> inputs, std::vector<Type> resu
   const LocationScope location(id_ < 0 ? "kernel" : kernel_info(id_).name.c_str(), where);
   kernel_info(id_);  // Refuses an empty Kernel.
   op::UserKernel op{id_, {}, {}};
+  op.payload = payload_;
   for (Type& result : results) {
     op.dtypes.push_back(result.dtype);
     op.dims.push_back(std::move(result.dims));

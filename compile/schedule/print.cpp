@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "compile/graph/node.hpp"
-#include "compile/registry.hpp"
 #include "core/table.hpp"
 
 namespace tutti::detail {
@@ -22,7 +21,7 @@ std::string describe_views(const Schedule& schedule, const std::vector<int>& vie
 
 std::string step_name(const Step& step) {
   if (step.is<step::Load>()) return "load";
-  if (const auto* kernel = step.as<step::UserKernel>()) return kernel_info(kernel->id).name;
+  if (const auto* kernel = step.as<step::UserKernel>()) return kernel->name;
   if (step.is<step::Scan>()) return op::Scan::name;
   if (step.is<step::Accumulate>()) return "accumulate";
   if (step.is<step::Gather>()) return "gather";

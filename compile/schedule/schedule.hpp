@@ -77,10 +77,12 @@ struct Scan {
 
 // Runs the user's C++ on the CPU.
 struct UserKernel {
-  int id = 0;
+  int body = 0;  // See KernelInfo::body_id.
+  std::string name{}, payload{};
   // A kernel may keep state, so it runs only once even if several micro-batch loops need it. All
   // its steps then hold the index of the first, and the later ones reuse that step's outputs.
   int first_run = -1;
+  static auto fields(auto& s) { return std::tie(s.body, s.name, s.payload, s.first_run); }
 };
 
 // Reduces the input, which is one micro-batch's term, into the output, which is the rank's total.

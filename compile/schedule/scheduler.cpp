@@ -4,6 +4,7 @@
 
 #include "compile/graph/scan_body.hpp"
 #include "compile/passes/passes.hpp"
+#include "compile/registry.hpp"
 #include "compile/schedule/in_place.hpp"
 #include "compile/schedule/lifetimes.hpp"
 #include "compile/schedule/rounds.hpp"
@@ -39,7 +40,10 @@ step::Scan scan_step(const op::Scan& scan) {
 
 Step::Kind step_kind(const Node& node) {
   if (const auto* scan = node.as<op::Scan>()) return scan_step(*scan);
-  if (const auto* kernel = node.as<op::UserKernel>()) return step::UserKernel{kernel->id};
+  if (const auto* kernel = node.as<op::UserKernel>()) {
+    const KernelInfo& info = kernel_info(kernel->id);
+    return step::UserKernel{info.body_id, info.name, kernel->payload ? *kernel->payload : ""};
+  }
   if (!is_all_to_all(node)) return step::Compute{node.op};
   using enum step::AllToAll::Phase;
   const auto phase = node.as<op::Route>() ? route : node.as<op::Dispatch>() ? dispatch : retrieve;

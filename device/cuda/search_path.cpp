@@ -1,5 +1,7 @@
 #include "device/cuda/search_path.hpp"
 
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
@@ -76,10 +78,20 @@ Paths python_prefixes() {
   return prefixes;
 }
 
+// Returns the folder of Python packages that this plugin lies in, as site-packages/tutti/lib, if it
+// does. That environment need not be the active one.
+Paths own_site() {
+  Dl_info plugin{};
+  if (dladdr(reinterpret_cast<void*>(&own_site), &plugin) == 0) return {};
+  const Path package = Path(plugin.dli_fname).parent_path().parent_path();
+  return existing({package / "__init__.py"}).empty() ? Paths() : Paths{package.parent_path()};
+}
+
 // NVIDIA's wheels put their libraries in site-packages/nvidia/*/lib. A folder of packages that has
 // none is listed with that pattern, so that a message shows where tutti looked.
 Paths wheel_folders() {
   Paths sites = entries_of("PYTHONPATH");
+  add_new(sites, own_site());
   const Paths versions = children_of(below(python_prefixes(), {"lib", "lib64"}), "python3");
   add_new(sites, existing(below(versions, {"site-packages", "dist-packages"})));
   Paths folders;

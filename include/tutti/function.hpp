@@ -121,6 +121,7 @@ class Arguments {
   Arguments() = default;
   Arguments(std::initializer_list<Argument> arguments) : list_(arguments) {}
   Arguments(const std::vector<Array>& arrays) : list_(arrays.begin(), arrays.end()) {}
+  explicit Arguments(std::vector<Argument> arguments) : list_(std::move(arguments)) {}
 
  private:
   friend struct detail::Access;

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -22,6 +23,7 @@ class KernelCall {
   Array& output(int index);                              // Starts as zeros.
   int rank() const { return rank_; }                     // The rank that runs the body.
   std::int64_t first_row() const { return first_row_; }  // Its position in the whole batch.
+  std::string_view payload() const { return payload_; }  // See binding::with_payload.
 
  private:
   friend struct detail::Access;
@@ -29,6 +31,7 @@ class KernelCall {
   std::vector<Array> outputs_;
   int rank_ = 0;
   std::int64_t first_row_ = 0;
+  std::string_view payload_;
 };
 
 // An op whose body is C++. One that takes `rows` and returns `rows` must work row by row.
@@ -44,6 +47,7 @@ class Kernel {
  private:
   friend struct detail::Access;
   int id_ = -1;
+  std::shared_ptr<const std::string> payload_;
 };
 
 // Builds a kernel's gradient out of ops. It returns one expression for each input, which is empty

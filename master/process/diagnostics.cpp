@@ -12,6 +12,7 @@
 #include <optional>
 #include <thread>
 
+#include "core/helper.hpp"
 #include "core/message.hpp"
 
 namespace tutti::detail {
@@ -91,6 +92,7 @@ std::string describe_end(const RankState& rank_state) {
 std::string describe_frames(const RankState& rank_state) {
   constexpr int handler_frames = 2;  // The handler, and the kernel's return stub.
   std::string text;
+  if (uses_helpers()) return text;  // The worker's libraries lie at other addresses than ours.
   for (int i = handler_frames; i < rank_state.frame_count.load(); ++i) {
     text += cat(text.empty() ? "\nbacktrace:" : "", "\n  #", i - handler_frames, ' ',
                 describe_frame(rank_state.frames[i]));

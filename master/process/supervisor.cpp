@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "compile/registry.hpp"
+#include "core/helper.hpp"
 #include "core/message.hpp"
 #include "core/process.hpp"
 #include "hosts/world.hpp"
@@ -36,8 +37,30 @@ Supervisor::Supervisor() : owner_(process_id()) {
     fail("cannot start the workers: socketpair: ", system_message(errno));
   }
   socket_ = OwnDescriptor(ends[0]);
-  const OwnDescriptor far_end(ends[1]);
+  OwnDescriptor far_end(ends[1]);
   if (!socket_ || !far_end) fail("cannot start the workers: too many open files");
+  uses_helpers() ? start_as_helper(std::move(far_end)) : start_as_fork(far_end);
+}
+
+void Supervisor::start_as_helper(OwnDescriptor far_end) {
+  const auto [descriptor, address, size] = Arena::instance().location();
+  pid_ = start_helper({supervise_job, cat(owner_), cat(address), cat(size)},
+                      {far_end.get(), descriptor});
+  far_end = OwnDescriptor();  // So that the helper's end shows as a hangup.
+  constexpr int limit_s = 300;  // An interpreter may be slow to load from a network's disk.
+  pollfd event{socket_.get(), POLLIN, 0};
+  while (poll(&event, 1, 1000 * limit_s) < 0 && errno == EINTR) {
+  }
+  std::string answer(1024, '\0');
+  answer.resize(std::max<ssize_t>(recv(event.fd, answer.data(), answer.size(), MSG_DONTWAIT), 0));
+  if (answer == ready) return;
+  kill();
+  if (event.revents == 0) answer = cat("their supervisor gave no answer in ", limit_s, " s");
+  fail("cannot start the workers: ",
+       answer.empty() ? "their supervisor ended at once; see what it printed" : answer);
+}
+
+void Supervisor::start_as_fork(const OwnDescriptor& far_end) {
   flush_output();  // Or each worker would print it again.
   stop_openmp_threads();
   // The child must not run one of the program's handlers before it has reset them.
@@ -49,7 +72,7 @@ Supervisor::Supervisor() : owner_(process_id()) {
   const int error = errno;
   if (pid_ == 0) {
     socket_ = OwnDescriptor();
-    supervise(Descriptor(far_end.get()), owner_);
+    supervise(Descriptor(far_end.get()), owner_, ::fork);
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (pid_ < 0) fail("cannot start the workers: fork: ", system_message(error));

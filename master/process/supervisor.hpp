@@ -1,9 +1,11 @@
 // The supervisor is a clean copy of the program, taken at the first tutti::fork. It forks, watches
 // and reaps the workers of every team, so that even a worker that is started late comes from that
-// image. Supervisor is the master's handle on the process, and `supervise` is its main function.
+// image. Under a binding it is a helper (core/helper.hpp) in place of a copy. Supervisor is the
+// master's handle on the process, and `supervise` is its main function.
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 
 #include "core/descriptor.hpp"
@@ -32,6 +34,9 @@ class Supervisor {
       "a supervisor process has died, and no other can be forked once MPI has started; start the "
       "job again from a checkpoint";
 
+  // A helper sends this when it has started, or else what went wrong.
+  static constexpr const char* ready = "ready";
+
   void send(const SupervisorRequest& request) const;
   // When the supervisor dies, the kernel kills all its workers too.
   bool alive() const;
@@ -41,6 +46,8 @@ class Supervisor {
 
  private:
   Supervisor();
+  void start_as_fork(const OwnDescriptor& far_end);
+  void start_as_helper(OwnDescriptor far_end);
 
   int owner_;  // The process that forked it.
   int pid_ = 0;
@@ -48,6 +55,6 @@ class Supervisor {
 };
 
 // Serves requests until the master has ended, and then kills all workers and exits.
-[[noreturn]] void supervise(Descriptor socket, int master);
+[[noreturn]] void supervise(Descriptor socket, int master, const std::function<int()>& fork);
 
 }  // namespace tutti::detail

@@ -43,7 +43,8 @@ void reset_signals(int master) {
 
 class SupervisorLoop {
  public:
-  SupervisorLoop(Descriptor socket, int master) : socket_(std::move(socket)), master_(master) {
+  SupervisorLoop(Descriptor socket, int master, const std::function<int()>& fork)
+      : socket_(std::move(socket)), master_(master), fork_(fork) {
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
@@ -108,7 +109,7 @@ class SupervisorLoop {
 
   void spawn(const SupervisorRequest& request) {
     const int supervisor = getpid();
-    const int pid = ::fork();
+    const int pid = fork_();
     if (pid == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (getppid() != supervisor) _exit(1);  // The supervisor died before the prctl.
@@ -168,6 +169,7 @@ class SupervisorLoop {
 
   Descriptor socket_;
   int master_;
+  const std::function<int()>& fork_;
   Descriptor child_signals_;
   Descriptor master_exit_;
   std::map<int, Child> workers_;  // By pid.
@@ -176,13 +178,13 @@ class SupervisorLoop {
 
 }  // namespace
 
-void supervise(Descriptor socket, int master) {
+void supervise(Descriptor socket, int master, const std::function<int()>& fork) {
   try {
     prctl(PR_SET_NAME, "tutti-supervise");
     reset_signals(master);
     prctl(PR_SET_PDEATHSIG, SIGCONT);  // Even if it was stopped, it must clean up after the master.
     detach_descriptors(socket.get());
-    SupervisorLoop(std::move(socket), master).run();
+    SupervisorLoop(std::move(socket), master, fork).run();
   } catch (...) {  // It must not unwind into its copy of the program.
     _exit(1);
   }

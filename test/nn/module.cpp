@@ -71,6 +71,19 @@ TEST_CASE("weights that do not fit are refused, and change nothing") {
   CHECK(same(net.weights(team).at("fc.weight"), before));
 }
 
+TEST_CASE("Lasagne's weights are refused for a model with a statistic, whatever its name") {
+  Team team = tutti::fork({.workers = 1});
+  const nn::Module net;
+  linear(net["fc"], input<float>("x", {rows, 2}), 3, /*bias=*/false);
+  const Shared spread = net.statistic("spread", {3}, nn::constant_init(1));
+  net["fc"].freeze();
+  REQUIRE(net.statistics().size() == 1);
+  CHECK(net.statistics()[0].name() == spread.name());
+  CHECK_REFUSED(
+      net.set_weights(team, {{"arr_0", ones<float>({2, 3})}, {"arr_1", ones<float>({3})}}),
+      "Lasagne keeps batch norm in another form");
+}
+
 TEST_CASE("misuse of a layer cites the caller's line") {
   const nn::Module net;
   const Expr x = input<float>("x", {rows, 2});

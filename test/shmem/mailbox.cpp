@@ -67,12 +67,12 @@ TEST_CASE("an abort reaches a rank that is between barriers, and errors are cut 
   Threads team(3, {});
   CHECK(team.run([](Mailbox& mailbox) {
     if (mailbox.rank() != 0)
-      throw std::runtime_error(std::string(mailbox.rank() == 1 ? 5 : 5000, 'e'));
+      throw std::runtime_error(std::string(mailbox.rank() == 1 ? 5 : 20000, 'e'));
     for (;; std::this_thread::yield()) mailbox.check();
   }));
   CHECK(!team.control()[0].failed);
   CHECK(std::string(team.control()[1].error.data()) == "eeeee");
-  CHECK(std::string(team.control()[2].error.data()) == std::string(2047, 'e'));
+  CHECK(std::string(team.control()[2].error.data()) == std::string(8191, 'e'));
 }
 
 TEST_CASE("a long wait is watched, and the control block shows who is behind and in what") {

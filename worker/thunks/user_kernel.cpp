@@ -14,7 +14,7 @@ namespace {
 class UserKernelThunk {
  public:
   UserKernelThunk(const step::UserKernel& kernel, const Sizes& sizes)
-      : body_(kernel_info(kernel.id).body), first_run_(kernel.first_run) {
+      : body_(kernel_info(kernel.body).body), first_run_(kernel.first_run) {
     for (const auto& [dtype, shape] : sizes.in) inputs_.push_back(wrap(dtype, shape, nullptr));
     for (const auto& [dtype, shape] : sizes.out) outputs_.push_back(wrap(dtype, shape, nullptr));
   }
@@ -46,6 +46,7 @@ class UserKernelThunk {
     }
     Access::inputs(call_) = inputs_;
     Access::outputs(call_) = outputs_;
+    Access::payload(call_) = step.as<step::UserKernel>()->payload;
     Access::rank(call_) = backend.mailbox.rank();
     Access::first_row(call_) = step.per_micro_batch && !step.expert ? frame.first_row() : 0;
     {

@@ -1,5 +1,5 @@
 // The two halves of a training loop that are not the step: which rows it takes, and showing how far
-// it has got. See docs/training.md.
+// it has got. See docs/fine-tuning.md.
 #pragma once
 
 #include <cstdint>

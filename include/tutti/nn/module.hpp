@@ -91,7 +91,9 @@ class Module {
   // Returns the updates of this branch's statistics, for a function that should make them although
   // it does not train.
   std::vector<Update> updates(Sync sync = Sync::global) const;
-  // Returns this branch's parameters and statistics, in the order in which they were made.
+  // These return this branch's statistics, and its parameters with them, in the order in which they
+  // were made.
+  std::vector<Shared> statistics() const;
   std::vector<Shared> variables() const;
 
   // Returns a view of the same tree, under which dropout is off and batch norm uses its running

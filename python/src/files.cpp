@@ -1,0 +1,56 @@
+// The functions of io.hpp.
+#include "python/src/bind.hpp"
+
+namespace tutti::python {
+namespace {
+
+using Path = std::filesystem::path;
+
+struct Reservation {
+  std::optional<FileReservation> held;
+};
+
+}  // namespace
+
+void bind_files(nb::module_& module) {
+  module.def("load_npy", without_gil(load_npy), "path"_a, "Reads a file of NumPy's.");
+  module.def("map_npy", without_gil(map_npy), "path"_a,
+             "Maps a file of NumPy's, which may be larger than memory. Writes do not reach it.");
+  module.def("save_npy", without_gil(save_npy), "path"_a, "array"_a,
+             "Saves atomically: a failure leaves any earlier file whole.");
+  module.def("load_npz",
+             without_gil([](const Path& path,
+                            const std::optional<std::function<bool(const std::string&)>>& wanted) {
+               return wanted ? load_npz_if(path, *wanted) : load_npz(path);
+             }), "path"_a, "wanted"_a = nb::none(),
+             "Reads an archive of NumPy's, or only the arrays whose names `wanted` accepts.");
+  module.def("save_npz", without_gil(save_npz), "path"_a, "arrays"_a, "Saves atomically.");
+  module.def("load_safetensors", without_gil(load_safetensors), "path"_a,
+             "Reads a file, a sharded model's index, or a folder. Half precision becomes float32.");
+  module.def("map_safetensors", without_gil(map_safetensors), "path"_a,
+             "Like load_safetensors, but leaves the elements in the file.");
+  module.def("save_safetensors", without_gil(save_safetensors), "path"_a, "arrays"_a,
+             "Saves atomically.");
+  module.def("load_weights", without_gil(load_weights), "path"_a,
+             "Reads npz or safetensors, whichever the file holds.");
+  module.def("files_of_weights", without_gil(files_of_weights), "path"_a,
+             "Returns the files that load_weights would read.");
+  module.def("load_idx", without_gil(load_idx), "path"_a, "Reads MNIST's format, plain or gzipped.");
+  module.def("load_cifar", without_gil([](const Path& path, int classes) {
+               const CifarBatch batch = load_cifar(path, classes);
+               return std::pair(batch.images, batch.labels);
+             }), "path"_a, "classes"_a = 10,
+             "Reads the images and labels in one file of CIFAR's binary version.");
+
+  nb::class_<Reservation>(module, "FileReservation",
+                          "Checks at the start of a long job that a file can be saved, and keeps "
+                          "other jobs from reserving it.")
+      .def("__init__", adapt([](Reservation* self, const Path& path) {
+             new (self) Reservation{FileReservation(path)};
+           }), "path"_a)
+      .def("close", [](Reservation& self) { self.held.reset(); }, "Ends the reservation.")
+      .def("__enter__", [](Reservation& /*self*/) {})
+      .def("__exit__", [](Reservation& self, const nb::args&) { self.held.reset(); });
+}
+
+}  // namespace tutti::python
