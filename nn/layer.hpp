@@ -15,8 +15,7 @@ namespace tutti::nn {
 struct Layer {
   Layer(const char* name, const Arg& input) : location(name, input), x(type_of(input.value)) {}
   Layer(const char* name, const Module& module, const Arg& input)
-      : location(name, input.location, detail::interned(module.name())),
-        x(type_of(input.value)) {}
+      : location(name, input.location, detail::interned(module.name())), x(type_of(input.value)) {}
 
   void require_floats() const {
     if (!is_float(x.dtype)) refuse(x, " is not floating point; cast it");

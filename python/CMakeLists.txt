@@ -27,7 +27,7 @@ target_link_libraries(tutti_python PRIVATE tutti::tutti)
 set_target_properties(tutti_python PROPERTIES UNITY_BUILD OFF OUTPUT_NAME _core
   LIBRARY_OUTPUT_DIRECTORY ${site}/tutti INSTALL_RPATH $ORIGIN/lib)
 
-set(stubs ${site}/tutti/_core/__init__.pyi ${site}/tutti/_core/nn.pyi)
+set(stubs ${site}/tutti/_core/__init__.pyi ${site}/tutti/_core/_nn.pyi)
 nanobind_add_stub(tutti_python_stubs MODULE tutti._core RECURSIVE INCLUDE_PRIVATE
   PYTHON_PATH ${site} OUTPUT_PATH ${site}/tutti OUTPUT ${stubs}
   PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stub_patterns.txt DEPENDS tutti_python)

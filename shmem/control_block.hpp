@@ -111,7 +111,7 @@ struct RankState {
   std::atomic<bool> draining = false;        // It commits, or waits for its device after a failure.
   std::atomic<std::uint64_t> heartbeat = 0;  // Rises while it waits for its GPU and is running.
   Activity activity;
-  std::array<char, 8192> error{};  // It has room for an interpreter's traceback.
+  std::array<char, 8192> error{};    // It has room for an interpreter's traceback.
   std::atomic<int> frame_count = 0;  // Publishes `frames`, the backtrace of a crash.
   std::array<void*, 32> frames{};
 

@@ -46,7 +46,7 @@ void Supervisor::start_as_helper(OwnDescriptor far_end) {
   const auto [descriptor, address, size] = Arena::instance().location();
   pid_ = start_helper({supervise_job, cat(owner_), cat(address), cat(size)},
                       {far_end.get(), descriptor});
-  far_end = OwnDescriptor();  // So that the helper's end shows as a hangup.
+  far_end = OwnDescriptor();    // So that the helper's end shows as a hangup.
   constexpr int limit_s = 300;  // An interpreter may be slow to load from a network's disk.
   pollfd event{socket_.get(), POLLIN, 0};
   while (poll(&event, 1, 1000 * limit_s) < 0 && errno == EINTR) {

@@ -74,7 +74,9 @@ std::optional<Array> array_in_place(nb::handle given) {
 }
 
 Array array_of(nb::handle given, std::optional<DType> dtype, nb::handle batch) {
-  if (!is_numpy_scalar(given)) {
+  static const nb::handle plain = nb::getattr(nb::module_::import_("numpy"), "ndarray").release();
+  // A scalar is only a number, and a masked array's buffer would lose the mask.
+  if (given.type().is(plain) || !(is_numpy_scalar(given) || nb::hasattr(given, "fill_value"))) {
     if (std::optional<Array> array = array_in_place(given)) return *array;
   }
   static const nb::handle dense = from_package("_arrays", "dense").release();

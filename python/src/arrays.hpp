@@ -16,6 +16,6 @@ Array array_of(nb::handle given, std::optional<DType> dtype, nb::handle batch = 
 // Converts a slice, or a list or array of indices. As in NumPy, a slice is cut to the `length`, if
 // that is known.
 Selection selection_of(nb::handle given, std::optional<std::int64_t> length);
-using Batch = Typed<"tutti.typing.Selection | None">;
+using Batch = Typed<"tutti.typing.Selection">;
 
 }  // namespace tutti::python

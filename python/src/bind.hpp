@@ -21,6 +21,12 @@ struct Result {
   nb::object made;
 };
 
+// nanobind itself adds "| None" to a parameter that may be None.
+template <class T>
+constexpr auto parameter_name = Convert<T>::in;
+template <class T>
+constexpr auto parameter_name<std::optional<T>> = Convert<T>::in;
+
 template <class A>
 concept PassedOn = std::is_pointer_v<A> || Convert<std::decay_t<A>>::is_passed_on;
 template <class A>
@@ -83,7 +89,7 @@ namespace nanobind::detail {
 
 template <class T>
 struct type_caster<tutti::python::Parameter<T>> {
-  NB_TYPE_CASTER(tutti::python::Parameter<T>, tutti::python::Convert<T>::in)
+  NB_TYPE_CASTER(tutti::python::Parameter<T>, tutti::python::parameter_name<T>)
   bool from_python(handle given, uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     value.given = given;
     return true;

@@ -34,7 +34,8 @@ std::vector<nb::object> items_of(nb::handle given) {
 
 bool is_numpy_scalar(nb::handle given) {
   static const nb::handle generic = nb::getattr(nb::module_::import_("numpy"), "generic").release();
-  return PyType_IsSubtype(Py_TYPE(given.ptr()), reinterpret_cast<PyTypeObject*>(generic.ptr())) != 0;
+  return PyType_IsSubtype(Py_TYPE(given.ptr()), reinterpret_cast<PyTypeObject*>(generic.ptr())) !=
+         0;
 }
 
 std::size_t position_among(nb::handle given, const std::vector<const char*>& names) {

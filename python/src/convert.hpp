@@ -73,6 +73,11 @@ struct ByNanobind {
 template <class T>
 struct Convert : ByNanobind<T> {};
 
+template <>
+struct Convert<std::filesystem::path> : ByNanobind<std::filesystem::path> {
+  static constexpr auto in = const_name("str | os.PathLike[str]");
+};
+
 template <class T>
 auto from_python(nb::handle given) {
   return Convert<T>::from(given);
@@ -83,14 +88,14 @@ nb::object to_python(const T& value) {
 }
 
 // Declares a conversion that some .cpp file defines. A type needs only the directions that it uses.
-#define TUTTI_CONVERT(T, parameter, result)         \
-  template <>                                       \
-  struct Convert<T> {                               \
-    using Type = T;                                 \
+#define TUTTI_CONVERT(T, parameter, result)           \
+  template <>                                         \
+  struct Convert<T> {                                 \
+    using Type = T;                                   \
     static constexpr auto in = const_name(parameter); \
-    static constexpr auto out = const_name(result); \
-    static Type from(nb::handle given);             \
-    static nb::object to(const Type& value);        \
+    static constexpr auto out = const_name(result);   \
+    static Type from(nb::handle given);               \
+    static nb::object to(const Type& value);          \
   }
 
 TUTTI_CONVERT(Array, "tutti.typing.ArrayLike", "tutti.typing.Array");
@@ -151,7 +156,7 @@ TUTTI_ENUMERATION(nn::WeightLayout, "WeightLayout", "by_shapes", "lasagne", "pyt
 
 template <class T>
 struct Convert<std::optional<T>> {
-  static constexpr auto in = nb::detail::optional_name(Convert<T>::in);
+  static constexpr auto in = Convert<T>::in + const_name(" | None");
   static constexpr auto out = Convert<T>::out + const_name(" | None");
   static std::optional<T> from(nb::handle given) {
     return given.is_none() ? std::nullopt : std::optional<T>(from_python<T>(given));

@@ -14,13 +14,13 @@ bool is_dim(nb::handle given) { return nb::isinstance<Dim>(given) || PyIndex_Che
 // Adds `__name__` and `__rname__`.
 void def_dim_operator(nb::class_<Dim>& type, const std::string& name, Dim (*op)(Dim, Dim)) {
   for (const bool reflected : {false, true}) {
-    type.def(((reflected ? "__r" : "__") + name + "__").c_str(),
-             [op, reflected](Dim self, Parameter<Typed<"int | tutti._core.Dim">> other)
-                 -> Result<Dim> {
-               if (!is_dim(other.given)) return {nb::borrow(Py_NotImplemented)};
-               const Dim that = from_python<Dim>(other.given);
-               return {to_python(reflected ? op(that, self) : op(self, that))};
-             });
+    type.def(
+        ((reflected ? "__r" : "__") + name + "__").c_str(),
+        [op, reflected](Dim self, Parameter<Typed<"int | tutti._core.Dim">> other) -> Result<Dim> {
+          if (!is_dim(other.given)) return {nb::borrow(Py_NotImplemented)};
+          const Dim that = from_python<Dim>(other.given);
+          return {to_python(reflected ? op(that, self) : op(self, that))};
+        });
   }
 }
 
@@ -32,11 +32,12 @@ void bind_dim(nb::module_& module) {
   type.def("__init__", adapt([](Dim* self, const std::string& name) { new (self) Dim(name); }),
            "name"_a)
       .def("__neg__", adapt([](Dim self) { return -self; }))
-      .def("__eq__",
-           [](Dim self, nb::handle other) {
-             return nb::isinstance<Dim>(other) && self == nb::cast<Dim>(other);
-           },
-           "other"_a.none())
+      .def(
+          "__eq__",
+          [](Dim self, nb::handle other) {
+            return nb::isinstance<Dim>(other) && self == nb::cast<Dim>(other);
+          },
+          "other"_a.none())
       .def("__hash__", [](Dim self) { return std::hash<std::string>()(text_of(self)); })
       .def("__repr__", [](Dim self) { return text_of(self); });
   def_dim_operator(type, "add", [](Dim a, Dim b) { return a + b; });
@@ -114,11 +115,13 @@ void def_array_protocol(nb::class_<Expr>& type) {
   type.def_prop_ro("dtype", adapt([](Expr self) { return self.dtype(); }), "Of each element.")
       .def_prop_ro("shape", adapt([](Expr self) { return Dims{self.dims()}; }),
                    "For each axis an int, or else a Dim.")
-      .def_prop_ro("ndim", [](const Expr& self) { return self.dims().size(); }, "Counts the axes.")
+      .def_prop_ro(
+          "ndim", [](const Expr& self) { return self.dims().size(); }, "Counts the axes.")
       .def_prop_ro("size", adapt([](Expr self) {
                      return std::accumulate(self.dims().begin(), self.dims().end(), Dim(1),
                                             std::multiplies());
-                   }), "Counts the elements.")
+                   }),
+                   "Counts the elements.")
       .def_prop_ro("T", adapt([](Arg self) { return transpose(self); }), "The axes reversed.")
       .def_prop_ro("mT", adapt([](Arg self) { return swapaxes(self, -2, -1); }),
                    "The last two axes swapped.")
@@ -127,14 +130,17 @@ void def_array_protocol(nb::class_<Expr>& type) {
            "The same as tutti.cast.")
       .def("reshape", adapt([](Arg self, const nb::args& shape) {
              return reshape(self, from_python<Dims>(unpacked(shape)).items);
-           }), "shape"_a, "Gives the elements another shape, in which one extent may be -1.")
+           }),
+           "shape"_a, "Gives the elements another shape, in which one extent may be -1.")
       .def("transpose", adapt([](Arg self, const nb::args& axes) {
              return axes.empty() ? transpose(self)
                                  : transpose(self, from_python<Axes>(unpacked(axes)));
-           }), "axes"_a, "Puts the axes in this order, or else reverses them.")
+           }),
+           "axes"_a, "Puts the axes in this order, or else reverses them.")
       .def("__getitem__", adapt([](const nb::handle& self, const Any& key) {
              return from_python<Expr>(from_package("_indexing", "subscript")(self, key.object));
-           }), "key"_a.none(), "NumPy's indexing, except by a mask that is itself an Expr.")
+           }),
+           "key"_a.none(), "NumPy's indexing, except by a mask that is itself an Expr.")
       .def("__len__", length_of)
       .def("__iter__", adapt([](const nb::handle& self) {
              const nb::module_ builtins = nb::module_::import_("builtins");
@@ -142,18 +148,23 @@ void def_array_protocol(nb::class_<Expr>& type) {
              return Typed<"collections.abc.Iterator[tutti._core.Expr]">{
                  builtins.attr("map")(self.attr("__getitem__"), positions)};
            }))
-      .def("__bool__", [](const Expr& self) -> bool {
-        refuse_value(self, "choose by tutti.where, combine tests by & and |, and compare variables "
-                           "by `is`");
-      })
-      .def("__array__", [](const Expr& self, const nb::args&, const nb::kwargs&) -> Result<Array> {
-        refuse_value(self, "use tutti's op in place of NumPy's, or team.get for a variable");
-      })
-      .def("__repr__", [](const Expr& self) {
-        return text_of("<tutti.Expr ", Type{self.dtype(), self.dims()}, '>');
-      })
-      .def("graph", [](const Expr& self) { return text_of(self); },
-           "Returns the graph behind this value as text, one op a line.");
+      .def("__bool__",
+           [](const Expr& self) -> bool {
+             refuse_value(self,
+                          "choose by tutti.where, combine tests by & and |, and compare variables "
+                          "by `is`");
+           })
+      .def("__array__",
+           [](const Expr& self, const nb::args&, const nb::kwargs&) -> Result<Array> {
+             refuse_value(self, "use tutti's op in place of NumPy's, or team.get for a variable");
+           })
+      .def("__repr__",
+           [](const Expr& self) {
+             return text_of("<tutti.Expr ", Type{self.dtype(), self.dims()}, '>');
+           })
+      .def(
+          "graph", [](const Expr& self) { return text_of(self); },
+          "Returns the graph behind this value as text, one op a line.");
 }
 
 }  // namespace
@@ -173,19 +184,22 @@ void bind_exprs(nb::module_& module) {
 
   module.def("input", adapt([](const std::string& name, DType dtype, const Dims& shape) {
                return input(name, {dtype, shape.items});
-             }), "name"_a, "dtype"_a, "shape"_a = nb::tuple(),
+             }),
+             "name"_a, "dtype"_a, "shape"_a = nb::tuple(),
              "A placeholder for an argument. If its first axis is `rows`, it is split over the "
              "workers.");
-  module.def("shared", adapt([](const std::string& name, const Array& initial,
-                                const std::optional<Dims>& shape) {
-               return shape ? shared(name, initial, shape->items) : shared(name, initial);
-             }), "name"_a, "initial"_a, "shape"_a = nb::none(),
-             "A variable, which starts as a copy of `initial`. Only an axis that `shape` names may "
-             "change its length.");
+  module.def(
+      "shared",
+      adapt([](const std::string& name, const Array& initial, const std::optional<Dims>& shape) {
+        return shape ? shared(name, initial, shape->items) : shared(name, initial);
+      }),
+      "name"_a, "initial"_a, "shape"_a = nb::none(),
+      "A variable, which starts as a copy of `initial`. Only an axis that `shape` names may "
+      "change its length.");
   module.def("constant", adapt([](const Array& value) { return constant(value); }), "value"_a,
              "A copy of the array, as part of the graph.");
-  module.def("grad", adapt([](Arg scalar, const Expr* x) { return grad(scalar, *x); }),
-             "scalar"_a, "with_respect_to"_a,
+  module.def("grad", adapt([](Arg scalar, const Expr* x) { return grad(scalar, *x); }), "scalar"_a,
+             "with_respect_to"_a,
              "The gradient of a floating-point scalar, or its gradients for a list of values.");
   module.def("grad",
              adapt([](Arg scalar, const std::vector<Expr>& xs) { return grad(scalar, xs); }),

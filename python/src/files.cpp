@@ -22,7 +22,8 @@ void bind_files(nb::module_& module) {
              without_gil([](const Path& path,
                             const std::optional<std::function<bool(const std::string&)>>& wanted) {
                return wanted ? load_npz_if(path, *wanted) : load_npz(path);
-             }), "path"_a, "wanted"_a = nb::none(),
+             }),
+             "path"_a, "wanted"_a = nb::none(),
              "Reads an archive of NumPy's, or only the arrays whose names `wanted` accepts.");
   module.def("save_npz", without_gil(save_npz), "path"_a, "arrays"_a, "Saves atomically.");
   module.def("load_safetensors", without_gil(load_safetensors), "path"_a,
@@ -35,11 +36,13 @@ void bind_files(nb::module_& module) {
              "Reads npz or safetensors, whichever the file holds.");
   module.def("files_of_weights", without_gil(files_of_weights), "path"_a,
              "Returns the files that load_weights would read.");
-  module.def("load_idx", without_gil(load_idx), "path"_a, "Reads MNIST's format, plain or gzipped.");
+  module.def("load_idx", without_gil(load_idx), "path"_a,
+             "Reads MNIST's format, plain or gzipped.");
   module.def("load_cifar", without_gil([](const Path& path, int classes) {
                const CifarBatch batch = load_cifar(path, classes);
                return std::pair(batch.images, batch.labels);
-             }), "path"_a, "classes"_a = 10,
+             }),
+             "path"_a, "classes"_a = 10,
              "Reads the images and labels in one file of CIFAR's binary version.");
 
   nb::class_<Reservation>(module, "FileReservation",
@@ -47,8 +50,10 @@ void bind_files(nb::module_& module) {
                           "other jobs from reserving it.")
       .def("__init__", adapt([](Reservation* self, const Path& path) {
              new (self) Reservation{FileReservation(path)};
-           }), "path"_a)
-      .def("close", [](Reservation& self) { self.held.reset(); }, "Ends the reservation.")
+           }),
+           "path"_a)
+      .def(
+          "close", [](Reservation& self) { self.held.reset(); }, "Ends the reservation.")
       .def("__enter__", [](Reservation& /*self*/) {})
       .def("__exit__", [](Reservation& self, const nb::args&) { self.held.reset(); });
 }

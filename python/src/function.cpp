@@ -34,11 +34,11 @@ FunctionObject make_function(
     const nb::handle& self, const std::vector<Expr>& inputs,
     const Typed<"tutti.typing.Outputs">& outputs, const std::vector<Update>& updates,
     const std::string& name,
-    const Typed<"collections.abc.Mapping[tutti._core.Expr, tutti._core.Expr] | None">& givens,
+    const Typed<"collections.abc.Mapping[tutti._core.Expr, tutti._core.Expr]">& givens,
     const std::optional<Expr>& update_if, bool default_updates,
     const std::vector<Expr>& minibatch) {
   FunctionObject made{nb::borrow(self), {}};
-  FunctionSpec spec{name, inputs, {}, updates, {}, update_if.value_or(Expr()), default_updates,
+  FunctionSpec spec{name,     inputs, {}, updates, {}, update_if.value_or(Expr()), default_updates,
                     minibatch};
   nb::object listed = outputs.object;
   made.has_one_output = is_one_output(listed);
@@ -54,7 +54,8 @@ FunctionObject make_function(
   }
   for (const Expr& input : inputs) {
     const bool is_sliced = !input.dims().empty() && input.dims()[0] == rows;
-    const bool is_batch = std::ranges::count(minibatch, binding::identity(input), binding::identity) != 0;
+    const bool is_batch =
+        std::ranges::count(minibatch, binding::identity(input), binding::identity) != 0;
     made.inputs.push_back({input.dtype(), is_sliced && !is_batch});
   }
   const TeamObject::Held team = from_python<Team>(self);
@@ -124,15 +125,20 @@ nb::object results_of(const FunctionObject& self, const std::vector<Array>& arra
 
 template <bool solo>
 Any call(const FunctionObject& self, const nb::args& given, const Batch& batch,
-         const Typed<"tutti.typing.Selection | collections.abc.Sequence[tutti.typing.Selection] | None">& local_batch,
-         int slices, const Typed<"collections.abc.Iterable[typing.Any] | None">& outputs,
+         const Typed<"tutti.typing.Selection | collections.abc.Sequence[tutti.typing.Selection]">&
+             local_batch,
+         int slices, const Typed<"collections.abc.Iterable[typing.Any]">& outputs,
          const std::optional<CancelToken>& cancel, bool own_rows) {
   const auto& team = nb::cast<const TeamObject&>(self.team);
   const TeamObject::Held open = team.open();
   std::optional<std::int64_t> length;
   const Arguments arguments = arguments_of(self, given, batch.object, length);
-  CallOptions options{selection_of(batch.object, length), local_selections(local_batch.object),
-                      slices, positions_of(self, outputs.object), {}, own_rows};
+  CallOptions options{selection_of(batch.object, length),
+                      local_selections(local_batch.object),
+                      slices,
+                      positions_of(self, outputs.object),
+                      {},
+                      own_rows};
   std::vector<Array> results;
   run_interruptibly(team, cancel, [&](const CancelToken& token) {
     options.cancel = token;
@@ -158,7 +164,8 @@ void bind_functions(nb::module_& module) {
       .def_prop_ro("cancelled", &CancelToken::cancelled, "Whether it is cancelled.")
       .def("reset", &CancelToken::reset, "Lets later calls run again.");
 
-  nb::class_<FunctionObject> type(module, "Function", "A function that Team.function has compiled.");
+  nb::class_<FunctionObject> type(module, "Function",
+                                  "A function that Team.function has compiled.");
   def_call<false>(type, "__call__",
                   "Runs the function on the team. If it raises, no variable has changed.\n\n"
                   "batch: a slice or indices, which pick rows of the sliced inputs and variables.\n"

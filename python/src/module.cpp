@@ -48,6 +48,6 @@ NB_MODULE(_core, module) {
   for (const auto bind : {bind_exprs, bind_ops, bind_image_ops, bind_functions, bind_user_code,
                           bind_team, bind_files, bind_debugging})
     bind(module);
-  nb::module_ nn = module.def_submodule("nn", "The compiled part of tutti.nn.");
+  nb::module_ nn = module.def_submodule("_nn", "The compiled part of tutti.nn.");
   for (const auto bind : {bind_modules, bind_layers, bind_optimizers, bind_training}) bind(nn);
 }

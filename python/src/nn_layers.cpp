@@ -9,27 +9,34 @@ using Maybe = std::optional<Expr>;
 
 template <class Size, class Options, auto forward, auto transposed>
 void def_convolutions(nb::module_& module, const std::string& suffix) {
-  module.def(("conv" + suffix).c_str(),
-             adapt([](const Module& net, Arg x, std::int64_t filters, Size window, Size stride,
-                      Size padding, Size dilation, std::int64_t groups, bool bias) {
-               return forward(net, x, filters, window, Options{stride, padding, dilation, groups}, bias);
-             }), "module"_a, "x"_a, "filters"_a, "window"_a, nb::kw_only(), "stride"_a = 1,
-             "padding"_a = 0, "dilation"_a = 1, "groups"_a = 1, "bias"_a = true,
-             "A convolution of [N, C, ...] with learnt weights.");
-  module.def(("conv_transpose" + suffix).c_str(),
-             adapt([](const Module& net, Arg x, std::int64_t filters, Size window, Size stride,
-                      Size padding, Size dilation, std::int64_t groups, Size output_padding,
-                      bool bias) {
-               return transposed(net, x, filters, window, Options{stride, padding, dilation, groups},
-                                 output_padding, bias);
-             }), "module"_a, "x"_a, "filters"_a, "window"_a, nb::kw_only(), "stride"_a = 1,
-             "padding"_a = 0, "dilation"_a = 1, "groups"_a = 1, "output_padding"_a = 0,
-             "bias"_a = true, "A transposed convolution of [N, C, ...] with learnt weights.");
+  module.def(
+      ("conv" + suffix).c_str(),
+      adapt([](const Module& net, Arg x, std::int64_t filters, Size window, Size stride,
+               Size padding, Size dilation, std::int64_t groups, bool bias) {
+        return forward(net, x, filters, window, Options{stride, padding, dilation, groups}, bias);
+      }),
+      "module"_a, "x"_a, "filters"_a, "window"_a, nb::kw_only(), "stride"_a = 1, "padding"_a = 0,
+      "dilation"_a = 1, "groups"_a = 1, "bias"_a = true,
+      "A convolution of [N, C, ...] with learnt weights.");
+  module.def(
+      ("conv_transpose" + suffix).c_str(),
+      adapt([](const Module& net, Arg x, std::int64_t filters, Size window, Size stride,
+               Size padding, Size dilation, std::int64_t groups, Size output_padding, bool bias) {
+        return transposed(net, x, filters, window, Options{stride, padding, dilation, groups},
+                          output_padding, bias);
+      }),
+      "module"_a, "x"_a, "filters"_a, "window"_a, nb::kw_only(), "stride"_a = 1, "padding"_a = 0,
+      "dilation"_a = 1, "groups"_a = 1, "output_padding"_a = 0, "bias"_a = true,
+      "A transposed convolution of [N, C, ...] with learnt weights.");
 }
 
 nn::RecurrentOptions recurrent_options(std::int64_t layers, bool bidirectional, double dropout,
                                        const Maybe& lengths, const Maybe& h, const Maybe& c = {}) {
-  return {layers, bidirectional, dropout, lengths.value_or(Expr()), h.value_or(Expr()),
+  return {layers,
+          bidirectional,
+          dropout,
+          lengths.value_or(Expr()),
+          h.value_or(Expr()),
           c.value_or(Expr())};
 }
 
@@ -41,21 +48,29 @@ void bind_recurrences(nb::module_& module) {
                "PyTorch's layer of this name, on [steps, N, C]. Returns every step's state, and "
                "the final ones.");
   };
-  def("rnn", [](const Module& net, Arg x, std::int64_t features, std::int64_t layers, bool both,
-                double dropout, const Maybe& lengths, const Maybe& h, Cell cell) {
-    return nn::rnn(net, x, features, cell, recurrent_options(layers, both, dropout, lengths, h));
-  }, "cell"_a = "tanh");
-  def("lstm", [](const Module& net, Arg x, std::int64_t features, std::int64_t layers, bool both,
-                 double dropout, const Maybe& lengths, const Maybe& h, const Maybe& c) {
-    return nn::lstm(net, x, features, recurrent_options(layers, both, dropout, lengths, h, c));
-  }, "c"_a = nb::none());
+  def(
+      "rnn",
+      [](const Module& net, Arg x, std::int64_t features, std::int64_t layers, bool both,
+         double dropout, const Maybe& lengths, const Maybe& h, Cell cell) {
+        return nn::rnn(net, x, features, cell,
+                       recurrent_options(layers, both, dropout, lengths, h));
+      },
+      "cell"_a = "tanh");
+  def(
+      "lstm",
+      [](const Module& net, Arg x, std::int64_t features, std::int64_t layers, bool both,
+         double dropout, const Maybe& lengths, const Maybe& h, const Maybe& c) {
+        return nn::lstm(net, x, features, recurrent_options(layers, both, dropout, lengths, h, c));
+      },
+      "c"_a = nb::none());
   def("gru", [](const Module& net, Arg x, std::int64_t features, std::int64_t layers, bool both,
                 double dropout, const Maybe& lengths, const Maybe& h) {
     return nn::gru(net, x, features, recurrent_options(layers, both, dropout, lengths, h));
   });
   module.def("last_state", adapt([](Arg states, const Maybe& lengths) {
                return lengths ? nn::last_state(states, *lengths) : nn::last_state(states);
-             }), "states"_a, "lengths"_a = nb::none(),
+             }),
+             "states"_a, "lengths"_a = nb::none(),
              "Picks each row's state after the last step, or after its first `lengths` steps.");
 }
 
@@ -65,7 +80,8 @@ void bind_attention(nb::module_& module) {
                       const Maybe& padding, std::optional<double> rotary_base) {
                return nn::self_attention(net, x, heads,
                                          {causal, dropout, padding.value_or(Expr()), rotary_base});
-             }), "module"_a, "x"_a, "heads"_a, nb::kw_only(), "causal"_a = false, "dropout"_a = 0.0,
+             }),
+             "module"_a, "x"_a, "heads"_a, nb::kw_only(), "causal"_a = false, "dropout"_a = 0.0,
              "key_padding_mask"_a = nb::none(), "rotary_base"_a = nb::none(),
              "PyTorch's MultiheadAttention on [N, steps, C], with x as query, key and value.");
   module.def("cross_attention",
@@ -73,7 +89,8 @@ void bind_attention(nb::module_& module) {
                       double dropout, const Maybe& padding, std::optional<double> rotary_base) {
                return nn::cross_attention(net, x, memory, heads,
                                           {causal, dropout, padding.value_or(Expr()), rotary_base});
-             }), "module"_a, "x"_a, "memory"_a, "heads"_a, nb::kw_only(), "causal"_a = false,
+             }),
+             "module"_a, "x"_a, "memory"_a, "heads"_a, nb::kw_only(), "causal"_a = false,
              "dropout"_a = 0.0, "key_padding_mask"_a = nb::none(), "rotary_base"_a = nb::none(),
              "The same with `memory` as key and value.");
   module.def("rotary_positions", adapt(nn::rotary_positions), "x"_a, "positions"_a,
@@ -112,7 +129,8 @@ void bind_layers(nb::module_& module) {
                const auto [output, balance_loss, load] =
                    nn::mixture(net, x, expert, {experts, top_k, noise, capacity_factor});
                return Typed<"tutti.nn.Mixture">{record("Mixture", output, balance_loss, load)};
-             }), "module"_a, "x"_a, "expert"_a, nb::kw_only(), "experts"_a = 2, "top_k"_a = 1,
+             }),
+             "module"_a, "x"_a, "expert"_a, nb::kw_only(), "experts"_a = 2, "top_k"_a = 1,
              "noise"_a = 1.0, "capacity_factor"_a = nb::none(),
              "A mixture of experts, each built by `expert(branch, x)` and held by one worker.");
 }

@@ -9,7 +9,8 @@ struct Convert<nn::Checkpoint> {
   static constexpr auto in = const_name("tutti.nn.Checkpoint");
   static constexpr auto out = in;
   static nn::Checkpoint from(nb::handle given) {
-    if (!nb::isinstance(given, from_package("_records", "Checkpoint"))) refuse(given, "a Checkpoint");
+    if (!nb::isinstance(given, from_package("_records", "Checkpoint")))
+      refuse(given, "a Checkpoint");
     nn::Checkpoint made;
     made.variables = from_python<decltype(made.variables)>(given.attr("variables"));
     made.notes = from_python<decltype(made.notes)>(given.attr("notes"));
@@ -60,35 +61,43 @@ struct ProgressObject {
 };
 
 void bind_loop(nb::module_& module) {
-  nb::class_<BatchesObject>(module, "Batches",
-                            "Cuts a list of arrays into batches, so that an epoch has each row once.")
+  nb::class_<BatchesObject>(
+      module, "Batches", "Cuts a list of arrays into batches, so that an epoch has each row once.")
       .def("__init__", adapt(make_batches), "data"_a, "size"_a = 128, nb::kw_only(),
            "shuffle"_a = true, "seed"_a = 0, "drop_last"_a = false)
-      .def_prop_ro("per_epoch", [](const BatchesObject& self) { return self.batches.per_epoch(); },
-                   "The steps in an epoch.")
-      .def("rows_before",
-           [](const BatchesObject& self, std::int64_t step) { return self.batches.rows_before(step); },
-           "step"_a, "Returns the total of rows over all earlier steps.")
+      .def_prop_ro(
+          "per_epoch", [](const BatchesObject& self) { return self.batches.per_epoch(); },
+          "The steps in an epoch.")
+      .def(
+          "rows_before",
+          [](const BatchesObject& self, std::int64_t step) {
+            return self.batches.rows_before(step);
+          },
+          "step"_a, "Returns the total of rows over all earlier steps.")
       .def("at", adapt(rows_at), "step"_a,
            "Returns the rows of a step, counted through all epochs, for a call's `batch`.");
   nb::class_<ProgressObject>(module, "Progress",
                              "Prints each epoch's mean loss and speed, and a bar in between.")
-      .def("__init__", adapt([](ProgressObject* self, const BatchesObject& batches, std::int64_t steps,
-                                std::int64_t first_step, bool show, std::optional<int> steps_per_line) {
+      .def("__init__",
+           adapt([](ProgressObject* self, const BatchesObject& batches, std::int64_t steps,
+                    std::int64_t first_step, bool show, std::optional<int> steps_per_line) {
              const ProgressOptions options{first_step, show ? stdout : nullptr, steps_per_line};
              new (self) ProgressObject{std::make_unique<Progress>(batches.batches, steps, options)};
-           }), "batches"_a, "steps"_a, nb::kw_only(), "first_step"_a = 0, "show"_a = true,
+           }),
+           "batches"_a, "steps"_a, nb::kw_only(), "first_step"_a = 0, "show"_a = true,
            "steps_per_line"_a = nb::none(), nb::keep_alive<1, 2>())
       .def("step_done",
            adapt([](const ProgressObject& self, double loss) { self.get().step_done(loss); }),
            "loss"_a, "Counts one step.")
-      .def("erase", [](const ProgressObject& self) { self.get().erase(); },
-           "Makes room for a line of your own.")
+      .def(
+          "erase", [](const ProgressObject& self) { self.get().erase(); },
+          "Makes room for a line of your own.")
       .def("show_curve", adapt([](const ProgressObject& self, const std::vector<double>& losses) {
              self.get().show_curve(losses);
-           }), "losses"_a, "Draws the losses, if the output is a terminal.")
+           }),
+           "losses"_a, "Draws the losses, if the output is a terminal.")
       .def("__enter__", adapt([](const nb::handle& self) {
-             return Typed<"tutti._core.nn.Progress">{nb::borrow(self)};
+             return Typed<"tutti._core._nn.Progress">{nb::borrow(self)};
            }))
       .def("__exit__", [](ProgressObject& self, const nb::args&) { self.progress.reset(); });
 }

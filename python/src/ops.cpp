@@ -99,7 +99,8 @@ void bind_elementwise(nb::module_& module) {
            adapt([](Arg x, const std::optional<Operand>& low, const std::optional<Operand>& high) {
              if (low && high) return clip(x, *low, *high);
              return low ? where(x < *low, *low, x) : high ? where(x > *high, *high, x) : x.value;
-           }), "min"_a = nb::none(), "max"_a = nb::none(), "Keeps x within the bounds.");
+           }),
+           "min"_a = nb::none(), "max"_a = nb::none(), "Keeps x within the bounds.");
   module.def("where", adapt(where), "test"_a, "yes"_a, "no"_a,
              "Chooses each element. Both sides are computed.");
   module.def("cast", adapt(cast), "x"_a, "dtype"_a,
@@ -132,18 +133,22 @@ void bind_reductions(nb::module_& module) {
   }
   def_both(module, "argmax", adapt([](Arg x, std::optional<Axis> axis, bool keepdims) {
              return axis ? argmax(x, *axis, keepdims) : argmax(reshape(x, {-1}), 0, keepdims);
-           }), "axis"_a = nb::none(), "keepdims"_a = false,
+           }),
+           "axis"_a = nb::none(), "keepdims"_a = false,
            "The position of the first largest element, along an axis or among all.");
   def_both(module, "argmin", adapt([](Arg x, std::optional<Axis> axis, bool keepdims) {
              return axis ? argmin(x, *axis, keepdims) : argmin(reshape(x, {-1}), 0, keepdims);
-           }), "axis"_a = nb::none(), "keepdims"_a = false,
+           }),
+           "axis"_a = nb::none(), "keepdims"_a = false,
            "The position of the first smallest element, along an axis or among all.");
   def_both(module, "cumsum", adapt([](Arg x, std::optional<Axis> axis) {
              return axis ? cumsum(x, *axis) : cumsum(reshape(x, {-1}), 0);
-           }), "axis"_a = nb::none(), "Running sums, along an axis or through all elements.");
+           }),
+           "axis"_a = nb::none(), "Running sums, along an axis or through all elements.");
   def_both(module, "cumprod", adapt([](Arg x, std::optional<Axis> axis) {
              return axis ? cumprod(x, *axis) : cumprod(reshape(x, {-1}), 0);
-           }), "axis"_a = nb::none(), "Running products, along an axis or through all elements.");
+           }),
+           "axis"_a = nb::none(), "Running products, along an axis or through all elements.");
   module.def("sort", adapt(sort), "x"_a, "axis"_a = -1, "descending"_a = false,
              "The elements along an axis in order. NaN counts as the largest.");
   def_both(module, "argsort", adapt(argsort), "axis"_a = -1, "descending"_a = false,
@@ -151,7 +156,8 @@ void bind_reductions(nb::module_& module) {
   module.def("top_k", adapt([](Arg x, std::int64_t k, Axis axis) {
                const TopK top = top_k(x, k, axis);
                return Typed<"tutti.TopK">{record("TopK", top.values, top.indices)};
-             }), "x"_a, "k"_a, "axis"_a = -1,
+             }),
+             "x"_a, "k"_a, "axis"_a = -1,
              "The k largest elements along an axis, largest first, and their positions.");
   module.def("softmax", adapt(softmax), "x"_a, "axis"_a = -1,
              "exp(x), scaled to sum to 1 along the axis.");
@@ -167,57 +173,68 @@ void bind_products_and_norms(nb::module_& module) {
   module.def("matmul", adapt(matmul), "a"_a, "b"_a, "The same as a @ b.");
   module.def("einsum", adapt([](const std::string& subscripts, const nb::args& operands) {
                return einsum(subscripts, from_python<Exprs>(operands));
-             }), "subscripts"_a, "operands"_a, "Einstein summation, as in NumPy.");
+             }),
+             "subscripts"_a, "operands"_a, "Einstein summation, as in NumPy.");
   module.def("solve", adapt(solve), "a"_a, "b"_a, "x, where a @ x = b.");
   module.def("eigh", adapt([](Arg x) {
                const Eigh found = eigh(x);
                return Typed<"tutti.Eigh">{record("Eigh", found.values, found.vectors)};
-             }), "x"_a, "The eigenvalues of symmetric matrices, ascending, and their vectors.");
-  module.def("cross_entropy",
-             adapt([](Arg logits, Arg targets, std::optional<std::int64_t> ignore,
-                      const Maybe& weights, double smoothing, bool mean) {
-               return cross_entropy(logits, targets,
-                                    {ignore, weights.value_or(Expr()), smoothing, mean});
-             }), "logits"_a, "targets"_a, nb::kw_only(), "ignore"_a = nb::none(),
-             "weights"_a = nb::none(), "smoothing"_a = 0.0, "mean"_a = false,
-             "One loss for each target, or with `mean` PyTorch's mean. Classes are on the last "
-             "axis. Targets are labels or probabilities.");
-  module.def("attention",
-             adapt([](Arg queries, Arg keys, Arg values, const Maybe& mask, const Maybe& bias,
-                      bool causal, double dropout, std::optional<double> scale) {
-               return attention(queries, keys, values,
-                                {mask.value_or(Expr()), bias.value_or(Expr()), causal, dropout, scale});
-             }), "queries"_a, "keys"_a, "values"_a, nb::kw_only(), "mask"_a = nb::none(),
-             "bias"_a = nb::none(), "causal"_a = false, "dropout"_a = 0.0, "scale"_a = nb::none(),
-             "Scaled dot-product attention on [..., heads, steps, features]. The mask is true where "
-             "a query may attend.");
+             }),
+             "x"_a, "The eigenvalues of symmetric matrices, ascending, and their vectors.");
+  module.def(
+      "cross_entropy",
+      adapt([](Arg logits, Arg targets, std::optional<std::int64_t> ignore, const Maybe& weights,
+               double smoothing, bool mean) {
+        return cross_entropy(logits, targets, {ignore, weights.value_or(Expr()), smoothing, mean});
+      }),
+      "logits"_a, "targets"_a, nb::kw_only(), "ignore"_a = nb::none(), "weights"_a = nb::none(),
+      "smoothing"_a = 0.0, "mean"_a = false,
+      "One loss for each target, or with `mean` PyTorch's mean. Classes are on the last "
+      "axis. Targets are labels or probabilities.");
+  module.def(
+      "attention",
+      adapt([](Arg queries, Arg keys, Arg values, const Maybe& mask, const Maybe& bias, bool causal,
+               double dropout, std::optional<double> scale) {
+        return attention(queries, keys, values,
+                         {mask.value_or(Expr()), bias.value_or(Expr()), causal, dropout, scale});
+      }),
+      "queries"_a, "keys"_a, "values"_a, nb::kw_only(), "mask"_a = nb::none(),
+      "bias"_a = nb::none(), "causal"_a = false, "dropout"_a = 0.0, "scale"_a = nb::none(),
+      "Scaled dot-product attention on [..., heads, steps, features]. The mask is true where "
+      "a query may attend.");
   module.def("layer_norm", adapt([](Arg x, const Maybe& weight, const Maybe& bias, double epsilon) {
                return layer_norm(x, norm_options(weight, bias, epsilon));
-             }), "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), "epsilon"_a = 1e-5,
+             }),
+             "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), "epsilon"_a = 1e-5,
              "Normalizes the last axis, or as many as the weight has, to mean 0 and variance 1.");
   module.def("rms_norm", adapt([](Arg x, const Maybe& weight, const Maybe& bias, double epsilon) {
                return rms_norm(x, norm_options(weight, bias, epsilon));
-             }), "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), "epsilon"_a = 1e-5,
+             }),
+             "x"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), "epsilon"_a = 1e-5,
              "Normalizes the last axis, or as many as the weight has, to a mean square of 1.");
-  module.def("group_norm", adapt([](Arg x, std::int64_t groups, const Maybe& weight,
-                                    const Maybe& bias, double epsilon) {
-               return group_norm(x, groups, norm_options(weight, bias, epsilon));
-             }), "x"_a, "groups"_a, "weight"_a = nb::none(), "bias"_a = nb::none(),
-             "epsilon"_a = 1e-5, "Normalizes each group of the channels of [N, C, ...].");
+  module.def(
+      "group_norm",
+      adapt([](Arg x, std::int64_t groups, const Maybe& weight, const Maybe& bias, double epsilon) {
+        return group_norm(x, groups, norm_options(weight, bias, epsilon));
+      }),
+      "x"_a, "groups"_a, "weight"_a = nb::none(), "bias"_a = nb::none(), "epsilon"_a = 1e-5,
+      "Normalizes each group of the channels of [N, C, ...].");
 }
 
 void bind_loops(nb::module_& module) {
   using Lists = std::pair<Exprs, Exprs>;
   using Step = std::function<Lists(const Exprs&, const Exprs&)>;
-  module.def("scan", adapt([](const Step& step, const Exprs& initial, const Exprs& sequences,
-                              std::optional<Dim> length, bool reverse) {
+  module.def("scan",
+             adapt([](const Step& step, const Exprs& initial, const Exprs& sequences,
+                      std::optional<Dim> length, bool reverse) {
                const auto as_step = [&](const Exprs& carries, const Exprs& elements) {
                  auto [next, outputs] = step(carries, elements);
                  return ScanStep{std::move(next), std::move(outputs)};
                };
                auto [carries, outputs] = scan(as_step, initial, sequences, {length, reverse});
                return Lists{std::move(carries), std::move(outputs)};
-             }), "step"_a, "initial"_a, "sequences"_a = nb::tuple(), nb::kw_only(),
+             }),
+             "step"_a, "initial"_a, "sequences"_a = nb::tuple(), nb::kw_only(),
              "length"_a = nb::none(), "reverse"_a = false,
              "A loop in the graph. `step(carries, elements)` is called once, and returns the lists "
              "(next carries, outputs).\n\nThe scan returns the last carries, and each output "
@@ -228,7 +245,8 @@ void bind_loops(nb::module_& module) {
                return recurrence(inputs, weights, cell,
                                  {h.value_or(Expr()), c.value_or(Expr()), bias.value_or(Expr()),
                                   lengths.value_or(Expr()), reverse});
-             }), "inputs"_a, "weights"_a, "cell"_a, nb::kw_only(), "h"_a = nb::none(),
+             }),
+             "inputs"_a, "weights"_a, "cell"_a, nb::kw_only(), "h"_a = nb::none(),
              "c"_a = nb::none(), "bias"_a = nb::none(), "lengths"_a = nb::none(),
              "reverse"_a = false,
              "The states h[t] = cell(inputs[t], h[t - 1] @ weights.T), and the final one.");
@@ -251,7 +269,8 @@ void bind_movement(nb::module_& module) {
   def_both(module, "squeeze", adapt(squeeze), "axis"_a, "Removes an axis of length 1.");
   module.def("transpose", adapt([](Arg x, const std::optional<Axes>& axes) {
                return axes ? transpose(x, *axes) : transpose(x);
-             }), "x"_a, "axes"_a = nb::none(), "Puts the axes in this order, or else reverses them.");
+             }),
+             "x"_a, "axes"_a = nb::none(), "Puts the axes in this order, or else reverses them.");
   module.def("broadcast_to",
              adapt([](Arg x, const Dims& shape) { return broadcast_to(x, shape.items); }), "x"_a,
              "shape"_a, "Repeats x along new axes, and along those of length 1.");
@@ -270,14 +289,19 @@ void bind_movement(nb::module_& module) {
                    position_among(mode.object, {"constant", "reflect", "replicate", "edge"});
                if (kind == 0) return pad(x, pairs, value);
                return pad(x, pairs, kind == 1 ? PadMode::reflect : PadMode::replicate);
-             }), "x"_a, "widths"_a, "mode"_a = "constant", "value"_a = 0,
+             }),
+             "x"_a, "widths"_a, "mode"_a = "constant", "value"_a = 0,
              "Lengthens each axis by a pair (before, after) of widths.");
-  module.def("split", adapt([](Arg x, const Typed<"int | collections.abc.Iterable[tutti.typing.DimLike]">& at, Axis axis) {
-               std::int64_t parts = 0;
-               if (nb::try_cast(at.object, parts)) return split(x, parts, axis);
-               return split(x, from_python<std::vector<Dim>>(at.object), axis);
-             }), "x"_a, "at"_a, "axis"_a = 0,
-             "Cuts an axis into a number of equal parts, or at a list of positions.");
+  module.def(
+      "split",
+      adapt([](Arg x, const Typed<"int | collections.abc.Iterable[tutti.typing.DimLike]">& at,
+               Axis axis) {
+        std::int64_t parts = 0;
+        if (nb::try_cast(at.object, parts)) return split(x, parts, axis);
+        return split(x, from_python<std::vector<Dim>>(at.object), axis);
+      }),
+      "x"_a, "at"_a, "axis"_a = 0,
+      "Cuts an axis into a number of equal parts, or at a list of positions.");
   module.def("flip", adapt(flip), "x"_a, "axis"_a, "Reverses the order along these axes.");
   module.def("roll", adapt(roll), "x"_a, "shift"_a, "axis"_a,
              "Moves element i to i + shift, and wraps around.");
@@ -296,13 +320,15 @@ void bind_indexing(nb::module_& module) {
              "table"_a, "indices"_a, "table[i, j, ...], with one array for each leading axis.");
   module.def("one_hot", adapt(one_hot), "indices"_a, "classes"_a, "dtype"_a = "float32",
              "Adds a last axis that is 1 at the index, and else 0.");
-  module.def("scatter", adapt(scatter), "table"_a, "indices"_a, "values"_a, "axis"_a,
-             "The table, with `values` put where take_along_axis would pick. The last repeat wins.");
+  module.def(
+      "scatter", adapt(scatter), "table"_a, "indices"_a, "values"_a, "axis"_a,
+      "The table, with `values` put where take_along_axis would pick. The last repeat wins.");
   module.def("scatter_add", adapt(scatter_add), "table"_a, "indices"_a, "values"_a, "axis"_a,
              "The table, with `values` added where take_along_axis would pick.");
   module.def("bincount", adapt([](Arg indices, Dim length, const Maybe& weights) {
                return weights ? bincount(indices, length, *weights) : bincount(indices, length);
-             }), "indices"_a, "length"_a, "weights"_a = nb::none(),
+             }),
+             "indices"_a, "length"_a, "weights"_a = nb::none(),
              "How often each of 0 to length - 1 occurs, or the sum of its weights.");
 
   nb::class_<AllToAll>(module, "AllToAll", "Sends rows to places, such as experts, and back.")
@@ -318,7 +344,8 @@ void bind_indexing(nb::module_& module) {
 void bind_sources(nb::module_& module) {
   module.def("full", adapt([](const Dims& shape, Operand value, DType dtype) {
                return full(shape.items, value, dtype);
-             }), "shape"_a, "value"_a, "dtype"_a = "float32", "One value in every element.");
+             }),
+             "shape"_a, "value"_a, "dtype"_a = "float32", "One value in every element.");
   module.def("arange", adapt([](Dim count, DType dtype) { return arange(count, dtype); }),
              "count"_a, "dtype"_a = "int64",
              "0, 1, 2 and so on. arange(rows) numbers the rows of the whole batch.");
@@ -333,7 +360,8 @@ void bind_sources(nb::module_& module) {
   module.def("randint",
              adapt([](std::int64_t low, std::int64_t high, const Dims& shape, DType dtype) {
                return randint(low, high, shape.items, dtype);
-             }), "low"_a, "high"_a, "shape"_a, "dtype"_a = "int64", "Random integers in [low, high).");
+             }),
+             "low"_a, "high"_a, "shape"_a, "dtype"_a = "int64", "Random integers in [low, high).");
   module.def("categorical", adapt(categorical), "logits"_a, "axis"_a = -1,
              "Draws a position along the axis, with the probabilities softmax(logits).");
   module.def("dropout", adapt(dropout), "x"_a, "probability"_a,

@@ -31,7 +31,7 @@ Typed<"tutti._core.Team"> start(int workers, DeviceKind device, std::uint64_t se
                                 bool compress_gradients,
                                 const std::optional<std::filesystem::path>& trace, bool profile) {
   ForkOptions options{workers, device, seed, {}, deterministic, allow_tf32, compress_gradients,
-                      trace, profile};
+                      trace,   profile};
   if (timeout) {
     const double seconds = *timeout > 0 ? std::min(*timeout, 1e9) : 0;  // NaN is refused as 0 is.
     options.timeout = std::chrono::milliseconds(std::llround(std::ceil(seconds * 1000)));
@@ -92,27 +92,32 @@ std::vector<Extents> as_tuples(const std::vector<Shape>& shapes) {
 void def_variables(nb::class_<TeamObject>& type) {
   type.def("get", without_gil([](Team& team, const Shared& variable, std::optional<int> rank) {
              return rank ? team.get(variable, *rank) : team.get(variable);
-           }), "variable"_a, "rank"_a = nb::none(),
+           }),
+           "variable"_a, "rank"_a = nb::none(),
            "Returns a copy of the whole value, or of one worker's.")
       .def("get", without_gil([](Team& team, const Variables& variables, std::optional<int> rank) {
              return rank ? team.get(variables, *rank) : team.get(variables);
-           }), "variable"_a, "rank"_a = nb::none())
+           }),
+           "variable"_a, "rank"_a = nb::none())
       .def("view",
            without_gil([](Team& team, const Shared& variable) { return team.view(variable); }),
            "variable"_a, "Returns the variable's own memory, to read and write between calls.")
       .def("set", adapt([](Team& team, const Shared& variable, const Value& value, int rank) {
              set_values(team, {variable}, only(value), rank);
-           }), "variable"_a, "value"_a, "rank"_a,
+           }),
+           "variable"_a, "value"_a, "rank"_a,
            "Replaces one worker's value. To replace all, use `broadcast`.")
       .def("set", adapt(set_values), "variable"_a, "value"_a, "rank"_a)
       .def("shapes", without_gil([](Team& team, const Shared& variable) {
              return as_tuples(team.shapes(variable));
-           }), "variable"_a, "Returns the shape of each worker's copy.")
+           }),
+           "variable"_a, "Returns the shape of each worker's copy.")
       .def("shapes", without_gil([](Team& team, const Variables& variables) {
              std::vector<std::vector<Extents>> all;
              for (const auto& shapes : team.shapes(variables)) all.push_back(as_tuples(shapes));
              return all;
-           }), "variable"_a);
+           }),
+           "variable"_a);
 }
 
 void def_collectives(nb::class_<TeamObject>& type) {
@@ -120,43 +125,53 @@ void def_collectives(nb::class_<TeamObject>& type) {
   type.def("broadcast",
            adapt([](Team& team, const Shared& variable, const std::optional<Value>& value) {
              broadcast_values(team, {variable}, value ? std::optional(only(*value)) : std::nullopt);
-           }), "variable"_a, "value"_a = nb::none(),
+           }),
+           "variable"_a, "value"_a = nb::none(),
            "Gives every worker `value`, or else the master's copy.")
       .def("broadcast", adapt(broadcast_values), "variable"_a, "value"_a = nb::none())
       .def("scatter",
            adapt([](Team& team, const Shared& variable, const Value& value, const Batch& batch) {
              scatter_values(team, {variable}, only(value), batch);
-           }), "variable"_a, "value"_a, "batch"_a = nb::none(),
+           }),
+           "variable"_a, "value"_a, "batch"_a = nb::none(),
            "Splits the value's rows, or those that `batch` picks, over the workers.")
       .def("scatter", adapt(scatter_values), "variable"_a, "value"_a, "batch"_a = nb::none())
       .def("scatter_shard", without_gil([](Team& team, const Shared& variable, const Array& shard) {
              team.scatter_shard(variable, shard);
-           }), "variable"_a, "shard"_a,
+           }),
+           "variable"_a, "shard"_a,
            "Like `scatter`, but each host gives only the rows for its own workers.")
       .def("gather", without_gil([](Team& team, const Shared& variable, Join join) {
              return team.gather(variable, join);
-           }), "variable"_a, "join"_a = "stack", "Returns all the workers' values in one array.")
+           }),
+           "variable"_a, "join"_a = "stack", "Returns all the workers' values in one array.")
       .def("gather", without_gil([](Team& team, const Variables& variables, Join join) {
              return team.gather(variables, join);
-           }), "variable"_a, "join"_a = "stack")
-      .def("all_gather",
-           without_gil([](Team& team, const Either& variables) { team.all_gather(variables.items); }),
+           }),
+           "variable"_a, "join"_a = "stack")
+      .def("all_gather", without_gil([](Team& team, const Either& variables) {
+             team.all_gather(variables.items);
+           }),
            "variable"_a, "Gives every worker all the values, joined along the first axis.")
       .def("all_to_all",
            without_gil([](Team& team, const Shared& variable, const std::vector<Shape>& counts) {
              team.all_to_all(variable, counts);
-           }), "variable"_a, "counts"_a = nb::tuple(),
+           }),
+           "variable"_a, "counts"_a = nb::tuple(),
            "Worker i sends its next counts[i][j] rows to worker j, or shares them out evenly.")
       .def("reduce", without_gil([](Team& team, const Shared& variable, Reduce op) {
              return team.reduce(variable, op);
-           }), "variable"_a, "op"_a = "avg",
+           }),
+           "variable"_a, "op"_a = "avg",
            "Reduces the workers' values into the master's copy, and returns that.")
       .def("reduce", without_gil([](Team& team, const Variables& variables, Reduce op) {
              return team.reduce(variables, op);
-           }), "variable"_a, "op"_a = "avg")
+           }),
+           "variable"_a, "op"_a = "avg")
       .def("all_reduce", without_gil([](Team& team, const Either& variables, Reduce op) {
              team.all_reduce(variables.items, op);
-           }), "variable"_a, "op"_a = "avg", "Reduces the workers' values into every copy.");
+           }),
+           "variable"_a, "op"_a = "avg", "Reduces the workers' values into every copy.");
 }
 
 std::vector<nb::bytes> from_each_host(Team& team, const nb::bytes& own) {
@@ -180,18 +195,21 @@ void restart(TeamObject& self) {
 
 void def_lifetime(nb::class_<TeamObject>& type) {
   type.def("close", &TeamObject::close, "Stops the workers. Arrays that the team gave stay valid.")
-      .def("__enter__",
-           adapt([](const nb::handle& self) { return Typed<"tutti._core.Team">{nb::borrow(self)}; }))
+      .def("__enter__", adapt([](const nb::handle& self) {
+             return Typed<"tutti._core.Team">{nb::borrow(self)};
+           }))
       .def("__exit__", [](TeamObject& self, const nb::args&) { self.close(); })
       .def("restart", restart,
            "After WorkerLost: replaces the lost workers, and keeps functions, data and variables.")
-      .def("__repr__", [](const TeamObject& self) {
-        if (!self.team) return std::string("<tutti.Team, closed>");
-        return text_of("<tutti.Team of ", self.team->size(), " on ",
-                       nb::str(to_python(self.team->device())).c_str(), '>');
-      })
-      .def_prop_ro("closed", [](const TeamObject& self) { return !self.team; },
-                   "Whether the workers have been stopped.")
+      .def("__repr__",
+           [](const TeamObject& self) {
+             if (!self.team) return std::string("<tutti.Team, closed>");
+             return text_of("<tutti.Team of ", self.team->size(), " on ",
+                            nb::str(to_python(self.team->device())).c_str(), '>');
+           })
+      .def_prop_ro(
+          "closed", [](const TeamObject& self) { return !self.team; },
+          "Whether the workers have been stopped.")
       .def_prop_ro("size", adapt([](Team& team) { return team.size(); }),
                    "The workers of all hosts, the master included.")
       .def_prop_ro("host", adapt([](Team& team) { return team.host(); }),
@@ -249,7 +267,8 @@ void bind_team(nb::module_& module) {
            "`value`, or zeros.")
       .def("data", without_gil([](Team& team, DType dtype, const Extents& shape) {
              return team.data(dtype, shape.items);
-           }), "dtype"_a, "shape"_a)
+           }),
+           "dtype"_a, "shape"_a)
       .def("from_each_host", adapt(from_each_host), "own"_a,
            "Every host gives some bytes, and gets those of all hosts.");
   module.def("fork", adapt(start), "workers"_a = 0, nb::kw_only(), "device"_a = "automatic",

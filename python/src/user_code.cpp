@@ -34,7 +34,8 @@ constexpr std::size_t header_bytes = 16;
 void run_kernel(KernelCall& call) {
   as_user_code([&] {
     static const nb::handle run = from_package("_worker", "run_kernel").release();
-    const auto pickle = nb::cpp_function([&] { return bytes_of(call.payload().substr(header_bytes)); });
+    const auto pickle =
+        nb::cpp_function([&] { return bytes_of(call.payload().substr(header_bytes)); });
     // The kernel may keep its inputs, so it gets copies. It never sees the outputs.
     const auto input = nb::cpp_function([&](int i) { return to_python(call.input(i).copy()); });
     const auto output = nb::cpp_function([&](int i) { return to_python(call.output(i)); });
@@ -46,7 +47,8 @@ void run_kernel(KernelCall& call) {
 std::string run_task(Worker& worker, std::string_view pickle) {
   return as_user_code([&] {
     // _worker.py drops these two when the task returns.
-    const auto get = nb::cpp_function([&](const std::string& name) { return to_python(worker.get(name)); });
+    const auto get =
+        nb::cpp_function([&](const std::string& name) { return to_python(worker.get(name)); });
     const auto set = nb::cpp_function([&](const std::string& name, nb::handle value) {
       const std::optional<Array> array = array_in_place(value);
       worker.set(name, array ? *array : array_of(value, worker.get(name).dtype()));
@@ -77,8 +79,8 @@ struct KernelObject {
   KernelGradient gradient;
 
   Exprs apply(const Exprs& inputs, const std::vector<Type>& results) const {
-    const nb::object header =
-        from_package("_worker", "KERNEL_HEADER").attr("pack")(number, inputs.size(), results.size());
+    const nb::object header = from_package("_worker", "KERNEL_HEADER")
+                                  .attr("pack")(number, inputs.size(), results.size());
     return binding::with_payload(python_kernel(), name, string_of(header) + pickle, gradient)
         .apply(inputs, results);
   }
@@ -131,19 +133,24 @@ void bind_user_code(nb::module_& module) {
   nb::class_<KernelObject>(module, "Kernel", "An op whose body is Python. See tutti.kernel.")
       .def("__call__",
            adapt([](const KernelObject& self, const Exprs& inputs, DType dtype,
-                    const Tuple<Dim>& shape) { return self.apply(inputs, {{dtype, shape.items}})[0]; }),
+                    const Tuple<Dim>& shape) {
+             return self.apply(inputs, {{dtype, shape.items}})[0];
+           }),
            "inputs"_a, "dtype"_a, "shape"_a, "Applies the kernel, for one result of this type.")
       .def("apply",
-           adapt([](const KernelObject& self, const Exprs& inputs, const std::vector<Shaped>& results) {
+           adapt([](const KernelObject& self, const Exprs& inputs,
+                    const std::vector<Shaped>& results) {
              std::vector<Type> types;
              types.reserve(results.size());
              for (const auto& [dtype, shape] : results) types.push_back({dtype, shape.items});
              return self.apply(inputs, types);
-           }), "inputs"_a, "results"_a, "Applies the kernel, for one result for each (dtype, shape).");
-  module.def("kernel", adapt(make_kernel), "name"_a, "body"_a, "gradient"_a = nb::none(),
-             "Makes an op of a function from NumPy arrays to one or several of them.\n\n"
-             "Each worker calls its own copy of `body`, pickled now, on its micro-batch.\n"
-             "`gradient(inputs, outputs, output_gradients)` builds an Expr, or None, for each input.");
+           }),
+           "inputs"_a, "results"_a, "Applies the kernel, for one result for each (dtype, shape).");
+  module.def(
+      "kernel", adapt(make_kernel), "name"_a, "body"_a, "gradient"_a = nb::none(),
+      "Makes an op of a function from NumPy arrays to one or several of them.\n\n"
+      "Each worker calls its own copy of `body`, pickled now, on its micro-batch.\n"
+      "`gradient(inputs, outputs, output_gradients)` builds an Expr, or None, for each input.");
   module.def("_run_helper", adapt(run_helper), "arguments"_a, "fork"_a,
              "The main function of a helper. `fork` returns minus the errno if it fails.");
 }

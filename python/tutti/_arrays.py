@@ -70,6 +70,8 @@ def rows_of(batch: Any, length: int | None) -> slice | npt.NDArray[Any]:
 
 def dense(value: Any, dtype: np.dtype[Any] | None, batch: Any) -> npt.NDArray[Any]:
     """Returns a row-major copy. With a batch, the rows outside it are neither read nor stored."""
+    if np.ma.is_masked(value):
+        raise Error("tutti would ignore this array's mask; replace what is masked by .filled(value)")
     array = _as_numpy(value)
     if array.dtype.kind not in "biuf":
         raise Error(f"expected an array or a number, not this {type(value).__name__} of {array.dtype}")
