@@ -38,8 +38,8 @@ class Rank {
 };
 
 // The main loop of a worker process, which the supervisor enters just after it forks one. It
-// carries out the master's commands until one says to stop, and then ends the process. `local_rank`
-// is the worker's index among the ranks of this host.
-[[noreturn]] void serve(ControlBlock& control, int local_rank);
+// carries out the master's commands until one says to stop, and the caller then ends the process.
+// `local_rank` is the worker's index among the ranks of this host.
+void serve(ControlBlock& control, int local_rank);
 
 }  // namespace tutti::detail

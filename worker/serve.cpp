@@ -51,16 +51,13 @@ void serve(ControlBlock& control, int local_rank) {
   control[local_rank].liveness.hold();
   mark_worker_process();
   catch_crashes(control[local_rank]);
-  {
-    Mailbox mailbox(control, local_rank);
-    Rank rank(mailbox);
-    Command command;
-    do {
-      Reader(mailbox.receive())(command);
-      rank.execute(command);
-    } while (!std::holds_alternative<command::Stop>(command.action));
-  }
-  _exit(0);
+  Mailbox mailbox(control, local_rank);
+  Rank rank(mailbox);
+  Command command;
+  do {
+    Reader(mailbox.receive())(command);
+    rank.execute(command);
+  } while (!std::holds_alternative<command::Stop>(command.action));
 }
 
 }  // namespace tutti::detail

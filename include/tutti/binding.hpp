@@ -18,9 +18,12 @@ namespace tutti::binding {
 // running `command` with some more arguments. The helper must register the same kernels and tasks
 // as this process, in the same order, and then pass those arguments to `run_helper`.
 void start_helpers_by(std::vector<std::string> command);
-// `fork` takes the place of POSIX's, since an interpreter has to know when it is forked.
-[[noreturn]] void run_helper(const std::vector<std::string>& arguments,
-                             const std::function<int()>& fork);
+// An interpreter has to know when a worker begins and ends.
+struct WorkerHooks {
+  std::function<int()> fork;     // Takes the place of POSIX's.
+  std::function<void()> finish;  // Runs in a worker whose team has ended, and has about a second.
+};
+[[noreturn]] void run_helper(const std::vector<std::string>& arguments, const WorkerHooks& hooks);
 
 // Returns a kernel that runs the body of `base`, with `payload` as KernelCall::payload. Unlike
 // tutti::kernel, this may be called after the first tutti::fork.

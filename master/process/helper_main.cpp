@@ -10,7 +10,7 @@
 #include "tutti/binding.hpp"
 
 void tutti::binding::run_helper(const std::vector<std::string>& arguments,
-                                const std::function<int()>& fork) {
+                                const WorkerHooks& hooks) {
   using namespace detail;
   constexpr int socket = first_helper_descriptor;
   if (arguments == std::vector<std::string>{count_gpus_job}) send_gpus_and_exit(socket);
@@ -28,5 +28,5 @@ void tutti::binding::run_helper(const std::vector<std::string>& arguments,
   }
   send(socket, answer.data(), answer.size(), MSG_NOSIGNAL);
   if (answer != Supervisor::ready) _exit(1);
-  supervise(Descriptor(socket), std::stoi(arguments[1]), fork);
+  supervise(Descriptor(socket), std::stoi(arguments[1]), hooks);
 }

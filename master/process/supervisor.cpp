@@ -72,7 +72,7 @@ void Supervisor::start_as_fork(const OwnDescriptor& far_end) {
   const int error = errno;
   if (pid_ == 0) {
     socket_ = OwnDescriptor();
-    supervise(Descriptor(far_end.get()), owner_, ::fork);
+    supervise(Descriptor(far_end.get()), owner_, {::fork, [] {}});
   }
   pthread_sigmask(SIG_SETMASK, &before, nullptr);
   if (pid_ < 0) fail("cannot start the workers: fork: ", system_message(error));

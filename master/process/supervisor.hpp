@@ -5,12 +5,12 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <memory>
 
 #include "core/descriptor.hpp"
 #include "core/own_descriptor.hpp"
 #include "shmem/control_block.hpp"
+#include "tutti/binding.hpp"
 
 namespace tutti::detail {
 
@@ -55,6 +55,6 @@ class Supervisor {
 };
 
 // Serves requests until the master has ended, and then kills all workers and exits.
-[[noreturn]] void supervise(Descriptor socket, int master, const std::function<int()>& fork);
+[[noreturn]] void supervise(Descriptor socket, int master, const binding::WorkerHooks& hooks);
 
 }  // namespace tutti::detail

@@ -43,8 +43,8 @@ void reset_signals(int master) {
 
 class SupervisorLoop {
  public:
-  SupervisorLoop(Descriptor socket, int master, const std::function<int()>& fork)
-      : socket_(std::move(socket)), master_(master), fork_(fork) {
+  SupervisorLoop(Descriptor socket, int master, const binding::WorkerHooks& hooks)
+      : socket_(std::move(socket)), master_(master), hooks_(hooks) {
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
@@ -109,7 +109,7 @@ class SupervisorLoop {
 
   void spawn(const SupervisorRequest& request) {
     const int supervisor = getpid();
-    const int pid = fork_();
+    const int pid = hooks_.fork();
     if (pid == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
       if (getppid() != supervisor) _exit(1);  // The supervisor died before the prctl.
@@ -121,6 +121,8 @@ class SupervisorLoop {
       set_signal_mask({});
       (*request.control)[request.local_rank].pid.store(getpid());
       serve(*request.control, request.local_rank);
+      hooks_.finish();
+      _exit(0);
     }
     if (pid < 0) return announce_end({request.control, request.local_rank}, -errno);
     workers_[pid] = {request.control, request.local_rank};
@@ -169,7 +171,7 @@ class SupervisorLoop {
 
   Descriptor socket_;
   int master_;
-  const std::function<int()>& fork_;
+  const binding::WorkerHooks& hooks_;
   Descriptor child_signals_;
   Descriptor master_exit_;
   std::map<int, Child> workers_;  // By pid.
@@ -178,13 +180,13 @@ class SupervisorLoop {
 
 }  // namespace
 
-void supervise(Descriptor socket, int master, const std::function<int()>& fork) {
+void supervise(Descriptor socket, int master, const binding::WorkerHooks& hooks) {
   try {
     prctl(PR_SET_NAME, "tutti-supervise");
     reset_signals(master);
     prctl(PR_SET_PDEATHSIG, SIGCONT);  // Even if it was stopped, it must clean up after the master.
     detach_descriptors(socket.get());
-    SupervisorLoop(std::move(socket), master, fork).run();
+    SupervisorLoop(std::move(socket), master, hooks).run();
   } catch (...) {  // It must not unwind into its copy of the program.
     _exit(1);
   }

@@ -3,6 +3,8 @@
 //   module.def("take", adapt([](Arg table, Arg indices, Axis axis) { return take(...); }), ...);
 #pragma once
 
+#include <unistd.h>
+
 #include <tuple>
 
 #include "python/src/convert.hpp"
@@ -43,6 +45,21 @@ decltype(auto) argument(ParameterFor<A>& parameter) {
 
 // Whatever uses a team must release the GIL: another thread may hold the team, and be waiting for
 // the GIL to run a kernel. The conversions happen before and after, with the GIL held.
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  WithoutGil(const WithoutGil&) = delete;
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {  // Python ends a daemon thread at its exit by unwinding it, which would abort.
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
 enum class Gil { held, released };
 
 template <Gil gil, class R, class... A>
@@ -50,7 +67,7 @@ auto adapt_pointer(R (*function)(A...)) {
   return [function](ParameterFor<A>... parameters) {
     std::tuple<decltype(argument<A>(parameters))...> arguments{argument<A>(parameters)...};
     const auto run = [&] {
-      std::optional<nb::gil_scoped_release> released;
+      std::optional<WithoutGil> released;
       if (gil == Gil::released) released.emplace();
       return std::apply(function, arguments);
     };
@@ -68,6 +85,9 @@ auto adapt(auto function) {
   return adapt_pointer<gil>(+function);
 }
 auto without_gil(auto function) { return adapt<Gil::released>(function); }
+
+// It is cancelled when Python begins to exit, and ends the calls that daemon threads are in.
+const CancelToken& exit_token();
 
 // Each of these adds one part of the API to the module.
 void bind_exprs(nb::module_& module);

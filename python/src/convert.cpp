@@ -51,7 +51,7 @@ Dim Convert<Dim>::from(nb::handle given) {
   if (nb::isinstance<Dim>(given)) return nb::cast<Dim>(given);
   if (nb::isinstance<nb::str>(given)) return Dim(from_python<std::string>(given));
   if (std::int64_t extent = 0; nb::try_cast(given, extent)) return extent;
-  refuse(given, "an integer, a name or a Dim");
+  refuse(given, "an integer, tutti.rows, a name or a Dim");
 }
 
 nb::object Convert<Dim>::to(const Dim& value) {

@@ -2,6 +2,7 @@
 // those of a NumPy array, and ops.cpp adds the ones that are ops too.
 #include <numeric>
 
+#include "python/src/arrays.hpp"
 #include "python/src/bind.hpp"
 
 namespace tutti::python {
@@ -49,9 +50,12 @@ void bind_dim(nb::module_& module) {
 
 using Binary = Expr (*)(Operand, Operand);
 
-// Like a number, a Dim takes the dtype of the other operand, as in `x.sum() / x.shape[0]`.
+// Like a number, a Dim or a list takes the dtype of the other operand, as in `x.sum() /
+// x.shape[0]`.
 Operand beside(const Expr& self, nb::handle other) {
   if (nb::isinstance<Dim>(other)) return extent(nb::cast<Dim>(other), self.dtype());
+  if (nb::isinstance<nb::list>(other) || nb::isinstance<nb::tuple>(other))
+    return constant(array_of(other, self.dtype()));
   return from_python<Operand>(other);
 }
 

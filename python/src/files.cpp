@@ -1,5 +1,5 @@
 // The functions of io.hpp.
-#include "python/src/bind.hpp"
+#include "python/src/team.hpp"
 
 namespace tutti::python {
 namespace {
@@ -38,6 +38,12 @@ void bind_files(nb::module_& module) {
              "Returns the files that load_weights would read.");
   module.def("load_idx", without_gil(load_idx), "path"_a,
              "Reads MNIST's format, plain or gzipped.");
+  module.def("load_idx_into", without_gil([](const Path& path, Team& team) {
+               return load_idx_into(path, [&](DType dtype, Shape shape) {
+                 return team.data(dtype, std::move(shape));
+               });
+             }),
+             "path"_a, "team"_a, "The same, straight into the team's shared memory.");
   module.def("load_cifar", without_gil([](const Path& path, int classes) {
                const CifarBatch batch = load_cifar(path, classes);
                return std::pair(batch.images, batch.labels);
@@ -54,7 +60,9 @@ void bind_files(nb::module_& module) {
            "path"_a)
       .def(
           "close", [](Reservation& self) { self.held.reset(); }, "Ends the reservation.")
-      .def("__enter__", [](Reservation& /*self*/) {})
+      .def("__enter__", adapt([](const nb::handle& self) {
+             return Typed<"tutti._core.FileReservation">{nb::borrow(self)};
+           }))
       .def("__exit__", [](Reservation& self, const nb::args&) { self.held.reset(); });
 }
 

@@ -60,7 +60,7 @@ FunctionObject make_function(
   }
   const TeamObject::Held team = from_python<Team>(self);
   {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     made.function = team.team->function(std::move(spec));
   }
   return made;

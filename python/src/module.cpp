@@ -9,8 +9,9 @@ template <class... Details>
 void raise(const char* kind, const Error& error, Details... details) {
   const std::string_view text = error.what();  // It may quote a file name that is not UTF-8.
   const auto message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-  const nb::object type = from_package("_errors", kind);
-  PyErr_SetObject(type.ptr(), type(message, details...).ptr());
+  const nb::object made =
+      from_package("_errors", "from_cpp")(exit_token().cancelled(), kind, message, details...);
+  PyErr_SetObject(made.type().ptr(), made.ptr());
 }
 
 void translate_error(const std::exception_ptr& thrown, void* /*unused*/) {

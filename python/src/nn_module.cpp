@@ -55,7 +55,7 @@ Typed<"tutti.nn.LoadReport"> load(const Module& self, Team& team, const Weights&
   if (!rename.object.is_none())
     options.rename = entries_of<std::string, std::string>(rename.object);
   const LoadReport report = [&] {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return self.load(team, weights, options);
   }();
   return {record("LoadReport", report.kept, report.unused)};

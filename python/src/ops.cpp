@@ -27,6 +27,12 @@ void def_both(nb::module_& module, const char* name, const Function& function,
   nb::borrow<nb::class_<Expr>>(nb::type<Expr>()).def(name, function, rest...);
 }
 
+Axes or_every_axis(const std::optional<Axes>& axes, const Expr& x) {
+  Shape every(x.dims().size());
+  std::iota(every.begin(), every.end(), 0);
+  return axes.value_or(every);
+}
+
 void bind_elementwise(nb::module_& module) {
   for (const auto& [name, op, doc] : Table<Expr (*)(Arg)>{
            {"abs", abs, "The absolute value."},
@@ -125,9 +131,7 @@ void bind_reductions(nb::module_& module) {
     const auto reduce = [op = op](Parameter<Arg> given, Parameter<std::optional<Axes>> axis,
                                   bool keepdims) {
       const Expr x = from_python<Expr>(given.given);
-      Shape every(x.dims().size());
-      std::iota(every.begin(), every.end(), 0);
-      return op(x, from_python<std::optional<Axes>>(axis.given).value_or(every), keepdims);
+      return op(x, or_every_axis(from_python<std::optional<Axes>>(axis.given), x), keepdims);
     };
     def_both(module, name, reduce, "axis"_a = nb::none(), "keepdims"_a = false, doc);
   }
@@ -239,17 +243,21 @@ void bind_loops(nb::module_& module) {
              "A loop in the graph. `step(carries, elements)` is called once, and returns the lists "
              "(next carries, outputs).\n\nThe scan returns the last carries, and each output "
              "stacked along a new first axis.");
-  module.def("recurrence",
-             adapt([](Arg inputs, Arg weights, Cell cell, const Maybe& h, const Maybe& c,
-                      const Maybe& bias, const Maybe& lengths, bool reverse) {
-               return recurrence(inputs, weights, cell,
-                                 {h.value_or(Expr()), c.value_or(Expr()), bias.value_or(Expr()),
-                                  lengths.value_or(Expr()), reverse});
-             }),
-             "inputs"_a, "weights"_a, "cell"_a, nb::kw_only(), "h"_a = nb::none(),
-             "c"_a = nb::none(), "bias"_a = nb::none(), "lengths"_a = nb::none(),
-             "reverse"_a = false,
-             "The states h[t] = cell(inputs[t], h[t - 1] @ weights.T), and the final one.");
+  module.def(
+      "recurrence",
+      adapt([](Arg inputs, Arg weights, Cell cell, const Maybe& h, const Maybe& c,
+               const Maybe& bias, const Maybe& lengths, bool reverse) {
+        Recurrent result = recurrence(inputs, weights, cell,
+                                      {h.value_or(Expr()), c.value_or(Expr()),
+                                       bias.value_or(Expr()), lengths.value_or(Expr()), reverse});
+        // The plain recurrence has a faster kernel.
+        if (!(h || c || bias || lengths || reverse))
+          result.states = recurrence(inputs, weights, cell);
+        return result;
+      }),
+      "inputs"_a, "weights"_a, "cell"_a, nb::kw_only(), "h"_a = nb::none(), "c"_a = nb::none(),
+      "bias"_a = nb::none(), "lengths"_a = nb::none(), "reverse"_a = false,
+      "The states h[t] = cell(inputs[t], h[t - 1] @ weights.T), and the final one.");
 }
 
 // NumPy's forms: one width for all sides, one pair for all axes, or a pair for each axis.
@@ -266,7 +274,14 @@ void bind_movement(nb::module_& module) {
              "x"_a, "shape"_a, "Gives the elements another shape, in which one extent may be -1.");
   def_both(module, "flatten", adapt(flatten), "axis"_a = 0, "Joins this axis and all after it.");
   module.def("expand_dims", adapt(expand_dims), "x"_a, "axis"_a, "Inserts an axis of length 1.");
-  def_both(module, "squeeze", adapt(squeeze), "axis"_a, "Removes an axis of length 1.");
+  def_both(module, "squeeze", adapt([](Arg x, std::optional<Axis> axis) {
+             if (axis) return squeeze(x, *axis);
+             std::vector<Dim> dims = x.value.dims();
+             std::erase(dims, Dim(1));
+             return reshape(x, dims);
+           }),
+           "axis"_a = nb::none(),
+           "Removes an axis of length 1, or else all whose length is fixed at 1.");
   module.def("transpose", adapt([](Arg x, const std::optional<Axes>& axes) {
                return axes ? transpose(x, *axes) : transpose(x);
              }),
@@ -302,7 +317,10 @@ void bind_movement(nb::module_& module) {
       }),
       "x"_a, "at"_a, "axis"_a = 0,
       "Cuts an axis into a number of equal parts, or at a list of positions.");
-  module.def("flip", adapt(flip), "x"_a, "axis"_a, "Reverses the order along these axes.");
+  module.def("flip", adapt([](Arg x, const std::optional<Axes>& axes) {
+               return flip(x, or_every_axis(axes, x.value));
+             }),
+             "x"_a, "axis"_a = nb::none(), "Reverses the order along these axes, or along all.");
   module.def("roll", adapt(roll), "x"_a, "shift"_a, "axis"_a,
              "Moves element i to i + shift, and wraps around.");
   module.def("tile", adapt([](Arg x, const Dims& repeats) { return tile(x, repeats.items); }),
@@ -312,7 +330,13 @@ void bind_movement(nb::module_& module) {
 }
 
 void bind_indexing(nb::module_& module) {
-  def_both(module, "take", adapt(take), "indices"_a, "axis"_a = 0,
+  def_both(module, "take", adapt([](Arg x, Arg indices, std::optional<Axis> axis) {
+             // NumPy's default would flatten x, and that of C++ is axis 0.
+             if (!axis && x.value.dims().size() > 1)
+               throw Error("take: name the `axis`, since x has several");
+             return take(x, indices, axis.value_or(0));
+           }),
+           "indices"_a, "axis"_a = nb::none(),
            "Looks up each index along an axis. One outside [0, n) fails the call.");
   module.def("take_along_axis", adapt(take_along_axis), "table"_a, "indices"_a, "axis"_a,
              "Picks one element along the axis for each index. `indices` has the table's axes.");
@@ -347,7 +371,7 @@ void bind_sources(nb::module_& module) {
              }),
              "shape"_a, "value"_a, "dtype"_a = "float32", "One value in every element.");
   module.def("arange", adapt([](Dim count, DType dtype) { return arange(count, dtype); }),
-             "count"_a, "dtype"_a = "int64",
+             "count"_a, nb::kw_only(), "dtype"_a = "int64",
              "0, 1, 2 and so on. arange(rows) numbers the rows of the whole batch.");
   module.def("extent", adapt([](Dim dim, DType dtype) { return extent(dim, dtype); }), "dim"_a,
              "dtype"_a = "int64", "The length of a Dim, as a scalar.");

@@ -35,18 +35,29 @@ void on_ctrl_c(int signal) {
   errno = error;
 }
 
-bool ctrl_c_would_raise_here() {
+bool is_main_thread() {
   static const auto main_thread =
       nb::cast<pthread_t>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
-  // The wrapper in `signal` would double the cost of a small call.
-  static const nb::handle handler_of =
-      nb::getattr(nb::module_::import_("_signal"), "getsignal").release();
-  static const nb::handle raises =
-      nb::getattr(nb::module_::import_("signal"), "default_int_handler").release();
-  return pthread_self() == main_thread && !ctrl_c.is_installed && handler_of(SIGINT).is(raises);
+  return pthread_self() == main_thread;
+}
+
+// The wrappers in `signal` would double the cost of a small call.
+nb::handle signal_function(const char* name) {
+  return nb::getattr(nb::module_::import_("_signal"), name).release();
+}
+
+// asyncio.run has a handler that raises KeyboardInterrupt at the next `await`, which is too late.
+bool is_asyncios(nb::handle handler) {
+  const nb::object wrapped = nb::getattr(handler, "func", handler);
+  return nb::getattr(wrapped, "__module__", nb::none()).equal(nb::str("asyncio.runners"));
 }
 
 }  // namespace
+
+const CancelToken& exit_token() {
+  static const auto* const token = new CancelToken;
+  return *token;
+}
 
 nb::handle memory_of_running_team() { return running_memory; }
 
@@ -55,16 +66,21 @@ void run_for(const TeamObject& team, const std::function<void()>& work) {
     ~Restore() { running_memory = outer; }
     PyObject* outer;
   } const restore{std::exchange(running_memory, team.memory.ptr())};
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   work();
 }
 
 void run_interruptibly(const TeamObject& team, const std::optional<CancelToken>& token,
                        const std::function<void(const CancelToken&)>& work) {
-  if (!ctrl_c_would_raise_here()) {
-    static const CancelToken never;
-    return run_for(team, [&] { work(token ? *token : never); });
+  static const nb::handle get_handler = signal_function("getsignal");
+  static const nb::handle set_handler = signal_function("signal");
+  static const nb::handle raises = signal_function("default_int_handler");
+  const nb::object handler =
+      is_main_thread() && !ctrl_c.is_installed ? get_handler(SIGINT) : nb::none();
+  if (!handler.is(raises) && !is_asyncios(handler)) {
+    return run_for(team, [&] { work(token ? *token : exit_token()); });
   }
+  if (!handler.is(raises)) set_handler(SIGINT, raises);
   ctrl_c.token = token ? *token : ctrl_c.own_token;
   ctrl_c.pids = team.pids;
   ctrl_c.was_pressed.store(false);
@@ -82,8 +98,10 @@ void run_interruptibly(const TeamObject& team, const std::optional<CancelToken>&
   }
   sigaction(SIGINT, &ctrl_c.pythons, nullptr);
   ctrl_c.is_installed = false;
-  if (ctrl_c.was_pressed.load()) {
-    ctrl_c.token.reset();
+  const bool was_pressed = ctrl_c.was_pressed.load();
+  if (was_pressed) ctrl_c.token.reset();
+  if (!handler.is(raises)) set_handler(SIGINT, handler);
+  if (was_pressed) {
     // Python's flag is gone if it has already raised the exception, in a kernel or task of rank 0.
     if (PyErr_CheckSignals() == 0) PyErr_SetNone(PyExc_KeyboardInterrupt);
     throw nb::python_error();

@@ -23,7 +23,13 @@ std::set<TeamObject*>& all_teams() {
 
 // Stopping a team finishes its trace and its profile, so it cannot be left to the system.
 void close_all_teams() {
-  while (!all_teams().empty()) (*all_teams().begin())->close();
+  exit_token().cancel();
+  while (!all_teams().empty()) {
+    const std::weak_ptr<Team> team = (*all_teams().begin())->team;
+    (*all_teams().begin())->close();
+    const WithoutGil released;  // A daemon thread gets two seconds to leave its call.
+    for (int naps = 0; naps < 2000 && !team.expired(); ++naps) usleep(1000);
+  }
 }
 
 Typed<"tutti._core.Team"> start(int workers, DeviceKind device, std::uint64_t seed,
@@ -37,9 +43,9 @@ Typed<"tutti._core.Team"> start(int workers, DeviceKind device, std::uint64_t se
     options.timeout = std::chrono::milliseconds(std::llround(std::ceil(seconds * 1000)));
   }
   binding::start_helpers_by(
-      from_python<std::vector<std::string>>(from_package("_worker", "helper_command")()));
+      from_python<std::vector<std::string>>(from_package("_helper", "command")()));
   Team team = [&] {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return tutti::fork(options);
   }();
   return {nb::cast(new TeamObject(std::move(team)), nb::rv_policy::take_ownership)};
@@ -59,13 +65,13 @@ std::vector<Array> values_for(const Variables& variables, nb::handle given,
 
 void set_values(Team& team, const Variables& variables, const Values& values, int rank) {
   const std::vector<Array> arrays = values_for(variables, values.object);
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   team.set(variables, arrays, rank);
 }
 
 void broadcast_values(Team& team, const Variables& variables, const std::optional<Values>& values) {
   const auto arrays = values ? values_for(variables, values->object) : std::vector<Array>();
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   values ? team.broadcast(variables, arrays) : team.broadcast(variables);
 }
 
@@ -75,7 +81,7 @@ void scatter_values(Team& team, const Variables& variables, const Values& values
   std::optional<std::int64_t> length;
   if (!arrays.empty() && !arrays[0].shape().empty()) length = arrays[0].shape()[0];
   const Selection selection = selection_of(batch.object, length);
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   team.scatter(variables, arrays, selection);
 }
 
@@ -177,7 +183,7 @@ void def_collectives(nb::class_<TeamObject>& type) {
 std::vector<nb::bytes> from_each_host(Team& team, const nb::bytes& own) {
   const std::string_view bytes(own.c_str(), own.size());
   const std::vector<std::string> all = [&] {
-    const nb::gil_scoped_release released;
+    const WithoutGil released;
     return team.from_each_host(bytes);
   }();
   std::vector<nb::bytes> objects;
@@ -229,7 +235,7 @@ void def_lifetime(nb::class_<TeamObject>& type) {
 TeamObject::TeamObject(Team opened)
     : team(new Team(std::move(opened)),
            [](Team* ended) {
-             const nb::gil_scoped_release released;
+             const WithoutGil released;
              delete ended;
            }),
       pids(team->pids()) {
@@ -239,8 +245,12 @@ TeamObject::TeamObject(Team opened)
 TeamObject::~TeamObject() { close(); }
 
 void TeamObject::close() {
-  all_teams().erase(this);
-  memory.clear();
+  if (all_teams().erase(this) == 0) return;
+  try {
+    if (memory.size() != 0) from_package("_worker", "forget")(memory);
+  } catch (nb::python_error& error) {  // A destructor calls this.
+    error.discard_as_unraisable("closing a tutti.Team");
+  }
   std::exchange(team, nullptr).reset();  // Last, since other threads run while it stops.
 }
 
@@ -261,6 +271,10 @@ void bind_team(nb::module_& module) {
   def_collectives(type);
   type.def("distribute", without_gil([](Team& team) { team.distribute(); }),
            "Sends all functions to the workers now, and not at their first calls.")
+      .def_prop_ro("_memory", adapt([](const TeamObject& self) {
+                     return Typed<"dict[str, typing.Any]">{self.memory};
+                   }),
+                   "What the package keeps for this team, by name.")
       .def("data", without_gil([](Team& team, const Array& value) { return team.data(value); }),
            "value"_a,
            "Returns a writable array in shared memory, which calls read in place: a copy of "

@@ -22,7 +22,7 @@ struct TeamObject {
 
   std::shared_ptr<Team> team;
   std::vector<int> pids;  // Of this host's ranks.
-  nb::dict memory;        // What kernels and tasks keep in this process, as _worker.py wishes.
+  nb::dict memory;        // What the package's Python keeps for this team. See _worker.py.
 };
 
 template <>

@@ -89,7 +89,8 @@ struct KernelObject {
 KernelObject make_kernel(const std::string& name, const Callable& body,
                          const std::optional<Gradient>& gradient) {
   static std::uint64_t made = 0;
-  KernelObject kernel{name, ++made, string_of(from_package("_worker", "pack")(body.object)), {}};
+  KernelObject kernel{
+      name, ++made, string_of(from_package("_pickles", "dump_call")(body.object)), {}};
   if (!gradient) return kernel;
   kernel.gradient = [rule = *gradient](const Exprs& in, const Exprs& out, const Exprs& seeds) {
     Exprs gradients;
@@ -99,26 +100,28 @@ KernelObject make_kernel(const std::string& name, const Callable& body,
   return kernel;
 }
 
-void run_helper(const std::vector<std::string>& arguments, const nb::handle& fork) {
-  const nb::gil_scoped_release released;
-  binding::run_helper(arguments, [&] {
+void run_helper(const std::vector<std::string>& arguments, const nb::handle& fork,
+                const nb::handle& finish) {
+  const WithoutGil released;
+  const auto fork_in_python = [&] {
     const nb::gil_scoped_acquire gil;
     const int pid = nb::cast<int>(fork());
     if (pid < 0) errno = -pid;
     return pid;
-  });
+  };
+  binding::run_helper(arguments, {fork_in_python, [&] { as_user_code([&] { finish(); }); }});
 }
 
 Typed<"list[typing.Any]"> run(const TeamObject& self, const Callable& function,
                               const nb::args& arguments, const nb::kwargs& keywords) {
   const TeamObject::Held open = self.open();
   const std::string pickle =
-      string_of(from_package("_worker", "pack")(function.object, arguments, keywords));
+      string_of(from_package("_pickles", "dump_call")(function.object, arguments, keywords));
   std::vector<std::string> replies;
   run_interruptibly(self, std::nullopt, [&](const CancelToken& /*token*/) {
     replies = open.team->run(python_task(), pickle);
   });
-  const nb::object loads = nb::module_::import_("pickle").attr("loads");
+  const nb::object loads = from_package("_pickles", "load_result");
   nb::list results;
   for (const std::string& reply : replies) results.append(loads(bytes_of(reply)));
   return {results};
@@ -151,7 +154,7 @@ void bind_user_code(nb::module_& module) {
       "Makes an op of a function from NumPy arrays to one or several of them.\n\n"
       "Each worker calls its own copy of `body`, pickled now, on its micro-batch.\n"
       "`gradient(inputs, outputs, output_gradients)` builds an Expr, or None, for each input.");
-  module.def("_run_helper", adapt(run_helper), "arguments"_a, "fork"_a,
+  module.def("_run_helper", adapt(run_helper), "arguments"_a, "fork"_a, "finish"_a,
              "The main function of a helper. `fork` returns minus the errno if it fails.");
 }
 

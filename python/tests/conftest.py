@@ -21,7 +21,7 @@ def run_script(tmp_path):
         script = tmp_path / "script.py"
         script.write_text("import numpy as np, tutti as tt\n" + textwrap.dedent(text))
         ended = subprocess.run([*launcher, sys.executable, script], env={**os.environ, **variables},
-                               cwd=tmp_path, capture_output=True, text=True, timeout=300)
+                               cwd=tmp_path, capture_output=True, text=True, timeout=200)
         assert ended.returncode == status, ended.stdout + ended.stderr
         return ended
 

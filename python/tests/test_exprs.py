@@ -26,7 +26,8 @@ def check(team, ours, theirs=None, value=XS):
     "(x > 0.2).all(1)", "(x > 0.8).any()", "x.argmax()", "x.argmin(1)", "x.cumsum()", "x.cumprod(2)",
     "x.argsort()", "x.T", "x.swapaxes(1, -1)", "x.transpose(2, 0, 1)", "x.transpose((1, 0, 2))",
     "x.reshape(-1, 6)", "x.reshape((x.shape[0], -1))", "x.flatten()", "x[:, :1].squeeze(1)",
-    "x.clip(0.3, 0.6)", "x.clip(None, 0.6)", "x.clip(0.3)", "x.take([2, 0], 1)",
+    "x.clip(0.3, 0.6)", "x.clip(None, 0.6)", "x.clip(0.3)", "x.take([2, 0], 1)", "x * [1, 2, 3]",
+    "x[:, :1, None].squeeze()",
     "sum(part for part in x.sum(0))",
     "x[1]", "x[-1]", "x[1:]", "x[::-1]", "x[:, -1]", "x[..., 0]", "x[:, None, ..., None]", "x[()]",
     "x[:, 1:9, ::2]", "x[:, -2::-1]", "x[[3, -1]]", "x[:, [0, 0, -2]]", "x[:, []]", "x[0, :, [1, 2]]",
@@ -115,7 +116,7 @@ def test_named_axes(team):
     ("bool(x)", "has no value"), ("np.asarray(x)", "has no value"), ("list(x)", "fixed length"),
     ("tt.input('y', np.float16)", "no float16"), ("tt.input('y', 'real')", "no dtype"),
     ("tt.combine(x, 'mean')", "'avg', 'sum'.*not the str 'mean'"), ("x.sum(0.5)", "an integer"),
-    ("x + 'a'", "expected an array or a number"), ("x.reshape(2.5)", "a name or a Dim"),
+    ("x + 'a'", "expected an array or a number"), ("x.take([0])", "`axis`"), ("x.reshape(2.5)", "a name or a Dim"),
 ])
 def test_a_mistake_is_an_error_that_explains(text, message):
     with pytest.raises(tt.Error, match=message):

@@ -64,6 +64,16 @@ def test_fork_works_among_threads_and_in_children_without_a_main_guard(run_scrip
     assert ended.stdout == "hello\n[0, None]\n" * 3
 
 
+@pytest.mark.parametrize("body", ["x", "tt.kernel('k', np.negative)([x], x.dtype, x.shape)"])
+def test_a_program_exits_quietly_while_a_daemon_thread_is_in_a_call(run_script, body):
+    assert run_script(f"""
+        import threading, time
+        x = tt.input("x", np.float32, (tt.rows,))
+        f = tt.fork(2).function([x], {body})
+        threading.Thread(target=lambda: [f([1, 2]) for _ in iter(int, 1)], daemon=True).start()
+        time.sleep(0.2)""").stderr == ""
+
+
 def test_a_supervisor_that_cannot_start_is_an_error(run_script):
     ended = run_script("""
         import sys
@@ -79,6 +89,7 @@ def test_a_supervisor_that_cannot_start_is_an_error(run_script):
 @pytest.mark.parametrize("work", [
     "team.run(lambda worker: (worker.set('count', 1), time.sleep(999)))",
     "team.run(lambda worker: time.sleep(999 * worker.rank))",
+    "exec('async def main(): team.run(lambda w: time.sleep(999))'); __import__('asyncio').run(main())",
     "team.function([], tt.kernel('nap', lambda x: time.sleep(999))([x], x.dtype, x.shape), bump)()",
     "team.function([], tt.scan(lambda c, _: ([tt.sin(c[0])], []), [x], length=10**12)[0], bump)()",
 ])
@@ -106,15 +117,19 @@ def test_a_program_with_its_own_handler_finishes_the_call(run_script):
         """).stdout == "asked\n[0, 7]\n"
 
 
-def test_a_notebook_runs(tmp_path):
+def test_a_notebook_runs(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")  # Or the kernel would not show what C++ prints.
     cells = ["import numpy as np, tutti as tt\nteam = tt.fork(2)",
              "x = tt.input('x', np.float32, (tt.rows,))\ndef twice(piece): return 2 * piece",
              "team.function([x], tt.kernel('twice', twice)([x], x.dtype, x.shape))([1, 2, 3]).tolist()",
-             "x @ x.sum()"]
+             "x @ x.sum()",
+             "import builtins, time\nlines = ['continue', '3 * a']\n"
+             "builtins.input = lambda prompt: lines.pop()\ntt.repl(team, {'a': [1.0, 2.0]}); time.sleep(1)"]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     NotebookClient(notebook, allow_errors=True, kernel_name="python3").execute(cwd=tmp_path)
     assert notebook.cells[2].outputs[0].data["text/plain"] == "[2.0, 4.0, 6.0]"
-    assert notebook.cells[3].outputs[0].ename == "Error"
+    assert notebook.cells[3].outputs[0].evalue.startswith("In[4]:1: matmul")
+    assert "f32[2] [3, 6]" in "".join(output.get("text", "") for output in notebook.cells[4].outputs)
 
 
 def test_a_notebooks_kernel_can_be_interrupted_and_restarted():

@@ -37,7 +37,7 @@ def test_a_task_sets_variables_only_if_it_succeeds_everywhere(team):
         return 1 / (worker.rank - divisor)
 
     team.run(bump, 9)
-    with pytest.raises(tt.WorkerError, match=r"(?s)rank 1.*in bump.*ZeroDivisionError") as caught:
+    with pytest.raises(tt.WorkerError, match=r"rank 1.*\n.*test_user_code.py.*in bump\n") as caught:
         team.run(bump, 1)
     assert pickle.loads(pickle.dumps(caught.value)).rank == 1
     assert_equal(team.gather(v), [[0, 0], [1, 1], [2, 2]])
@@ -119,3 +119,29 @@ def test_threads_take_turns_on_a_team_whose_kernel_needs_the_gil(team):
     for thread in threads:
         thread.join()
     assert results == [-90] * 300
+
+
+def test_the_programs_own_modules_and_classes_are_copied_and_left_alone(run_script, tmp_path):
+    (tmp_path / "mine.py").write_text("K = 1\ndef scale(worker): return K\n")
+    run_script("""
+        import mine
+        RATE = 1
+        class Agent:
+            def rate(self): return RATE
+        agent, team = Agent(), tt.fork(2)
+        assert [type(each) for each in team.run(lambda worker: agent)] == [Agent, Agent]
+        RATE = mine.K = 7
+        assert agent.rate() == 7 and team.run(lambda worker: agent.rate()) == [7, 7]
+        assert team.run(mine.scale) == team.run(lambda worker: mine.scale(0)) == [7, 7]""")
+
+
+def test_workers_clean_up_when_the_team_ends(tmp_path):
+    def begin(worker):
+        worker.state["log"] = open(tmp_path / f"log{worker.rank}", "w")
+        worker.state["log"].write("kept")
+        if worker.rank:
+            __import__("atexit").register((tmp_path / "left").touch)
+
+    with tt.fork(2) as team:
+        team.run(begin)
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"log0": "kept", "log1": "kept", "left": ""}

@@ -1,6 +1,7 @@
 """Converts what the extension cannot read in place: other strides, lists, numbers and slices."""
 
 import mmap
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -26,15 +27,15 @@ def dtype_name(given: Any) -> str:
 
 def _as_numpy(value: Any) -> npt.NDArray[Any]:
     try:
-        if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack__"):
+        if isinstance(value, (np.ndarray, type)) or not hasattr(value, "__dlpack__"):
             return np.asarray(memoryview(value) if isinstance(value, bytes) else value)
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise Error(f"cannot read this {type(value).__name__} as an array in CPU memory, of one of "
-                    f"{', '.join(_DTYPES)}: {error}") from None
+                    f"{', '.join(_DTYPES)}; convert it first ({error})") from None
 
 
-def _from_numbers(array: npt.NDArray[Any], dtype: np.dtype[Any] | None) -> npt.NDArray[Any]:
+def _from_numbers(value: Any, array: npt.NDArray[Any], dtype: np.dtype[Any] | None) -> npt.NDArray[Any]:
     """Python's numbers have no dtype of their own, so they take the one that is wanted."""
     if dtype is None:
         return array.astype(np.float32) if array.dtype.kind == "f" else array
@@ -42,7 +43,8 @@ def _from_numbers(array: npt.NDArray[Any], dtype: np.dtype[Any] | None) -> npt.N
         converted = array.astype(dtype)
     if dtype.kind != "f" and not np.array_equal(converted, array):
         raise Error(f"{array[converted != array].flat[0]} does not fit in {dtype}")
-    return converted
+    # Beside a float, a large integer was rounded on its way into `array`.
+    return np.array(value, dtype) if array.dtype.kind == "f" else converted
 
 
 def rows_of(batch: Any, length: int | None) -> slice | npt.NDArray[Any]:
@@ -74,10 +76,10 @@ def dense(value: Any, dtype: np.dtype[Any] | None, batch: Any) -> npt.NDArray[An
         raise Error("tutti would ignore this array's mask; replace what is masked by .filled(value)")
     array = _as_numpy(value)
     if array.dtype.kind not in "biuf":
-        raise Error(f"expected an array or a number, not this {type(value).__name__} of {array.dtype}")
+        raise Error(f"expected an array or a number, not the {type(value).__name__} {reprlib.repr(value)}")
     is_weak = isinstance(value, np.generic) and dtype is not None
     if is_weak or type(value) in (bool, int, float, list, tuple, range):
-        array = _from_numbers(array, dtype)
+        array = _from_numbers(value, array, dtype)
     if array.dtype.name not in _DTYPES:
         wanted = _ADVICE[array.dtype.kind] if dtype is None else dtype
         raise Error(f"tutti has no {array.dtype}; convert the array by .astype(np.{wanted})")

@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
 
+from . import _notebook
+
 _PACKAGE = os.path.dirname(__file__) + os.sep
 
 
@@ -32,7 +34,12 @@ def users_line() -> Line:
         frame = frame.f_back
     if frame is None:
         return Line("", 0)
-    return Line(frame.f_code.co_filename.encode(errors="replace").decode(), frame.f_lineno or 0)
+    return line_of(frame)
+
+
+def line_of(frame: FrameType, branch: str = "") -> Line:
+    file = _notebook.name_of_cell(frame.f_code.co_filename)
+    return Line(file.encode(errors="replace").decode(), frame.f_lineno or 0, branch)
 
 
 @contextlib.contextmanager

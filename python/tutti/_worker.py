@@ -1,12 +1,10 @@
-"""Runs the user's Python on the ranks, and starts the helper process that the workers descend from.
+"""Runs the user's Python on the ranks.
 
 A worker is no fork of the user's program, so code reaches it as a pickle. Rank 0 runs an unpickled
 copy too, so that all ranks behave alike.
 """
 
 import faulthandler
-import os
-import pickle
 import signal
 import struct
 import sys
@@ -15,10 +13,9 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-import cloudpickle
 import numpy as np
 
-from . import _core
+from . import _pickles
 from ._errors import Error
 from .typing import Array, ArrayLike
 
@@ -27,8 +24,8 @@ KERNEL_HEADER = struct.Struct("=QII")
 _LONGEST_TRACEBACK = 7000  # In bytes. A rank's error holds 8,191.
 
 _Result = TypeVar("_Result")
-_Memory = dict[str, Any]  # What one team's kernels and tasks keep in one process.
-_workers_memory: _Memory = {}
+_Memory = dict[str, Any]  # What the package keeps for one team in one process.
+workers_memory: _Memory = {}
 
 
 class Worker:
@@ -83,28 +80,26 @@ def flush_output() -> None:
             stream.flush()
 
 
-def _dumps(value: Any, what: str) -> bytes:
+def forget(memory: _Memory) -> None:
+    """Lets go of what a team kept. Whatever is listed under "closing" is called first."""
     try:
-        return bytes(cloudpickle.dumps(value))
-    except Exception as error:
-        raise Error(f"cannot pickle {what}: {error}. Make such an object on the worker and keep it "
-                    "in worker.state, and refer to a variable by its name") from error
+        for finish in memory.get("closing", ()):
+            finish()
+    finally:
+        memory.get("state", {}).clear()
+        memory.clear()
 
 
-def pack(function: Callable[..., Any], *more: Any) -> bytes:
-    """Pickles a call for the workers, with where this process finds its modules and files."""
-    if not callable(function):
-        raise Error(f"expected a function, not {function!r}")
-    call = _dumps((function, *more), "the function or its arguments for the workers")
-    return pickle.dumps((sys.path, os.getcwd(), call))
+def _interrupt(*_: Any) -> None:
+    if _running.get() is not None:
+        raise KeyboardInterrupt
 
 
-def _unpack(packed: bytes, memory: _Memory) -> Any:
-    path, folder, call = pickle.loads(packed)
-    if memory is _workers_memory:
-        sys.path[:] = path
-        os.chdir(folder)
-    return pickle.loads(call)
+def _prepare_worker() -> None:
+    """This comes after tutti has set the worker's signals up, and so stands in front of that."""
+    faulthandler.enable()
+    signal.signal(signal.SIGURG, _interrupt)  # The master sends this at Ctrl-C.
+    signal.signal(signal.SIGINT, lambda *_: None)  # A subprocess would inherit SIG_IGN.
 
 
 def _describe(error: BaseException) -> str:
@@ -121,9 +116,9 @@ def _describe(error: BaseException) -> str:
 def _run(memory: _Memory | None, rank: int, details: dict[str, Any],
          body: Callable[[Worker, _Memory], _Result]) -> _Result:
     if memory is None:
-        memory = _workers_memory
+        memory = workers_memory
         if not memory:
-            faulthandler.enable()  # Only now, so that it comes before tutti's own handler.
+            _prepare_worker()
     worker = Worker(memory, rank)
     worker._details = details
     token = _running.set(worker)
@@ -134,15 +129,15 @@ def _run(memory: _Memory | None, rank: int, details: dict[str, Any],
     finally:
         details.clear()  # Its functions refer to the stack of the C++ that called us.
         _running.reset(token)
-        if memory is _workers_memory:
+        if memory is workers_memory:
             flush_output()
 
 
 def run_task(memory: _Memory | None, packed: bytes, get: Callable[[str], Array],
              put: Callable[[str, ArrayLike], None], rank: int, team_size: int) -> bytes:
     def body(worker: Worker, memory: _Memory) -> bytes:
-        function, arguments, keywords = _unpack(packed, memory)
-        return _dumps(function(worker, *arguments, **keywords), "the task's result")
+        function, arguments, keywords = _pickles.load_call(packed, memory is workers_memory)
+        return _pickles.dump_result(function(worker, *arguments, **keywords))
 
     return _run(memory, rank, {"get": get, "set": put, "team_size": team_size}, body)
 
@@ -155,7 +150,7 @@ def run_kernel(memory: _Memory | None, header: bytes, packed: Callable[[], bytes
     def body(_: Worker, memory: _Memory) -> None:
         kernels = memory.setdefault("kernels", {})
         if number not in kernels:
-            (kernels[number],) = _unpack(packed(), memory)
+            (kernels[number],) = _pickles.load_call(packed(), memory is workers_memory)
         results = kernels[number](*map(input_at, range(inputs)))
         if outputs == 1 and not (isinstance(results, tuple) and len(results) == 1):
             results = (results,)
@@ -176,41 +171,3 @@ def _store(index: int, result: Array, output: Array) -> None:
     if not fits or (output.dtype.kind != "f" and not np.array_equal(output, result)):
         raise Error(f"output {index} is declared as {output.dtype}{list(output.shape)}, which does "
                     f"not hold the {result.dtype}{list(result.shape)} that the kernel returned")
-
-
-# A worker has one core, so the libraries that it imports should start no threads.
-_HELPER = """\
-import os, sys
-os.environ.setdefault("OMP_NUM_THREADS", "1")
-end = 2 + int(sys.argv[1])
-sys.path[:] = sys.argv[2:end]
-from tutti._worker import run_helper
-run_helper(sys.argv[end:])"""
-
-
-def helper_command() -> list[str]:
-    """Returns how to start a fresh interpreter that finds this very package."""
-    if not sys.executable:
-        raise Error("tutti starts its workers from sys.executable, which is not set")
-    path = [*map(str, sys.path), os.path.dirname(os.path.dirname(__file__))]
-    return [sys.executable, "-c", _HELPER, str(len(path)), *path]
-
-
-def _interrupt(*_: Any) -> None:
-    if _running.get() is not None:
-        raise KeyboardInterrupt
-
-
-def _fork() -> int:
-    try:
-        pid = os.fork()
-    except OSError as error:
-        return -(error.errno or 1)
-    if pid == 0:
-        signal.signal(signal.SIGURG, _interrupt)  # The master sends this at Ctrl-C.
-    return pid
-
-
-def run_helper(arguments: list[str]) -> None:
-    del sys.argv[1:]
-    _core._run_helper(arguments, _fork)

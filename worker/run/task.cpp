@@ -86,7 +86,8 @@ TaskReply run_task(const command::RunTask& order, Backend& backend) {
     }
     return reply;
   } catch (...) {
-    fail("the task '", task.name, "': ", current_exception_message());
+    // `fail` would escape the newlines of a traceback.
+    throw Error(cat("the task '", task.name, "': ", current_exception_message()));
   }
 }
 

@@ -1,0 +1,305 @@
+"""Turns the user's Python into a graph of ATen ops that change nothing in place.
+
+The graph's inputs are the tensors among the arguments, and then every tensor of the surroundings.
+Its outputs are the result's tensors, and then the new values of inputs that the Python has changed.
+"""
+
+import contextlib
+import logging
+import traceback
+import unittest.mock
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import sympy
+import torch
+import torch.fx.traceback
+from torch import Tensor
+from torch.export.graph_signature import OutputKind
+from torch.fx import Node
+
+from .._errors import Error
+from .._lines import Line, line_of, users_line
+from . import _private, lowerings
+from ._sizes import Domain, Shapes
+from ._surroundings import Survey, is_library
+from ._trees import Tree, flatten, unflatten
+from ._watch import _HIDDEN, Origin, Watch
+
+aten = torch.ops.aten
+
+
+@dataclass
+class Request:
+    """What to capture."""
+
+    function: Callable[..., Any]
+    tree: Tree  # Of (args, kwargs).
+    arguments: list[Tensor]
+    roots: list[Any]  # Of the surroundings. The capture adds what it comes across besides.
+    # Picks the results that will be differentiated.
+    differentiated: Callable[[Any], list[Tensor]]
+
+
+@dataclass
+class Capture:
+    graph: torch.fx.Graph
+    inputs: list[Node]
+    constants: dict[Node, Tensor]
+    results: list[Node]
+    changes: dict[int, Node]  # By the position of the input.
+    tree: Tree  # Of the result.
+    origins: list[Origin]
+    domain: Domain
+    differentiated: list[int]  # The positions of the results that the request picked.
+    reached: set[int]  # The inputs that autograd would give a gradient.
+    names: list[str]  # Of the inputs.
+    notices: list[str] = field(default_factory=list)  # What the user should know that it loses.
+
+
+class _Exported(torch.nn.Module):  # type: ignore[misc]
+    def __init__(self, run: Callable[..., list[Tensor]]) -> None:
+        super().__init__()
+        self.run = run
+
+    def forward(self, tensors: list[Tensor]) -> list[Tensor]:
+        return self.run(tensors)
+
+
+def _refuse_unseeded(seed: Any = None, make: Any = np.random.default_rng) -> Any:
+    if seed is None:
+        raise Error(f"{users_line()}: every call would reuse these random numbers of NumPy's; draw them "
+                    "by torch.rand, or pass them in the batch")
+    return make(seed)
+
+
+class _Trace:
+    """One run of the Python under export."""
+
+    def __init__(self, request: Request, survey: Survey, runs: int = 1) -> None:
+        self.request, self.survey, self.runs = request, survey, runs
+        self.reassigned: list[int] = []  # The inputs whose attribute got another tensor.
+        self.reached: set[int] = set()
+        self.side_effect: str | None = None  # An attribute that the last run changed.
+
+    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
+        count, survey = len(self.request.arguments), self.survey
+        self.places = {id(real): count + at for at, real in enumerate(survey.tensors)}
+        self.watch = watch = Watch({key: inputs[at] for key, at in self.places.items()}, survey.names)
+        saved = [(table, dict(table)) for module in survey.modules for table in _private.tables_of(module)]
+        try:
+            for _ in range(self.runs):
+                before = Survey(self.request.roots, names=True)
+                with watch, torch.fx.traceback.preserve_node_meta(), \
+                        unittest.mock.patch("numpy.random.default_rng", _refuse_unseeded):
+                    args, kwargs = unflatten(self.request.tree, iter(inputs[:count]))
+                    result = self.request.function(*args, **kwargs)
+                    leaves: list[Any] = []
+                    self.tree = flatten(result, leaves)
+                    leaves = [watch.stand_in(leaf) if isinstance(leaf, Tensor) else _as_tensor(leaf)
+                              for leaf in leaves]
+                watch.check_randomness(watch.origins[-1].line if watch.origins else users_line())
+                new_values = self._take_reassigned(saved)
+                after = Survey(self.request.roots)
+                self.side_effect, self.stores_tensor = before.first_difference(after), after.has_fakes
+        finally:
+            for table, entries in saved:
+                table.clear()
+                table.update(entries)
+        picked = watch.stand_in(self.request.differentiated(result))
+        self.differentiated = [at for at, leaf in enumerate(leaves) if any(leaf is each for each in picked)]
+        self._follow_autograd(picked, inputs)
+        return leaves + new_values
+
+    def _take_reassigned(self, saved: list[tuple[dict[str, Any], dict[str, Any]]]) -> list[Tensor]:
+        """Undoes each `self.average = 0.9 * self.average + ...`, which becomes an output instead."""
+        self.reassigned, values = [], []
+        for table, entries in saved:
+            for name, old in entries.items():
+                new = table.get(name)
+                if (id(old) in self.places and new is not old and isinstance(new, Tensor) and not old.requires_grad
+                        and new.dtype == old.dtype and all(type(size) is int for size in new.shape)
+                        and new.shape == old.shape):
+                    table[name] = old
+                    self.reassigned.append(self.places[id(old)])
+                    values.append(self.watch.stand_in(new))
+        return values
+
+    def _follow_autograd(self, results: list[Tensor], inputs: list[Tensor]) -> None:
+        places = {id(tensor): at for at, tensor in enumerate(inputs)} | self.places
+        self.reached = {places[id(result)] for result in results if id(result) in places and result.requires_grad}
+        pending, seen = [result.grad_fn for result in results], {None}
+        while pending:
+            if (step := pending.pop()) in seen:
+                continue
+            seen.add(step)
+            if (at := places.get(id(getattr(step, "variable", None)))) is not None:
+                self.reached.add(at)
+            if (custom := _private.custom_function_of(step)) and "tutti_recurrence" not in custom.__name__:
+                code = getattr(custom.backward, "__code__", None)
+                line = Line(code.co_filename, code.co_firstlineno) if code else users_line()
+                raise Error(f"{line}: the gradient passes through {custom.__name__}, whose backward is "
+                            "lost in a capture; write it with ordinary ops and .detach(). If it is a hook, "
+                            "or reentrant checkpointing, turn that off")
+            pending += [following for following, _ in step.next_functions]
+
+
+def _as_tensor(size: Any) -> Tensor:
+    kinds = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
+    return torch.scalar_tensor(size, dtype=kinds[type(size)])
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """Export prints whole graphs when it fails, and warns of its own deprecations."""
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(None):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(level)
+
+
+def _export(trace: _Trace, shapes: Shapes, varies: Sequence[Sequence[bool]]) -> Any:
+    likes = [*trace.request.arguments, *trace.survey.tensors]
+    with _private.without_subclasses():
+        every_shape = [*shapes, *(tensor.shape for tensor in trace.survey.tensors)]
+        # They are never read or written, so they take no memory.
+        examples = [torch.empty(shape, dtype=like.dtype, requires_grad=like.requires_grad)
+                    for like, shape in zip(likes, every_shape)]
+    choice = {True: torch.export.Dim.AUTO, False: torch.export.Dim.STATIC}
+    axes = [[choice[each] for each in flags] for flags in varies] + [None] * len(trace.survey.tensors)
+    return torch.export.export(_Exported(lambda tensors: trace(tensors)), (examples,),
+                               dynamic_shapes=(axes,), strict=False)
+
+
+def _all_nodes(program: Any) -> Iterator[Node]:
+    for module in program.graph_module.modules():
+        yield from module.graph.nodes
+
+
+def _domain(before: Any, inputs: list[Node], count: int) -> Domain:
+    shapes = [[_private.formula_of(size) for size in node.meta["val"].shape] for node in inputs[:count]]
+    symbols = {symbol for shape in shapes for size in shape for symbol in sympy.sympify(size).free_symbols}
+    if not symbols:
+        return Domain(shapes, [])
+    conditions, bounds = _private.conditions_of(inputs[0].meta["val"])
+    conditions += [each for symbol in symbols for each in (symbol >= bounds[symbol][0], symbol <= bounds[symbol][1])]
+    for node in _all_nodes(before):
+        if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_):
+            # Export takes it for granted that an axis which varies is not 1, and so is kept.
+            shape = node.args[0].meta["val"].shape
+            axes = np.ravel(node.args[1]) if len(node.args) > 1 else range(len(shape))
+            sizes = [sympy.sympify(_private.formula_of(shape[axis])) for axis in axes if shape]
+            conditions += [sympy.Ne(size, 1) for size in sizes if size.free_symbols]
+        if node.target is aten._assert_scalar.default and isinstance(node.args[0], Node):
+            conditions.append(_private.formula_of(node.args[0].meta["val"]))
+    conditions = [sympy.sympify(each) for each in conditions]
+    return Domain(shapes, list({each for each in conditions if each.free_symbols <= symbols} - {sympy.true}))
+
+
+def _ops_behind(program: Any) -> list[Any]:
+    """Describes the ops that the results depend on, without their names."""
+    needed = set(program.graph.output_node().all_input_nodes)
+    for node in reversed(program.graph.nodes):
+        needed.update(node.all_input_nodes if node in needed else ())
+    return sorted(f"{node.target}{torch.fx.map_arg(node.args, lambda _: None)}" for node in needed
+                  if node.op == "call_function" and isinstance(node.meta.get("val"), Tensor))
+
+
+def _check_side_effect(trace: _Trace, program: Any, export: Callable[[_Trace], Any]) -> list[str]:
+    """An attribute that the Python sets is harmless if a second run neither changes nor uses it."""
+    if trace.side_effect is None:
+        return []
+    twice = _Trace(trace.request, Survey(trace.request.roots, names=True), runs=2)
+    second = _ops_behind(export(twice))
+    if twice.side_effect is not None or second != _ops_behind(program):
+        raise Error(f"{users_line()}: the function changes `{twice.side_effect or trace.side_effect}` each "
+                    "time that it runs, which a graph cannot do; keep such state in a buffer of a fixed "
+                    "shape, or pass it in and return it")
+    return [f"the function stores a tensor in `{trace.side_effect}`, which a graph does not do; return it "
+            "instead"] * trace.stores_tensor
+
+
+def _attempt(request: Request, shapes: Shapes, varies: Sequence[Sequence[bool]]) -> Capture:
+    for _ in range(2):
+        trace = _Trace(request, Survey(request.roots, names=True))
+        program = _export(trace, shapes, varies)
+        strangers = [each for each in trace.watch.strangers.values() if not isinstance(each, _Exported)
+                     and (isinstance(each, Tensor) or next(each.parameters(), None) is not None)]
+        if not strangers or any(isinstance(root, _Strangers) for root in request.roots):
+            break
+        request.roots.append(_Strangers(strangers))  # The survey did not reach these.
+    notices = _check_side_effect(trace, program, lambda twice: _export(twice, shapes, varies))
+    for module in trace.survey.modules:
+        hooks = [getattr(hook, "__code__", None) for hook in _private.forward_hooks_of(module)]
+        if any(code and not is_library(code.co_filename) for code in hooks):
+            notices.append("a forward hook has become part of the graph, so its Python will not run again")
+
+    functional = program.run_decompositions(_private.decompositions_but(lowerings.TABLE))
+    placeholders = [node for node in functional.graph.nodes if node.op == "placeholder"]
+    known = functional.graph_signature.inputs_to_lifted_tensor_constants
+    inputs = [node for node in placeholders if node.name not in known]
+    places = {node.name: at for at, node in enumerate(inputs)}
+    results, changes = [], {}
+    for spec, node in zip(functional.graph_signature.output_specs, functional.graph.output_node().args[0]):
+        if spec.kind == OutputKind.USER_OUTPUT:
+            results.append(node)
+        else:
+            changes[places[spec.target]] = node
+    for at in reversed(trace.reassigned):
+        changes[at] = results.pop()
+    count = len(request.arguments)
+    names = [f"argument {at}" for at in range(count)]
+    names += [trace.survey.names[id(tensor)] or "tensor" for tensor in trace.survey.tensors]
+    constants = {node: functional.constants[known[node.name]] for node in placeholders if node.name in known}
+    return Capture(functional.graph, inputs, constants, results, changes, trace.tree, trace.watch.origins,
+                   _domain(program, inputs, count), trace.differentiated, trace.reached, names, notices)
+
+
+class _Strangers(list[Any]):
+    """What a capture came across that cannot be reached from the function."""
+
+
+def _explain(error: Exception) -> Error:
+    frames = [(frame, number) for frame, number in traceback.walk_tb(error.__traceback__)
+              if not frame.f_code.co_filename.startswith(_HIDDEN) and frame.f_code.co_filename[:2] != "<e"]
+    line = line_of(frames[-1][0])._replace(number=frames[-1][1]) if frames else users_line()
+    if isinstance(error, _private.DataDependent):
+        return Error(f"{line}: Python branches on, or takes a size from, the values in a tensor, which a "
+                     "graph cannot do; use torch.where or a mask")
+    first_lines = str(error).strip().split("\n\n")[0]
+    return Error(f"{line}: PyTorch cannot capture this: {type(error).__name__}: {first_lines}")
+
+
+def capture(request: Request, shapes: Shapes, images_vary: bool) -> Capture:
+    """Captures a graph that is valid for these shapes, and for as many others as it can be.
+
+    Sizes that vary make export several times slower on images. So unless `images_vary`, only the first
+    axis of a tensor with four or more does.
+    """
+    varies = [[axis == 0 or images_vary or len(shape) < 4 for axis in range(len(shape))] for shape in shapes]
+    # A single row would look like an axis that broadcasts.
+    is_one_row = next((shape[0] for shape in shapes if shape), None) == 1
+    more_rows = [(3, *shape[1:]) if is_one_row and shape and shape[0] == 1 else shape for shape in shapes]
+    attempts = [(more_rows, varies, True), (shapes, varies, False),
+                (shapes, [[False] * len(shape) for shape in shapes], False)]
+    for attempt in attempts:
+        examples, flags, sizes_may_be_one = attempt
+        try:
+            with _quietly(), torch.inference_mode(False), torch.enable_grad(), _private.exporting(sizes_may_be_one):
+                made = _attempt(request, examples, flags)
+        except Error:
+            raise
+        except Exception as error:
+            if attempt is attempts[-1]:
+                raise _explain(error) from error
+        else:
+            if made.domain.values_for(shapes) is not None:
+                break
+    return made

@@ -1,0 +1,218 @@
+"""Finds the compiled function that fits a call of the user's Python, or makes one, and runs it.
+
+There are two levels. A Capture is PyTorch's graph, which takes seconds to make, and serves while the
+surroundings stay the same and its domain has the shapes. A Program is tutti's function for one
+capture and one choice of Dims.
+"""
+
+import functools
+import pickle
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .. import _core as tt
+from .._core import Expr, Shared
+from .._errors import Error
+from .._lines import users_line
+from . import _private, _weights
+from ._capture import Capture, Request, capture
+from ._sizes import Shapes, Sizes, Values, holds
+from ._surroundings import Survey
+from ._translation import Translation, needed_nodes
+from ._trees import Tree, flatten, plain_values, unflatten
+from .lowerings.table import dtype_of
+
+_MOST_KEPT = 32  # Of captures, and of programs for each. The least recently used one goes.
+
+
+class Program:
+    """A capture as Exprs, to which a trainer or a function adds what it needs before compiling it."""
+
+    def __init__(self, team: tt.Team, made: Capture, sizes: Sizes, tensors: list[Tensor], kept: set[int]) -> None:
+        """`tensors` are the capture's inputs. Those at the positions `kept` become variables."""
+        self.team, self.capture, self.sizes = team, made, sizes
+        self.exprs: dict[int, Expr] = {}  # For each input that the graph uses.
+        self.slots: dict[int, _weights.Slot] = {}
+        self.fed: list[int] = []  # The others are passed at each call.
+        needed = needed_nodes(made)
+        for at, node in enumerate(made.inputs):
+            is_argument = at < len(made.domain.shapes)  # It may give a name its length.
+            if node not in needed and at not in made.changes and not is_argument:
+                continue
+            example = node.meta["val"]
+            if at in kept and example.numel() > 0:
+                self.slots[at] = _weights.slot_for(team, made.names[at], tensors[at])
+                self.exprs[at] = self.slots[at].variable
+            else:
+                self.fed.append(at)
+                shape = [sizes.extent_of(size) for size in example.shape]
+                self.exprs[at] = tt.input(made.names[at], dtype_of(example.dtype), shape)
+        self.graph = Translation(made, sizes, {made.inputs[at]: expr for at, expr in self.exprs.items()})
+        self.inputs = [self.exprs[at] for at in self.fed]
+        self.written_back = [at for at in self.graph.changes if at not in self.slots]
+        self.updates: dict[Shared, Expr] = {self.slots[at].variable: value
+                                            for at, value in self.graph.changes.items() if at in self.slots}
+        self.extension: Any = None  # What the trainer or the function has added, if it keeps anything.
+
+    def compile(self, name: str, more_inputs: Sequence[Expr] = ()) -> None:
+        outputs = [*self.graph.results, *(self.graph.changes[at] for at in self.written_back), *self.graph.checks]
+        self.function = self.team.function([*self.inputs, *more_inputs], outputs, self.updates, name=name)
+        self._updated = [at for at, slot in self.slots.items() if slot.variable in self.updates]
+
+    def takes(self, tensors: list[Tensor]) -> bool:
+        """Gives the variables the values of their tensors, if those are still theirs."""
+        with _private.without_subclasses():
+            return (all(_weights.take(self.team, slot, tensors[at]) for at, slot in self.slots.items())
+                    and (self.extension is None or self.extension.takes(tensors)))
+
+    def arrays(self, tensors: list[Tensor]) -> list[Any]:
+        return [tensors[at].numpy(force=True) for at in self.fed]
+
+    def run(self, tensors: list[Tensor], *more: Any, **options: Any) -> list[Tensor]:
+        """Returns the result's tensors."""
+        for at in self._updated:
+            self.slots[at].changed()  # Before the call, since Ctrl-C may come just after it.
+        outputs = [torch.from_numpy(array) for array in self.function(*self.arrays(tensors), *more, **options)]
+        count = len(self.graph.results)
+        with torch.no_grad():
+            for at, value in zip(self.written_back, outputs[count:]):
+                tensors[at].copy_(value)
+        with _private.without_subclasses():  # So that autograd notices, if it has saved one of them.
+            torch.autograd.graph.increment_version([tensors[at] for at in self._updated])
+        return outputs[:count]
+
+    def result_of(self, tensors: Sequence[Tensor]) -> Any:
+        return unflatten(self.capture.tree, iter(tensors))
+
+
+@dataclass
+class _Entry:
+    signature: Any  # All of a call but its sizes and values.
+    facts: list[Any]
+    capture: Capture
+    programs: list[tuple[Hashable, Program]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.values_for = functools.lru_cache(1024)(self.capture.domain.values_for)
+        self.fits: dict[tuple[int, Shapes], bool] = {}  # Whether a program, by its id, fits these shapes.
+
+
+def _use(items: list[Any], item: Any) -> None:
+    """Puts the item first, and drops the last if there are too many."""
+    if not items or items[0] is not item:
+        items[:] = [item, *(other for other in items if other is not item)][:_MOST_KEPT]
+
+
+class Programs:
+    """The programs of one Python function on one team."""
+
+    def __init__(self, team: tt.Team, function: Callable[..., Any], roots: list[Any],
+                 differentiated: Callable[[Any], list[Tensor]], shard: bool) -> None:
+        if not isinstance(team, tt.Team):
+            raise Error(f"the first argument is a team, from tutti.fork(), and not a {type(team).__name__}")
+        self._team, self._function, self._roots = team, function, roots
+        self._differentiated, self._shard = differentiated, shard
+        self._entries: list[_Entry] = []
+        self._warned: set[str] = set()
+        self._translations = 0
+        self.captures = 0
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            line = users_line()
+            warnings.warn_explicit(f"tutti: {message}", UserWarning, line.file, line.number)
+
+    def _whole_shapes(self, arguments: list[Tensor]) -> Shapes:
+        shapes = tuple(tuple(tensor.shape) for tensor in arguments)
+        if not self._shard or self._team.hosts == 1:
+            return shapes
+        hosts = [pickle.loads(each) for each in self._team.from_each_host(pickle.dumps(shapes))]
+        if len({tuple((len(shape), shape[1:]) for shape in host) for host in hosts}) > 1:
+            raise Error(f"with shard=True the hosts' batches may differ only in their rows, but they are "
+                        f"{hosts}; pad them to the same lengths")
+        rows = [next((shape[0] for shape in host if shape), 0) for host in hosts]
+        return tuple((sum(rows), *each[0][1:]) if all(shape[:1] == (own,) for shape, own in zip(each, rows))
+                     else each[0] for each in zip(*hosts))
+
+    def find(self, args: Any, kwargs: Any, variant: Hashable,
+             finish: Callable[[Program, list[Tensor]], None]) -> tuple[Program, list[Tensor]]:
+        """Returns the program for this call, and its inputs. `finish` compiles one for the `variant`."""
+        arguments: list[Tensor] = []
+        tree = flatten((args, kwargs), arguments)
+        if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
+            raise Error("tutti computes in the tensors' own dtypes; call it outside torch.autocast")
+        if not torch.is_grad_enabled():
+            arguments = [tensor.detach() for tensor in arguments]
+        shapes = self._whole_shapes(arguments)
+        signature = (tree, torch.get_default_dtype(),
+                     [(tensor.dtype, tensor.ndim, tensor.requires_grad) for tensor in arguments])
+        given = [value for value in plain_values(tree) if callable(value)]
+        survey = Survey([*given, *self._roots])
+        alike = [entry for entry in self._entries if entry.signature == signature and entry.facts == survey.facts]
+        entry = next((entry for entry in alike if entry.values_for(shapes) is not None), None)
+        if entry is None:
+            made = self._capture(tree, arguments, given, shapes, alike)
+            survey = Survey([*given, *self._roots])
+            entry = _Entry(signature, survey.facts, made)
+        _use(self._entries, entry)
+
+        tensors, values = arguments + survey.tensors, entry.values_for(shapes)
+        assert values is not None
+        for listed in entry.programs:
+            made_for, program = listed
+            if (key := (id(program), shapes)) not in entry.fits:
+                entry.fits[key] = holds(program.sizes.conditions, values)
+            if made_for == variant and entry.fits[key] and program.takes(tensors):
+                break
+        else:
+            entry.fits.clear()
+            kept = {len(arguments) + at for at in survey.registered}
+            listed = variant, (program := self._translate(entry.capture, values, tensors, kept, finish))
+        _use(entry.programs, listed)
+        return program, tensors
+
+    def _capture(self, tree: Tree, arguments: list[Tensor], given: list[Any], shapes: Shapes,
+                 alike: list[_Entry]) -> Capture:
+        request = Request(self._function, tree, arguments, [*given, *self._roots], self._differentiated)
+        made = capture(request, shapes, images_vary=bool(alike))
+        self._roots[:] = request.roots[len(given):]
+        self.captures += 1
+        for notice in made.notices:
+            self._warn(notice, notice)
+        if len(alike) > any(len(shape) >= 4 for shape in shapes):
+            self._warn("sizes", "PyTorch's export has fixed a size of this model, so it is captured anew for "
+                                "each size; pad to a few sizes if that is slow")
+        elif self.captures - len(alike) > 5:
+            self._warn("values", "this function has been captured many times, since a plain value in the batch "
+                                 "or an attribute keeps changing; make that a tensor")
+        return made
+
+    def _translate(self, made: Capture, values: Values, tensors: list[Tensor], kept: set[int],
+                   finish: Callable[[Program, list[Tensor]], None]) -> Program:
+        """Keeps as many sizes symbolic as the ops allow. The rows matter most."""
+        failure = None
+        choices = [(True, True), (True, False)] + [(False, False)] * (not self._shard)
+        for splits, names in choices if values else choices[-1:]:
+            sizes = Sizes(values)
+            sizes.choose(made.domain, splits, names)
+            try:
+                program = Program(self._team, made, sizes, tensors, kept)
+                finish(program, tensors)
+            except Error as error:
+                failure = error
+                continue
+            if self._shard and not any(expr.shape[:1] == (tt.rows,) for expr in program.inputs):
+                raise Error("shard=True needs a batch whose number of rows may vary, but this model fixes it")
+            self._translations += failure is not None
+            if self._translations > 1 or (failure and not splits and self._team.device == "cuda"):
+                self._warn("sizes", f"this model is compiled anew for each size{'' if splits else ', and is not split by rows'}"
+                                    f", because {failure}")
+            return program
+        assert failure is not None
+        raise Error(str(failure)) from None

@@ -1,0 +1,141 @@
+"""Stands between the user's Python and PyTorch while that is exported.
+
+Every call of a PyTorch function passes through Watch, which
+- puts the graph's input in place of each real tensor, so that the model itself is never touched;
+- notes the user's line and module, and whether autograd follows the result, which export forgets;
+- refuses what a graph would lose without a word.
+"""
+
+import os
+import random
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+import torch.fx.traceback
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from .._errors import Error
+from .._lines import Line, line_of
+from . import _private, _recurrences
+
+_HIDDEN = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep,
+           os.path.dirname(os.__file__) + os.sep + "contextlib")
+_IN_PLACE = frozenset(["__setitem__", *(f"__i{name}__" for name in
+                                        "add sub mul truediv floordiv mod pow and or xor".split())])
+_BACKWARD_HOOKS = (Tensor.register_hook, Tensor.register_post_accumulate_grad_hook)
+
+
+@dataclass
+class Origin:
+    """One call of a PyTorch function. Its nodes hold its position as their `stack_trace`."""
+
+    line: Line
+    has_gradient: bool = True
+
+
+def _random_states() -> Any:
+    _, key, *rest = np.random.get_state()
+    return random.getstate(), bytes(key), rest  # type: ignore[arg-type]
+
+
+def _tensors_in(value: Any) -> list[Tensor]:
+    if isinstance(value, (list, tuple)):
+        return [tensor for item in value for tensor in _tensors_in(item)]
+    return [value] if isinstance(value, Tensor) else []
+
+
+class Watch(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, stand_ins: dict[int, Tensor], names: dict[int, str]) -> None:
+        """Both dicts go by id: the inputs for real tensors, and the names of modules."""
+        super().__init__()
+        self._stand_ins, self._names = stand_ins, names
+        self.origins: list[Origin] = []
+        self.strangers: dict[int, Any] = {}  # The tensors and modules that neither dict has.
+        self._random = _random_states()
+        self._draws: list[Tensor] = []  # What torch.rand has returned.
+        self._detached: list[Tensor] = []  # These share memory with values that have gradients.
+
+    def stand_in(self, value: Any) -> Any:
+        if type(value) in (list, tuple):
+            return type(value)(map(self.stand_in, value))
+        if not isinstance(value, Tensor) or _private.is_fake(value):
+            return value
+        if id(value) not in self._stand_ins:
+            self.strangers[id(value)] = value
+        return self._stand_ins.get(id(value), value)
+
+    def _line(self) -> Line:
+        """Returns the innermost line outside PyTorch, with the innermost module."""
+        frame: FrameType | None = sys._getframe()
+        users, module = None, None
+        while frame is not None and (users is None or module is None):
+            code = frame.f_code
+            if users is None and not code.co_filename.startswith(_HIDDEN):
+                users = frame
+            if module is None and code.co_name == "forward" and code.co_argcount > 0:
+                module = frame.f_locals.get(code.co_varnames[0])
+                module = module if isinstance(module, torch.nn.Module) else None
+            frame = frame.f_back
+        if module is not None and id(module) not in self._names:
+            self.strangers[id(module)] = module
+        return line_of(users, self._names.get(id(module), "")) if users else Line("", 0)
+
+    def check_randomness(self, line: Line) -> None:
+        if _random_states() != self._random:
+            raise Error(f"{line}: a random number came from NumPy or Python just before this, and every "
+                        "call would reuse it; draw it by torch.rand, or pass it in the batch")
+
+    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (),
+                           kwargs: Any = None) -> Any:
+        args = self.stand_in(tuple(args))
+        kwargs = {name: self.stand_in(value) for name, value in (kwargs or {}).items()}
+        name = getattr(function, "__name__", "")
+        if name == "__get__" and function.__self__ is Tensor.data:  # type: ignore[attr-defined]
+            function, name = Tensor.detach, "detach"  # Export loses sight of `.data`.
+        origin = Origin(self._line())
+        if name not in ("__get__", "size", "dim"):
+            self.check_randomness(origin.line)
+        changed = self._check_effects(function, name, args, kwargs, origin.line)
+        if self._is_impossible_draw(name, args):
+            return False
+
+        torch.fx.traceback.set_stack_trace([str(len(self.origins))])
+        self.origins.append(origin)
+        result = _recurrences.REPLACEMENTS.get(function, function)(*args, **kwargs)
+        origin.has_gradient = any(tensor.requires_grad for tensor in _tensors_in([result, changed]))
+        if function is torch.rand:
+            self._draws.append(result)
+        if name == "detach" and args[0].requires_grad:
+            self._detached.append(result)
+        return result
+
+    def _check_effects(self, function: Any, name: str, args: Any, kwargs: Any, line: Line) -> list[Tensor]:
+        """Returns the tensors that the call changes in place."""
+        if function in _BACKWARD_HOOKS and args[0].requires_grad:
+            raise Error(f"{line}: tutti computes the gradients itself, and cannot call a hook on one")
+        if name == "__set__" and function.__self__ is Tensor.data:
+            raise Error(f"{line}: a graph cannot assign to `.data`; use `.copy_` under torch.no_grad()")
+        if kwargs.get("generator") is not None:
+            raise Error(f"{line}: tutti draws from the team's seed, so leave out `generator`")
+        is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
+        changed = _tensors_in(args[0] if is_in_place and args else kwargs.get("out"))
+        if name in ("requires_grad_", "detach_"):
+            return changed
+        for tensor in changed:
+            if tensor.requires_grad and torch.is_grad_enabled():
+                continue
+            if tensor.requires_grad or _private.storage_id(tensor) in map(_private.storage_id, self._detached):
+                raise Error(f"{line}: {name} changes a value that has a gradient, where autograd does "
+                            "not see it; compute a new value, or change a parameter between steps")
+        return changed
+
+    def _is_impossible_draw(self, name: str, args: Any) -> bool:
+        """LayerDrop branches on `torch.rand([]) < rate`, which is known if the rate is zero."""
+        return (name in ("lt", "__lt__") and any(args[0] is draw for draw in self._draws)
+                and args[0].dim() == 0 and isinstance(args[1], (int, float)) and args[1] <= 0)

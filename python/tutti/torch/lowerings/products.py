@@ -1,0 +1,82 @@
+"""Matrix products and linear algebra."""
+
+from typing import Any
+
+import numpy as np
+
+from ... import _core as tt
+from ..._core import Expr
+from ..._errors import Error
+from .reductions import vector_norm
+from .table import aligned, aten, current, lowers
+
+
+@lowers(aten.mm.default, aten.bmm.default, aten.mv, aten.dot, aten.vdot, aten.matmul)
+def _matmul(a: Expr, b: Expr) -> Expr:
+    return tt.matmul(*aligned(a, b)) if min(a.ndim, b.ndim) > 2 else a @ b
+
+
+@lowers(aten.linear.default)
+def _linear(x: Expr, weight: Expr, bias: Expr | None) -> Expr:
+    return x @ weight.T if bias is None else x @ weight.T + bias
+
+
+@lowers(aten.addmm.default, aten.baddbmm.default)
+def _add_product(bias: Expr, a: Expr, b: Expr, *, beta: float, alpha: float) -> Expr:
+    product = a @ b if alpha == 1 else (a @ b) * alpha
+    return product if beta == 0 else product + aligned(product, bias if beta == 1 else bias * beta)[1]
+
+
+@lowers(aten._cdist_forward.default)
+def _distances(a: Expr, b: Expr, order: float, compute_mode: Any) -> Expr:
+    first, second = aligned(a[..., :, None, :], b[..., None, :, :])
+    return vector_norm(first - second, order, -1, False)
+
+
+@lowers(aten._pdist_forward.default)
+def _distances_of_pairs(x: Expr, order: float) -> Expr:
+    if not isinstance(x.shape[0], int):
+        raise Error("it needs a fixed size")
+    first, second = np.triu_indices(x.shape[0], 1)
+    return vector_norm(x[first] - x[second], order, -1, False)
+
+
+# A matrix that is singular, or not positive definite, fails the call.
+lowers(aten.linalg_inv.default)(lambda a: tt.inverse(a))
+lowers(aten.linalg_cholesky.default)(lambda a, *, upper: tt.cholesky(a.mT).mT if upper else tt.cholesky(a))
+lowers(aten.cholesky.default)(lambda a, upper: tt.cholesky(a.mT).mT if upper else tt.cholesky(a))
+lowers(aten.logdet.default)(lambda a: tt.logdet(a))
+lowers(aten.linalg_eigvalsh.default)(lambda a, half: tt.eigh(a if half.upper() == "L" else a.mT).values)
+
+
+@lowers(aten.linalg_solve.default)
+def _solve(a: Expr, b: Expr, *, left: bool) -> Expr:
+    if b.ndim == 1 or b.shape == a.shape[:-1]:
+        return tt.solve(a if left else a.mT, b[..., None]).squeeze(-1)
+    return tt.solve(a, b) if left else tt.solve(a.mT, b.mT).mT
+
+
+@lowers(aten.linalg_solve_triangular.default)
+def _solve_triangular(a: Expr, b: Expr, *, upper: bool, left: bool, unitriangular: bool) -> Expr:
+    a = tt.triu(a, int(unitriangular)) if upper else tt.tril(a, -int(unitriangular))
+    if unitriangular:
+        a = a + tt.one_hot(tt.arange(a.shape[-1]), a.shape[-1], a.dtype)
+    return tt.solve(a, b) if left else tt.solve(a.mT, b.mT).mT
+
+
+@lowers(aten.scaled_dot_product_attention.default)
+def _attention(queries: Expr, keys: Expr, values: Expr, mask: Expr | None, dropout: float, causal: bool, *,
+               scale: float | None, enable_gqa: bool) -> Expr:
+    queries, keys, values = (each.reshape((1,) * (len(current().shape()) - each.ndim) + each.shape)
+                             for each in (queries, keys, values))
+    if mask is not None:
+        mask = mask.reshape((1,) * (queries.ndim - mask.ndim) + mask.shape)
+    bias = None if mask is None or mask.dtype == bool else mask.astype(queries.dtype)
+    mask = mask if bias is None else None
+    if causal and (mask is not None or queries.shape[-2] != keys.shape[-2]):
+        # PyTorch lines the first query up with the first key, and tutti the last with the last.
+        earlier = tt.arange(keys.shape[-2])[None] <= tt.arange(queries.shape[-2])[:, None]
+        mask, causal = earlier if mask is None else mask & earlier, False
+    if isinstance(scale, Expr):
+        queries, scale = queries * scale.astype(queries.dtype), 1.0
+    return tt.attention(queries, keys, values, mask=mask, bias=bias, causal=causal, dropout=dropout, scale=scale)
