@@ -43,7 +43,8 @@ if(TUTTI_BUILD_TESTS)
   foreach(test IN LISTS tests)
     string(REGEX REPLACE ".*/test_(.*)\\.py" "python_\\1" name ${test})
     add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -q -p no:cacheprovider ${test})
-    set_tests_properties(${name} PROPERTIES TIMEOUT 1200 ENVIRONMENT
+    # Without PyTorch its tests are not collected, and pytest then returns 5.
+    set_tests_properties(${name} PROPERTIES TIMEOUT 1200 SKIP_RETURN_CODE 5 ENVIRONMENT
       "PYTHONPATH=${site};PYTHONDONTWRITEBYTECODE=1;TUTTI_BUILD_DIR=${PROJECT_BINARY_DIR}")
   endforeach()
 endif()

@@ -21,9 +21,10 @@ from torch.testing._internal import common_methods_invocations as definitions
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 UNDEFINED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided",
-             "resize_", "resize_as_"}
+             "resize_", "resize_as_", "as_strided.partial_views"}
 ENTRIES = {op.full_name: op for op in definitions.op_db
-           if torch.float32 in op.supported_dtypes("cpu") and op.name not in UNDEFINED}
+           if torch.float32 in op.supported_dtypes("cpu") and op.full_name not in UNDEFINED
+           and not op.name.startswith("jiterator")}  # Those need a GPU.
 
 
 def evaluate(run, call, dtype=torch.float32):

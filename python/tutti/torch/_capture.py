@@ -6,8 +6,8 @@ Its outputs are the result's tensors, and then the new values of inputs that the
 
 import contextlib
 import logging
+import sys
 import traceback
-import unittest.mock
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -22,12 +22,12 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 
 from .._errors import Error
-from .._lines import Line, line_of, users_line
-from . import _private, lowerings
+from .._lines import Line, citing, line_of, users_line
+from . import _custom_ops, _private, lowerings
 from ._sizes import Domain, Shapes
 from ._surroundings import Survey, is_library
 from ._trees import Tree, flatten, unflatten
-from ._watch import _HIDDEN, Origin, Watch
+from ._watch import Origin, Watch, is_users
 
 aten = torch.ops.aten
 
@@ -42,6 +42,7 @@ class Request:
     roots: list[Any]  # Of the surroundings. The capture adds what it comes across besides.
     # Picks the results that will be differentiated.
     differentiated: Callable[[Any], list[Tensor]]
+    scopes_of_len: dict[int, dict[str, Any]] = field(default_factory=dict)  # See Watch.
 
 
 @dataclass
@@ -71,9 +72,34 @@ class _Exported(torch.nn.Module):  # type: ignore[misc]
 
 def _refuse_unseeded(seed: Any = None, make: Any = np.random.default_rng) -> Any:
     if seed is None:
-        raise Error(f"{users_line()}: every call would reuse these random numbers of NumPy's; draw them "
+        raise Error(f"{line_of(sys._getframe(1))}: every call would reuse these random numbers of NumPy's; draw them "
                     "by torch.rand, or pass them in the batch")
     return make(seed)
+
+
+def _length(value: Any) -> Any:
+    return value.shape[0] if isinstance(value, Tensor) and value.dim() else len(value)
+
+
+def _enter_autocast(autocast: torch.autocast) -> None:
+    """Export would move the block into a graph of its own, where its nodes lose their origins."""
+    if _private.casts_on_cpu(autocast):
+        raise Error(f"{line_of(sys._getframe(1))}: tutti computes in the tensors' own dtypes; leave out autocast")
+
+
+@contextlib.contextmanager
+def _substitutes(request: Request) -> Iterator[None]:
+    """Replaces the few things that a capture must see and that do not pass through Watch."""
+    with contextlib.ExitStack() as stack:
+        for owner, name, substitute in [(np.random, "default_rng", _refuse_unseeded),
+                                        (torch.autocast, "__enter__", _enter_autocast),
+                                        (torch.autocast, "__exit__", lambda *_: None)]:
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, substitute)
+        for scope in request.scopes_of_len.values():
+            scope["len"] = _length
+            stack.callback(scope.pop, "len")
+        yield
 
 
 class _Trace:
@@ -93,8 +119,7 @@ class _Trace:
         try:
             for _ in range(self.runs):
                 before = Survey(self.request.roots, names=True)
-                with watch, torch.fx.traceback.preserve_node_meta(), \
-                        unittest.mock.patch("numpy.random.default_rng", _refuse_unseeded):
+                with watch, torch.fx.traceback.preserve_node_meta(), _substitutes(self.request):
                     args, kwargs = unflatten(self.request.tree, iter(inputs[:count]))
                     result = self.request.function(*args, **kwargs)
                     leaves: list[Any] = []
@@ -174,13 +199,9 @@ def _export(trace: _Trace, shapes: Shapes, varies: Sequence[Sequence[bool]]) -> 
                     for like, shape in zip(likes, every_shape)]
     choice = {True: torch.export.Dim.AUTO, False: torch.export.Dim.STATIC}
     axes = [[choice[each] for each in flags] for flags in varies] + [None] * len(trace.survey.tensors)
-    return torch.export.export(_Exported(lambda tensors: trace(tensors)), (examples,),
-                               dynamic_shapes=(axes,), strict=False)
-
-
-def _all_nodes(program: Any) -> Iterator[Node]:
-    for module in program.graph_module.modules():
-        yield from module.graph.nodes
+    # Export wants at least one input.
+    return torch.export.export(_Exported(lambda tensors: trace(tensors[:-1])), ([*examples, torch.empty(0)],),
+                               dynamic_shapes=([*axes, None],), strict=False)
 
 
 def _domain(before: Any, inputs: list[Node], count: int) -> Domain:
@@ -190,7 +211,7 @@ def _domain(before: Any, inputs: list[Node], count: int) -> Domain:
         return Domain(shapes, [])
     conditions, bounds = _private.conditions_of(inputs[0].meta["val"])
     conditions += [each for symbol in symbols for each in (symbol >= bounds[symbol][0], symbol <= bounds[symbol][1])]
-    for node in _all_nodes(before):
+    for node in before.graph.nodes:
         if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_):
             # Export takes it for granted that an axis which varies is not 1, and so is kept.
             shape = node.args[0].meta["val"].shape
@@ -204,12 +225,13 @@ def _domain(before: Any, inputs: list[Node], count: int) -> Domain:
 
 
 def _ops_behind(program: Any) -> list[Any]:
-    """Describes the ops that the results depend on, without their names."""
+    """Describes the ops that the results depend on, without their names. `.to` counts as a view."""
     needed = set(program.graph.output_node().all_input_nodes)
     for node in reversed(program.graph.nodes):
         needed.update(node.all_input_nodes if node in needed else ())
     return sorted(f"{node.target}{torch.fx.map_arg(node.args, lambda _: None)}" for node in needed
-                  if node.op == "call_function" and isinstance(node.meta.get("val"), Tensor))
+                  if isinstance(node.target, _private.Op) and not node.target.is_view
+                  and isinstance(node.meta.get("val"), Tensor))
 
 
 def _check_side_effect(trace: _Trace, program: Any, export: Callable[[_Trace], Any]) -> list[str]:
@@ -227,30 +249,38 @@ def _check_side_effect(trace: _Trace, program: Any, export: Callable[[_Trace], A
 
 
 def _attempt(request: Request, shapes: Shapes, varies: Sequence[Sequence[bool]]) -> Capture:
-    for _ in range(2):
+    """The first export may show two things that a second can do better."""
+    trace = _Trace(request, Survey(request.roots, names=True))
+    program, watch = _export(trace, shapes, varies), trace.watch
+    # The survey did not reach these.
+    strangers = [each for each in watch.strangers.values()
+                 if isinstance(each, Tensor) or next(each.parameters(), None) is not None]
+    if are_new := bool(strangers) and not any(isinstance(root, _Strangers) for root in request.roots):
+        request.roots.append(_Strangers(strangers))
+    # Python's `len` must return an int, which fixes the size. So those who call it get another.
+    request.scopes_of_len |= (scopes := {key: scope for key, scope in watch.scopes_of_len.items() if "len" not in scope})
+    if are_new or scopes:
         trace = _Trace(request, Survey(request.roots, names=True))
         program = _export(trace, shapes, varies)
-        strangers = [each for each in trace.watch.strangers.values() if not isinstance(each, _Exported)
-                     and (isinstance(each, Tensor) or next(each.parameters(), None) is not None)]
-        if not strangers or any(isinstance(root, _Strangers) for root in request.roots):
-            break
-        request.roots.append(_Strangers(strangers))  # The survey did not reach these.
+    if bodies := [node for node in program.graph.nodes if node.op == "get_attr"]:
+        raise Error(f"{users_line()}: tutti cannot run {next(iter(bodies[0].users)).target}, an op that holds a "
+                    "graph; write it with torch.where, or with a plain loop")
     notices = _check_side_effect(trace, program, lambda twice: _export(twice, shapes, varies))
     for module in trace.survey.modules:
         hooks = [getattr(hook, "__code__", None) for hook in _private.forward_hooks_of(module)]
         if any(code and not is_library(code.co_filename) for code in hooks):
             notices.append("a forward hook has become part of the graph, so its Python will not run again")
 
-    functional = program.run_decompositions(_private.decompositions_but(lowerings.TABLE))
+    functional = program.run_decompositions(_private.decompositions_but(lowerings.TABLE) | _custom_ops.DECOMPOSITIONS)
     placeholders = [node for node in functional.graph.nodes if node.op == "placeholder"]
     known = functional.graph_signature.inputs_to_lifted_tensor_constants
-    inputs = [node for node in placeholders if node.name not in known]
+    inputs = [node for node in placeholders if node.name in functional.graph_signature.user_inputs][:-1]
     places = {node.name: at for at, node in enumerate(inputs)}
     results, changes = [], {}
     for spec, node in zip(functional.graph_signature.output_specs, functional.graph.output_node().args[0]):
         if spec.kind == OutputKind.USER_OUTPUT:
             results.append(node)
-        else:
+        elif spec.kind == OutputKind.USER_INPUT_MUTATION:
             changes[places[spec.target]] = node
     for at in reversed(trace.reassigned):
         changes[at] = results.pop()
@@ -267,8 +297,9 @@ class _Strangers(list[Any]):
 
 
 def _explain(error: Exception) -> Error:
-    frames = [(frame, number) for frame, number in traceback.walk_tb(error.__traceback__)
-              if not frame.f_code.co_filename.startswith(_HIDDEN) and frame.f_code.co_filename[:2] != "<e"]
+    frames = list(traceback.walk_tb(error.__traceback__))
+    start = next((at for at, (frame, _) in enumerate(frames) if frame.f_code is _Trace.__call__.__code__), len(frames))
+    frames = [(frame, number) for frame, number in frames[start:] if is_users(frame)]
     line = line_of(frames[-1][0])._replace(number=frames[-1][1]) if frames else users_line()
     if isinstance(error, _private.DataDependent):
         return Error(f"{line}: Python branches on, or takes a size from, the values in a tensor, which a "
@@ -283,16 +314,20 @@ def capture(request: Request, shapes: Shapes, images_vary: bool) -> Capture:
     Sizes that vary make export several times slower on images. So unless `images_vary`, only the first
     axis of a tensor with four or more does.
     """
-    varies = [[axis == 0 or images_vary or len(shape) < 4 for axis in range(len(shape))] for shape in shapes]
-    # A single row would look like an axis that broadcasts.
+    def varying(examples: Shapes) -> list[list[bool]]:
+        return [[size > 1 and (axis == 0 or images_vary or len(shape) < 4) for axis, size in enumerate(shape)]
+                for shape in examples]
+
+    # An axis of 1 may broadcast, and must be fixed. So a batch of one row is captured as if it had more.
     is_one_row = next((shape[0] for shape in shapes if shape), None) == 1
     more_rows = [(3, *shape[1:]) if is_one_row and shape and shape[0] == 1 else shape for shape in shapes]
-    attempts = [(more_rows, varies, True), (shapes, varies, False),
+    attempts = [(more_rows, varying(more_rows), True), (shapes, varying(shapes), False),
                 (shapes, [[False] * len(shape) for shape in shapes], False)]
     for attempt in attempts:
         examples, flags, sizes_may_be_one = attempt
         try:
-            with _quietly(), torch.inference_mode(False), torch.enable_grad(), _private.exporting(sizes_may_be_one):
+            with _quietly(), citing(users_line()), torch.inference_mode(False), torch.enable_grad(), \
+                    _private.exporting(sizes_may_be_one):
                 made = _attempt(request, examples, flags)
         except Error:
             raise

@@ -12,6 +12,15 @@ from ._programs import Program, Programs
 from ._trees import flatten
 
 
+def _input_like(name: str, like: tt.Expr) -> tuple[tt.Expr, tt.Expr]:
+    """Returns an input, and its value with the shape of `like`. An input's rows can only come first."""
+    if all(isinstance(extent, int) or (axis, extent) == (0, tt.rows) for axis, extent in enumerate(like.shape)):
+        return (placeholder := tt.input(name, like.dtype, like.shape)), placeholder
+    placeholder = tt.input(name, like.dtype, [f"axis {axis} of {name}" for axis in range(like.ndim)])
+    return placeholder, tt.index(placeholder, [tt.arange(extent).reshape([1] * axis + [extent] + [1] * (like.ndim - axis - 1))
+                                               for axis, extent in enumerate(like.shape)])
+
+
 class _Gradients:
     """The backward pass of a program. It computes the forward pass again, and is compiled when used."""
 
@@ -31,11 +40,11 @@ class _Gradients:
             raise Error("a weight was replaced between this call and its backward pass")
         if which not in self._functions:
             results = [program.graph.results[at] for at in which]
-            flat = [tt.input(f"gradient {at}", result.dtype, f"size{at}") for at, result in zip(which, results)]
-            total = sum((result * seed.reshape(result.shape)).sum().astype(float) for result, seed in zip(results, flat))
+            inputs, shaped = zip(*(_input_like(f"gradient {at}", result) for at, result in zip(which, results)))
+            total = sum((result * seed).sum().astype(float) for result, seed in zip(results, shaped))
             gradients = tt.grad(total, [program.exprs[at] for at in self.inputs])
-            self._functions[which] = program.team.function([*program.inputs, *flat], gradients, name="backward")
-        arrays = [*program.arrays(tensors), *(seed.numpy(force=True).ravel() for seed in seeds.values())]
+            self._functions[which] = program.team.function([*program.inputs, *inputs], gradients, name="backward")
+        arrays = [*program.arrays(tensors), *(seed.numpy(force=True) for seed in seeds.values())]
         return [torch.from_numpy(array) for array in self._functions[which](*arrays, **options)]
 
 
@@ -46,7 +55,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         context.set_materialize_grads(False)
         results = program.run(tensors, **options)
         context.save_for_backward(*wanting)
-        context.mark_non_differentiable(*(each for each in results if not each.is_floating_point()))
+        context.mark_non_differentiable(*(each for at, each in enumerate(results) if at not in program.capture.differentiated))
         return tuple(results)
 
     @staticmethod

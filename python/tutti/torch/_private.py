@@ -11,9 +11,20 @@ from torch._decomp import decomposition_table
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-Op = torch._ops.OpOverload
+Op: Any = torch._ops.OpOverload
 DataDependent = GuardOnDataDependentSymNode
+# Up to this version, a slice whose bounds may lie outside an axis that varies gets an unknown length.
+SLICES_NEED_GUARDS = torch.__version__ < (2, 13)
 without_subclasses = torch._C.DisableTorchFunctionSubclass
+
+
+def switches_gradients(function: Any) -> bool:
+    return function is torch._C._set_grad_enabled
+
+
+def call_untraced(function: Any, *args: Any) -> Any:
+    with torch._C.DisableTorchFunction():
+        return function(*args)
 
 
 def is_fake(tensor: torch.Tensor) -> bool:
@@ -34,19 +45,23 @@ def exporting(sizes_may_be_one: bool) -> Iterator[None]:
         yield
 
 
+def casts_on_cpu(autocast: torch.autocast) -> bool:
+    return bool(autocast._enabled and autocast.device == "cpu")
+
+
 @functools.cache
-def _all_decompositions() -> dict[Op, Any]:
+def _all_decompositions() -> dict[Any, Any]:
     beyond_core = {op: rule for op, rule in decomposition_table.items()
                    if isinstance(op, Op) and op.namespace == "aten" and not op._schema.is_mutable
                    and not op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)}
     return {**beyond_core, **torch.export.default_decompositions().materialize()}
 
 
-def decompositions_but(kept: Collection[Op]) -> dict[Op, Any]:
+def decompositions_but(kept: Collection[Any]) -> dict[Any, Any]:
     return {op: rule for op, rule in _all_decompositions().items() if op not in kept}
 
 
-def overloads_of(op: Any) -> list[Op]:
+def overloads_of(op: Any) -> list[Any]:
     """Returns the op or, for a name such as aten.add, those of its forms that change no argument."""
     if not isinstance(op, torch._ops.OpOverloadPacket):
         return [op]
@@ -55,7 +70,7 @@ def overloads_of(op: Any) -> list[Op]:
             and (not form._schema.arguments or torch._C._dispatch_has_kernel(form.name()))]
 
 
-def parameters_of(op: Op) -> list[tuple[str, Any, bool]]:
+def parameters_of(op: Any) -> list[tuple[str, Any, bool]]:
     """Returns the name and default of each, and whether it is a keyword only."""
     return [(each.name, each.default_value, each.kwarg_only) for each in op._schema.arguments]
 

@@ -95,6 +95,7 @@ class _Entry:
     signature: Any  # All of a call but its sizes and values.
     facts: list[Any]
     capture: Capture
+    is_provisional: bool  # We fixed a size ourselves, that of an image or an axis of 1.
     programs: list[tuple[Hashable, Program]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -159,7 +160,8 @@ class Programs:
         if entry is None:
             made = self._capture(tree, arguments, given, shapes, alike)
             survey = Survey([*given, *self._roots])
-            entry = _Entry(signature, survey.facts, made)
+            entry = _Entry(signature, survey.facts, made, not alike and any(
+                len(shape) >= 4 or 1 in shape[1:] for shape in shapes))
         _use(self._entries, entry)
 
         tensors, values = arguments + survey.tensors, entry.values_for(shapes)
@@ -185,7 +187,7 @@ class Programs:
         self.captures += 1
         for notice in made.notices:
             self._warn(notice, notice)
-        if len(alike) > any(len(shape) >= 4 for shape in shapes):
+        if sum(not entry.is_provisional for entry in alike):
             self._warn("sizes", "PyTorch's export has fixed a size of this model, so it is captured anew for "
                                 "each size; pad to a few sizes if that is slow")
         elif self.captures - len(alike) > 5:
@@ -197,7 +199,7 @@ class Programs:
                    finish: Callable[[Program, list[Tensor]], None]) -> Program:
         """Keeps as many sizes symbolic as the ops allow. The rows matter most."""
         failure = None
-        choices = [(True, True), (True, False)] + [(False, False)] * (not self._shard)
+        choices = [(True, True), (True, False), (False, False)]
         for splits, names in choices if values else choices[-1:]:
             sizes = Sizes(values)
             sizes.choose(made.domain, splits, names)
@@ -207,12 +209,15 @@ class Programs:
             except Error as error:
                 failure = error
                 continue
-            if self._shard and not any(expr.shape[:1] == (tt.rows,) for expr in program.inputs):
-                raise Error("shard=True needs a batch whose number of rows may vary, but this model fixes it")
+            if any(made.domain.shapes) and not any(expr.shape[:1] == (tt.rows,) for expr in program.inputs):
+                reason = f"the batch cannot be split by rows, since {failure or 'the model fixes their number'}"
+                if self._shard:
+                    raise Error(f"shard=True does not work here: {reason}")
+                if self._team.device == "cuda" and self._team.size > 1:  # CPU workers share each op instead.
+                    self._warn("sizes", f"every GPU repeats all the work: {reason}")
             self._translations += failure is not None
-            if self._translations > 1 or (failure and not splits and self._team.device == "cuda"):
-                self._warn("sizes", f"this model is compiled anew for each size{'' if splits else ', and is not split by rows'}"
-                                    f", because {failure}")
+            if self._translations > 1:
+                self._warn("sizes", f"this model is compiled anew for each size, since {failure}")
             return program
         assert failure is not None
         raise Error(str(failure)) from None

@@ -68,7 +68,7 @@ class Translation:
                 except KeyError:  # An operand has failed, so only the op itself can be judged.
                     if not problems:
                         raise
-                    if isinstance(node.target, _private.Op) and node.target not in lowerings.TABLE:
+                    if isinstance(node.target, _private.Op) and node.target not in (*lowerings.TABLE, *_ASSERTIONS, aten.sym_size.int):
                         problems[f"{line}: {node.target}: {_MISSING}"] = None
         if problems:
             raise Unsupported("tutti cannot run this:\n  " + "\n  ".join(problems))
@@ -93,8 +93,6 @@ class Translation:
             return self._sizes.decide(_private.formula_of(example))
         if isinstance(example, (int, float)):
             return example
-        if node.op != "call_function":
-            return None  # The body of a torch.cond or the like, which is refused itself.
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), self._values.__getitem__)
         if node.target in _ASSERTIONS:
             if isinstance(args[0], Expr):

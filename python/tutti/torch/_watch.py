@@ -21,8 +21,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from .._errors import Error
-from .._lines import Line, line_of
-from . import _private, _recurrences
+from .._lines import Line, line_of, users_line
+from . import _private, _custom_ops
 
 _HIDDEN = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep,
            os.path.dirname(os.__file__) + os.sep + "contextlib")
@@ -39,6 +39,10 @@ class Origin:
     has_gradient: bool = True
 
 
+def is_users(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(_HIDDEN)
+
+
 def _random_states() -> Any:
     _, key, *rest = np.random.get_state()
     return random.getstate(), bytes(key), rest  # type: ignore[arg-type]
@@ -50,13 +54,25 @@ def _tensors_in(value: Any) -> list[Tensor]:
     return [value] if isinstance(value, Tensor) else []
 
 
+def _guard_slices(x: Tensor, key: Any) -> None:
+    """Asks of each bound where it lies. Export answers by the example, and then assumes that."""
+    items = [item for item in (key if isinstance(key, tuple) else (key,)) if item is not None]
+    cut = next((at for at, item in enumerate(items) if item is Ellipsis), len(items))
+    for item, length in [*zip(items[:cut], x.shape), *zip(items[:cut:-1], reversed(x.shape))]:
+        for bound in (item.start, item.stop) if isinstance(item, slice) else ():
+            if isinstance(bound, (int, torch.SymInt)):
+                bool(-bound <= length if bound < 0 else bound <= length)
+
+
 class Watch(TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, stand_ins: dict[int, Tensor], names: dict[int, str]) -> None:
         """Both dicts go by id: the inputs for real tensors, and the names of modules."""
         super().__init__()
         self._stand_ins, self._names = stand_ins, names
+        self._outside = sys._getframe(1)  # From this frame on, the stack is export's own.
         self.origins: list[Origin] = []
         self.strangers: dict[int, Any] = {}  # The tensors and modules that neither dict has.
+        self.scopes_of_len: dict[int, dict[str, Any]] = {}  # The globals of code that fixed a size by len().
         self._random = _random_states()
         self._draws: list[Tensor] = []  # What torch.rand has returned.
         self._detached: list[Tensor] = []  # These share memory with values that have gradients.
@@ -74,9 +90,9 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
         """Returns the innermost line outside PyTorch, with the innermost module."""
         frame: FrameType | None = sys._getframe()
         users, module = None, None
-        while frame is not None and (users is None or module is None):
+        while frame is not None and frame is not self._outside and (users is None or module is None):
             code = frame.f_code
-            if users is None and not code.co_filename.startswith(_HIDDEN):
+            if users is None and is_users(frame):
                 users = frame
             if module is None and code.co_name == "forward" and code.co_argcount > 0:
                 module = frame.f_locals.get(code.co_varnames[0])
@@ -84,7 +100,7 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
             frame = frame.f_back
         if module is not None and id(module) not in self._names:
             self.strangers[id(module)] = module
-        return line_of(users, self._names.get(id(module), "")) if users else Line("", 0)
+        return line_of(users, self._names.get(id(module), "")) if users else users_line()
 
     def check_randomness(self, line: Line) -> None:
         if _random_states() != self._random:
@@ -93,6 +109,9 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (),
                            kwargs: Any = None) -> Any:
+        # Export would move a block under no_grad into a graph of its own, where its nodes lose their origins.
+        if _private.switches_gradients(function):
+            return _private.call_untraced(function, *args)
         args = self.stand_in(tuple(args))
         kwargs = {name: self.stand_in(value) for name, value in (kwargs or {}).items()}
         name = getattr(function, "__name__", "")
@@ -101,13 +120,23 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
         origin = Origin(self._line())
         if name not in ("__get__", "size", "dim"):
             self.check_randomness(origin.line)
+        if name == "__len__" and args[0].dim() and isinstance(args[0].shape[0], torch.SymInt):
+            scope = sys._getframe(1)
+            while scope.f_code.co_filename.startswith(_HIDDEN) and scope.f_back:
+                scope = scope.f_back
+            self.scopes_of_len[id(scope.f_globals)] = scope.f_globals
+        if name in ("__getitem__", "__setitem__") and _private.SLICES_NEED_GUARDS:
+            _guard_slices(*args[:2])
         changed = self._check_effects(function, name, args, kwargs, origin.line)
         if self._is_impossible_draw(name, args):
             return False
 
         torch.fx.traceback.set_stack_trace([str(len(self.origins))])
         self.origins.append(origin)
-        result = _recurrences.REPLACEMENTS.get(function, function)(*args, **kwargs)
+        try:
+            result = _custom_ops.REPLACEMENTS.get(function, function)(*args, **kwargs)
+        except Error as error:
+            raise Error(f"{origin.line}: {error}") from None
         origin.has_gradient = any(tensor.requires_grad for tensor in _tensors_in([result, changed]))
         if function is torch.rand:
             self._draws.append(result)

@@ -32,7 +32,7 @@ class Slot:
         raise NotImplementedError
 
     def changed(self) -> None:
-        """A call has updated the variable."""
+        """A call is about to update the variable."""
 
 
 class _View(Slot):
@@ -102,10 +102,11 @@ class _Mirror(Slot):
         self._team.broadcast(self.variable, tensor.detach().numpy())
         self._tensor, self._is_stale = weakref.ref(tensor, lambda _: _mirrors.pop(key, None)), False
         self.address = tensor.data_ptr()
-        _mirrors[key], tensor.__class__ = self, _watched(type(tensor))
+        _mirrors[key], tensor.__class__ = self, _watched(tensor.__class__)
         return True
 
     def changed(self) -> None:
+        self.take(self._tensor())  # Something may have touched it since the call was prepared.
         self._is_stale = True
 
     def release(self) -> None:

@@ -51,6 +51,7 @@ void run_compiler(const fs::path& input, const fs::path& output, bool has_barrie
                          "-fno-exceptions",
                          barriers,
                          input.c_str(),
+                         "-lstdc++",  // Python has it loaded, but not for all to see.
                          "-o",
                          output.c_str(),
                          nullptr};

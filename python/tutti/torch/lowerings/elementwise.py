@@ -182,3 +182,25 @@ def _sinc(x: Expr) -> Expr:
     angle = operand(x, current().dtype()) * math.pi
     safe = tt.where(angle == 0, 1, angle)
     return tt.where(angle == 0, 1, tt.sin(safe) / safe)
+
+
+_binary("fmax", lambda a, b: tt.where((a >= b) | (b != b), a, b))
+_binary("fmin", lambda a, b: tt.where((a <= b) | (b != b), a, b))
+_unary("angle", lambda x: tt.where(x < 0, math.pi, tt.where(x != x, tt.stop_gradient(x), 0)))
+_unary("digamma", lambda x: tt.where(x == 0, -1 / x, tt.grad(tt.lgamma(x).sum(), x)))
+
+
+def _erf_inverse(x: Expr) -> Expr:
+    """Winitzki's estimate is within 0.2%. Newton's steps finish it, and the last gives the gradient."""
+    goal = x.astype(np.float64)
+    inside = tt.where(abs(goal) < 1, goal, 0)
+    rest = tt.log1p(-tt.square(inside))
+    middle = 2 / (math.pi * 0.147) + rest / 2
+    y = tt.sign(inside) * tt.sqrt((tt.sqrt(tt.square(middle) - rest / 0.147) - middle).clip(0))
+    for _ in range(4):
+        y = tt.stop_gradient(y)
+        y = y - (tt.erf(y) - inside) * (math.sqrt(math.pi) / 2) * tt.exp(tt.square(y))
+    return tt.where(abs(goal) < 1, y, tt.where(abs(goal) == 1, tt.stop_gradient(goal * math.inf), math.nan))
+
+
+_unary("erfinv", _erf_inverse)

@@ -29,6 +29,14 @@ def _is_never_negative(value: Any) -> bool:
     return value.target in (aten.arange.default, aten.sym_size.int, aten.argmax.default, aten.argmin.default)
 
 
+def _overwrite(x: Expr, indices: Expr, values: Any, axis: int) -> Expr:
+    """Where an index repeats, PyTorch gives the gradient to all its values, and tutti to the last."""
+    if not isinstance(values, Expr) or values.dtype.kind != "f":
+        return tt.scatter(x, indices, values, axis)
+    held = tt.stop_gradient(values)
+    return tt.scatter_add(tt.scatter(x, indices, held, axis), indices, tt.where(tt.isfinite(held), values - held, 0), axis)
+
+
 def _arrays_by_axis(x: Expr, indices: list[Expr | None]) -> dict[int, Expr]:
     arrays = {}
     for axis, (index, node) in enumerate(zip(indices, current().node.args[1])):
@@ -59,7 +67,7 @@ def _index_put(x: Expr, indices: list[Expr | None], values: Expr, accumulate: bo
         return tt.where(mask, x + values if accumulate else values, x)
     places = _pick(tt.arange(x.size).reshape(x.shape), _arrays_by_axis(x, indices))
     values = tt.broadcast_to(values.reshape(values.shape[max(values.ndim - places.ndim, 0):]), places.shape)
-    return shaped((tt.scatter_add if accumulate else tt.scatter)(x.reshape(-1), places.reshape(-1), values.reshape(-1), 0))
+    return shaped((tt.scatter_add if accumulate else _overwrite)(x.reshape(-1), places.reshape(-1), values.reshape(-1), 0))
 
 
 @lowers(aten.index_select.default)
@@ -99,7 +107,7 @@ def _scatter(op: Any, x: Expr, axis: int, indices: Expr, values: Operand) -> Exp
     return tt.where(tt.pad(tt.full(part.shape, True, bool), widths, value=False), tt.pad(part, widths), x)
 
 
-lowers(aten.scatter.src, aten.scatter.value)(lambda *arguments: shaped(_scatter(tt.scatter, *arguments)))
+lowers(aten.scatter.src, aten.scatter.value)(lambda *arguments: shaped(_scatter(_overwrite, *arguments)))
 lowers(aten.scatter_add.default)(lambda *arguments: shaped(_scatter(tt.scatter_add, *arguments)))
 
 
@@ -150,3 +158,25 @@ def _bucketize(x: Expr, edges: Expr, *, right: bool, out_int32: bool) -> Expr:
 
 
 lowers(aten.one_hot)(lambda indices, classes: tt.one_hot(indices, current().shape()[-1], np.int64))
+
+
+@lowers(aten.index_reduce.default)
+def _index_reduce(x: Expr, axis: int, indices: Expr, values: Expr, kind: str, *, include_self: bool) -> Expr:
+    values = with_an_axis(values)
+    indices = indices.reshape([values.shape[at] if at == axis % values.ndim else 1 for at in range(values.ndim)])
+    return _scatter_reduce(x, axis, tt.broadcast_to(indices, values.shape), values, kind, include_self=include_self)
+
+
+@lowers(aten.put.default)
+def _put(x: Expr, indices: Expr, values: Expr, accumulate: bool) -> Expr:
+    places = indices.reshape(indices.size)
+    places = tt.where(places < 0, places + x.size, places)
+    return shaped((tt.scatter_add if accumulate else _overwrite)(x.reshape(x.size), places, values.reshape(places.shape), 0))
+
+
+@lowers(aten.masked_scatter.default)
+def _masked_scatter(x: Expr, mask: Expr, source: Expr) -> Expr:
+    mask = tt.broadcast_to(aligned(mask, x)[0], current().shape())
+    flat = mask.reshape(mask.size)
+    padded = tt.concatenate([tt.full(1, 0, source.dtype), source.reshape(source.size)])
+    return tt.where(*aligned(mask, shaped(tt.take(padded, tt.where(flat, flat.cumsum(), 0))), x))

@@ -8,7 +8,7 @@ import torch
 
 from ... import _core as tt
 from ..._core import Expr
-from .. import _recurrences  # noqa: F401
+from .. import _custom_ops  # noqa: F401
 from .table import aten, current, lowers, move_axis, operand, shaped
 
 
@@ -88,13 +88,13 @@ def _recurrence(inputs: Expr, weights: Expr, bias: Expr | None, h: Expr, c: Expr
         return node.target is aten.full.default and node.args[1] == 0
 
     # Without a first state, and going forward, tutti has a faster kernel.
-    firsts = {name: value for name, value, node in zip("hc", (h, c), current().node.args[3:5])
+    firsts: dict[str, Any] = {name: value for name, value, node in zip("hc", (h, c), current().node.args[3:5])
               if value is not None and not is_zero(node)}
     states, last, last_c = tt.recurrence(tt.flip(inputs, 0) if reverse else inputs, weights, cell, bias=bias, **firsts)
     return tt.flip(states, 0) if reverse else states, last, last if last_c is None else last_c
 
 
-@lowers(aten.cross_entropy_loss.default)
+@lowers(torch.ops.tutti.cross_entropy.default)
 def _cross_entropy(logits: Expr, targets: Expr, weights: Expr | None, reduction: int, ignore: int,
                    smoothing: float) -> Expr:
     are_labels = targets.ndim < logits.ndim or targets.dtype.kind != "f"

@@ -80,3 +80,30 @@ def _attention(queries: Expr, keys: Expr, values: Expr, mask: Expr | None, dropo
     if isinstance(scale, Expr):
         queries, scale = queries * scale.astype(queries.dtype), 1.0
     return tt.attention(queries, keys, values, mask=mask, bias=bias, causal=causal, dropout=dropout, scale=scale)
+
+
+@lowers(aten.addbmm.default)
+def _add_sum_of_products(bias: Expr, a: Expr, b: Expr, *, beta: float, alpha: float) -> Expr:
+    return _add_product(bias, a.swapaxes(0, 1).flatten(1), b.reshape(b.shape[0] * b.shape[1], b.shape[2]), beta=beta, alpha=alpha)
+
+
+@lowers(aten.triangular_solve.default)
+def _triangular_solve(b: Expr, a: Expr, upper: bool, transposed: bool, unit: bool) -> tuple[Expr, Expr]:
+    solution = _solve_triangular(a.mT if transposed else a, b, upper=upper != transposed, left=True, unitriangular=unit)
+    return solution, tt.stop_gradient(tt.broadcast_to(a, current().shape(1)))
+
+
+def _from_factor(factor: Expr, upper: bool) -> Expr:
+    lower = factor.mT if upper else factor
+    lower = lower - tt.stop_gradient(tt.triu(lower, 1))  # In PyTorch the half that is not read has a gradient.
+    return lower @ lower.mT
+
+
+lowers(aten.cholesky_solve.default)(lambda b, factor, upper: tt.solve(_from_factor(factor, upper), b))
+lowers(aten.cholesky_inverse.default)(lambda factor, upper: tt.inverse(_from_factor(factor, upper)))
+
+
+@lowers(aten.bilinear.default)
+def _bilinear(a: Expr, b: Expr, weight: Expr, bias: Expr | None) -> Expr:
+    y = tt.einsum("...i,oij,...j->...o", a, weight, b)
+    return y if bias is None else y + bias

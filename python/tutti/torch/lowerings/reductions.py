@@ -176,3 +176,10 @@ def _running_extreme(target: Any, is_better: Callable[[Expr, Expr], Expr]) -> No
 
 _running_extreme(aten.cummax.default, lambda new, old: new >= old)
 _running_extreme(aten.cummin.default, lambda new, old: new <= old)
+
+
+@lowers(aten._safe_softmax.default)
+def _safe_softmax(x: Expr, axis: int) -> Expr:
+    x = with_an_axis(x).astype(current().dtype())
+    counts = (x != -math.inf).any(axis, True)
+    return shaped(tt.where(counts, tt.softmax(tt.where(counts, x, 0), axis), 0))

@@ -78,7 +78,8 @@ class Entry:
 
     def apply(self, lowering: Lowering, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Passes the arguments that the function takes. Any other must have its default value."""
-        positional, keywords = [], {}
+        positional: list[Any] = []
+        keywords = {}
         for at, (name, default, is_keyword) in enumerate(_private.parameters_of(lowering.node.target)):
             value = args[at] if at < len(args) else kwargs.get(name, default)
             if name in self._keywords:
