@@ -4,7 +4,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 build=${TUTTI_BUILD_DIR:-$root/build}
 venv=$build/venv
-# shellcheck disable=SC2034  # scripts/test and scripts/lint read it.
+# shellcheck disable=SC2034  # The scripts that build the Python package read it.
 with_python=(-DTUTTI_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python")
 
 build_packages=(

@@ -59,8 +59,8 @@ int main(int argc, char** argv) {
   tt::Team team = tt::fork({.workers = argc > 1 ? std::atoi(argv[1]) : 0});
   const int rounds = argc > 2 ? std::atoi(argv[2]) : 40;
   const tt::nn::Module net;
-  const auto chance_of = [&](const tt::Expr& x, const tt::Expr& action) {
-    return -cross_entropy(perceptron(net["actor"], x, 2), action);  // Its logarithm.
+  const auto log_prob_of = [&](const tt::Expr& x, const tt::Expr& action) {
+    return -cross_entropy(perceptron(net["actor"], x, 2), action);
   };
   const auto value_of = [&](const tt::Expr& x) {
     return 10 * squeeze(perceptron(net["critic"], x, 1), 1);
@@ -71,21 +71,21 @@ int main(int argc, char** argv) {
   auto chosen = categorical(perceptron(net["actor"], now, 2));
   auto after =
       simulator.apply({chosen}, {{tt::DType::f32, {tt::rows, 4}}, {tt::DType::f32, {tt::rows}}});
-  auto surprise = after[1] * (1 + 0.99 * value_of(after[0])) - value_of(now);
+  auto td_error = after[1] * (1 + 0.99 * value_of(after[0])) - value_of(now);
   auto act = team.function(
-      {.outputs = {now, chosen, chance_of(now, chosen), value_of(now), surprise, after[1]},
+      {.outputs = {now, chosen, log_prob_of(now, chosen), value_of(now), td_error, after[1]},
        .updates = {{now, after[0]}}});
 
   auto x = tt::input<float>("x", {tt::rows, 4});
   auto action = tt::input<std::int64_t>("action", {tt::rows});
-  auto old_chance = tt::input<float>("chance", {tt::rows}),
+  auto old_log_prob = tt::input<float>("log_prob", {tt::rows}),
        old_value = tt::input<float>("value", {tt::rows});
   auto advantage = tt::input<float>("advantage", {tt::rows});
   auto scaled = (advantage - mean(advantage)) / (sqrt(var(advantage)) + 1e-8);
-  auto ratio = exp(chance_of(x, action) - old_chance);
+  auto ratio = exp(log_prob_of(x, action) - old_log_prob);
   auto loss = mean(0.5 * square(value_of(x) - old_value - advantage) -
                    minimum(ratio * scaled, clip(ratio, 0.8, 1.2) * scaled));
-  auto learn = team.function({.inputs = {x, action, old_chance, old_value, advantage},
+  auto learn = team.function({.inputs = {x, action, old_log_prob, old_value, advantage},
                               .updates = tt::nn::adam().minimize(loss, net.parameters(), 0.002)});
 
   constexpr std::int64_t count = std::int64_t{carts} * horizon;
@@ -103,7 +103,7 @@ int main(int argc, char** argv) {
         std::ranges::copy(got[i].values<float>(),
                           record[i].slice(at, count).values<float>().begin());
     }
-    // Generalized advantage estimation adds to each surprise those that follow it, until a fall.
+    // Generalized advantage estimation adds to each TD error those that follow it, until a fall.
     const auto sums = record[4].values<float>(), stood = record[5].values<float>();
     for (std::int64_t at = count - carts - 1; at >= 0; --at)
       sums[at] += 0.99F * 0.95F * stood[at] * sums[at + carts];

@@ -101,6 +101,7 @@ class VariableStore {
   // By VariableInfo::id. tables_mutex() guards the map, since any thread may drop a variable's last
   // handle. The TeamLock guards the entries' contents.
   std::map<std::uint64_t, std::unique_ptr<StoredVariable>> stored_;
+  // The variables that have a view on this host, and those that may still have one on any host.
   std::vector<std::weak_ptr<const Node>> viewed_, exposed_;
   std::shared_ptr<void> subscription_;  // It comes last, so that it ends before the map does.
 };

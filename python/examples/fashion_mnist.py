@@ -19,8 +19,13 @@ def model(net: nn.Module, images: tt.Expr) -> tt.Expr:
 
 def main(epochs: int) -> None:
     with tt.fork() as team:
-        train, test = ([tt.load_idx_into(f"{FOLDER}/{part}-{name}-ubyte.gz", team)
-                        for name in ("images-idx3", "labels-idx1")] for part in ("train", "t10k"))
+        train, test = (
+            [
+                tt.load_idx_into(f"{FOLDER}/{part}-{name}-ubyte.gz", team)
+                for name in ("images-idx3", "labels-idx1")
+            ]
+            for part in ("train", "t10k")
+        )
         net = nn.Module()
         x, y = tt.input("x", np.uint8, (tt.rows, 28, 28)), tt.input("y", np.uint8, (tt.rows,))
         loss = tt.cross_entropy(model(net, x), y).mean()

@@ -11,11 +11,15 @@ import tutti
 import tutti.torch
 
 NAME = "distilbert/distilgpt2"
-model = transformers.AutoModelForCausalLM.from_pretrained(NAME).eval()  # Without dropout, to compare.
+model = transformers.AutoModelForCausalLM.from_pretrained(
+    NAME
+).eval()  # Without dropout, to compare.
 tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
 tokenizer.pad_token = tokenizer.eos_token
 lines = [line for line in Path(__file__).read_text().splitlines() if line]
-batches = [tokenizer(lines[at:at + 6], padding=True, return_tensors="pt") for at in range(0, 30, 6)]
+batches = [
+    tokenizer(lines[at : at + 6], padding=True, return_tensors="pt") for at in range(0, 30, 6)
+]
 twin = copy.deepcopy(model)
 
 
@@ -24,7 +28,9 @@ def loss(model: Any, batch: Any) -> Any:
 
 
 with tutti.fork() as team:
-    step = tutti.torch.trainer(team, model, torch.optim.AdamW(model.parameters(), 5e-5), loss, clip_norm=1.0)
+    step = tutti.torch.trainer(
+        team, model, torch.optim.AdamW(model.parameters(), 5e-5), loss, clip_norm=1.0
+    )
     optimizer, start = torch.optim.AdamW(twin.parameters(), 5e-5), time.perf_counter()
     for ours, batch in zip(step.over(batches), batches):
         seconds = time.perf_counter() - start

@@ -11,8 +11,10 @@ import tutti
 import tutti.torch
 
 FOLDER = "/usr/share/datasets/fashion-mnist"  # From Debian's dataset-fashion-mnist.
-images, labels = (torch.from_numpy(tutti.load_idx(f"{FOLDER}/t10k-{name}-ubyte.gz")[:80])
-                  for name in ("images-idx3", "labels-idx1"))
+images, labels = (
+    torch.from_numpy(tutti.load_idx(f"{FOLDER}/t10k-{name}-ubyte.gz")[:80])
+    for name in ("images-idx3", "labels-idx1")
+)
 torch.manual_seed(0)
 model = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True, num_classes=10)
 model.eval()  # Batch norm keeps its pretrained statistics, as suits small batches.
@@ -25,7 +27,9 @@ def loss(model: Any, batch: Any) -> Any:
 
 
 with tutti.fork() as team:
-    step = tutti.torch.trainer(team, model, torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9), loss)
+    step = tutti.torch.trainer(
+        team, model, torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9), loss
+    )
     optimizer = torch.optim.SGD(twin.parameters(), 1e-3, momentum=0.9)
     for batch in zip(images.split(16), labels.split(16)):
         start = time.perf_counter()

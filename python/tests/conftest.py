@@ -20,8 +20,14 @@ def run_script(tmp_path):
     def run(text, *launcher, status=0, **variables):
         script = tmp_path / "script.py"
         script.write_text("import numpy as np, tutti as tt\n" + textwrap.dedent(text))
-        ended = subprocess.run([*launcher, sys.executable, script], env={**os.environ, **variables},
-                               cwd=tmp_path, capture_output=True, text=True, timeout=200)
+        ended = subprocess.run(
+            [*launcher, sys.executable, script],
+            env={**os.environ, **variables},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+            timeout=200,
+        )
         assert ended.returncode == status, ended.stdout + ended.stderr
         return ended
 

@@ -28,17 +28,38 @@ def test_any_layout_gives_the_same_answer(identity):
     frozen = XS.copy()
     frozen.flags.writeable = False
     unaligned = np.frombuffer(b"\0" + XS.tobytes(), np.float32, offset=1).reshape(8, 3)
-    for value in [np.asfortranarray(XS), np.repeat(XS, 2, 1)[:, ::2], XS[::-1].copy()[::-1], frozen,
-                  XS.astype(">f4"), unaligned, XS.tolist(), OnlyDLPack(XS), memoryview(XS),
-                  OnlyDLPack(np.asfortranarray(XS))]:
+    for value in [
+        np.asfortranarray(XS),
+        np.repeat(XS, 2, 1)[:, ::2],
+        XS[::-1].copy()[::-1],
+        frozen,
+        XS.astype(">f4"),
+        unaligned,
+        XS.tolist(),
+        OnlyDLPack(XS),
+        memoryview(XS),
+        OnlyDLPack(np.asfortranarray(XS)),
+    ]:
         assert_equal(identity(value), XS)
         assert_equal(identity(value, batch=[5, 0, 5]), XS[[5, 0, 5]])
     assert_equal(identity(np.broadcast_to(XS[0], (4, 3))), [XS[0]] * 4)
     assert identity(XS[:0]).shape == (0, 3)
 
 
-@pytest.mark.parametrize("batch", [slice(2, 99), slice(-3, None), slice(None, None, -2), slice(5, 2),
-                                   range(1, 4), np.int32([7, 1]), np.uint16([3]), XS[:, 0] > 7, []])
+@pytest.mark.parametrize(
+    "batch",
+    [
+        slice(2, 99),
+        slice(-3, None),
+        slice(None, None, -2),
+        slice(5, 2),
+        range(1, 4),
+        np.int32([7, 1]),
+        np.uint16([3]),
+        XS[:, 0] > 7,
+        [],
+    ],
+)
 def test_a_batch_picks_what_numpy_would(identity, batch):
     for value in (XS, np.asfortranarray(XS)):
         assert_equal(identity(value, batch=batch), XS[batch])
@@ -54,15 +75,23 @@ def test_numbers_take_the_inputs_dtype(team):
         f(1, [300])
 
 
-@pytest.mark.parametrize("arguments, options, message", [
-    ((XS.astype(np.float64),), {}, r"'x' \(f32.*got f64.*astype"),
-    ((XS.astype(np.float16),), {}, r"astype\(np.float32\)"),
-    ((), {}, "0 arguments"), ((XS, XS), {}, "2 arguments"), ((None,), {}, "expected an array"),
-    (([[1, 2, 3], [4]],), {}, "cannot read this list"), ((XS,), {"batch": [8]}, "8"),
-    ((np.asfortranarray(XS),), {"batch": [-1]}, "negative|-1"), ((XS,), {"batch": 3}, "a slice"),
-    ((XS,), {"batch": [0.5]}, "a slice"), ((XS,), {"batch": [True]}, "mask of 1"),
-    ((np.ma.masked_less(XS, 3),), {}, "mask"),
-])
+@pytest.mark.parametrize(
+    "arguments, options, message",
+    [
+        ((XS.astype(np.float64),), {}, r"'x' \(f32.*got f64.*astype"),
+        ((XS.astype(np.float16),), {}, r"astype\(np.float32\)"),
+        ((), {}, "0 arguments"),
+        ((XS, XS), {}, "2 arguments"),
+        ((None,), {}, "expected an array"),
+        (([[1, 2, 3], [4]],), {}, "cannot read this list"),
+        ((XS,), {"batch": [8]}, "8"),
+        ((np.asfortranarray(XS),), {"batch": [-1]}, "negative|-1"),
+        ((XS,), {"batch": 3}, "a slice"),
+        ((XS,), {"batch": [0.5]}, "a slice"),
+        ((XS,), {"batch": [True]}, "mask of 1"),
+        ((np.ma.masked_less(XS, 3),), {}, "mask"),
+    ],
+)
 def test_a_bad_argument_names_the_fix(identity, arguments, options, message):
     with pytest.raises(tt.Error, match=message):
         identity(*arguments, **options)
@@ -133,7 +162,9 @@ def test_collectives(team):
 def test_updates_givens_and_local_batches(team):
     x, go = tt.input("x", np.float32, (tt.rows, 3)), tt.input("go", bool)
     held, total = tt.shared("held", XS[:6], (tt.rows, 3)), tt.shared("total", 0.0)
-    f = team.function([go], updates=[tt.Update(total, x.sum(), "worker")], givens={x: held}, update_if=go)
+    f = team.function(
+        [go], updates=[tt.Update(total, x.sum(), "worker")], givens={x: held}, update_if=go
+    )
     f(True, local_batch=[[0], [1], slice(2)])
     f(False, local_batch=slice(1))
     assert_allclose(team.gather(total), [XS[0].sum(), XS[3].sum(), XS[4:6].sum()])
@@ -143,8 +174,11 @@ def test_updates_givens_and_local_batches(team):
 
 def test_a_call_releases_the_gil_and_another_thread_can_cancel_it(team):
     token, count = tt.CancelToken(), tt.shared("count", 0)
-    (last,), _ = tt.scan(lambda carries, _: ([tt.tanh(carries[0] @ carries[0])], []),
-                         [tt.uniform((256, 256))], length=10**9)
+    (last,), _ = tt.scan(
+        lambda carries, _: ([tt.tanh(carries[0] @ carries[0])], []),
+        [tt.uniform((256, 256))],
+        length=10**9,
+    )
     timer = threading.Timer(0.2, token.cancel)
     timer.start()
     with pytest.raises(tt.Cancelled):

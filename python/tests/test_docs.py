@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-         if re.search("^import .*tutti", page.read_text(), re.MULTILINE)]
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if re.search("^import .*tutti", page.read_text(), re.MULTILINE)
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -30,7 +30,9 @@ def test_groups_and_a_rule_of_ones_own_step_as_by_hand(team):
     step(XS, 0.1)
     slope = XS.sum(0)
     first = 2 - 0.5 * (slope + 2)
-    assert_allclose(team.get([a, b]), [1 - 0.3 * slope, first - 0.5 * (2 * slope + 2 + first)], 1e-5)
+    assert_allclose(
+        team.get([a, b]), [1 - 0.3 * slope, first - 0.5 * (2 * slope + 2 + first)], 1e-5
+    )
     assert [state.name for state in rule.state()] == ["a.sum", "b.0.b.sum"]
 
 
@@ -54,8 +56,13 @@ def test_a_checkpoint_resumes_on_another_team(team, tmp_path):
 def test_loading_part_of_a_model(team):
     net = nn.Module()
     y = nn.linear(net["head"], nn.linear(net["body"], X, 9, bias=False), 1)
-    report = net.load(team, {"old.weight": XS.T, "extra": XS}, rename={"old": "body"},
-                      transpose="body.weight", skip=["head", "extra"])
+    report = net.load(
+        team,
+        {"old.weight": XS.T, "extra": XS},
+        rename={"old": "body"},
+        transpose="body.weight",
+        skip=["head", "extra"],
+    )
     assert report == (["head.weight", "head.bias"], ["extra"])
     head = net["head"].weights(team)
     assert_allclose(team.function([X], y)(XS), XS @ XS.T @ head["weight"].T + head["bias"], 1e-4)
@@ -65,10 +72,18 @@ def test_layers_have_pytorchs_shapes():
     net, x = nn.Module(), tt.input("x", np.float32, (tt.rows, 4, 8, 8))
     steps = x[:, 0].swapaxes(0, 1)
     assert nn.conv2d(net["a"], x, 6, (1, 3), stride=2, groups=2).shape == (tt.rows, 6, 4, 3)
-    assert nn.conv_transpose1d(net["b"], x[:, 0], 2, 3, stride=2, output_padding=1).shape == (tt.rows, 2, 18)
+    assert nn.conv_transpose1d(net["b"], x[:, 0], 2, 3, stride=2, output_padding=1).shape == (
+        tt.rows,
+        2,
+        18,
+    )
     states, h, c = nn.gru(net["c"], steps, 5, num_layers=2, bidirectional=True)
     assert (states.shape, h.shape, c) == ((8, tt.rows, 10), (4, tt.rows, 5), None)
-    assert nn.cross_attention(net["d"], x[:, 0], x[:, 1, :3], 2, causal=False).shape == (tt.rows, 8, 8)
+    assert nn.cross_attention(net["d"], x[:, 0], x[:, 1, :3], 2, causal=False).shape == (
+        tt.rows,
+        8,
+        8,
+    )
     with pytest.raises(TypeError):
         list(net)
 
@@ -93,7 +108,19 @@ def test_the_example_reaches_the_commands_accuracy():
     def output_of(*words):
         return subprocess.run(words, capture_output=True, text=True, check=True).stdout
 
-    printed = output_of(sys.executable, Path(__file__).parents[1] / "examples/fashion_mnist.py", "1")
-    report = json.loads(output_of(os.environ["TUTTI_BUILD_DIR"] + "/bin/tutti", "train", "--model",
-                                  "mlp", "--validate", "--json"))
-    assert float(re.search(r"accuracy ([\d.]+)", printed)[1]) == pytest.approx(report["accuracy"], abs=0.005)
+    printed = output_of(
+        sys.executable, Path(__file__).parents[1] / "examples/fashion_mnist.py", "1"
+    )
+    report = json.loads(
+        output_of(
+            os.environ["TUTTI_BUILD_DIR"] + "/bin/tutti",
+            "train",
+            "--model",
+            "mlp",
+            "--validate",
+            "--json",
+        )
+    )
+    assert float(re.search(r"accuracy ([\d.]+)", printed)[1]) == pytest.approx(
+        report["accuracy"], abs=0.005
+    )

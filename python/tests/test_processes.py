@@ -29,14 +29,18 @@ def assert_all_end(pids):
         time.sleep(0.02)
 
 
-@pytest.mark.parametrize("ending, status", [("", 0), ("1 / 0", 1), ("os._exit(5)", 5),
-                                            ("os.kill(os.getpid(), 9)", -9)])
+@pytest.mark.parametrize(
+    "ending, status", [("", 0), ("1 / 0", 1), ("os._exit(5)", 5), ("os.kill(os.getpid(), 9)", -9)]
+)
 def test_no_process_outlives_the_program(run_script, ending, status):
-    ended = run_script(f"""
+    ended = run_script(
+        f"""
         import os
         team = tt.fork(3)
         print({FAMILY}, flush=True)
-        {ending}""", status=status)
+        {ending}""",
+        status=status,
+    )
     assert_all_end(ast.literal_eval(ended.stdout))
 
 
@@ -66,12 +70,15 @@ def test_fork_works_among_threads_and_in_children_without_a_main_guard(run_scrip
 
 @pytest.mark.parametrize("body", ["x", "tt.kernel('k', np.negative)([x], x.dtype, x.shape)"])
 def test_a_program_exits_quietly_while_a_daemon_thread_is_in_a_call(run_script, body):
-    assert run_script(f"""
+    assert (
+        run_script(f"""
         import threading, time
         x = tt.input("x", np.float32, (tt.rows,))
         f = tt.fork(2).function([x], {body})
         threading.Thread(target=lambda: [f([1, 2]) for _ in iter(int, 1)], daemon=True).start()
-        time.sleep(0.2)""").stderr == ""
+        time.sleep(0.2)""").stderr
+        == ""
+    )
 
 
 def test_a_supervisor_that_cannot_start_is_an_error(run_script):
@@ -83,18 +90,26 @@ def test_a_supervisor_that_cannot_start_is_an_error(run_script):
                 print(tt.fork(2).size)
             except tt.Error as error:
                 print(error)""")
-    assert ["ended at once" in ended.stdout, "/nowhere" in ended.stdout, ended.stdout[-2]] == [1, 1, "2"]
+    assert ["ended at once" in ended.stdout, "/nowhere" in ended.stdout, ended.stdout[-2]] == [
+        1,
+        1,
+        "2",
+    ]
 
 
-@pytest.mark.parametrize("work", [
-    "team.run(lambda worker: (worker.set('count', 1), time.sleep(999)))",
-    "team.run(lambda worker: time.sleep(999 * worker.rank))",
-    "exec('async def main(): team.run(lambda w: time.sleep(999))'); __import__('asyncio').run(main())",
-    "team.function([], tt.kernel('nap', lambda x: time.sleep(999))([x], x.dtype, x.shape), bump)()",
-    "team.function([], tt.scan(lambda c, _: ([tt.sin(c[0])], []), [x], length=10**12)[0], bump)()",
-])
+@pytest.mark.parametrize(
+    "work",
+    [
+        "team.run(lambda worker: (worker.set('count', 1), time.sleep(999)))",
+        "team.run(lambda worker: time.sleep(999 * worker.rank))",
+        "exec('async def main(): team.run(lambda w: time.sleep(999))'); __import__('asyncio').run(main())",
+        "team.function([], tt.kernel('nap', lambda x: time.sleep(999))([x], x.dtype, x.shape), bump)()",
+        "team.function([], tt.scan(lambda c, _: ([tt.sin(c[0])], []), [x], length=10**12)[0], bump)()",
+    ],
+)
 def test_ctrl_c_ends_any_work_and_changes_nothing(run_script, work):
-    assert run_script(f"""
+    assert (
+        run_script(f"""
         import os, signal, threading, time
         signal.signal(signal.SIGINT, signal.default_int_handler)
         team = tt.fork(3)
@@ -105,39 +120,50 @@ def test_ctrl_c_ends_any_work_and_changes_nothing(run_script, work):
             {work}
         except KeyboardInterrupt:
             team.function(updates=bump)()
-            print(team.gather(count))""").stdout == "[1 1 1]\n"
+            print(team.gather(count))""").stdout
+        == "[1 1 1]\n"
+    )
 
 
 def test_a_program_with_its_own_handler_finishes_the_call(run_script):
-    assert run_script("""
+    assert (
+        run_script("""
         import os, signal, time
         signal.signal(signal.SIGINT, lambda *_: print("asked"))
         team, master = tt.fork(2), os.getpid()
         print(team.run(lambda w: w.rank and (os.kill(master, signal.SIGINT), time.sleep(0.2), 7)[2]))
-        """).stdout == "asked\n[0, 7]\n"
+        """).stdout
+        == "asked\n[0, 7]\n"
+    )
 
 
 def test_a_notebook_runs(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTEST_CURRENT_TEST")  # Or the kernel would not show what C++ prints.
-    cells = ["import numpy as np, tutti as tt\nteam = tt.fork(2)",
-             "x = tt.input('x', np.float32, (tt.rows,))\ndef twice(piece): return 2 * piece",
-             "team.function([x], tt.kernel('twice', twice)([x], x.dtype, x.shape))([1, 2, 3]).tolist()",
-             "x @ x.sum()",
-             "import builtins, time\nlines = ['continue', '3 * a']\n"
-             "builtins.input = lambda prompt: lines.pop()\ntt.repl(team, {'a': [1.0, 2.0]}); time.sleep(1)"]
+    cells = [
+        "import numpy as np, tutti as tt\nteam = tt.fork(2)",
+        "x = tt.input('x', np.float32, (tt.rows,))\ndef twice(piece): return 2 * piece",
+        "team.function([x], tt.kernel('twice', twice)([x], x.dtype, x.shape))([1, 2, 3]).tolist()",
+        "x @ x.sum()",
+        "import builtins, time\nlines = ['continue', '3 * a']\n"
+        "builtins.input = lambda prompt: lines.pop()\ntt.repl(team, {'a': [1.0, 2.0]}); time.sleep(1)",
+    ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     NotebookClient(notebook, allow_errors=True, kernel_name="python3").execute(cwd=tmp_path)
     assert notebook.cells[2].outputs[0].data["text/plain"] == "[2.0, 4.0, 6.0]"
     assert notebook.cells[3].outputs[0].evalue.startswith("In[4]:1: matmul")
-    assert "f32[2] [3, 6]" in "".join(output.get("text", "") for output in notebook.cells[4].outputs)
+    assert "f32[2] [3, 6]" in "".join(
+        output.get("text", "") for output in notebook.cells[4].outputs
+    )
 
 
 def test_a_notebooks_kernel_can_be_interrupted_and_restarted():
     manager, client = start_new_kernel(kernel_name="python3")
     try:
         printed = []
-        client.execute_interactive(f"import time, tutti\nteam = tutti.fork(3)\nprint({FAMILY})",
-                                   output_hook=lambda m: printed.append(m["content"].get("text", "")))
+        client.execute_interactive(
+            f"import time, tutti\nteam = tutti.fork(3)\nprint({FAMILY})",
+            output_hook=lambda m: printed.append(m["content"].get("text", "")),
+        )
         client.execute("team.run(lambda worker: time.sleep(999))")
         time.sleep(1)
         manager.interrupt_kernel()
@@ -158,7 +184,10 @@ def test_the_profile_the_trace_and_the_nan_hunt_cite_pythons_lines(run_script, t
         team.function([x], z.sum())(np.ones((64, 64), np.float32))"""
     assert "script.py:5" in run_script(program).stderr
     assert json.loads((tmp_path / "trace.json").read_text())
-    assert "script.py:6" in run_script(program, status=1, TUTTI_CHECK_NAN="1").stderr.split("Error")[-1]
+    assert (
+        "script.py:6"
+        in run_script(program, status=1, TUTTI_CHECK_NAN="1").stderr.split("Error")[-1]
+    )
 
 
 def test_the_prompt_sees_pythons_functions(run_script, tmp_path):
@@ -171,10 +200,12 @@ def test_the_prompt_sees_pythons_functions(run_script, tmp_path):
     assert "[2, 8]" in ended.stdout and "steps 3" in ended.stdout
 
 
-@pytest.mark.skipif(not (BUILD / "libtutti_mpi.so").exists() or not shutil.which("mpirun"),
-                    reason="there is no MPI")
+@pytest.mark.skipif(
+    not (BUILD / "libtutti_mpi.so").exists() or not shutil.which("mpirun"), reason="there is no MPI"
+)
 def test_hosts_under_mpirun(run_script):
-    run_script("""
+    run_script(
+        """
         with tt.fork(2, device="cpu") as team:
             assert (team.size, team.hosts) == (4, 2)
             x = tt.input("x", np.float32, (tt.rows,))
@@ -182,16 +213,29 @@ def test_hosts_under_mpirun(run_script):
             assert f([1, 2, 3]) == 14 and f([[1], [2, 3, 4]][team.host], own_rows=True) == 30
             assert team.run(lambda worker: worker.rank) == [0, 1, 2, 3]
             assert team.from_each_host(bytes([team.host])) == [b"\\0", b"\\1"]""",
-               "mpirun", "-n", "2", "--oversubscribe", "--bind-to", "none",
-               OMPI_ALLOW_RUN_AS_ROOT="1", OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1")
+        "mpirun",
+        "-n",
+        "2",
+        "--oversubscribe",
+        "--bind-to",
+        "none",
+        OMPI_ALLOW_RUN_AS_ROOT="1",
+        OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
+    )
 
 
 @pytest.mark.skipif(not (BUILD / "test/cuda/stand_in").exists(), reason="there is no CUDA stand-in")
 def test_gpus_on_the_stand_in_after_the_program_has_started_cuda(run_script):
-    assert run_script("""
+    assert (
+        run_script(
+            """
         import ctypes
         assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
         team, x = tt.fork(2, device="cuda"), tt.input("x", np.float32, (tt.rows,))
         print(team.device, team.function([x], (x * x).sum())([1, 2, 3]))""",
-                      Path(__file__).parents[2] / "scripts/gpu_check/on-stand-in", BUILD,
-                      TUTTI_STRICT="1").stdout == "cuda 14.0\n"
+            Path(__file__).parents[2] / "scripts/gpu_check/on-stand-in",
+            BUILD,
+            TUTTI_STRICT="1",
+        ).stdout
+        == "cuda 14.0\n"
+    )

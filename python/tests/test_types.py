@@ -31,4 +31,6 @@ with tt.fork(workers=2) as team:
     team.get(w + 1, rnak=0)
 """)
     printed = mypy(tmp_path / "user.py")
-    assert {line.split(":")[1] for line in printed.splitlines() if ": error" in line} == set("678"), printed
+    assert {line.split(":")[1] for line in printed.splitlines() if ": error" in line} == set(
+        "678"
+    ), printed

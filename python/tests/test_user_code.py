@@ -66,11 +66,17 @@ def test_a_kernel_has_a_gradient(team):
     assert_allclose(f(XS, slices=2), np.cos(XS), atol=1e-6)
 
 
-@pytest.mark.parametrize("body, message", [
-    (lambda x: x[:, 0], "declared as int64"), (lambda x: x + 0.5, "does not hold"),
-    (lambda x: None, "does not hold"), (lambda x: exit(3), "SystemExit|NameError"),
-    (lambda x: {}["a" * 99999], "(?s)'bad'|bad.*KeyError"), (lambda x: tt.fork(1), "may not use a team"),
-])
+@pytest.mark.parametrize(
+    "body, message",
+    [
+        (lambda x: x[:, 0], "declared as int64"),
+        (lambda x: x + 0.5, "does not hold"),
+        (lambda x: None, "does not hold"),
+        (lambda x: exit(3), "SystemExit|NameError"),
+        (lambda x: {}["a" * 99999], "(?s)'bad'|bad.*KeyError"),
+        (lambda x: tt.fork(1), "may not use a team"),
+    ],
+)
 def test_a_failing_kernel_leaves_the_team_usable(team, body, message):
     with pytest.raises(tt.WorkerError, match=message):
         team.function([X], tt.kernel("bad", body)([X], np.int64, X.shape))(XS)
@@ -144,4 +150,8 @@ def test_workers_clean_up_when_the_team_ends(tmp_path):
 
     with tt.fork(2) as team:
         team.run(begin)
-    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {"log0": "kept", "log1": "kept", "left": ""}
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == {
+        "log0": "kept",
+        "log1": "kept",
+        "left": "",
+    }

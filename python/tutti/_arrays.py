@@ -31,11 +31,15 @@ def _as_numpy(value: Any) -> npt.NDArray[Any]:
             return np.asarray(memoryview(value) if isinstance(value, bytes) else value)
         return np.from_dlpack(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise Error(f"cannot read this {type(value).__name__} as an array in CPU memory, of one of "
-                    f"{', '.join(_DTYPES)}; convert it first ({error})") from None
+        raise Error(
+            f"cannot read this {type(value).__name__} as an array in CPU memory, of one of "
+            f"{', '.join(_DTYPES)}; convert it first ({error})"
+        ) from None
 
 
-def _from_numbers(value: Any, array: npt.NDArray[Any], dtype: np.dtype[Any] | None) -> npt.NDArray[Any]:
+def _from_numbers(
+    value: Any, array: npt.NDArray[Any], dtype: np.dtype[Any] | None
+) -> npt.NDArray[Any]:
     """Python's numbers have no dtype of their own, so they take the one that is wanted."""
     if dtype is None:
         return array.astype(np.float32) if array.dtype.kind == "f" else array
@@ -52,8 +56,10 @@ def rows_of(batch: Any, length: int | None) -> slice | npt.NDArray[Any]:
     if isinstance(batch, slice):
         try:
             if length is None and (batch.stop is None or min(batch.start or 0, batch.stop) < 0):
-                raise Error(f"{batch} needs a stop and no negative bound, since no argument tells "
-                            "how many rows there are")
+                raise Error(
+                    f"{batch} needs a stop and no negative bound, since no argument tells "
+                    "how many rows there are"
+                )
             batch = range(*batch.indices(batch.stop if length is None else length))
         except (TypeError, ValueError) as error:
             raise Error(f"the batch {batch} is not valid: {error}") from None
@@ -61,8 +67,10 @@ def rows_of(batch: Any, length: int | None) -> slice | npt.NDArray[Any]:
         return slice(batch.start, max(batch.start, batch.stop))
     indices = _as_numpy(batch)
     if indices.ndim != 1 or (indices.size and indices.dtype.kind not in "biu"):
-        raise Error("a batch is a slice, or a list or array of indices with one axis, not "
-                    f"{indices.dtype}{list(indices.shape)}")
+        raise Error(
+            "a batch is a slice, or a list or array of indices with one axis, not "
+            f"{indices.dtype}{list(indices.shape)}"
+        )
     if indices.dtype != bool:
         return np.ascontiguousarray(indices, np.int64)
     if length not in (None, len(indices)):
@@ -73,10 +81,14 @@ def rows_of(batch: Any, length: int | None) -> slice | npt.NDArray[Any]:
 def dense(value: Any, dtype: np.dtype[Any] | None, batch: Any) -> npt.NDArray[Any]:
     """Returns a row-major copy. With a batch, the rows outside it are neither read nor stored."""
     if np.ma.is_masked(value):
-        raise Error("tutti would ignore this array's mask; replace what is masked by .filled(value)")
+        raise Error(
+            "tutti would ignore this array's mask; replace what is masked by .filled(value)"
+        )
     array = _as_numpy(value)
     if array.dtype.kind not in "biuf":
-        raise Error(f"expected an array or a number, not the {type(value).__name__} {reprlib.repr(value)}")
+        raise Error(
+            f"expected an array or a number, not the {type(value).__name__} {reprlib.repr(value)}"
+        )
     is_weak = isinstance(value, np.generic) and dtype is not None
     if is_weak or type(value) in (bool, int, float, list, tuple, range):
         array = _from_numbers(value, array, dtype)

@@ -21,14 +21,18 @@ def _parse(item: Any) -> list[Any]:
         return [item]
     if isinstance(item, Expr):
         if item.dtype == bool:
-            raise _refuse("the shape of x[mask] would depend on the mask's values; use "
-                          "tutti.where(mask, x, 0)")
+            raise _refuse(
+                "the shape of x[mask] would depend on the mask's values; use "
+                "tutti.where(mask, x, 0)"
+            )
         return [item]
     array = np.asarray(item)
     if array.dtype == bool and array.ndim > 0:
         return [_Mask(indices, length) for indices, length in zip(array.nonzero(), array.shape)]
     if array.size and array.dtype.kind not in "iu":
-        raise _refuse(f"cannot index by {item!r}; use integers, slices, None, ... or arrays of integers")
+        raise _refuse(
+            f"cannot index by {item!r}; use integers, slices, None, ... or arrays of integers"
+        )
     return [array.astype(np.int64) if array.ndim else operator.index(array)]
 
 
@@ -54,7 +58,9 @@ def _as_indices(item: Any, length: int | Dim) -> Expr:
             raise _refuse(f"the mask has {item.length} elements along an axis of {length}")
         item = item.indices
     if isinstance(length, int) and item.size and not -length <= item.min() <= item.max() < length:
-        raise _refuse(f"the indices from {item.min()} to {item.max()} do not fit an axis of {length}")
+        raise _refuse(
+            f"the indices from {item.min()} to {item.max()} do not fit an axis of {length}"
+        )
     indices = _core.constant(item)
     return _core.where(indices < 0, indices + length, indices) if (item < 0).any() else indices
 
@@ -75,12 +81,14 @@ def subscript(x: Expr, key: Any) -> Expr:
     places = []
     for place, item in enumerate(items):
         if item is Ellipsis:
-            axis = x.ndim - sum(later is not None for later in items[place + 1:])
+            axis = x.ndim - sum(later is not None for later in items[place + 1 :])
         elif item is None:
             x, axis = _core.expand_dims(x, axis), axis + 1
         elif isinstance(item, slice):
             if any(bound is not None for bound in (item.start, item.stop, item.step)):
-                x = _core.slice(x, axis, item.start, item.stop, 1 if item.step is None else item.step)
+                x = _core.slice(
+                    x, axis, item.start, item.stop, 1 if item.step is None else item.step
+                )
             axis += 1
         elif isinstance(item, (int, Dim)):
             x = _core.squeeze(_pick_one(x, axis, item), axis)
@@ -105,4 +113,6 @@ def pick(x: Expr, arrays: dict[int, Expr], in_place: bool) -> Expr:
         return picked
     order = list(range(picked.ndim))
     made = picked.ndim - len(others)
-    return _core.transpose(picked, order[made:made + first] + order[:made] + order[made + first:])
+    return _core.transpose(
+        picked, order[made : made + first] + order[:made] + order[made + first :]
+    )

@@ -30,8 +30,12 @@ _registering = threading.RLock()  # cloudpickle has one list of by-value modules
 def _is_own(file: str, folders: tuple[str, ...]) -> bool:
     """Whether a module is source beside the script or in the working folder, and not installed."""
     libraries = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(__file__) + os.sep)
-    return (file.endswith(".py") and file.startswith(folders) and not file.startswith(libraries)
-            and not {"site-packages", "dist-packages"} & set(file.split(os.sep)))
+    return (
+        file.endswith(".py")
+        and file.startswith(folders)
+        and not file.startswith(libraries)
+        and not {"site-packages", "dist-packages"} & set(file.split(os.sep))
+    )
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -71,7 +75,10 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        if module.startswith("cloudpickle") and name in ("_make_skeleton_class", "_make_skeleton_enum"):
+        if module.startswith("cloudpickle") and name in (
+            "_make_skeleton_class",
+            "_make_skeleton_enum",
+        ):
             return functools.partial(self._make, found)
         if module.startswith("cloudpickle") and name == "_class_setstate":
             return lambda kind, state: kind if kind in self._originals else found(kind, state)
@@ -91,8 +98,10 @@ def _dump(value: Any, what: str, copies_modules: bool) -> bytes:
     try:
         _Pickler(file, copies_modules).dump(value)
     except Exception as error:
-        raise Error(f"cannot pickle {what}: {error}. Make such an object on the worker and keep it "
-                    "in worker.state, and refer to a variable by its name") from error
+        raise Error(
+            f"cannot pickle {what}: {error}. Make such an object on the worker and keep it "
+            "in worker.state, and refer to a variable by its name"
+        ) from error
     return file.getvalue()
 
 

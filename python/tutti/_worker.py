@@ -113,8 +113,12 @@ def _describe(error: BaseException) -> str:
     return data.decode(errors="replace")
 
 
-def _run(memory: _Memory | None, rank: int, details: dict[str, Any],
-         body: Callable[[Worker, _Memory], _Result]) -> _Result:
+def _run(
+    memory: _Memory | None,
+    rank: int,
+    details: dict[str, Any],
+    body: Callable[[Worker, _Memory], _Result],
+) -> _Result:
     if memory is None:
         memory = workers_memory
         if not memory:
@@ -133,8 +137,14 @@ def _run(memory: _Memory | None, rank: int, details: dict[str, Any],
             flush_output()
 
 
-def run_task(memory: _Memory | None, packed: bytes, get: Callable[[str], Array],
-             put: Callable[[str, ArrayLike], None], rank: int, team_size: int) -> bytes:
+def run_task(
+    memory: _Memory | None,
+    packed: bytes,
+    get: Callable[[str], Array],
+    put: Callable[[str, ArrayLike], None],
+    rank: int,
+    team_size: int,
+) -> bytes:
     def body(worker: Worker, memory: _Memory) -> bytes:
         function, arguments, keywords = _pickles.load_call(packed, memory is workers_memory)
         return _pickles.dump_result(function(worker, *arguments, **keywords))
@@ -142,9 +152,15 @@ def run_task(memory: _Memory | None, packed: bytes, get: Callable[[str], Array],
     return _run(memory, rank, {"get": get, "set": put, "team_size": team_size}, body)
 
 
-def run_kernel(memory: _Memory | None, header: bytes, packed: Callable[[], bytes],
-               input_at: Callable[[int], Array], output_at: Callable[[int], Array], rank: int,
-               first_row: int) -> None:
+def run_kernel(
+    memory: _Memory | None,
+    header: bytes,
+    packed: Callable[[], bytes],
+    input_at: Callable[[int], Array],
+    output_at: Callable[[int], Array],
+    rank: int,
+    first_row: int,
+) -> None:
     number, inputs, outputs = KERNEL_HEADER.unpack(header)
 
     def body(_: Worker, memory: _Memory) -> None:
@@ -169,5 +185,7 @@ def _store(index: int, result: Array, output: Array) -> None:
         with np.errstate(invalid="ignore"):
             output[...] = result
     if not fits or (output.dtype.kind != "f" and not np.array_equal(output, result)):
-        raise Error(f"output {index} is declared as {output.dtype}{list(output.shape)}, which does "
-                    f"not hold the {result.dtype}{list(result.shape)} that the kernel returned")
+        raise Error(
+            f"output {index} is declared as {output.dtype}{list(output.shape)}, which does "
+            f"not hold the {result.dtype}{list(result.shape)} that the kernel returned"
+        )

@@ -28,9 +28,20 @@ SHAPES = [(5, 9), (4, 12), (7, 6)]  # The rows and tokens of each step.
 SMALL = dict(hidden_size=24, num_hidden_layers=2, num_attention_heads=2, intermediate_size=40)
 TEXT = dict(SMALL, vocab_size=WORDS, pad_token_id=0, bos_token_id=1, eos_token_id=2)
 GROUPED = dict(TEXT, num_key_value_heads=1, head_dim=12)
-TWO_STACKS = dict(vocab_size=WORDS, d_model=24, encoder_layers=1, decoder_layers=2, encoder_attention_heads=2,
-                  decoder_attention_heads=2, encoder_ffn_dim=40, decoder_ffn_dim=40, pad_token_id=0,
-                  bos_token_id=1, eos_token_id=2, decoder_start_token_id=1)
+TWO_STACKS = dict(
+    vocab_size=WORDS,
+    d_model=24,
+    encoder_layers=1,
+    decoder_layers=2,
+    encoder_attention_heads=2,
+    decoder_attention_heads=2,
+    encoder_ffn_dim=40,
+    decoder_ffn_dim=40,
+    pad_token_id=0,
+    bos_token_id=1,
+    eos_token_id=2,
+    decoder_start_token_id=1,
+)
 PATCHES = dict(SMALL, image_size=32, patch_size=8, num_labels=CLASSES)
 
 
@@ -95,14 +106,20 @@ def hf(name, batch, lora=False, **settings):
         if lora:
             import peft
 
-            model = peft.get_peft_model(model, peft.LoraConfig(r=2, init_lora_weights=False, use_dora=lora == "dora"))
+            model = peft.get_peft_model(
+                model, peft.LoraConfig(r=2, init_lora_weights=False, use_dora=lora == "dora")
+            )
         return model, own_loss, batch
 
     return make
 
 
 def timm(name, size=32, **settings):
-    return lambda: (__import__("timm").create_model(name, num_classes=CLASSES, **settings), cross_entropy, images(size))
+    return lambda: (
+        __import__("timm").create_model(name, num_classes=CLASSES, **settings),
+        cross_entropy,
+        images(size),
+    )
 
 
 def vision(name, batch=None, **settings):
@@ -119,7 +136,11 @@ def vision(name, batch=None, **settings):
 class Tagger(nn.Module):
     def __init__(self, body):
         super().__init__()
-        self.words, self.body, self.tags = nn.Embedding(WORDS, 12, padding_idx=3), body, nn.Linear(12, CLASSES)
+        self.words, self.body, self.tags = (
+            nn.Embedding(WORDS, 12, padding_idx=3),
+            body,
+            nn.Linear(12, CLASSES),
+        )
 
     def forward(self, ids):
         x = self.words(ids)
@@ -136,7 +157,9 @@ ARCHITECTURES = {
     "llama": hf("LlamaForCausalLM", text, **GROUPED),
     "llama-lora": hf("LlamaForCausalLM", text, lora=True, **GROUPED),
     "llama-dora": hf("LlamaForCausalLM", text, lora="dora", **GROUPED),
-    "llama-classifier": hf("LlamaForSequenceClassification", classified_text, num_labels=CLASSES, **GROUPED),
+    "llama-classifier": hf(
+        "LlamaForSequenceClassification", classified_text, num_labels=CLASSES, **GROUPED
+    ),
     "mistral": hf("MistralForCausalLM", text, sliding_window=4, **GROUPED),
     "qwen3": hf("Qwen3ForCausalLM", text, **GROUPED),
     "gemma2": hf("Gemma2ForCausalLM", text, sliding_window=8, **GROUPED),
@@ -146,16 +169,34 @@ ARCHITECTURES = {
     "opt": hf("OPTForCausalLM", text, ffn_dim=40, word_embed_proj_dim=24, **TEXT),
     "falcon": hf("FalconForCausalLM", text, **TEXT),
     "bert": hf("BertForMaskedLM", text, **TEXT),
-    "distilbert": hf("DistilBertForSequenceClassification", classified_text, hidden_dim=40, num_labels=CLASSES, **TEXT),
+    "distilbert": hf(
+        "DistilBertForSequenceClassification",
+        classified_text,
+        hidden_dim=40,
+        num_labels=CLASSES,
+        **TEXT,
+    ),
     "roberta": hf("RobertaForSequenceClassification", classified_text, num_labels=CLASSES, **TEXT),
     "albert": hf("AlbertForMaskedLM", text, embedding_size=8, **TEXT),
     "electra": hf("ElectraForMaskedLM", text, embedding_size=8, **TEXT),
-    "deberta-v2": hf("DebertaV2ForMaskedLM", text, relative_attention=True, pos_att_type=["p2c", "c2p"], **TEXT),
+    "deberta-v2": hf(
+        "DebertaV2ForMaskedLM", text, relative_attention=True, pos_att_type=["p2c", "c2p"], **TEXT
+    ),
     "mpnet": hf("MPNetForMaskedLM", text, **TEXT),
-    "modernbert": hf("ModernBertForMaskedLM", text, local_attention=4, cls_token_id=1, sep_token_id=2, **TEXT),
-    "t5": hf("T5ForConditionalGeneration", translated, d_kv=6, d_ff=40, decoder_start_token_id=0, **TEXT),
+    "modernbert": hf(
+        "ModernBertForMaskedLM", text, local_attention=4, cls_token_id=1, sep_token_id=2, **TEXT
+    ),
+    "t5": hf(
+        "T5ForConditionalGeneration", translated, d_kv=6, d_ff=40, decoder_start_token_id=0, **TEXT
+    ),
     "bart": hf("BartForConditionalGeneration", translated, **TWO_STACKS),
-    "whisper": hf("WhisperForConditionalGeneration", speech, num_mel_bins=8, max_source_positions=15, **TWO_STACKS),
+    "whisper": hf(
+        "WhisperForConditionalGeneration",
+        speech,
+        num_mel_bins=8,
+        max_source_positions=15,
+        **TWO_STACKS,
+    ),
     "vit": hf("ViTForImageClassification", pixels, **PATCHES),
     "dinov2": hf("Dinov2ForImageClassification", pixels, **PATCHES),
     "beit": hf("BeitForImageClassification", pixels, use_relative_position_bias=True, **PATCHES),
@@ -168,8 +209,15 @@ ARCHITECTURES = {
     "nfnet": timm("test_nfnet", 64),
     "mixer": timm("mixer_s32_224", 64, img_size=64),
     "poolformer": timm("poolformer_s12", 64),
-    "swin": timm("swin_tiny_patch4_window7_224", img_size=32, window_size=4, depths=(2, 2), num_heads=(2, 2),
-                 embed_dim=8, drop_path_rate=0.0),
+    "swin": timm(
+        "swin_tiny_patch4_window7_224",
+        img_size=32,
+        window_size=4,
+        depths=(2, 2),
+        num_heads=(2, 2),
+        embed_dim=8,
+        drop_path_rate=0.0,
+    ),
     "squeezenet": vision("squeezenet1_1"),
     "shufflenet": vision("shufflenet_v2_x0_5"),
     "googlenet": vision("googlenet", aux_logits=False, init_weights=False),
@@ -190,25 +238,42 @@ def fault(name, device):
         if parameter.dim() == 1:  # A scale of zero would hide its branch.
             parameter.detach().add_(torch.randn_like(parameter), alpha=0.1)
     twin = copy.deepcopy(model)
-    ours, theirs = (torch.optim.SGD(each.parameters(), 1e-4, momentum=0.5) for each in (model, twin))
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), \
-            unittest.mock.patch.dict(os.environ, TUTTI_PLAN="replicated"):  # The other plan never gathers.
+    ours, theirs = (
+        torch.optim.SGD(each.parameters(), 1e-4, momentum=0.5) for each in (model, twin)
+    )
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        warnings.catch_warnings(),
+        unittest.mock.patch.dict(os.environ, TUTTI_PLAN="replicated"),
+    ):  # The other plan never gathers.
         warnings.filterwarnings("error", "tutti")
         with tutti.fork(3, device=device, trace=(trace := Path(folder, "trace.json"))) as team:
             step = tutti.torch.trainer(team, model, ours, loss)
             for shape in SHAPES:
                 batch = torch.utils._pytree.tree_map_only(
-                    torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, batch_of(*shape))
+                    torch.Tensor,
+                    lambda x: x.double() if x.is_floating_point() else x,
+                    batch_of(*shape),
+                )
                 twin.load_state_dict(model.state_dict())
                 theirs.zero_grad()
                 (wanted := loss(twin, batch)).backward()
                 theirs.step()
                 got = step(batch)
                 # Some models cast a softmax or a norm to float32.
-                scale = max(float(state["momentum_buffer"].abs().max()) for state in theirs.state.values())
+                scale = max(
+                    float(state["momentum_buffer"].abs().max()) for state in theirs.state.values()
+                )
                 torch.testing.assert_close(got, wanted.detach(), rtol=1e-5, atol=0)
-                torch.testing.assert_close(ours.state_dict()["state"], theirs.state_dict()["state"], rtol=1e-4, atol=1e-6 * scale)
-                torch.testing.assert_close(model.state_dict(), twin.state_dict(), rtol=1e-6, atol=1e-9 * max(scale, 1))
+                torch.testing.assert_close(
+                    ours.state_dict()["state"],
+                    theirs.state_dict()["state"],
+                    rtol=1e-4,
+                    atol=1e-6 * scale,
+                )
+                torch.testing.assert_close(
+                    model.state_dict(), twin.state_dict(), rtol=1e-6, atol=1e-9 * max(scale, 1)
+                )
         events = json.loads(trace.read_text())
     events = events["traceEvents"] if isinstance(events, dict) else events
     gathers = {str(event.get("args")) for event in events if "gather" in event.get("name", "")}

@@ -20,28 +20,61 @@ import tutti.torch
 from torch.testing._internal import common_methods_invocations as definitions
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
-UNDEFINED = {"empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided",
-             "resize_", "resize_as_", "as_strided.partial_views"}
-ENTRIES = {op.full_name: op for op in definitions.op_db
-           if torch.float32 in op.supported_dtypes("cpu") and op.full_name not in UNDEFINED
-           and not op.name.startswith("jiterator")}  # Those need a GPU.
+UNDEFINED = {
+    "empty",
+    "empty_like",
+    "empty_permuted",
+    "empty_strided",
+    "new_empty",
+    "new_empty_strided",
+    "resize_",
+    "resize_as_",
+    "as_strided.partial_views",
+}
+ENTRIES = {
+    op.full_name: op
+    for op in definitions.op_db
+    if torch.float32 in op.supported_dtypes("cpu")
+    and op.full_name not in UNDEFINED
+    and not op.name.startswith("jiterator")
+}  # Those need a GPU.
 
 
 def evaluate(run, call, dtype=torch.float32):
     """Returns the results, and the gradients of a weighted sum of them, for fresh copies of the inputs."""
+
     def fresh(x):
-        copy = x.detach().to(dtype) if x.dtype == torch.float32 and dtype != x.dtype else x.detach().clone()
+        copy = (
+            x.detach().to(dtype)
+            if x.dtype == torch.float32 and dtype != x.dtype
+            else x.detach().clone()
+        )
         return copy.requires_grad_(x.requires_grad)
 
     args, kwargs = tree_map_only(torch.Tensor, fresh, call)
     results = tree_leaves(run(*args, **kwargs))
-    inputs = [x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and x.requires_grad]
-    floats = [y for y in results if isinstance(y, torch.Tensor) and y.is_floating_point() and y.requires_grad]
+    inputs = [
+        x for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor) and x.requires_grad
+    ]
+    floats = [
+        y
+        for y in results
+        if isinstance(y, torch.Tensor) and y.is_floating_point() and y.requires_grad
+    ]
     if not inputs:
         return results, []
-    seeds = [torch.rand(y.shape, generator=torch.Generator().manual_seed(1)).to(y.dtype) + 0.5 for y in floats]
-    gradients = torch.autograd.grad(floats, inputs, seeds, allow_unused=True) if floats else [None] * len(inputs)
-    return results, [torch.zeros_like(x) if g is None else g.to_dense() for x, g in zip(inputs, gradients)]
+    seeds = [
+        torch.rand(y.shape, generator=torch.Generator().manual_seed(1)).to(y.dtype) + 0.5
+        for y in floats
+    ]
+    gradients = (
+        torch.autograd.grad(floats, inputs, seeds, allow_unused=True)
+        if floats
+        else [None] * len(inputs)
+    )
+    return results, [
+        torch.zeros_like(x) if g is None else g.to_dense() for x, g in zip(inputs, gradients)
+    ]
 
 
 def difference(got, wanted, exact):
@@ -73,7 +106,9 @@ def samples_of(op, count):
 
 
 # PyTorch's tests hide an op's randomness by seeding it.
-@unittest.mock.patch.object(definitions, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs))
+@unittest.mock.patch.object(
+    definitions, "wrapper_set_seed", lambda op, *args, **kwargs: op(*args, **kwargs)
+)
 def judge(team, op, count):
     """Returns the verdict, and what it rests on."""
     verdict = "right", ""
@@ -109,7 +144,7 @@ def main():
     torch.set_num_threads(1)
     counts = Counter()
     with tutti.fork(3) as team:
-        for name in (options.names or list(ENTRIES))[part - 1::parts]:
+        for name in (options.names or list(ENTRIES))[part - 1 :: parts]:
             try:
                 verdict, reason = judge(team, ENTRIES[name], options.samples)
             except Exception as error:

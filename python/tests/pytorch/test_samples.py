@@ -9,8 +9,19 @@ pytest.importorskip("torch")
 import architectures
 import op_samples
 
-MUST_RUN = ["add", "matmul", "cat", "gather", "index_put", "var", "sort", "nn.functional.conv2d",
-            "nn.functional.batch_norm", "nn.functional.cross_entropy", "nn.functional.max_pool2d"]
+MUST_RUN = [
+    "add",
+    "matmul",
+    "cat",
+    "gather",
+    "index_put",
+    "var",
+    "sort",
+    "nn.functional.conv2d",
+    "nn.functional.batch_norm",
+    "nn.functional.cross_entropy",
+    "nn.functional.max_pool2d",
+]
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -20,6 +31,8 @@ def test_an_op_is_right_or_refused(team, name):
     assert verdict == "right" if name in MUST_RUN else verdict != "wrong", reason
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama-lora", "vit", "clip", "efficientnet", "lstm", "transformer"])
+@pytest.mark.parametrize(
+    "name", ["gpt2", "llama-lora", "vit", "clip", "efficientnet", "lstm", "transformer"]
+)
 def test_an_architecture_trains_as_in_pytorch(name):
     assert architectures.fault(name, "cpu") is None

@@ -5,6 +5,7 @@ Its outputs are the result's tensors, and then the new values of inputs that the
 """
 
 import contextlib
+import io
 import logging
 import sys
 import traceback
@@ -55,6 +56,8 @@ class Capture:
     tree: Tree  # Of the result.
     origins: list[Origin]
     domain: Domain
+    # The attributes that get a new tensor, each as its dict and its name. Their values end `results`.
+    reassigned: list[tuple[dict[str, Any], str]]
     differentiated: list[int]  # The positions of the results that the request picked.
     reached: set[int]  # The inputs that autograd would give a gradient.
     names: list[str]  # Of the inputs.
@@ -72,8 +75,10 @@ class _Exported(torch.nn.Module):  # type: ignore[misc]
 
 def _refuse_unseeded(seed: Any = None, make: Any = np.random.default_rng) -> Any:
     if seed is None:
-        raise Error(f"{line_of(sys._getframe(1))}: every call would reuse these random numbers of NumPy's; draw them "
-                    "by torch.rand, or pass them in the batch")
+        raise Error(
+            f"{line_of(sys._getframe(1))}: every call would reuse these random numbers of NumPy's; draw them "
+            "by torch.rand, or pass them in the batch"
+        )
     return make(seed)
 
 
@@ -84,16 +89,20 @@ def _length(value: Any) -> Any:
 def _enter_autocast(autocast: torch.autocast) -> None:
     """Export would move the block into a graph of its own, where its nodes lose their origins."""
     if _private.casts_on_cpu(autocast):
-        raise Error(f"{line_of(sys._getframe(1))}: tutti computes in the tensors' own dtypes; leave out autocast")
+        raise Error(
+            f"{line_of(sys._getframe(1))}: tutti computes in the tensors' own dtypes; leave out autocast"
+        )
 
 
 @contextlib.contextmanager
 def _substitutes(request: Request) -> Iterator[None]:
     """Replaces the few things that a capture must see and that do not pass through Watch."""
     with contextlib.ExitStack() as stack:
-        for owner, name, substitute in [(np.random, "default_rng", _refuse_unseeded),
-                                        (torch.autocast, "__enter__", _enter_autocast),
-                                        (torch.autocast, "__exit__", lambda *_: None)]:
+        for owner, name, substitute in [
+            (np.random, "default_rng", _refuse_unseeded),
+            (torch.autocast, "__enter__", _enter_autocast),
+            (torch.autocast, "__exit__", lambda *_: None),
+        ]:
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, substitute)
         for scope in request.scopes_of_len.values():
@@ -107,15 +116,21 @@ class _Trace:
 
     def __init__(self, request: Request, survey: Survey, runs: int = 1) -> None:
         self.request, self.survey, self.runs = request, survey, runs
-        self.reassigned: list[int] = []  # The inputs whose attribute got another tensor.
+        self.reassigned: list[tuple[dict[str, Any], str]] = []
         self.reached: set[int] = set()
         self.side_effect: str | None = None  # An attribute that the last run changed.
 
     def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
         count, survey = len(self.request.arguments), self.survey
         self.places = {id(real): count + at for at, real in enumerate(survey.tensors)}
-        self.watch = watch = Watch({key: inputs[at] for key, at in self.places.items()}, survey.names)
-        saved = [(table, dict(table)) for module in survey.modules for table in _private.tables_of(module)]
+        self.watch = watch = Watch(
+            {key: inputs[at] for key, at in self.places.items()}, survey.names
+        )
+        saved = [
+            (table, dict(table))
+            for module in survey.modules
+            for table in _private.tables_of(module)
+        ]
         try:
             for _ in range(self.runs):
                 before = Survey(self.request.roots, names=True)
@@ -124,18 +139,28 @@ class _Trace:
                     result = self.request.function(*args, **kwargs)
                     leaves: list[Any] = []
                     self.tree = flatten(result, leaves)
-                    leaves = [watch.stand_in(leaf) if isinstance(leaf, Tensor) else _as_tensor(leaf)
-                              for leaf in leaves]
-                watch.check_randomness(watch.origins[-1].line if watch.origins else users_line())
+                    leaves = [
+                        watch.stand_in(leaf) if isinstance(leaf, Tensor) else _as_tensor(leaf)
+                        for leaf in leaves
+                    ]
+                watch.check_randomness(
+                    last_line := watch.origins[-1].line if watch.origins else users_line()
+                )
+                watch.check_flags(last_line)
+                flatten((args, kwargs), held := [])
+                self.changes_argument = not set(map(id, held)) <= set(map(id, inputs))
                 new_values = self._take_reassigned(saved)
                 after = Survey(self.request.roots)
-                self.side_effect, self.stores_tensor = before.first_difference(after), after.has_fakes
+                self.side_effect, self.stores_tensor = (
+                    before.first_difference(after),
+                    after.has_fakes,
+                )
         finally:
-            for table, entries in saved:
-                table.clear()
-                table.update(entries)
+            survey.restore()
         picked = watch.stand_in(self.request.differentiated(result))
-        self.differentiated = [at for at, leaf in enumerate(leaves) if any(leaf is each for each in picked)]
+        self.differentiated = [
+            at for at, leaf in enumerate(leaves) if any(leaf is each for each in picked)
+        ]
         self._follow_autograd(picked, inputs)
         return leaves + new_values
 
@@ -145,17 +170,27 @@ class _Trace:
         for table, entries in saved:
             for name, old in entries.items():
                 new = table.get(name)
-                if (id(old) in self.places and new is not old and isinstance(new, Tensor) and not old.requires_grad
-                        and new.dtype == old.dtype and all(type(size) is int for size in new.shape)
-                        and new.shape == old.shape):
+                if (
+                    id(old) in self.places
+                    and new is not old
+                    and isinstance(new, Tensor)
+                    and not old.requires_grad
+                    and new.dtype == old.dtype
+                    and all(type(size) is int for size in new.shape)
+                    and new.shape == old.shape
+                ):
                     table[name] = old
-                    self.reassigned.append(self.places[id(old)])
+                    self.reassigned.append((table, name))
                     values.append(self.watch.stand_in(new))
         return values
 
     def _follow_autograd(self, results: list[Tensor], inputs: list[Tensor]) -> None:
         places = {id(tensor): at for at, tensor in enumerate(inputs)} | self.places
-        self.reached = {places[id(result)] for result in results if id(result) in places and result.requires_grad}
+        self.reached = {
+            places[id(result)]
+            for result in results
+            if id(result) in places and result.requires_grad
+        }
         pending, seen = [result.grad_fn for result in results], {None}
         while pending:
             if (step := pending.pop()) in seen:
@@ -163,12 +198,16 @@ class _Trace:
             seen.add(step)
             if (at := places.get(id(getattr(step, "variable", None)))) is not None:
                 self.reached.add(at)
-            if (custom := _private.custom_function_of(step)) and "tutti_recurrence" not in custom.__name__:
+            if (
+                custom := _private.custom_function_of(step)
+            ) and "tutti_recurrence" not in custom.__name__:
                 code = getattr(custom.backward, "__code__", None)
                 line = Line(code.co_filename, code.co_firstlineno) if code else users_line()
-                raise Error(f"{line}: the gradient passes through {custom.__name__}, whose backward is "
-                            "lost in a capture; write it with ordinary ops and .detach(). If it is a hook, "
-                            "or reentrant checkpointing, turn that off")
+                raise Error(
+                    f"{line}: the gradient passes through {custom.__name__}, whose backward is "
+                    "lost in a capture; write it with ordinary ops and .detach(). If it is a hook, "
+                    "or reentrant checkpointing, turn that off"
+                )
             pending += [following for following, _ in step.next_functions]
 
 
@@ -183,7 +222,7 @@ def _quietly() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(), contextlib.redirect_stderr(None):
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
             warnings.simplefilter("ignore")
             yield
     finally:
@@ -195,22 +234,46 @@ def _export(trace: _Trace, shapes: Shapes, varies: Sequence[Sequence[bool]]) -> 
     with _private.without_subclasses():
         every_shape = [*shapes, *(tensor.shape for tensor in trace.survey.tensors)]
         # They are never read or written, so they take no memory.
-        examples = [torch.empty(shape, dtype=like.dtype, requires_grad=like.requires_grad)
-                    for like, shape in zip(likes, every_shape)]
+        examples = [
+            torch.empty(shape, dtype=like.dtype, requires_grad=like.requires_grad)
+            for like, shape in zip(likes, every_shape)
+        ]
     choice = {True: torch.export.Dim.AUTO, False: torch.export.Dim.STATIC}
-    axes = [[choice[each] for each in flags] for flags in varies] + [None] * len(trace.survey.tensors)
+    axes = [[choice[each] for each in flags] for flags in varies] + [None] * len(
+        trace.survey.tensors
+    )
+    state = torch.get_rng_state()
     # Export wants at least one input.
-    return torch.export.export(_Exported(lambda tensors: trace(tensors[:-1])), ([*examples, torch.empty(0)],),
-                               dynamic_shapes=([*axes, None],), strict=False)
+    program = torch.export.export(
+        _Exported(lambda tensors: trace(tensors[:-1])),
+        ([*examples, torch.empty(0)],),
+        dynamic_shapes=([*axes, None],),
+        strict=False,
+    )
+    if not torch.equal(state, torch.get_rng_state()):
+        torch.set_rng_state(state)
+        raise Error(
+            f"{users_line()}: the function seeds PyTorch, but tutti draws from the team's seed; pass "
+            "fixed noise in as a tensor"
+        )
+    return program
 
 
 def _domain(before: Any, inputs: list[Node], count: int) -> Domain:
-    shapes = [[_private.formula_of(size) for size in node.meta["val"].shape] for node in inputs[:count]]
-    symbols = {symbol for shape in shapes for size in shape for symbol in sympy.sympify(size).free_symbols}
+    shapes = [
+        [_private.formula_of(size) for size in node.meta["val"].shape] for node in inputs[:count]
+    ]
+    symbols = {
+        symbol for shape in shapes for size in shape for symbol in sympy.sympify(size).free_symbols
+    }
     if not symbols:
         return Domain(shapes, [])
     conditions, bounds = _private.conditions_of(inputs[0].meta["val"])
-    conditions += [each for symbol in symbols for each in (symbol >= bounds[symbol][0], symbol <= bounds[symbol][1])]
+    conditions += [
+        each
+        for symbol in symbols
+        for each in (symbol >= bounds[symbol][0], symbol <= bounds[symbol][1])
+    ]
     for node in before.graph.nodes:
         if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_):
             # Export takes it for granted that an axis which varies is not 1, and so is kept.
@@ -221,7 +284,9 @@ def _domain(before: Any, inputs: list[Node], count: int) -> Domain:
         if node.target is aten._assert_scalar.default and isinstance(node.args[0], Node):
             conditions.append(_private.formula_of(node.args[0].meta["val"]))
     conditions = [sympy.sympify(each) for each in conditions]
-    return Domain(shapes, list({each for each in conditions if each.free_symbols <= symbols} - {sympy.true}))
+    return Domain(
+        shapes, list({each for each in conditions if each.free_symbols <= symbols} - {sympy.true})
+    )
 
 
 def _ops_behind(program: Any) -> list[Any]:
@@ -229,9 +294,13 @@ def _ops_behind(program: Any) -> list[Any]:
     needed = set(program.graph.output_node().all_input_nodes)
     for node in reversed(program.graph.nodes):
         needed.update(node.all_input_nodes if node in needed else ())
-    return sorted(f"{node.target}{torch.fx.map_arg(node.args, lambda _: None)}" for node in needed
-                  if isinstance(node.target, _private.Op) and not node.target.is_view
-                  and isinstance(node.meta.get("val"), Tensor))
+    return sorted(
+        f"{node.target}{torch.fx.map_arg(node.args, lambda _: None)}"
+        for node in needed
+        if isinstance(node.target, _private.Op)
+        and not node.target.is_view
+        and isinstance(node.meta.get("val"), Tensor)
+    )
 
 
 def _check_side_effect(trace: _Trace, program: Any, export: Callable[[_Trace], Any]) -> list[str]:
@@ -241,11 +310,15 @@ def _check_side_effect(trace: _Trace, program: Any, export: Callable[[_Trace], A
     twice = _Trace(trace.request, Survey(trace.request.roots, names=True), runs=2)
     second = _ops_behind(export(twice))
     if twice.side_effect is not None or second != _ops_behind(program):
-        raise Error(f"{users_line()}: the function changes `{twice.side_effect or trace.side_effect}` each "
-                    "time that it runs, which a graph cannot do; keep such state in a buffer of a fixed "
-                    "shape, or pass it in and return it")
-    return [f"the function stores a tensor in `{trace.side_effect}`, which a graph does not do; return it "
-            "instead"] * trace.stores_tensor
+        raise Error(
+            f"{users_line()}: the function changes `{twice.side_effect or trace.side_effect}` each "
+            "time that it runs, which a graph cannot do; keep such state in a buffer of a fixed "
+            "shape, or pass it in and return it"
+        )
+    return [
+        f"the function stores a tensor in `{trace.side_effect}`, which a graph does not do; return it "
+        "instead"
+    ] * trace.stores_tensor
 
 
 def _attempt(request: Request, shapes: Shapes, varies: Sequence[Sequence[bool]]) -> Capture:
@@ -253,43 +326,78 @@ def _attempt(request: Request, shapes: Shapes, varies: Sequence[Sequence[bool]])
     trace = _Trace(request, Survey(request.roots, names=True))
     program, watch = _export(trace, shapes, varies), trace.watch
     # The survey did not reach these.
-    strangers = [each for each in watch.strangers.values()
-                 if isinstance(each, Tensor) or next(each.parameters(), None) is not None]
-    if are_new := bool(strangers) and not any(isinstance(root, _Strangers) for root in request.roots):
+    strangers = [
+        each
+        for each in watch.strangers.values()
+        if isinstance(each, Tensor) or next(each.parameters(), None) is not None
+    ]
+    if are_new := bool(strangers) and not any(
+        isinstance(root, _Strangers) for root in request.roots
+    ):
         request.roots.append(_Strangers(strangers))
     # Python's `len` must return an int, which fixes the size. So those who call it get another.
-    request.scopes_of_len |= (scopes := {key: scope for key, scope in watch.scopes_of_len.items() if "len" not in scope})
+    request.scopes_of_len |= (
+        scopes := {key: scope for key, scope in watch.scopes_of_len.items() if "len" not in scope}
+    )
     if are_new or scopes:
         trace = _Trace(request, Survey(request.roots, names=True))
         program = _export(trace, shapes, varies)
     if bodies := [node for node in program.graph.nodes if node.op == "get_attr"]:
-        raise Error(f"{users_line()}: tutti cannot run {next(iter(bodies[0].users)).target}, an op that holds a "
-                    "graph; write it with torch.where, or with a plain loop")
+        raise Error(
+            f"{users_line()}: tutti cannot run {next(iter(bodies[0].users)).target}, an op that holds a "
+            "graph; write it with torch.where, or with a plain loop"
+        )
     notices = _check_side_effect(trace, program, lambda twice: _export(twice, shapes, varies))
+    if trace.changes_argument:
+        notices.append(
+            "the function puts new tensors in one of its arguments, which a graph does not do; "
+            "return them, and use what is returned"
+        )
     for module in trace.survey.modules:
         hooks = [getattr(hook, "__code__", None) for hook in _private.forward_hooks_of(module)]
         if any(code and not is_library(code.co_filename) for code in hooks):
-            notices.append("a forward hook has become part of the graph, so its Python will not run again")
+            notices.append(
+                "a forward hook has become part of the graph, so its Python will not run again"
+            )
 
-    functional = program.run_decompositions(_private.decompositions_but(lowerings.TABLE) | _custom_ops.DECOMPOSITIONS)
+    functional = program.run_decompositions(
+        _private.decompositions_but(lowerings.TABLE) | _custom_ops.DECOMPOSITIONS
+    )
     placeholders = [node for node in functional.graph.nodes if node.op == "placeholder"]
     known = functional.graph_signature.inputs_to_lifted_tensor_constants
-    inputs = [node for node in placeholders if node.name in functional.graph_signature.user_inputs][:-1]
+    inputs = [node for node in placeholders if node.name in functional.graph_signature.user_inputs][
+        :-1
+    ]
     places = {node.name: at for at, node in enumerate(inputs)}
     results, changes = [], {}
-    for spec, node in zip(functional.graph_signature.output_specs, functional.graph.output_node().args[0]):
+    for spec, node in zip(
+        functional.graph_signature.output_specs, functional.graph.output_node().args[0]
+    ):
         if spec.kind == OutputKind.USER_OUTPUT:
             results.append(node)
         elif spec.kind == OutputKind.USER_INPUT_MUTATION:
             changes[places[spec.target]] = node
-    for at in reversed(trace.reassigned):
-        changes[at] = results.pop()
     count = len(request.arguments)
     names = [f"argument {at}" for at in range(count)]
     names += [trace.survey.names[id(tensor)] or "tensor" for tensor in trace.survey.tensors]
-    constants = {node: functional.constants[known[node.name]] for node in placeholders if node.name in known}
-    return Capture(functional.graph, inputs, constants, results, changes, trace.tree, trace.watch.origins,
-                   _domain(program, inputs, count), trace.differentiated, trace.reached, names, notices)
+    constants = {
+        node: functional.constants[known[node.name]] for node in placeholders if node.name in known
+    }
+    return Capture(
+        functional.graph,
+        inputs,
+        constants,
+        results,
+        changes,
+        trace.tree,
+        trace.watch.origins,
+        _domain(program, inputs, count),
+        trace.reassigned,
+        trace.differentiated,
+        trace.reached,
+        names,
+        notices,
+    )
 
 
 class _Strangers(list[Any]):
@@ -298,12 +406,27 @@ class _Strangers(list[Any]):
 
 def _explain(error: Exception) -> Error:
     frames = list(traceback.walk_tb(error.__traceback__))
-    start = next((at for at, (frame, _) in enumerate(frames) if frame.f_code is _Trace.__call__.__code__), len(frames))
+    start = next(
+        (at for at, (frame, _) in enumerate(frames) if frame.f_code is _Trace.__call__.__code__),
+        len(frames),
+    )
+    layers = [
+        frame.f_locals["self"]
+        for frame, _ in frames[start:]
+        if not is_users(frame) and frame.f_code.co_name == "forward" and "self" in frame.f_locals
+    ]
     frames = [(frame, number) for frame, number in frames[start:] if is_users(frame)]
     line = line_of(frames[-1][0])._replace(number=frames[-1][1]) if frames else users_line()
+    if isinstance(error, _private.DataDependent) and layers and not list(layers[-1].children()):
+        return Error(
+            f"{line}: with these settings, {layers[-1]} needs the values in a tensor for its Python, "
+            "which a graph cannot give it"
+        )
     if isinstance(error, _private.DataDependent):
-        return Error(f"{line}: Python branches on, or takes a size from, the values in a tensor, which a "
-                     "graph cannot do; use torch.where or a mask")
+        return Error(
+            f"{line}: Python branches on, or takes a size from, the values in a tensor, which a "
+            "graph cannot do; use torch.where or a mask"
+        )
     first_lines = str(error).strip().split("\n\n")[0]
     return Error(f"{line}: PyTorch cannot capture this: {type(error).__name__}: {first_lines}")
 
@@ -314,20 +437,37 @@ def capture(request: Request, shapes: Shapes, images_vary: bool) -> Capture:
     Sizes that vary make export several times slower on images. So unless `images_vary`, only the first
     axis of a tensor with four or more does.
     """
+
     def varying(examples: Shapes) -> list[list[bool]]:
-        return [[size > 1 and (axis == 0 or images_vary or len(shape) < 4) for axis, size in enumerate(shape)]
-                for shape in examples]
+        return [
+            [
+                size > 1 and (axis == 0 or images_vary or len(shape) < 4)
+                for axis, size in enumerate(shape)
+            ]
+            for shape in examples
+        ]
 
     # An axis of 1 may broadcast, and must be fixed. So a batch of one row is captured as if it had more.
     is_one_row = next((shape[0] for shape in shapes if shape), None) == 1
-    more_rows = [(3, *shape[1:]) if is_one_row and shape and shape[0] == 1 else shape for shape in shapes]
-    attempts = [(more_rows, varying(more_rows), True), (shapes, varying(shapes), False),
-                (shapes, [[False] * len(shape) for shape in shapes], False)]
+    more_rows = [
+        (3, *shape[1:]) if is_one_row and shape and shape[0] == 1 else shape for shape in shapes
+    ]
+    attempts = [
+        (more_rows, varying(more_rows), True),
+        (shapes, varying(shapes), False),
+        (shapes, [[False] * len(shape) for shape in shapes], False),
+    ]
+    with_gradients = torch.is_grad_enabled()
     for attempt in attempts:
         examples, flags, sizes_may_be_one = attempt
         try:
-            with _quietly(), citing(users_line()), torch.inference_mode(False), torch.enable_grad(), \
-                    _private.exporting(sizes_may_be_one):
+            with (
+                _quietly(),
+                citing(users_line()),
+                torch.inference_mode(False),
+                torch.set_grad_enabled(with_gradients),
+                _private.exporting(sizes_may_be_one),
+            ):
                 made = _attempt(request, examples, flags)
         except Error:
             raise

@@ -14,11 +14,21 @@ from ._trees import flatten
 
 def _input_like(name: str, like: tt.Expr) -> tuple[tt.Expr, tt.Expr]:
     """Returns an input, and its value with the shape of `like`. An input's rows can only come first."""
-    if all(isinstance(extent, int) or (axis, extent) == (0, tt.rows) for axis, extent in enumerate(like.shape)):
+    if all(
+        isinstance(extent, int) or (axis, extent) == (0, tt.rows)
+        for axis, extent in enumerate(like.shape)
+    ):
         return (placeholder := tt.input(name, like.dtype, like.shape)), placeholder
-    placeholder = tt.input(name, like.dtype, [f"axis {axis} of {name}" for axis in range(like.ndim)])
-    return placeholder, tt.index(placeholder, [tt.arange(extent).reshape([1] * axis + [extent] + [1] * (like.ndim - axis - 1))
-                                               for axis, extent in enumerate(like.shape)])
+    placeholder = tt.input(
+        name, like.dtype, [f"axis {axis} of {name}" for axis in range(like.ndim)]
+    )
+    return placeholder, tt.index(
+        placeholder,
+        [
+            tt.arange(extent).reshape([1] * axis + [extent] + [1] * (like.ndim - axis - 1))
+            for axis, extent in enumerate(like.shape)
+        ],
+    )
 
 
 class _Gradients:
@@ -35,27 +45,39 @@ class _Gradients:
     def run(self, tensors: list[Tensor], seeds: dict[int, Tensor], **options: Any) -> list[Tensor]:
         program, which = self._program, tuple(seeds)
         if program.graph.is_random:
-            raise Error("the backward pass would draw other random numbers; use tutti.torch.trainer, or eval()")
+            raise Error(
+                "the backward pass would draw other random numbers; use tutti.torch.trainer, or eval()"
+            )
         if not program.takes(tensors):
             raise Error("a weight was replaced between this call and its backward pass")
         if which not in self._functions:
             results = [program.graph.results[at] for at in which]
-            inputs, shaped = zip(*(_input_like(f"gradient {at}", result) for at, result in zip(which, results)))
-            total = sum((result * seed).sum().astype(float) for result, seed in zip(results, shaped))
+            inputs, shaped = zip(
+                *(_input_like(f"gradient {at}", result) for at, result in zip(which, results))
+            )
+            total = sum(
+                (result * seed).sum().astype(float) for result, seed in zip(results, shaped)
+            )
             gradients = tt.grad(total, [program.exprs[at] for at in self.inputs])
-            self._functions[which] = program.team.function([*program.inputs, *inputs], gradients, name="backward")
+            self._functions[which] = program.team.function(
+                [*program.inputs, *inputs], gradients, name="backward"
+            )
         arrays = [*program.arrays(tensors), *(seed.numpy(force=True) for seed in seeds.values())]
         return [torch.from_numpy(array) for array in self._functions[which](*arrays, **options)]
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(context: Any, program: Program, tensors: list[Tensor], options: Any, *wanting: Tensor) -> Any:
+    def forward(
+        context: Any, program: Program, tensors: list[Tensor], options: Any, *wanting: Tensor
+    ) -> Any:
         context.call = program, tensors, options
         context.set_materialize_grads(False)
         results = program.run(tensors, **options)
         context.save_for_backward(*wanting)
-        context.mark_non_differentiable(*(each for at, each in enumerate(results) if at not in program.capture.differentiated))
+        context.mark_non_differentiable(
+            *(each for at, each in enumerate(results) if at not in program.capture.differentiated)
+        )
         return tuple(results)
 
     @staticmethod
@@ -64,8 +86,16 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
         program, tensors, options = context.call
         context.saved_tensors  # This raises if one of them has changed.
         given = {at: seed for at, seed in enumerate(seeds) if seed is not None}
-        return None, None, None, *(program.extension.run(tensors, given, **options) if given
-                                   else [None] * len(program.extension.inputs))
+        return (
+            None,
+            None,
+            None,
+            *(
+                program.extension.run(tensors, given, **options)
+                if given
+                else [None] * len(program.extension.inputs)
+            ),
+        )
 
 
 def _has_gradient(value: Any) -> list[Tensor]:
@@ -77,7 +107,9 @@ def _has_gradient(value: Any) -> list[Tensor]:
 class Function:
     """What tutti.torch.function returns. Call it as you would the original."""
 
-    def __init__(self, team: tt.Team, function: Callable[..., Any], slices: int, shard: bool) -> None:
+    def __init__(
+        self, team: tt.Team, function: Callable[..., Any], slices: int, shard: bool
+    ) -> None:
         if not callable(function):
             raise Error(f"expected a module or a function, not a {type(function).__name__}")
         self._name = getattr(function, "__name__", type(function).__name__)
@@ -100,14 +132,18 @@ class Function:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self._differentiates = torch.is_grad_enabled() and bool(_has_gradient((args, kwargs)))
         if self._differentiates and self._options["own_rows"]:
-            raise Error("with shard=True no argument may require a gradient; use tutti.torch.trainer")
+            raise Error(
+                "with shard=True no argument may require a gradient; use tutti.torch.trainer"
+            )
         program, tensors = self._programs.find(args, kwargs, None, self._finish)
         if wanting := [tensors[at] for at in program.extension.inputs]:
             return program.result_of(_Call.apply(program, tensors, self._options, *wanting))
         return program.result_of(program.run(tensors, **self._options))
 
 
-def function(team: tt.Team, f: Callable[..., Any], *, slices: int = 1, shard: bool = False) -> Function:
+def function(
+    team: tt.Team, f: Callable[..., Any], *, slices: int = 1, shard: bool = False
+) -> Function:
     """Returns a function that computes what `f`, a module or any function of tensors, does.
 
     It takes the same arguments, and returns the same structure of tensors. It sees the weights as

@@ -15,7 +15,17 @@ from .._core import Expr
 from .._errors import Error
 
 # Of a group's entries, these matter. The others only choose among PyTorch's own implementations.
-_NUMBERS = ("lr", "weight_decay", "momentum", "dampening", "eps", "alpha", "rho", "lr_decay", "momentum_decay")
+_NUMBERS = (
+    "lr",
+    "weight_decay",
+    "momentum",
+    "dampening",
+    "eps",
+    "alpha",
+    "rho",
+    "lr_decay",
+    "momentum_decay",
+)
 _FLAGS = ("maximize", "nesterov", "amsgrad", "centered", "decoupled_weight_decay")
 
 
@@ -26,15 +36,26 @@ def numbers_of(group: dict[str, Any]) -> dict[str, float]:
 
 def flags_of(group: dict[str, Any]) -> frozenset[str]:
     if group.get("differentiable"):
-        raise Error("tutti cannot differentiate through an optimizer; leave out differentiable=True")
-    return frozenset(name for name in (*_FLAGS, "weight_decay", "momentum", "dampening") if group.get(name))
+        raise Error(
+            "tutti cannot differentiate through an optimizer; leave out differentiable=True"
+        )
+    return frozenset(
+        name for name in (*_FLAGS, "weight_decay", "momentum", "dampening") if group.get(name)
+    )
 
 
 class Step:
     """What a rule works with, for one parameter. Numbers are in float64, as Python's are."""
 
-    def __init__(self, weight: Expr, gradient: Expr, numbers: dict[str, Expr], flags: frozenset[str],
-                 state: Callable[[str, float | None], Expr], is_first: Callable[[], Expr]) -> None:
+    def __init__(
+        self,
+        weight: Expr,
+        gradient: Expr,
+        numbers: dict[str, Expr],
+        flags: frozenset[str],
+        state: Callable[[str, float | None], Expr],
+        is_first: Callable[[], Expr],
+    ) -> None:
         """`state(name, first)` returns a state like the weight, or a scalar that starts as `first`."""
         self.numbers, self.flags, self.is_first, self._state = numbers, flags, is_first, state
         self.changes: dict[str, Expr] = {}
@@ -69,7 +90,9 @@ class Step:
 
     def average(self, name: str, decay: str, value: Expr, squared: bool = False) -> Expr:
         share = self.narrow(1 - self.numbers[decay]) * value
-        return self.advance(name, lambda old: self[decay] * old + (share * value if squared else share))
+        return self.advance(
+            name, lambda old: self[decay] * old + (share * value if squared else share)
+        )
 
     def unbias(self, decay: str, count: Expr) -> Expr:
         return 1 - self.numbers[decay] ** count
@@ -86,12 +109,17 @@ def _sgd(step: Step) -> Expr:
     if "dampening" in step.flags:
         damped = step.narrow(tt.where(step.is_first(), 1, 1 - step.numbers["dampening"])) * gradient
     velocity = step.advance("momentum_buffer", lambda old: step["momentum"] * old + damped)
-    return step.descend(gradient + step["momentum"] * velocity if "nesterov" in step.flags else velocity)
+    return step.descend(
+        gradient + step["momentum"] * velocity if "nesterov" in step.flags else velocity
+    )
 
 
 def _moments(step: Step) -> tuple[Expr, Expr, Expr]:
-    return (step.count(), step.average("exp_avg", "beta1", step.gradient),
-            step.average("exp_avg_sq", "beta2", step.gradient, squared=True))
+    return (
+        step.count(),
+        step.average("exp_avg", "beta1", step.gradient),
+        step.average("exp_avg_sq", "beta2", step.gradient, squared=True),
+    )
 
 
 def _adam(step: Step) -> Expr:
@@ -104,26 +132,37 @@ def _adam(step: Step) -> Expr:
 
 def _nadam(step: Step) -> Expr:
     count, mean, squares = _moments(step)
-    now, then = (step.numbers["beta1"] * (1 - 0.5 * 0.96 ** (at * step.numbers["momentum_decay"]))
-                 for at in (count, count + 1))
+    now, then = (
+        step.numbers["beta1"] * (1 - 0.5 * 0.96 ** (at * step.numbers["momentum_decay"]))
+        for at in (count, count + 1)
+    )
     product = step.advance_scalar("mu_product", 1, lambda old: old * now)
-    mixed = step.narrow((1 - now) / (1 - product)) * step.gradient + step.narrow(then / (1 - product * then)) * mean
-    return step.descend(mixed / (tt.sqrt(squares / step.narrow(step.unbias("beta2", count))) + step["eps"]))
+    mixed = (
+        step.narrow((1 - now) / (1 - product)) * step.gradient
+        + step.narrow(then / (1 - product * then)) * mean
+    )
+    return step.descend(
+        mixed / (tt.sqrt(squares / step.narrow(step.unbias("beta2", count))) + step["eps"])
+    )
 
 
 def _radam(step: Step) -> Expr:
     count, mean, squares = _moments(step)
     beta2, unbias2 = step.numbers["beta2"], step.unbias("beta2", count)
     limit = 2 / (1 - beta2) - 1
-    length = limit - 2 * count * beta2 ** count / unbias2
-    rectifier = tt.sqrt((length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length) * unbias2)
+    length = limit - 2 * count * beta2**count / unbias2
+    rectifier = tt.sqrt(
+        (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length) * unbias2
+    )
     adapted = mean * step.narrow(rectifier) / (tt.sqrt(squares) + step["eps"])
     return step.descend(tt.where(length > 5, adapted, mean), 1 / step.unbias("beta1", count))
 
 
 def _adamax(step: Step) -> Expr:
     count, mean = step.count(), step.average("exp_avg", "beta1", step.gradient)
-    largest = step.advance("exp_inf", lambda old: tt.maximum(step["beta2"] * old, abs(step.gradient) + step["eps"]))
+    largest = step.advance(
+        "exp_inf", lambda old: tt.maximum(step["beta2"] * old, abs(step.gradient) + step["eps"])
+    )
     return step.descend(mean / largest, 1 / step.unbias("beta1", count))
 
 
@@ -134,25 +173,40 @@ def _rmsprop(step: Step) -> Expr:
         squares = squares - tt.square(step.average("grad_avg", "alpha", step.gradient))
     direction = step.gradient / (tt.sqrt(squares) + step["eps"])
     if "momentum" in step.flags:
-        return step.descend(step.advance("momentum_buffer", lambda old: step["momentum"] * old + direction))
+        return step.descend(
+            step.advance("momentum_buffer", lambda old: step["momentum"] * old + direction)
+        )
     return step.descend(direction)
 
 
 def _adagrad(step: Step) -> Expr:
     count, total = step.count(), step.advance("sum", lambda old: old + tt.square(step.gradient))
-    return step.descend(step.gradient / (tt.sqrt(total) + step["eps"]), 1 / (1 + (count - 1) * step.numbers["lr_decay"]))
+    return step.descend(
+        step.gradient / (tt.sqrt(total) + step["eps"]),
+        1 / (1 + (count - 1) * step.numbers["lr_decay"]),
+    )
 
 
 def _adadelta(step: Step) -> Expr:
     step.count()
     squares = step.average("square_avg", "rho", step.gradient, squared=True)
-    direction = tt.sqrt(step.before("acc_delta") + step["eps"]) / tt.sqrt(squares + step["eps"]) * step.gradient
+    direction = (
+        tt.sqrt(step.before("acc_delta") + step["eps"])
+        / tt.sqrt(squares + step["eps"])
+        * step.gradient
+    )
     step.average("acc_delta", "rho", direction, squared=True)
     return step.descend(direction)
 
 
 RULES: dict[type, Callable[[Step], Expr]] = {
-    torch.optim.SGD: _sgd, torch.optim.Adam: _adam, torch.optim.AdamW: _adam, torch.optim.NAdam: _nadam,
-    torch.optim.RAdam: _radam, torch.optim.Adamax: _adamax, torch.optim.RMSprop: _rmsprop,
-    torch.optim.Adagrad: _adagrad, torch.optim.Adadelta: _adadelta,
+    torch.optim.SGD: _sgd,
+    torch.optim.Adam: _adam,
+    torch.optim.AdamW: _adam,
+    torch.optim.NAdam: _nadam,
+    torch.optim.RAdam: _radam,
+    torch.optim.Adamax: _adamax,
+    torch.optim.RMSprop: _rmsprop,
+    torch.optim.Adagrad: _adagrad,
+    torch.optim.Adadelta: _adadelta,
 }

@@ -22,6 +22,16 @@ def switches_gradients(function: Any) -> bool:
     return function is torch._C._set_grad_enabled
 
 
+def validates(function: Any) -> bool:
+    """Whether it is an assertion, or the test on which torch.distributions checks its arguments."""
+    return function in (torch._is_all_true, torch._assert_async)
+
+
+def assert_all(test: torch.Tensor, *_: Any, **__: Any) -> bool:
+    torch._assert_async(test.all(), "")  # Export drops one that has no message.
+    return True
+
+
 def call_untraced(function: Any, *args: Any) -> Any:
     with torch._C.DisableTorchFunction():
         return function(*args)
@@ -51,9 +61,14 @@ def casts_on_cpu(autocast: torch.autocast) -> bool:
 
 @functools.cache
 def _all_decompositions() -> dict[Any, Any]:
-    beyond_core = {op: rule for op, rule in decomposition_table.items()
-                   if isinstance(op, Op) and op.namespace == "aten" and not op._schema.is_mutable
-                   and not op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)}
+    beyond_core = {
+        op: rule
+        for op, rule in decomposition_table.items()
+        if isinstance(op, Op)
+        and op.namespace == "aten"
+        and not op._schema.is_mutable
+        and not op.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd)
+    }
     return {**beyond_core, **torch.export.default_decompositions().materialize()}
 
 
@@ -66,8 +81,12 @@ def overloads_of(op: Any) -> list[Any]:
     if not isinstance(op, torch._ops.OpOverloadPacket):
         return [op]
     every = [getattr(op, name) for name in op.overloads()]
-    return [form for form in every if not form._schema.is_mutable
-            and (not form._schema.arguments or torch._C._dispatch_has_kernel(form.name()))]
+    return [
+        form
+        for form in every
+        if not form._schema.is_mutable
+        and (not form._schema.arguments or torch._C._dispatch_has_kernel(form.name()))
+    ]
 
 
 def parameters_of(op: Any) -> list[tuple[str, Any, bool]]:
@@ -77,14 +96,18 @@ def parameters_of(op: Any) -> list[tuple[str, Any, bool]]:
 
 def formula_of(size: Any) -> Any:
     """Returns a size as an int, or as SymPy's expression of the sizes of the inputs."""
-    return size.node.expr if isinstance(size, (torch.SymInt, torch.SymFloat, torch.SymBool)) else size
+    return (
+        size.node.expr if isinstance(size, (torch.SymInt, torch.SymFloat, torch.SymBool)) else size
+    )
 
 
 def conditions_of(example: torch.Tensor) -> tuple[list[Any], dict[Any, tuple[Any, Any]]]:
     """Returns what the capture assumed of the sizes, and the bounds of each symbol."""
     shapes = example.fake_mode.shape_env
-    return ([shapes.replace(guard.expr) for guard in shapes.guards],
-            {symbol: (bounds.lower, bounds.upper) for symbol, bounds in shapes.var_to_range.items()})
+    return (
+        [shapes.replace(guard.expr) for guard in shapes.guards],
+        {symbol: (bounds.lower, bounds.upper) for symbol, bounds in shapes.var_to_range.items()},
+    )
 
 
 def custom_function_of(grad_fn: Any) -> Any:
@@ -98,7 +121,12 @@ _FORWARD_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
 _BACKWARD_HOOKS = ("_backward_hooks", "_backward_pre_hooks")
 # The attributes of every module that have no effect on what it computes.
 BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {
-    "training", "_parameters", "_buffers", "_modules", *_FORWARD_HOOKS, *_BACKWARD_HOOKS
+    "training",
+    "_parameters",
+    "_buffers",
+    "_modules",
+    *_FORWARD_HOOKS,
+    *_BACKWARD_HOOKS,
 } | {"_flat_weight_refs"}
 
 
@@ -109,7 +137,11 @@ def tables_of(module: torch.nn.Module) -> list[dict[str, Any]]:
 
 def global_hooks() -> list[Any]:
     tables = vars(torch.nn.modules.module)
-    return [hook for kind in _FORWARD_HOOKS + _BACKWARD_HOOKS for hook in tables["_global" + kind].values()]
+    return [
+        hook
+        for kind in _FORWARD_HOOKS + _BACKWARD_HOOKS
+        for hook in tables["_global" + kind].values()
+    ]
 
 
 def forward_hooks_of(module: torch.nn.Module) -> list[Any]:

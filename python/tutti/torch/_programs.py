@@ -30,21 +30,34 @@ from .lowerings.table import dtype_of
 _MOST_KEPT = 32  # Of captures, and of programs for each. The least recently used one goes.
 
 
+class FailedAssertion(Error):
+    """The call ran to its end, but changed nothing."""
+
+
 class Program:
     """A capture as Exprs, to which a trainer or a function adds what it needs before compiling it."""
 
-    def __init__(self, team: tt.Team, made: Capture, sizes: Sizes, tensors: list[Tensor], kept: set[int]) -> None:
+    def __init__(
+        self, team: tt.Team, made: Capture, sizes: Sizes, tensors: list[Tensor], kept: set[int]
+    ) -> None:
         """`tensors` are the capture's inputs. Those at the positions `kept` become variables."""
         self.team, self.capture, self.sizes = team, made, sizes
         self.exprs: dict[int, Expr] = {}  # For each input that the graph uses.
         self.slots: dict[int, _weights.Slot] = {}
         self.fed: list[int] = []  # The others are passed at each call.
         needed = needed_nodes(made)
-        for at, node in enumerate(made.inputs):
-            is_argument = at < len(made.domain.shapes)  # It may give a name its length.
-            if node not in needed and at not in made.changes and not is_argument:
-                continue
-            example = node.meta["val"]
+        count = len(
+            made.domain.shapes
+        )  # Even an argument that is not used may give a name its length.
+        used = [
+            at
+            for at in range(count, len(tensors))
+            if made.inputs[at] in needed or at in made.changes
+        ]
+        self._used, self._kept_names = used, {made.names[at] for at in kept}
+        self._check_apart(tensors)
+        for at in [*range(count), *used]:
+            example = made.inputs[at].meta["val"]
             if at in kept and example.numel() > 0:
                 self.slots[at] = _weights.slot_for(team, made.names[at], tensors[at])
                 self.exprs[at] = self.slots[at].variable
@@ -52,23 +65,49 @@ class Program:
                 self.fed.append(at)
                 shape = [sizes.extent_of(size) for size in example.shape]
                 self.exprs[at] = tt.input(made.names[at], dtype_of(example.dtype), shape)
-        self.graph = Translation(made, sizes, {made.inputs[at]: expr for at, expr in self.exprs.items()})
+        self.graph = Translation(
+            made, sizes, {made.inputs[at]: expr for at, expr in self.exprs.items()}
+        )
         self.inputs = [self.exprs[at] for at in self.fed]
         self.written_back = [at for at in self.graph.changes if at not in self.slots]
-        self.updates: dict[Shared, Expr] = {self.slots[at].variable: value
-                                            for at, value in self.graph.changes.items() if at in self.slots}
-        self.extension: Any = None  # What the trainer or the function has added, if it keeps anything.
+        self.updates: dict[Shared, Expr] = {
+            self.slots[at].variable: value
+            for at, value in self.graph.changes.items()
+            if at in self.slots
+        }
+        self.extension: Any = (
+            None  # What the trainer or the function has added, if it keeps anything.
+        )
 
     def compile(self, name: str, more_inputs: Sequence[Expr] = ()) -> None:
-        outputs = [*self.graph.results, *(self.graph.changes[at] for at in self.written_back), *self.graph.checks]
-        self.function = self.team.function([*self.inputs, *more_inputs], outputs, self.updates, name=name)
+        checks = [check for check, _ in self.graph.checks]
+        outputs = [
+            *self.graph.results,
+            *(self.graph.changes[at] for at in self.written_back),
+            *checks,
+        ]
+        self.function = self.team.function(
+            [*self.inputs, *more_inputs],
+            outputs,
+            self.updates,
+            name=name,
+            update_if=tt.stack(checks).all() if checks else None,
+        )
         self._updated = [at for at, slot in self.slots.items() if slot.variable in self.updates]
+
+    def _check_apart(self, tensors: list[Tensor]) -> None:
+        _weights.check_apart(
+            {self.capture.names[at]: tensors[at] for at in self._used}, self._kept_names
+        )
 
     def takes(self, tensors: list[Tensor]) -> bool:
         """Gives the variables the values of their tensors, if those are still theirs."""
         with _private.without_subclasses():
-            return (all(_weights.take(self.team, slot, tensors[at]) for at, slot in self.slots.items())
-                    and (self.extension is None or self.extension.takes(tensors)))
+            if any(tensors[at].data_ptr() != slot.address for at, slot in self.slots.items()):
+                self._check_apart(tensors)
+            return all(
+                _weights.take(self.team, slot, tensors[at]) for at, slot in self.slots.items()
+            ) and (self.extension is None or self.extension.takes(tensors))
 
     def arrays(self, tensors: list[Tensor]) -> list[Any]:
         return [tensors[at].numpy(force=True) for at in self.fed]
@@ -77,14 +116,28 @@ class Program:
         """Returns the result's tensors."""
         for at in self._updated:
             self.slots[at].changed()  # Before the call, since Ctrl-C may come just after it.
-        outputs = [torch.from_numpy(array) for array in self.function(*self.arrays(tensors), *more, **options)]
+        outputs = [
+            torch.from_numpy(array)
+            for array in self.function(*self.arrays(tensors), *more, **options)
+        ]
+        for passed, (_, line) in zip(reversed(outputs), reversed(self.graph.checks)):
+            if not passed:
+                raise FailedAssertion(
+                    f"{line}: a check of the values failed here; call the function in plain "
+                    "PyTorch to see its message"
+                )
         count = len(self.graph.results)
+        returned = count - len(self.capture.reassigned)
+        for (table, name), value in zip(self.capture.reassigned, outputs[returned:]):
+            table[name] = value
         with torch.no_grad():
             for at, value in zip(self.written_back, outputs[count:]):
                 tensors[at].copy_(value)
-        with _private.without_subclasses():  # So that autograd notices, if it has saved one of them.
+        with (
+            _private.without_subclasses()
+        ):  # So that autograd notices, if it has saved one of them.
             torch.autograd.graph.increment_version([tensors[at] for at in self._updated])
-        return outputs[:count]
+        return outputs[:returned]
 
     def result_of(self, tensors: Sequence[Tensor]) -> Any:
         return unflatten(self.capture.tree, iter(tensors))
@@ -100,7 +153,9 @@ class _Entry:
 
     def __post_init__(self) -> None:
         self.values_for = functools.lru_cache(1024)(self.capture.domain.values_for)
-        self.fits: dict[tuple[int, Shapes], bool] = {}  # Whether a program, by its id, fits these shapes.
+        self.fits: dict[
+            tuple[int, Shapes], bool
+        ] = {}  # Whether a program, by its id, fits these shapes.
 
 
 def _use(items: list[Any], item: Any) -> None:
@@ -112,10 +167,18 @@ def _use(items: list[Any], item: Any) -> None:
 class Programs:
     """The programs of one Python function on one team."""
 
-    def __init__(self, team: tt.Team, function: Callable[..., Any], roots: list[Any],
-                 differentiated: Callable[[Any], list[Tensor]], shard: bool) -> None:
+    def __init__(
+        self,
+        team: tt.Team,
+        function: Callable[..., Any],
+        roots: list[Any],
+        differentiated: Callable[[Any], list[Tensor]],
+        shard: bool,
+    ) -> None:
         if not isinstance(team, tt.Team):
-            raise Error(f"the first argument is a team, from tutti.fork(), and not a {type(team).__name__}")
+            raise Error(
+                f"the first argument is a team, from tutti.fork(), and not a {type(team).__name__}"
+            )
         self._team, self._function, self._roots = team, function, roots
         self._differentiated, self._shard = differentiated, shard
         self._entries: list[_Entry] = []
@@ -135,14 +198,25 @@ class Programs:
             return shapes
         hosts = [pickle.loads(each) for each in self._team.from_each_host(pickle.dumps(shapes))]
         if len({tuple((len(shape), shape[1:]) for shape in host) for host in hosts}) > 1:
-            raise Error(f"with shard=True the hosts' batches may differ only in their rows, but they are "
-                        f"{hosts}; pad them to the same lengths")
+            raise Error(
+                f"with shard=True the hosts' batches may differ only in their rows, but they are "
+                f"{hosts}; pad them to the same lengths"
+            )
         rows = [next((shape[0] for shape in host if shape), 0) for host in hosts]
-        return tuple((sum(rows), *each[0][1:]) if all(shape[:1] == (own,) for shape, own in zip(each, rows))
-                     else each[0] for each in zip(*hosts))
+        return tuple(
+            (sum(rows), *each[0][1:])
+            if all(shape[:1] == (own,) for shape, own in zip(each, rows))
+            else each[0]
+            for each in zip(*hosts)
+        )
 
-    def find(self, args: Any, kwargs: Any, variant: Hashable,
-             finish: Callable[[Program, list[Tensor]], None]) -> tuple[Program, list[Tensor]]:
+    def find(
+        self,
+        args: Any,
+        kwargs: Any,
+        variant: Hashable,
+        finish: Callable[[Program, list[Tensor]], None],
+    ) -> tuple[Program, list[Tensor]]:
         """Returns the program for this call, and its inputs. `finish` compiles one for the `variant`."""
         arguments: list[Tensor] = []
         tree = flatten((args, kwargs), arguments)
@@ -151,17 +225,29 @@ class Programs:
         if not torch.is_grad_enabled():
             arguments = [tensor.detach() for tensor in arguments]
         shapes = self._whole_shapes(arguments)
-        signature = (tree, torch.get_default_dtype(),
-                     [(tensor.dtype, tensor.ndim, tensor.requires_grad) for tensor in arguments])
+        signature = (
+            tree,
+            torch.get_default_dtype(),
+            torch.is_grad_enabled(),
+            [(tensor.dtype, tensor.ndim, tensor.requires_grad) for tensor in arguments],
+        )
         given = [value for value in plain_values(tree) if callable(value)]
         survey = Survey([*given, *self._roots])
-        alike = [entry for entry in self._entries if entry.signature == signature and entry.facts == survey.facts]
+        alike = [
+            entry
+            for entry in self._entries
+            if entry.signature == signature and entry.facts == survey.facts
+        ]
         entry = next((entry for entry in alike if entry.values_for(shapes) is not None), None)
         if entry is None:
             made = self._capture(tree, arguments, given, shapes, alike)
             survey = Survey([*given, *self._roots])
-            entry = _Entry(signature, survey.facts, made, not alike and any(
-                len(shape) >= 4 or 1 in shape[1:] for shape in shapes))
+            entry = _Entry(
+                signature,
+                survey.facts,
+                made,
+                not alike and any(len(shape) >= 4 or 1 in shape[1:] for shape in shapes),
+            )
         _use(self._entries, entry)
 
         tensors, values = arguments + survey.tensors, entry.values_for(shapes)
@@ -174,29 +260,57 @@ class Programs:
                 break
         else:
             entry.fits.clear()
-            kept = {len(arguments) + at for at in survey.registered}
-            listed = variant, (program := self._translate(entry.capture, values, tensors, kept, finish))
+            replaced = {id(table[name]) for table, name in entry.capture.reassigned}
+            kept = {
+                len(arguments) + at
+                for at in survey.registered
+                if id(survey.tensors[at]) not in replaced
+            }
+            listed = (
+                variant,
+                (program := self._translate(entry.capture, values, tensors, kept, finish)),
+            )
         _use(entry.programs, listed)
         return program, tensors
 
-    def _capture(self, tree: Tree, arguments: list[Tensor], given: list[Any], shapes: Shapes,
-                 alike: list[_Entry]) -> Capture:
-        request = Request(self._function, tree, arguments, [*given, *self._roots], self._differentiated)
+    def _capture(
+        self,
+        tree: Tree,
+        arguments: list[Tensor],
+        given: list[Any],
+        shapes: Shapes,
+        alike: list[_Entry],
+    ) -> Capture:
+        request = Request(
+            self._function, tree, arguments, [*given, *self._roots], self._differentiated
+        )
         made = capture(request, shapes, images_vary=bool(alike))
-        self._roots[:] = request.roots[len(given):]
+        self._roots[:] = request.roots[len(given) :]
         self.captures += 1
         for notice in made.notices:
             self._warn(notice, notice)
         if sum(not entry.is_provisional for entry in alike):
-            self._warn("sizes", "PyTorch's export has fixed a size of this model, so it is captured anew for "
-                                "each size; pad to a few sizes if that is slow")
+            self._warn(
+                "sizes",
+                "PyTorch's export has fixed a size of this model, so it is captured anew for "
+                "each size; pad to a few sizes if that is slow",
+            )
         elif self.captures - len(alike) > 5:
-            self._warn("values", "this function has been captured many times, since a plain value in the batch "
-                                 "or an attribute keeps changing; make that a tensor")
+            self._warn(
+                "values",
+                "this function has been captured many times, since a plain value in the batch "
+                "or an attribute keeps changing; make that a tensor, or leave it out, as you can file names",
+            )
         return made
 
-    def _translate(self, made: Capture, values: Values, tensors: list[Tensor], kept: set[int],
-                   finish: Callable[[Program, list[Tensor]], None]) -> Program:
+    def _translate(
+        self,
+        made: Capture,
+        values: Values,
+        tensors: list[Tensor],
+        kept: set[int],
+        finish: Callable[[Program, list[Tensor]], None],
+    ) -> Program:
         """Keeps as many sizes symbolic as the ops allow. The rows matter most."""
         failure = None
         choices = [(True, True), (True, False), (False, False)]
@@ -209,11 +323,15 @@ class Programs:
             except Error as error:
                 failure = error
                 continue
-            if any(made.domain.shapes) and not any(expr.shape[:1] == (tt.rows,) for expr in program.inputs):
+            if any(made.domain.shapes) and not any(
+                expr.shape[:1] == (tt.rows,) for expr in program.inputs
+            ):
                 reason = f"the batch cannot be split by rows, since {failure or 'the model fixes their number'}"
                 if self._shard:
                     raise Error(f"shard=True does not work here: {reason}")
-                if self._team.device == "cuda" and self._team.size > 1:  # CPU workers share each op instead.
+                if (
+                    self._team.device == "cuda" and self._team.size > 1
+                ):  # CPU workers share each op instead.
                     self._warn("sizes", f"every GPU repeats all the work: {reason}")
             self._translations += failure is not None
             if self._translations > 1:

@@ -30,8 +30,14 @@ class Domain:
 
     def values_for(self, shapes: Shapes) -> Values | None:
         """Returns the value of each symbol, or None if the shapes lie outside."""
-        pairs = [pair for formulas, shape in zip(self.shapes, shapes) for pair in zip(formulas, shape)]
-        values = {formula: sympy.Integer(size) for formula, size in pairs if isinstance(formula, sympy.Symbol)}
+        pairs = [
+            pair for formulas, shape in zip(self.shapes, shapes) for pair in zip(formulas, shape)
+        ]
+        values = {
+            formula: sympy.Integer(size)
+            for formula, size in pairs
+            if isinstance(formula, sympy.Symbol)
+        }
         fits = all(sympy.sympify(formula).xreplace(values) == size for formula, size in pairs)
         return values if fits and holds(self.conditions, values) else None
 
@@ -53,15 +59,21 @@ class Sizes:
     def choose(self, domain: Domain, splits: bool, names: bool) -> None:
         """Makes the batch's symbols `rows` if it `splits`, and the others `names`, or else numbers."""
         leading = [shape[0] for shape in domain.shapes if shape]
-        batch = [symbol for symbol in leading if symbol in self.values
-                 and self.values[symbol] == sympy.sympify(leading[0]).xreplace(self.values)]
+        batch = [
+            symbol
+            for symbol in leading
+            if symbol in self.values
+            and self.values[symbol] == sympy.sympify(leading[0]).xreplace(self.values)
+        ]
         first: dict[Any, sympy.Symbol] = {}
         for symbol, value in self.values.items():
             is_batch = symbol in batch
             if splits if is_batch else names:
                 like = first.setdefault((is_batch, value), symbol)
                 self.conditions.append(sympy.Eq(symbol, like))
-                self._dims[symbol] = rows if is_batch else Dim(f"n{list(first).index((is_batch, value))}")
+                self._dims[symbol] = (
+                    rows if is_batch else Dim(f"n{list(first).index((is_batch, value))}")
+                )
             else:
                 self.conditions.append(sympy.Eq(symbol, value))
                 self._dims[symbol] = int(value)
@@ -97,12 +109,17 @@ class Sizes:
             return int(formula.xreplace(self.values))
         kind, parts = type(formula).__name__, formula.args
         if kind in ("Min", "Max"):
-            best = (min if kind == "Min" else max)(parts, key=lambda part: int(part.xreplace(self.values)))
+            best = (min if kind == "Min" else max)(
+                parts, key=lambda part: int(part.xreplace(self.values))
+            )
             self.conditions += [best <= part if kind == "Min" else best >= part for part in parts]
             return self.extent_of(best)
         if kind == "TruncToInt":  # As in the size of an image that is scaled by 2.0.
-            exact = sympy.nsimplify(parts[0].replace(lambda part: type(part).__name__ == "ToFloat",
-                                                     lambda part: part.args[0]))
+            exact = sympy.nsimplify(
+                parts[0].replace(
+                    lambda part: type(part).__name__ == "ToFloat", lambda part: part.args[0]
+                )
+            )
             top, bottom = sympy.fraction(exact)
             if bottom.is_Integer and int(bottom).bit_count() == 1:
                 return self.extent_of(top) // int(bottom)
@@ -123,7 +140,13 @@ def _power(base: Extent, exponent: Extent) -> Extent:
 
 
 _ARITHMETIC: dict[str, Any] = {
-    "Add": operator.add, "Mul": operator.mul, "FloorDiv": operator.floordiv, "CleanDiv": operator.floordiv,
-    "CeilDiv": lambda a, b: (a + b - 1) // b, "Mod": _remainder, "PythonMod": _remainder, "Pow": _power,
+    "Add": operator.add,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "CleanDiv": operator.floordiv,
+    "CeilDiv": lambda a, b: (a + b - 1) // b,
+    "Mod": _remainder,
+    "PythonMod": _remainder,
+    "Pow": _power,
     "PowByNatural": _power,
 }

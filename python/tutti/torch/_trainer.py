@@ -15,7 +15,7 @@ from .. import nn
 from .._core import Expr
 from .._errors import Error
 from . import _optimizers, _private, _weights
-from ._programs import Program, Programs
+from ._programs import FailedAssertion, Program, Programs
 from ._trees import flatten, unflatten
 from .lowerings.table import dtype_of
 
@@ -24,20 +24,37 @@ def _loss_in(result: Any) -> Tensor:
     """The function may return the loss, a tuple that starts with it, or a dict with the key "loss"."""
     loss = result.get("loss") if isinstance(result, Mapping) else result
     loss = loss[0] if isinstance(loss, (tuple, list)) and loss else loss
-    if not isinstance(loss, Tensor) or not loss.is_floating_point() or any(size != 1 for size in loss.shape):
-        found = f"{loss.dtype} tensor of {loss.dim()} axes" if isinstance(loss, Tensor) else type(loss).__name__
-        raise Error(f"the loss must be a floating-point tensor with one element, not a {found}; take its "
-                    "mean, and see that the batch has its labels")
+    if (
+        not isinstance(loss, Tensor)
+        or not loss.is_floating_point()
+        or any(size != 1 for size in loss.shape)
+    ):
+        found = (
+            f"{loss.dtype} tensor of {loss.dim()} axes"
+            if isinstance(loss, Tensor)
+            else type(loss).__name__
+        )
+        raise Error(
+            f"the loss must be a floating-point tensor with one element, not a {found}; take its "
+            "mean, and see that the batch has its labels"
+        )
     return loss
 
 
 class _Descent:
     """The optimizer's part of a program."""
 
-    def __init__(self, program: Program, tensors: list[Tensor], optimizer: torch.optim.Optimizer,
-                 clip_norm: float | None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        tensors: list[Tensor],
+        optimizer: torch.optim.Optimizer,
+        clip_norm: float | None,
+    ) -> None:
         self._program, self._optimizer = program, optimizer
-        self._slots: dict[tuple[int, str], _weights.Slot] = {}  # By the parameter's position, and name.
+        self._slots: dict[
+            tuple[int, str], _weights.Slot
+        ] = {}  # By the parameter's position, and name.
         # States that the optimizer lacks so far. It gets them once a step has succeeded.
         self._unborn: dict[tuple[int, str], Tensor] = {}
         self._firsts: dict[tuple[int, str], float | None] = {}
@@ -46,37 +63,66 @@ class _Descent:
         self._count = 0
 
         places = {id(tensors[at]): at for at in program.capture.reached if at in program.slots}
-        groups = [[places[id(each)] for each in group["params"] if id(each) in places] for group in optimizer.param_groups]
+        groups = [
+            [places[id(each)] for each in group["params"] if id(each) in places]
+            for group in optimizer.param_groups
+        ]
         trained = [at for group in groups for at in group]
         self._check(trained, tensors)
         loss = program.graph.results[program.capture.differentiated[0]]
         gradients = tt.grad(loss.sum(), [program.exprs[at] for at in trained])
         if clip_norm is not None:
             gradients = nn.clip_by_global_norm(gradients, clip_norm)
-        numbers = [{name: self._next_number() for name in _optimizers.numbers_of(group)}
-                   for group in optimizer.param_groups]
+        numbers = [
+            {name: self._next_number() for name in _optimizers.numbers_of(group)}
+            for group in optimizer.param_groups
+        ]
         by_place = dict(zip(trained, gradients))
         for group, members, own in zip(optimizer.param_groups, groups, numbers):
             for at in members:
-                step = _optimizers.Step(program.exprs[at], by_place[at], own, _optimizers.flags_of(group),
-                                        functools.partial(self._state, at, tensors[at]),
-                                        functools.partial(self._is_first, at))
-                program.updates[program.slots[at].variable] = _optimizers.RULES[type(optimizer)](step)
-                program.updates.update({self._slots[at, name].variable: new for name, new in step.changes.items()})
+                step = _optimizers.Step(
+                    program.exprs[at],
+                    by_place[at],
+                    own,
+                    _optimizers.flags_of(group),
+                    functools.partial(self._state, at, tensors[at]),
+                    functools.partial(self._is_first, at),
+                )
+                program.updates[program.slots[at].variable] = _optimizers.RULES[type(optimizer)](
+                    step
+                )
+                program.updates.update(
+                    {self._slots[at, name].variable: new for name, new in step.changes.items()}
+                )
 
     def _check(self, trained: list[int], tensors: list[Tensor]) -> None:
         program = self._program
+        listed = {id(each) for group in self._optimizer.param_groups for each in group["params"]}
+        for at in program.capture.reached.intersection(program.fed):
+            if not tensors[at].is_leaf or (id(tensors[at]) in listed and tensors[at].numel() > 0):
+                raise Error(
+                    f"the gradient would have to pass out of the loss through {program.capture.names[at]}; "
+                    "compute that inside the loss, or detach it"
+                )
         if not trained:
-            raise Error("the loss depends on none of the optimizer's parameters; make the optimizer from this "
-                        "model, after any change to its layers, and leave something unfrozen")
+            raise Error(
+                "the loss depends on none of the optimizer's parameters; make the optimizer from this "
+                "model, after any change to its layers, and leave something unfrozen"
+            )
         if len({program.slots[at].variable for at in trained}) < len(trained):
-            raise Error("the optimizer has one parameter twice, or two that share memory; list it once")
+            raise Error(
+                "the optimizer has one parameter twice, or two that share memory; list it once"
+            )
         for at in trained:
             name = program.capture.names[at]
             if _private.has_backward_hooks(tensors[at]):
-                raise Error(f"tutti computes the gradients itself, and cannot call the hook on {name}; remove it")
+                raise Error(
+                    f"tutti computes the gradients itself, and cannot call the hook on {name}; remove it"
+                )
             if program.slots[at].variable in program.updates:
-                raise Error(f"the model changes {name} while it runs, which is also trained; change it between steps")
+                raise Error(
+                    f"the model changes {name} while it runs, which is also trained; change it between steps"
+                )
 
     def _next_number(self) -> Expr:
         self._count += 1
@@ -92,37 +138,53 @@ class _Descent:
             self._unborn.pop(key, None)
             shape = parameter.shape if self._firsts[key] is None else ()
             if not isinstance(known, Tensor) or known.shape != shape:
-                raise Error(f"the optimizer's `{name}` for {self._program.capture.names[at]} is no tensor of "
-                            f"{list(shape)}; load the state of this very model")
+                raise Error(
+                    f"the optimizer's `{name}` for {self._program.capture.names[at]} is no tensor of "
+                    f"{list(shape)}; load the state of this very model"
+                )
             return known
         if key not in self._unborn:
             with torch.inference_mode(False):
                 first = self._firsts[key]
-                self._unborn[key] = (torch.from_numpy(np.zeros(parameter.shape, dtype_of(parameter.dtype)))
-                                     if first is None else torch.tensor(float(first)))
+                self._unborn[key] = (
+                    torch.from_numpy(np.zeros(parameter.shape, dtype_of(parameter.dtype)))
+                    if first is None
+                    else torch.tensor(float(first))
+                )
         return self._unborn[key]
 
     def _state(self, at: int, parameter: Tensor, name: str, first: float | None) -> Expr:
         self._firsts[at, name] = first
         with _private.without_subclasses():
             tensor = self._tensor_of((at, name), parameter)
-        self._slots[at, name] = _weights.slot_for(self._program.team, f"{self._program.capture.names[at]}.{name}", tensor)
+        self._slots[at, name] = _weights.slot_for(
+            self._program.team, f"{self._program.capture.names[at]}.{name}", tensor
+        )
         return self._slots[at, name].variable
 
     def takes(self, tensors: list[Tensor]) -> bool:
-        return all(_weights.take(self._program.team, slot, self._tensor_of(key, tensors[key[0]]))
-                   for key, slot in self._slots.items())
+        return all(
+            _weights.take(self._program.team, slot, self._tensor_of(key, tensors[key[0]]))
+            for key, slot in self._slots.items()
+        )
 
     def run(self, tensors: list[Tensor], **options: Any) -> list[Tensor]:
         optimizer, function = self._optimizer, self._program.function
-        numbers = [value for group in optimizer.param_groups for value in _optimizers.numbers_of(group).values()]
+        numbers = [
+            value
+            for group in optimizer.param_groups
+            for value in _optimizers.numbers_of(group).values()
+        ]
         numbers += [(at, "momentum_buffer") in self._unborn for at in self._asks_if_first]
         for slot in self._slots.values():
             slot.changed()
         before = function.finished_calls if self._unborn else None
         try:
             return self._program.run(tensors, np.array(numbers, float), **options)
-        finally:
+        except FailedAssertion:
+            before = function.finished_calls
+            raise
+        finally:  # Ctrl-C may come just after a step that succeeded.
             _private.mark_as_stepped(optimizer)
             if self._unborn and function.finished_calls != before:
                 for (at, name), tensor in self._unborn.items():
@@ -133,19 +195,35 @@ class _Descent:
 class Trainer:
     """What tutti.torch.trainer returns. Each call takes one step."""
 
-    def __init__(self, team: tt.Team, model: torch.nn.Module, optimizer: torch.optim.Optimizer,
-                 loss: Callable[[Any, Any], Any], clip_norm: float | None, shard: bool) -> None:
+    def __init__(
+        self,
+        team: tt.Team,
+        model: torch.nn.Module,
+        optimizer: torch.optim.Optimizer,
+        loss: Callable[[Any, Any], Any],
+        clip_norm: float | None,
+        shard: bool,
+    ) -> None:
         if type(optimizer) not in _optimizers.RULES:
             known = ", ".join(kind.__name__ for kind in _optimizers.RULES)
-            raise Error(f"tutti has no rule for {type(optimizer).__qualname__}; use one of torch.optim's {known}")
+            raise Error(
+                f"tutti has no rule for {type(optimizer).__qualname__}; use one of torch.optim's {known}"
+            )
         if not callable(loss):
-            raise Error("`loss` is a function of the model and a batch, as in lambda model, batch: model(**batch).loss")
+            raise Error(
+                "`loss` is a function of the model and a batch, as in lambda model, batch: model(**batch).loss"
+            )
         if clip_norm is not None and not clip_norm > 0:
             raise Error(f"clip_norm must be above 0, or None, not {clip_norm}")
         self._team, self._optimizer, self._shard = team, optimizer, shard
         self._clip_norm = None if clip_norm == math.inf else clip_norm
-        self._programs = Programs(team, functools.partial(loss, model), [model, loss],
-                                  lambda result: [_loss_in(result)], shard)
+        self._programs = Programs(
+            team,
+            functools.partial(loss, model),
+            [model, loss],
+            lambda result: [_loss_in(result)],
+            shard,
+        )
 
     @property
     def captures(self) -> int:
@@ -165,11 +243,18 @@ class Trainer:
 
     def _prepare(self, batch: Any, slices: int) -> Callable[[], Any]:
         if _private.has_step_hooks(self._optimizer):
-            raise Error("tutti takes the optimizer's step itself, and cannot call its hooks; remove them")
-        variant = [(tuple(map(id, group["params"])), _optimizers.flags_of(group))
-                   for group in self._optimizer.param_groups]
-        program, tensors = self._programs.find((batch,), {}, tuple(variant), self._finish)
-        return lambda: program.result_of(program.extension.run(tensors, slices=slices, own_rows=self._shard))
+            raise Error(
+                "tutti takes the optimizer's step itself, and cannot call its hooks; remove them"
+            )
+        variant = [
+            (tuple(map(id, group["params"])), _optimizers.flags_of(group))
+            for group in self._optimizer.param_groups
+        ]
+        with torch.enable_grad():
+            program, tensors = self._programs.find((batch,), {}, tuple(variant), self._finish)
+        return lambda: program.result_of(
+            program.extension.run(tensors, slices=slices, own_rows=self._shard)
+        )
 
     def _stage(self, batches: Iterator[Any]) -> list[Any]:
         """Returns the next batch in shared memory, as a list of one, or else an empty list."""
@@ -178,7 +263,17 @@ class Trainer:
             tree = flatten(batch, tensors)
             for tensor in tensors:
                 dtype_of(tensor.dtype)
-            return [unflatten(tree, (torch.from_numpy(self._team.data(each.numpy(force=True))) for each in tensors))]
+            return [
+                unflatten(
+                    tree,
+                    (
+                        each
+                        if each.requires_grad
+                        else torch.from_numpy(self._team.data(each.numpy(force=True)))
+                        for each in tensors
+                    ),
+                )
+            ]
         return []
 
     def over(self, batches: Iterable[Any], *, slices: int = 1) -> Iterator[Any]:
@@ -196,8 +291,15 @@ class Trainer:
                 staged = fetching.result()
 
 
-def trainer(team: tt.Team, model: torch.nn.Module, optimizer: torch.optim.Optimizer,
-            loss: Callable[[Any, Any], Any], *, clip_norm: float | None = None, shard: bool = False) -> Trainer:
+def trainer(
+    team: tt.Team,
+    model: torch.nn.Module,
+    optimizer: torch.optim.Optimizer,
+    loss: Callable[[Any, Any], Any],
+    *,
+    clip_norm: float | None = None,
+    shard: bool = False,
+) -> Trainer:
     """Returns a function that takes one step of the optimizer on a batch, as one device would.
 
     loss: is called as loss(model, batch), and returns the loss, a tuple that starts with it, or a dict

@@ -22,23 +22,46 @@ aten = torch.ops.aten
 _ASSERTIONS = (aten._assert_async.default, aten._assert_async.msg, aten._assert_scalar.default)
 # Arithmetic on Python's numbers, where those come from sizes as floats, or from `.item()`.
 _ON_NUMBERS: dict[Any, Any] = {
-    **{op: op for op in (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow,
-                         operator.neg, operator.floordiv, operator.mod, operator.eq, operator.ne, operator.lt,
-                         operator.le, operator.gt, operator.ge, operator.and_, operator.or_)},
-    torch.sym_float: lambda x: x, torch.sym_not: tt.logical_not, torch.sym_min: tt.minimum,
-    torch.sym_max: tt.maximum, torch.sym_sqrt: tt.sqrt, math.trunc: tt.trunc, math.floor: tt.floor,
-    math.ceil: tt.ceil, math.pow: operator.pow,
+    **{
+        op: op
+        for op in (
+            operator.add,
+            operator.sub,
+            operator.mul,
+            operator.truediv,
+            operator.pow,
+            operator.neg,
+            operator.floordiv,
+            operator.mod,
+            operator.eq,
+            operator.ne,
+            operator.lt,
+            operator.le,
+            operator.gt,
+            operator.ge,
+            operator.and_,
+            operator.or_,
+        )
+    },
+    torch.sym_float: lambda x: x,
+    torch.sym_not: tt.logical_not,
+    torch.sym_min: tt.minimum,
+    torch.sym_max: tt.maximum,
+    torch.sym_sqrt: tt.sqrt,
+    math.trunc: tt.trunc,
+    math.floor: tt.floor,
+    math.ceil: tt.ceil,
+    math.pow: operator.pow,
 }
 _NUMBER_TYPES = {torch.SymInt: np.int64, torch.SymFloat: np.float64, torch.SymBool: np.bool_}
 
 
-class Unsupported(Error):
-    """Lists every op of a graph that tutti cannot run."""
-
-
 def needed_nodes(capture: Capture) -> set[Node]:
-    needed = {*capture.results, *capture.changes.values(),
-              *(node for node in capture.graph.nodes if node.target in _ASSERTIONS)}
+    needed = {
+        *capture.results,
+        *capture.changes.values(),
+        *(node for node in capture.graph.nodes if node.target in _ASSERTIONS),
+    }
     for node in reversed(capture.graph.nodes):
         if node in needed and node.target is not aten.sym_size.int:  # That needs only a shape.
             needed.update(node.all_input_nodes)
@@ -49,8 +72,10 @@ class Translation:
     def __init__(self, capture: Capture, sizes: Sizes, inputs: dict[Node, Expr]) -> None:
         self._capture, self._sizes = capture, sizes
         self._values: dict[Node, Any] = dict(inputs)
-        self._differentiable = {node for node in inputs if node.meta["val"].requires_grad}
-        self.checks: list[Expr] = []  # Computing one of these fails the call if an assertion does.
+        self._differentiable = set(inputs)
+        self.checks: list[
+            tuple[Expr, Line]
+        ] = []  # What the Python asserts of its values, and where.
         self.is_random = False
         problems: dict[str, None] = {}
         needed = needed_nodes(capture)
@@ -68,12 +93,18 @@ class Translation:
                 except KeyError:  # An operand has failed, so only the op itself can be judged.
                     if not problems:
                         raise
-                    if isinstance(node.target, _private.Op) and node.target not in (*lowerings.TABLE, *_ASSERTIONS, aten.sym_size.int):
+                    if isinstance(node.target, _private.Op) and node.target not in (
+                        *lowerings.TABLE,
+                        *_ASSERTIONS,
+                        aten.sym_size.int,
+                    ):
                         problems[f"{line}: {node.target}: {_MISSING}"] = None
         if problems:
-            raise Unsupported("tutti cannot run this:\n  " + "\n  ".join(problems))
+            raise Error("tutti cannot run this:\n  " + "\n  ".join(problems))
         self.results: list[Expr] = [self._values[node] for node in capture.results]
-        self.changes: dict[int, Expr] = {at: self._values[node] for at, node in capture.changes.items()}
+        self.changes: dict[int, Expr] = {
+            at: self._values[node] for at, node in capture.changes.items()
+        }
 
     def _origin(self, node: Node) -> tuple[Line, bool]:
         mark = node.meta.get("stack_trace") or ""
@@ -87,7 +118,9 @@ class Translation:
         if node in self._capture.constants:
             dtype_of(example.dtype)
             return tt.constant(self._capture.constants[node].detach().numpy())
-        if isinstance(example, (torch.SymInt, torch.SymBool)) and self._sizes.is_known(_private.formula_of(example)):
+        if isinstance(example, (torch.SymInt, torch.SymBool)) and self._sizes.is_known(
+            _private.formula_of(example)
+        ):
             if isinstance(example, torch.SymInt):
                 return self._sizes.extent_of(example)
             return self._sizes.decide(_private.formula_of(example))
@@ -96,20 +129,30 @@ class Translation:
         args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), self._values.__getitem__)
         if node.target in _ASSERTIONS:
             if isinstance(args[0], Expr):
-                self.checks.append(tt.take(np.zeros(1, bool), (~args[0].astype(bool)).astype(np.int64)))
+                self.checks.append((args[0].all(), users_line()))
             return None
         if node.target in _ON_NUMBERS:
-            kinds = [np.float64 if isinstance(each, float) else np.int64 if not isinstance(each, Expr) else each.dtype
-                     for each in args]
+            kinds = [
+                np.float64
+                if isinstance(each, float)
+                else np.int64
+                if not isinstance(each, Expr)
+                else each.dtype
+                for each in args
+            ]
             dtype = np.result_type(*kinds, _NUMBER_TYPES[type(example)])
             return _ON_NUMBERS[node.target](*(operand(each, dtype, True) for each in args)).astype(
-                _NUMBER_TYPES[type(example)])
+                _NUMBER_TYPES[type(example)]
+            )
         if node.target is operator.getitem:
             value = args[0][args[1]]
-            value = value() if callable(value) else value  # A result that is seldom used is made late.
+            value = (
+                value() if callable(value) else value
+            )  # A result that is seldom used is made late.
         elif node.target in lowerings.TABLE:
             self.is_random |= torch.Tag.nondeterministic_seeded in node.target.tags and (
-                node.target is not aten.scaled_dot_product_attention.default or any(args[4:5]))
+                node.target is not aten.scaled_dot_product_attention.default or any(args[4:5])
+            )
             value = lowerings.TABLE[node.target].apply(Lowering(node, self._sizes), args, kwargs)
         else:
             raise Error(_MISSING)
@@ -119,7 +162,11 @@ class Translation:
         if not isinstance(example, Tensor):
             return value
         value = self._conformed(value, example)
-        return tt.stop_gradient(value) if follows and not has_gradient and value.dtype.kind == "f" else value
+        return (
+            tt.stop_gradient(value)
+            if follows and not has_gradient and value.dtype.kind == "f"
+            else value
+        )
 
     def _conformed(self, value: Any, example: Tensor) -> Expr:
         """Gives the value the dtype that PyTorch's has, and makes sure of its shape."""
@@ -127,8 +174,12 @@ class Translation:
             raise Error("tutti does not compute this result of it")
         wanted = [self._sizes.extent_of(size) for size in example.shape]
         if value.ndim != len(wanted) or any(
-                not isinstance(a, Dim) and not isinstance(b, Dim) and a != b for a, b in zip(value.shape, wanted)):
-            raise Error(f"its lowering gives the shape {list(value.shape)}, where PyTorch has {wanted}")
+            not isinstance(a, Dim) and not isinstance(b, Dim) and a != b
+            for a, b in zip(value.shape, wanted)
+        ):
+            raise Error(
+                f"its lowering gives the shape {list(value.shape)}, where PyTorch has {wanted}"
+            )
         return value.astype(dtype_of(example.dtype))
 
 

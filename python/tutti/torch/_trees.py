@@ -13,9 +13,28 @@ from .._errors import Error
 
 _SIZES = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # These are kept as they are, and a call with other ones needs a capture of its own.
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), type(...), enum.Enum, np.generic, range,
-          type, torch.dtype, torch.device, torch.memory_format, torch.layout, torch.nn.Module,
-          types.FunctionType, types.BuiltinFunctionType, types.MethodType)
+_PLAIN = (
+    bool,
+    int,
+    float,
+    complex,
+    str,
+    bytes,
+    type(None),
+    type(...),
+    enum.Enum,
+    np.generic,
+    range,
+    type,
+    torch.dtype,
+    torch.device,
+    torch.memory_format,
+    torch.layout,
+    torch.nn.Module,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    types.MethodType,
+)
 
 
 class Tree(NamedTuple):
@@ -40,8 +59,10 @@ def flatten(value: Any, leaves: list[Any]) -> Tree:
         return Tree(kind, None, tuple([flatten(item, leaves) for item in value]))
     if not isinstance(value, Mapping):
         if not hasattr(value, "__dict__"):
-            raise Error(f"a batch or a result may hold tensors and plain values, but no {kind.__name__}"
-                        + ("; use torch.from_numpy" if isinstance(value, np.ndarray) else ""))
+            raise Error(
+                f"a batch or a result may hold tensors and plain values, but no {kind.__name__}"
+                + ("; use torch.from_numpy" if isinstance(value, np.ndarray) else "")
+            )
         value = vars(value)
     return Tree(kind, tuple(value), tuple([flatten(item, leaves) for item in value.values()]))
 
@@ -49,7 +70,13 @@ def flatten(value: Any, leaves: list[Any]) -> Tree:
 def unflatten(tree: Tree, leaves: Iterator[Any]) -> Any:
     kind, detail, children = tree
     if isinstance(kind, str):
-        return detail[0] if kind == "plain" else next(leaves).item() if kind == "size" else next(leaves)
+        return (
+            detail[0]
+            if kind == "plain"
+            else next(leaves).item()
+            if kind == "size"
+            else next(leaves)
+        )
     items = [unflatten(child, leaves) for child in children]
     if detail is None:
         return kind(*items) if kind is slice or hasattr(kind, "_make") else kind(items)

@@ -24,10 +24,18 @@ from .._errors import Error
 from .._lines import Line, line_of, users_line
 from . import _private, _custom_ops
 
-_HIDDEN = (os.path.dirname(torch.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep,
-           os.path.dirname(os.__file__) + os.sep + "contextlib")
-_IN_PLACE = frozenset(["__setitem__", *(f"__i{name}__" for name in
-                                        "add sub mul truediv floordiv mod pow and or xor".split())])
+_HIDDEN = (
+    os.path.dirname(torch.__file__) + os.sep,
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    os.path.dirname(os.__file__) + os.sep + "contextlib",
+)
+_IN_PLACE = frozenset(
+    [
+        "__setitem__",
+        *(f"__i{name}__" for name in "add sub mul truediv floordiv mod pow and or xor".split()),
+    ]
+)
+_TRANSPOSES = (Tensor.T, Tensor.mT, Tensor.H, Tensor.mH)
 _BACKWARD_HOOKS = (Tensor.register_hook, Tensor.register_post_accumulate_grad_hook)
 
 
@@ -54,6 +62,14 @@ def _tensors_in(value: Any) -> list[Tensor]:
     return [value] if isinstance(value, Tensor) else []
 
 
+def _map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(_map_tensors(change, item) for item in value)
+    if type(value) is dict:
+        return {key: _map_tensors(change, item) for key, item in value.items()}
+    return change(value) if isinstance(value, Tensor) else value
+
+
 def _guard_slices(x: Tensor, key: Any) -> None:
     """Asks of each bound where it lies. Export answers by the example, and then assumes that."""
     items = [item for item in (key if isinstance(key, tuple) else (key,)) if item is not None]
@@ -69,28 +85,32 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
         """Both dicts go by id: the inputs for real tensors, and the names of modules."""
         super().__init__()
         self._stand_ins, self._names = stand_ins, names
+        self._trained = {id(each) for each in stand_ins.values() if each.requires_grad}
         self._outside = sys._getframe(1)  # From this frame on, the stack is export's own.
         self.origins: list[Origin] = []
         self.strangers: dict[int, Any] = {}  # The tensors and modules that neither dict has.
-        self.scopes_of_len: dict[int, dict[str, Any]] = {}  # The globals of code that fixed a size by len().
+        self.scopes_of_len: dict[
+            int, dict[str, Any]
+        ] = {}  # The globals of code that fixed a size by len().
         self._random = _random_states()
         self._draws: list[Tensor] = []  # What torch.rand has returned.
         self._detached: list[Tensor] = []  # These share memory with values that have gradients.
 
     def stand_in(self, value: Any) -> Any:
-        if type(value) in (list, tuple):
-            return type(value)(map(self.stand_in, value))
-        if not isinstance(value, Tensor) or _private.is_fake(value):
-            return value
-        if id(value) not in self._stand_ins:
-            self.strangers[id(value)] = value
-        return self._stand_ins.get(id(value), value)
+        return _map_tensors(self._stand_in, value)
+
+    def _stand_in(self, tensor: Tensor) -> Tensor:
+        if not _private.is_fake(tensor) and id(tensor) not in self._stand_ins:
+            self.strangers[id(tensor)] = tensor
+        return self._stand_ins.get(id(tensor), tensor)
 
     def _line(self) -> Line:
         """Returns the innermost line outside PyTorch, with the innermost module."""
         frame: FrameType | None = sys._getframe()
         users, module = None, None
-        while frame is not None and frame is not self._outside and (users is None or module is None):
+        while (
+            frame is not None and frame is not self._outside and (users is None or module is None)
+        ):
             code = frame.f_code
             if users is None and is_users(frame):
                 users = frame
@@ -104,16 +124,18 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
 
     def check_randomness(self, line: Line) -> None:
         if _random_states() != self._random:
-            raise Error(f"{line}: a random number came from NumPy or Python just before this, and every "
-                        "call would reuse it; draw it by torch.rand, or pass it in the batch")
+            raise Error(
+                f"{line}: a random number came from NumPy or Python just before this, and every "
+                "call would reuse it; draw it by torch.rand, or pass it in the batch"
+            )
 
-    def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (),
-                           kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         # Export would move a block under no_grad into a graph of its own, where its nodes lose their origins.
         if _private.switches_gradients(function):
             return _private.call_untraced(function, *args)
-        args = self.stand_in(tuple(args))
-        kwargs = {name: self.stand_in(value) for name, value in (kwargs or {}).items()}
+        args, kwargs = self.stand_in((tuple(args), dict(kwargs or {})))
         name = getattr(function, "__name__", "")
         if name == "__get__" and function.__self__ is Tensor.data:  # type: ignore[attr-defined]
             function, name = Tensor.detach, "detach"  # Export loses sight of `.data`.
@@ -131,40 +153,106 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
         if self._is_impossible_draw(name, args):
             return False
 
-        torch.fx.traceback.set_stack_trace([str(len(self.origins))])
-        self.origins.append(origin)
+        if name not in ("requires_grad_", "__set__") and (
+            name != "__get__" or function.__self__ in _TRANSPOSES
+        ):  # type: ignore[attr-defined]
+            args, kwargs = _map_tensors(
+                lambda each: self._if_frozen(each, origin.line), (args, kwargs)
+            )
+        if _private.validates(function):
+            function = _private.assert_all
         try:
-            result = _custom_ops.REPLACEMENTS.get(function, function)(*args, **kwargs)
+            result = self._call(
+                _custom_ops.REPLACEMENTS.get(function, function), args, kwargs, origin, changed
+            )
         except Error as error:
             raise Error(f"{origin.line}: {error}") from None
-        origin.has_gradient = any(tensor.requires_grad for tensor in _tensors_in([result, changed]))
         if function is torch.rand:
             self._draws.append(result)
         if name == "detach" and args[0].requires_grad:
             self._detached.append(result)
+        if torch.is_grad_enabled() or name == "__get__" and function.__self__ not in _TRANSPOSES:  # type: ignore[attr-defined]
+            return result
+        # A view that is taken under no_grad claims to require a gradient, and passes none on.
+        given = _tensors_in(args)
+        return _map_tensors(
+            lambda each: self._detach(each, origin.line)
+            if each.requires_grad and not any(each is other for other in given)
+            else each,
+            result,
+        )
+
+    def _call(
+        self, function: Any, args: Any, kwargs: Any, origin: Origin, changed: list[Tensor]
+    ) -> Any:
+        torch.fx.traceback.set_stack_trace([str(len(self.origins))])
+        self.origins.append(origin)
+        result = function(*args, **kwargs)
+        origin.has_gradient = any(tensor.requires_grad for tensor in _tensors_in([result, changed]))
         return result
 
-    def _check_effects(self, function: Any, name: str, args: Any, kwargs: Any, line: Line) -> list[Tensor]:
+    def _detach(self, tensor: Tensor, line: Line) -> Tensor:
+        self._detached.append(self._call(Tensor.detach, [tensor], {}, Origin(line), []))
+        return self._detached[-1]
+
+    def _if_frozen(self, tensor: Tensor, line: Line) -> Tensor:
+        """A weight may be frozen for a part of the loss, as a discriminator's are for a generator's."""
+        return (
+            self._detach(tensor, line)
+            if id(tensor) in self._trained and not tensor.requires_grad
+            else tensor
+        )
+
+    def check_flags(self, line: Line) -> None:
+        if any(
+            each.requires_grad != (id(each) in self._trained) for each in self._stand_ins.values()
+        ):
+            raise Error(
+                f"{line}: the function leaves `requires_grad` of a weight changed; do that between calls"
+            )
+
+    def _check_effects(
+        self, function: Any, name: str, args: Any, kwargs: Any, line: Line
+    ) -> list[Tensor]:
         """Returns the tensors that the call changes in place."""
         if function in _BACKWARD_HOOKS and args[0].requires_grad:
-            raise Error(f"{line}: tutti computes the gradients itself, and cannot call a hook on one")
+            raise Error(
+                f"{line}: tutti computes the gradients itself, and cannot call a hook on one"
+            )
+        if function in (torch.autograd.grad, torch.autograd.backward, Tensor.backward):
+            raise Error(
+                f"{line}: tutti cannot take a gradient inside a captured function; return the loss"
+            )
         if name == "__set__" and function.__self__ is Tensor.data:
-            raise Error(f"{line}: a graph cannot assign to `.data`; use `.copy_` under torch.no_grad()")
+            raise Error(
+                f"{line}: a graph cannot assign to `.data`; use `.copy_` under torch.no_grad()"
+            )
         if kwargs.get("generator") is not None:
             raise Error(f"{line}: tutti draws from the team's seed, so leave out `generator`")
         is_in_place = name in _IN_PLACE or (name.endswith("_") and not name.endswith("__"))
         changed = _tensors_in(args[0] if is_in_place and args else kwargs.get("out"))
-        if name in ("requires_grad_", "detach_"):
+        if name == "detach_" and args[0].requires_grad:
+            raise Error(f"{line}: a graph loses detach_(); write x = x.detach()")
+        if name == "requires_grad_":
             return changed
         for tensor in changed:
             if tensor.requires_grad and torch.is_grad_enabled():
                 continue
-            if tensor.requires_grad or _private.storage_id(tensor) in map(_private.storage_id, self._detached):
-                raise Error(f"{line}: {name} changes a value that has a gradient, where autograd does "
-                            "not see it; compute a new value, or change a parameter between steps")
+            if tensor.requires_grad or _private.storage_id(tensor) in map(
+                _private.storage_id, self._detached
+            ):
+                raise Error(
+                    f"{line}: {name} changes a value that has a gradient, where autograd does "
+                    "not see it; compute a new value, or change a parameter between steps"
+                )
         return changed
 
     def _is_impossible_draw(self, name: str, args: Any) -> bool:
         """LayerDrop branches on `torch.rand([]) < rate`, which is known if the rate is zero."""
-        return (name in ("lt", "__lt__") and any(args[0] is draw for draw in self._draws)
-                and args[0].dim() == 0 and isinstance(args[1], (int, float)) and args[1] <= 0)
+        return (
+            name in ("lt", "__lt__")
+            and any(args[0] is draw for draw in self._draws)
+            and args[0].dim() == 0
+            and isinstance(args[1], (int, float))
+            and args[1] <= 0
+        )

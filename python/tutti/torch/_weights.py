@@ -7,6 +7,7 @@ viewed, so there the tensor is a mirror, which is refreshed when anything touche
 
 import functools
 import weakref
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,7 @@ class _View(Slot):
 @functools.cache
 def _watched(kind: type) -> type:
     """Returns a subclass for a tensor that no one has touched since its variable got its value."""
+
     def on_touch(_: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         pending = [args, list((kwargs or {}).values())]
         while pending:
@@ -78,8 +80,16 @@ def _watched(kind: type) -> type:
         _mirrors[id(tensor)].release()
         return tensor.__reduce_ex__(protocol)
 
-    return type(kind.__name__, (kind,), {"__torch_function__": classmethod(on_touch), "__slots__": (),
-                                         "__deepcopy__": copy, "__reduce_ex__": reduce})
+    return type(
+        kind.__name__,
+        (kind,),
+        {
+            "__torch_function__": classmethod(on_touch),
+            "__slots__": (),
+            "__deepcopy__": copy,
+            "__reduce_ex__": reduce,
+        },
+    )
 
 
 _mirrors: dict[int, "_Mirror"] = {}  # Those whose tensors are being watched, by the tensor's id.
@@ -126,18 +136,43 @@ def _release_all(slots: "weakref.WeakValueDictionary[Any, Slot]") -> None:
             slot.release()
 
 
+def check_apart(tensors: dict[str, Tensor], moved: Collection[str]) -> None:
+    """Two tensors that share memory would stop doing so once one of them has a variable."""
+    spans = []
+    with _private.without_subclasses():
+        for name, tensor in tensors.items():
+            if tensor.layout == torch.strided and tensor.numel() > 0:
+                last = sum(
+                    (size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride())
+                )
+                spans.append(
+                    (tensor.data_ptr(), tensor.data_ptr() + last * tensor.element_size(), name)
+                )
+    spans.sort()
+    for (_, end, first), (begin, _, second) in zip(spans, spans[1:]):
+        if begin <= end and (first in moved or second in moved):
+            raise Error(
+                f"{first} and {second} are two tensors on one memory; to tie weights, assign the same "
+                "Parameter to both, and otherwise clone one"
+            )
+
+
 def slot_for(team: tt.Team, name: str, tensor: Tensor) -> Slot:
     """Returns the slot of the tensor, which then holds its value, and makes one if there is none."""
     if "slots" not in team._memory:
         team._memory["slots"] = weakref.WeakValueDictionary()
-        team._memory.setdefault("closing", []).append(functools.partial(_release_all, team._memory["slots"]))
+        team._memory.setdefault("closing", []).append(
+            functools.partial(_release_all, team._memory["slots"])
+        )
     slots = team._memory["slots"]
     if team.device != "cuda" and id(tensor) in _mirrors:
         _mirrors[id(tensor)].release()
     with _private.without_subclasses():
         if not tensor.is_cpu or tensor.layout != torch.strided:
-            raise Error(f"{name} is a {tensor.layout} tensor on {tensor.device}; leave the model dense and "
-                        "on the CPU, and tutti puts it on the team's devices")
+            raise Error(
+                f"{name} is a {tensor.layout} tensor on {tensor.device}; leave the model dense and "
+                "on the CPU, and tutti puts it on the team's devices"
+            )
         slot: Slot | None = slots.get((tensor.data_ptr(), tensor.shape, tensor.dtype))
         if slot is None or not take(team, slot, tensor):
             slot = (_Mirror if team.device == "cuda" else _View)(team, name, tensor)

@@ -21,15 +21,21 @@ def _unary(name: str, op: Callable[[Expr], Expr]) -> None:
 
 
 def _binary(name: str, op: Callable[[Any, Any], Expr], on_bools: Any = None) -> None:
-    lowers(*_named(name))(lambda a, b: (on_bools if on_bools and current().dtype() == bool else op)(*operands(a, b)))
+    lowers(*_named(name))(
+        lambda a, b: (on_bools if on_bools and current().dtype().kind == "b" else op)(
+            *operands(a, b)
+        )
+    )
 
 
 def _unless_integer(op: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
     return lambda x: op(x) if x.dtype.kind == "f" else x
 
 
-for _name in ("abs acos acosh asin asinh atan atanh cos cosh erf erfc exp exp2 expm1 lgamma log log10 log1p "
-              "log2 relu rsqrt sigmoid silu sin sinh sqrt tan tanh").split():
+for _name in (
+    "abs acos acosh asin asinh atan atanh cos cosh erf erfc exp exp2 expm1 lgamma log log10 log1p "
+    "log2 relu rsqrt sigmoid silu sin sinh sqrt tan tanh"
+).split():
     _unary(_name, getattr(tt, _name))
 for _name in ("ceil", "floor", "round", "trunc"):
     _unary(_name, _unless_integer(getattr(tt, _name)))
@@ -43,14 +49,27 @@ _unary("log_sigmoid", lambda x: -tt.softplus(-x))
 _unary("hardswish", lambda x: tt.where(x <= -3, 0, tt.where(x >= 3, x, x * (x + 3) / 6)))
 _unary("hardsigmoid", lambda x: tt.where(x <= -3, 0, tt.where(x >= 3, 1, x / 6 + 0.5)))
 
-for _name in ("atan2", "hypot", "copysign", "maximum", "minimum", "logical_and", "logical_or", "logical_xor"):
+for _name in (
+    "atan2",
+    "hypot",
+    "copysign",
+    "maximum",
+    "minimum",
+    "logical_and",
+    "logical_or",
+    "logical_xor",
+):
     _binary(_name, getattr(tt, _name))
 _binary("mul", operator.mul, tt.logical_and)
 
 
 @lowers(aten.round.decimals)
 def _round(x: Expr, *, decimals: int) -> Expr:
-    return tt.round(x * 10.0**decimals) / 10.0**decimals if decimals >= 0 else tt.round(x / 10.0**-decimals) * 10.0**-decimals
+    return (
+        tt.round(x * 10.0**decimals) / 10.0**decimals
+        if decimals >= 0
+        else tt.round(x / 10.0**-decimals) * 10.0**-decimals
+    )
 
 
 @lowers(*_named("pow"))
@@ -62,7 +81,11 @@ def _pow(base: Operand, exponent: Operand) -> Expr:
 @lowers(aten.add.Tensor, aten.add.Scalar, prims.add)
 def _add(a: Operand, b: Operand, *, alpha: Any = 1) -> Expr:
     x, y, scale = operands(a, b, alpha)
-    return x | (y & scale) if current().dtype() == bool else x + (y if isinstance(scale, (int, float)) and scale == 1 else y * scale)
+    return (
+        x | (y & scale)
+        if current().dtype().kind == "b"
+        else x + (y if isinstance(scale, (int, float)) and scale == 1 else y * scale)
+    )
 
 
 @lowers(aten.sub.Tensor, aten.sub.Scalar, prims.sub)
@@ -72,7 +95,11 @@ def _subtract(a: Operand, b: Operand, *, alpha: Any = 1) -> Expr:
 
 
 def _truncated_remainder(a: Any, b: Any) -> Expr:
-    return tt.fmod(a, b) if current().dtype().kind == "f" else tt.sign(operand(a, current().dtype(), True)) * (abs(a) % abs(b))
+    return (
+        tt.fmod(a, b)
+        if current().dtype().kind == "f"
+        else tt.sign(operand(a, current().dtype(), True)) * (abs(a) % abs(b))
+    )
 
 
 def _floored_remainder(a: Any, b: Any) -> Expr:
@@ -114,7 +141,10 @@ def _bitwise(name: str, op: Callable[[Any, Any], Expr]) -> None:
         dtype = current().dtype()
         weights = (1 << np.arange(8 * dtype.itemsize)).astype(dtype)
         bits = [operand(each, dtype, True)[..., None] for each in (a, b)]
-        bits = [tt.where(weights < 0, each < 0, each // np.abs(weights).clip(1) % 2 == 1) for each in bits]
+        bits = [
+            tt.where(weights < 0, each < 0, each // np.abs(weights).clip(1) % 2 == 1)
+            for each in bits
+        ]
         return tt.where(op(*bits), weights, 0).sum(-1)
 
     _binary(name, on_integers, op)
@@ -126,13 +156,17 @@ _bitwise("bitwise_xor", tt.logical_xor)
 
 
 def _test(name: str, op: Callable[[Expr], Expr], of_integers: bool) -> None:
-    lowers(*_named(name))(lambda x: op(x) if x.dtype.kind == "f" else tt.full(x.shape, of_integers, bool))
+    lowers(*_named(name))(
+        lambda x: op(x) if x.dtype.kind == "f" else tt.full(x.shape, of_integers, bool)
+    )
 
 
 _test("isnan", tt.isnan, False)
 _test("isinf", tt.isinf, False)
 _test("isfinite", tt.isfinite, True)
-lowers(*_named("signbit"))(lambda x: tt.copysign(1, x) < 0 if x.dtype.kind == "f" else x.astype(np.int64) < 0)
+lowers(*_named("signbit"))(
+    lambda x: tt.copysign(1, x) < 0 if x.dtype.kind == "f" else x.astype(np.int64) < 0
+)
 
 
 @lowers(aten.where.self, prims.where)
@@ -146,7 +180,9 @@ def _clamp(x: Expr, low: Operand | None, high: Operand | None) -> Expr:
         x = x if low is None else tt.maximum(*operands(x, low))
         return x if high is None else tt.minimum(*operands(x, high))
     dtype = current().dtype()
-    return x.astype(dtype).clip(*(bound if bound is None else operand(bound, dtype) for bound in (low, high)))
+    return x.astype(dtype).clip(
+        *(bound if bound is None else operand(bound, dtype) for bound in (low, high))
+    )
 
 
 # PyTorch's decompositions of these have the right values, but not the right gradients everywhere.
@@ -169,12 +205,16 @@ def _softplus(x: Expr, beta: float, threshold: float) -> Expr:
 
 @lowers(aten.elu)
 def _elu(x: Expr, alpha: float, scale: float, input_scale: float) -> Expr:
-    return tt.where(x > 0, x * scale, tt.expm1(tt.where(x > 0, 0, x) * input_scale) * (alpha * scale))
+    return tt.where(
+        x > 0, x * scale, tt.expm1(tt.where(x > 0, 0, x) * input_scale) * (alpha * scale)
+    )
 
 
 @lowers(aten.logaddexp)
 def _logaddexp(a: Expr, b: Expr) -> Expr:
-    return tt.logsumexp(tt.stack([tt.broadcast_to(each, current().shape()) for each in operands(a, b)], -1), -1)
+    return tt.logsumexp(
+        tt.stack([tt.broadcast_to(each, current().shape()) for each in operands(a, b)], -1), -1
+    )
 
 
 @lowers(aten.sinc)
@@ -200,7 +240,9 @@ def _erf_inverse(x: Expr) -> Expr:
     for _ in range(4):
         y = tt.stop_gradient(y)
         y = y - (tt.erf(y) - inside) * (math.sqrt(math.pi) / 2) * tt.exp(tt.square(y))
-    return tt.where(abs(goal) < 1, y, tt.where(abs(goal) == 1, tt.stop_gradient(goal * math.inf), math.nan))
+    return tt.where(
+        abs(goal) < 1, y, tt.where(abs(goal) == 1, tt.stop_gradient(goal * math.inf), math.nan)
+    )
 
 
 _unary("erfinv", _erf_inverse)

@@ -24,7 +24,9 @@ def _linear(x: Expr, weight: Expr, bias: Expr | None) -> Expr:
 @lowers(aten.addmm.default, aten.baddbmm.default)
 def _add_product(bias: Expr, a: Expr, b: Expr, *, beta: float, alpha: float) -> Expr:
     product = a @ b if alpha == 1 else (a @ b) * alpha
-    return product if beta == 0 else product + aligned(product, bias if beta == 1 else bias * beta)[1]
+    return (
+        product if beta == 0 else product + aligned(product, bias if beta == 1 else bias * beta)[1]
+    )
 
 
 @lowers(aten._cdist_forward.default)
@@ -43,10 +45,14 @@ def _distances_of_pairs(x: Expr, order: float) -> Expr:
 
 # A matrix that is singular, or not positive definite, fails the call.
 lowers(aten.linalg_inv.default)(lambda a: tt.inverse(a))
-lowers(aten.linalg_cholesky.default)(lambda a, *, upper: tt.cholesky(a.mT).mT if upper else tt.cholesky(a))
+lowers(aten.linalg_cholesky.default)(
+    lambda a, *, upper: tt.cholesky(a.mT).mT if upper else tt.cholesky(a)
+)
 lowers(aten.cholesky.default)(lambda a, upper: tt.cholesky(a.mT).mT if upper else tt.cholesky(a))
 lowers(aten.logdet.default)(lambda a: tt.logdet(a))
-lowers(aten.linalg_eigvalsh.default)(lambda a, half: tt.eigh(a if half.upper() == "L" else a.mT).values)
+lowers(aten.linalg_eigvalsh.default)(
+    lambda a, half: tt.eigh(a if half.upper() == "L" else a.mT).values
+)
 
 
 @lowers(aten.linalg_solve.default)
@@ -65,10 +71,21 @@ def _solve_triangular(a: Expr, b: Expr, *, upper: bool, left: bool, unitriangula
 
 
 @lowers(aten.scaled_dot_product_attention.default)
-def _attention(queries: Expr, keys: Expr, values: Expr, mask: Expr | None, dropout: float, causal: bool, *,
-               scale: float | None, enable_gqa: bool) -> Expr:
-    queries, keys, values = (each.reshape((1,) * (len(current().shape()) - each.ndim) + each.shape)
-                             for each in (queries, keys, values))
+def _attention(
+    queries: Expr,
+    keys: Expr,
+    values: Expr,
+    mask: Expr | None,
+    dropout: float,
+    causal: bool,
+    *,
+    scale: float | None,
+    enable_gqa: bool,
+) -> Expr:
+    queries, keys, values = (
+        each.reshape((1,) * (len(current().shape()) - each.ndim) + each.shape)
+        for each in (queries, keys, values)
+    )
     if mask is not None:
         mask = mask.reshape((1,) * (queries.ndim - mask.ndim) + mask.shape)
     bias = None if mask is None or mask.dtype == bool else mask.astype(queries.dtype)
@@ -79,27 +96,43 @@ def _attention(queries: Expr, keys: Expr, values: Expr, mask: Expr | None, dropo
         mask, causal = earlier if mask is None else mask & earlier, False
     if isinstance(scale, Expr):
         queries, scale = queries * scale.astype(queries.dtype), 1.0
-    return tt.attention(queries, keys, values, mask=mask, bias=bias, causal=causal, dropout=dropout, scale=scale)
+    return tt.attention(
+        queries, keys, values, mask=mask, bias=bias, causal=causal, dropout=dropout, scale=scale
+    )
 
 
 @lowers(aten.addbmm.default)
 def _add_sum_of_products(bias: Expr, a: Expr, b: Expr, *, beta: float, alpha: float) -> Expr:
-    return _add_product(bias, a.swapaxes(0, 1).flatten(1), b.reshape(b.shape[0] * b.shape[1], b.shape[2]), beta=beta, alpha=alpha)
+    return _add_product(
+        bias,
+        a.swapaxes(0, 1).flatten(1),
+        b.reshape(b.shape[0] * b.shape[1], b.shape[2]),
+        beta=beta,
+        alpha=alpha,
+    )
 
 
 @lowers(aten.triangular_solve.default)
-def _triangular_solve(b: Expr, a: Expr, upper: bool, transposed: bool, unit: bool) -> tuple[Expr, Expr]:
-    solution = _solve_triangular(a.mT if transposed else a, b, upper=upper != transposed, left=True, unitriangular=unit)
+def _triangular_solve(
+    b: Expr, a: Expr, upper: bool, transposed: bool, unit: bool
+) -> tuple[Expr, Expr]:
+    solution = _solve_triangular(
+        a.mT if transposed else a, b, upper=upper != transposed, left=True, unitriangular=unit
+    )
     return solution, tt.stop_gradient(tt.broadcast_to(a, current().shape(1)))
 
 
 def _from_factor(factor: Expr, upper: bool) -> Expr:
     lower = factor.mT if upper else factor
-    lower = lower - tt.stop_gradient(tt.triu(lower, 1))  # In PyTorch the half that is not read has a gradient.
+    lower = lower - tt.stop_gradient(
+        tt.triu(lower, 1)
+    )  # In PyTorch the half that is not read has a gradient.
     return lower @ lower.mT
 
 
-lowers(aten.cholesky_solve.default)(lambda b, factor, upper: tt.solve(_from_factor(factor, upper), b))
+lowers(aten.cholesky_solve.default)(
+    lambda b, factor, upper: tt.solve(_from_factor(factor, upper), b)
+)
 lowers(aten.cholesky_inverse.default)(lambda factor, upper: tt.inverse(_from_factor(factor, upper)))
 
 

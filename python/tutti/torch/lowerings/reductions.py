@@ -26,7 +26,9 @@ def _count(x: Expr, axes: list[int]) -> Any:
 
 def _reduction(op: Callable[..., Expr], *targets: Any) -> None:
     @lowers(*targets)
-    def reduce(x: Expr, axes: Axes = None, keepdim: bool = False, *, output_dtype: Any = None) -> Expr:
+    def reduce(
+        x: Expr, axes: Axes = None, keepdim: bool = False, *, output_dtype: Any = None
+    ) -> Expr:
         return op(x.astype(current().dtype()), axes_of(x, axes), keepdim)
 
 
@@ -40,7 +42,8 @@ _reduction(tt.logsumexp, aten.logsumexp.default)
 
 def _logical(op: Callable[..., Expr], target: Any) -> None:
     lowers(target.default, target.dim, target.dims)(
-        lambda x, axes=None, keepdim=False: op(x, [] if axes == [] else axes_of(x, axes), keepdim))
+        lambda x, axes=None, keepdim=False: op(x, [] if axes == [] else axes_of(x, axes), keepdim)
+    )
 
 
 _logical(tt.any, aten.any)
@@ -66,8 +69,12 @@ def _std(x: Expr, axes: Axes, *, correction: float | None, keepdim: bool) -> Exp
 
 
 def _with_mean(op: Callable[..., Expr], target: Any) -> None:
-    lowers(target.correction)(lambda x, axes, *, correction, keepdim: (
-        op(x, axes, correction=correction, keepdim=keepdim), x.mean(axes_of(x, axes), keepdim)))
+    lowers(target.correction)(
+        lambda x, axes, *, correction, keepdim: (
+            op(x, axes, correction=correction, keepdim=keepdim),
+            x.mean(axes_of(x, axes), keepdim),
+        )
+    )
 
 
 _with_mean(_var, aten.var_mean)
@@ -156,8 +163,9 @@ def _median(x: Expr) -> Expr:
     value = tt.stop_gradient(_median_along(x.reshape(-1), 0, False)[0])
     if x.dtype.kind != "f":
         return value
-    return value + tt.where((x == value) & tt.isfinite(x), x - tt.stop_gradient(x), 0).sum() / tt.maximum(
-        (x == value).astype(x.dtype).sum(), 1)
+    return value + tt.where(
+        (x == value) & tt.isfinite(x), x - tt.stop_gradient(x), 0
+    ).sum() / tt.maximum((x == value).astype(x.dtype).sum(), 1)
 
 
 def _running_extreme(target: Any, is_better: Callable[[Expr, Expr], Expr]) -> None:

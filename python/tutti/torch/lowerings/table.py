@@ -22,15 +22,34 @@ aten, prims = torch.ops.aten, torch.ops.prims
 Operand = Expr | Dim | float
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_DTYPES = {getattr(torch, name): np.dtype(name) for name in ("bool", "uint8", "int32", "int64", "float32", "float64")}
+_DTYPES = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("bool", "uint8", "int32", "int64", "float32", "float64")
+}
 # These arguments change no value. Every result is cast to the dtype that PyTorch gives it.
-_IGNORED = frozenset(["dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking",
-                      "requires_grad", "implicit", "cudnn_enable", "sparse", "sparse_grad", "half_to_float"])
+_IGNORED = frozenset(
+    [
+        "dtype",
+        "layout",
+        "device",
+        "pin_memory",
+        "memory_format",
+        "non_blocking",
+        "requires_grad",
+        "implicit",
+        "cudnn_enable",
+        "sparse",
+        "sparse_grad",
+        "half_to_float",
+    ]
+)
 
 
 def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
     if dtype not in _DTYPES:
-        raise Error(f"tutti has no {dtype}; convert the model and the batch to one of {', '.join(map(str, _DTYPES))}")
+        raise Error(
+            f"tutti has no {dtype}; convert the model and the batch to one of {', '.join(map(str, _DTYPES))}"
+        )
     return _DTYPES[dtype]
 
 
@@ -53,11 +72,20 @@ class Lowering:
 
     def common_dtype(self) -> np.dtype[Any]:
         """Returns the dtype in which PyTorch compares the first two arguments."""
-        examples = [each.meta["val"] if isinstance(each, Node) else each for each in self.node.args[:2]]
+        examples = [
+            each.meta["val"] if isinstance(each, Node) else each for each in self.node.args[:2]
+        ]
         numbers = {torch.SymInt: 1, torch.SymFloat: 1.0, torch.SymBool: True}
-        return dtype_of(torch.result_type(*(
-            torch.empty([0] * min(each.dim(), 1), dtype=each.dtype) if isinstance(each, torch.Tensor)
-            else numbers.get(type(each), each) for each in examples)))
+        return dtype_of(
+            torch.result_type(
+                *(
+                    torch.empty([0] * min(each.dim(), 1), dtype=each.dtype)
+                    if isinstance(each, torch.Tensor)
+                    else numbers.get(type(each), each)
+                    for each in examples
+                )
+            )
+        )
 
     def later(self, build: Callable[[], Expr]) -> Callable[[], Expr]:
         """Wraps one of several results, so that it is built only if the graph uses it."""
@@ -73,14 +101,19 @@ class Entry:
         self._function = function
         parameters = inspect.signature(function).parameters.values()
         self._keywords = {each.name for each in parameters if each.kind == each.KEYWORD_ONLY}
-        self._positions = sum(1000 if each.kind == each.VAR_POSITIONAL else 1 for each in parameters
-                              if each.kind <= each.VAR_POSITIONAL)
+        self._positions = sum(
+            1000 if each.kind == each.VAR_POSITIONAL else 1
+            for each in parameters
+            if each.kind <= each.VAR_POSITIONAL
+        )
 
     def apply(self, lowering: Lowering, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Passes the arguments that the function takes. Any other must have its default value."""
         positional: list[Any] = []
         keywords = {}
-        for at, (name, default, is_keyword) in enumerate(_private.parameters_of(lowering.node.target)):
+        for at, (name, default, is_keyword) in enumerate(
+            _private.parameters_of(lowering.node.target)
+        ):
             value = args[at] if at < len(args) else kwargs.get(name, default)
             if name in self._keywords:
                 keywords[name] = value
@@ -104,6 +137,7 @@ def lowers(*ops: Any) -> Callable[[_Function], _Function]:
     It gets the op's arguments with an Expr for each tensor, and returns an Expr or a tuple of them.
     It may leave out last arguments, and the op is then refused if one of those is given.
     """
+
     def register(function: _Function) -> _Function:
         for form in (form for op in ops for form in _private.overloads_of(op)):
             if not isinstance(form, _private.Op):
@@ -135,9 +169,12 @@ def operands(*values: Operand, dtype: Any = None) -> list[Any]:
 def aligned(*values: Any) -> list[Any]:
     """tutti takes `[rows, 1] - [rows]` for a mistake, so this makes it `[rows, 1] - [1, rows]`."""
     rank = max(getattr(value, "ndim", 0) for value in values)
-    return [value.reshape((1,) * (rank - value.ndim) + value.shape)
-            if isinstance(value, Expr) and value.ndim < rank and not isinstance(value.size, int) else value
-            for value in values]
+    return [
+        value.reshape((1,) * (rank - value.ndim) + value.shape)
+        if isinstance(value, Expr) and value.ndim < rank and not isinstance(value.size, int)
+        else value
+        for value in values
+    ]
 
 
 def fixed(extent: Any) -> int:
