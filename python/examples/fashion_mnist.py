@@ -1,4 +1,4 @@
-"""Trains the network of `tutti train --model mlp` on Fashion-MNIST. Usage: fashion_mnist.py [EPOCHS]"""
+"""Trains `tutti train`'s mlp on Fashion-MNIST. Usage: fashion_mnist.py [EPOCHS]"""
 
 import sys
 import time

@@ -8,7 +8,8 @@
         f = team.function(inputs=[x], outputs=x.var(0))
         print(f([[1, 10], [2, 20], [6, 60]]))
 
-`tutti.nn` has layers and optimizers, and `tutti.torch`, which you import yourself, runs PyTorch models.
+`tutti.nn` has layers and optimizers, and `tutti.torch`, which you import yourself, runs PyTorch
+models.
 """
 
 # NumPy comes first, so that an environment with a C++ runtime of its own, as conda's, has loaded

@@ -103,7 +103,7 @@ def subscript(x: Expr, key: Any) -> Expr:
 
 
 def pick(x: Expr, arrays: dict[int, Expr], in_place: bool) -> Expr:
-    """Indexes each of these axes by its array. The arrays' axes replace the first, or come first."""
+    """Indexes these axes by their arrays, whose own axes replace the first or come first."""
     first = min(arrays)
     if len(arrays) == 1 and (in_place or first == 0):
         return _core.take(x, arrays[first], first)

@@ -3,8 +3,8 @@
 Usage: architectures.py [--device DEVICE] [NAME...]
 
 The models are built as their libraries build them, with random weights and without dropout. Both
-sides compute in float64, so that rounding hides no fault. A model also fails if it is captured twice,
-if tutti warns, or if rows are gathered although its loss does not mix them.
+sides compute in float64, so that rounding hides no fault. A model also fails if it is captured
+twice, if tutti warns, or if rows are gathered although its loss does not mix them.
 """
 
 import argparse

@@ -41,7 +41,7 @@ ENTRIES = {
 
 
 def evaluate(run, call, dtype=torch.float32):
-    """Returns the results, and the gradients of a weighted sum of them, for fresh copies of the inputs."""
+    """Returns the results and the gradients of a weighted sum of them, on copies of the inputs."""
 
     def fresh(x):
         copy = (

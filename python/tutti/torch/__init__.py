@@ -1,16 +1,16 @@
 """Trains and runs unchanged PyTorch models on a team, with the answer that one device would give.
 
-    step = tutti.torch.trainer(team, model, optimizer, loss=lambda model, batch: model(**batch).loss)
-    for batch in loader:
+    step = tutti.torch.trainer(team, model, optimizer, loss=lambda model, batch:
+    model(**batch).loss) for batch in loader:
         loss = step(batch)
 
 PyTorch only captures the graph, by torch.export. tutti differentiates it and runs it.
 """
 
 # The way of a call through this package:
-#   _programs      finds the compiled function for a call, or has one made, and runs it
+#   _cache         finds the _program for a call, or has one made
 #   _surroundings  tells whether anything that the Python can see has changed since its capture
-#   _capture       exports the Python, while _watch notes lines and what a graph would lose
+#   _capture       exports the Python. _trace runs it, and _watch sees each call of PyTorch's
 #   _translation   turns the graph into Exprs, by the table in lowerings/ and the extents of _sizes
 #   _weights       keeps parameters, buffers and optimizer state in the team's variables
 

@@ -7,7 +7,6 @@ Its outputs are the result's tensors, and then the new values of inputs that the
 import contextlib
 import io
 import logging
-import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -23,27 +22,16 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import Node
 
 from .._errors import Error
-from .._lines import Line, citing, line_of, users_line
+from .._lines import citing, line_of, users_line
 from . import _custom_ops, _private, lowerings
 from ._sizes import Domain, Shapes
 from ._surroundings import Survey, is_library
-from ._trees import Tree, flatten, unflatten
-from ._watch import Origin, Watch, is_users
+from ._trace import Request, Trace
+from ._trees import Tree
+from ._watch import Origin, is_users
 
 aten = torch.ops.aten
-
-
-@dataclass
-class Request:
-    """What to capture."""
-
-    function: Callable[..., Any]
-    tree: Tree  # Of (args, kwargs).
-    arguments: list[Tensor]
-    roots: list[Any]  # Of the surroundings. The capture adds what it comes across besides.
-    # Picks the results that will be differentiated.
-    differentiated: Callable[[Any], list[Tensor]]
-    scopes_of_len: dict[int, dict[str, Any]] = field(default_factory=dict)  # See Watch.
+_SQUEEZES = (aten.squeeze, aten.squeeze_, aten.squeeze_copy)
 
 
 @dataclass
@@ -56,7 +44,8 @@ class Capture:
     tree: Tree  # Of the result.
     origins: list[Origin]
     domain: Domain
-    # The attributes that get a new tensor, each as its dict and its name. Their values end `results`.
+    # The attributes that get a new tensor, each as its dict and its name. Their values end
+    # `results`.
     reassigned: list[tuple[dict[str, Any], str]]
     differentiated: list[int]  # The positions of the results that the request picked.
     reached: set[int]  # The inputs that autograd would give a gradient.
@@ -73,149 +62,6 @@ class _Exported(torch.nn.Module):  # type: ignore[misc]
         return self.run(tensors)
 
 
-def _refuse_unseeded(seed: Any = None, make: Any = np.random.default_rng) -> Any:
-    if seed is None:
-        raise Error(
-            f"{line_of(sys._getframe(1))}: every call would reuse these random numbers of NumPy's; draw them "
-            "by torch.rand, or pass them in the batch"
-        )
-    return make(seed)
-
-
-def _length(value: Any) -> Any:
-    return value.shape[0] if isinstance(value, Tensor) and value.dim() else len(value)
-
-
-def _enter_autocast(autocast: torch.autocast) -> None:
-    """Export would move the block into a graph of its own, where its nodes lose their origins."""
-    if _private.casts_on_cpu(autocast):
-        raise Error(
-            f"{line_of(sys._getframe(1))}: tutti computes in the tensors' own dtypes; leave out autocast"
-        )
-
-
-@contextlib.contextmanager
-def _substitutes(request: Request) -> Iterator[None]:
-    """Replaces the few things that a capture must see and that do not pass through Watch."""
-    with contextlib.ExitStack() as stack:
-        for owner, name, substitute in [
-            (np.random, "default_rng", _refuse_unseeded),
-            (torch.autocast, "__enter__", _enter_autocast),
-            (torch.autocast, "__exit__", lambda *_: None),
-        ]:
-            stack.callback(setattr, owner, name, getattr(owner, name))
-            setattr(owner, name, substitute)
-        for scope in request.scopes_of_len.values():
-            scope["len"] = _length
-            stack.callback(scope.pop, "len")
-        yield
-
-
-class _Trace:
-    """One run of the Python under export."""
-
-    def __init__(self, request: Request, survey: Survey, runs: int = 1) -> None:
-        self.request, self.survey, self.runs = request, survey, runs
-        self.reassigned: list[tuple[dict[str, Any], str]] = []
-        self.reached: set[int] = set()
-        self.side_effect: str | None = None  # An attribute that the last run changed.
-
-    def __call__(self, inputs: list[Tensor]) -> list[Tensor]:
-        count, survey = len(self.request.arguments), self.survey
-        self.places = {id(real): count + at for at, real in enumerate(survey.tensors)}
-        self.watch = watch = Watch(
-            {key: inputs[at] for key, at in self.places.items()}, survey.names
-        )
-        saved = [
-            (table, dict(table))
-            for module in survey.modules
-            for table in _private.tables_of(module)
-        ]
-        try:
-            for _ in range(self.runs):
-                before = Survey(self.request.roots, names=True)
-                with watch, torch.fx.traceback.preserve_node_meta(), _substitutes(self.request):
-                    args, kwargs = unflatten(self.request.tree, iter(inputs[:count]))
-                    result = self.request.function(*args, **kwargs)
-                    leaves: list[Any] = []
-                    self.tree = flatten(result, leaves)
-                    leaves = [
-                        watch.stand_in(leaf) if isinstance(leaf, Tensor) else _as_tensor(leaf)
-                        for leaf in leaves
-                    ]
-                watch.check_randomness(
-                    last_line := watch.origins[-1].line if watch.origins else users_line()
-                )
-                watch.check_flags(last_line)
-                flatten((args, kwargs), held := [])
-                self.changes_argument = not set(map(id, held)) <= set(map(id, inputs))
-                new_values = self._take_reassigned(saved)
-                after = Survey(self.request.roots)
-                self.side_effect, self.stores_tensor = (
-                    before.first_difference(after),
-                    after.has_fakes,
-                )
-        finally:
-            survey.restore()
-        picked = watch.stand_in(self.request.differentiated(result))
-        self.differentiated = [
-            at for at, leaf in enumerate(leaves) if any(leaf is each for each in picked)
-        ]
-        self._follow_autograd(picked, inputs)
-        return leaves + new_values
-
-    def _take_reassigned(self, saved: list[tuple[dict[str, Any], dict[str, Any]]]) -> list[Tensor]:
-        """Undoes each `self.average = 0.9 * self.average + ...`, which becomes an output instead."""
-        self.reassigned, values = [], []
-        for table, entries in saved:
-            for name, old in entries.items():
-                new = table.get(name)
-                if (
-                    id(old) in self.places
-                    and new is not old
-                    and isinstance(new, Tensor)
-                    and not old.requires_grad
-                    and new.dtype == old.dtype
-                    and all(type(size) is int for size in new.shape)
-                    and new.shape == old.shape
-                ):
-                    table[name] = old
-                    self.reassigned.append((table, name))
-                    values.append(self.watch.stand_in(new))
-        return values
-
-    def _follow_autograd(self, results: list[Tensor], inputs: list[Tensor]) -> None:
-        places = {id(tensor): at for at, tensor in enumerate(inputs)} | self.places
-        self.reached = {
-            places[id(result)]
-            for result in results
-            if id(result) in places and result.requires_grad
-        }
-        pending, seen = [result.grad_fn for result in results], {None}
-        while pending:
-            if (step := pending.pop()) in seen:
-                continue
-            seen.add(step)
-            if (at := places.get(id(getattr(step, "variable", None)))) is not None:
-                self.reached.add(at)
-            if (
-                custom := _private.custom_function_of(step)
-            ) and "tutti_recurrence" not in custom.__name__:
-                code = getattr(custom.backward, "__code__", None)
-                line = Line(code.co_filename, code.co_firstlineno) if code else users_line()
-                raise Error(
-                    f"{line}: the gradient passes through {custom.__name__}, whose backward is "
-                    "lost in a capture; write it with ordinary ops and .detach(). If it is a hook, "
-                    "or reentrant checkpointing, turn that off"
-                )
-            pending += [following for following, _ in step.next_functions]
-
-
-def _as_tensor(size: Any) -> Tensor:
-    kinds = {torch.SymInt: torch.int64, torch.SymFloat: torch.float64, torch.SymBool: torch.bool}
-    return torch.scalar_tensor(size, dtype=kinds[type(size)])
-
-
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """Export prints whole graphs when it fails, and warns of its own deprecations."""
@@ -229,7 +75,7 @@ def _quietly() -> Iterator[None]:
         logging.disable(level)
 
 
-def _export(trace: _Trace, shapes: Shapes, varies: Sequence[Sequence[bool]]) -> Any:
+def _export(trace: Trace, shapes: Shapes, varies: Sequence[Sequence[bool]]) -> Any:
     likes = [*trace.request.arguments, *trace.survey.tensors]
     with _private.without_subclasses():
         every_shape = [*shapes, *(tensor.shape for tensor in trace.survey.tensors)]
@@ -253,7 +99,8 @@ def _export(trace: _Trace, shapes: Shapes, varies: Sequence[Sequence[bool]]) -> 
     if not torch.equal(state, torch.get_rng_state()):
         torch.set_rng_state(state)
         raise Error(
-            f"{users_line()}: the function seeds PyTorch, but tutti draws from the team's seed; pass "
+            f"{users_line()}: the function seeds PyTorch, but tutti draws from the team's seed; "
+            "pass "
             "fixed noise in as a tensor"
         )
     return program
@@ -275,7 +122,7 @@ def _domain(before: Any, inputs: list[Node], count: int) -> Domain:
         for each in (symbol >= bounds[symbol][0], symbol <= bounds[symbol][1])
     ]
     for node in before.graph.nodes:
-        if getattr(node.target, "overloadpacket", None) in (aten.squeeze, aten.squeeze_):
+        if getattr(node.target, "overloadpacket", None) in _SQUEEZES:
             # Export takes it for granted that an axis which varies is not 1, and so is kept.
             shape = node.args[0].meta["val"].shape
             axes = np.ravel(node.args[1]) if len(node.args) > 1 else range(len(shape))
@@ -303,11 +150,11 @@ def _ops_behind(program: Any) -> list[Any]:
     )
 
 
-def _check_side_effect(trace: _Trace, program: Any, export: Callable[[_Trace], Any]) -> list[str]:
+def _check_side_effect(trace: Trace, program: Any, export: Callable[[Trace], Any]) -> list[str]:
     """An attribute that the Python sets is harmless if a second run neither changes nor uses it."""
     if trace.side_effect is None:
         return []
-    twice = _Trace(trace.request, Survey(trace.request.roots, names=True), runs=2)
+    twice = Trace(trace.request, Survey(trace.request.roots, names=True), runs=2)
     second = _ops_behind(export(twice))
     if twice.side_effect is not None or second != _ops_behind(program):
         raise Error(
@@ -316,14 +163,15 @@ def _check_side_effect(trace: _Trace, program: Any, export: Callable[[_Trace], A
             "shape, or pass it in and return it"
         )
     return [
-        f"the function stores a tensor in `{trace.side_effect}`, which a graph does not do; return it "
+        f"the function stores a tensor in `{trace.side_effect}`, which a graph does not do; return "
+        "it "
         "instead"
     ] * trace.stores_tensor
 
 
 def _attempt(request: Request, shapes: Shapes, varies: Sequence[Sequence[bool]]) -> Capture:
     """The first export may show two things that a second can do better."""
-    trace = _Trace(request, Survey(request.roots, names=True))
+    trace = Trace(request, Survey(request.roots, names=True))
     program, watch = _export(trace, shapes, varies), trace.watch
     # The survey did not reach these.
     strangers = [
@@ -340,11 +188,12 @@ def _attempt(request: Request, shapes: Shapes, varies: Sequence[Sequence[bool]])
         scopes := {key: scope for key, scope in watch.scopes_of_len.items() if "len" not in scope}
     )
     if are_new or scopes:
-        trace = _Trace(request, Survey(request.roots, names=True))
+        trace = Trace(request, Survey(request.roots, names=True))
         program = _export(trace, shapes, varies)
     if bodies := [node for node in program.graph.nodes if node.op == "get_attr"]:
         raise Error(
-            f"{users_line()}: tutti cannot run {next(iter(bodies[0].users)).target}, an op that holds a "
+            f"{users_line()}: tutti cannot run {next(iter(bodies[0].users)).target}, an op that "
+            "holds a "
             "graph; write it with torch.where, or with a plain loop"
         )
     notices = _check_side_effect(trace, program, lambda twice: _export(twice, shapes, varies))
@@ -377,6 +226,9 @@ def _attempt(request: Request, shapes: Shapes, varies: Sequence[Sequence[bool]])
             results.append(node)
         elif spec.kind == OutputKind.USER_INPUT_MUTATION:
             changes[places[spec.target]] = node
+    for before, after in zip(program.graph.output_node().args[0], results):
+        if before.meta["val"].dim() != after.meta["val"].dim():
+            raise Error(f"{users_line()}: PyTorch's own decomposition of {before.target} is faulty")
     count = len(request.arguments)
     names = [f"argument {at}" for at in range(count)]
     names += [trace.survey.names[id(tensor)] or "tensor" for tensor in trace.survey.tensors]
@@ -407,7 +259,7 @@ class _Strangers(list[Any]):
 def _explain(error: Exception) -> Error:
     frames = list(traceback.walk_tb(error.__traceback__))
     start = next(
-        (at for at, (frame, _) in enumerate(frames) if frame.f_code is _Trace.__call__.__code__),
+        (at for at, (frame, _) in enumerate(frames) if frame.f_code is Trace.__call__.__code__),
         len(frames),
     )
     layers = [
@@ -419,7 +271,8 @@ def _explain(error: Exception) -> Error:
     line = line_of(frames[-1][0])._replace(number=frames[-1][1]) if frames else users_line()
     if isinstance(error, _private.DataDependent) and layers and not list(layers[-1].children()):
         return Error(
-            f"{line}: with these settings, {layers[-1]} needs the values in a tensor for its Python, "
+            f"{line}: with these settings, {layers[-1]} needs the values in a tensor for its "
+            "Python, "
             "which a graph cannot give it"
         )
     if isinstance(error, _private.DataDependent):
@@ -434,8 +287,8 @@ def _explain(error: Exception) -> Error:
 def capture(request: Request, shapes: Shapes, images_vary: bool) -> Capture:
     """Captures a graph that is valid for these shapes, and for as many others as it can be.
 
-    Sizes that vary make export several times slower on images. So unless `images_vary`, only the first
-    axis of a tensor with four or more does.
+    Sizes that vary make export several times slower on images. So unless `images_vary`, only the
+    first axis of a tensor with four or more does.
     """
 
     def varying(examples: Shapes) -> list[list[bool]]:
@@ -447,7 +300,8 @@ def capture(request: Request, shapes: Shapes, images_vary: bool) -> Capture:
             for shape in examples
         ]
 
-    # An axis of 1 may broadcast, and must be fixed. So a batch of one row is captured as if it had more.
+    # An axis of 1 may broadcast, and must be fixed. So a batch of one row is captured as if it had
+    # more.
     is_one_row = next((shape[0] for shape in shapes if shape), None) == 1
     more_rows = [
         (3, *shape[1:]) if is_one_row and shape and shape[0] == 1 else shape for shape in shapes

@@ -8,12 +8,13 @@ from torch import Tensor
 
 from .. import _core as tt
 from .._errors import Error
-from ._programs import Program, Programs
+from ._cache import Cache
+from ._program import Program
 from ._trees import flatten
 
 
 def _input_like(name: str, like: tt.Expr) -> tuple[tt.Expr, tt.Expr]:
-    """Returns an input, and its value with the shape of `like`. An input's rows can only come first."""
+    """Returns an input, and its value shaped as `like`. An input can have `rows` only first."""
     if all(
         isinstance(extent, int) or (axis, extent) == (0, tt.rows)
         for axis, extent in enumerate(like.shape)
@@ -32,7 +33,7 @@ def _input_like(name: str, like: tt.Expr) -> tuple[tt.Expr, tt.Expr]:
 
 
 class _Gradients:
-    """The backward pass of a program. It computes the forward pass again, and is compiled when used."""
+    """A program's backward pass, which repeats the forward one. It is compiled on first use."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -46,7 +47,8 @@ class _Gradients:
         program, which = self._program, tuple(seeds)
         if program.graph.is_random:
             raise Error(
-                "the backward pass would draw other random numbers; use tutti.torch.trainer, or eval()"
+                "the backward pass would draw other random numbers; use tutti.torch.trainer, or "
+                "eval()"
             )
         if not program.takes(tensors):
             raise Error("a weight was replaced between this call and its backward pass")
@@ -115,7 +117,7 @@ class Function:
         self._name = getattr(function, "__name__", type(function).__name__)
         self._options = {"slices": slices, "own_rows": shard}
         self._differentiates = False
-        self._programs = Programs(team, function, [function], self._differentiated, shard)
+        self._cache = Cache(team, function, [function], self._differentiated, shard)
 
     def _differentiated(self, result: Any) -> list[Tensor]:
         return _has_gradient(result) if self._differentiates else []
@@ -123,7 +125,7 @@ class Function:
     @property
     def captures(self) -> int:
         """How often PyTorch has captured the function so far."""
-        return self._programs.captures
+        return self._cache.captures
 
     def _finish(self, program: Program, _: list[Tensor]) -> None:
         program.extension = _Gradients(program)
@@ -135,7 +137,7 @@ class Function:
             raise Error(
                 "with shard=True no argument may require a gradient; use tutti.torch.trainer"
             )
-        program, tensors = self._programs.find(args, kwargs, None, self._finish)
+        program, tensors = self._cache.find(args, kwargs, None, self._finish)
         if wanting := [tensors[at] for at in program.extension.inputs]:
             return program.result_of(_Call.apply(program, tensors, self._options, *wanting))
         return program.result_of(program.run(tensors, **self._options))

@@ -56,7 +56,7 @@ class Step:
         state: Callable[[str, float | None], Expr],
         is_first: Callable[[], Expr],
     ) -> None:
-        """`state(name, first)` returns a state like the weight, or a scalar that starts as `first`."""
+        """`state(name, first)` gives a state like the weight, or a scalar from `first` on."""
         self.numbers, self.flags, self.is_first, self._state = numbers, flags, is_first, state
         self.changes: dict[str, Expr] = {}
         self.weight, self.gradient = weight, -gradient if "maximize" in flags else gradient
@@ -75,7 +75,7 @@ class Step:
         return self._state(name, None)
 
     def advance(self, name: str, rule: Callable[[Expr], Expr]) -> Expr:
-        """A subnormal state becomes zero, as in tutti's own optimizers: it would stick, and be slow."""
+        """A subnormal state would stick and be slow, so it becomes zero, as in tutti.nn."""
         new = rule(self.before(name))
         self.changes[name] = tt.where(abs(new) < float(np.finfo(new.dtype).tiny), 0, new)
         return new

@@ -1,4 +1,4 @@
-"""Every private or experimental name of PyTorch's that the package uses. They may change with it."""
+"""Every private or experimental name of PyTorch's that the package uses."""
 
 import contextlib
 import functools
@@ -13,7 +13,8 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 Op: Any = torch._ops.OpOverload
 DataDependent = GuardOnDataDependentSymNode
-# Up to this version, a slice whose bounds may lie outside an axis that varies gets an unknown length.
+# Up to this version, a slice whose bounds may lie outside an axis that varies gets an unknown
+# length.
 SLICES_NEED_GUARDS = torch.__version__ < (2, 13)
 without_subclasses = torch._C.DisableTorchFunctionSubclass
 
@@ -77,7 +78,7 @@ def decompositions_but(kept: Collection[Any]) -> dict[Any, Any]:
 
 
 def overloads_of(op: Any) -> list[Any]:
-    """Returns the op or, for a name such as aten.add, those of its forms that change no argument."""
+    """Returns the op or, for a name such as aten.add, its forms that change no argument."""
     if not isinstance(op, torch._ops.OpOverloadPacket):
         return [op]
     every = [getattr(op, name) for name in op.overloads()]

@@ -1,4 +1,4 @@
-"""PyTorch's symbolic sizes: whether a capture covers a call's shapes, and which Dim each size is."""
+"""PyTorch's symbolic sizes: which shapes a capture covers, and which Dim each size is."""
 
 import functools
 import operator
@@ -46,9 +46,9 @@ class Domain:
 class Sizes:
     """One choice of Dims for the symbols, made by their values in one call.
 
-    Export gives each input symbols of its own even where they are bound to be equal, so those that are
-    equal in this call share a Dim. `conditions` collects what the choice assumes, and another call
-    for which those fail gets another choice.
+    Export gives each input symbols of its own even where they are bound to be equal, so those that
+    are equal in this call share a Dim. `conditions` collects what the choice assumes, and another
+    call for which those fail gets another choice.
     """
 
     values: Values
@@ -57,7 +57,7 @@ class Sizes:
     _formulas: dict[Extent, Any] = field(default_factory=dict)
 
     def choose(self, domain: Domain, splits: bool, names: bool) -> None:
-        """Makes the batch's symbols `rows` if it `splits`, and the others `names`, or else numbers."""
+        """Without `splits` the batch's symbols become numbers, and without `names` the others."""
         leading = [shape[0] for shape in domain.shapes if shape]
         batch = [
             symbol
@@ -90,7 +90,7 @@ class Sizes:
         return outcome
 
     def compare(self, a: Extent, relation: Any, b: Extent) -> bool:
-        """The same for two extents that `extent_of` has returned, and a relation such as sympy.Lt."""
+        """The same for two results of `extent_of`, and a relation such as sympy.Lt."""
         if any(isinstance(each, Dim) and each not in self._formulas for each in (a, b)):
             raise Error("it needs a fixed size")
         return self.decide(relation(*(self._formulas.get(each, each) for each in (a, b))))

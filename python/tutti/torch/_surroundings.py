@@ -1,7 +1,7 @@
 """What a function can see besides its arguments: modules, closures, globals, and their attributes.
 
-A capture is valid only while all of that stays the same, but for the values in tensors. So each call
-surveys it again. The survey also lists the tensors, in an order that a capture can refer to.
+A capture is valid only while all of that stays the same, but for the values in tensors. So each
+call surveys it again. The survey also lists the tensors, in an order that a capture can refer to.
 """
 
 import contextlib
@@ -175,7 +175,7 @@ class Survey:
             self._contents.append((container, _items_of(container)))
 
     def restore(self) -> None:
-        """Undoes what a capture has done to containers and attributes. This survey must have names."""
+        """Undoes what a capture has done to containers and attributes. It needs `names`."""
         for container, before in self._contents:
             now = _items_of(container)
             if len(now) == len(before) and all(map(operator.is_, now, before)):
@@ -243,7 +243,8 @@ class Survey:
             self._note(value, path)
             self._class(value, path, depth)
         elif isinstance(value, (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)):
-            # These change at each step, so only what the code names counts, as `_last_lr` for get_last_lr.
+            # These change at each step, so only what the code names counts, as `_last_lr` for
+            # get_last_lr.
             self._entries(
                 [
                     (name, each)

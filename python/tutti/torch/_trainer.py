@@ -15,13 +15,14 @@ from .. import nn
 from .._core import Expr
 from .._errors import Error
 from . import _optimizers, _private, _weights
-from ._programs import FailedAssertion, Program, Programs
+from ._cache import Cache
+from ._program import FailedAssertion, Program
 from ._trees import flatten, unflatten
 from .lowerings.table import dtype_of
 
 
 def _loss_in(result: Any) -> Tensor:
-    """The function may return the loss, a tuple that starts with it, or a dict with the key "loss"."""
+    """The result is the loss, a tuple that starts with it, or a dict with the key "loss"."""
     loss = result.get("loss") if isinstance(result, Mapping) else result
     loss = loss[0] if isinstance(loss, (tuple, list)) and loss else loss
     if (
@@ -101,12 +102,14 @@ class _Descent:
         for at in program.capture.reached.intersection(program.fed):
             if not tensors[at].is_leaf or (id(tensors[at]) in listed and tensors[at].numel() > 0):
                 raise Error(
-                    f"the gradient would have to pass out of the loss through {program.capture.names[at]}; "
+                    "the gradient would have to pass out of the loss through "
+                    f"{program.capture.names[at]}; "
                     "compute that inside the loss, or detach it"
                 )
         if not trained:
             raise Error(
-                "the loss depends on none of the optimizer's parameters; make the optimizer from this "
+                "the loss depends on none of the optimizer's parameters; make the optimizer from "
+                "this "
                 "model, after any change to its layers, and leave something unfrozen"
             )
         if len({program.slots[at].variable for at in trained}) < len(trained):
@@ -117,11 +120,13 @@ class _Descent:
             name = program.capture.names[at]
             if _private.has_backward_hooks(tensors[at]):
                 raise Error(
-                    f"tutti computes the gradients itself, and cannot call the hook on {name}; remove it"
+                    f"tutti computes the gradients itself, and cannot call the hook on {name}; "
+                    "remove it"
                 )
             if program.slots[at].variable in program.updates:
                 raise Error(
-                    f"the model changes {name} while it runs, which is also trained; change it between steps"
+                    f"the model changes {name} while it runs, which is also trained; change it "
+                    "between steps"
                 )
 
     def _next_number(self) -> Expr:
@@ -139,7 +144,8 @@ class _Descent:
             shape = parameter.shape if self._firsts[key] is None else ()
             if not isinstance(known, Tensor) or known.shape != shape:
                 raise Error(
-                    f"the optimizer's `{name}` for {self._program.capture.names[at]} is no tensor of "
+                    f"the optimizer's `{name}` for {self._program.capture.names[at]} is no tensor "
+                    "of "
                     f"{list(shape)}; load the state of this very model"
                 )
             return known
@@ -207,17 +213,19 @@ class Trainer:
         if type(optimizer) not in _optimizers.RULES:
             known = ", ".join(kind.__name__ for kind in _optimizers.RULES)
             raise Error(
-                f"tutti has no rule for {type(optimizer).__qualname__}; use one of torch.optim's {known}"
+                f"tutti has no rule for {type(optimizer).__qualname__}; use one of torch.optim's "
+                f"{known}"
             )
         if not callable(loss):
             raise Error(
-                "`loss` is a function of the model and a batch, as in lambda model, batch: model(**batch).loss"
+                "`loss` is a function of the model and a batch, as in lambda model, batch: "
+                "model(**batch).loss"
             )
         if clip_norm is not None and not clip_norm > 0:
             raise Error(f"clip_norm must be above 0, or None, not {clip_norm}")
         self._team, self._optimizer, self._shard = team, optimizer, shard
         self._clip_norm = None if clip_norm == math.inf else clip_norm
-        self._programs = Programs(
+        self._cache = Cache(
             team,
             functools.partial(loss, model),
             [model, loss],
@@ -228,14 +236,14 @@ class Trainer:
     @property
     def captures(self) -> int:
         """How often PyTorch has captured the model so far."""
-        return self._programs.captures
+        return self._cache.captures
 
     def _finish(self, program: Program, tensors: list[Tensor]) -> None:
         program.extension = _Descent(program, tensors, self._optimizer, self._clip_norm)
         program.compile("step", program.extension.inputs)
 
     def __call__(self, batch: Any, *, slices: int = 1) -> Any:
-        """Takes one step, and returns what `loss` did before it. If this raises, nothing has changed.
+        """Takes one step, and returns what `loss` did. If this raises, nothing has changed.
 
         With `slices`, each worker runs its rows in that many micro-batches, to save memory.
         """
@@ -251,7 +259,7 @@ class Trainer:
             for group in self._optimizer.param_groups
         ]
         with torch.enable_grad():
-            program, tensors = self._programs.find((batch,), {}, tuple(variant), self._finish)
+            program, tensors = self._cache.find((batch,), {}, tuple(variant), self._finish)
         return lambda: program.result_of(
             program.extension.run(tensors, slices=slices, own_rows=self._shard)
         )
@@ -277,12 +285,13 @@ class Trainer:
         return []
 
     def over(self, batches: Iterable[Any], *, slices: int = 1) -> Iterator[Any]:
-        """Takes a step on each batch and yields its result. During a step, a thread fetches the next."""
+        """Yields each batch's step's result. During a step, a thread fetches the next batch."""
         remaining = iter(batches)
         staged = self._stage(remaining)
         with ThreadPoolExecutor(1) as fetcher:
             while staged:
-                # The loader runs beside neither a capture nor the loop's body, only beside the team.
+                # The loader runs beside neither a capture nor the loop's body, only beside the
+                # team.
                 step = self._prepare(staged[0], slices)
                 fetching = fetcher.submit(self._stage, remaining)
                 result = step()
@@ -302,7 +311,8 @@ def trainer(
 ) -> Trainer:
     """Returns a function that takes one step of the optimizer on a batch, as one device would.
 
-    loss: is called as loss(model, batch), and returns the loss, a tuple that starts with it, or a dict
+    loss: is called as loss(model, batch), and returns the loss, a tuple that starts with it, or a
+        dict
         with the key "loss". A step returns the same.
     clip_norm: scales the gradients to a joint norm of at most this, as clip_grad_norm_ does.
     shard: under mpirun, each host passes only its own rows of the batch.

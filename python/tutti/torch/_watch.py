@@ -22,7 +22,7 @@ from torch.overrides import TorchFunctionMode
 
 from .._errors import Error
 from .._lines import Line, line_of, users_line
-from . import _private, _custom_ops
+from . import _custom_ops, _private
 
 _HIDDEN = (
     os.path.dirname(torch.__file__) + os.sep,
@@ -132,7 +132,8 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        # Export would move a block under no_grad into a graph of its own, where its nodes lose their origins.
+        # Export would move a block under no_grad into a graph of its own, where its nodes lose
+        # their origins.
         if _private.switches_gradients(function):
             return _private.call_untraced(function, *args)
         args, kwargs = self.stand_in((tuple(args), dict(kwargs or {})))
@@ -196,7 +197,7 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
         return self._detached[-1]
 
     def _if_frozen(self, tensor: Tensor, line: Line) -> Tensor:
-        """A weight may be frozen for a part of the loss, as a discriminator's are for a generator's."""
+        """A weight may be frozen for part of the loss, as a GAN's discriminator is."""
         return (
             self._detach(tensor, line)
             if id(tensor) in self._trained and not tensor.requires_grad
@@ -208,7 +209,8 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
             each.requires_grad != (id(each) in self._trained) for each in self._stand_ins.values()
         ):
             raise Error(
-                f"{line}: the function leaves `requires_grad` of a weight changed; do that between calls"
+                f"{line}: the function leaves `requires_grad` of a weight changed; do that between "
+                "calls"
             )
 
     def _check_effects(

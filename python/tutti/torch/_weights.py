@@ -1,7 +1,7 @@
 """Keeps PyTorch's parameters, buffers and optimizer state in a team's variables.
 
-Each tensor has a Slot, which all functions of the team share. On the CPU the tensor is moved onto the
-variable's own memory, so there is one copy and nothing to synchronise. A GPU's memory cannot be
+Each tensor has a Slot, which all functions of the team share. On the CPU the tensor is moved onto
+the variable's own memory, so there is one copy and nothing to synchronise. A GPU's memory cannot be
 viewed, so there the tensor is a mirror, which is refreshed when anything touches it.
 """
 
@@ -45,7 +45,8 @@ class _View(Slot):
     def take(self, tensor: Tensor) -> bool:
         if tensor.data_ptr() == self.address and tensor.is_contiguous():
             return True
-        # The program has assigned to `.data`, or replaced the tensor. If it has kept the old one, as it
+        # The program has assigned to `.data`, or replaced the tensor. If it has kept the old one,
+        # as it
         # does to swap an average in and out, that must keep its value.
         if self._lease() is not None:
             return False
@@ -120,7 +121,7 @@ class _Mirror(Slot):
         self._is_stale = True
 
     def release(self) -> None:
-        """Makes the tensor an ordinary one with the variable's value. The next call reads it again."""
+        """Gives the tensor its class and the variable's value. The next call reads it again."""
         if (tensor := self._tensor()) is None or _mirrors.get(id(tensor)) is not self:
             return
         value = self._team.get(self.variable) if self._is_stale else None
@@ -152,13 +153,14 @@ def check_apart(tensors: dict[str, Tensor], moved: Collection[str]) -> None:
     for (_, end, first), (begin, _, second) in zip(spans, spans[1:]):
         if begin <= end and (first in moved or second in moved):
             raise Error(
-                f"{first} and {second} are two tensors on one memory; to tie weights, assign the same "
+                f"{first} and {second} are two tensors on one memory; to tie weights, assign the "
+                "same "
                 "Parameter to both, and otherwise clone one"
             )
 
 
 def slot_for(team: tt.Team, name: str, tensor: Tensor) -> Slot:
-    """Returns the slot of the tensor, which then holds its value, and makes one if there is none."""
+    """Returns the tensor's slot, which then holds its value. It makes one if need be."""
     if "slots" not in team._memory:
         team._memory["slots"] = weakref.WeakValueDictionary()
         team._memory.setdefault("closing", []).append(

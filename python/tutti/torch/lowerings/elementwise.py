@@ -137,7 +137,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 def _bitwise(name: str, op: Callable[[Any, Any], Expr]) -> None:
     def on_integers(a: Any, b: Any) -> Expr:
-        """tutti has no ops on bits, so this takes each operand apart. The last weight wraps to the sign."""
+        """tutti has no ops on bits, so this splits each operand. The last weight is the sign."""
         dtype = current().dtype()
         weights = (1 << np.arange(8 * dtype.itemsize)).astype(dtype)
         bits = [operand(each, dtype, True)[..., None] for each in (a, b)]
@@ -231,7 +231,7 @@ _unary("digamma", lambda x: tt.where(x == 0, -1 / x, tt.grad(tt.lgamma(x).sum(),
 
 
 def _erf_inverse(x: Expr) -> Expr:
-    """Winitzki's estimate is within 0.2%. Newton's steps finish it, and the last gives the gradient."""
+    """Winitzki's estimate, then Newton's steps, of which the last gives the gradient."""
     goal = x.astype(np.float64)
     inside = tt.where(abs(goal) < 1, goal, 0)
     rest = tt.log1p(-tt.square(inside))

@@ -201,7 +201,7 @@ def _adaptive_max_pool(x: Expr, size: list[int]) -> tuple[Any, Any]:
 
 
 def _resize(mode: Any, x: Expr, align_corners: bool, scales: list[float] | None) -> Expr:
-    """A scale that gives no whole size still decides where PyTorch samples, unless corners align."""
+    """A scale that gives no whole size decides where PyTorch samples, unless corners align."""
     size = current().shape()[2:]
     is_exact = (
         not scales

@@ -46,7 +46,7 @@ def _is_never_negative(value: Any) -> bool:
 
 
 def _overwrite(x: Expr, indices: Expr, values: Any, axis: int) -> Expr:
-    """Where an index repeats, PyTorch gives the gradient to all its values, and tutti to the last."""
+    """Where an index repeats, PyTorch gives all its values the gradient, and tutti the last."""
     if not isinstance(values, Expr) or values.dtype.kind != "f":
         return tt.scatter(x, indices, values, axis)
     held = tt.stop_gradient(values)
@@ -276,3 +276,12 @@ def _masked_scatter(x: Expr, mask: Expr, source: Expr) -> Expr:
     flat = mask.reshape(mask.size)
     padded = tt.concatenate([tt.full(1, 0, source.dtype), source.reshape(source.size)])
     return tt.where(*aligned(mask, shaped(tt.take(padded, tt.where(flat, flat.cumsum(), 0))), x))
+
+
+@lowers(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def _index_fill(x: Expr, axis: int, indices: Expr, value: Operand) -> Expr:
+    x, indices = with_an_axis(x), with_an_axis(indices)
+    length = x.shape[axis]
+    filled = tt.bincount(tt.where(indices < 0, indices + length, indices), length) > 0
+    filled = filled.reshape([length if at == axis % x.ndim else 1 for at in range(x.ndim)])
+    return shaped(tt.where(filled, operand(value, x.dtype), x))

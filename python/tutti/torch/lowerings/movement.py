@@ -1,4 +1,4 @@
-"""Ops that move or convert elements. A graph changes nothing in place, so a view is just a value."""
+"""Ops that move or convert elements. Nothing changes in place, so a view is just a value."""
 
 from typing import Any
 
@@ -56,6 +56,7 @@ lowers(aten._local_scalar_dense)(
     aten.squeeze.default,
     aten.squeeze.dim,
     aten.squeeze.dims,
+    aten.squeeze_copy,
     aten.unsqueeze,
     prims.reshape,
     prims.squeeze,

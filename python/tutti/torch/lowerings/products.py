@@ -119,7 +119,7 @@ def _triangular_solve(
     solution = _solve_triangular(
         a.mT if transposed else a, b, upper=upper != transposed, left=True, unitriangular=unit
     )
-    return solution, tt.stop_gradient(tt.broadcast_to(a, current().shape(1)))
+    return solution, tt.broadcast_to(a, current().shape(1))
 
 
 def _from_factor(factor: Expr, upper: bool) -> Expr:

@@ -1,4 +1,4 @@
-"""Ops that make values from nothing. Random numbers come from the team's seed, not from PyTorch's."""
+"""Ops that make values from nothing. Random numbers come from the team's seed."""
 
 from typing import Any
 

@@ -48,7 +48,8 @@ _IGNORED = frozenset(
 def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
     if dtype not in _DTYPES:
         raise Error(
-            f"tutti has no {dtype}; convert the model and the batch to one of {', '.join(map(str, _DTYPES))}"
+            f"tutti has no {dtype}; convert the model and the batch to one of "
+            f"{', '.join(map(str, _DTYPES))}"
         )
     return _DTYPES[dtype]
 

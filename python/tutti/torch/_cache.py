@@ -1,14 +1,14 @@
 """Finds the compiled function that fits a call of the user's Python, or makes one, and runs it.
 
-There are two levels. A Capture is PyTorch's graph, which takes seconds to make, and serves while the
-surroundings stay the same and its domain has the shapes. A Program is tutti's function for one
+There are two levels. A Capture is PyTorch's graph, which takes seconds to make, and serves while
+the surroundings stay the same and its domain has the shapes. A Program is tutti's function for one
 capture and one choice of Dims.
 """
 
 import functools
 import pickle
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,131 +16,16 @@ import torch
 from torch import Tensor
 
 from .. import _core as tt
-from .._core import Expr, Shared
 from .._errors import Error
 from .._lines import users_line
-from . import _private, _weights
-from ._capture import Capture, Request, capture
+from ._capture import Capture, capture
+from ._program import Program
 from ._sizes import Shapes, Sizes, Values, holds
 from ._surroundings import Survey
-from ._translation import Translation, needed_nodes
-from ._trees import Tree, flatten, plain_values, unflatten
-from .lowerings.table import dtype_of
+from ._trace import Request
+from ._trees import Tree, flatten, plain_values
 
 _MOST_KEPT = 32  # Of captures, and of programs for each. The least recently used one goes.
-
-
-class FailedAssertion(Error):
-    """The call ran to its end, but changed nothing."""
-
-
-class Program:
-    """A capture as Exprs, to which a trainer or a function adds what it needs before compiling it."""
-
-    def __init__(
-        self, team: tt.Team, made: Capture, sizes: Sizes, tensors: list[Tensor], kept: set[int]
-    ) -> None:
-        """`tensors` are the capture's inputs. Those at the positions `kept` become variables."""
-        self.team, self.capture, self.sizes = team, made, sizes
-        self.exprs: dict[int, Expr] = {}  # For each input that the graph uses.
-        self.slots: dict[int, _weights.Slot] = {}
-        self.fed: list[int] = []  # The others are passed at each call.
-        needed = needed_nodes(made)
-        count = len(
-            made.domain.shapes
-        )  # Even an argument that is not used may give a name its length.
-        used = [
-            at
-            for at in range(count, len(tensors))
-            if made.inputs[at] in needed or at in made.changes
-        ]
-        self._used, self._kept_names = used, {made.names[at] for at in kept}
-        self._check_apart(tensors)
-        for at in [*range(count), *used]:
-            example = made.inputs[at].meta["val"]
-            if at in kept and example.numel() > 0:
-                self.slots[at] = _weights.slot_for(team, made.names[at], tensors[at])
-                self.exprs[at] = self.slots[at].variable
-            else:
-                self.fed.append(at)
-                shape = [sizes.extent_of(size) for size in example.shape]
-                self.exprs[at] = tt.input(made.names[at], dtype_of(example.dtype), shape)
-        self.graph = Translation(
-            made, sizes, {made.inputs[at]: expr for at, expr in self.exprs.items()}
-        )
-        self.inputs = [self.exprs[at] for at in self.fed]
-        self.written_back = [at for at in self.graph.changes if at not in self.slots]
-        self.updates: dict[Shared, Expr] = {
-            self.slots[at].variable: value
-            for at, value in self.graph.changes.items()
-            if at in self.slots
-        }
-        self.extension: Any = (
-            None  # What the trainer or the function has added, if it keeps anything.
-        )
-
-    def compile(self, name: str, more_inputs: Sequence[Expr] = ()) -> None:
-        checks = [check for check, _ in self.graph.checks]
-        outputs = [
-            *self.graph.results,
-            *(self.graph.changes[at] for at in self.written_back),
-            *checks,
-        ]
-        self.function = self.team.function(
-            [*self.inputs, *more_inputs],
-            outputs,
-            self.updates,
-            name=name,
-            update_if=tt.stack(checks).all() if checks else None,
-        )
-        self._updated = [at for at, slot in self.slots.items() if slot.variable in self.updates]
-
-    def _check_apart(self, tensors: list[Tensor]) -> None:
-        _weights.check_apart(
-            {self.capture.names[at]: tensors[at] for at in self._used}, self._kept_names
-        )
-
-    def takes(self, tensors: list[Tensor]) -> bool:
-        """Gives the variables the values of their tensors, if those are still theirs."""
-        with _private.without_subclasses():
-            if any(tensors[at].data_ptr() != slot.address for at, slot in self.slots.items()):
-                self._check_apart(tensors)
-            return all(
-                _weights.take(self.team, slot, tensors[at]) for at, slot in self.slots.items()
-            ) and (self.extension is None or self.extension.takes(tensors))
-
-    def arrays(self, tensors: list[Tensor]) -> list[Any]:
-        return [tensors[at].numpy(force=True) for at in self.fed]
-
-    def run(self, tensors: list[Tensor], *more: Any, **options: Any) -> list[Tensor]:
-        """Returns the result's tensors."""
-        for at in self._updated:
-            self.slots[at].changed()  # Before the call, since Ctrl-C may come just after it.
-        outputs = [
-            torch.from_numpy(array)
-            for array in self.function(*self.arrays(tensors), *more, **options)
-        ]
-        for passed, (_, line) in zip(reversed(outputs), reversed(self.graph.checks)):
-            if not passed:
-                raise FailedAssertion(
-                    f"{line}: a check of the values failed here; call the function in plain "
-                    "PyTorch to see its message"
-                )
-        count = len(self.graph.results)
-        returned = count - len(self.capture.reassigned)
-        for (table, name), value in zip(self.capture.reassigned, outputs[returned:]):
-            table[name] = value
-        with torch.no_grad():
-            for at, value in zip(self.written_back, outputs[count:]):
-                tensors[at].copy_(value)
-        with (
-            _private.without_subclasses()
-        ):  # So that autograd notices, if it has saved one of them.
-            torch.autograd.graph.increment_version([tensors[at] for at in self._updated])
-        return outputs[:returned]
-
-    def result_of(self, tensors: Sequence[Tensor]) -> Any:
-        return unflatten(self.capture.tree, iter(tensors))
 
 
 @dataclass
@@ -164,7 +49,7 @@ def _use(items: list[Any], item: Any) -> None:
         items[:] = [item, *(other for other in items if other is not item)][:_MOST_KEPT]
 
 
-class Programs:
+class Cache:
     """The programs of one Python function on one team."""
 
     def __init__(
@@ -217,7 +102,7 @@ class Programs:
         variant: Hashable,
         finish: Callable[[Program, list[Tensor]], None],
     ) -> tuple[Program, list[Tensor]]:
-        """Returns the program for this call, and its inputs. `finish` compiles one for the `variant`."""
+        """Returns the call's program and its inputs. `finish` compiles one for the `variant`."""
         arguments: list[Tensor] = []
         tree = flatten((args, kwargs), arguments)
         if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
@@ -299,7 +184,8 @@ class Programs:
             self._warn(
                 "values",
                 "this function has been captured many times, since a plain value in the batch "
-                "or an attribute keeps changing; make that a tensor, or leave it out, as you can file names",
+                "or an attribute keeps changing; make that a tensor, or leave it out, as you can "
+                "file names",
             )
         return made
 
@@ -326,7 +212,8 @@ class Programs:
             if any(made.domain.shapes) and not any(
                 expr.shape[:1] == (tt.rows,) for expr in program.inputs
             ):
-                reason = f"the batch cannot be split by rows, since {failure or 'the model fixes their number'}"
+                cause = failure or "the model fixes their number"
+                reason = f"the batch cannot be split by rows, since {cause}"
                 if self._shard:
                     raise Error(f"shard=True does not work here: {reason}")
                 if (
