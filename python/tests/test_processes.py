@@ -2,8 +2,6 @@
 
 import ast
 import json
-import os
-import shutil
 import time
 from pathlib import Path
 
@@ -12,7 +10,6 @@ import pytest
 from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 
-BUILD = Path(os.environ["TUTTI_BUILD_DIR"])
 FAMILY = "[*team.pids[1:], team.run(lambda w: __import__('os').getppid())[1]]"
 
 
@@ -200,11 +197,8 @@ def test_the_prompt_sees_pythons_functions(run_script, tmp_path):
     assert "[2, 8]" in ended.stdout and "steps 3" in ended.stdout
 
 
-@pytest.mark.skipif(
-    not (BUILD / "libtutti_mpi.so").exists() or not shutil.which("mpirun"), reason="there is no MPI"
-)
-def test_hosts_under_mpirun(run_script):
-    run_script(
+def test_hosts_under_mpirun(run_on_two_hosts):
+    run_on_two_hosts(
         """
         with tt.fork(2, device="cpu") as team:
             assert (team.size, team.hosts) == (4, 2)
@@ -212,30 +206,18 @@ def test_hosts_under_mpirun(run_script):
             f = team.function([x], tt.kernel("square", np.square)([x], x.dtype, x.shape).sum())
             assert f([1, 2, 3]) == 14 and f([[1], [2, 3, 4]][team.host], own_rows=True) == 30
             assert team.run(lambda worker: worker.rank) == [0, 1, 2, 3]
-            assert team.from_each_host(bytes([team.host])) == [b"\\0", b"\\1"]""",
-        "mpirun",
-        "-n",
-        "2",
-        "--oversubscribe",
-        "--bind-to",
-        "none",
-        OMPI_ALLOW_RUN_AS_ROOT="1",
-        OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
+            assert team.from_each_host(bytes([team.host])) == [b"\\0", b"\\1"]"""
     )
 
 
-@pytest.mark.skipif(not (BUILD / "test/cuda/stand_in").exists(), reason="there is no CUDA stand-in")
-def test_gpus_on_the_stand_in_after_the_program_has_started_cuda(run_script):
+def test_gpus_on_the_stand_in_after_the_program_has_started_cuda(run_on_stand_in):
     assert (
-        run_script(
+        run_on_stand_in(
             """
         import ctypes
         assert ctypes.CDLL("libcuda.so.1").cuInit(0) == 0
         team, x = tt.fork(2, device="cuda"), tt.input("x", np.float32, (tt.rows,))
-        print(team.device, team.function([x], (x * x).sum())([1, 2, 3]))""",
-            Path(__file__).parents[2] / "scripts/gpu_check/on-stand-in",
-            BUILD,
-            TUTTI_STRICT="1",
+        print(team.device, team.function([x], (x * x).sum())([1, 2, 3]))"""
         ).stdout
         == "cuda 14.0\n"
     )

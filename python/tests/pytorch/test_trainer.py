@@ -2,9 +2,7 @@
 
 import copy
 import os
-import shutil
 import warnings
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +15,6 @@ import tutti.torch
 from torch import nn, optim
 from torch.testing import assert_close
 
-BUILD = Path(os.environ["TUTTI_BUILD_DIR"])
 pytestmark = pytest.mark.filterwarnings("error:tutti", "error:Detected call")
 
 
@@ -204,7 +201,9 @@ def test_a_failed_assertion_changes_nothing(team, model):
         team,
         model,
         optim.Adam,
-        lambda model, batch: torch.distributions.Normal(model(batch[0]), batch[1].max())
+        lambda model, batch: torch.distributions.Normal(
+            model(batch[0]), batch[1].max(), validate_args=True
+        )
         .entropy()
         .sum()
         * loss(model, batch),
@@ -368,11 +367,8 @@ tutti.torch.trainer(tt.fork(2, profile=True), model, optim.SGD(model.parameters(
     assert "script.py:7" in message and "tip" in message and "stem" in printed
 
 
-@pytest.mark.skipif(
-    not (BUILD / "libtutti_mpi.so").exists() or not shutil.which("mpirun"), reason="there is no MPI"
-)
-def test_hosts_start_from_one_model_and_may_pass_their_own_rows(run_script):
-    run_script(
+def test_hosts_start_from_one_model_and_may_pass_their_own_rows(run_on_two_hosts):
+    run_on_two_hosts(
         PRELUDE
         + """
 team = tt.fork(2, device="cpu")
@@ -382,15 +378,7 @@ step = tutti.torch.trainer(team, ours, optim.SGD(ours.parameters(), 0.1), loss, 
 for cut in (1, 5):
     plain.step(data := batch(8))
     step([each[cut:] if team.host else each[:cut] for each in data])
-    assert_close(ours.state_dict(), plain.models[1].state_dict())""",
-        "mpirun",
-        "-n",
-        "2",
-        "--oversubscribe",
-        "--bind-to",
-        "none",
-        OMPI_ALLOW_RUN_AS_ROOT="1",
-        OMPI_ALLOW_RUN_AS_ROOT_CONFIRM="1",
+    assert_close(ours.state_dict(), plain.models[1].state_dict())"""
     )
 
 
@@ -418,13 +406,6 @@ def test_the_mirrors_that_gpus_need_are_never_stale(monkeypatch):
     check_mirrors("cpu")
 
 
-@pytest.mark.skipif(
-    not (BUILD / "test/cuda/stand_in").exists() or bool(torch.version.cuda),
-    reason="it needs the CUDA stand-in, and a PyTorch that does not load the real libraries",
-)
-def test_training_on_the_stand_in(run_script):
-    run_script(
-        PRELUDE + "check_mirrors('cuda')",
-        Path(__file__).parents[3] / "scripts/gpu_check/on-stand-in",
-        BUILD,
-    )
+@pytest.mark.skipif(bool(torch.version.cuda), reason="this PyTorch loads NVIDIA's real libraries")
+def test_training_on_the_stand_in(run_on_stand_in):
+    run_on_stand_in(PRELUDE + "check_mirrors('cuda')")

@@ -218,7 +218,7 @@ class Survey:
         )
 
     def _object(self, value: Any, path: str, depth: int) -> None:
-        kind = type(value)
+        kind: type = type(value)
         if isinstance(value, torch.nn.Module):
             self._note(id(value), path)
             self._remember(vars(value))

@@ -112,7 +112,8 @@ class Trace:
                     last_line := watch.origins[-1].line if watch.origins else users_line()
                 )
                 watch.check_flags(last_line)
-                flatten((args, kwargs), held := [])
+                held: list[Any] = []
+                flatten((args, kwargs), held)
                 self.changes_argument = not set(map(id, held)) <= set(map(id, inputs))
                 new_values = self._take_reassigned(saved)
                 after = Survey(self.request.roots)

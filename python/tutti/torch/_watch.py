@@ -35,6 +35,7 @@ _IN_PLACE = frozenset(
         *(f"__i{name}__" for name in "add sub mul truediv floordiv mod pow and or xor".split()),
     ]
 )
+_METADATA = frozenset(["__get__", "__set__", "requires_grad_", "size", "dim"])
 _TRANSPOSES = (Tensor.T, Tensor.mT, Tensor.H, Tensor.mH)
 _BACKWARD_HOOKS = (Tensor.register_hook, Tensor.register_post_accumulate_grad_hook)
 
@@ -89,9 +90,8 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
         self._outside = sys._getframe(1)  # From this frame on, the stack is export's own.
         self.origins: list[Origin] = []
         self.strangers: dict[int, Any] = {}  # The tensors and modules that neither dict has.
-        self.scopes_of_len: dict[
-            int, dict[str, Any]
-        ] = {}  # The globals of code that fixed a size by len().
+        # The globals of code that has fixed a size by len().
+        self.scopes_of_len: dict[int, dict[str, Any]] = {}
         self._random = _random_states()
         self._draws: list[Tensor] = []  # What torch.rand has returned.
         self._detached: list[Tensor] = []  # These share memory with values that have gradients.
@@ -130,7 +130,7 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
             )
 
     def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         # Export would move a block under no_grad into a graph of its own, where its nodes lose
         # their origins.
@@ -138,50 +138,51 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
             return _private.call_untraced(function, *args)
         args, kwargs = self.stand_in((tuple(args), dict(kwargs or {})))
         name = getattr(function, "__name__", "")
-        if name == "__get__" and function.__self__ is Tensor.data:  # type: ignore[attr-defined]
+        if name == "__get__" and function.__self__ is Tensor.data:
             function, name = Tensor.detach, "detach"  # Export loses sight of `.data`.
-        origin = Origin(self._line())
-        if name not in ("__get__", "size", "dim"):
-            self.check_randomness(origin.line)
-        if name == "__len__" and args[0].dim() and isinstance(args[0].shape[0], torch.SymInt):
-            scope = sys._getframe(1)
-            while scope.f_code.co_filename.startswith(_HIDDEN) and scope.f_back:
-                scope = scope.f_back
-            self.scopes_of_len[id(scope.f_globals)] = scope.f_globals
-        if name in ("__getitem__", "__setitem__") and _private.SLICES_NEED_GUARDS:
-            _guard_slices(*args[:2])
-        changed = self._check_effects(function, name, args, kwargs, origin.line)
+        origin = Origin(line := self._line())
+        changed = self._check_effects(function, name, args, kwargs, line)
+        if name in _METADATA and getattr(function, "__self__", None) not in _TRANSPOSES:
+            return self._call(function, args, kwargs, origin, changed)
+        self.check_randomness(line)
         if self._is_impossible_draw(name, args):
             return False
+        self._note_sizes(name, args)
 
-        if name not in ("requires_grad_", "__set__") and (
-            name != "__get__" or function.__self__ in _TRANSPOSES
-        ):  # type: ignore[attr-defined]
-            args, kwargs = _map_tensors(
-                lambda each: self._if_frozen(each, origin.line), (args, kwargs)
-            )
-        if _private.validates(function):
-            function = _private.assert_all
+        args, kwargs = _map_tensors(lambda each: self._if_frozen(each, line), (args, kwargs))
+        replacement = (
+            _private.assert_all
+            if _private.validates(function)
+            else _custom_ops.REPLACEMENTS.get(function, function)
+        )
         try:
-            result = self._call(
-                _custom_ops.REPLACEMENTS.get(function, function), args, kwargs, origin, changed
-            )
+            result = self._call(replacement, args, kwargs, origin, changed)
         except Error as error:
-            raise Error(f"{origin.line}: {error}") from None
+            raise Error(f"{line}: {error}") from None
         if function is torch.rand:
             self._draws.append(result)
         if name == "detach" and args[0].requires_grad:
             self._detached.append(result)
-        if torch.is_grad_enabled() or name == "__get__" and function.__self__ not in _TRANSPOSES:  # type: ignore[attr-defined]
-            return result
-        # A view that is taken under no_grad claims to require a gradient, and passes none on.
-        given = _tensors_in(args)
-        return _map_tensors(
-            lambda each: self._detach(each, origin.line)
-            if each.requires_grad and not any(each is other for other in given)
-            else each,
-            result,
-        )
+        return result if torch.is_grad_enabled() else self._without_views(result, args, line)
+
+    def _note_sizes(self, name: str, args: Any) -> None:
+        if name == "__len__" and args[0].dim() and isinstance(args[0].shape[0], torch.SymInt):
+            caller = sys._getframe(1)
+            while not is_users(caller) and caller.f_back:
+                caller = caller.f_back
+            self.scopes_of_len[id(caller.f_globals)] = caller.f_globals
+        if name in ("__getitem__", "__setitem__") and _private.SLICES_NEED_GUARDS:
+            _guard_slices(*args[:2])
+
+    def _without_views(self, result: Any, args: Any, line: Line) -> Any:
+        """A view that is taken under no_grad claims to require a gradient, and passes none on."""
+        given = set(map(id, _tensors_in(args)))
+
+        def cut(each: Tensor) -> Tensor:
+            is_view = each.requires_grad and id(each) not in given
+            return self._detach(each, line) if is_view else each
+
+        return _map_tensors(cut, result)
 
     def _call(
         self, function: Any, args: Any, kwargs: Any, origin: Origin, changed: list[Tensor]
