@@ -27,8 +27,8 @@ std::string typed_form(const std::string& name);
 
 // Returns the first token at or after `from`. A # starts a comment.
 Token token_at(std::string_view line, std::size_t from);
-// Reads a file's name instead. It is in quotes of either kind, or runs up to a blank, a comma or a #
-// that has no backslash before it. A leading ~/ is the home folder.
+// Reads a file's name instead. It is in quotes of either kind, or runs up to a blank, a comma or a
+// # that has no backslash before it. A leading ~/ is the home folder.
 Token path_at(std::string_view line, std::size_t from);
 std::string typed_path(std::string_view path);  // With a backslash wherever path_at needs one.
 
