@@ -14,7 +14,9 @@ foreach(entry IN LISTS entries)
 endforeach()
 
 # With its back end in a package of its own, nanobind keeps to the stable ABI of Python 3.10.
-nanobind_add_module(tutti_python BACKEND_MODULE nanobind_backend NB_SUPPRESS_WARNINGS NOMINSIZE
+# Its name on PyPI becomes a macro, in which clang-tidy would take a hyphen for a minus.
+nanobind_add_module(tutti_python BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend
+  NB_SUPPRESS_WARNINGS NOMINSIZE
   src/arrays.cpp src/convert.cpp src/debugging.cpp src/exprs.cpp src/files.cpp src/function.cpp
   src/image_ops.cpp src/module.cpp src/nn_layers.cpp src/nn_module.cpp src/nn_optimizers.cpp
   src/nn_training.cpp src/ops.cpp src/running.cpp src/team.cpp src/user_code.cpp)

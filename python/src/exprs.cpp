@@ -116,12 +116,13 @@ Expr swapaxes(Arg x, std::int64_t first, std::int64_t second) {
 }
 
 void def_array_protocol(nb::class_<Expr>& type) {
-  type.def_prop_ro("dtype", adapt([](Expr self) { return self.dtype(); }), "Of each element.")
-      .def_prop_ro("shape", adapt([](Expr self) { return Dims{self.dims()}; }),
+  type.def_prop_ro("dtype", adapt([](const Expr& self) { return self.dtype(); }),
+                   "Of each element.")
+      .def_prop_ro("shape", adapt([](const Expr& self) { return Dims{self.dims()}; }),
                    "For each axis an int, or else a Dim.")
       .def_prop_ro(
           "ndim", [](const Expr& self) { return self.dims().size(); }, "Counts the axes.")
-      .def_prop_ro("size", adapt([](Expr self) {
+      .def_prop_ro("size", adapt([](const Expr& self) {
                      return std::accumulate(self.dims().begin(), self.dims().end(), Dim(1),
                                             std::multiplies());
                    }),

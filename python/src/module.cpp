@@ -7,7 +7,7 @@ namespace {
 
 template <class... Details>
 void raise(const char* kind, const Error& error, Details... details) {
-  const std::string_view text = error.what();  // It may quote a file name that is not UTF-8.
+  const std::string text = error.what();  // It may quote a file name that is not UTF-8.
   const auto message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
   const nb::object made =
       from_package("_errors", "from_cpp")(exit_token().cancelled(), kind, message, details...);

@@ -247,7 +247,7 @@ TeamObject::~TeamObject() { close(); }
 void TeamObject::close() {
   if (all_teams().erase(this) == 0) return;
   try {
-    if (memory.size() != 0) from_package("_worker", "forget")(memory);
+    if (!memory.empty()) from_package("_worker", "forget")(memory);
   } catch (nb::python_error& error) {  // A destructor calls this.
     error.discard_as_unraisable("closing a tutti.Team");
   }
