@@ -1,4 +1,4 @@
-"""Finds the compiled function that fits a call of the user's Python, or makes one, and runs it.
+"""Finds the compiled function that fits a call of the user's Python, or makes one.
 
 There are two levels. A Capture is PyTorch's graph, which takes seconds to make, and serves while
 the surroundings stay the same and its domain has the shapes. A Program is tutti's function for one
@@ -38,9 +38,8 @@ class _Entry:
 
     def __post_init__(self) -> None:
         self.values_for = functools.lru_cache(1024)(self.capture.domain.values_for)
-        self.fits: dict[
-            tuple[int, Shapes], bool
-        ] = {}  # Whether a program, by its id, fits these shapes.
+        # Whether a program, by its id, fits these shapes.
+        self.fits: dict[tuple[int, Shapes], bool] = {}
 
 
 def _use(items: list[Any], item: Any) -> None:
@@ -216,9 +215,8 @@ class Cache:
                 reason = f"the batch cannot be split by rows, since {cause}"
                 if self._shard:
                     raise Error(f"shard=True does not work here: {reason}")
-                if (
-                    self._team.device == "cuda" and self._team.size > 1
-                ):  # CPU workers share each op instead.
+                # CPU workers share each op instead.
+                if self._team.device == "cuda" and self._team.size > 1:
                     self._warn("sizes", f"every GPU repeats all the work: {reason}")
             self._translations += failure is not None
             if self._translations > 1:

@@ -33,9 +33,8 @@ class Program:
         self.slots: dict[int, _weights.Slot] = {}
         self.fed: list[int] = []  # The others are passed at each call.
         needed = needed_nodes(made)
-        count = len(
-            made.domain.shapes
-        )  # Even an argument that is not used may give a name its length.
+        # Even an argument that is not used may give a name its length.
+        count = len(made.domain.shapes)
         used = [
             at
             for at in range(count, len(tensors))
@@ -62,9 +61,7 @@ class Program:
             for at, value in self.graph.changes.items()
             if at in self.slots
         }
-        self.extension: Any = (
-            None  # What the trainer or the function has added, if it keeps anything.
-        )
+        self.extension: Any = None  # What the trainer or the function has added.
 
     def compile(self, name: str, more_inputs: Sequence[Expr] = ()) -> None:
         checks = [check for check, _ in self.graph.checks]
@@ -120,9 +117,8 @@ class Program:
         with torch.no_grad():
             for at, value in zip(self.written_back, outputs[count:]):
                 tensors[at].copy_(value)
-        with (
-            _private.without_subclasses()
-        ):  # So that autograd notices, if it has saved one of them.
+        # So that autograd notices the updates, if it has saved one of these tensors.
+        with _private.without_subclasses():
             torch.autograd.graph.increment_version([tensors[at] for at in self._updated])
         return outputs[:returned]
 

@@ -46,8 +46,7 @@ class _View(Slot):
         if tensor.data_ptr() == self.address and tensor.is_contiguous():
             return True
         # The program has assigned to `.data`, or replaced the tensor. If it has kept the old one,
-        # as it
-        # does to swap an average in and out, that must keep its value.
+        # as it does to swap an average in and out, that must keep its value.
         if self._lease() is not None:
             return False
         lease = self._memory.view()
@@ -154,8 +153,7 @@ def check_apart(tensors: dict[str, Tensor], moved: Collection[str]) -> None:
         if begin <= end and (first in moved or second in moved):
             raise Error(
                 f"{first} and {second} are two tensors on one memory; to tie weights, assign the "
-                "same "
-                "Parameter to both, and otherwise clone one"
+                "same Parameter to both, and otherwise clone one"
             )
 
 

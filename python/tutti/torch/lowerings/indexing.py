@@ -12,7 +12,7 @@ from ..._core import Expr
 from ..._errors import Error
 from ..._indexing import pick
 from .movement import part_of
-from .table import Operand, aligned, aten, current, lowers, operand, shaped, with_an_axis
+from .table import Operand, aligned, aten, current, fixed, lowers, operand, shaped, with_an_axis
 
 _KEEP_SIGN = (
     aten.view.default,
@@ -223,9 +223,7 @@ def _search_sorted(
     edges: Expr, x: Operand, *, right: bool, side: str | None, sorter: Any, out_int32: bool
 ) -> Expr:
     """A binary search, which doubles its steps down from the largest."""
-    dtype, length = current().common_dtype(), edges.shape[-1]
-    if not isinstance(length, int):
-        raise Error("it needs a fixed size")
+    dtype, length = current().common_dtype(), fixed(edges.shape[-1])
     edges = (edges if sorter is None else tt.take_along_axis(edges, sorter, -1)).astype(dtype)
     wanted = operand(x, dtype, True)
     below = tt.full(wanted.shape, 0, np.int64)

@@ -6,9 +6,8 @@ import numpy as np
 
 from ... import _core as tt
 from ..._core import Expr
-from ..._errors import Error
 from .reductions import vector_norm
-from .table import aligned, aten, current, lowers
+from .table import aligned, aten, current, fixed, lowers
 
 
 @lowers(aten.mm.default, aten.bmm.default, aten.mv, aten.dot, aten.vdot, aten.matmul)
@@ -37,9 +36,7 @@ def _distances(a: Expr, b: Expr, order: float, compute_mode: Any) -> Expr:
 
 @lowers(aten._pdist_forward.default)
 def _distances_of_pairs(x: Expr, order: float) -> Expr:
-    if not isinstance(x.shape[0], int):
-        raise Error("it needs a fixed size")
-    first, second = np.triu_indices(x.shape[0], 1)
+    first, second = np.triu_indices(fixed(x.shape[0]), 1)
     return vector_norm(x[first] - x[second], order, -1, False)
 
 
