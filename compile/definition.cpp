@@ -93,10 +93,11 @@ std::string cite(const Expr& source) {
 
 void require_variable(const Shared& variable) { std::ignore = variable.name(); }
 
-Definition::Definition(const FunctionSpec& spec)
+Definition::Definition(const FunctionSpec& spec, bool for_gpus)
     : inputs_(spec.inputs),
       output_count_(static_cast<int>(spec.outputs.size())),
-      guarded_(!is_empty(spec.update_if)) {
+      guarded_(!is_empty(spec.update_if)), for_gpus_(for_gpus), autocast_(spec.precision == Precision::bf16) {
+  if (!autocast_ && spec.precision != Precision::f32) fail("that is not a Precision");
   std::unordered_set<const Node*> listed;
   for (const Expr& input : inputs_) {
     if (!node_of(input).as<op::Input>())
@@ -112,7 +113,7 @@ Definition::Definition(const FunctionSpec& spec)
          "among the step's outputs instead");
   }
   stages_ = count_stages(written);
-  graph_ = run_passes(written, Phase::lower, {});
+  graph_ = run_passes(written, Phase::lower, {.for_gpus = for_gpus});
 
   for (NodeId id = 0; id < graph_.size(); ++id) {
     has_lookup_gradients_ |= graph_[id].as<op::ScatterAdd>() != nullptr;
@@ -218,6 +219,8 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   }
   const PassOptions passes{
       .optimize = optimize,
+      .for_gpus = for_gpus_,
+      .autocast = autocast_,
       .has_experts = !routes_.empty(),
       .sparse_lookups = options.sparse_lookups && optimize && !is_model_parallel(),
       .recomputes = options.recomputes && optimize,

@@ -54,7 +54,8 @@ class Definition {
     Dim per_row;  // How many rows are sent for each row of the batch.
   };
 
-  explicit Definition(const FunctionSpec& spec);  // Throws Error for any mistake in the spec.
+  // Throws Error for any mistake in the spec.
+  explicit Definition(const FunctionSpec& spec, bool for_gpus = false);
 
   // An empty `outputs` stands for all. Without `optimize`, each op stays a step of its own.
   Compiled compile(std::span<const int> outputs, ScheduleOptions options, bool optimize) const;
@@ -88,6 +89,8 @@ class Definition {
   Exprs inputs_;
   int output_count_;
   bool guarded_;
+  bool for_gpus_;
+  bool autocast_;
   bool ignores_split_ = true;
   bool has_lookup_gradients_ = false;
   int stages_ = 1;

@@ -41,7 +41,7 @@ double tutti::flops(const std::vector<Expr>& values) {
   std::map<Symbol, double>
       shares;  // By route: the rows that one expert gets for each of the batch.
   double total = 0;
-  const Graph graph = lower(Graph(values));
+  const Graph graph = lower(Graph(values), true);  // That leaves attention as matmuls.
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (const auto* route = node.as<op::Route>())

@@ -52,8 +52,8 @@ Array Array::copy() const { return astype(dtype_); }
 
 Array Array::astype(DType dtype) const {
   Array result = uninitialized(dtype, shape_);
-  with_type(dtype_, [&]<class From>(From) {
-    with_type(dtype, [&]<class To>(To) {
+  with_any_type(dtype_, [&]<class From>(From) {
+    with_any_type(dtype, [&]<class To>(To) {
       const From* from = values<From>().data();
       To* to = result.values<To>().data();
       in_interruptible_runs(size_, [&](std::int64_t first, std::int64_t length) {

@@ -15,6 +15,8 @@ std::ostream& operator<<(std::ostream& out, DType dtype) {
     case DType::i64: return out << "i64";
     case DType::f32: return out << "f32";
     case DType::f64: return out << "f64";
+    case DType::bf16: return out << "bf16";
+    case DType::f16: return out << "f16";
   }
   return out << "no dtype";
 }
@@ -26,9 +28,12 @@ void unsupported_dtype(DType dtype, std::source_location where) {
        ':', where.line());
 }
 
+Number rounded(Number number, DType dtype) {
+  return with_any_type(dtype, [&]<class T>(T) { return Number(Widened<T>(convert<T>(number))); });
+}
+
 std::optional<Number> represent(Number number, DType dtype) {
-  const Number held =
-      with_type(dtype, [&](auto element) { return Number(convert<decltype(element)>(number)); });
+  const Number held = rounded(number, dtype);
   if (is_float(dtype)) {
     if (std::isinf(held.real) && !std::isinf(number.real)) return std::nullopt;
     return held;
@@ -39,11 +44,11 @@ std::optional<Number> represent(Number number, DType dtype) {
 }
 
 Number load(DType dtype, const void* data, std::int64_t index) {
-  return with_type(dtype, [&]<class T>(T) { return Number(static_cast<const T*>(data)[index]); });
+  return with_any_type(dtype, [&]<class T>(T) { return Number(Widened<T>(static_cast<const T*>(data)[index])); });
 }
 
 void store(DType dtype, void* data, std::int64_t index, Number value) {
-  with_type(dtype, [&]<class T>(T) { static_cast<T*>(data)[index] = convert<T>(value); });
+  with_any_type(dtype, [&]<class T>(T) { static_cast<T*>(data)[index] = convert<T>(value); });
 }
 
 std::ostream& operator<<(std::ostream& out, Number number) {

@@ -1,19 +1,26 @@
-// Conversions between f32 and the two 16-bit float formats, which are held as their raw bits. File
-// readers and gradient compression use them. half.cpp keeps Eigen's types out of this header.
+// Conversions between f32 and bf16 that loops can inline and vectorise. bf16 is the upper half of
+// an f32. half.cpp has the conversions of the public Half.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <span>
 
 namespace tutti::detail {
 
-// Widens IEEE binary16, exactly. Every NaN becomes the default quiet NaN, with its sign.
-void from_f16(const std::uint16_t* from, std::span<float> values);
+[[gnu::always_inline]] inline float from_bf16(std::uint16_t bits) {
+  return std::bit_cast<float>(std::uint32_t{bits} << 16);
+}
 
-// bfloat16 is the upper half of an f32: it has the same range, and 8 bits of precision.
 // Rounds to the nearest, ties to even. A NaN keeps its sign and upper payload, and becomes quiet.
+[[gnu::always_inline]] inline std::uint16_t to_bf16(float value) {
+  const auto bits = std::bit_cast<std::uint32_t>(value);
+  const bool is_nan = (bits & 0x7FFFFFFF) > 0x7F800000;
+  return (is_nan ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
 void to_bf16(std::span<const float> values, std::uint16_t* to);
-void from_bf16(const std::uint16_t* from, std::span<float> values);  // Exact.
+void from_bf16(const std::uint16_t* from, std::span<float> values);
 void add_from_bf16(const std::uint16_t* from, std::span<float> totals);
 
 }  // namespace tutti::detail

@@ -47,7 +47,7 @@ constexpr T identity(ReduceOp op) {
 }
 
 inline Number identity(ReduceOp op, DType dtype) {
-  return with_type(dtype, [&]<class T>(T) { return Number(identity<T>(op)); });
+  return with_type(widened(dtype), [&]<class T>(T) { return Number(identity<T>(op)); });
 }
 
 // Calls `body(std::integral_constant<ReduceOp, op>{})`.

@@ -15,7 +15,7 @@ std::string Summary::describe_non_finite() const {
 }
 
 Summary summarize(const Array& array) {
-  return with_type(array.dtype(), [&]<class T>(T /*unused*/) {
+  return with_any_type(array.dtype(), [&]<class T>(T /*unused*/) {
     Summary summary;
     const auto* elements = reinterpret_cast<const T*>(data_of(array));
     for (std::int64_t i = 0; i < array.size(); ++i) {

@@ -18,7 +18,7 @@ using NameFilter = std::function<bool(const std::string& name)>;
 // Reads the arrays whose names `wanted` accepts. An array whose elements tutti cannot hold, such as
 // strings, is an Error unless `may_skip` accepts its name.
 std::map<std::string, Array> read_npz(const std::filesystem::path& path, const NameFilter& wanted,
-                                      const NameFilter& may_skip);
+                                      const NameFilter& may_skip, Halves halves = Halves::widen);
 
 // These are for a single safetensors file. model_files.cpp reads a model that has several.
 bool starts_as_safetensors(std::string_view start);

@@ -9,7 +9,6 @@
 #include <bit>
 
 #include "core/descriptor.hpp"
-#include "core/half.hpp"
 #include "core/interruption.hpp"
 #include "core/shape.hpp"
 #include "core/storage.hpp"
@@ -123,10 +122,8 @@ Array decode(const Input& input, const Array& raw, Encoding encoding, const Shap
   if (is('u', 2)) return widen<std::uint16_t>(raw, shape, to_i32);
   if (is('u', 4)) return widen<std::uint32_t>(raw, shape, [](auto v) { return std::int64_t{v}; });
   if (is('f', 2) || is('B', 2)) {
-    Array result = uninitialized(DType::f32, shape);
-    const auto* halves = reinterpret_cast<const std::uint16_t*>(data_of(raw));
-    (is('f', 2) ? from_f16 : from_bf16)(halves, result.values<float>());
-    return result;
+    const Array halves = as(is('f', 2) ? DType::f16 : DType::bf16);
+    return input.halves == Halves::keep ? halves : halves.astype(DType::f32);
   }
   if (is('u', 8)) {
     Array result = as(DType::i64);
@@ -198,7 +195,7 @@ void Input::expect_end() {
 }
 
 std::unique_ptr<Input> open_input(const std::filesystem::path& path, Inflate inflate,
-                                  Reading reading) {
+                                  Reading reading, Halves halves) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
   struct stat status{};
@@ -209,9 +206,11 @@ std::unique_ptr<Input> open_input(const std::filesystem::path& path, Inflate inf
   std::uint8_t magic[2]{};
   const bool gzipped = pread(file.get(), magic, 2, 0) == 2 && is_gzip(magic);
   const auto size = static_cast<std::uint64_t>(status.st_size);
-  auto plain = std::make_unique<PlainInput>(path, size, std::move(file), reading);
-  if (!gzipped || inflate == Inflate::never) return plain;
-  return std::make_unique<GzipInput>(path, size, std::move(plain));
+  std::unique_ptr<Input> input = std::make_unique<PlainInput>(path, size, std::move(file), reading);
+  if (gzipped && inflate != Inflate::never)
+    input = std::make_unique<GzipInput>(path, size, std::move(input));
+  input->halves = halves;
+  return input;
 }
 
 std::size_t stored_bytes(const Input& input, Encoding encoding, const Shape& shape) {

@@ -12,7 +12,7 @@
 
 #include "core/message.hpp"
 #include "core/text.hpp"
-#include "tutti/array.hpp"
+#include "tutti/io.hpp"
 
 namespace tutti::detail {
 
@@ -56,6 +56,8 @@ class Input {
     throw UnsupportedDType(printable(cat(name_, ": ", parts...)));
   }
 
+  Halves halves = Halves::widen;  // What `read_array` does with those.
+
  protected:
   virtual std::size_t read_some(void* to, std::size_t bytes) = 0;  // Returns 0 at the end.
   // Returns the whole of a file that is to be mapped, and has `read_some` go on at `position`.
@@ -81,7 +83,7 @@ enum class Inflate { if_gzipped, never };
 enum class Reading { copy, map };
 std::unique_ptr<Input> open_input(const std::filesystem::path& path,
                                   Inflate inflate = Inflate::if_gzipped,
-                                  Reading reading = Reading::copy);
+                                  Reading reading = Reading::copy, Halves halves = Halves::widen);
 
 // How a file stores the elements of an array.
 struct Encoding {

@@ -90,7 +90,7 @@ std::map<std::string, Array> read_shards(Input& index, const fs::path& path, Rea
   std::map<std::string, Array> listed, unlisted;
   for (const auto& [file, names] : shards) {
     std::map<std::string, Array> arrays =
-        read_safetensors(*open_input(folder / file, Inflate::never, reading));
+        read_safetensors(*open_input(folder / file, Inflate::never, reading, index.halves));
     for (const std::string& name : names) {
       if (!listed.insert(arrays.extract(name)).inserted)
         index.refuse("it lists ", name, " in ", file,
@@ -104,21 +104,21 @@ std::map<std::string, Array> read_shards(Input& index, const fs::path& path, Rea
   return listed;
 }
 
-std::map<std::string, Array> read_model(const fs::path& path, Reading reading) {
+std::map<std::string, Array> read_model(const fs::path& path, Reading reading, Halves halves) {
   const fs::path file = entry_of(path);
-  const auto input = open_input(file, Inflate::never, reading);
+  const auto input = open_input(file, Inflate::never, reading, halves);
   return starts_as_json(input->start()) ? read_shards(*input, file, reading)
                                         : read_safetensors(*input);
 }
 
 }  // namespace
 
-std::map<std::string, Array> load_safetensors(const fs::path& path) {
-  return read_model(path, Reading::copy);
+std::map<std::string, Array> load_safetensors(const fs::path& path, Halves halves) {
+  return read_model(path, Reading::copy, halves);
 }
 
-std::map<std::string, Array> map_safetensors(const fs::path& path) {
-  return read_model(path, Reading::map);
+std::map<std::string, Array> map_safetensors(const fs::path& path, Halves halves) {
+  return read_model(path, Reading::map, halves);
 }
 
 std::vector<fs::path> files_of_weights(const fs::path& path) {

@@ -129,7 +129,9 @@ Array read_npy(Input& input) {
 }
 
 std::string npy_header(const Array& array) {
-  const char* descr = by_dtype(array.dtype(), "|b1", "|u1", "<i4", "<i8", "<f4", "<f8");
+  if (array.dtype() == DType::bf16)
+    fail("NumPy's files have no bf16; save it as safetensors, or convert it to f32, which is exact");
+  const char* descr = by_dtype(array.dtype(), "|b1", "|u1", "<i4", "<i8", "<f4", "<f8", "", "<f2");
   std::string dict = cat("{'descr': '", descr, "', 'fortran_order': False, 'shape': (");
   for (const std::int64_t extent : array.shape()) dict += std::to_string(extent) + ", ";
   dict += "), }";
@@ -144,13 +146,14 @@ std::string npy_header(const Array& array) {
 
 namespace tutti {
 
-Array load_npy(const std::filesystem::path& path) {
-  return detail::read_npy(*detail::open_input(path));
+Array load_npy(const std::filesystem::path& path, Halves halves) {
+  using namespace detail;
+  return read_npy(*open_input(path, Inflate::if_gzipped, Reading::copy, halves));
 }
 
-Array map_npy(const std::filesystem::path& path) {
+Array map_npy(const std::filesystem::path& path, Halves halves) {
   using namespace detail;
-  return read_npy(*open_input(path, Inflate::if_gzipped, Reading::map));
+  return read_npy(*open_input(path, Inflate::if_gzipped, Reading::map, halves));
 }
 
 void save_npy(const std::filesystem::path& path, const Array& array) {

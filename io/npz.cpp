@@ -55,7 +55,7 @@ Archive open_archive(const std::filesystem::path& path) {
 
 std::map<std::string, Array> detail::read_npz(const std::filesystem::path& path,
                                               const NameFilter& wanted,
-                                              const NameFilter& may_skip) {
+                                              const NameFilter& may_skip, Halves halves) {
   const Archive archive = open_archive(path);
   std::error_code unknown;
   // The members together may claim no more than the file's size. Otherwise a small file could list
@@ -81,6 +81,7 @@ std::map<std::string, Array> detail::read_npz(const std::filesystem::path& path,
     const std::uint64_t ratio = member.comp_method == ZIP_CM_STORE ? 1 : max_deflate_ratio;
     MemberInput input(cat(path.string(), ": ", member.name),
                       std::min(member.size, member.comp_size * ratio), archive.get(), index);
+    input.halves = halves;
     try {
       if (!arrays.emplace(name, read_npy(input)).second) input.refuse("the name occurs twice");
     } catch (const UnsupportedDType& unsupported) {
@@ -91,12 +92,12 @@ std::map<std::string, Array> detail::read_npz(const std::filesystem::path& path,
 }
 
 std::map<std::string, Array> load_npz_if(const std::filesystem::path& path,
-                                         const NameFilter& wanted) {
-  return read_npz(path, wanted, [](const std::string& /*name*/) { return false; });
+                                         const NameFilter& wanted, Halves halves) {
+  return read_npz(path, wanted, [](const std::string& /*name*/) { return false; }, halves);
 }
 
-std::map<std::string, Array> load_npz(const std::filesystem::path& path) {
-  return load_npz_if(path, [](const std::string& /*name*/) { return true; });
+std::map<std::string, Array> load_npz(const std::filesystem::path& path, Halves halves) {
+  return load_npz_if(path, [](const std::string& /*name*/) { return true; }, halves);
 }
 
 }  // namespace tutti

@@ -6,6 +6,9 @@
 // address of an empty buffer may be null. No output overlaps an input, except where Elementwise
 // says so.
 //
+// bf16 and f16 occur only in Elementwise, Copy, Concat and Take, and bf16 also in the products:
+// Matmul, Convolution and Attention. Those accumulate in f32, and round only their results.
+//
 // In the shared plan, a rank's part of a Work is a smaller Work (compile/partition). Only the CPU
 // device runs that plan, so no other is given the fields that are marked "for a part".
 #pragma once
@@ -19,7 +22,7 @@
 
 #include "core/reduce_op.hpp"
 #include "core/shape.hpp"
-#include "ir/fn.hpp"
+#include "ir/elementwise.hpp"
 #include "ir/linear_algebra.hpp"
 #include "tutti/error.hpp"
 
@@ -33,41 +36,6 @@ struct IndexError : Error {
 
 // The rounding error of an f32 sum grows with its length, so devices keep longer sums in f64.
 inline constexpr std::int64_t longest_f32_sum = 64;
-
-// A small program in SSA form, run for every element of `shape`. Each value is a load, a constant
-// or a function of earlier values. The strides of the loads do all broadcasting, transposing and
-// slicing.
-struct Elementwise {
-  static constexpr std::size_t most_values = 64;
-  static constexpr std::size_t most_buffers = 24;  // Inputs and outputs together.
-
-  struct Load {
-    int input;
-    std::int64_t offset;  // In elements, as are the strides, which may be zero or negative.
-    Shape strides;        // One for each axis of `shape`.
-  };
-  struct Apply {
-    Fn fn;
-    std::array<int, 3> arguments;  // The indices of earlier values.
-  };
-  struct Value {
-    DType dtype;
-    std::variant<Load, Number, Apply> source;
-  };
-
-  Shape shape;
-  int inputs;
-  std::vector<Value> values;
-  // The index of the value that each output gets. It may be any value, and one may be named twice.
-  // The first output may have the address of an input of its own dtype that is loaded only with
-  // dense strides, if no later value and no other output needs those loads.
-  std::vector<int> outputs;
-  // If set, the last output is f32 and a sum over some leading axes of `shape`. This is its size,
-  // the product of the other axes.
-  std::optional<std::int64_t> sum_width{};
-
-  std::size_t stored_outputs() const { return outputs.size() - (sum_width ? 1 : 0); }
-};
 
 // Which rows before this micro-batch an op counts: none, the worker's or the team's. See
 // MicroBatch.
@@ -86,6 +54,7 @@ struct Iota {
 //   (o * team_rows + (per_row ? MicroBatch::first_in_team : 0) + r) * inner + i.
 // If `indexed`, the launch has one input, i64 [rows], and the position is instead
 //   (o * team_rows + input[r]) * inner + i.
+// A bool output says whether the f32 number is at least `threshold`.
 struct Uniform {
   DType dtype;
   AxisSplit extents;
@@ -94,6 +63,7 @@ struct Uniform {
   std::uint32_t ordinal;
   bool indexed = false;
   std::int64_t first = 0;  // For a part: it is added to every position.
+  float threshold = 0;
 };
 
 // For a part: copies `rows` rows of `columns` elements, which lie so many elements apart.
@@ -158,12 +128,15 @@ struct LinearScan {
 };
 
 // [batch, m, k] x [batch, k, n] -> [batch, m, n]. A transposed operand is stored as [batch, k, m]
-// or [batch, n, k]. The dtype is i32, i64, f32 or f64.
+// or [batch, n, k]. The dtype is i32, i64, f32, f64 or bf16.
 struct Matmul {
+  DType result_dtype() const { return gives_f32 ? DType::f32 : dtype; }
+
   DType dtype;
   std::int64_t batch, m, k, n;
   bool transpose_a, transpose_b;
   bool accumulate = false;  // If set, the result is added to what the output holds.
+  bool gives_f32 = false;   // Only for bf16, where `accumulate` needs it.
   // For a part, with a batch of one: the elements from one stored row to the next, in each of the
   // three buffers. Zero stands for dense.
   std::array<std::int64_t, 3> row_strides{};
@@ -221,7 +194,7 @@ struct WindowDim {
 
 // Images are channels-last: x is [batch, height.in, width.in, channels], and y is
 // [batch, height.out, width.out, filters]. The weights w are as the user keeps them,
-// [filters, channels / groups, height.taps, width.taps]. Only `batch` may be zero. f32 or f64.
+// [filters, channels / groups, height.taps, width.taps]. Only `batch` may be zero. f32, f64 or bf16.
 // A window of zeros gives exactly zero, and an infinity or a NaN reaches only the sums that have it
 // as a factor. Padding is no factor.
 struct Convolution {
@@ -230,6 +203,8 @@ struct Convolution {
     image_gradient,   // (dy, w) -> dx
     weight_gradient,  // (x, dy) -> dw
   };
+  DType result_dtype() const { return pass == Pass::weight_gradient ? widened(dtype) : dtype; }
+
   Pass pass;
   DType dtype;
   std::int64_t batch, channels, filters, groups;
@@ -254,6 +229,43 @@ struct Pooling {
   bool fused_relu = false;  // If set, it pools relu(x), and dx is zero unless x > 0.
 };
 
+// softmax(scale q k^T) v for each head, in f32 or bf16, without holding all the scores. q is
+// [batch, queries, heads, depth], k is [batch, keys, groups, depth], v is [batch, keys, groups,
+// value_depth], and y is [batch, queries, heads, value_depth]. Neighbouring heads share a group. A
+// query that may see no key gives zeros. Only the first three extents may be zero.
+//
+// The inputs below are followed by the mask, if there is one. That is bool [batch, heads, queries,
+// keys], where the first three may be 1. With dropout and no `draw`, the last input is a bool of that
+// whole shape too, and says which weights are kept. GPUs run the op's decomposition instead.
+struct Attention {
+  enum class Pass : std::uint8_t {
+    forward,   // (q, k, v) -> y
+    gradient,  // (q, k, v, dy) -> (dq, dk, dv)
+  };
+  struct Mask {
+    bool by_batch, by_head, by_query;  // Whether it has that axis in full.
+  };
+  // A weight is kept if its uniform number is at least `dropout`. The position of that number is
+  //   MicroBatch::first_in_team * per_row + first + b * per_batch + (h * queries + i) * keys + j.
+  struct Draw {
+    std::uint32_t ordinal;
+    std::int64_t per_row, per_batch, first = 0;
+  };
+  int first_option() const { return pass == Pass::forward ? 3 : 4; }  // Among the buffers.
+  int inputs() const { return first_option() + (mask ? 1 : 0) + (dropout > 0 && !draw ? 1 : 0); }
+  // The factor of the weights that are kept.
+  float kept_scale() const { return static_cast<float>(dropout < 1 ? 1 / (1 - dropout) : 0); }
+
+  Pass pass;
+  DType dtype;
+  std::int64_t batch, queries, keys, heads, groups, depth, value_depth;
+  float scale;
+  bool causal = false;  // Query i sees the keys up to i + keys - queries.
+  std::optional<Mask> mask{};
+  double dropout = 0;
+  std::optional<Draw> draw{};
+};
+
 }  // namespace tutti::detail::work
 
 namespace tutti::detail {
@@ -262,7 +274,7 @@ using Work =
     std::variant<work::Elementwise, work::Iota, work::Uniform, work::Concat, work::Reduction,
                  work::Cumsum, work::TopIndices, work::Argsort, work::LinearScan, work::Matmul,
                  work::Take, work::ScatterAdd, work::LogSoftmax, work::LstmCell, work::Convolution,
-                 work::Pooling, work::LinearAlgebra, work::Copy>;
+                 work::Pooling, work::Attention, work::LinearAlgebra, work::Copy>;
 
 // An op that is a sequence of launches over parts of its buffers, such as a loop over time. The
 // worker expands it, so no device has to know of it.

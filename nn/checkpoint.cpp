@@ -78,15 +78,20 @@ void check_views_allow(Team& team, const Shared& variable, const std::vector<Arr
     refuse_while_viewed(stored, "change the shape of");
 }
 
+// Also narrows the copies of a half-precision variable again, which were saved as f32.
 const std::vector<Array>& copies_for(const Shared& variable, const std::string& key,
-                                     const Checkpoint& checkpoint) {
+                                     Checkpoint& checkpoint) {
   const auto found = checkpoint.variables.find(key);
   if (found == checkpoint.variables.end() || found->second.empty())
     refuse("the checkpoint lacks the variable ", key);
   const auto fits = [](Dim dim, std::int64_t extent) {
     return dim.fixed().value_or(extent) == extent;
   };
-  for (const Array& copy : found->second) {
+  for (Array& copy : found->second) {
+    if (detail::is_half(variable.dtype()) && copy.dtype() == DType::f32) {
+      const Array narrow = copy.astype(variable.dtype());
+      if (detail::same_bits(narrow.astype(DType::f32), copy)) copy = narrow;
+    }
     if (copy.dtype() == variable.dtype() && std::ranges::equal(variable.dims(), copy.shape(), fits))
       continue;
     refuse("the checkpoint has ", key, " as ", type_of(copy.dtype(), copy.shape()),
@@ -160,8 +165,8 @@ void restore(Team& team, const std::vector<Shared>& variables, Checkpoint checkp
 void save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkpoint) {
   std::map<std::string, Array> arrays{{version_key, scalar(version)}};
   for (const auto& [name, copies] : checkpoint.variables) {
-    for (std::size_t rank = 0; rank < copies.size(); ++rank)
-      arrays[folder_of(rank) + name] = copies[rank];
+    for (std::size_t rank = 0; const Array& copy : copies)  // An npz file cannot hold bf16.
+      arrays[folder_of(rank++) + name] = detail::is_half(copy.dtype()) ? copy.astype(DType::f32) : copy;
   }
   for (const auto& [key, text] : checkpoint.notes)
     arrays[notes_folder + key] = array<std::uint8_t>({-1}, {text.begin(), text.end()});

@@ -127,6 +127,10 @@ std::vector<Update> Optimizer::apply(const std::vector<ParameterGroup>& groups,
   std::set<const detail::Node*> seen;
   for (auto gradient = gradients.begin(); const ParameterGroup& group : groups) {
     for (const Shared& parameter : group.parameters) {
+      if (detail::is_half(parameter.dtype())) {
+        refuse("the parameter ", parameter.name(), " is ", parameter.dtype(), ", in which small ",
+               "updates would be lost; keep it f32, and ask the function for Precision::bf16");
+      }
       if (!is_float(parameter.dtype()))
         refuse("the parameter ", parameter.name(), " is not floating point");
       if (!seen.insert(&detail::node_of(parameter)).second)

@@ -35,7 +35,7 @@ Shape shape_of(const Shared& variable) {
 Array transposed(const Array& matrix) {
   const std::int64_t height = matrix.shape()[0], width = matrix.shape()[1];
   Array result = detail::uninitialized(matrix.dtype(), {width, height});
-  detail::with_type(matrix.dtype(), [&]<class T>(T) {
+  detail::with_any_type(matrix.dtype(), [&]<class T>(T) {
     constexpr std::int64_t band = 16;  // Of rows, so that whole cache lines are written.
     const T* from = matrix.values<T>().data();
     T* to = result.values<T>().data();

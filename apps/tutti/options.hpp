@@ -25,6 +25,7 @@ struct TrainOptions {
   ForkOptions team;  // Its seed also gives the first weights and the order of the rows.
   std::optional<double> timeout;  // In seconds.
   nn::Sync sync = nn::Sync::global;
+  Precision precision = Precision::f32;
   int slices = 1;
   int stages = 1;
 

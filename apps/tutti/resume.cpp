@@ -56,6 +56,7 @@ Notes other_settings(const Team& team, const Dataset& data, const TrainOptions& 
       {"--slices", if_it_matters(by_micro_batches, options.slices)},
       {"the number of workers that share the rows",
        if_it_matters(by_micro_batches, team.size() / options.stages)},
+      {"--precision", options.precision == Precision::bf16 ? "bf16" : "f32"},
       {"--allow-tf32", on_or_off(options.team.allow_tf32 && team.device() == DeviceKind::cuda)},
       {"--compress-gradients", on_or_off(options.team.compress_gradients && team.hosts() > 1)},
       {"the checksum of the training data", checksum(data.train)}};

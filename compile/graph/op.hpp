@@ -116,7 +116,8 @@ struct Uniform {
   std::uint32_t ordinal = 0;  // Numbers the function's random ops. Set by lowering.
   // At an expert, the rows of the whole batch. An operand then gives each row's position in those.
   Dim positions = 0;
-  TUTTI_OP("uniform", s.dtype, s.dims, s.row_inner, s.ordinal, s.positions) TUTTI_WORK
+  float threshold = 0;  // For bool: each is true if an f32 draw is at least this.
+  TUTTI_OP("uniform", s.dtype, s.dims, s.row_inner, s.ordinal, s.positions, s.threshold) TUTTI_WORK
 };
 
 // ---- Element by element, and movement ----------------------------------------------------------
@@ -172,33 +173,56 @@ struct Concat {
   TUTTI_OP("concatenate", s.axis) TUTTI_GRADIENT TUTTI_WORK
 };
 
-// A chain of Map, Fill, Broadcast, Transpose and Slice, as one loop over `dims`. It is a list of
-// values, each a load from an input, a number, or a function of earlier values. Made by `fuse`.
-struct Fused {
-  using View = std::variant<std::monostate, Broadcast, Transpose, Slice>;
-  struct Load {
-    int input;
-    View view;
-    static auto fields(auto& s) { return std::tie(s.input, s.view); }
+// How a Fused op reads an input.
+struct StridedLoad {
+  // What a slice adds to the address. A negative `begin` counts from `extent`.
+  struct Offset {
+    Dim begin = 0, extent = 0, stride = 0;
   };
+  int input = 0;
+  bool is_dense = true;  // It reads the whole input, in order, and needs neither of these:
+  Dims strides{};
+  std::vector<Offset> offsets{};
+  static auto fields(auto& s) { return std::tie(s.input, s.is_dense, s.strides, s.offsets); }
+};
+
+// Elementwise ops, views and reductions, as one loop over `dims`. It is a work::Elementwise whose
+// extents and strides are still symbolic. Made by `fuse`.
+struct Fused {
+  using Load = StridedLoad;
   struct Apply {
     Fn fn;
     std::array<int, 3> arguments;
     static auto fields(auto& s) { return std::tie(s.fn, s.arguments); }
   };
+  struct Reduce {
+    ReduceOp op;
+    int argument;
+    static auto fields(auto& s) { return std::tie(s.op, s.argument); }
+  };
   struct Value {
     DType dtype{};
-    std::variant<Load, Number, Apply> source;
+    std::variant<Load, Number, Apply, Reduce> source;
     static auto fields(auto& s) { return std::tie(s.dtype, s.source); }
   };
+  struct Output {
+    int value = 0;
+    Dims dims{};
+    Dim least_inner = 1, most_inner = 1;  // See RowLayout.
+    static auto fields(auto& s) { return std::tie(s.value, s.dims, s.least_inner, s.most_inner); }
+  };
+  using Form = work::Elementwise::Form;
 
-  Dims dims;
+  Dims dims{};
   Level level{};
-  std::vector<Value> values;
-  std::vector<int> outputs;
-  int summed_axes = 0;   // If any, the last output is a sum over so many leading axes.
+  std::vector<Value> values{};
+  std::vector<Output> outputs{};
   bool sharded = false;  // The loop covers only this rank's shard of `dims`.
-  TUTTI_OP("elementwise", s.dims, s.level, s.values, s.outputs, s.summed_axes, s.sharded)
+  Form form = Form::plain;
+  int first_reduced = 0, last_reduced = 0;  // The axes of `dims` that the form is about.
+  int reduced_outputs = 0;
+  TUTTI_OP("elementwise", s.dims, s.level, s.values, s.outputs, s.sharded, s.form, s.first_reduced,
+           s.last_reduced, s.reduced_outputs)
   TUTTI_WORK
 };
 
@@ -210,11 +234,12 @@ struct Reduction {
   // Whose rows it runs over. A reduction over the team stays one op until gradients have been
   // made, so that a tie for the maximum is shared out as it would be on one device.
   Level scope = Level::micro_batch;
+  bool may_be_empty = false;  // The maximum of nothing is then minus infinity, and no error.
   // Whether a device can do it as it is.
   bool is_simple() const {
     return scope == Level::micro_batch && axes.back() - axes.front() < std::ssize(axes);
   }
-  TUTTI_OP("reduce", s.reduce_op, s.axes, s.scope) TUTTI_GRADIENT TUTTI_WORK
+  TUTTI_OP("reduce", s.reduce_op, s.axes, s.scope, s.may_be_empty) TUTTI_GRADIENT TUTTI_WORK
 };
 
 struct Cumsum {
@@ -256,7 +281,8 @@ struct Matmul {
   bool transpose_b = false;
   bool accumulate = false;  // Adds to its output. The scheduler sets this, to accumulate gradients.
   bool padded = false;      // See padded_matmul. Only `gradient` reads it.
-  TUTTI_OP("matmul", s.transpose_a, s.transpose_b, s.accumulate) TUTTI_GRADIENT TUTTI_WORK
+  bool gives_f32 = false;   // From bf16 operands. Set by mix_precision.
+  TUTTI_OP("matmul", s.transpose_a, s.transpose_b, s.accumulate, s.gives_f32) TUTTI_GRADIENT TUTTI_WORK
 };
 
 // Factorises each matrix of [..., n, n]. The second operand of a solve has the same leading axes.
@@ -297,7 +323,8 @@ struct Convolution {
   std::int64_t groups = 1;
   Window height, width;
   Dims dims;
-  TUTTI_OP("convolution", s.pass, s.groups, s.height, s.width, s.dims) TUTTI_GRADIENT TUTTI_WORK
+  bool gives_f32 = false;  // As for Matmul.
+  TUTTI_OP("convolution", s.pass, s.groups, s.height, s.width, s.dims, s.gives_f32) TUTTI_GRADIENT TUTTI_WORK
 };
 
 struct Pooling {
@@ -322,7 +349,23 @@ struct Scan {
 // Lowering keeps the kernel, unless the value is differentiated twice. Wherever else the node is
 // met, it stands for the decomposition.
 struct Composite {
-  TUTTI_OP("composite") TUTTI_GRADIENT
+  bool runs_on_gpus = true;  // Whether the kernel does.
+  TUTTI_OP("composite", s.runs_on_gpus) TUTTI_GRADIENT
+};
+
+// The kernel of `attention`, and that of its gradient. See work::Attention for the operands.
+struct Attention {
+  work::Attention::Pass pass{};
+  double scale = 1;
+  bool causal = false;
+  bool has_mask = false;
+  double dropout = 0;
+  // Set by draw_in_attention, to those of the op::Uniform that it replaces. `row_inner` is 0 if
+  // that has no rows.
+  std::int64_t ordinal = -1;
+  Dim row_inner = 0;
+  TUTTI_OP("attention", s.pass, s.scale, s.causal, s.has_mask, s.dropout, s.ordinal, s.row_inner)
+  TUTTI_GRADIENT TUTTI_WORK
 };
 
 // An RNN or LSTM over all time steps:
@@ -455,7 +498,7 @@ using Op = std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Ext
                         op::RecurrenceGradient, op::UserKernel, op::Route, op::Dispatch,
                         op::Retrieve, op::EndStage, op::Global, op::PerPiece, op::Combine, op::Grad,
                         op::Reaches, op::Collective, op::Transfer, op::Shard, op::LinearAlgebra,
-                        op::Parameter, op::Scan, op::Composite, op::Require, op::ReplaceRows>;
+                        op::Parameter, op::Scan, op::Composite, op::Require, op::ReplaceRows, op::Attention>;
 
 // The one axis along which the op works, if it has such a setting.
 std::optional<int> axis_of(const Op& op);

@@ -21,10 +21,11 @@ std::string name_of_program(const op::Fused& fused) {
   std::vector<std::string_view> names;
   for (const op::Fused::Value& value : fused.values) {
     const auto* apply = std::get_if<op::Fused::Apply>(&value.source);
-    if (apply != nullptr && std::ranges::count(names, info(apply->fn).name) == 0)
-      names.emplace_back(info(apply->fn).name);
+    const auto* reduce = std::get_if<op::Fused::Reduce>(&value.source);
+    const std::string_view name = apply ? info(apply->fn).name : reduce ? name_of(reduce->op) : "";
+    if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
   }
-  if (fused.summed_axes > 0) names.emplace_back("sum");
+  if (fused.form == op::Fused::Form::sums) names.emplace_back("sum");
   if (names.empty())
     return std::holds_alternative<Number>(fused.values[0].source) ? "fill" : "rearrange";
   if (names.size() > most_named) {

@@ -1,4 +1,4 @@
-// Scaled dot-product attention, made of plain ops.
+// Scaled dot-product attention: as plain ops, and for the usual shapes also as an op with a kernel.
 #include <cmath>
 
 #include "compile/ops/build.hpp"
@@ -63,7 +63,86 @@ Expr for_scores(const char* name, const Expr& value, DType dtype, const Expr& sc
   return broadcast(value, scores.dims());
 }
 
+// The softmax of each row, where a row of nothing but minus infinity gives zeros. Otherwise it would
+// be NaN, and would spoil every gradient.
+Expr weights_of(const Expr& scores, bool may_see_nothing) {
+  if (!may_see_nothing) return softmax(scores, -1);
+  if (!has_long_rows(scores)) {
+    const Expr attends = any(not_equal(scores, minus_infinity), -1, true);
+    return where(attends, softmax(where(attends, scores, 0), -1), 0);
+  }
+  const Expr powers = exp(below_row_maximum(scores, true));
+  const Expr total = sum(powers, -1, true);
+  return powers * (1 / where(equal(total, 0), 1, total));
+}
+
+// Whether op::Attention takes these operands, which are [batch, heads, length, depth].
+bool suits_kernel(const Expr& queries, const Expr& keys, const Expr& values) {
+  if (rank_of(queries) != 4 || (queries.dtype() != DType::f32 && queries.dtype() != DType::bf16))
+    return false;
+  const Dims& q = queries.dims();
+  const Dims& k = keys.dims();
+  const Dims& v = values.dims();
+  const auto is_positive = [](Dim dim) { return dim.fixed().value_or(0) > 0; };
+  return std::ranges::all_of(Dims{q[1], k[1], q[3], v[3]}, is_positive) && divide(q[1], k[1]) &&
+         k == Dims{q[0], k[1], k[2], q[3]} && v == Dims{q[0], k[1], k[2], v[3]} &&
+         rows_in(q[0]) <= 1 && rows_in({q[2], k[2]}) == 0 && !is_at_expert(queries);
+}
+
+// The kernel has the heads after the positions, as a linear layer leaves them. So these transposes
+// usually cancel the model's own.
+Expr by_kernel(op::Attention attention, const Exprs& operands, const Expr& mask, const Expr& kept) {
+  Exprs inputs = map_to_vector(operands, [](const Expr& x) { return permuted(x, swap_heads); });
+  if (attention.has_mask) {
+    const Dims& q = operands[0].dims();
+    Dims dims = mask.dims();
+    dims.insert(dims.begin(), 4 - dims.size(), 1);
+    const Expr whole = reshaped(mask, dims);
+    for (int axis = 0; axis < 3; ++axis) dims[axis] = dims[axis] == 1 ? 1 : q[axis];
+    dims[3] = operands[1].dims()[2];
+    inputs.push_back(broadcast(whole, dims));
+  }
+  if (attention.dropout > 0) inputs.push_back(kept);
+  return permuted(make(attention, std::move(inputs)), swap_heads);
+}
+
 }  // namespace
+
+void op::Attention::infer(Inference& node) const {
+  if (pass == work::Attention::Pass::gradient) {
+    for (int i = 0; i < 3; ++i) node.result_like(node.in(i));
+    return;
+  }
+  Dims dims = node.in(0).dims();
+  dims[3] = node.in(2).dims()[3];
+  node.result(node.in(0).dtype(), std::move(dims));
+}
+
+Exprs op::Attention::gradient(const Backward& node) const {
+  Attention backward = *this;
+  backward.pass = work::Attention::Pass::gradient;
+  Exprs inputs = node.in;
+  inputs.insert(inputs.begin() + 3, node.dy());
+  Exprs gradients = make_all(backward, std::move(inputs));
+  gradients.resize(node.in.size());
+  return gradients;
+}
+
+Work op::Attention::work(const Sizes& node) const {
+  const Shape& q = node.in[0].shape;
+  const Shape& v = node.in[2].shape;
+  work::Attention made{.pass = pass, .dtype = node.in[0].dtype, .batch = q[0], .queries = q[1], .keys = v[1], .heads = q[2], .groups = v[2], .depth = q[3], .value_depth = v[3],
+                       .scale = static_cast<float>(scale), .causal = causal, .dropout = dropout};
+  if (has_mask) {
+    const Shape& mask = node.in[made.first_option()].shape;
+    made.mask = {mask[0] != 1, mask[1] != 1, mask[2] != 1};
+  }
+  const std::int64_t per_batch = made.heads * made.queries * made.keys;
+  if (ordinal >= 0)
+    made.draw = {static_cast<std::uint32_t>(ordinal), node.extents[row_inner] * per_batch, per_batch};
+  return made;
+}
+
 }  // namespace tutti::detail
 
 namespace tutti {
@@ -78,9 +157,10 @@ Expr attention(Arg queries, Arg keys, Arg values, const ScoreOptions& options) {
     refuse("the scale must be finite, not ", *options.scale);
   const Dim width = queries.value.dims().back();
   Expr scores = grouped_matmul(queries.value, transposed_matrices(keys.value));
+  const auto features = static_cast<double>(std::max<std::int64_t>(factor_of(width), 1));
+  const double scale = options.scale.value_or(1 / std::sqrt(features));
   if (options.scale || width.fixed()) {
-    const auto features = static_cast<double>(std::max<std::int64_t>(factor_of(width), 1));
-    scores = scores * options.scale.value_or(1 / std::sqrt(features));
+    scores = scores * scale;
   } else {
     scores = scores * rsqrt(maximum(extent(width, dtype), 1));
   }
@@ -97,16 +177,17 @@ Expr attention(Arg queries, Arg keys, Arg values, const ScoreOptions& options) {
         where(expand_dims(arange(key_count, DType::i32), 0) <= level_key, scores, minus_infinity);
   }
 
-  Expr weights;
-  if (!is_empty(options.bias) || !is_empty(options.mask) ||
-      (options.causal && !is_at_least(key_count, query_count).value_or(false))) {
-    // The softmax of nothing but minus infinity is NaN, and would spoil every gradient.
-    const Expr attends = any(not_equal(scores, minus_infinity), -1, true);
-    weights = where(attends, softmax(where(attends, scores, 0), -1), 0);
-  } else {
-    weights = softmax(scores, -1);
-  }
-  return grouped_matmul(dropout(weights, options.dropout), values.value);
+  const bool has_mask = !is_empty(options.mask);
+  const Expr weights = weights_of(
+      scores, !is_empty(options.bias) || has_mask ||
+                  (options.causal && !is_at_least(key_count, query_count).value_or(false)));
+  const Expr kept = dropout_mask(weights, options.dropout);
+  Expr plain = grouped_matmul(dropped_out(weights, kept, options.dropout), values.value);
+  if (!is_empty(options.bias) || !suits_kernel(queries.value, keys.value, values.value))
+    return plain;
+  const op::Attention kernel{{}, scale, options.causal, has_mask, options.dropout};
+  return make(op::Composite{.runs_on_gpus = false},
+              {plain, by_kernel(kernel, {queries.value, keys.value, values.value}, options.mask, kept)});
 }
 
 }  // namespace tutti

@@ -61,6 +61,8 @@ constexpr int gates_of(Cell cell) { return cell == Cell::lstm ? 4 : cell == Cell
 // The permutations from [N, C, H, W] to [N, H, W, C], and back.
 inline constexpr std::array<int, 4> to_channels_last{0, 2, 3, 1};
 inline constexpr std::array<int, 4> to_channels_first{0, 3, 1, 2};
+// Between [N, heads, length, depth] and [N, length, heads, depth], either way.
+inline constexpr std::array<int, 4> swap_heads{0, 2, 1, 3};
 Expr permuted(const Expr& x, std::span<const int> permutation);
 
 // How many positions a window has along an axis of `images`. Refuses a window that does not fit.
@@ -85,8 +87,13 @@ Reduce reduce_of(ReduceOp reduce_op);
 // Casts bool and u8 to i64, the dtype in which they are summed or multiplied.
 Expr widened_for_sums(const Expr& x);
 
-// The offset and strides with which `view` reads a value of shape `result` from a dense `source`.
-work::Elementwise::Load strides_of(const op::Fused::View& view, const Shape& source,
-                                   const Shape& result, const Extents& extents);
+// The two halves of `dropout`: a bool like `x` that says which elements are kept, and its use.
+Expr dropout_mask(const Expr& x, double probability);
+Expr dropped_out(const Expr& x, const Expr& kept, double probability);
+// x less its maximum along the last axis, so that its exponential cannot overflow. With
+// `keeps_infinities`, a row of nothing but minus infinity stays so, and does not become NaN.
+Expr below_row_maximum(const Expr& x, bool keeps_infinities = false);
+// Whether a softmax along the last axis is best made of plain ops, which fuse with their neighbours.
+bool has_long_rows(const Expr& x);
 
 }  // namespace tutti::detail

@@ -88,7 +88,7 @@ void op::Convolution::infer(Inference& node) const {
   infer_image(node, node.in(0).dims());
   infer_image(node, for_weights ? node.in(1).dims() : dims);
   if (for_weights && rows_in(node.in(0).dims()[0]) > 0) node.contracts_rows();
-  node.result(node.in(0).dtype(), dims);
+  node.result(gives_f32 ? DType::f32 : node.in(0).dtype(), dims);
 }
 
 // The scalar <dy, conv(x, w)> is linear in each of dy, x and w. Its derivatives for those three are

@@ -21,6 +21,18 @@ Expr with_soft_targets(const Expr& logits, const Expr& targets, const Expr& weig
   return options.mean ? mean(losses) : losses;
 }
 
+// The loss of each label in `column`, in a form that fuses. It and its gradient are then one loop
+// each, and nothing of the logits' size is stored but they and their gradient.
+Expr over_many_classes(const Expr& logits, const Expr& column, const std::string& subject) {
+  const Dim classes = logits.dims().back();
+  const bool fits_f32 = classes.fixed() && *classes.fixed() <= 1 << 24;
+  const Expr numbers = arange(classes, fits_f32 ? DType::f32 : DType::i64);
+  const Expr label = make(op::Take{0, false, subject}, {numbers, column});  // This checks them.
+  const Expr shifted = below_row_maximum(logits);
+  const Expr is_label = equal(broadcast(label, shifted.dims()), numbers);
+  return log(sum(exp(shifted), -1)) - sum(where(is_label, shifted, 0), -1);
+}
+
 Expr with_labels(Expr logits, const Expr& labels, const Expr& weights,
                  const CrossEntropyOptions& options) {
   require_indices(labels);
@@ -39,7 +51,8 @@ Expr with_labels(Expr logits, const Expr& labels, const Expr& weights,
     logits = where(counts, logits, 0);
   }
   const Expr logs = log_softmax(logits, -1);
-  Expr losses = -squeeze(pick_along(logs, column, classes, subject), -1);
+  Expr losses = has_long_rows(logits) && labels.dims() == Dims(logits.dims().begin(), logits.dims().end() - 1) ? over_many_classes(logits, column, subject)
+                                      : -squeeze(pick_along(logs, column, classes, subject), -1);
   Expr shares = ones_like(losses);
   if (!is_empty(weights)) {
     shares = shares * make(op::Take{0, false, subject}, {weights, squeeze(column, -1)});

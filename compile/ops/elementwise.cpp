@@ -149,35 +149,6 @@ Exprs op::Identity::gradient(const Backward& node) const {
   return {stops_gradient ? Expr() : node.dy()};
 }
 
-void op::Fused::infer(Inference& node) const {
-  for (const int& output : outputs) {
-    const int dropped = &output == &outputs.back() ? summed_axes : 0;
-    node.result(values[output].dtype, {dims.begin() + dropped, dims.end()},
-                sharded && dropped == 0);
-  }
-  if (summed_axes > 0) node.contracts_rows();
-  node.set_level(level);
-}
-
-Work op::Fused::work(const Sizes& node) const {
-  work::Elementwise program{
-      local_shape(dims, sharded, node.extents), static_cast<int>(node.in.size()), {}, outputs};
-  if (summed_axes > 0) program.sum_width = element_count(node.out.back().shape);
-  for (const auto& [dtype, source] : values) {
-    if (const auto* load = std::get_if<Load>(&source)) {
-      auto strided =
-          strides_of(load->view, node.in[load->input].shape, program.shape, node.extents);
-      strided.input = load->input;
-      program.values.push_back({dtype, std::move(strided)});
-    } else if (const auto* apply = std::get_if<Apply>(&source)) {
-      program.values.push_back({dtype, work::Elementwise::Apply{apply->fn, apply->arguments}});
-    } else {
-      program.values.push_back({dtype, std::get<Number>(source)});
-    }
-  }
-  return program;
-}
-
 }  // namespace tutti::detail
 
 namespace tutti {

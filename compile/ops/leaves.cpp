@@ -23,7 +23,7 @@ void check_declared(const std::string& label, const Dims& dims) {
 }  // namespace
 
 Expr fill(Number value, DType dtype, Dims dims) {
-  const auto held = represent(value, dtype);
+  const auto held = represent(value, widened(dtype));  // Halves are computed with in f32.
   if (!held) refuse("the number ", value, " does not fit ", dtype, "; cast the other operand");
   return make(op::Fill{*held, dtype, std::move(dims)});
 }
@@ -79,7 +79,6 @@ Work op::Iota::work(const Sizes& node) const {
 }
 
 void op::Uniform::infer(Inference& node) const {
-  if (!is_float(dtype)) refuse("random numbers are f32 or f64, not ", dtype);
   node.result(dtype, dims);
   node.set_row_layout(row_inner, row_inner);
 }
@@ -87,7 +86,8 @@ void op::Uniform::infer(Inference& node) const {
 Work op::Uniform::work(const Sizes& node) const {
   const std::int64_t count = element_count(node.out[0].shape);
   const int axis = rows_axis(dims);
-  if (axis < 0 || count == 0) return work::Uniform{dtype, {1, 1, count}, 1, false, ordinal};
+  if (axis < 0 || count == 0)
+    return work::Uniform{dtype, {1, 1, count}, 1, false, ordinal, false, 0, threshold};
   const bool routed = !node.in.empty();  // It is at an expert, and is given its rows' positions.
   const std::int64_t own_rows = routed ? node.in[0].shape[0] : node.extents[Symbol::rows];
   const std::int64_t inner = node.extents[row_inner] *
@@ -97,7 +97,19 @@ Work op::Uniform::work(const Sizes& node) const {
                        node.extents[routed ? positions : dim_of(Symbol::team_rows)],
                        true,
                        ordinal,
-                       routed};
+                       routed, 0, threshold};
+}
+
+Expr dropout_mask(const Expr& x, double probability) {
+  if (!(probability >= 0 && probability <= 1))
+    refuse("the probability must be between 0 and 1, not ", probability);
+  if (probability == 0) return {};
+  return make(op::Uniform{.dtype = DType::boolean, .dims = x.dims(), .row_inner = type_of(x).rows.most_inner, .threshold = static_cast<float>(probability)});
+}
+
+Expr dropped_out(const Expr& x, const Expr& kept, double probability) {
+  if (probability == 0) return x;
+  return where(kept, x * (probability < 1 ? 1 / (1 - probability) : 0), 0);
 }
 
 }  // namespace tutti::detail
@@ -170,6 +182,7 @@ Expr uniform(std::vector<Dim> dims, DType dtype, std::source_location where) {
   const LocationScope location("uniform", where);
   const int axis = rows_axis(dims);
   const Dim inner = axis < 0 ? Dim(1) : without_rows(dims[axis]);
+  if (dtype != DType::f32 && dtype != DType::f64) refuse("random numbers are f32 or f64, not ", dtype);
   return make(op::Uniform{dtype, std::move(dims), inner});
 }
 
@@ -185,12 +198,7 @@ Expr normal(std::vector<Dim> dims, DType dtype, std::source_location where) {
 Expr dropout(Arg x, double probability) {
   const LocationScope location("dropout", x);
   require_float(x.value);
-  if (!(probability >= 0 && probability <= 1)) {
-    refuse("the probability must be between 0 and 1, not ", probability);
-  }
-  if (probability == 0) return x.value;
-  const Expr draw = make(op::Uniform{DType::f32, x.value.dims(), type_of(x.value).rows.most_inner});
-  return where(draw >= probability, x * (probability < 1 ? 1 / (1 - probability) : 0), 0);
+  return dropped_out(x.value, dropout_mask(x.value, probability), probability);
 }
 
 }  // namespace tutti

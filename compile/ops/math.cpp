@@ -76,7 +76,7 @@ Expr trunc(Arg x) {
 Expr round(Arg x) {
   const FloatFunction scope("round", x);
   // From `whole` on, floats are whole numbers. So adding it rounds, with halves to even.
-  const double whole = f32_or_f64(x.value.dtype(), 0x1p23, 0x1p52);
+  const double whole = f32_or_f64(widened(x.value.dtype()), 0x1p23, 0x1p52);
   const Expr value = stop_gradient(x);
   const Expr size = abs(value);
   return where(logical_and(size > 0, size < whole), sign(value) * (size + whole - whole), value);

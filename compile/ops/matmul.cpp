@@ -63,7 +63,7 @@ void op::Matmul::infer(Inference& node) const {
   Dims dims = batch_dims(a);
   dims.push_back(a.dims().end()[transpose_a ? -1 : -2]);
   dims.push_back(b.dims().end()[transpose_b ? -2 : -1]);
-  node.result(a.dtype(), std::move(dims));
+  node.result(gives_f32 ? DType::f32 : a.dtype(), std::move(dims));
 }
 
 Exprs op::Matmul::gradient(const Backward& node) const {
@@ -87,14 +87,14 @@ Exprs op::Matmul::gradient(const Backward& node) const {
 
 Work op::Matmul::work(const Sizes& node) const {
   const Shape& result = node.out[0].shape;
-  return work::Matmul{.dtype = node.out[0].dtype,
+  return work::Matmul{.dtype = node.in[0].dtype,
                       .batch = element_count(std::span(result).first(result.size() - 2)),
                       .m = result.end()[-2],
                       .k = node.in[0].shape.end()[transpose_a ? -2 : -1],
                       .n = result.back(),
                       .transpose_a = transpose_a,
                       .transpose_b = transpose_b,
-                      .accumulate = accumulate};
+                      .accumulate = accumulate, .gives_f32 = gives_f32};
 }
 
 }  // namespace tutti::detail

@@ -25,16 +25,16 @@ Expr with_affine(Expr y, const NormOptions& options, const Dims& dims, const Dim
 
 // Along the last axis.
 Expr standardized(const Expr& x, double epsilon) {
-  // Subtracting a row's first element changes nothing in exact arithmetic. It keeps a large offset
-  // that all the elements share from costing digits in the mean.
-  const Expr shifted = x - stop_gradient(slice(x, -1, 0, 1));
-  const Expr centred = shifted - mean(shifted, -1, true);
-  const Expr variance = mean(square(centred), -1, true);
-  return centred / sqrt(variance + epsilon);
+  // `centred` has the mean `offset`, which is what rounding lost of the first mean. So a large value
+  // that all the elements share costs no digits. nn/normalization.cpp derives this form.
+  const Expr centred = x - stop_gradient(mean(x, -1, true));
+  const Expr offset = mean(centred, -1, true);
+  const Expr variance = mean(square(centred), -1, true) - square(offset);
+  return (centred - offset) * (1 / sqrt(where(variance < 0, 0, variance) + epsilon));
 }
 
 Expr with_unit_rms(const Expr& x, double epsilon) {
-  return x / sqrt(mean(square(x), -1, true) + epsilon);
+  return x * (1 / sqrt(mean(square(x), -1, true) + epsilon));
 }
 
 Expr over_last_axes(const Expr& x, const NormOptions& options,

@@ -1,5 +1,6 @@
 // Ops that reduce, accumulate or rank the elements along axes.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "compile/ops/build.hpp"
@@ -54,6 +55,18 @@ Expr reduce(const Expr& x, op::Reduction reduction) {
   return reduction.axes.empty() ? x : make(std::move(reduction), {x});
 }
 
+Expr below_row_maximum(const Expr& x, bool keeps_infinities) {
+  const op::Reduction maximum{.reduce_op = ReduceOp::max, .axes = {rank_of(x) - 1}, .may_be_empty = true};
+  const Expr top = with_kept_axes(reduce(stop_gradient(x), maximum), x, maximum.axes);
+  return x - (keeps_infinities ? where(equal(top, -HUGE_VAL), 0, top) : top);
+}
+
+bool has_long_rows(const Expr& x) {
+  const Dim length = x.dims().back();
+  return rank_of(x) > 1 && widened(x.dtype()) == DType::f32 && rows_in(length) == 0 &&
+         length.fixed().value_or(64) >= 64;
+}
+
 void op::Reduction::infer(Inference& node) const {
   const Expr& x = node.in(0);
   Dims dims;
@@ -64,7 +77,7 @@ void op::Reduction::infer(Inference& node) const {
     } else if (rows_in(extent) > 0) {
       node.contracts_rows();
     } else if ((reduce_op == ReduceOp::max || reduce_op == ReduceOp::min) &&
-               !node.at_least(extent, 1)) {
+               !may_be_empty && !node.at_least(extent, 1)) {
       refuse("axis ", axis, " of ", describe(x), " is empty, so it has no ", name_of(reduce_op));
     }
   }
@@ -242,6 +255,10 @@ Expr log_softmax(Arg x, Axis axis) {
   const LocationScope location("log_softmax", x);
   require_float(x.value);
   const int along = resolve(axis, x.value);
+  if (along == rank_of(x.value) - 1 && has_long_rows(x.value)) {
+    const Expr shifted = below_row_maximum(x.value);
+    return shifted - log(sum(exp(shifted), -1, true));
+  }
   if (rows_in(x.value.dims()[along]) == 0 || rows_in(x.value.dims()) > 1)
     return make(op::LogSoftmax{along}, {x.value});
   // Along the only axis of rows it is built from reductions, which lowering combines without a
@@ -252,7 +269,11 @@ Expr log_softmax(Arg x, Axis axis) {
 
 Expr softmax(Arg x, Axis axis) {
   const LocationScope location("softmax", x);
-  return exp(log_softmax(x, axis));
+  require_float(x.value);
+  if (resolve(axis, x.value) != rank_of(x.value) - 1 || !has_long_rows(x.value))
+    return exp(log_softmax(x, axis));
+  const Expr powers = exp(below_row_maximum(x.value));
+  return powers * (1 / sum(powers, -1, true));
 }
 
 }  // namespace tutti

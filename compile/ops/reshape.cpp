@@ -129,26 +129,6 @@ Exprs op::Transpose::gradient(const Backward& node) const {
   return {transpose(node.dy(), inverse)};
 }
 
-work::Elementwise::Load strides_of(const op::Fused::View& view, const Shape& source,
-                                   const Shape& result, const Extents& extents) {
-  const Shape dense = dense_strides(source);
-  work::Elementwise::Load load{0, 0, dense};
-  if (std::holds_alternative<op::Broadcast>(view)) {
-    for (std::size_t axis = 0; axis < source.size(); ++axis) {
-      if (source[axis] == 1) load.strides[axis] = 0;
-    }
-    load.strides.insert(load.strides.begin(), result.size() - source.size(), 0);
-  } else if (const auto* transpose = std::get_if<op::Transpose>(&view)) {
-    std::ranges::transform(transpose->permutation, load.strides.begin(),
-                           [&](int axis) { return dense[axis]; });
-  } else if (const auto* slice = std::get_if<op::Slice>(&view)) {
-    const std::int64_t begin = extents[slice->begin];
-    load.offset = (begin + (begin < 0 ? source[slice->axis] : 0)) * dense[slice->axis];
-    load.strides[slice->axis] *= slice->step;
-  }
-  return load;
-}
-
 }  // namespace tutti::detail
 
 namespace tutti {

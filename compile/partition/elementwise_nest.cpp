@@ -10,58 +10,35 @@ namespace {
 
 using std::int64_t;
 using work::Elementwise;
+using work::for_each_load;
 
-struct Merged {
-  Elementwise program;  // It has at least two axes.
-  int summed_axes = 0;  // How many of the first are summed over.
-};
+using Form = Elementwise::Form;
 
-template <class Program, class Body>
-void for_each_load(Program& program, const Body& body) {
-  for (auto& value : program.values) {
-    if (auto* load = std::get_if<Elementwise::Load>(&value.source)) body(*load, value.dtype);
-  }
-}
-
-Merged with_merged_axes(const Elementwise& original) {
-  Merged merged{original};
-  Shape& shape = merged.program.shape;
-  const auto erase_axis = [&](int axis) {
-    shape.erase(shape.begin() + axis);
-    for_each_load(merged.program,
-                  [&](auto& load, DType) { load.strides.erase(load.strides.begin() + axis); });
-  };
-  int64_t behind = 1;  // The elements of the axes after this one.
-  for (int axis = static_cast<int>(shape.size()) - 1; axis >= 0; --axis) {
-    const int64_t extent = shape[axis];
-    // The first summed axis, counted from the back, may not join the axes that stay.
-    const bool is_summed = original.sum_width && behind >= *original.sum_width;
-    bool joins = axis + 1 < std::ssize(shape) && (!is_summed || merged.summed_axes > 0);
-    for_each_load(merged.program, [&](const auto& load, DType) {
-      joins = joins && load.strides[axis] == load.strides[axis + 1] * shape[axis + 1];
-    });
-    behind *= extent;
-    if (joins) shape[axis + 1] *= extent;
-    if (joins || extent == 1) {
-      erase_axis(axis);
-    } else if (is_summed) {
-      ++merged.summed_axes;
+// The program with at least two axes.
+work::Coalesced with_two_axes(const Elementwise& original) {
+  work::Coalesced merged(original);
+  while (merged.program.shape.size() < 2) {
+    if (original.form == Form::rows) {
+      work::insert_axis(merged.program, merged.outer_axes++);
+    } else {
+      work::insert_axis(merged.program, merged.program.shape.size());
+      ++merged.inner_axes;
     }
   }
-  for (; shape.size() < 2; shape.push_back(1))
-    for_each_load(merged.program, [](auto& load, DType) { load.strides.push_back(0); });
   return merged;
 }
 
-Elementwise part_of(const Merged& merged, const LoopRanges& ranges) {
+Elementwise part_of(const work::Coalesced& merged, const LoopRanges& ranges) {
   Elementwise part = merged.program;
   for (const int axis : {0, 1}) {
     part.shape[axis] = ranges[axis].count;
     for_each_load(
         part, [&](auto& load, DType) { load.offset += ranges[axis].first * load.strides[axis]; });
   }
-  if (part.sum_width)
-    part.sum_width = element_count(std::span(part.shape).subspan(merged.summed_axes));
+  const std::span<const int64_t> axes = part.shape;
+  part.lines = {element_count(axes.first(merged.outer_axes)),
+                element_count(axes.subspan(merged.outer_axes, merged.reduced_axes)),
+                element_count(axes.last(merged.inner_axes))};
   return part;
 }
 
@@ -87,20 +64,30 @@ ByteRange bytes_read(const Elementwise& program, int input, const LoopRanges& ra
 }  // namespace
 
 LoopNest elementwise_nest(const Elementwise& work) {
+  const auto dtype_of_output = [&](std::size_t i) { return work.values[work.outputs[i]].dtype; };
   if (element_count(work.shape) == 0) {
     LoopNest nest{.part = [&work](const LoopRanges&) { return work; }};
-    nest.operands.resize(work.inputs + work.outputs.size(), {DType::f32, {LoopNest::none, 0}});
-    if (work.sum_width)
-      nest.operands.back() = {DType::f32, {LoopNest::none, *work.sum_width}, {}, true};
+    nest.operands.resize(work.inputs + work.full_outputs(), {DType::f32, {LoopNest::none, 0}});
+    for (std::size_t i = work.full_outputs(); i < work.outputs.size(); ++i) {
+      nest.operands.push_back({dtype_of_output(i), {LoopNest::none, work.lines.outer * work.lines.inner}, {}, true});
+    }
     return nest;
   }
-  const auto merged = std::make_shared<const Merged>(with_merged_axes(work));
+  const auto merged = std::make_shared<const work::Coalesced>(with_two_axes(work));
   const Shape& shape = merged->program.shape;
   const int64_t rest = element_count(std::span(shape).subspan(2));
-  const auto grain = [](int64_t elements) { return std::max<int64_t>(16 / elements, 1); };
+  const auto is_reduced = [&](int axis) {
+    return axis >= merged->outer_axes && axis < merged->outer_axes + merged->reduced_axes;
+  };
+  const auto loop = [&](int axis, int64_t elements) {  // A row stays whole.
+    return LoopNest::Loop{shape[axis], work.form == Form::rows && is_reduced(axis)
+                                           ? shape[axis]
+                                           : std::max<int64_t>(16 / elements, 1)};
+  };
   LoopNest nest{
-      .loops = {{{shape[0], grain(shape[1] * rest)}, {shape[1], grain(rest)}}},
+      .loops = {loop(0, shape[1] * rest), loop(1, rest)},
       .operands = std::vector<LoopNest::Operand>(work.inputs, {DType::u8, {LoopNest::none, 0}}),
+      .reduced = work.form == Form::sums ? static_cast<int>(work.reduced_outputs) : 1,
       .part = [merged](const LoopRanges& ranges) { return part_of(*merged, ranges); },
       .reads =
           [merged](int input, const LoopRanges& ranges) {
@@ -111,15 +98,12 @@ LoopNest elementwise_nest(const Elementwise& work) {
     if (load.strides[0] != 0) nest.operands[load.input] = {dtype, {0}, {1, rest}};
   });
   nest.step_cost = 0.02 * static_cast<double>(work.values.size()) * static_cast<double>(rest);
-  for (std::size_t i = 0; i < work.stored_outputs(); ++i)
-    nest.operands.push_back({work.values[work.outputs[i]].dtype, {0}, {1, rest}, true});
-  if (work.sum_width) {
-    const int summed = merged->summed_axes;
-    nest.operands.push_back(
-        {DType::f32,
-         {summed > 0 ? LoopNest::none : 0},
-         summed > 1 ? LoopNest::Side{LoopNest::none, *work.sum_width} : LoopNest::Side{1, rest},
-         true});
+  int64_t kept = 1;  // What is left of `rest` in a reduced output.
+  for (int axis = 2; axis < std::ssize(shape); ++axis) kept *= is_reduced(axis) ? 1 : shape[axis];
+  for (std::size_t i = 0; i < work.outputs.size(); ++i) {
+    const bool is_full = i < work.full_outputs();
+    const auto side = [&](int axis) { return !is_full && is_reduced(axis) ? LoopNest::none : axis; };
+    nest.operands.push_back({dtype_of_output(i), {side(0)}, {side(1), is_full ? rest : kept}, true});
   }
   return nest;
 }

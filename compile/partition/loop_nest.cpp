@@ -20,7 +20,7 @@ LoopNest::Operand written(DType dtype, Side rows, Side columns = {}) {
 }
 
 double multiply_add_cost(DType dtype) {
-  return dtype == DType::f32 ? 0.02 : dtype == DType::f64 ? 0.04 : 0.5;
+  return dtype == DType::bf16 ? 0.01 : dtype == DType::f32 ? 0.02 : dtype == DType::f64 ? 0.04 : 0.5;
 }
 
 // For a Work along the middle axis of [outer, length, inner]. Its loops are outer and inner.
@@ -80,7 +80,7 @@ LoopNest nest(const work::Matmul& w) {
   if (w.batch != 1) {
     return {.loops = {{{w.batch}}},
             .operands = {read(w.dtype, {0, w.m * w.k}), read(w.dtype, {0, w.k * w.n}),
-                         written(w.dtype, {0, w.m * w.n})},
+                         written(w.result_dtype(), {0, w.m * w.n})},
             .step_cost = cost * static_cast<double>(w.m * w.n) * static_cast<double>(w.k),
             .part = [&w](Ranges r) {
               work::Matmul part = w;
@@ -95,7 +95,7 @@ LoopNest nest(const work::Matmul& w) {
           .operands = {w.transpose_a ? read(w.dtype, {k}, {i}) : read(w.dtype, {i}, {k}),
                        w.transpose_b ? LoopNest::Operand{w.dtype, {j}, {k}, false, 0.09}
                                      : read(w.dtype, {k}, {j}),
-                       written(w.dtype, {i}, {j})},
+                       written(w.result_dtype(), {i}, {j})},
           .has_strides = true,
           .step_cost = cost,
           .vector_loop = j,
@@ -124,12 +124,12 @@ LoopNest nest(const work::Convolution& w) {
                             0.1};
   const LoopNest::Operand y{
       w.dtype, {0, pixels}, {1, grouped ? breadth : 1}, w.pass == forward, 0.1};
-  const LoopNest::Operand weights{w.dtype,
+  const LoopNest::Operand weights{w.result_dtype(),
                                   {1, grouped ? breadth : 1},
                                   grouped ? Side{none, depth * taps} : Side{2, taps},
                                   w.pass == weight_gradient,
                                   0.25};
-  const bool by_winograd = !grouped && taps >= 9 && w.height.stride * w.width.stride == 1;
+  const bool by_winograd = w.dtype == DType::f32 && !grouped && taps >= 9 && w.height.stride * w.width.stride == 1;
   return {.loops = {{{w.batch},
                      grouped ? LoopNest::Loop{w.groups, std::max<int64_t>(vector_width / depth, 1)}
                              : LoopNest::Loop{w.filters, vector_width},
@@ -148,6 +148,40 @@ LoopNest nest(const work::Convolution& w) {
             part.groups = grouped ? r[1].count : 1;
             part.filters = r[1].count * (grouped ? breadth : 1);
             part.channels = grouped ? r[1].count * depth : r[2].count;
+            return part;
+          }};
+}
+
+// Its loops are the batch and the groups of heads.
+LoopNest nest(const work::Attention& w) {
+  const int64_t each = w.heads / w.groups;
+  const auto heads = [&](int64_t length, int64_t width) {
+    return read(w.dtype, {0, length}, {1, width});
+  };
+  const auto by_score = [&](work::Attention::Mask mask) {
+    const int64_t plane = (mask.by_query ? w.queries : 1) * w.keys;
+    return read(DType::boolean, {mask.by_batch ? 0 : none},
+                mask.by_head ? Side{1, each * plane} : Side{none, plane});
+  };
+  const bool forward = w.pass == work::Attention::Pass::forward;
+  const std::vector qkv{heads(w.queries, each * w.depth), heads(w.keys, w.depth), heads(w.keys, w.value_depth)};
+  std::vector operands = qkv;
+  if (!forward) operands.push_back(heads(w.queries, each * w.value_depth));
+  if (w.mask) operands.push_back(by_score(*w.mask));
+  if (w.dropout > 0 && !w.draw) operands.push_back(by_score({true, true, true}));
+  for (LoopNest::Operand output : forward ? std::vector{heads(w.queries, each * w.value_depth)} : qkv) {
+    output.is_output = true;
+    operands.push_back(output);
+  }
+  return {.loops = {{{w.batch}, {w.groups}}},
+          .operands = std::move(operands),
+          .step_cost = (forward ? 0.025 : 0.06) * static_cast<double>(each * w.queries) *
+                       static_cast<double>(w.keys * (w.depth + w.value_depth + 16)),
+          .part = [&w, each](Ranges r) {
+            work::Attention part = w;
+            std::tie(part.batch, part.groups) = std::tie(r[0].count, r[1].count);
+            part.heads = each * part.groups;
+            if (w.draw) part.draw->first += r[0].first * w.draw->per_batch + r[1].first * each * w.queries * w.keys;
             return part;
           }};
 }

@@ -119,7 +119,8 @@ Partition Partition::best(const Work& work, int ranks, bool finest, bool may_be_
   const auto consider = [&](Grid grid) {
     const int parts = grid[0] * grid[1] * grid[2];
     const int copies = partial_count(nest, grid);
-    if (copies > 1 && !may_be_partial) return;
+    // Partial results in half precision would each be rounded.
+    if (copies > 1 && (!may_be_partial || is_half(nest.operands.back().dtype))) return;
     // To split is likely to cost a barrier, and partial results cost another.
     double cost = cost_of(nest, grid) + barrier_cost(parts);
     if (copies > 1) cost += barrier_cost(parts) + result_bytes * copies / parts * partial_byte_cost;
@@ -145,14 +146,13 @@ LoopRanges Partition::ranges_of(int part) const {
   return ranges;
 }
 
-// Where a part's box of a buffer begins. Partial results lie in whole copies of the last buffer.
+// Where a part's box of a buffer begins. Partial results lie in whole copies of their buffer.
 WorkList::Part Partition::place_of(int buffer, int part) const {
   const Operand& operand = nest_.operands[buffer];
   if (nest_.reads && !operand.is_output) return {buffer, 0};
   const Box box = box_of(nest_, operand, ranges_of(part));
-  if (buffer + 1 < std::ssize(nest_.operands) || partial_count(nest_, grid_) == 1)
-    return {buffer, box.offset()};
-  std::size_t copy = 0;
+  if (buffer < first_reduced() || partial_count(nest_, grid_) == 1) return {buffer, box.offset()};
+  std::size_t copy = buffer - first_reduced();
   for (int loop = most_loops - 1; loop >= 0; part /= grid_[loop--]) {
     if (!follows(operand, loop)) copy = copy * grid_[loop] + part % grid_[loop];
   }
@@ -218,7 +218,7 @@ std::vector<Partition::Access> Partition::accesses() const {
 
 std::size_t Partition::partial_bytes() const {
   const int copies = partial_count(nest_, grid_);
-  return copies == 1 ? 0 : copies * box_of(nest_, nest_.operands.back(), {}).whole_bytes();
+  return copies == 1 ? 0 : nest_.reduced * copies * box_of(nest_, nest_.operands.back(), {}).whole_bytes();
 }
 
 // An elementwise program can be split again in place, but has room for only so many terms.
@@ -226,8 +226,8 @@ std::optional<Work> Partition::reduction() const {
   const int copies = partial_count(nest_, grid_);
   if (copies == 1) return std::nullopt;
   const DType dtype = nest_.operands.back().dtype;
-  const auto count = static_cast<int64_t>(partial_bytes() / copies / size_of(dtype));
-  if (copies > static_cast<int>(work::Elementwise::most_values / 2))
+  const auto count = static_cast<int64_t>(partial_bytes() / nest_.reduced / copies / size_of(dtype));
+  if (copies > 32)
     return work::Reduction{dtype, nest_.reduce_op, {1, copies, count}};
   const auto fn =
       std::get<work::Elementwise::Apply>(reduce_work(dtype, 0, nest_.reduce_op).values[2].source)

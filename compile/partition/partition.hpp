@@ -45,8 +45,10 @@ class Partition {
   std::vector<Access> accesses() const;
   std::size_t staging_bytes() const;
 
-  // If the parts write partial results for the last buffer, this makes that buffer of them.
+  // The parts may write partial results for the buffers from `first_reduced` on, each of which then
+  // has an equal share of `partial_bytes`. This makes one such buffer of its share.
   std::optional<Work> reduction() const;
+  int first_reduced() const { return static_cast<int>(nest_.operands.size()) - nest_.reduced; }
   std::size_t partial_bytes() const;
 
  private:

@@ -249,13 +249,18 @@ class Planner {
       return emit(kind, split, buffers, partials);
     }
     // No earlier reduction may still be waiting to write where this one will.
-    const Parts operands{partials, buffers.back()};
-    Deferred reduction{split.reduction, operands, touches_of(*split.reduction, operands, {})};
-    touches.push_back(reduction.touches.back());
-    touches.back().writes = false;
+    const auto results = std::span(buffers).subspan(split.partition.first_reduced());
+    std::vector<Deferred> reductions;
+    for (WorkList::Part terms = partials; const WorkList::Part result : results) {
+      const Parts operands{terms, result};
+      reductions.push_back({split.reduction, operands, touches_of(*split.reduction, operands, {})});
+      touches.push_back(reductions.back().touches.back());
+      touches.back().writes = false;
+      terms.offset += split.partition.partial_bytes() / results.size();
+    }
     await(touches);
     emit(kind, split, buffers, partials);
-    deferred_.push_back(std::move(reduction));
+    std::ranges::move(reductions, std::back_inserter(deferred_));
     written_partials_.push_back(
         {partials.offset, partials.offset + split.partition.partial_bytes()});
   }

@@ -57,7 +57,7 @@ Mode mode_of_inputs(const Node& node, Mode mode) {
 
 class Lowering {
  public:
-  explicit Lowering(const Graph& written) : written_(written), entries_(written.size()) {}
+  Lowering(const Graph& written, bool for_gpus) : written_(written), for_gpus_(for_gpus), entries_(written.size()) {}
 
   Graph run() {
     find_modes();
@@ -117,7 +117,10 @@ class Lowering {
   }
 
   // Which input of an op::Composite to keep. A kernel's gradient has no gradient of its own.
-  std::size_t chosen_form(NodeId id) const { return entries_[id].derivatives > 1 ? 0 : 1; }
+  std::size_t chosen_form(NodeId id) const {
+    const bool has_kernel = !for_gpus_ || written_[id].as<op::Composite>()->runs_on_gpus;
+    return has_kernel && entries_[id].derivatives <= 1 ? 1 : 0;
+  }
 
   template <class Body>
   void for_each_mode(NodeId id, Body body) const {
@@ -213,6 +216,7 @@ class Lowering {
   }
 
   const Graph& written_;
+  bool for_gpus_;
   std::vector<Entry> entries_;  // By node of `written_`.
   Graph graph_;
   OpLowering ops_;
@@ -223,8 +227,8 @@ class Lowering {
 
 }  // namespace
 
-Graph lower(const Graph& graph) {
-  Graph lowered = Lowering(graph).run();
+Graph lower(const Graph& graph, bool for_gpus) {
+  Graph lowered = Lowering(graph, for_gpus).run();
   // A kernel's gradient is the user's code, and runs during lowering. So it can bring in ops that
   // come too late to get a Mode or a number.
   for (NodeId id = 0; id < lowered.size(); ++id) {

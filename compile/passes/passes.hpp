@@ -28,7 +28,7 @@ int count_stages(const Graph& graph);  // Once they are assigned.
 // No combine, global, per_piece, end_stage or grad is left. Random ops and kernels are numbered.
 //   before: matmul(transpose(x), x) / extent(rows)
 //   after:  collective(matmul(transpose(x), x); sum) / extent(team rows)
-Graph lower(const Graph& graph);
+Graph lower(const Graph& graph, bool for_gpus);
 
 // Gathers each output that still has rows. Refuses any other that differs between micro-batches.
 //   before: exp(x) : f32[rows]
@@ -40,6 +40,20 @@ Graph gather_outputs(Graph graph);
 //   before: conv(to_nhwc(relu(to_nchw(conv(a, w1)))), w2)
 //   after:  conv(relu(conv(a, w1)), w2)
 Graph keep_channels_last(Graph graph);
+// The same for attention, which has the heads after the positions, and so for what lies between it
+// and the linear layers, such as a rotary embedding.
+Graph keep_heads_last(Graph graph);
+
+// Has attention draw its dropout as it goes, forward and backward, so that no mask is stored.
+//   before: attention(q, k, v, uniform)
+//   after:  attention(q, k, v), with the number of that random op
+Graph draw_in_attention(Graph graph);
+
+// Computes bf16 and f16 values in f32, but for products, which take bf16 and accumulate in f32. With
+// `autocast`, the products of f32 values take bf16 too.
+//   before: relu(matmul(x, w) + b), in f32 with autocast
+//   after:  relu(f32(matmul(bf16(x), bf16(w))) + b)
+Graph mix_precision(Graph graph, bool autocast);
 
 // Leaves only the reductions and cumsums that a device can do: over adjacent axes, and within one
 // micro-batch.
@@ -88,25 +102,25 @@ Graph fuse_relu_into_pooling(Graph graph);
 //   after:  shard(w) - rate * shard(reduce_scatter(g))
 Graph shard_updates(const Graph& graph);
 
-// Gives each elementwise user of a cheap op its own copy of that op. Fusion then computes it again
-// from an operand that is in memory anyway, which costs less than to store it and read it back.
+// Has the backward pass make again the masks, casts and activation functions that it reads, so that
+// they are not kept for it. Without `for_products`, it does so only where that fuses with a reader.
+//   before: a = gelu(h);  matmul(a, w);  ...  matmul(a, dy; TN);  gelu_gradient(h, da)
+//   after:  a = gelu(h);  matmul(a, w);  ...  matmul(gelu(h), dy; TN);  gelu_gradient(h, da)
+Graph recompute_activations(Graph graph, bool for_products);
+
+// Gives each elementwise user of a few cheap ops its own copy of those, and so does each slice.
+// Fusion then computes them again, which costs less than to store their result and read it back.
 //   before: c = x - mean;  sum(c * c);  c / deviation
 //   after:  c1 = x - mean;  sum(c1 * c1);  c2 = x - mean;  c2 / deviation
 Graph rematerialize(Graph graph);
 
-// Has the backward pass make again the masks, casts and activation functions that it reads, so that
-// they are not kept for it.
-//   before: a = gelu(h);  matmul(a, w);  ...  matmul(a, dy; TN);  gelu_gradient(h, da)
-//   after:  a = gelu(h);  matmul(a, w);  ...  matmul(gelu(h), dy; TN);  gelu_gradient(h, da)
-Graph recompute_activations(Graph graph);
-
 // Turns every elementwise op, view and fill into an op::Fused. If `merge`, it makes as few as it
-// can, each with the sum that may follow it. Otherwise each op stays a step of its own.
+// can, with the reductions among them (fusion_groups.hpp). Otherwise each op stays a step of its own.
 //   before: sum(relu(x + broadcast(w)); axes [0])
 //   after:  add+relu+sum(x, w)
 Graph fuse(const Graph& graph, bool merge);
-bool needs_fusing(const Node& node);    // Whether it is an elementwise op, a view or a fill.
-bool is_fusable_sum(const Node& node);  // Whether a fused loop can add up this sum as it goes.
+bool needs_fusing(const Node& node);  // Whether it is an elementwise op, a view or a fill.
+bool is_fusable_reduction(const Node& node);  // Whether a fused loop can do it as it goes.
 
 // Sets the Placement of every node and output, for a pipeline or a mixture of experts. Wherever a
 // value is needed on ranks that do not compute it, it inserts an op::Transfer.

@@ -19,6 +19,8 @@ enum class Phase : std::uint8_t {
 struct PassOptions {
   std::span<const Given> givens{};
   bool optimize = true;  // If not, each op that the user wrote stays a step of its own.
+  bool for_gpus = false;
+  bool autocast = false;  // The function has Precision::bf16.
   bool has_experts = false;
   bool sparse_lookups = false;
   bool recomputes = false;

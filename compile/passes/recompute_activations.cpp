@@ -5,6 +5,7 @@
 #include <set>
 
 #include "compile/passes/passes.hpp"
+#include "compile/passes/strided_view.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -13,31 +14,63 @@ constexpr std::size_t most_steps = 48;  // Nodes that are visited to make one va
 constexpr int most_large_operands = 2;  // Each is one more trip through memory.
 
 bool is_view(const Node& node) {
-  return node.as<op::Reshape>() || node.as<op::Identity>() ||
-         (needs_fusing(node) && !node.as<op::Map>());
+  return node.as<op::Reshape>() || node.as<op::Identity>() || is_free(node);
+}
+
+// Whether the op reads its operands from memory, whatever fusion does.
+bool is_barrier(const Node& node) {
+  return !is_view(node) && !node.as<op::Map>() && !is_fusable_reduction(node);
 }
 
 // Only for comparing. An axis whose length is not known yet counts as 64.
-double rough_bytes(const Expr& value) {
-  auto bytes = static_cast<double>(size_of(value.dtype()));
+double rough_count(const Expr& value) {
+  double count = 1;
   for (const Dim dim : value.dims())
-    bytes *= static_cast<double>(dim.fixed().value_or(64 * factor_of(dim)));
-  return bytes;
+    count *= static_cast<double>(dim.fixed().value_or(64 * factor_of(dim)));
+  return count;
+}
+
+double rough_bytes(const Expr& value) {
+  return rough_count(value) * static_cast<double>(size_of(value.dtype()));
+}
+
+// By node: whether the forward pass stores it. A barrier reads it then, or lies between its users.
+std::vector<bool> find_stored(const Graph& graph) {
+  std::vector<int> barriers(graph.size());  // The most on any path to the node.
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId input : graph.inputs(id)) barriers[id] = std::max(barriers[id], barriers[input]);
+    if (is_barrier(graph[id]) && !graph[id].as<op::Collective>() && !graph.inputs(id).empty()) ++barriers[id];
+  }
+  std::vector<bool> stored(graph.size());
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    std::optional<int> first;
+    for (const NodeId user : graph.users(id)) {
+      if (graph.attributes(user).is_gradient) continue;
+      if (!first) first = barriers[user];
+      stored[id] = stored[id] || is_barrier(graph[user]) || barriers[user] != *first ||
+                   (is_view(graph[user]) && stored[user]);
+    }
+  }
+  return stored;
 }
 
 class Recomputer {
  public:
-  explicit Recomputer(const Graph& graph)
-      : graph_(graph), is_kept_(graph.size()), is_redone_(graph.size()), copies_(graph.size()) {
+  Recomputer(const Graph& graph, bool for_products)
+      : graph_(graph), is_stored_(find_stored(graph)), is_kept_(graph.size()), is_redone_(graph.size()), copies_(graph.size()) {
+    std::vector<bool> is_operand(graph.size());  // The backward pass needs it in memory.
     for (NodeId id = graph.size() - 1; id >= 0; --id) {
-      is_kept_[id] = std::ranges::any_of(graph.users(id), [&](NodeId user) {
-        return graph.attributes(user).is_gradient || (is_view(graph[user]) && is_kept_[user]);
-      });
+      for (const NodeId user : graph.users(id)) {
+        const bool is_gradient = graph.attributes(user).is_gradient;
+        const bool views = is_view(graph[user]);
+        is_kept_[id] = is_kept_[id] || is_gradient || (views && is_kept_[user]);
+        is_operand[id] = is_operand[id] || (views ? is_operand[user] : is_gradient && is_barrier(graph[user]));
+      }
     }
     // Of a chain of such values, the first is kept.
     const std::vector<bool> is_read_later = is_kept_;
     for (NodeId id = 0; id < graph.size(); ++id) {
-      if (!is_read_later[id] || !can_redo(id)) continue;
+      if (!is_read_later[id] || !can_redo(id) || (is_operand[id] && !for_products)) continue;
       is_kept_[id] = false;
       // A view of a value that is kept costs nothing.
       const auto inputs = graph.inputs(id);
@@ -64,29 +97,33 @@ class Recomputer {
            (node.as<op::Map>() || is_view(node));
   }
 
-  // Marks the ops that make this value, if what they start from is kept anyway, or is much smaller.
+  // Marks the ops that make this value, if what they start from takes less memory to keep. If the
+  // forward pass then need not write the value at all, it may take as much.
   bool try_to_redo(NodeId root) {
-    const double bytes = rough_bytes(graph_.value(root));
+    const Expr& value = graph_.value(root);
     std::vector<NodeId> ops{root};
     std::set<NodeId> seen, operands;
     int large_operands = 0;
     double bytes_added = 0;
     for (std::size_t next = 0; next < ops.size(); ++next) {
       for (std::size_t i = 0; const NodeId input : graph_.inputs(ops[next])) {
-        const double size = rough_bytes(graph_[ops[next]].inputs[i++]);
+        const Expr& operand = graph_[ops[next]].inputs[i++];
         if (!seen.insert(input).second || graph_[input].level != Level::micro_batch) continue;
-        if (!is_kept_[input] && can_redo(input) &&
+        const bool is_start = is_stored_[input] && !is_view(graph_[input]) && !is_redone_[input] &&
+                              2 * rough_count(operand) > rough_count(value) && is_float(operand.dtype());
+        if (!is_kept_[input] && !is_start && can_redo(input) &&
             graph_.attributes(input).stage == graph_.attributes(root).stage) {
           ops.push_back(input);
           continue;
         }
         operands.insert(input);
-        large_operands += 2 * size > bytes ? 1 : 0;
-        bytes_added += is_kept_[input] ? 0 : size;
+        if (2 * rough_count(operand) > rough_count(value) && size_of(operand.dtype()) > 1) ++large_operands;
+        bytes_added += is_kept_[input] ? 0 : rough_bytes(operand);
       }
       if (seen.size() > most_steps) return false;
     }
-    if (large_operands > most_large_operands || 2 * bytes_added > bytes) return false;
+    const double room = rough_bytes(value) * (is_stored_[root] ? 0.5 : 1.125);
+    if (large_operands > most_large_operands || bytes_added > room) return false;
     for (const NodeId id : ops) is_redone_[id] = true;
     for (const NodeId id : operands) is_kept_[id] = true;
     return true;
@@ -105,6 +142,7 @@ class Recomputer {
   }
 
   const Graph& graph_;
+  std::vector<bool> is_stored_;  // By node: the forward pass writes it to memory in any case.
   std::vector<bool> is_kept_;    // By node: it stays in memory until the backward pass.
   std::vector<bool> is_redone_;  // By node: the backward pass has a copy of its op.
   Exprs copies_;
@@ -112,8 +150,8 @@ class Recomputer {
 
 }  // namespace
 
-Graph recompute_activations(Graph graph) {
-  Recomputer pass(graph);
+Graph recompute_activations(Graph graph, bool for_products) {
+  Recomputer pass(graph, for_products);
   return pass.finds_any() ? rewrite(graph, std::ref(pass)) : std::move(graph);
 }
 

@@ -44,7 +44,7 @@ std::vector<bool> find_in_place(const Graph& graph) {
   for (const auto& [id, variables] : updated) {
     const auto* fused = graph[id].as<op::Fused>();
     in_place[id] =
-        fused != nullptr && fused->summed_axes == 0 && only_updates(graph, id, variables);
+        fused != nullptr && fused->form == op::Fused::Form::plain && only_updates(graph, id, variables);
     for (std::size_t i = 0; in_place[id] && i < variables.size(); ++i)
       writers[&node_of(variables[i])] = id;
   }
@@ -59,7 +59,7 @@ std::vector<bool> find_in_place(const Graph& graph) {
       const auto* load = std::get_if<op::Fused::Load>(&fused->values[i].source);
       if (load == nullptr) continue;
       const auto writer = writers.find(holder_of(graph[id].inputs[load->input]));
-      if (writer != writers.end() && (writer->second != id || load->view.index() != 0))
+      if (writer != writers.end() && (writer->second != id || !load->is_dense))
         in_place[id] = false;
     }
   }

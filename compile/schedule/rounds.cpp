@@ -39,7 +39,7 @@ std::vector<bool> find_recomputed(const Graph& graph) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const auto* fused = graph[id].as<op::Fused>();
     found[id] = graph.attributes(id).is_gradient && graph[id].level == Level::micro_batch &&
-                (fused != nullptr ? fused->summed_axes == 0 : is_alias(graph[id])) &&
+                (fused != nullptr ? fused->form == op::Fused::Form::plain : is_alias(graph[id])) &&
                 std::ranges::all_of(graph.inputs(id), [&](NodeId input) {
                   return found[input] || !graph.attributes(input).is_gradient;
                 });

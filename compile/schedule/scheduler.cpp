@@ -1,6 +1,7 @@
 #include "compile/schedule/scheduler.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "compile/graph/scan_body.hpp"
 #include "compile/passes/passes.hpp"
@@ -197,7 +198,7 @@ class Scheduler {
     const std::vector<int> total{add_buffer(type, BufferKind::workspace)};
     entries_[id].views = entries_[term].views = total;
     entries_[id].adds_in_place = entries_[term].adds_in_place = true;
-    const op::Fused zeros{type.dims, Level::worker, {{type.dtype, Number(0)}}, {0}};
+    const op::Fused zeros{type.dims, Level::worker, {{type.dtype, Number(0)}}, {{0, type.dims}}};
     schedule_.steps.push_back(
         {.kind = step::Compute{zeros}, .outputs = total, .label = cat(graph_[term].origin)});
     add_step(step::Accumulate{collective}, id, false);
@@ -294,7 +295,7 @@ class Scheduler {
                                              : add_buffer(type, BufferKind::workspace)};
     } else if (entry.adds_in_place) {
       if (const auto* matmul = node.as<op::Matmul>())
-        add_step(step::Compute{op::Matmul{matmul->transpose_a, matmul->transpose_b, true}}, id,
+        add_step(step::Compute{op::Matmul{matmul->transpose_a, matmul->transpose_b, true, false, matmul->gives_f32}}, id,
                  true);
     } else if (node.as<op::Variable>() && !is_per_micro_batch(node)) {
       entry.views = {add_buffer(type, BufferKind::variable, entry.source)};
@@ -347,14 +348,19 @@ class Scheduler {
     }
   }
 
-  // Whether the memory that holds the node's value has just one reader, which may so overwrite it.
-  bool has_one_reader(NodeId id) {
-    for (; graph_.uses(id) == 1; id = graph_.inputs(id)[0]) {
-      if (is_alias(graph_[id])) continue;
-      const int view = std::ranges::max(entries_[id].views);  // Any that is not `elsewhere`.
-      return !ends_round(graph_[id]) && buffer_of(view).kind == BufferKind::workspace;
+  // Whether the memory that holds the value has just one reader, which may so overwrite it.
+  bool has_one_reader(const Expr& value) {
+    const NodeId id = graph_.id(value);
+    std::set<NodeId> readers;
+    for (const NodeId user : graph_.users(id)) {
+      for (const Expr& input : graph_[user].inputs) {
+        if (same_value(input, value)) readers.insert(user);
+      }
     }
-    return false;
+    if (readers.size() != 1 || graph_.is_output(id)) return false;
+    if (is_alias(graph_[id])) return has_one_reader(graph_[id].inputs[0]);
+    const int view = view_of(value);
+    return !ends_round(graph_[id]) && view != elsewhere && buffer_of(view).kind == BufferKind::workspace;
   }
 
   // Emits this rank's own part of a collective. The communication comes at the end of the round.
@@ -364,7 +370,7 @@ class Scheduler {
     const bool accumulates = reduces(collective.reduce);
     if (entry.result >= 0) {
       entry.views = {add_buffer(node.results[0], BufferKind::result, entry.result)};
-    } else if (accumulates && !options_.several_slices && has_one_reader(graph_.inputs(id)[0])) {
+    } else if (accumulates && !options_.several_slices && has_one_reader(node.inputs[0])) {
       entry.views = {alias_input(node)};  // The only micro-batch's term is this rank's total.
     } else {
       entry.views = {add_buffer(node.results[0], BufferKind::workspace)};

@@ -1,4 +1,4 @@
-option(TUTTI_WITH_ONEDNN "Use oneDNN for some f32 convolutions, if it is installed" ON)
+option(TUTTI_WITH_ONEDNN "Use oneDNN for bf16 and some f32 convolutions, if it is installed" ON)
 
 # One copy of the inner loops for each vector width. These flags rule out the precompiled header.
 tutti_layer(device_cpu_kernels SOURCES image_kernels.cpp kernels.cpp USES core OWN_FLAGS)
@@ -16,7 +16,8 @@ if(TUTTI_SANITIZE)
 endif()
 
 tutti_layer(device_cpu USES device device_cpu_kernels SOURCES
-  bytecode_compiler.cpp device.cpp draw.cpp eigen_matmul.cpp elementwise.cpp generators.cpp indexing.cpp
+  attention.cpp bytecode_compiler.cpp device.cpp draw.cpp eigen_matmul.cpp elementwise.cpp
+  generators.cpp indexing.cpp line_programs.cpp depthwise_convolution.cpp
   matmul.cpp pooling.cpp reductions.cpp sorting.cpp tiling.cpp convolution.cpp
   convolution_fixups.cpp direct_convolution.cpp im2col_convolution.cpp winograd_convolution.cpp)
 set_source_files_properties(convolution_fixups.cpp pooling.cpp im2col_convolution.cpp
@@ -30,7 +31,7 @@ find_library(TUTTI_ONEDNN_LIBRARY dnnl)
 find_path(TUTTI_ONEDNN_INCLUDE oneapi/dnnl/dnnl.h)
 find_package(OpenMP QUIET COMPONENTS CXX)
 if(TUTTI_WITH_ONEDNN AND TUTTI_ONEDNN_LIBRARY AND TUTTI_ONEDNN_INCLUDE AND OpenMP_CXX_FOUND)
-  target_sources(tutti_device_cpu PRIVATE onednn_convolution.cpp)
+  target_sources(tutti_device_cpu PRIVATE onednn_convolution.cpp onednn_matmul.cpp)
   target_compile_definitions(tutti_device_cpu PRIVATE HAS_ONEDNN)
   target_include_directories(tutti_device_cpu SYSTEM PRIVATE ${TUTTI_ONEDNN_INCLUDE})
   target_link_libraries(tutti_device_cpu PRIVATE ${TUTTI_ONEDNN_LIBRARY} ${OpenMP_CXX_LIBRARIES})

@@ -9,7 +9,7 @@
 // fast path for f32. They work on the accumulator, a block that lives in vector registers, so that
 // a chain of them touches memory only for its operands. For example, relu(x + bias) is either
 //   call t = add(x, bias); call y = relu(t)      or      load x; add bias; relu; store y
-// Code that uses the accumulator holds a bool or a u8 as the f32 of the same value.
+// Code that uses the accumulator holds a bool, a u8 or a bf16 as the f32 of the same value.
 #pragma once
 
 #include <cstddef>
@@ -34,6 +34,9 @@ struct Instruction {
     load_bytes,   // x = a, widened from bool or u8
     store,        // a = x
     store_bytes,  // a = x, narrowed to bool or u8
+    load_bf16,    // x = a, widened
+    store_bf16,   // a = x, which must be a bf16 already
+    round_to_bf16,
     add_to,       // a += x
     neg,
     abs,

@@ -29,17 +29,11 @@ constexpr Builtin builtins[] = {
     {Fn::equal, Opcode::equal, Opcode::equal},
     {Fn::not_equal, Opcode::not_equal, Opcode::not_equal}};
 
-std::span<const int> arguments_of(const Program::Value& value) {
-  const auto* step = std::get_if<Program::Apply>(&value.source);
-  if (step == nullptr) return {};
-  return std::span(step->arguments).first(info(step->fn).arity);
-}
-
 // Arithmetic on u8 wraps, and a cast to bool or a logical_not has no f32 form.
 bool fits_in_f32(const Program::Value& value) {
   const auto* step = std::get_if<Program::Apply>(&value.source);
   if (value.dtype == DType::u8) return step == nullptr;
-  if (value.dtype != DType::boolean) return value.dtype == DType::f32;
+  if (value.dtype != DType::boolean) return value.dtype == DType::f32 || value.dtype == DType::bf16;
   return step == nullptr || (step->fn != Fn::cast && step->fn != Fn::logical_not);
 }
 
@@ -61,7 +55,7 @@ class BytecodeCompiler {
     for (now_ = 0; now_ < std::ssize(program_.values); ++now_) {
       if (!uses_.live[now_]) continue;
       if (const auto* step = std::get_if<Program::Apply>(&program_.values[now_].source)) {
-        const std::span<const int> in = arguments_of(program_.values[now_]);
+        const std::span<const int> in = program_.values[now_].arguments();
         uses_.scalar[now_] ? compute_scalar(step->fn, in) : compute(step->fn, in);
       }
       write_outputs();
@@ -86,7 +80,7 @@ class BytecodeCompiler {
   bool is_widened(int v) const { return held_as(v) != dtype(v); }
   int output_slot(int o) const { return static_cast<int>(uses_.sources.size()) + o; }
   bool is_added_to(int o) const {
-    return uses_accumulator_ && std::cmp_equal(o, program_.stored_outputs());
+    return uses_accumulator_ && std::cmp_greater_equal(o, program_.full_outputs());
   }
 
   // Never reuses an argument of the current step: a widening cast would overwrite its own input.
@@ -120,7 +114,7 @@ class BytecodeCompiler {
       emit(Opcode::load, {slot_of_[v]});
     } else {
       const auto source = std::ranges::find(uses_.sources, v) - uses_.sources.begin();
-      emit(Opcode::load_bytes, {static_cast<int>(source)});
+      emit(dtype(v) == DType::bf16 ? Opcode::load_bf16 : Opcode::load_bytes, {static_cast<int>(source)});
     }
     held_ = v;
   }
@@ -163,6 +157,7 @@ class BytecodeCompiler {
       emit(Opcode::where, choices);
     } else if (uses_accumulator_ && fn == Fn::cast) {
       load_to_overwrite(in[0]);  // Loading has widened it.
+      if (dtype(now_) == DType::bf16) emit(Opcode::round_to_bf16, {});
     } else {
       std::array slots{none, in_memory(in[0]), in_memory(argument(in, 1)), in_memory(in.back())};
       spill(now_ + 1);
@@ -182,7 +177,7 @@ class BytecodeCompiler {
         continue;
       }
       load(now_);
-      const Opcode store = is_widened(now_) ? Opcode::store_bytes : Opcode::store;
+      const Opcode store = dtype(now_) == DType::bf16 ? Opcode::store_bf16 : is_widened(now_) ? Opcode::store_bytes : Opcode::store;
       emit(is_added_to(o) ? Opcode::add_to : store, {slot});
       if (!is_added_to(o) && !is_widened(now_) && slot_of_[now_] == none) slot_of_[now_] = slot;
     }
@@ -211,14 +206,14 @@ Uses::Uses(const Program& program) {
     const auto* load = std::get_if<Program::Load>(&program.values[v].source);
     scalar[v] = load != nullptr
                     ? std::ranges::all_of(load->strides, [](auto stride) { return stride == 0; })
-                    : std::ranges::all_of(arguments_of(program.values[v]),
+                    : std::ranges::all_of(program.values[v].arguments(),
                                           [&](int argument) { return scalar.test(argument); });
   }
   std::bitset<Program::most_values> in_loop;
   for (const int v : program.outputs) live[v] = in_loop[v] = true;
   for (int v = count; v-- > 0;) {
     if (!live[v]) continue;
-    const std::span<const int> arguments = arguments_of(program.values[v]);
+    const std::span<const int> arguments = program.values[v].arguments();
     for (const int argument : arguments) {
       live[argument] = true;
       if (!scalar[v]) in_loop[argument] = true;

@@ -1,5 +1,6 @@
-// Chooses the algorithm for a convolution: Winograd if it is cheaper, else the direct kernel, else
-// oneDNN, else im2col. It adds the fix-ups of convolution_fixups.hpp that the choice needs.
+// Chooses the algorithm for a convolution. A depthwise one has a kernel of its own. Otherwise f32
+// takes Winograd if it is cheaper, else the direct kernel, else oneDNN, else im2col, and bf16 takes
+// oneDNN, else what f32 does. It adds the fix-ups of convolution_fixups.hpp that the choice needs.
 #include "device/cpu/convolution.hpp"
 
 #include <algorithm>
@@ -81,14 +82,47 @@ bool has_huge_windows(const work::Convolution& w) {
   return w.pass != Pass::weight_gradient && terms > 1 << 14;
 }
 
+// Computes a bf16 convolution in f32.
+std::unique_ptr<Launch> prepare_widened(const work::Convolution& work, Context& context) {
+  work::Convolution wide = work;
+  wide.dtype = DType::f32;
+  std::array<std::size_t, 4> offsets{};
+  for (int i = 0; i < 3; ++i) offsets[i + 1] = offsets[i] + round_up(buffer_size(work, i) * sizeof(float), alignment);
+  context.staging.reserve(offsets[3]);
+  return launch_of([work, offsets, &context, launch = prepare(wide, context)](Buffers io) {
+    std::array<void*, 3> staged{};
+    for (int i = 0; i < 3; ++i) staged[i] = context.staging.data() + offsets[i];
+    for (const int i : {0, 1})
+      context.kernels.map(Fn::cast, DType::bf16, DType::f32)(staged[i], io[i], nullptr, nullptr, buffer_size(work, i));
+    launch->run(staged);
+    context.kernels.map(Fn::cast, DType::f32, work.result_dtype())(io[2], staged[2], nullptr, nullptr, buffer_size(work, 2));
+  });
+}
+
+std::unique_ptr<Launch> prepare_bf16(const work::Convolution& work, Context& context) {
+#ifdef HAS_ONEDNN
+  if (auto fast = prepare_with_onednn(work, context)) {
+    return launch_of([work, &context, fast = std::move(fast), exact = std::unique_ptr<Launch>()](Buffers io) mutable {
+      fast->run(io);
+      if (!may_have_spread(work, io)) return;
+      if (!exact) exact = prepare_widened(work, context);
+      exact->run(io);
+    });
+  }
+#endif
+  return prepare_widened(work, context);
+}
+
 }  // namespace
 
 std::unique_ptr<Launch> prepare(const work::Convolution& work, Context& context) {
   if (work.batch == 0) {
     if (work.pass != Pass::weight_gradient) return empty_launch();
-    const std::size_t bytes = buffer_size(work, 2) * size_of(work.dtype);
+    const std::size_t bytes = buffer_size(work, 2) * size_of(work.result_dtype());
     return launch_of([=](Buffers io) { std::memset(io[2], 0, bytes); });
   }
+  if (auto depthwise = prepare_depthwise(work, context)) return depthwise;
+  if (work.dtype == DType::bf16) return prepare_bf16(work, context);
   if (work.dtype != DType::f32 || has_huge_windows(work))
     return ignoring_padding(work, prepare_im2col(work, context));
   auto winograd = with_split_batch(prepare_winograd, most_pixels_in_runs, work, context);

@@ -222,7 +222,14 @@ int64_t buffer_size(const work::Convolution& w, int buffer) {
 }
 
 bool is_finite(const work::Convolution& work, Buffers io, int buffer) {
-  return f32_or_f64(work.dtype, all_finite<float>, all_finite<double>)(io[buffer],
+  const DType dtype = buffer == 2 ? work.result_dtype() : work.dtype;
+  if (dtype == DType::bf16) {
+    int overflowed = 0;  // An exponent of all ones carries into bit 15.
+    for (const std::uint16_t bits : std::span(static_cast<const std::uint16_t*>(io[buffer]), buffer_size(work, buffer)))
+      overflowed |= (bits & 0x7F80) + 0x80;
+    return overflowed < 0x8000;
+  }
+  return f32_or_f64(dtype, all_finite<float>, all_finite<double>)(io[buffer],
                                                                        buffer_size(work, buffer));
 }
 
@@ -236,17 +243,19 @@ void clear_zero_windows(const work::Convolution& work, Buffers io) {
     windows.clear(static_cast<const float*>(io[0]), static_cast<float*>(io[2]), image);
 }
 
-std::unique_ptr<Launch> ignoring_padding(const work::Convolution& work,
-                                         std::unique_ptr<Launch> fast) {
+bool may_have_spread(const work::Convolution& work, Buffers io) {
   const bool padded = work.height.padding + work.width.padding > 0 ||
                       (work.pass == Pass::image_gradient && work.height.taps * work.width.taps > 1);
-  if (!padded) return fast;
   // Padding is multiplied only by the second operand, so harm needs a non-finite value there. It
   // would show in the result too, so the smaller of the two is checked.
-  const int checked = buffer_size(work, 1) < buffer_size(work, 2) ? 1 : 2;
-  return launch_of([work, checked, fast = std::move(fast)](Buffers io) {
+  return padded && !is_finite(work, io, buffer_size(work, 1) < buffer_size(work, 2) ? 1 : 2);
+}
+
+std::unique_ptr<Launch> ignoring_padding(const work::Convolution& work,
+                                         std::unique_ptr<Launch> fast) {
+  return launch_of([work, fast = std::move(fast)](Buffers io) {
     fast->run(io);
-    if (!is_finite(work, io, checked)) recompute_non_finite(work, io);
+    if (may_have_spread(work, io)) recompute_non_finite(work, io);
   });
 }
 

@@ -40,7 +40,7 @@ class CpuDevice final : public Device {
   }
 
  private:
-  cpu::Context context_{cpu::best_kernels(), micro_batch(), {}};
+  cpu::Context context_{cpu::best_kernels(), micro_batch()};
   int depth_ = 0;
   int users_threads_ = 1;
 };

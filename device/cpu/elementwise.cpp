@@ -20,7 +20,7 @@ class ElementwiseLaunch final : public Launch {
         shape_(program.shape),
         tiling_(program, uses, context.kernels),
         code_(compile_bytecode(program, uses, context.kernels, tiling_.uses_accumulator)),
-        sum_width_(program.sum_width.value_or(0)),
+        sum_width_(sum_width(program)),
         scalars_(program.values.size()),
         addresses_(program.values.size()),
         slots_(code_.slots) {
@@ -30,7 +30,8 @@ class ElementwiseLaunch final : public Launch {
     add_values(program, uses);
     const std::size_t broadcasts = add_operands(program, uses);
     if (tiling_.uses_accumulator && element_count(shape_) > 4096) choose_prefetches();
-    if (sum_width_ > 0) add_sum(uses.sources.size() + program.stored_outputs());
+    for (std::size_t o = program.full_outputs(); o < program.outputs.size(); ++o)
+      add_sum(uses.sources.size() + o, program.inputs + o);
     const std::span cursors(cursors_);
     frame_ = {code_.body,
               cursors.first(broadcasts),
@@ -59,10 +60,10 @@ class ElementwiseLaunch final : public Launch {
       for (std::size_t slot = 0; slot < slots_.size(); ++slot)
         slots_[slot] = frame_.own_block(slot);
     }
-    if (sum_width_ > 0) begin_sum();
+    for (const Sum& sum : sums_) begin_sum(sum);
     done_ = unchecked_ = 0;
     run_axis(0);
-    if (sum_width_ > 0) end_sum(static_cast<float*>(io.back()));
+    for (const Sum& sum : sums_) end_sum(sum, static_cast<float*>(io[sum.buffer]));
   }
 
  private:
@@ -108,7 +109,6 @@ class ElementwiseLaunch final : public Launch {
     const auto add = [&](int v, int output, const Shape& strides) {
       const DType dtype = program.values[v].dtype;
       const auto size = static_cast<std::uint8_t>(size_of(dtype));
-      ensure(size == 1 || size == 4 || size == 8);  // The interpreter broadcasts no other sizes.
       const int64_t row_stride = strides.end()[-2];
       Operand operand{v,
                       output,
@@ -133,7 +133,7 @@ class ElementwiseLaunch final : public Launch {
       const auto* load = std::get_if<Program::Load>(&program.values[v].source);
       add(v, -1, load != nullptr ? load->strides : Shape(shape_.size()));
     }
-    for (int o = 0; o < static_cast<int>(program.stored_outputs()); ++o)
+    for (int o = 0; o < static_cast<int>(program.full_outputs()); ++o)
       add(program.outputs[o], program.inputs + o, dense_strides(shape_));
     return broadcasts;
   }
@@ -143,20 +143,21 @@ class ElementwiseLaunch final : public Launch {
     return operand.row_stride == 0 ? std::min(rows, tiling_.rows_per_run) : rows;
   }
 
-  // Prefetches the f32 operands that are read or written directly, and only once. With more of them
+  // Prefetches the floats that are read or written directly, and only once. With more of them
   // a block takes longer and each has less room in L1, so the distance is shorter.
   void choose_prefetches() {
     std::vector<Cursor*> chosen;
     for (std::size_t i = 0; i < operands_.size(); ++i) {
       const Operand& operand = operands_[i];
-      if (tiling_.fetch(operand.strides) == Fetch::direct && operand.element_bytes == 4 &&
+      if (tiling_.fetch(operand.strides) == Fetch::direct && operand.element_bytes > 1 &&
           (operand.row_stride != 0 || tiling_.height == 1))
         chosen.push_back(&cursors_[i]);
     }
     const int64_t distance = chosen.size() <= 6 ? 4096 : 2048;
-    const int64_t run_bytes = tiling_.run_length() * int64_t{sizeof(float)};
-    for (Cursor* c : chosen)
+    for (Cursor* c : chosen) {
+      const int64_t run_bytes = tiling_.run_length() * c->element_bytes;
       c->prefetch_bytes = run_bytes > distance ? distance : distance / run_bytes * c->run_stride;
+    }
   }
 
   // Runs every plane below `axis`, and leaves the operands where it found them.
@@ -197,7 +198,7 @@ class ElementwiseLaunch final : public Launch {
           (cursor++)->data = fetch(o, {o.plane + corner, rows, columns});
         }
         context_.kernels.interpret(frame_, runs, rows_per_run * columns);
-        if (sum_width_ > 0) add_to_totals(row * t.width + column, runs, rows_per_run * columns);
+        for (const Sum& sum : sums_) add_to_totals(sum, row * t.width + column, runs, rows_per_run * columns);
         unchecked_ += rows * columns;
       }
     }
@@ -218,33 +219,37 @@ class ElementwiseLaunch final : public Launch {
     return copy;
   }
 
-  // The summed output goes to `terms` in scratch, and after each tile from there to `totals`. With
+  // A summed output goes to `terms` in scratch, and after each tile from there to `totals`. With
   // partial sums, all the runs of a tile are added into one, and the totals are a run long too.
-  float* terms() const { return reinterpret_cast<float*>(frame_.scratch + terms_offset_); }
-  double* totals() const { return reinterpret_cast<double*>(frame_.scratch + totals_offset_); }
+  struct Sum {
+    std::size_t buffer, cursor;
+    int64_t terms_offset, totals_offset;
+  };
+  float* terms(const Sum& sum) const { return reinterpret_cast<float*>(frame_.scratch + sum.terms_offset); }
+  double* totals(const Sum& sum) const { return reinterpret_cast<double*>(frame_.scratch + sum.totals_offset); }
   int64_t total_count() const { return tiling_.partial_sums ? tiling_.run_length() : sum_width_; }
 
-  void add_sum(std::size_t slot) {
+  void add_sum(std::size_t slot, std::size_t buffer) {
     const bool partial = tiling_.partial_sums;
     const int64_t row_bytes = tiling_.columns * int64_t{sizeof(float)};
+    sums_.push_back({buffer, cursors_.size(), take_scratch((partial ? tiling_.rows_per_run : tiling_.rows) * row_bytes),
+                     take_scratch(total_count() * int64_t{sizeof(double)})});
     cursors_.push_back({static_cast<std::uint8_t>(slot), sizeof(float), partial, true,
                         partial ? 0 : tiling_.rows_per_run * row_bytes});
-    terms_offset_ = take_scratch((partial ? tiling_.rows_per_run : tiling_.rows) * row_bytes);
-    totals_offset_ = take_scratch(total_count() * int64_t{sizeof(double)});
   }
 
-  void begin_sum() {
-    cursors_.back().data = frame_.scratch + terms_offset_;
-    if (tiling_.partial_sums) std::fill_n(terms(), total_count(), 0);
-    std::fill_n(totals(), total_count(), 0);
+  void begin_sum(const Sum& sum) {
+    cursors_[sum.cursor].data = frame_.scratch + sum.terms_offset;
+    if (tiling_.partial_sums) std::fill_n(terms(sum), total_count(), 0);
+    std::fill_n(totals(sum), total_count(), 0);
   }
 
   // `first` is the index of the tile's corner within its plane.
-  void add_to_totals(int64_t first, int64_t runs, int64_t length) const {
-    double* const sums = totals();
-    if (tiling_.partial_sums) return context_.kernels.flush_sums(sums, terms(), length);
+  void add_to_totals(const Sum& sum, int64_t first, int64_t runs, int64_t length) const {
+    double* const sums = totals(sum);
+    if (tiling_.partial_sums) return context_.kernels.flush_sums(sums, terms(sum), length);
     for (int64_t run = 0; run < runs; ++run, first += tiling_.rows_per_run * tiling_.width) {
-      const float* from = terms() + run * tiling_.run_length();
+      const float* from = terms(sum) + run * tiling_.run_length();
       for (int64_t at = (done_ + first) % sum_width_, left = length; left > 0; at = 0) {
         const int64_t taken = std::min(left, sum_width_ - at);
         for (int64_t i = 0; i < taken; ++i) sums[at + i] += *from++;
@@ -254,8 +259,8 @@ class ElementwiseLaunch final : public Launch {
   }
 
   // The totals are rows of `sum_width_`. The upper half is added to the lower until one is left.
-  void end_sum(float* out) const {
-    double* const sums = totals();
+  void end_sum(const Sum& sum, float* out) const {
+    double* const sums = totals(sum);
     for (int64_t rows = total_count() / sum_width_; rows > 1; rows -= rows / 2) {
       const int64_t moved = rows / 2 * sum_width_;
       const double* upper = sums + rows * sum_width_ - moved;
@@ -273,13 +278,14 @@ class ElementwiseLaunch final : public Launch {
   Tiling tiling_;
   Bytecode code_;
   int64_t sum_width_;  // Zero if there is no sum.
-  int64_t scratch_bytes_ = 0, terms_offset_ = 0, totals_offset_ = 0;
+  int64_t scratch_bytes_ = 0;
   std::vector<Scalar> scalars_;        // For each value, room for a constant or a computed scalar.
   std::vector<std::byte*> addresses_;  // For each load or scalar, its first element.
   std::vector<std::byte*> slots_;
   std::vector<Input> inputs_;
   std::vector<Operand> operands_;
-  std::vector<Cursor> cursors_;  // Those of the operands, then that of the sum.
+  std::vector<Cursor> cursors_;  // Those of the operands, then those of the sums.
+  std::vector<Sum> sums_;
   Frame frame_{};
   int64_t done_ = 0;       // The elements of the planes that this run has finished.
   int64_t unchecked_ = 0;  // The elements since the last interruption point.
@@ -288,13 +294,14 @@ class ElementwiseLaunch final : public Launch {
 }  // namespace
 
 std::unique_ptr<Launch> prepare(const Program& work, Context& context) {
-  ensure(work.values.size() <= Program::most_values &&
-         work.outputs.size() <= Program::most_buffers);
+  ensure(work.values.size() <= Program::most_values);
   if (element_count(work.shape) == 0) {
-    return launch_of([width = work.sum_width.value_or(0)](Buffers io) {
-      std::fill_n(static_cast<float*>(io.back()), width, 0);
+    return launch_of([sums = work.reduced_outputs, count = work.lines.outer * work.lines.inner](Buffers io) {
+      for (void* sum : io.last(sums)) std::fill_n(static_cast<float*>(sum), count, 0);
     });
   }
+  if (work.form == Program::Form::rows) return prepare_rows(work, context);
+  if (work.form == Program::Form::sums && work.lines.outer > 1) return prepare_slabs(work, context);
   const Program program = coalesce_axes(work);
   return std::make_unique<ElementwiseLaunch>(program, Uses(program), context);
 }

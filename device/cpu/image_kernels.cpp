@@ -19,8 +19,10 @@ namespace hn = hwy::HWY_NAMESPACE;
 using std::int64_t;
 
 // A part may use those that are included before it.
+#include "device/cpu/simd/bf16.hpp"
 #include "device/cpu/simd/vectors.hpp"
 
+#include "device/cpu/simd/depthwise.hpp"
 #include "device/cpu/simd/indirect_matmul.hpp"
 #include "device/cpu/simd/pool2x2.hpp"
 #include "device/cpu/simd/toom_cook.hpp"
@@ -31,7 +33,8 @@ const ImageKernels* image_kernels() {
       .lanes = lanes,
       .matmul = indirect_matmul,
       .winograd = {winograd<2, 3>, winograd<4, 3>, winograd<4, 5>},
-      .pool2x2 = {max_pool2x2, max_pool2x2_gradient, average_pool2x2, average_pool2x2_gradient}};
+      .pool2x2 = {max_pool2x2, max_pool2x2_gradient, average_pool2x2, average_pool2x2_gradient},
+ .depthwise_f32 = {gather_line<float>, correlate_line<float>}, .depthwise_bf16 = {gather_line<std::uint16_t>, correlate_line<std::uint16_t>}};
   return &table;
 }
 

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace tutti::detail::cpu {
@@ -96,11 +97,35 @@ struct Pool2x2Kernels {
   void (*average_gradient)(const Pool2x2& line, const float* x, const float* dy, float* dx);
 };
 
+// One line of a depthwise convolution, in f32 or in bf16. There are at least `lanes` channels.
+struct DepthwiseLine {
+  // A pixel of the other image, and its weights. Both offsets are summed over the two axes.
+  struct Tap {
+    std::int64_t pixel, weights;
+  };
+  using Taps = std::span<const Tap>;
+
+  std::int64_t channels;
+  Taps down;                     // Of the line.
+  std::span<const Taps> across;  // Of each of its pixels.
+};
+// For one tap, the pixels of a line of dy and those of x that they meet.
+struct DepthwisePairs {
+  std::int64_t channels, count, x_stride;
+};
+struct DepthwiseKernels {
+  // Each pixel of `line` gets the sum over its taps. The weights are [taps, channels].
+  void (*gather)(const DepthwiseLine& shape, const void* image, const float* weights, void* line);
+  // Adds the products to `sums`, which has one entry for each channel.
+  void (*correlate)(const DepthwisePairs& shape, const void* x, const void* dy, float* sums);
+};
+
 struct ImageKernels {
   std::int64_t lanes;
   void (*matmul)(const IndirectMatmul& args);
   std::array<Winograd, 3> winograd;
   Pool2x2Kernels pool2x2;
+  DepthwiseKernels depthwise_f32, depthwise_bf16;
 };
 
 // The kernels for the widest vectors that this processor has.

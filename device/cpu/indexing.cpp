@@ -126,7 +126,7 @@ std::unique_ptr<Launch> prepare(const work::Concat& work, Context& context) {
 
 std::unique_ptr<Launch> prepare(const work::Take& work, Context& /*context*/) {
   return launch_of([w = work](Buffers io) {
-    with_type(w.dtype, [&]<class T>(T) {
+    with_any_type(w.dtype, [&]<class T>(T) {
       const auto* table = static_cast<const T*>(io[0]);
       auto* values = static_cast<T*>(io[2]);
       for_each_run(w, io[1], [=](int64_t entry, int64_t value, int64_t count) {

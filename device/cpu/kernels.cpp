@@ -12,6 +12,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "core/half.hpp"
 #include "core/interruption.hpp"
 #include "core/message.hpp"
 #include "device/cpu/bytecode.hpp"
@@ -40,6 +41,8 @@ template <class T>
 using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 
 // A part may use those in the groups before its own.
+#include "device/cpu/simd/bf16.hpp"
+
 #include "device/cpu/simd/math.hpp"
 #include "device/cpu/simd/sin_pow.hpp"
 #include "device/cpu/simd/strided_copy.hpp"
@@ -52,6 +55,7 @@ using Stored = std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>;
 
 #include "device/cpu/simd/lstm.hpp"
 #include "device/cpu/simd/matmul.hpp"
+#include "device/cpu/simd/softmax.hpp"
 
 const Kernels* kernels() {
   static const Kernels table{.name = HWY_TARGET == HWY_AVX3     ? "AVX-512"
@@ -65,7 +69,8 @@ const Kernels* kernels() {
                              .matmul = find_matmul,
                              .interpret = interpret,
                              .flush_sums = flush_sums,
-                             .lstm_cell = lstm_cell};
+                             .lstm_cell = lstm_cell,
+ .softmax = softmax, .softmax_gradient = softmax_gradient, .drop = drop};
   return &table;
 }
 

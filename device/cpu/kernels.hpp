@@ -32,9 +32,10 @@ struct StridedMatrix {
 using CopyKernel = void (*)(void* to, std::int64_t to_stride, const StridedMatrix& from,
                             std::int64_t rows, std::int64_t columns);
 
-// Writes the uniform numbers of device/philox.hpp for `count` positions, starting at `first`.
+// Writes the uniform numbers of device/philox.hpp for `count` positions, starting at `first`. A
+// bool says whether the f32 number is at least `threshold`.
 using RandomKernel = void (*)(void* out, std::uint64_t key, std::uint32_t ordinal,
-                              std::uint64_t first, std::int64_t count);
+                              std::uint64_t first, std::int64_t count, float threshold);
 
 // out = a b, where a is [m, k], b is [k, n], the rows of out are dense, and no extent is zero.
 struct MatmulArgs {
@@ -58,7 +59,7 @@ struct Kernels {
   MapKernel (*map)(Fn fn, DType operands, DType result);
   ReduceKernel (*reduce)(ReduceOp reduce_op, DType dtype);
   CopyKernel (*strided_copy)(DType dtype);
-  RandomKernel (*random)(DType dtype);  // f32 or f64
+  RandomKernel (*random)(DType dtype);  // bool, f32 or f64
   MatmulKernel (*matmul)(DType dtype);  // f32 or f64
   // Executes elementwise bytecode on a tile of `runs` runs of `length` elements.
   void (*interpret)(const Frame& frame, std::int64_t runs, std::int64_t length);
@@ -66,7 +67,16 @@ struct Kernels {
   void (*flush_sums)(double* totals, float* parts, std::int64_t count);
   // The cell must have elements.
   void (*lstm_cell)(const work::LstmCell& cell, std::span<void* const> buffers);
+  // The rest work in place on one row of attention's scores, which has room for a multiple of
+  // `scores_padding` elements. This gives the softmax of the scaled scores for which `seen`, if
+  // given, is set. The others become zero.
+  void (*softmax)(float* scores, const std::uint8_t* seen, std::int64_t count, float scale);
+  // From the gradient of the weights to that of the scores.
+  void (*softmax_gradient)(float* gradient, const float* weights, std::int64_t count, float scale);
+  // x = kept ? x * scale : 0
+  void (*drop)(float* x, const std::uint8_t* kept, std::int64_t count, float scale);
 };
+inline constexpr std::int64_t scores_padding = 16;
 
 // The kernels for the widest vectors that this processor has.
 const Kernels& best_kernels();

@@ -38,7 +38,8 @@ class Scratch {
 struct Context {
   const Kernels& kernels;
   const MicroBatch& micro_batch;
-  Scratch scratch;
+  Scratch scratch{};
+  Scratch staging{};  // For a launch that runs other launches, which use `scratch`.
 };
 
 inline std::unique_ptr<Launch> empty_launch() {
@@ -48,8 +49,16 @@ inline std::unique_ptr<Launch> empty_launch() {
 // elementwise.cpp
 std::unique_ptr<Launch> prepare(const work::Elementwise& work, Context& context);
 std::unique_ptr<Launch> prepare(const work::LstmCell& work, Context& context);
+// line_programs.cpp: the elementwise programs of rows, and those with sums for each outer index.
+std::unique_ptr<Launch> prepare_rows(const work::Elementwise& work, Context& context);
+std::unique_ptr<Launch> prepare_slabs(const work::Elementwise& work, Context& context);
+// attention.cpp
+std::unique_ptr<Launch> prepare(const work::Attention& work, Context& context);
 // matmul.cpp
+MatmulKernel choose_matmul(DType dtype, Context& context);  // Its scratch is `context.scratch`.
 std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context);
+// onednn_matmul.cpp: for bf16. It returns null if the processor has no instructions for that.
+std::unique_ptr<Launch> prepare_with_onednn(const work::Matmul& work, Context& context);
 // linear_algebra.cpp
 std::unique_ptr<Launch> prepare(const work::LinearAlgebra& work, Context& context);
 // reductions.cpp

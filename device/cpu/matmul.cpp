@@ -30,15 +30,6 @@ void integer_matmul(const MatmulArgs& p, std::byte* /*scratch*/) {
   }
 }
 
-MatmulKernel choose_matmul(const work::Matmul& w, Context& context) {
-  if (w.dtype == DType::i32) return integer_matmul<std::int32_t>;
-  if (w.dtype == DType::i64) return integer_matmul<int64_t>;
-  // Our kernel is tuned for vectors of 32 bytes or more. Below that, Eigen's SSE2 or NEON is used.
-  if (context.kernels.vector_bytes < 32) return find_eigen_matmul(w.dtype);
-  context.scratch.reserve(matmul_scratch_bytes);
-  return context.kernels.matmul(w.dtype);
-}
-
 StridedMatrix operand(const void* data, int64_t rows, int64_t columns, bool transposed,
                       int64_t row_stride) {
   if (row_stride == 0) row_stride = transposed ? rows : columns;
@@ -80,10 +71,55 @@ void matmul_in_chunks(const MatmulArgs& p, MatmulKernel kernel, const Context& c
   }
 }
 
+// The most rows, terms and columns of a bf16 matmul that are widened at a time.
+constexpr int64_t widened_side = 1024;
+
+// Multiplies bf16 with the kernel for f32, a block at a time.
+void widened_matmul(const MatmulArgs& p, DType result, MatmulKernel kernel, const Context& context) {
+  const MapKernel widen = context.kernels.map(Fn::cast, DType::bf16, DType::f32);
+  const auto widened_block = [&](const StridedMatrix& matrix, Share rows, Share columns, float* to) {
+    const bool transposed = matrix.column_stride != 1;
+    if (transposed) std::swap(rows, columns);
+    const int64_t stride = transposed ? matrix.column_stride : matrix.row_stride;
+    const auto* from = static_cast<const std::uint16_t*>(matrix.data) + rows.first * stride + columns.first;
+    for (int64_t r = 0; r < rows.count; ++r) widen(to + r * columns.count, from + r * stride, nullptr, nullptr, columns.count);
+    return transposed ? StridedMatrix{to, 1, columns.count} : StridedMatrix{to, columns.count, 1};
+  };
+  const auto part = [](int64_t first, int64_t total) { return Share{first, std::min(widened_side, total - first)}; };
+  auto* a = context.staging.data<float>();
+  float* b = a + widened_side * widened_side;
+  float* sums = b + widened_side * widened_side;
+  const MapKernel narrow = context.kernels.map(Fn::cast, DType::f32, result);
+  for (int64_t i = 0; i < p.m; i += widened_side) {
+    for (int64_t j = 0; j < p.n; j += widened_side) {
+      const Share rows = part(i, p.m);
+      const Share columns = part(j, p.n);
+      const auto out = [&](int64_t r) { return static_cast<std::byte*>(p.out) + ((i + r) * p.out_stride + j) * size_of(result); };
+      for (int64_t r = 0; r < rows.count && p.accumulate; ++r)
+        std::memcpy(sums + r * columns.count, out(r), columns.count * sizeof(float));
+      for (int64_t q = 0; q < p.k; q += widened_side) {
+        const Share terms = part(q, p.k);
+        kernel({rows.count, terms.count, columns.count, widened_block(p.a, rows, terms, a),
+                widened_block(p.b, terms, columns, b), sums, p.accumulate || q > 0}, context.scratch.data());
+      }
+      for (int64_t r = 0; r < rows.count; ++r) narrow(out(r), sums + r * columns.count, nullptr, nullptr, columns.count);
+    }
+  }
+}
+
 }  // namespace
 
+MatmulKernel choose_matmul(DType dtype, Context& context) {
+  if (dtype == DType::i32) return integer_matmul<std::int32_t>;
+  if (dtype == DType::i64) return integer_matmul<int64_t>;
+  // Our kernel is tuned for vectors of 32 bytes or more. Below that, Eigen's SSE2 or NEON is used.
+  if (context.kernels.vector_bytes < 32) return find_eigen_matmul(dtype);
+  context.scratch.reserve(matmul_scratch_bytes);
+  return context.kernels.matmul(dtype);
+}
+
 std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
-  const auto size = static_cast<int64_t>(size_of(work.dtype));
+  const auto size = static_cast<int64_t>(size_of(work.result_dtype()));
   const int64_t out_bytes = work.batch * work.m * work.n * size;
   if (out_bytes == 0 || (work.k == 0 && work.accumulate)) return empty_launch();
   if (work.k == 0) {
@@ -93,15 +129,21 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
         std::memset(static_cast<std::byte*>(io[2]) + row * stride, 0, w.n * size);
     });
   }
+  if (work.dtype == DType::bf16) {
+#ifdef HAS_ONEDNN
+    if (auto launch = prepare_with_onednn(work, context)) return launch;
+#endif
+    context.staging.reserve(3 * widened_side * widened_side * sizeof(float));
+  }
   const bool in_chunks = work.dtype == DType::f32 && work.k > longest_sum;
   if (in_chunks) {
     context.scratch.reserve(matmul_scratch_bytes +
                             band_rows(work.m, work.n) * work.n * sizeof(double));
   }
-  return launch_of([w = work, size, in_chunks, kernel = choose_matmul(work, context),
+  return launch_of([w = work, in_chunks, kernel = choose_matmul(widened(work.dtype), context),
                     &context](Buffers io) {
     const auto matrix = [&](int buffer, int64_t index, int64_t elements) {
-      return static_cast<std::byte*>(io[buffer]) + index * elements * size;
+      return static_cast<std::byte*>(io[buffer]) + index * elements * size_of(buffer == 2 ? w.result_dtype() : w.dtype);
     };
     for (int64_t i = 0; i < w.batch; ++i) {
       const MatmulArgs args{
@@ -113,7 +155,11 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
           matrix(2, i, w.m * w.n),
           w.accumulate,
           std::max(w.row_strides[2], w.n)};
-      in_chunks ? matmul_in_chunks(args, kernel, context) : kernel(args, context.scratch.data());
+      if (w.dtype == DType::bf16) {
+        widened_matmul(args, w.result_dtype(), kernel, context);
+      } else {
+        in_chunks ? matmul_in_chunks(args, kernel, context) : kernel(args, context.scratch.data());
+      }
     }
   });
 }

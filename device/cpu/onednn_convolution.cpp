@@ -1,13 +1,10 @@
-// f32 convolution by oneDNN 2 or 3. The images stay as they are. The weights are reordered into
+// Convolution by oneDNN, in f32 or bf16. The images stay as they are. The weights are reordered into
 // scratch at each run, because each pass wants a layout of its own and they change between runs.
-#include <oneapi/dnnl/dnnl.hpp>
-
 #include <algorithm>
 #include <limits>
-#include <string_view>
 
-#include "core/message.hpp"
 #include "device/cpu/convolution.hpp"
+#include "device/cpu/onednn.hpp"
 
 namespace tutti::detail::cpu {
 namespace {
@@ -16,38 +13,19 @@ using dnnl::memory;
 using Pass = work::Convolution::Pass;
 using Tag = memory::format_tag;
 
-[[noreturn]] void report(const dnnl::error& error) {
-  fail("conv2d: oneDNN ", error.what(), " (status ", static_cast<int>(error.status), ")");
-}
-
 struct Layouts {
   memory::desc x, y, users_weights, any_weights;
 };
 
 Layouts layouts_of(const work::Convolution& w) {
-  constexpr auto f32 = memory::data_type::f32;
+  const auto of_images = onednn::data_type(w.dtype);
+  const auto of_weights = onednn::data_type(w.result_dtype());
   memory::dims weights{w.filters / w.groups, w.channels / w.groups, w.height.taps, w.width.taps};
   if (w.groups > 1) weights.insert(weights.begin(), w.groups);
-  return {{{w.batch, w.channels, w.height.in, w.width.in}, f32, Tag::nhwc},
-          {{w.batch, w.filters, w.height.out, w.width.out}, f32, Tag::nhwc},
-          {weights, f32, w.groups > 1 ? Tag::goihw : Tag::oihw},
-          {weights, f32, Tag::any}};
-}
-
-// Returns a function that makes a primitive descriptor with either version of oneDNN.
-// Version 2 takes the shapes in a struct of their own, and the attributes before the engine.
-template <class Primitive, class... Hint>
-auto describer(const dnnl::engine& engine, const Hint&... hint) {
-  return [=](const auto&... shapes) {
-    dnnl::primitive_attr attributes;
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-#if DNNL_VERSION_MAJOR < 3
-    return typename Primitive::primitive_desc(typename Primitive::desc(shapes...), attributes,
-                                              engine, hint...);
-#else
-    return typename Primitive::primitive_desc(engine, shapes..., hint..., attributes);
-#endif
-  };
+  return {{{w.batch, w.channels, w.height.in, w.width.in}, of_images, Tag::nhwc},
+          {{w.batch, w.filters, w.height.out, w.width.out}, of_images, Tag::nhwc},
+          {weights, of_weights, w.groups > 1 ? Tag::goihw : Tag::oihw},
+          {weights, of_weights, Tag::any}};
 }
 
 dnnl::primitive_desc describe(const work::Convolution& w, const Layouts& layouts,
@@ -59,12 +37,12 @@ dnnl::primitive_desc describe(const work::Convolution& w, const Layouts& layouts
                 memory::dims{w.height.dilation - 1, w.width.dilation - 1}, padding, padding);
   };
   auto forward =
-      with(describer<dnnl::convolution_forward>(engine), dnnl::prop_kind::forward_training);
+      with(onednn::describer<dnnl::convolution_forward>(engine, {}), dnnl::prop_kind::forward_training);
   switch (w.pass) {
     case Pass::image_gradient:
-      return with(describer<dnnl::convolution_backward_data>(engine, forward));
+      return with(onednn::describer<dnnl::convolution_backward_data>(engine, {}, forward));
     case Pass::weight_gradient:
-      return with(describer<dnnl::convolution_backward_weights>(engine, forward));
+      return with(onednn::describer<dnnl::convolution_backward_weights>(engine, {}, forward));
     case Pass::forward: break;
   }
   return forward;
@@ -113,7 +91,7 @@ class Convolution final : public Launch {
     if (weights_ == 2) reorder_.execute(stream_, reorder_arguments_);
     stream_.wait();
   } catch (const dnnl::error& error) {
-    report(error);
+    onednn::report("conv2d", error);
   }
 
  private:
@@ -142,19 +120,15 @@ bool suits_onednn(const work::Convolution& w) {
 }  // namespace
 
 std::unique_ptr<Launch> prepare_with_onednn(const work::Convolution& work, Context& context) try {
-  // Each worker must keep to one thread, which we cannot ask of a oneDNN that is built on TBB.
-  const unsigned threading = dnnl_version()->cpu_runtime;
-  if (threading != DNNL_RUNTIME_OMP && threading != DNNL_RUNTIME_SEQ) return nullptr;
-  if (!suits_onednn(work)) return nullptr;
+  if (!onednn::is_usable(work.dtype) || !suits_onednn(work)) return nullptr;
   const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
   const Layouts layouts = layouts_of(work);
   const dnnl::primitive_desc description = describe(work, layouts, engine);
-  // oneDNN's reference implementation is only its own last resort, so im2col is preferred.
-  if (std::string_view(description.impl_info_str()).starts_with("ref")) return nullptr;
+  if (onednn::is_reference(description)) return nullptr;
   return std::make_unique<Convolution>(work.pass, description, layouts, engine, context.scratch);
 } catch (const dnnl::error& error) {
   if (error.status == dnnl_unimplemented) return nullptr;
-  report(error);
+  onednn::report("conv2d", error);
 }
 
 }  // namespace tutti::detail::cpu

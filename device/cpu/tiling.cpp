@@ -26,65 +26,48 @@ bool any_load(const Program& program, const Uses& uses, const Test& test) {
   });
 }
 
-// Whether the program is one plane whose sources all walk forward along its rows, or stand still.
+// Whether the program has one plane, or large ones, and its sources all walk forward along their rows,
+// or stand still.
 bool is_row_major(const Program& program, const Uses& uses) {
-  return program.shape.size() == 2 && !any_load(program, uses, [](int64_t row, int64_t column) {
-           return row < 0 || column < 0 || column > 1;
-         });
+  const int64_t plane = program.shape.end()[-2] * program.shape.back();
+  return (program.shape.size() == 2 || plane >= scratch_tile) &&
+         !any_load(program, uses, [](int64_t row, int64_t column) { return row < 0 || column < 0 || column > 1; });
 }
 
 // The rows per run with which a row-major program fills at least half of the accumulator, if any.
 // Rows can be joined if each source is dense or, like a bias, the same in every row. Such a source
 // is repeated in scratch only once, so a run may be long.
 std::optional<int64_t> rows_to_fill(int64_t accumulator, const Program& program, const Uses& uses) {
-  const int64_t width = program.shape[1];
-  const int64_t sum_width = program.sum_width.value_or(1);
+  const int64_t width = program.shape.back();
+  const int64_t sums = std::max<int64_t>(sum_width(program), 1);
   int64_t rows = 1;
   if (!any_load(program, uses, [&](int64_t row, int64_t column) {
         return row != 0 && (row != width || column != 1);
       })) {
     // A run holds whole rows and whole rows of the sum. A multiple of 512 elements also leaves no
     // tail at any vector width. If that is too long for L1, a long run makes the tail matter less.
-    const int64_t period = std::lcm(width, sum_width);
+    const int64_t period = std::lcm(width, sums);
     const int64_t exact = std::lcm(period, 512);
-    rows = std::min<int64_t>(program.shape[0],
+    rows = std::min<int64_t>(program.shape.end()[-2],
                              (exact <= 4096 ? exact : round_up(2048, period)) / width);
   }
-  if (2 * rows * width < accumulator || rows * width % sum_width != 0) return std::nullopt;
+  if (2 * rows * width < accumulator || rows * width % sums != 0) return std::nullopt;
   return rows;
 }
 
 }  // namespace
 
-Program coalesce_axes(Program program) {
-  std::vector<Shape*> all_strides;
-  for (auto& value : program.values) {
-    if (auto* load = std::get_if<Program::Load>(&value.source))
-      all_strides.push_back(&load->strides);
-  }
+Program coalesce_axes(const Program& original) {
+  Program program = work::Coalesced(original).program;
   Shape& shape = program.shape;
-  std::size_t kept = 0;
-  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-    const int64_t extent = shape[axis];
-    if (extent == 1) continue;
-    const bool joins = kept > 0 && std::ranges::all_of(all_strides, [&](const Shape* strides) {
-                         return (*strides)[kept - 1] == (*strides)[axis] * extent;
-                       });
-    if (!joins) shape[kept++] = 1;
-    shape[kept - 1] *= extent;
-    for (Shape* strides : all_strides) (*strides)[kept - 1] = (*strides)[axis];
+  // One long row of terms becomes a column, so that runs can be added to each other.
+  if (shape.size() == 1 && sum_width(program) == 1) {
+    shape.push_back(1);
+    work::for_each_load(program, [](auto& load, DType) { load.strides.push_back(load.strides[0]); });
+    if (is_row_major(program, Uses(program))) return program;
+    std::swap(shape[0], shape[1]);
   }
-  const auto trim = [&](Shape& list, int64_t filler) {
-    list.resize(kept);
-    if (kept < 2) list.insert(list.begin(), 2 - kept, filler);
-  };
-  trim(shape, 1);
-  for (Shape* strides : all_strides) trim(*strides, 0);
-  // One long row is cut into the rows of its sum, so that runs can be added to each other.
-  if (kept < 2 && program.sum_width && is_row_major(program, Uses(program))) {
-    shape = {shape[1] / *program.sum_width, *program.sum_width};
-    for (Shape* strides : all_strides) (*strides)[0] = (*strides)[1] * shape[1];
-  }
+  while (shape.size() < 2) work::insert_axis(program, 0);
   return program;
 }
 
@@ -96,15 +79,16 @@ Tiling::Tiling(const Program& program, const Uses& uses, const Kernels& kernels)
                            : std::nullopt;
   uses_accumulator = filling.has_value();
   rows_per_run = filling.value_or(std::clamp<int64_t>(call_block / width, 1, height));
-  partial_sums = uses_accumulator && program.sum_width;
-  only_copies = !uses_accumulator && !program.sum_width && uses.sources == program.outputs &&
+  const bool sums = sum_width(program) > 0;
+  partial_sums = uses_accumulator && sums;
+  only_copies = !uses_accumulator && !sums && uses.sources == program.outputs &&
                 program.outputs.size() == 1;
 
   // A repeated row is copied only once, and so does not limit the tile.
   const bool copies_tiles = any_load(program, uses, [&](int64_t row, int64_t column) {
     return fetch({row, column}) == Fetch::copy && (row != 0 || column != 1);
   });
-  const int64_t elements = copies_tiles || program.sum_width ? scratch_tile : largest_tile;
+  const int64_t elements = copies_tiles || sums ? scratch_tile : largest_tile;
   columns = partial_sums ? width : std::min(width, elements);
   rows = rows_per_run *
          (partial_sums ? runs_per_partial_sum : std::max<int64_t>(elements / run_length(), 1));

@@ -11,7 +11,12 @@
 namespace tutti::detail::cpu {
 
 // The same program over as few axes as its strides allow, but at least two. It must have elements.
-Program coalesce_axes(Program program);
+Program coalesce_axes(const Program& original);
+
+// The size of each of a program's sums, or zero if it has none. They must be over its first axes.
+inline std::int64_t sum_width(const Program& program) {
+  return program.form == Program::Form::sums ? program.lines.inner : 0;
+}
 
 // How the interpreter gets the elements of a run from a source.
 enum class Fetch : std::uint8_t {

@@ -93,8 +93,7 @@ struct Cublas {
   TUTTI_ENTRY(cublasSetStream);
   TUTTI_ENTRY(cublasSetWorkspace);
   TUTTI_ENTRY(cublasSetMathMode);
-  TUTTI_ENTRY(cublasSgemmStridedBatched_64);
-  TUTTI_ENTRY(cublasDgemmStridedBatched_64);
+  TUTTI_ENTRY(cublasGemmStridedBatchedEx_64);
 };
 
 LibrarySpec driver_spec();

@@ -7,19 +7,23 @@ namespace {
 // allocates nothing during a recording, and gives the same bits on every run.
 constexpr std::size_t workspace_bytes = 32 << 20;
 
+cudaDataType data_type(DType dtype) {
+  return dtype == DType::bf16 ? CUDA_R_16BF : f32_or_f64(dtype, CUDA_R_32F, CUDA_R_64F);
+}
+
 // cuBLAS is column-major, so it sees each row-major matrix transposed. To get C = A B it is asked
-// for C' = B' A', where ' is the transpose.
-template <class T>
-void multiply(auto gemm, cublasHandle_t handle, const work::Matmul& work,
-              std::span<void* const> buffers) {
-  const auto& [dtype, batch, m, k, n, transpose_a, transpose_b, accumulate, dense] = work;
+// for C' = B' A', where ' is the transpose. It computes in `Sum`.
+template <class Sum>
+void multiply(cublasHandle_t handle, const work::Matmul& w, std::span<void* const> buffers) {
   const auto flag = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
-  const T one = 1;
-  const T kept = accumulate ? 1 : 0;
-  check(gemm(handle, flag(transpose_b), flag(transpose_a), n, m, k, &one,    //
-             static_cast<const T*>(buffers[1]), transpose_b ? k : n, k * n,  //
-             static_cast<const T*>(buffers[0]), transpose_a ? m : k, m * k,  //
-             &kept, static_cast<T*>(buffers[2]), n, m * n, batch),
+  const Sum one = 1;
+  const Sum kept = w.accumulate ? 1 : 0;
+  check(cublas().cublasGemmStridedBatchedEx_64(
+            handle, flag(w.transpose_b), flag(w.transpose_a), w.n, w.m, w.k, &one,  //
+            buffers[1], data_type(w.dtype), w.transpose_b ? w.k : w.n, w.k * w.n,  //
+            buffers[0], data_type(w.dtype), w.transpose_a ? w.m : w.k, w.m * w.k,  //
+            &kept, buffers[2], data_type(w.result_dtype()), w.n, w.m * w.n, w.batch,
+            std::is_same_v<Sum, double> ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
         "multiply matrices");
 }
 
@@ -34,9 +38,10 @@ Blas::Blas(CudaDevice& device) : device_(device), workspace_(device.allocate(wor
   check(api.cublasSetStream(handle, device.streams()[Stream::compute]), action);
   // This must come second, because setting the stream resets the workspace.
   check(api.cublasSetWorkspace(handle, workspace_.get(), workspace_bytes), action);
-  const bool tf32 = device.options().allow_tf32;
-  check(api.cublasSetMathMode(handle, tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH),
-        action);
+  // By default, the parts of a long sum of bf16 may be rounded to bf16 before they are added.
+  const int mode = (device.options().allow_tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH) |
+                   CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+  check(api.cublasSetMathMode(handle, static_cast<cublasMath_t>(mode)), action);
 }
 
 bool Blas::serves(const work::Matmul& work) {
@@ -47,13 +52,7 @@ std::unique_ptr<Launch> Blas::prepare(const work::Matmul& work) {
   return launch_of([this, work, loaded = false](std::span<void* const> buffers) mutable {
     if (!loaded) device_.await_collectives();  // cuBLAS loads a kernel when a shape first needs it.
     loaded = true;
-    if (work.dtype == DType::f32) {
-      multiply<float>(cublas().cublasSgemmStridedBatched_64, handle_.get(), work, buffers);
-    } else if (work.dtype == DType::f64) {
-      multiply<double>(cublas().cublasDgemmStridedBatched_64, handle_.get(), work, buffers);
-    } else {
-      unsupported_dtype(work.dtype);
-    }
+    f32_or_f64(widened(work.dtype), multiply<float>, multiply<double>)(handle_.get(), work, buffers);
   });
 }
 

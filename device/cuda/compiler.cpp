@@ -5,6 +5,7 @@
 #include <fstream>
 #include <memory>
 #include <optional>
+#include <semaphore>
 #include <vector>
 
 #include "core/message.hpp"
@@ -93,6 +94,18 @@ CachedImage cached_image(const std::string& source, Target target, const fs::pat
   if (auto image = read_entry(path, key)) return {std::move(*image), ""};
   const std::string image = compile_image(source, target);
   return {image, write_entry(path, key, image)};
+}
+
+std::shared_future<CachedImage> start_compiling(std::string source, Target target, fs::path folder) {
+  constexpr int most_at_once = 8;  // Each takes about 100 MB.
+  static std::counting_semaphore turns(most_at_once);
+  nvrtc();  // The library is loaded on this thread.
+  turns.acquire();
+  const std::shared_ptr<void> turn(nullptr, [](void*) { turns.release(); });
+  return std::async(std::launch::async, [turn = turn, source = std::move(source), target, folder = std::move(folder)]() mutable {
+    const std::shared_ptr<void> held = std::move(turn);
+    return cached_image(source, target, folder);
+  });
 }
 
 fs::path default_cache_folder() {

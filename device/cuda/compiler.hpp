@@ -3,6 +3,7 @@
 #pragma once
 
 #include <filesystem>
+#include <future>
 #include <string>
 
 namespace tutti::detail::cuda {
@@ -32,6 +33,9 @@ struct CachedImage {
 // entry is replaced.
 CachedImage cached_image(const std::string& source, Target target,
                          const std::filesystem::path& folder);
+
+// Runs cached_image on another thread. It waits only while many others are running.
+std::shared_future<CachedImage> start_compiling(std::string source, Target target, std::filesystem::path folder);
 
 // Returns TUTTI_CACHE_DIR, or else tutti's folder in the user's cache, or else an empty path.
 std::filesystem::path default_cache_folder();

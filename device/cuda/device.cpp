@@ -5,7 +5,6 @@
 
 #include "core/message.hpp"
 #include "device/cuda/blas.hpp"
-#include "device/cuda/compiler.hpp"
 #include "device/cuda/dnn.hpp"
 #include "device/cuda/kernels/kernels.hpp"
 #include "device/cuda/pinning.hpp"
@@ -182,7 +181,7 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
   }
   std::vector<Kernel> kernels;
   kernels.reserve(calls.size());
-  for (KernelCall& call : calls) kernels.push_back(load(std::move(call)));
+  for (KernelCall& call : calls) kernels.push_back(compile(std::move(call)));
   auto plain = launch_of([this, kernels = std::move(kernels)](std::span<void* const> buffers) {
     for (const Kernel& kernel : kernels) launch(kernel, buffers, Stream::compute);
   });
@@ -200,26 +199,36 @@ std::int64_t CudaDevice::subject_number(const std::string& subject) {
 }
 
 CudaDevice::Kernel CudaDevice::load(KernelCall call) {
+  Kernel kernel = compile(std::move(call));
+  function_of(*kernel.module);
+  return kernel;
+}
+
+CUfunction CudaDevice::function_of(Module& module) {
+  if (module.function != nullptr) return module.function;
+  const auto& [image, problem] = module.image.get();
+  if (!problem.empty()) {
+    options_.on_fallback(Fallback::no_kernel_cache, problem + "; set TUTTI_CACHE_DIR to a folder that can be written");
+  }
+  await_collectives();
+  CUmodule handle = nullptr;
+  check(driver().cuModuleLoadData(&handle, image.data()), "load a kernel");
+  module.owner = context_->own(handle, driver().cuModuleUnload);
+  check(driver().cuModuleGetFunction(&module.function, handle, module.name.c_str()), "load a kernel");
+  module.image = {};
+  return module.function;
+}
+
+CudaDevice::Kernel CudaDevice::compile(KernelCall call) {
   auto found = modules_.find(call.source);
   if (found == modules_.end()) {
-    const auto [image, problem] =
-        cached_image(prelude + call.source, context_->target(), cache_folder_);
-    if (!problem.empty()) {
-      options_.on_fallback(Fallback::no_kernel_cache,
-                           problem + "; set TUTTI_CACHE_DIR to a folder that can be written");
-    }
-    await_collectives();
-    CUmodule handle = nullptr;
-    check(driver().cuModuleLoadData(&handle, image.data()), "load a kernel");
-    Module module{context_->own(handle, driver().cuModuleUnload), nullptr};
-    check(driver().cuModuleGetFunction(&module.function, handle, call.name.c_str()),
-          "load a kernel");
+    Module module{call.name, start_compiling(prelude + call.source, context_->target(), cache_folder_)};
     found = modules_.emplace(std::move(call.source), std::move(module)).first;
   }
   words_.resize(std::max(words_.size(), call.arguments.size()));
   parameters_.resize(words_.size());
   const Uses used{uses(call.arguments, micro_batch_address), uses(call.arguments, fault_address)};
-  return {found->second.function, static_cast<unsigned>(call.blocks), std::move(call.arguments),
+  return {&found->second, static_cast<unsigned>(call.blocks), std::move(call.arguments),
           used};
 }
 
@@ -242,7 +251,7 @@ void CudaDevice::enqueue(const Kernel& kernel, std::span<void* const> buffers, S
     words_[i] = address_of(address(kernel.arguments[i].base)) + kernel.arguments[i].bits;
     parameters_[i] = &words_[i];
   }
-  check(driver().cuLaunchKernel(kernel.function, kernel.blocks, 1, 1, block_threads, 1, 1, 0,
+  check(driver().cuLaunchKernel(function_of(*kernel.module), kernel.blocks, 1, 1, block_threads, 1, 1, 0,
                                 streams()[stream], parameters_.data(), nullptr),
         "launch a kernel");
 }
@@ -275,6 +284,7 @@ void CudaDevice::before_launch(Uses uses) {
 std::unique_ptr<Launch> CudaDevice::record(const std::function<void()>& body,
                                            std::unique_ptr<Launch> replaced) {
   await_collectives();
+  for (auto& [source, module] : modules_) function_of(module);  // A capture may load nothing.
   recorded_uses_ = {};
   auto [graph, refusal] =
       streams_->capture(body, replaced ? static_cast<Recording&>(*replaced).graph() : nullptr);

@@ -4,12 +4,14 @@
 
 #include <filesystem>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
+#include "device/cuda/compiler.hpp"
 #include "device/cuda/context.hpp"
 #include "device/cuda/kernels/call.hpp"
 #include "device/cuda/streams.hpp"
@@ -55,14 +57,20 @@ class CudaDevice final : public Device {
     bool micro_batch = false;
     bool fault = false;
   };
-  // A kernel that is loaded, and so can be launched without waiting for anything.
+  // Another thread compiles the image, so a plan's kernels are compiled side by side.
+  struct Module {
+    std::string name;
+    std::shared_future<CachedImage> image;  // Dropped once it is loaded.
+    std::shared_ptr<CUmod_st> owner{};
+    CUfunction function = nullptr;
+  };
   struct Kernel {
-    CUfunction function;
+    Module* module;
     unsigned blocks;
     std::vector<Argument> arguments;
     Uses uses;
   };
-  Kernel load(KernelCall call);
+  Kernel load(KernelCall call);  // The result can be launched without waiting for anything.
   void launch(const Kernel& kernel, std::span<void* const> buffers, Stream stream);
 
   // Many driver calls may wait for the whole GPU, with no way to give up: allocating, loading a
@@ -75,6 +83,8 @@ class CudaDevice final : public Device {
  private:
   class Recording;
 
+  Kernel compile(KernelCall call);  // Its first launch waits for the compiler, and loads it.
+  CUfunction function_of(Module& module);
   void enqueue(const Kernel& kernel, std::span<void* const> buffers, Stream stream);
   std::int64_t subject_number(const std::string& subject);
   void before_launch(Uses uses);
@@ -87,10 +97,6 @@ class CudaDevice final : public Device {
   std::function<void()> collective_wait_;         // Empty if no collective is queued.
   std::vector<std::shared_ptr<void>> busy_pins_;  // The pins and CPU memory of queued copies.
 
-  struct Module {
-    std::shared_ptr<CUmod_st> owner;
-    CUfunction function;
-  };
   std::unordered_map<std::string, Module> modules_;  // Keyed by source.
   std::unique_ptr<Blas> blas_;                       // Made for the first matmul.
   std::unique_ptr<Dnn> dnn_;                         // Made for the first convolution.

@@ -55,11 +55,13 @@ std::array<ConvolutionOperand, 3> operands_of(const work::Convolution& w) {
 }
 
 // Returns the work that turns [outer, rows, columns] into [outer, columns, rows].
-work::Elementwise transposition(DType dtype, int64_t outer, int64_t rows, int64_t columns) {
-  return {{outer, columns, rows},
-          1,
-          {{dtype, work::Elementwise::Load{0, 0, {rows * columns, 1, columns}}}},
-          {0}};
+work::Elementwise transposition(DType from, DType to, int64_t outer, int64_t rows, int64_t columns) {
+  using Program = work::Elementwise;
+  Program program{{outer, columns, rows}, 1, {{from, Program::Load{0, 0, {rows * columns, 1, columns}}}}, {0}};
+  if (to == from) return program;
+  program.values.push_back({to, Program::Apply{Fn::cast, {0}}});
+  program.outputs = {1};
+  return program;
 }
 
 }  // namespace
@@ -83,9 +85,11 @@ class Dnn::Convolution final : public Launch {
     });
     for (int i = 0; auto& [outer, rows, columns, swapped, transpose] : operands_) {
       const bool is_output = i++ == 2;
-      if (!swapped || rows == 1 || columns == 1) continue;
-      transpose = device_.prepare(is_output ? transposition(work.dtype, outer, columns, rows)
-                                            : transposition(work.dtype, outer, rows, columns));
+      // cuDNN rounds a weight gradient to the dtype of the images, so it may need widening.
+      const DType to = is_output ? work.result_dtype() : work.dtype;
+      if (to == work.dtype && (!swapped || rows == 1 || columns == 1)) continue;
+      transpose = device_.prepare(is_output ? transposition(work.dtype, to, outer, columns, rows)
+                                            : transposition(work.dtype, to, outer, rows, columns));
     }
     if (algorithms_.empty() || algorithms_[0].workspace_bytes > ample) return;
     dnn.expected_bytes_ =

@@ -18,7 +18,8 @@ struct Descriptors {
       check(set(made, settings...), action);
     };
     const auto& [pass, dtype, batch, channels, filters, groups, height, width] = work;
-    const auto type = f32_or_f64(dtype, CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE);
+    const auto sum_type = f32_or_f64(widened(dtype), CUDNN_DATA_FLOAT, CUDNN_DATA_DOUBLE);
+    const auto type = dtype == DType::bf16 ? CUDNN_DATA_BFLOAT16 : sum_type;
     const auto layout = runs_channels_last(work) ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW;
     make(x, api.cudnnCreateTensorDescriptor, api.cudnnDestroyTensorDescriptor,
          api.cudnnSetTensor4dDescriptor, layout, type, batch, channels, height.in, width.in);
@@ -29,12 +30,12 @@ struct Descriptors {
          width.taps);
     make(sliding, api.cudnnCreateConvolutionDescriptor, api.cudnnDestroyConvolutionDescriptor,
          api.cudnnSetConvolution2dDescriptor, height.padding, width.padding, height.stride,
-         width.stride, height.dilation, width.dilation, CUDNN_CROSS_CORRELATION, type);
+         width.stride, height.dilation, width.dilation, CUDNN_CROSS_CORRELATION, sum_type);
     check(api.cudnnSetConvolutionGroupCount(sliding.get(), static_cast<int>(groups)), action);
     // The default allows TF32. The math type that the heuristics suggest may even allow f16.
     const bool true_f32 = dtype == DType::f32 && !allow_tf32;
     check(api.cudnnSetConvolutionMathType(sliding.get(),
-                                          true_f32 ? CUDNN_FMA_MATH : CUDNN_DEFAULT_MATH),
+                                          true_f32 ? CUDNN_FMA_MATH : dtype == DType::bf16 ? CUDNN_TENSOR_OP_MATH : CUDNN_DEFAULT_MATH),
           action);
   }
 
@@ -95,7 +96,7 @@ struct Heuristics {
   const void* one() const {
     static constexpr float narrow = 1;
     static constexpr double wide = 1;
-    return f32_or_f64<const void*>(dtype, &narrow, &wide);
+    return f32_or_f64<const void*>(widened(dtype), &narrow, &wide);
   }
 
   cudnnHandle_t handle;

@@ -12,7 +12,7 @@ namespace tutti::detail::cuda {
 
 // cuDNN wants the weights in the same layout as the images. It is fastest with both channels-last,
 // but in f64 it has every pass only with both channels-first.
-inline bool runs_channels_last(const work::Convolution& work) { return work.dtype == DType::f32; }
+inline bool runs_channels_last(const work::Convolution& work) { return work.dtype != DType::f64; }
 
 struct ConvolutionAlgorithm {
   std::size_t workspace_bytes;

@@ -80,9 +80,10 @@ struct Interpreter {
         const int64_t row = w.indexed ? load(DType::i64, io[0], r).integer : first + r;
         const auto position = (std::uint64_t(o * w.team_rows) + row) * w.extents.inner + i;
         const std::uint64_t key = micro_batch.random_key;
+        const double number = w.dtype == DType::f64 ? uniform_at<double>(key, w.ordinal, position)
+                                                    : uniform_at<float>(key, w.ordinal, position);
         store(w.dtype, io.back(), at(w.extents, o, r, i),
-              Number(f32_or_f64<double>(w.dtype, uniform_at<float>(key, w.ordinal, position),
-                                        uniform_at<double>(key, w.ordinal, position))));
+              w.dtype == DType::boolean ? Number(number >= w.threshold) : Number(number));
       }
     });
   }
@@ -162,26 +163,30 @@ struct Interpreter {
   }
 
   void operator()(const work::Matmul& w) const {
-    with_type(w.dtype, [&]<class T>(T) {
-      using Sum = std::conditional_t<std::is_floating_point_v<T>, double, std::uint64_t>;
+    with_any_type(w.dtype, [&]<class T>(T) {
+      using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, double>;
+      const auto wide = [](T element) { return static_cast<Sum>(static_cast<Widened<T>>(element)); };
       const auto* a = static_cast<const T*>(io[0]);
       const auto* b = static_cast<const T*>(io[1]);
-      auto* out = static_cast<T*>(io[2]);
-      for (int64_t s = 0; s < w.batch; ++s, a += w.m * w.k, b += w.k * w.n) {
+      for (int64_t s = 0, out = 0; s < w.batch; ++s, a += w.m * w.k, b += w.k * w.n) {
         for (int64_t i = 0; i < w.m; ++i) {
           interruption_point();
-          for (int64_t j = 0; j < w.n; ++j) {
-            Sum total = w.accumulate ? static_cast<Sum>(*out) : 0;
+          for (int64_t j = 0; j < w.n; ++j, ++out) {
+            Sum sum = 0;
             for (int64_t p = 0; p < w.k; ++p) {
-              total += static_cast<Sum>(a[w.transpose_a ? p * w.m + i : i * w.k + p]) *
-                       static_cast<Sum>(b[w.transpose_b ? j * w.k + p : p * w.n + j]);
+              sum += wide(a[w.transpose_a ? p * w.m + i : i * w.k + p]) *
+                     wide(b[w.transpose_b ? j * w.k + p : p * w.n + j]);
             }
-            *out++ = static_cast<T>(total);
+            Number total(static_cast<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(sum));
+            if (w.accumulate) total = reduced(ReduceOp::sum, total, load(w.result_dtype(), io[2], out));
+            store(w.result_dtype(), io[2], out, total);
           }
         }
       }
     });
   }
+
+  void operator()(const work::Attention& w) const { reference::interpret(w, io, micro_batch); }
 
   void operator()(const work::Take& w) const {
     for_each_pick(w, io[1], [&](int64_t entry, int64_t value) {

@@ -8,10 +8,6 @@
 namespace tutti::detail::reference {
 namespace {
 
-Number rounded(Number number, DType dtype) {
-  return with_type(dtype, [&]<class T>(T) { return Number(convert<T>(number)); });
-}
-
 double on_floats(Fn fn, double a, double b) {
   switch (fn) {
     case Fn::neg: return -a;
@@ -106,47 +102,70 @@ Number evaluate(const work::Elementwise::Apply& step, DType dtype,
   return Number(static_cast<std::int64_t>(on_integers(step.fn, a.integer, b.integer)));
 }
 
-std::int64_t address(const work::Elementwise::Load& source, const Shape& position) {
+using Program = work::Elementwise;
+
+std::int64_t address(const Program::Load& source, const Shape& shape, std::int64_t element) {
   std::int64_t at = source.offset;
-  for (std::size_t axis = 0; axis < position.size(); ++axis) {
-    at += position[axis] * source.strides[axis];
-  }
+  for (std::size_t axis = shape.size(); axis-- > 0; element /= shape[axis])
+    at += element % shape[axis] * source.strides[axis];
   return at;
 }
 
-void advance(Shape& position, const Shape& shape) {
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    if (++position[axis] < shape[axis]) return;
-    position[axis] = 0;
+// Computes every value for the elements from `first` on: table[i][v] is value v of element i. They
+// must be a whole row if the program has a Reduce.
+void fill(std::vector<std::vector<Number>>& table, const Program& program, std::int64_t first,
+          std::span<void* const> buffers) {
+  for (std::size_t v = 0; v < program.values.size(); ++v) {
+    const auto& [dtype, source] = program.values[v];
+    double total = 0;
+    if (const auto* reduce = std::get_if<Program::Reduce>(&source)) {
+      total = identity<double>(reduce->op);
+      with_reduce_op(reduce->op, [&](auto op) {
+        for (const auto& values : table) total = reduce_pair<op()>(total, values[reduce->argument].real);
+      });
+    }
+    for (std::int64_t element = first; auto& values : table) {
+      if (const auto* from = std::get_if<Program::Load>(&source)) {
+        values[v] = load(dtype, buffers[from->input], address(*from, program.shape, element++));
+      } else if (const auto* step = std::get_if<Program::Apply>(&source)) {
+        values[v] = rounded(evaluate(*step, dtype, values), dtype);
+      } else {
+        const auto* number = std::get_if<Number>(&source);
+        values[v] = rounded(number != nullptr ? *number : Number(total), dtype);
+      }
+    }
   }
 }
 
 }  // namespace
 
-void interpret(const work::Elementwise& program, std::span<void* const> buffers) {
-  using Program = work::Elementwise;
-  const std::int64_t count = element_count(program.shape);
-  Shape position(program.shape.size(), 0);
-  std::vector<Number> values(program.values.size(), Number(0));
-  std::vector<double> sums(program.sum_width.value_or(0));
-  for (std::int64_t i = 0; i < count; ++i, advance(position, program.shape)) {
-    for (std::size_t v = 0; v < values.size(); ++v) {
-      const auto& [dtype, source] = program.values[v];
-      if (const auto* from = std::get_if<Program::Load>(&source)) {
-        values[v] = load(dtype, buffers[from->input], address(*from, position));
-      } else if (const auto* step = std::get_if<Program::Apply>(&source)) {
-        values[v] = rounded(evaluate(*step, dtype, values), dtype);
-      } else {
-        values[v] = rounded(std::get<Number>(source), dtype);
+void interpret(const Program& program, std::span<void* const> buffers) {
+  const auto [outer, length, inner] = program.lines;
+  const bool has_rows = program.form == Program::Form::rows;
+  std::vector table(has_rows ? length : 1, std::vector(program.values.size(), Number(0)));
+  std::vector sums(has_rows ? 0 : program.reduced_outputs, std::vector<double>(outer * inner));
+  const auto write = [&](std::size_t output, std::int64_t at, Number value) {
+    store(program.values[program.outputs[output]].dtype, buffers[program.inputs + output], at, value);
+  };
+  for (std::int64_t i = 0, count = element_count(program.shape); i < count;) {
+    fill(table, program, i, buffers);
+    for (const std::vector<Number>& values : table) {
+      for (std::size_t o = 0; o < program.outputs.size(); ++o) {
+        const Number value = values[program.outputs[o]];
+        if (o < program.full_outputs()) {
+          write(o, i, value);
+        } else if (has_rows) {
+          write(o, i / length, value);
+        } else {
+          sums[o - program.full_outputs()][i / inner / length * inner + i % inner] += value.real;
+        }
       }
+      ++i;
     }
-    for (std::size_t o = 0; o < program.stored_outputs(); ++o) {
-      const int v = program.outputs[o];
-      store(program.values[v].dtype, buffers[program.inputs + o], i, values[v]);
-    }
-    if (program.sum_width) sums[i % *program.sum_width] += values[program.outputs.back()].real;
   }
-  std::ranges::copy(sums, static_cast<float*>(buffers.back()));
+  for (std::size_t s = 0; s < sums.size(); ++s) {
+    for (std::int64_t i = 0; i < outer * inner; ++i) write(program.full_outputs() + s, i, Number(sums[s][i]));
+  }
 }
 
 }  // namespace tutti::detail::reference

@@ -69,7 +69,7 @@ void interpret(const work::Convolution& work, std::span<void* const> buffers) {
       }
     }
   });
-  store_all(dtype, buffers[2], sums);
+  store_all(work.result_dtype(), buffers[2], sums);
 }
 
 void interpret(const work::Pooling& work, std::span<void* const> buffers) {

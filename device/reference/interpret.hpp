@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "ir/work.hpp"
+#include "device/device.hpp"
 
 namespace tutti::detail::reference {
 
@@ -14,6 +14,9 @@ void interpret(const work::Elementwise& program, std::span<void* const> buffers)
 // Convolution and pooling add one tap at a time, in double.
 void interpret(const work::Convolution& work, std::span<void* const> buffers);
 void interpret(const work::Pooling& work, std::span<void* const> buffers);
+
+// Attention takes one query at a time, in double.
+void interpret(const work::Attention& work, std::span<void* const> buffers, const MicroBatch& micro_batch);
 
 // The LSTM cell computes one element at a time, in double.
 void interpret(const work::LstmCell& cell, std::span<void* const> buffers);

@@ -17,8 +17,23 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
-// The type of an element.
-enum class DType { boolean, u8, i32, i64, f32, f64 };
+// The type of an element. Arithmetic on the two half-precision floats is done in f32.
+enum class DType { boolean, u8, i32, i64, f32, f64, bf16, f16 };
+
+// The elements of those two. Making one rounds to the nearest, with ties to even.
+template <DType format>
+struct Half {
+  Half() = default;
+  explicit Half(float value);
+  operator float() const;
+
+  std::uint16_t bits;
+};
+using BFloat16 = Half<DType::bf16>;  // The range of f32, with 8 bits of precision.
+using Float16 = Half<DType::f16>;    // IEEE's binary16: up to 65,504, with 11 bits.
+extern template struct Half<DType::bf16>;
+extern template struct Half<DType::f16>;
+
 // The extent of each axis, outermost first. A scalar's shape is empty.
 using Shape = std::vector<std::int64_t>;
 
@@ -37,9 +52,13 @@ constexpr DType dtype_of() {
     return DType::i64;
   } else if constexpr (std::is_same_v<U, float>) {
     return DType::f32;
+  } else if constexpr (std::is_same_v<U, BFloat16>) {
+    return DType::bf16;
+  } else if constexpr (std::is_same_v<U, Float16>) {
+    return DType::f16;
   } else {
     static_assert(std::is_same_v<U, double>,
-                  "elements are bool, uint8_t, int32_t, int64_t, float or double");
+                  "elements are bool, uint8_t, int32_t, int64_t, float, double or a Half");
     return DType::f64;
   }
 }

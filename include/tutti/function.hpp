@@ -47,6 +47,10 @@ struct Given {
   Expr replacement;
 };
 
+// How a function computes its f32 matmuls, convolutions and attention. With `bf16` they take their
+// operands rounded to that, and accumulate in f32. All else stays f32. See docs/precision.md.
+enum class Precision { f32, bf16 };
+
 // What Team::function compiles.
 struct FunctionSpec {
   std::string name{};             // Messages and the prompt use this name.
@@ -62,6 +66,7 @@ struct FunctionSpec {
   // The sliced inputs, or variables, that are the batch already, such as fresh noise. `batch` and
   // `local_batch` do not pick from these, and each must have as many rows as those pick.
   std::vector<Expr> minibatch{};
+  Precision precision = Precision::f32;
 };
 
 // The rows from `begin` up to, but not including, `end`.

@@ -14,27 +14,29 @@
 #pragma GCC visibility push(default)
 namespace tutti {
 
-// NumPy's formats. Saving is atomic: a failure leaves any earlier file whole.
-Array load_npy(const std::filesystem::path& path);
+// Whether f16 and bf16 arrays are loaded as f32, which is exact, or as they are stored.
+enum class Halves { widen, keep };
+
+// NumPy's formats, which have no bf16. Saving is atomic: a failure leaves any earlier file whole.
+Array load_npy(const std::filesystem::path& path, Halves halves = Halves::widen);
 void save_npy(const std::filesystem::path& path, const Array& array);
-std::map<std::string, Array> load_npz(const std::filesystem::path& path);
+std::map<std::string, Array> load_npz(const std::filesystem::path& path, Halves halves = Halves::widen);
 // Loads only the arrays whose names `wanted` accepts. The others may hold anything, such as
 // strings.
 std::map<std::string, Array> load_npz_if(const std::filesystem::path& path,
-                                         const std::function<bool(const std::string&)>& wanted);
+                                         const std::function<bool(const std::string&)>& wanted, Halves halves = Halves::widen);
 void save_npz(const std::filesystem::path& path, const std::map<std::string, Array>& arrays);
 
-// `path` is a file, the index of a sharded model, or a folder that has one of those. Half-precision
-// tensors are loaded as f32. Saving is atomic.
-std::map<std::string, Array> load_safetensors(const std::filesystem::path& path);
+// `path` is a file, the index of a sharded model, or a folder that has one of those. Saving is atomic.
+std::map<std::string, Array> load_safetensors(const std::filesystem::path& path, Halves halves = Halves::widen);
 void save_safetensors(const std::filesystem::path& path,
                       const std::map<std::string, Array>& arrays);
 
 // These two leave the elements in the file, which may be larger than memory. A call copies only the
 // rows of its batch. Writes to such an array do not reach the file. An array that must be converted
 // is loaded instead, as Array::is_mapped tells.
-Array map_npy(const std::filesystem::path& path);
-std::map<std::string, Array> map_safetensors(const std::filesystem::path& path);
+Array map_npy(const std::filesystem::path& path, Halves halves = Halves::widen);
+std::map<std::string, Array> map_safetensors(const std::filesystem::path& path, Halves halves = Halves::widen);
 
 // Loads npz or safetensors, whichever the file holds, in the form that nn::Module::set_weights
 // takes.

@@ -15,15 +15,21 @@ struct Element {
 };
 
 template <class T>
-constexpr Element element(const char* numpy_name) {
-  return {dtype_of<T>(), numpy_name, nb::dtype<T>(),
+constexpr Element element(const char* numpy_name, nb::dlpack::dtype dlpack = nb::dtype<T>()) {
+  return {dtype_of<T>(), numpy_name, dlpack,
           [](const Array& array) -> const void* { return array.values<T>().data(); }};
 }
 
-// In the order of DType.
+constexpr nb::dlpack::dtype half_of(nb::dlpack::dtype_code code) {
+  return {static_cast<std::uint8_t>(code), 16, 1};
+}
+
+// In the order of DType. NumPy gets its bfloat16 from ml_dtypes.
 constexpr std::array elements{element<bool>("bool"),          element<std::uint8_t>("uint8"),
                               element<std::int32_t>("int32"), element<std::int64_t>("int64"),
-                              element<float>("float32"),      element<double>("float64")};
+                              element<float>("float32"),      element<double>("float64"),
+  element<BFloat16>("bfloat16", half_of(nb::dlpack::dtype_code::Bfloat)),
+  element<Float16>("float16", half_of(nb::dlpack::dtype_code::Float))};
 
 const Element& element_of(DType dtype) { return elements.at(static_cast<std::size_t>(dtype)); }
 
@@ -60,8 +66,13 @@ nb::capsule owner_of(const Array& array, const void* data) {
 
 std::optional<Array> array_in_place(nb::handle given) {
   nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu> foreign;
-  if (given.is_none() || !nb::try_cast(given, foreign, /*convert=*/false)) return std::nullopt;
-  const auto* const found = std::ranges::find(elements, foreign.dtype(), &Element::dlpack);
+  if (given.is_none()) return std::nullopt;
+  const auto* found = &element_of(DType::bf16);
+  if (nb::try_cast(given, foreign, /*convert=*/false)) {
+    found = std::ranges::find(elements, foreign.dtype(), &Element::dlpack);
+  } else if (!nb::try_cast(from_package("_arrays", "bits_of_bfloat16")(given), foreign, false)) {
+    return std::nullopt;
+  }
   const auto address = reinterpret_cast<std::uintptr_t>(foreign.data());
   if (found == elements.end() || address % found->bytes() != 0) return std::nullopt;
   Shape shape(foreign.shape_ptr(), foreign.shape_ptr() + foreign.ndim());
@@ -103,10 +114,13 @@ nb::object Convert<Array>::to(const Array& value) {
   alignas(8) static constexpr std::byte nothing{};  // NumPy wants an address even for no elements.
   const void* data = value.size() == 0 ? &nothing : element.data_of(value);
   const std::vector<std::size_t> shape(value.shape().begin(), value.shape().end());
-  return nb::ndarray<nb::numpy>(const_cast<void*>(data), shape.size(), shape.data(),
-                                owner_of(value, data), nullptr, element.dlpack,
+  // NumPy takes no bfloat16 through DLPack, so that goes as its bits.
+  const bool as_bits = value.dtype() == DType::bf16;
+  const nb::object array = nb::ndarray<nb::numpy>(const_cast<void*>(data), shape.size(), shape.data(),
+                                owner_of(value, data), nullptr, as_bits ? nb::dtype<std::uint16_t>() : element.dlpack,
                                 nb::device::cpu::value)
       .cast(nb::rv_policy::reference);
+  return as_bits ? array.attr("view")(element.numpy_name) : array;
 }
 
 DType Convert<DType>::from(nb::handle given) {

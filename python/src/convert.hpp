@@ -147,6 +147,8 @@ std::size_t position_among(nb::handle given, const std::vector<const char*>& nam
 
 TUTTI_ENUMERATION(Reduce, "Reduce", "avg", "sum", "prod", "max", "min", "gather", "none");
 TUTTI_ENUMERATION(Scope, "Scope", "team", "worker");
+TUTTI_ENUMERATION(Precision, "Precision", "f32", "bf16");
+TUTTI_ENUMERATION(Halves, "Halves", "widen", "keep");
 TUTTI_ENUMERATION(Join, "Join", "stack", "concat");
 TUTTI_ENUMERATION(DeviceKind, "Device", "automatic", "cpu", "cuda", "reference");
 TUTTI_ENUMERATION(Cell, "Cell", "tanh", "relu", "lstm", "gru");

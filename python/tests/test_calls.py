@@ -79,7 +79,7 @@ def test_numbers_take_the_inputs_dtype(team):
     "arguments, options, message",
     [
         ((XS.astype(np.float64),), {}, r"'x' \(f32.*got f64.*astype"),
-        ((XS.astype(np.float16),), {}, r"astype\(np.float32\)"),
+        ((XS.astype(np.longdouble),), {}, r"astype\(np.float32\)"),
         ((), {}, "0 arguments"),
         ((XS, XS), {}, "2 arguments"),
         ((None,), {}, "expected an array"),

@@ -214,7 +214,7 @@ def test_named_axes(team):
         ("bool(x)", "has no value"),
         ("np.asarray(x)", "has no value"),
         ("list(x)", "fixed length"),
-        ("tt.input('y', np.float16)", "no float16"),
+        ("tt.input('y', np.int16)", "no int16"),
         ("tt.input('y', 'real')", "no dtype"),
         ("tt.combine(x, 'mean')", "'avg', 'sum'.*not the str 'mean'"),
         ("x.sum(0.5)", "an integer"),

@@ -4,13 +4,15 @@ import mmap
 import reprlib
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
 from ._errors import Error
 
-_DTYPES = ("bool", "uint8", "int32", "int64", "float32", "float64")
-_SHORT_NAMES = dict(zip(("bool", "u8", "i32", "i64", "f32", "f64"), _DTYPES))
+_DTYPES = ("bool", "uint8", "int32", "int64", "float32", "float64", "bfloat16", "float16")
+_SHORT_NAMES = dict(zip(("bool", "u8", "i32", "i64", "f32", "f64", "bf16", "f16"), _DTYPES))
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _ADVICE = {"f": "float32", "i": "int64", "u": "int64"}
 
 
@@ -23,6 +25,12 @@ def dtype_name(given: Any) -> str:
     if dtype.name not in _DTYPES:
         raise Error(f"tutti has no {dtype}; use one of {', '.join(_DTYPES)}")
     return dtype.name
+
+
+def bits_of_bfloat16(given: Any) -> npt.NDArray[np.uint16] | None:
+    """NumPy shares no bfloat16 through DLPack or as a buffer, so the extension reads its bits."""
+    is_plain = isinstance(given, np.ndarray) and not np.ma.is_masked(given)
+    return given.view(np.uint16) if is_plain and given.dtype == BFLOAT16 else None
 
 
 def _as_numpy(value: Any) -> npt.NDArray[Any]:
@@ -45,7 +53,7 @@ def _from_numbers(
         return array.astype(np.float32) if array.dtype.kind == "f" else array
     with np.errstate(invalid="ignore"):
         converted = array.astype(dtype)
-    if dtype.kind != "f" and not np.array_equal(converted, array):
+    if dtype.kind in "biu" and not np.array_equal(converted, array):
         raise Error(f"{array[converted != array].flat[0]} does not fit in {dtype}")
     # Beside a float, a large integer was rounded on its way into `array`.
     return np.array(value, dtype) if array.dtype.kind == "f" else converted
@@ -85,7 +93,7 @@ def dense(value: Any, dtype: np.dtype[Any] | None, batch: Any) -> npt.NDArray[An
             "tutti would ignore this array's mask; replace what is masked by .filled(value)"
         )
     array = _as_numpy(value)
-    if array.dtype.kind not in "biuf":
+    if array.dtype.kind not in "biuf" and array.dtype != BFLOAT16:
         raise Error(
             f"expected an array or a number, not the {type(value).__name__} {reprlib.repr(value)}"
         )

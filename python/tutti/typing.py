@@ -31,6 +31,8 @@ Device: TypeAlias = Literal["automatic", "cpu", "cuda", "reference"]
 Cell: TypeAlias = Literal["tanh", "relu", "lstm", "gru"]
 Interpolation: TypeAlias = Literal["nearest", "linear"]
 PadMode: TypeAlias = Literal["constant", "reflect", "replicate", "edge"]
+Precision: TypeAlias = Literal["f32", "bf16"]
+Halves: TypeAlias = Literal["widen", "keep"]
 Sync: TypeAlias = Literal["global", "average", "local"]
 WeightLayout: TypeAlias = Literal["by_shapes", "lasagne", "pytorch"]
 

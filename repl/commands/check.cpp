@@ -56,7 +56,7 @@ class Checker {
   }
 
   Found differ(const Array& ours, const Array& theirs) const {
-    const double usual = by_dtype(ours.dtype(), 1e-4, 1e-4, 1e-4, 1e-4, 1e-4, 1e-10);
+    const double usual = by_dtype(ours.dtype(), 1e-4, 1e-4, 1e-4, 1e-4, 1e-4, 1e-10, 1e-2, 1e-3);
     return difference(ours, theirs, tolerance_.value_or(usual));
   }
 

@@ -91,8 +91,8 @@ std::size_t choice_of(const Term& word, const std::vector<std::string>& choices)
 
 DType dtype_named(const Term& word) {
   using enum DType;
-  constexpr DType dtypes[] = {boolean, u8, i32, i64, f32, f64};
-  return dtypes[choice_of(word, {"bool", "u8", "i32", "i64", "f32", "f64"})];
+  constexpr DType dtypes[] = {boolean, u8, i32, i64, f32, f64, bf16, f16};
+  return dtypes[choice_of(word, {"bool", "u8", "i32", "i64", "f32", "f64", "bf16", "f16"})];
 }
 
 Reduce reduce_named(const Term& word) {

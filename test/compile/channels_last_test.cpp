@@ -3,6 +3,7 @@
 
 #include "compile/definition.hpp"
 #include "tutti/ops.hpp"
+#include "test/compile/transposes.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -14,9 +15,9 @@ int transposed_batches(const Schedule& schedule) {
     const auto* fused = step.computes<op::Fused>();
     if (fused == nullptr) continue;
     for (const op::Fused::Value& value : fused->values) {
-      const auto* load = std::get_if<op::Fused::Load>(&value.source);
-      if (load == nullptr || !std::holds_alternative<op::Transpose>(load->view)) continue;
-      const Dims& dims = schedule.views[step.inputs[load->input]].dims;
+      const int input = transposed_input(value);
+      if (input < 0) continue;
+      const Dims& dims = schedule.views[step.inputs[input]].dims;
       count += dims.size() == 4 && !dims[0].fixed() ? 1 : 0;
     }
   }

@@ -42,12 +42,16 @@ class SplittingDevice : public Device {
  private:
   void run(const Partition& partition, Buffers buffers) {
     most_parts = std::max(most_parts, partition.parts());
-    const std::span<std::byte> result = buffers.rbegin()->second;
+    const int results = static_cast<int>(buffers.size()) - partition.first_reduced();
     std::vector<std::byte> partials(partition.partial_bytes());
     buffers[Partition::partials] = partials;
     for (int part = 0; part < partition.parts(); ++part) run_part(partition, part, buffers);
-    if (const auto reduction = partition.reduction())
-      run(Partition::best(*reduction, ranks_, true, false), {{0, partials}, {1, result}});
+    const auto reduction = partition.reduction();
+    for (int i = 0; reduction && i < results; ++i) {
+      const std::size_t share = partials.size() / results;
+      run(Partition::best(*reduction, ranks_, true, false),
+          {{0, std::span(partials).subspan(i * share, share)}, {1, buffers.at(partition.first_reduced() + i)}});
+    }
   }
 
   void run_part(const Partition& partition, int part, const Buffers& buffers) {

@@ -5,6 +5,7 @@
 
 #include "compile/definition.hpp"
 #include "tutti/ops.hpp"
+#include "test/compile/transposes.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -27,8 +28,7 @@ long count(const Schedule& schedule) {
 bool transposes(const Step& step) {
   const auto* fused = step.computes<op::Fused>();
   return fused != nullptr && std::ranges::any_of(fused->values, [](const op::Fused::Value& value) {
-           const auto* load = std::get_if<op::Fused::Load>(&value.source);
-           return load != nullptr && std::holds_alternative<op::Transpose>(load->view);
+           return transposed_input(value) >= 0;
          });
 }
 

@@ -85,7 +85,10 @@ Outcome run(Device& device, Launch& launch, const WorkCase& c, bool misaligned) 
 
 template <class T>
 bool is_close(T got, T expected, Tolerance tolerance) {
-  if constexpr (std::is_floating_point_v<T>) {
+  if constexpr (is_half_type<T>) {
+    const double units = std::is_same_v<T, BFloat16> ? 0x1p16 : 0x1p13;  // Of f32, in one of T's.
+    return is_close(static_cast<float>(got), static_cast<float>(expected), {tolerance.relative * units, tolerance.absolute * units});
+  } else if constexpr (std::is_floating_point_v<T>) {
     if (std::isnan(expected)) return std::isnan(got);
     if (std::isfinite(expected)) {
       using Limits = std::numeric_limits<T>;
@@ -94,7 +97,7 @@ bool is_close(T got, T expected, Tolerance tolerance) {
              Limits::epsilon() * tolerance.relative * size + Limits::epsilon() * tolerance.absolute;
     }
   }
-  return got == expected;
+  return static_cast<Widened<T>>(got) == static_cast<Widened<T>>(expected);
 }
 
 std::string difference(const Outcome& got, const Outcome& expected, const WorkCase& c) {
@@ -107,13 +110,13 @@ std::string difference(const Outcome& got, const Outcome& expected, const WorkCa
   for (std::size_t o = 0; o < c.outputs.size() && found.empty(); ++o) {
     const DType dtype = c.outputs[o].dtype;
     // As bytes, a bool that is neither 0 nor 1 shows.
-    with_type(dtype == DType::boolean ? DType::u8 : dtype, [&]<class T>(T) {
+    with_any_type(dtype == DType::boolean ? DType::u8 : dtype, [&]<class T>(T) {
       const auto* a = reinterpret_cast<const T*>(got.outputs[o].data());
       const auto* b = reinterpret_cast<const T*>(expected.outputs[o].data());
       for (std::int64_t i = 0; i < c.outputs[o].count && found.empty(); ++i) {
         if (is_close(a[i], b[i], c.tolerance)) continue;
-        found = cat(std::setprecision(17), "element ", i, " of output ", o, " is ", +a[i], ", not ",
-                    +b[i]);
+        found = cat(std::setprecision(17), "element ", i, " of output ", o, " is ", +Widened<T>(a[i]), ", not ",
+                    +Widened<T>(b[i]));
       }
     });
   }
@@ -147,7 +150,8 @@ std::vector<std::string> check_device(Device& device, CheckOptions options) {
   std::vector<std::string> failures;
   device.enter();
   for (const WorkCase& c : work_cases()) {
-    if (!device.is_cpu() && std::holds_alternative<work::LinearAlgebra>(c.work)) continue;
+    const bool is_for_cpus = std::holds_alternative<work::LinearAlgebra>(c.work) || std::holds_alternative<work::Attention>(c.work);
+    if (is_for_cpus && !device.is_cpu()) continue;
     std::string found;
     try {
       if (!expected.contains(&c)) expected[&c] = run_on_reference(c);

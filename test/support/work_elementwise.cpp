@@ -5,59 +5,13 @@
 
 #include "core/message.hpp"
 #include "core/storage.hpp"
-#include "test/support/work_table.hpp"
+#include "test/support/work_programs.hpp"
 
 namespace tutti::test {
 namespace {
 
 using namespace detail;
-using Program = work::Elementwise;
 using std::int64_t;
-
-class Builder {
- public:
-  explicit Builder(Shape shape) : program_{std::move(shape), 0, {}, {}} {}
-
-  int load(const Array& array, Shape strides, int64_t offset = 0) {
-    inputs_.push_back(array);
-    return add({array.dtype(), Program::Load{program_.inputs++, offset, std::move(strides)}});
-  }
-  int dense(const Array& array) { return load(array, dense_strides(program_.shape)); }
-  int constant(DType dtype, double value) { return add({dtype, *represent(Number(value), dtype)}); }
-  int cast(int a, DType dtype) { return add({dtype, Program::Apply{Fn::cast, {a, 0, 0}}}); }
-  int apply(Fn fn, int a, int b = 0, int c = 0) {
-    const DType result = info(fn).gives_bool ? DType::boolean : dtype(fn == Fn::where ? b : a);
-    return add({result, Program::Apply{fn, {a, b, c}}});
-  }
-
-  DType dtype(int value) const { return program_.values[value].dtype; }
-  int size() const { return static_cast<int>(program_.values.size()); }
-
-  WorkCase& finish(WorkTable& t, const std::string& name, std::vector<int> outputs,
-                   Tolerance tolerance = {}) const {
-    WorkCase c{cat("elementwise ", name, " ", program_.shape), program_, inputs_, {}, tolerance};
-    for (const int v : outputs) c.outputs.push_back({dtype(v), element_count(program_.shape)});
-    std::get<Program>(c.work).outputs = std::move(outputs);
-    return t.cases.emplace_back(std::move(c));
-  }
-
-  // The last output is a sum over the first `axes` axes.
-  void finish_with_sum(WorkTable& t, const std::string& name, std::vector<int> outputs, int axes,
-                       Tolerance tolerance = {}) const {
-    WorkCase& c = finish(t, cat(name, ", summed over ", axes), std::move(outputs), tolerance);
-    c.outputs.back().count = element_count(std::span(program_.shape).subspan(axes));
-    std::get<Program>(c.work).sum_width = c.outputs.back().count;
-  }
-
- private:
-  int add(Program::Value value) {
-    program_.values.push_back(std::move(value));
-    return size() - 1;
-  }
-
-  Program program_;
-  std::vector<Array> inputs_;
-};
 
 // The values at which functions and casts go wrong.
 Array special_values(DType dtype) {
@@ -135,24 +89,6 @@ void add_function(WorkTable& t, Fn fn, DType dtype) {
   Builder positive({count});  // From results that vanish to those that overflow.
   const int base = positive.dense(t.reals(dtype, count, 0.01, 3));
   finish(positive, base, positive.dense(t.reals(dtype, count, -100, 100)), count, ", positive");
-}
-
-// A view of a larger array: some axes permuted, broadcast, reversed or stepped.
-int random_load(WorkTable& t, Builder& b, const Shape& shape, DType dtype) {
-  std::vector<std::size_t> order(shape.size());
-  for (std::size_t i = 0; i < order.size(); ++i) order[i] = order.size() - 1 - i;
-  if (t.pick(0, 2) == 0) std::ranges::shuffle(order, t.random);
-  const bool scalar = t.pick(0, 7) == 0;
-  Shape strides(shape.size(), 0);
-  int64_t offset = t.pick(0, 2);
-  int64_t span = 1;
-  for (const std::size_t axis : order) {
-    const int64_t step = scalar ? 0 : std::array{1, 1, 1, 1, 1, 0, 0, -1, 2}[t.pick(0, 8)];
-    strides[axis] = step * span;
-    if (step < 0) offset += std::max<int64_t>(shape[axis] - 1, 0) * span;
-    span *= std::max<int64_t>(std::abs(step) * shape[axis], 1);
-  }
-  return b.load(t.integers(dtype, span + 2, -3, 3), strides, offset);
 }
 
 // Whole numbers stay small here, so that every step is exact, fused or not.
@@ -314,6 +250,23 @@ void add_training_steps(WorkTable& t, const Shape& shape) {
 }
 
 }  // namespace
+
+int random_load(WorkTable& t, Builder& b, const Shape& shape, DType dtype) {
+  std::vector<std::size_t> order(shape.size());
+  for (std::size_t i = 0; i < order.size(); ++i) order[i] = order.size() - 1 - i;
+  if (t.pick(0, 2) == 0) std::ranges::shuffle(order, t.random);
+  const bool scalar = t.pick(0, 7) == 0;
+  Shape strides(shape.size(), 0);
+  int64_t offset = t.pick(0, 2);
+  int64_t span = 1;
+  for (const std::size_t axis : order) {
+    const int64_t step = scalar ? 0 : std::array{1, 1, 1, 1, 1, 0, 0, -1, 2}[t.pick(0, 8)];
+    strides[axis] = step * span;
+    if (step < 0) offset += std::max<int64_t>(shape[axis] - 1, 0) * span;
+    span *= std::max<int64_t>(std::abs(step) * shape[axis], 1);
+  }
+  return b.load(t.integers(dtype, span + 2, -3, 3), strides, offset);
+}
 
 void add_elementwise_cases(WorkTable& table) {
   for (std::size_t fn = 0; fn < fn_table.size(); ++fn) {

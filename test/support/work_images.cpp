@@ -22,23 +22,24 @@ Shape listed(const WindowDim& s) { return {s.in, s.taps, s.stride, s.padding, s.
 
 void add_convolution(WorkTable& t, int64_t batch, int64_t channels, int64_t filters, int64_t groups,
                      const WindowDim& height, const WindowDim& width,
-                     const std::vector<DType>& dtypes = {DType::f32, DType::f64}) {
+                     const std::vector<DType>& dtypes = {DType::f32, DType::f64, DType::bf16}) {
   using enum work::Convolution::Pass;
   const int64_t taps = height.taps * width.taps;
   const int64_t pixels = batch * height.out * width.out;
   for (const DType dtype : dtypes) {
-    const Array x = t.ordinary(dtype, batch * height.in * width.in * channels);
-    const Array w = t.ordinary(dtype, filters * channels / groups * taps);
-    const Array y = t.ordinary(dtype, pixels * filters);
+    // In bf16 the sums are small whole numbers, which are exact.
+    const auto draw = [&](int64_t count) { return is_half(dtype) ? t.integers(dtype, count, -1, 1) : t.ordinary(dtype, count); };
+    const Array x = draw(batch * height.in * width.in * channels);
+    const Array w = draw(filters * channels / groups * taps);
+    const Array y = draw(pixels * filters);
     const auto add = [&](auto pass, const char* name, const Array& a, const Array& b,
                          const Array& out, int64_t terms) {
+      const work::Convolution work{pass, dtype, batch, channels, filters, groups, height, width};
       t.cases.push_back(
           {cat("convolution ", name, " ", dtype, " ", Shape{batch, channels, filters, groups}, " ",
                listed(height), " ", listed(width)),
-           work::Convolution{pass, dtype, batch, channels, filters, groups, height, width},
-           {a, b},
-           {{dtype, out.size()}},
-           {4, static_cast<double>(terms)}});
+           work, {a, b}, {{work.result_dtype(), out.size()}},
+           is_half(dtype) ? Tolerance() : Tolerance{4, static_cast<double>(terms)}});
     };
     add(forward, "forward", x, w, y, taps * channels / groups);
     add(image_gradient, "image gradient", y, w, x, taps * filters / groups);
@@ -62,6 +63,8 @@ void add_convolutions(WorkTable& t) {
   add_convolution(t, 1, 3, 9, 1, slide(15, 7, 2, 3), slide(18, 7, 2, 3));
   add_convolution(t, 3, 5, 7, 1, slide(4, 4), slide(3, 3));                 // One window.
   add_convolution(t, 2, 19, 19, 19, slide(7, 3, 2, 1), slide(6, 3, 1, 1));  // Depthwise.
+  add_convolution(t, 3, 245, 245, 245, slide(12, 5, 1, 2), slide(5, 2, 2, 3, 2));
+  add_convolution(t, 1, 16, 16, 16, slide(2, 1), slide(300, 3, 1, 1));
   add_convolution(t, 2, 3, 6, 3, slide(7, 3, 1, 2, 2), slide(9, 2, 3, 0, 4));
   add_convolution(t, 2, 2, 3, 1, slide(2, 2, 1, 3), slide(1, 2, 2, 4, 3));  // Windows of padding.
   const auto any_sliding = [&] {

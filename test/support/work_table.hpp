@@ -8,6 +8,7 @@
 
 namespace tutti::test {
 
+// Those that every op takes. The 16-bit floats have cases of their own.
 inline constexpr std::array all_dtypes{DType::boolean, DType::u8,  DType::i32,
                                        DType::i64,     DType::f32, DType::f64};
 
@@ -24,6 +25,8 @@ struct WorkTable {
 
 void add_elementwise_cases(WorkTable& table);
 void add_image_cases(WorkTable& table);
+void add_line_cases(WorkTable& table);
+void add_product_cases(WorkTable& table);
 void add_linear_algebra_cases(WorkTable& table);
 
 }  // namespace tutti::test

@@ -4,30 +4,12 @@
 #include <cstring>
 
 namespace tutti::detail {
-namespace {
-
 using work::Elementwise;
-
-// Makes a program one-dimensional if every load is dense, or of a single element.
-void flatten(Elementwise& program) {
-  const Shape dense = dense_strides(program.shape);
-  const Shape repeated(dense.size(), 0);
-  std::vector<Shape*> strides;
-  for (Elementwise::Value& value : program.values) {
-    if (auto* load = std::get_if<Elementwise::Load>(&value.source))
-      strides.push_back(&load->strides);
-  }
-  if (!std::ranges::all_of(strides, [&](const Shape* s) { return *s == dense || *s == repeated; }))
-    return;
-  for (Shape* each : strides) *each = {*each == repeated ? 0 : 1};
-  program.shape = {element_count(program.shape)};
-}
-
-}  // namespace
 
 BlockedUpdate::BlockedUpdate(Elementwise program, Device& device) : inputs_(program.inputs) {
   if (element_count(program.shape) == 0) return;
-  flatten(program);
+  program = work::Coalesced(std::move(program)).program;
+  if (program.shape.empty()) work::insert_axis(program, 0);
   std::size_t element_bytes = 0;
   for (const int value : program.outputs) element_bytes += size_of(program.values[value].dtype);
   const std::size_t room = Journal::bytes / element_bytes / alignment * alignment;  // In elements.

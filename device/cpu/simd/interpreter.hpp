@@ -25,6 +25,7 @@ HWY_INLINE void execute(std::span<const Instruction> code, std::byte* const* slo
   for (const Instruction& i : code) {
     auto* a = reinterpret_cast<float*>(slots[i.a]);
     auto* bytes = reinterpret_cast<std::uint8_t*>(a);
+    auto* halves = reinterpret_cast<std::uint16_t*>(a);
     switch (i.opcode) {
       // Overwriting the accumulator saves the compiler from spilling it around the call.
       case call: i.map(a, slots[i.b], slots[i.c], slots[i.d], count); TUTTI_EACH(x = splat(0));
@@ -33,6 +34,9 @@ HWY_INLINE void execute(std::span<const Instruction> code, std::byte* const* slo
         TUTTI_EACH(x = hn::ConvertTo(f32, hn::PromoteTo(i32, hn::LoadU(u8, bytes + at))));
       case store: TUTTI_EACH(hn::StoreU(x, f32, a + at));
       case store_bytes: TUTTI_EACH(hn::StoreU(hn::DemoteTo(u8, hn::NearestInt(x)), u8, bytes + at));
+      case load_bf16: TUTTI_EACH(x = load_floats(halves + at));
+      case store_bf16: TUTTI_EACH(store_exactly(x, halves + at));
+      case round_to_bf16: TUTTI_EACH(x = rounded_to_bf16(x));
       case add_to: TUTTI_EACH(hn::StoreU(x + hn::LoadU(f32, a + at), f32, a + at));
       case neg: TUTTI_EACH(x = hn::Neg(x));
       case abs: TUTTI_EACH(x = hn::Abs(x));
@@ -68,6 +72,7 @@ HWY_INLINE void broadcast_element(const Frame& frame, Cursor& source, const std:
     return element * (~std::uint64_t{0} / std::numeric_limits<T>::max());  // 0x0101... for a byte
   };
   const std::uint64_t word = source.element_bytes == 4   ? repeated(std::uint32_t{})
+                             : source.element_bytes == 2 ? repeated(std::uint16_t{})
                              : source.element_bytes == 1 ? repeated(std::uint8_t{})
                                                          : repeated(std::uint64_t{});
   constexpr hn::ScalableTag<std::uint64_t> words;
@@ -107,9 +112,11 @@ void interpret(const Frame& shared_frame, int64_t runs, int64_t length) {
         const std::byte* block = frame.slots[c.slot] = address_of(c, run, first);
         if (c.prefetch_bytes == 0) continue;
         // The hardware prefetches too, but stops at the end of each page.
-        HWY_UNROLL(16)
-        for (int64_t at = 0; at < accumulator_elements * int64_t{sizeof(float)}; at += 64)
-          __builtin_prefetch(block + c.prefetch_bytes + at);
+        for (int64_t pair = 0; pair < c.element_bytes; pair += 2) {
+          HWY_UNROLL(8)
+          for (int64_t at = 0; at < accumulator_elements * 2; at += 64)
+            __builtin_prefetch(block + c.prefetch_bytes + pair * accumulator_elements + at);
+        }
       }
       const int64_t count = std::min(frame.block, length - first);
       const bool staged = count < frame.block && frame.uses_accumulator;

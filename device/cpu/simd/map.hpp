@@ -161,7 +161,31 @@ MapKernel map_among(Fn fn, std::index_sequence<fns...> /*all*/) {
   return maps[static_cast<std::size_t>(fn)];
 }
 
+template <class From, class To>
+void cast_bf16(void* to, const void* from, const void* /*b*/, const void* /*c*/, int64_t count) {
+  const auto* in = static_cast<const From*>(from);
+  auto* out = static_cast<To*>(to);
+  int64_t i = 0;
+  for (; i + lanes<float> <= count; i += lanes<float>) store_floats(load_floats(in + i), out + i);
+  for (; i < count; ++i) {
+    if constexpr (std::is_same_v<To, float>) {
+      out[i] = from_bf16(in[i]);
+    } else {
+      out[i] = to_bf16(in[i]);
+    }
+  }
+}
+
+MapKernel find_half_cast(DType from, DType to) {
+  if (from == to) return map_elements<Fn::cast, std::uint16_t, std::uint16_t>;
+  ensure(from == DType::f32 || to == DType::f32);
+  if (from == DType::bf16) return cast_bf16<std::uint16_t, float>;
+  if (to == DType::bf16) return cast_bf16<float, std::uint16_t>;
+  return from == DType::f16 ? map_elements<Fn::cast, Float16, float> : map_elements<Fn::cast, float, Float16>;
+}
+
 MapKernel find_map(Fn fn, DType operands, DType result) {
+  if (fn == Fn::cast && (is_half(operands) || is_half(result))) return find_half_cast(operands, result);
   ensure(allows(info(fn).accepts, operands));
   return with_type(operands, [&]<class T>(T) -> MapKernel {
     if (fn != Fn::cast) return map_among<T>(fn, std::make_index_sequence<fn_table.size()>());

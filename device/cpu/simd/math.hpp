@@ -4,7 +4,6 @@
 // therefore near those of the Taylor series, but not equal. They are S. L. Moshier's (Cephes), and
 // for erf N. Juffa's.
 
-using Floats = hn::Vec<hn::ScalableTag<float>>;
 constexpr hn::ScalableTag<float> f32;
 constexpr hn::ScalableTag<std::int32_t> i32;
 

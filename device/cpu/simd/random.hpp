@@ -51,10 +51,10 @@ void philox_words(std::uint32_t* words, std::uint64_t key, std::uint32_t ordinal
 
 template <class T>
 void random_numbers(void* to, std::uint64_t key, std::uint32_t ordinal, std::uint64_t first,
-                    int64_t count) {
-  constexpr int64_t per_counter = 16 / sizeof(T);
+                    int64_t count, [[maybe_unused]] float threshold) {
+  constexpr int64_t per_counter = std::is_same_v<T, double> ? 2 : 4;
   constexpr int64_t counters = 128;
-  HWY_ALIGN std::uint32_t words[4 * counters] = {};
+  HWY_ALIGN std::uint32_t words[4 * counters];
   auto* out = static_cast<T*>(to);
   while (count > 0) {
     const auto skipped = static_cast<int64_t>(first % per_counter);
@@ -63,8 +63,9 @@ void random_numbers(void* to, std::uint64_t key, std::uint32_t ordinal, std::uin
                  (skipped + taken + per_counter - 1) / per_counter);
     for (int64_t i = 0; i < taken; ++i) {
       const int64_t at = skipped + i;
-      if constexpr (std::is_same_v<T, float>) {
-        out[i] = static_cast<float>(static_cast<std::int32_t>(words[at] >> 8)) * 0x1p-24F;
+      if constexpr (per_counter == 4) {
+        const float number = static_cast<float>(static_cast<std::int32_t>(words[at] >> 8)) * 0x1p-24F;
+        out[i] = std::is_same_v<T, float> ? static_cast<T>(number) : static_cast<T>(number >= threshold);
       } else {
         const std::uint64_t bits = std::uint64_t{words[2 * at + 1]} << 32 | words[2 * at];
         out[i] = static_cast<double>(static_cast<int64_t>(bits >> 11)) * 0x1p-53;
@@ -77,5 +78,6 @@ void random_numbers(void* to, std::uint64_t key, std::uint32_t ordinal, std::uin
 }
 
 RandomKernel find_random(DType dtype) {
+  if (dtype == DType::boolean) return random_numbers<std::uint8_t>;
   return f32_or_f64(dtype, random_numbers<float>, random_numbers<double>);
 }

@@ -104,5 +104,6 @@ void strided_copy(void* destination, int64_t to_stride, const StridedMatrix& fro
 }
 
 CopyKernel find_strided_copy(DType dtype) {
+  if (is_half(dtype)) return strided_copy<std::uint16_t>;
   return with_type(dtype, []<class T>(T) -> CopyKernel { return strided_copy<Stored<T>>; });
 }

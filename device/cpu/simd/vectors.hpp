@@ -2,7 +2,6 @@
 
 constexpr hn::ScalableTag<float> d;
 constexpr int lanes = hn::MaxLanes(d);
-using Floats = hn::Vec<decltype(d)>;
 
 // Hides a value from the optimiser. In unrolled loops the compiler would otherwise work out every
 // address ahead, which takes more registers than there are.

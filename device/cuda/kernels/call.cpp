@@ -9,9 +9,10 @@ namespace tutti::detail::cuda {
 
 // NVRTC has no standard headers. Its math functions are built in, with overloads for float. EACH is
 // a grid-stride loop. plus, minus and times wrap around on integers, and larger and smaller keep
-// NaN.
+// NaN. A Pack is N neighbouring elements, which move as up to 128 bits at once if they are aligned.
 const char* const prelude = R"(
 typedef unsigned char u8;
+typedef unsigned short u16;
 typedef int i32;
 typedef unsigned u32;
 typedef long long i64;
@@ -24,6 +25,43 @@ struct Fault { u32 raised; i64 subject, index, length; };
 #define EACH(Index, e, count) \
   for (Index e = Index(blockIdx.x) * THREADS + threadIdx.x; e < Index(count); \
        e += Index(gridDim.x) * THREADS)
+#define UNROLLED _Pragma("unroll")
+
+#ifdef __CUDA_ARCH__
+inline __device__ u16 to_f16(f32 x) { u16 h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h; }
+inline __device__ f32 from_f16(u16 h) { f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x; }
+#endif
+inline __device__ u16 to_bf16(f32 x) {
+#if __CUDA_ARCH__ >= 800
+  u16 h; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
+#else
+  const u32 bits = __float_as_uint(x);
+  return x != x ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+#endif
+}
+inline __device__ f32 from_bf16(u16 h) { return __uint_as_float(u32(h) << 16); }
+#define HALF(name) struct name { \
+  u16 bits; \
+  name() = default; \
+  __device__ explicit name(f32 x) : bits(to_##name(x)) {} \
+  __device__ operator f32() const { return from_##name(bits); } };
+HALF(bf16)
+HALF(f16)
+
+template <class T, int N> struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Pack { T at[N]; };
+template <int N, class T> __device__ bool is_aligned(const T* at) {
+  return u64(at) % alignof(Pack<T, N>) == 0;
+}
+template <int N, class T> __device__ Pack<T, N> load_pack(const T* from, bool aligned) {
+  if (N == 1 || aligned) return *(const Pack<T, N>*)from;
+  Pack<T, N> pack;
+  UNROLLED for (int k = 0; k < N; ++k) pack.at[k] = from[k];
+  return pack;
+}
+template <int N, class T> __device__ void store_pack(T* to, Pack<T, N> pack, bool aligned) {
+  if (N == 1 || aligned) { *(Pack<T, N>*)to = pack; return; }
+  UNROLLED for (int k = 0; k < N; ++k) to[k] = pack.at[k];
+}
 
 template <class T> __device__ T plus(T a, T b) { return T(u64(a) + u64(b)); }
 template <class T> __device__ T minus(T a, T b) { return T(u64(a) - u64(b)); }
@@ -58,7 +96,11 @@ static_assert(block_threads == 256, "as THREADS in the prelude");
 static_assert(std::endian::native == std::endian::little, "a narrow argument starts its word");
 
 const char* type_name(DType dtype) {
-  return by_dtype(dtype, "bool", "u8", "i32", "i64", "f32", "f64");
+  return by_dtype(dtype, "bool", "u8", "i32", "i64", "f32", "f64", "bf16", "f16");
+}
+
+const char* function_name(ReduceOp op) {
+  return std::array{"plus", "times", "larger", "smaller"}.at(static_cast<std::size_t>(op));
 }
 
 KernelBuilder& KernelBuilder::declare(std::string_view text) {
@@ -86,7 +128,7 @@ KernelBuilder& KernelBuilder::integer(std::string_view name, std::int64_t value)
 
 KernelBuilder& KernelBuilder::number(std::string_view name, DType dtype, Number value) {
   std::uint64_t bits = 0;
-  with_type(dtype, [&]<class T>(T) {
+  with_any_type(dtype, [&]<class T>(T) {
     const auto bytes = std::bit_cast<std::array<std::byte, sizeof(T)>>(convert<T>(value));
     std::ranges::copy(bytes, reinterpret_cast<std::byte*>(&bits));
   });

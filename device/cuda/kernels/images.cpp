@@ -13,37 +13,42 @@ using std::int64_t;
 // positions `p` that read an input. Both set `tap`. SPLIT turns an offset into n, h, w and c.
 constexpr const char* window_loops = R"(
 #define INPUTS_OF(a, out, p, tap) \
-  for (i64 tap = 0, p = out * a##_stride - a##_padding; tap < a##_taps && p < a##_in; \
+  for (Index tap = 0, p = out * a##_stride - a##_padding; tap < a##_taps && p < a##_in; \
        ++tap, p += a##_dilation) if (p >= 0)
 #define OUTPUTS_OF(a, in, p, tap) \
-  for (i64 tap = 0, left = in + a##_padding; tap < a##_taps && left >= 0; \
+  for (Index tap = 0, left = in + a##_padding; tap < a##_taps && left >= 0; \
        ++tap, left -= a##_dilation) \
-    if (const i64 p = left / a##_stride; p * a##_stride == left && p < a##_out)
+    if (const Index p = left / a##_stride; p * a##_stride == left && p < a##_out)
 #define X_AT(n, h, w) (((n * h_in + h) * w_in + w) * channels)
 #define Y_AT(n, h, w) (((n * h_out + h) * w_out + w) * filters)
 #define RECTIFY(x) (rectified && x < 0 ? T(0) : x)
 #define SPLIT(e, height, width, depth) \
-  const i64 c = e % depth, w = e / depth % width, h = e / depth / width % height, \
+  const Index c = e % depth, w = e / depth % width, h = e / depth / width % height, \
             n = e / depth / width / height)";
 
 template <class Kind>
 KernelBuilder windowed(const char* name, const Kind& work, int64_t filters, int inputs,
-                       int64_t count) {
+                       int64_t count, DType result) {
+  const auto span = [](const work::WindowDim& s) { return std::max(s.in, s.out * s.stride) + 2 * s.padding + s.taps * s.dilation; };
+  const double reach = static_cast<double>(std::max(work.batch, int64_t{1}) * std::max(work.channels, filters)) *
+                       static_cast<double>(span(work.height)) * static_cast<double>(span(work.width));
+  const DType index = index_type(std::max(convert<int64_t>(reach), work.channels * filters * work.height.taps * work.width.taps));
   KernelBuilder kernel(name);
+  kernel.type("Index", index).type("Out", result);
   kernel.declare(window_loops).type("T", work.dtype).pointer("const T* __restrict__ a", 0);
   kernel.pointer("const T* __restrict__ b", inputs - 1);  // The last input.
-  kernel.pointer("T* __restrict__ out", inputs)
+  kernel.pointer("Out* __restrict__ out", inputs)
       .integer("count", count)
-      .integer("channels", work.channels)
-      .integer("filters", filters);
+      .number("channels", index, Number(work.channels))
+      .number("filters", index, Number(filters));
   for (const auto& [axis, s] :
        {std::pair<std::string, work::WindowDim>("h", work.height), {"w", work.width}}) {
-    kernel.integer(axis + "_in", s.in)
-        .integer(axis + "_out", s.out)
-        .integer(axis + "_taps", s.taps)
-        .integer(axis + "_stride", s.stride)
-        .integer(axis + "_padding", s.padding)
-        .integer(axis + "_dilation", s.dilation);
+    kernel.number(axis + "_in", index, Number(s.in))
+        .number(axis + "_out", index, Number(s.out))
+        .number(axis + "_taps", index, Number(s.taps))
+        .number(axis + "_stride", index, Number(s.stride))
+        .number(axis + "_padding", index, Number(s.padding))
+        .number(axis + "_dilation", index, Number(s.dilation));
   }
   return kernel;
 }
@@ -51,44 +56,44 @@ KernelBuilder windowed(const char* name, const Kind& work, int64_t filters, int 
 // The bodies are in the order of Convolution::Pass. A group has `depth` channels and `breadth`
 // filters.
 constexpr const char* convolution_bodies[] = {R"(
-  EACH(i64, e, count) {
+  EACH(Index, e, count) {
     SPLIT(e, h_out, w_out, filters);
     f64 total = 0;
-    INPUTS_OF(h, h, y, i) INPUTS_OF(w, w, x, j) for (i64 d = 0; d < depth; ++d) {
+    INPUTS_OF(h, h, y, i) INPUTS_OF(w, w, x, j) for (Index d = 0; d < depth; ++d) {
       total += f64(a[X_AT(n, y, x) + c / breadth * depth + d]) *
                b[((c * depth + d) * h_taps + i) * w_taps + j];
     }
-    out[e] = T(total);
+    out[e] = Out(total);
   })",
                                               R"(
-  EACH(i64, e, count) {
+  EACH(Index, e, count) {
     SPLIT(e, h_in, w_in, channels);
-    const i64 first = c / depth * breadth;
+    const Index first = c / depth * breadth;
     f64 total = 0;
-    OUTPUTS_OF(h, h, y, i) OUTPUTS_OF(w, w, x, j) for (i64 f = first; f < first + breadth; ++f) {
+    OUTPUTS_OF(h, h, y, i) OUTPUTS_OF(w, w, x, j) for (Index f = first; f < first + breadth; ++f) {
       total += f64(a[Y_AT(n, y, x) + f]) * b[((f * depth + c % depth) * h_taps + i) * w_taps + j];
     }
-    out[e] = T(total);
+    out[e] = Out(total);
   })",
                                               R"(
-  EACH(i64, e, count) {
-    const i64 j = e % w_taps, i = e / w_taps % h_taps, f = e / w_taps / h_taps / depth;
-    const i64 c = f / breadth * depth + e / w_taps / h_taps % depth;
+  EACH(Index, e, count) {
+    const Index j = e % w_taps, i = e / w_taps % h_taps, f = e / w_taps / h_taps / depth;
+    const Index c = f / breadth * depth + e / w_taps / h_taps % depth;
     f64 total = 0;
-    for (i64 n = 0; n < batch; ++n) {
-      for (i64 h = 0, y = i * h_dilation - h_padding; h < h_out; ++h, y += h_stride) {
-        for (i64 w = 0, x = j * w_dilation - w_padding; w < w_out; ++w, x += w_stride) {
+    for (Index n = 0; n < batch; ++n) {
+      for (Index h = 0, y = i * h_dilation - h_padding; h < h_out; ++h, y += h_stride) {
+        for (Index w = 0, x = j * w_dilation - w_padding; w < w_out; ++w, x += w_stride) {
           if (y < 0 || y >= h_in || x < 0 || x >= w_in) continue;
           total += f64(a[X_AT(n, y, x) + c]) * b[Y_AT(n, h, w) + f];
         }
       }
     }
-    out[e] = T(total);
+    out[e] = Out(total);
   })"};
 
 // The bodies are in the order of Pooling::Pass.
 constexpr const char* pooling_bodies[] = {R"(
-  EACH(i64, e, count) {
+  EACH(Index, e, count) {
     SPLIT(e, h_out, w_out, channels);
     T best = 0;
     bool any = false;
@@ -100,14 +105,14 @@ constexpr const char* pooling_bodies[] = {R"(
     out[e] = RECTIFY(best);
   })",
                                           R"(
-  EACH(i64, e, count) {
+  EACH(Index, e, count) {
     SPLIT(e, h_in, w_in, channels);
     const T own = a[e];
     T total = 0;
     OUTPUTS_OF(h, h, row, own_i) OUTPUTS_OF(w, w, column, own_j) {
       bool wins = true;
       INPUTS_OF(h, row, y, i) if (wins) INPUTS_OF(w, column, x, j) {
-        const i64 at = X_AT(n, y, x) + c;
+        const Index at = X_AT(n, y, x) + c;
         const T other = a[at];
         const bool better = other > own || (other != other && own == own);
         const bool equal = other == own || (other != other && own != own);
@@ -118,7 +123,7 @@ constexpr const char* pooling_bodies[] = {R"(
     out[e] = rectified && !(own > 0) ? T(0) : total;
   })",
                                           R"(
-  EACH(i64, e, count) {
+  EACH(Index, e, count) {
     SPLIT(e, h_out, w_out, channels);
     const Sum share = 1 / Sum(h_taps * w_taps);
     Sum total = 0;
@@ -126,7 +131,7 @@ constexpr const char* pooling_bodies[] = {R"(
     out[e] = T(total);
   })",
                                           R"(
-  EACH(i64, e, count) {
+  EACH(Index, e, count) {
     SPLIT(e, h_in, w_in, channels);
     const Sum share = 1 / Sum(h_taps * w_taps);
     Sum total = 0;
@@ -142,8 +147,8 @@ KernelCalls kernels_for(const work::Convolution& work) {
                             batch * height.in * width.in * channels,
                             filters * (channels / groups) * height.taps * width.taps};
   const int64_t count = counts[static_cast<int>(pass)];
-  if (batch == 0) return zero_fill(dtype, 2, count);
-  return {windowed("convolution", work, filters, 2, count)
+  if (batch == 0) return zero_fill(work.result_dtype(), 2, count);
+  return {windowed("convolution", work, filters, 2, count, work.result_dtype())
               .integer("batch", batch)
               .integer("depth", channels / groups)
               .integer("breadth", filters / groups)
@@ -158,7 +163,7 @@ KernelCalls kernels_for(const work::Pooling& work) {
   const int64_t count =
       batch * channels * (shrinks ? height.out * width.out : height.in * width.in);
   const int inputs = pass == max_gradient || (fused_relu && !shrinks) ? 2 : 1;
-  return {windowed("pooling", work, channels, inputs, count)
+  return {windowed("pooling", work, channels, inputs, count, dtype)
               .type("Sum", height.taps * width.taps > work::longest_f32_sum ? DType::f64 : dtype)
               .integer("rectified", fused_relu ? 1 : 0)
               .finish(pooling_bodies[static_cast<int>(pass)], blocks_for(count))};

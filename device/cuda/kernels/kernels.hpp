@@ -17,10 +17,6 @@ KernelCalls kernels_for(const work::Cumsum& work);
 KernelCalls kernels_for(const work::LinearScan& work);
 KernelCalls kernels_for(const work::TopIndices& work);
 KernelCalls kernels_for(const work::LogSoftmax& work);
-// Finishes a kernel that runs the source `steps` for each element `e`, and sums the f32 expression
-// `term` along the middle axis into buffer `to`.
-KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_view term,
-                    AxisSplit extents, int to);
 
 // images.cpp
 KernelCalls kernels_for(const work::Convolution& work);
@@ -42,6 +38,7 @@ KernelCalls kernels_for(const work::Uniform& work);
 KernelCalls kernels_for(const work::Concat& work);
 KernelCalls kernels_for(const work::Matmul& work);  // For what cuBLAS does not take.
 inline KernelCalls kernels_for(const work::Copy& /*work*/) { broken_invariant(); }
+inline KernelCalls kernels_for(const work::Attention& /*work*/) { broken_invariant(); }
 KernelCalls zero_fill(DType dtype, int buffer, std::int64_t count);
 // Returns a kernel that copies `count` rows of `width` units from buffer 0 to buffer 1. Scratch
 // memory has two i64 for each row: its numbers in the two buffers.

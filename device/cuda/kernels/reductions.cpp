@@ -80,7 +80,6 @@ struct Tiling {
 
 // The output is [outer, parts, inner].
 KernelCall reduction(const work::Reduction& work, const Tiling& tiling, int from, int to) {
-  constexpr const char* functions[] = {"plus", "times", "larger", "smaller"};
   // One thread may add a million numbers, which f32 cannot do accurately. f64 costs nothing here,
   // since memory bandwidth is the limit.
   const bool widen = work.dtype == DType::f32 &&
@@ -90,7 +89,7 @@ KernelCall reduction(const work::Reduction& work, const Tiling& tiling, int from
           .type("In", work.dtype)
           .type("T", work.result_dtype())
           .type("Total", widen ? DType::f64 : work.result_dtype())
-          .declare(cat("#define REDUCE_OP ", functions[static_cast<int>(work.reduce_op)]))
+          .declare(cat("#define REDUCE_OP ", function_name(work.reduce_op)))
           .pointer("const In* __restrict__ in", from)
           .pointer("T* __restrict__ out", to)
           .number("identity", work.result_dtype(), identity(work.reduce_op, work.result_dtype())),
@@ -154,29 +153,6 @@ KernelCalls kernels_for(const work::Reduction& work) {
           reduction(parts, Tiling(parts.extents, 1), scratch_address, 1)};
 }
 
-KernelCalls summing(KernelBuilder& kernel, std::string_view steps, std::string_view term,
-                    AxisSplit extents, int to) {
-  const Tiling tiling(extents, extents.length);
-  KernelCalls calls{
-      tiling.finish(kernel.pointer("f32* sums", tiling.parts == 1 ? to : scratch_address),
-                    cat(R"(
-    __shared__ f64 totals[THREADS];
-    f64 total = 0;
-    OWN(j) {
-    const Index e = (o * length + j) * inner + i;
-)",
-                        steps, "    total += ", term, R"(;
-    }
-    REDUCE_THREADS(totals, total, plus)
-    if (live && lane == 0) sums[(o * parts + part) * inner + i] = f32(total);)"))};
-  if (tiling.parts == 1) return calls;
-  const AxisSplit parts{extents.outer, tiling.parts, extents.inner};
-  calls.push_back(
-      reduction({DType::f32, ReduceOp::sum, parts}, Tiling(parts, 1), scratch_address, to));
-  return calls;
-}
-
-// Each thread takes one stretch of its line, and starts from the sum of the stretches before it.
 KernelCalls kernels_for(const work::Cumsum& work) {
   const auto [outer, length, inner] = work.extents;
   if (outer * length * inner == 0) return {};

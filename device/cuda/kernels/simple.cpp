@@ -1,5 +1,5 @@
-// Kernels of fixed source, with one thread for each element of the output: iota, random numbers,
-// concatenation and a plain matmul.
+// Kernels of fixed source, with one thread for each element or pack of the output: iota, random
+// numbers, concatenation and a plain matmul.
 #include <numeric>
 
 #include "device/cuda/kernels/kernels.hpp"
@@ -31,8 +31,14 @@ KernelCalls kernels_for(const work::Uniform& work) {
   const auto [outer, rows, inner] = work.extents;
   const int64_t count = outer * rows * inner;
   if (count == 0) return {};
+  // A thread takes all four numbers of a counter, if they are always neighbours in the output.
+  const int64_t run = work.indexed || work.per_row || work.team_rows != rows ? inner : count;
+  const int pack = work.dtype != DType::f64 && run % 4 == 0 ? 4 : 1;
   return {KernelBuilder("uniform")
-              .type("T", f32_or_f64(work.dtype, DType::f32, DType::f64))
+              .type("T", work.dtype)
+              .type("Real", work.dtype == DType::f64 ? DType::f64 : DType::f32)
+              .declare(cat("#define V ", pack))
+              .number("threshold", DType::f32, Number(work.threshold))
               .pointer("const u64* rows", work.indexed ? 0 : immediate)
               .pointer("T* out", work.indexed ? 1 : 0)
               .pointer("const MicroBatch* micro_batch", micro_batch_address)
@@ -44,9 +50,10 @@ KernelCalls kernels_for(const work::Uniform& work) {
               .integer("ordinal", work.ordinal)
               .finish(R"(
   const u64 key = micro_batch->random_key, first = per_row * micro_batch->first_in_team;
-  EACH(i64, e, count) {
-    const u64 within = rows ? rows[e % own / inner] * inner + e % inner : first + e % own;
-    const u64 position = e / own * whole + within, block = position / (16 / sizeof(T));
+  EACH(i64, pack, count / V) {
+    const i64 e = pack * V, o = own == count ? 0 : e / own, rest = e - o * own;
+    const u64 within = rows ? rows[rest / inner] * inner + e % inner : first + rest;
+    const u64 position = o * whole + within, block = position / (16 / sizeof(Real));
     u32 w0 = u32(block), w1 = u32(block >> 32), w2 = u32(ordinal), w3 = 0;
     u32 key0 = u32(key), key1 = u32(key >> 32);
     for (int turn = 0; turn < 10; ++turn, key0 += 0x9E3779B9u, key1 += 0xBB67AE85u) {
@@ -56,35 +63,52 @@ KernelCalls kernels_for(const work::Uniform& work) {
       w2 = u32(a >> 32) ^ w3 ^ key1;
       w3 = u32(a);
     }
-    const bool upper = position & (8 / sizeof(T));
-    const u32 low = upper ? w2 : w0, high = upper ? w3 : w1;
-    if (sizeof(T) == 4) {
-      out[e] = T((position & 1 ? high : low) >> 8) * T(1.0 / (1 << 24));
-    } else {
-      out[e] = T((u64(high) << 32 | low) >> 11) * T(1.0 / (1ull << 53));
+    Pack<T, V> numbers;
+    UNROLLED for (int k = 0; k < V; ++k) {
+      const int lane = V == 4 ? k : position % 4;
+      const bool upper = lane & (8 / sizeof(Real));
+      const u32 low = upper ? w2 : w0, high = upper ? w3 : w1;
+      const Real number = sizeof(Real) == 4 ? Real((lane & 1 ? high : low) >> 8) * Real(1.0 / (1 << 24))
+                                            : Real((u64(high) << 32 | low) >> 11) * Real(1.0 / (1ull << 53));
+      numbers.at[k] = sizeof(T) == 1 ? T(number >= threshold) : T(number);
     }
+    store_pack(out + e, numbers, is_aligned<V>(out));
   })",
-                      blocks_for(count))};
+                      blocks_for(count / pack))};
 }
 
+// One kernel copies a few parts, in packs that divide the lengths of all.
 KernelCalls kernels_for(const work::Concat& work) {
+  constexpr int parts_per_kernel = 4;
   const int64_t whole = std::reduce(work.lengths.begin(), work.lengths.end());
   const auto element = static_cast<int64_t>(size_of(work.dtype));
   const auto parts = static_cast<int>(work.lengths.size());
+  int64_t pack = 16 / element;
+  for (const int64_t length : work.lengths) pack = std::gcd(pack, length);
   KernelCalls calls;
-  int64_t start = 0;
-  for (int part = 0; part < parts; start += work.lengths[part++]) {
-    const int64_t count = work.outer * work.lengths[part];
-    if (count == 0) continue;
-    calls.push_back(KernelBuilder("concat")
-                        .type("T", work.dtype)
-                        .pointer("const T* __restrict__ in", part)
-                        .pointer("T* __restrict__ out", parts, start * element)
-                        .integer("count", count)
-                        .integer("own", work.lengths[part])
-                        .integer("whole", whole)
-                        .finish("\n  EACH(i64, e, count) out[e / own * whole + e % own] = in[e];",
-                                blocks_for(count)));
+  for (int64_t first = 0, start = 0; first < parts; first += parts_per_kernel) {
+    KernelBuilder kernel("concat");
+    kernel.type("T", work.dtype).type("Index", index_type(work.outer * whole)).declare(cat("#define V ", pack));
+    int64_t width = 0;
+    for (int i = 0; i < parts_per_kernel; ++i) {
+      const auto part = static_cast<int>(first + i);
+      const int64_t length = part < parts ? work.lengths[part] : 0;
+      kernel.pointer(cat("const T* in", i), length > 0 ? part : immediate).integer(cat("length", i), length);
+      width += length;
+    }
+    const int64_t packs = work.outer * width / pack;
+    kernel.pointer("T* out", parts, std::exchange(start, start + width) * element);
+    if (packs == 0) continue;
+    calls.push_back(kernel.integer("packs", packs).integer("width", width).integer("whole", whole).finish(R"(
+  EACH(Index, pack, packs) {
+    const Index row = pack * V / Index(width), column = pack * V % Index(width);
+    const T* in = in0;
+    Index at = column, length = length0;
+    if (at >= length) at -= length, in = in1, length = length1;
+    if (at >= length) at -= length, in = in2, length = length2;
+    if (at >= length) at -= length, in = in3, length = length3;
+    store_pack(out + row * whole + column, load_pack<V>(in + row * length + at, is_aligned<V>(in)), is_aligned<V>(out));
+  })", blocks_for(packs)));
   }
   return calls;
 }
@@ -92,7 +116,7 @@ KernelCalls kernels_for(const work::Concat& work) {
 KernelCalls kernels_for(const work::Matmul& work) {
   const int64_t count = work.batch * work.m * work.n;
   if (work.k == 0 && work.accumulate) return {};
-  if (count == 0 || work.k == 0) return zero_fill(work.dtype, 2, count);
+  if (count == 0 || work.k == 0) return zero_fill(work.result_dtype(), 2, count);
   return {KernelBuilder("matmul")
               .type("T", work.dtype)
               .pointer("const T* __restrict__ a", 0)

@@ -268,11 +268,11 @@ def carry(self, x):
         (count, "changes `calls`"),
         (carry, "changes `last`"),
         (lambda _, x: x if x.sum() > 0 else -x, r"test_function.py:\d+: Python branches"),
-        (lambda _, x: torch.autocast("cpu")(torch.mm)(x, x.T), "autocast"),
+        (lambda _, x: torch.autocast("cpu", torch.half)(torch.mm)(x, x.T), "use torch.bfloat16"),
         (lambda _, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, [x]), "cond|higher order"),
         (lambda _, x: torch.manual_seed(77) and torch.rand_like(x), "seed"),
         (lambda _, x: x[x > 0], "depends on"),
-        (lambda _, x: x.half() + 1, "no torch.float16"),
+        (lambda _, x: x.short() + 1, "no torch.int16"),
         (lambda _, x: x @ torch.ones(5, 5), r"test_function.py:\d+: PyTorch cannot capture"),
     ],
 )

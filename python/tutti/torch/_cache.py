@@ -58,7 +58,11 @@ class Cache:
         roots: list[Any],
         differentiated: Callable[[Any], list[Tensor]],
         shard: bool,
+        autocast: torch.dtype | None,
     ) -> None:
+        if autocast not in (None, torch.bfloat16):
+            raise Error(f"autocast is torch.bfloat16 or None, not {autocast!r}")
+        self._autocasts = autocast is not None
         if not isinstance(team, tt.Team):
             raise Error(
                 f"the first argument is a team, from tutti.fork(), and not a {type(team).__name__}"
@@ -105,7 +109,7 @@ class Cache:
         arguments: list[Tensor] = []
         tree = flatten((args, kwargs), arguments)
         if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
-            raise Error("tutti computes in the tensors' own dtypes; call it outside torch.autocast")
+            raise Error("call this outside torch.autocast, and make it with autocast=torch.bfloat16")
         if not torch.is_grad_enabled():
             arguments = [tensor.detach() for tensor in arguments]
         shapes = self._whole_shapes(arguments)
@@ -166,7 +170,7 @@ class Cache:
         alike: list[_Entry],
     ) -> Capture:
         request = Request(
-            self._function, tree, arguments, [*given, *self._roots], self._differentiated
+            self._function, tree, arguments, [*given, *self._roots], self._differentiated, self._autocasts
         )
         made = capture(request, shapes, images_vary=bool(alike))
         self._roots[:] = request.roots[len(given) :]

@@ -10,6 +10,7 @@ from .. import _core as tt
 from .._errors import Error
 from ._cache import Cache
 from ._program import Program
+from ._tensors import as_array, as_tensor
 from ._trees import flatten
 
 
@@ -64,8 +65,8 @@ class _Gradients:
             self._functions[which] = program.team.function(
                 [*program.inputs, *inputs], gradients, name="backward"
             )
-        arrays = [*program.arrays(tensors), *(seed.numpy(force=True) for seed in seeds.values())]
-        return [torch.from_numpy(array) for array in self._functions[which](*arrays, **options)]
+        arrays = [*program.arrays(tensors), *(as_array(seed) for seed in seeds.values())]
+        return [as_tensor(array) for array in self._functions[which](*arrays, **options)]
 
 
 class _Call(torch.autograd.Function):  # type: ignore[misc]
@@ -110,14 +111,14 @@ class Function:
     """What tutti.torch.function returns. Call it as you would the original."""
 
     def __init__(
-        self, team: tt.Team, function: Callable[..., Any], slices: int, shard: bool
+        self, team: tt.Team, function: Callable[..., Any], slices: int, shard: bool, autocast: torch.dtype | None
     ) -> None:
         if not callable(function):
             raise Error(f"expected a module or a function, not a {type(function).__name__}")
         self._name = getattr(function, "__name__", type(function).__name__)
         self._options = {"slices": slices, "own_rows": shard}
         self._differentiates = False
-        self._cache = Cache(team, function, [function], self._differentiated, shard)
+        self._cache = Cache(team, function, [function], self._differentiated, shard, autocast)
 
     def _differentiated(self, result: Any) -> list[Tensor]:
         return _has_gradient(result) if self._differentiates else []
@@ -144,7 +145,7 @@ class Function:
 
 
 def function(
-    team: tt.Team, f: Callable[..., Any], *, slices: int = 1, shard: bool = False
+    team: tt.Team, f: Callable[..., Any], *, slices: int = 1, shard: bool = False, autocast: torch.dtype | None = None
 ) -> Function:
     """Returns a function that computes what `f`, a module or any function of tensors, does.
 
@@ -153,5 +154,6 @@ def function(
 
     slices: each worker runs its rows in this many micro-batches, to save memory.
     shard: under mpirun, each host passes only its own rows, and gets the results for all.
+    autocast: with torch.bfloat16, products, convolutions and attention take bfloat16.
     """
-    return Function(team, f, slices, shard)
+    return Function(team, f, slices, shard, autocast)

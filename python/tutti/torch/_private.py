@@ -56,8 +56,8 @@ def exporting(sizes_may_be_one: bool) -> Iterator[None]:
         yield
 
 
-def casts_on_cpu(autocast: torch.autocast) -> bool:
-    return bool(autocast._enabled and autocast.device == "cpu")
+def dtype_cast_to(autocast: torch.autocast) -> torch.dtype | None:
+    return autocast.fast_dtype if autocast._enabled and autocast.fast_dtype != torch.float32 else None
 
 
 @functools.cache

@@ -12,9 +12,9 @@ from .._errors import Error
 from . import _private, _weights
 from ._capture import Capture
 from ._sizes import Sizes
+from ._tensors import as_array, as_tensor, stored_dtype_of
 from ._translation import Translation, needed_nodes
 from ._trees import unflatten
-from .lowerings.table import dtype_of
 
 
 class FailedAssertion(Error):
@@ -50,7 +50,7 @@ class Program:
             else:
                 self.fed.append(at)
                 shape = [sizes.extent_of(size) for size in example.shape]
-                self.exprs[at] = tt.input(made.names[at], dtype_of(example.dtype), shape)
+                self.exprs[at] = tt.input(made.names[at], stored_dtype_of(example.dtype), shape)
         self.graph = Translation(
             made, sizes, {made.inputs[at]: expr for at, expr in self.exprs.items()}
         )
@@ -94,14 +94,14 @@ class Program:
             ) and (self.extension is None or self.extension.takes(tensors))
 
     def arrays(self, tensors: list[Tensor]) -> list[Any]:
-        return [tensors[at].numpy(force=True) for at in self.fed]
+        return [as_array(tensors[at]) for at in self.fed]
 
     def run(self, tensors: list[Tensor], *more: Any, **options: Any) -> list[Tensor]:
         """Returns the result's tensors."""
         for at in self._updated:
             self.slots[at].changed()  # Before the call, since Ctrl-C may come just after it.
         outputs = [
-            torch.from_numpy(array)
+            as_tensor(array)
             for array in self.function(*self.arrays(tensors), *more, **options)
         ]
         for passed, (_, line) in zip(reversed(outputs), reversed(self.graph.checks)):

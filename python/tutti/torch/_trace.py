@@ -33,6 +33,7 @@ class Request:
     roots: list[Any]  # Of the surroundings. The capture adds what it comes across besides.
     # Picks the results that will be differentiated.
     differentiated: Callable[[Any], list[Tensor]]
+    autocasts: bool = False
     scopes_of_len: dict[int, dict[str, Any]] = field(default_factory=dict)  # See Watch.
 
 
@@ -50,23 +51,28 @@ def _length(value: Any) -> Any:
     return value.shape[0] if isinstance(value, Tensor) and value.dim() else len(value)
 
 
-def _enter_autocast(autocast: torch.autocast) -> None:
-    """Export would move the block into a graph of its own, where its nodes lose their origins."""
-    if _private.casts_on_cpu(autocast):
-        raise Error(
-            f"{line_of(sys._getframe(1))}: tutti computes in the tensors' own dtypes; leave out "
-            "autocast"
-        )
-
-
 @contextlib.contextmanager
-def _substitutes(request: Request) -> Iterator[None]:
+def _substitutes(request: Request, watch: Watch) -> Iterator[None]:
     """Replaces the few things that a capture must see and that do not pass through Watch."""
+
+    # Export would move an autocast block into a graph of its own, where its nodes lose their
+    # origins. So PyTorch's autocast stays off, and the origins say where it would be on.
+    def enter_autocast(autocast: torch.autocast) -> None:
+        dtype = _private.dtype_cast_to(autocast)
+        if dtype not in (None, torch.bfloat16):
+            raise Error(f"{line_of(sys._getframe(1))}: tutti does not autocast to {dtype}; use torch.bfloat16")
+        watch.autocasts.append(dtype is not None)
+
+    def exit_autocast(*_: Any) -> None:
+        watch.autocasts.pop()
+
+    watch.autocasts[:] = [request.autocasts]
     with contextlib.ExitStack() as stack:
         for owner, name, substitute in [
             (np.random, "default_rng", _refuse_unseeded),
-            (torch.autocast, "__enter__", _enter_autocast),
-            (torch.autocast, "__exit__", lambda *_: None),
+            (torch.autocast, "__enter__", enter_autocast),
+            (torch.autocast, "__exit__", exit_autocast),
+            (torch, "is_autocast_enabled", lambda *_: watch.autocasts[-1]),
         ]:
             stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, substitute)
@@ -99,7 +105,7 @@ class Trace:
         try:
             for _ in range(self.runs):
                 before = Survey(self.request.roots, names=True)
-                with watch, torch.fx.traceback.preserve_node_meta(), _substitutes(self.request):
+                with watch, torch.fx.traceback.preserve_node_meta(), _substitutes(self.request, watch):
                     args, kwargs = unflatten(self.request.tree, iter(inputs[:count]))
                     result = self.request.function(*args, **kwargs)
                     leaves: list[Any] = []

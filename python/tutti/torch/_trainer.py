@@ -17,8 +17,11 @@ from .._errors import Error
 from . import _optimizers, _private, _weights
 from ._cache import Cache
 from ._program import FailedAssertion, Program
+from ._tensors import HALVES, as_array, as_tensor, dtype_of
 from ._trees import flatten, unflatten
-from .lowerings.table import dtype_of
+
+# The optimizer's state for a 16-bit parameter: what rounding took from the float32 weight behind it.
+_REMAINDER = "remainder"
 
 
 def _loss_in(result: Any) -> Tensor:
@@ -71,7 +74,8 @@ class _Descent:
         trained = [at for group in groups for at in group]
         self._check(trained, tensors)
         loss = program.graph.results[program.capture.differentiated[0]]
-        gradients = tt.grad(loss.sum(), [program.exprs[at] for at in trained])
+        weights = {at: program.graph.inputs[program.capture.inputs[at]] for at in trained}
+        gradients = tt.grad(loss.sum(), list(weights.values()))
         if clip_norm is not None:
             gradients = nn.clip_by_global_norm(gradients, clip_norm)
         numbers = [
@@ -81,17 +85,21 @@ class _Descent:
         by_place = dict(zip(trained, gradients))
         for group, members, own in zip(optimizer.param_groups, groups, numbers):
             for at in members:
+                weight, variable = weights[at], program.slots[at].variable
+                if is_half := tensors[at].dtype in HALVES:
+                    weight = weight + self._state(at, tensors[at], _REMAINDER, None)
                 step = _optimizers.Step(
-                    program.exprs[at],
+                    weight,
                     by_place[at],
                     own,
                     _optimizers.flags_of(group),
                     functools.partial(self._state, at, tensors[at]),
                     functools.partial(self._is_first, at),
                 )
-                program.updates[program.slots[at].variable] = _optimizers.RULES[type(optimizer)](
-                    step
-                )
+                new = _optimizers.RULES[type(optimizer)](step)
+                program.updates[variable] = rounded = new.astype(variable.dtype) if is_half else new
+                if is_half:
+                    step.changes[_REMAINDER] = new - rounded.astype(new.dtype)
                 program.updates.update(
                     {self._slots[at, name].variable: new for name, new in step.changes.items()}
                 )
@@ -148,6 +156,8 @@ class _Descent:
                     "of "
                     f"{list(shape)}; load the state of this very model"
                 )
+            if known.dtype in HALVES:  # Loading a state gives it its parameter's dtype.
+                known = self._optimizer.state[parameter][name] = known.float()
             return known
         if key not in self._unborn:
             with torch.inference_mode(False):
@@ -209,6 +219,7 @@ class Trainer:
         loss: Callable[[Any, Any], Any],
         clip_norm: float | None,
         shard: bool,
+        autocast: torch.dtype | None,
     ) -> None:
         if type(optimizer) not in _optimizers.RULES:
             known = ", ".join(kind.__name__ for kind in _optimizers.RULES)
@@ -231,6 +242,7 @@ class Trainer:
             [model, loss],
             lambda result: [_loss_in(result)],
             shard,
+            autocast,
         )
 
     @property
@@ -277,7 +289,7 @@ class Trainer:
                     (
                         each
                         if each.requires_grad
-                        else torch.from_numpy(self._team.data(each.numpy(force=True)))
+                        else as_tensor(self._team.data(as_array(each)))
                         for each in tensors
                     ),
                 )
@@ -308,13 +320,14 @@ def trainer(
     *,
     clip_norm: float | None = None,
     shard: bool = False,
+    autocast: torch.dtype | None = None,
 ) -> Trainer:
     """Returns a function that takes one step of the optimizer on a batch, as one device would.
 
     loss: is called as loss(model, batch), and returns the loss, a tuple that starts with it, or a
-        dict
-        with the key "loss". A step returns the same.
+        dict with the key "loss". A step returns the same.
     clip_norm: scales the gradients to a joint norm of at most this, as clip_grad_norm_ does.
     shard: under mpirun, each host passes only its own rows of the batch.
+    autocast: with torch.bfloat16, products, convolutions and attention take bfloat16.
     """
-    return Trainer(team, model, optimizer, loss, clip_norm, shard)
+    return Trainer(team, model, optimizer, loss, clip_norm, shard, autocast)

@@ -16,7 +16,9 @@ from .._lines import Line, citing, users_line
 from . import _private, lowerings
 from ._capture import Capture
 from ._sizes import Sizes
-from .lowerings.table import Lowering, dtype_of, operand
+from ._tensors import HALVES, as_array, dtype_of, stored_dtype_of
+from ._watch import Origin
+from .lowerings.table import Lowering, operand
 
 aten = torch.ops.aten
 _ASSERTIONS = (aten._assert_async.default, aten._assert_async.msg, aten._assert_scalar.default)
@@ -71,7 +73,9 @@ def needed_nodes(capture: Capture) -> set[Node]:
 class Translation:
     def __init__(self, capture: Capture, sizes: Sizes, inputs: dict[Node, Expr]) -> None:
         self._capture, self._sizes = capture, sizes
-        self._values: dict[Node, Any] = dict(inputs)
+        # In between, 16-bit tensors are float32. They are rounded only where the Python asks for it.
+        self.inputs = {node: expr.astype(dtype_of(node.meta["val"].dtype)) if node.meta["val"].dtype in HALVES else expr for node, expr in inputs.items()}
+        self._values: dict[Node, Any] = dict(self.inputs)
         self._differentiable = set(inputs)
         self.checks: list[
             tuple[Expr, Line]
@@ -82,10 +86,10 @@ class Translation:
         for node in capture.graph.nodes:
             if node not in needed or node in inputs:
                 continue
-            line, has_gradient = self._origin(node)
-            with citing(line):
+            origin = self._origin(node)
+            with citing(line := origin.line):
                 try:
-                    self._values[node] = self._value(node, has_gradient)
+                    self._values[node] = self._value(node, origin)
                 except Error as error:
                     reason = str(error).removeprefix(f"{line}: ")
                     inside = f" in {line.branch}" if line.branch else ""
@@ -101,23 +105,23 @@ class Translation:
                         problems[f"{line}: {node.target}: {_MISSING}"] = None
         if problems:
             raise Error("tutti cannot run this:\n  " + "\n  ".join(problems))
-        self.results: list[Expr] = [self._values[node] for node in capture.results]
-        self.changes: dict[int, Expr] = {
-            at: self._values[node] for at, node in capture.changes.items()
-        }
+        self.results = [self._stored(node) for node in capture.results]
+        self.changes = {at: self._stored(node) for at, node in capture.changes.items()}
 
-    def _origin(self, node: Node) -> tuple[Line, bool]:
+    def _stored(self, node: Node) -> Expr:
+        value: Expr = self._values[node]
+        dtype = node.meta["val"].dtype
+        return value.astype(stored_dtype_of(dtype)) if dtype in HALVES else value
+
+    def _origin(self, node: Node) -> Origin:
         mark = node.meta.get("stack_trace") or ""
-        if not mark.isdigit():
-            return users_line(), True
-        origin = self._capture.origins[int(mark)]
-        return origin.line, origin.has_gradient
+        return self._capture.origins[int(mark)] if mark.isdigit() else Origin(users_line())
 
-    def _value(self, node: Node, has_gradient: bool) -> Any:
+    def _value(self, node: Node, origin: Origin) -> Any:
         example = node.meta.get("val")
         if node in self._capture.constants:
-            dtype_of(example.dtype)
-            return tt.constant(self._capture.constants[node].detach().numpy())
+            dtype = dtype_of(example.dtype)
+            return tt.constant(as_array(self._capture.constants[node]).astype(dtype, copy=False))
         if isinstance(example, (torch.SymInt, torch.SymBool)) and self._sizes.is_known(
             _private.formula_of(example)
         ):
@@ -153,18 +157,20 @@ class Translation:
             self.is_random |= torch.Tag.nondeterministic_seeded in node.target.tags and (
                 node.target is not aten.scaled_dot_product_attention.default or any(args[4:5])
             )
-            value = lowerings.TABLE[node.target].apply(Lowering(node, self._sizes), args, kwargs)
+            value = lowerings.TABLE[node.target].apply(Lowering(node, self._sizes, origin.autocasts), args, kwargs)
         else:
             raise Error(_MISSING)
         follows = any(each in self._differentiable for each in node.all_input_nodes)
-        if follows and has_gradient:
+        if follows and origin.has_gradient:
             self._differentiable.add(node)
         if not isinstance(example, Tensor):
             return value
         value = self._conformed(value, example)
+        if node.target is aten._to_copy.default and example.dtype in HALVES:
+            value = value.astype(stored_dtype_of(example.dtype)).astype(value.dtype)
         return (
             tt.stop_gradient(value)
-            if follows and not has_gradient and value.dtype.kind == "f"
+            if follows and not origin.has_gradient and value.dtype.kind == "f"
             else value
         )
 

@@ -46,6 +46,7 @@ class Origin:
 
     line: Line
     has_gradient: bool = True
+    autocasts: bool = False
 
 
 def is_users(frame: FrameType) -> bool:
@@ -89,6 +90,7 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
         self._trained = {id(each) for each in stand_ins.values() if each.requires_grad}
         self._outside = sys._getframe(1)  # From this frame on, the stack is export's own.
         self.origins: list[Origin] = []
+        self.autocasts = [False]  # For each open `with torch.autocast`, whether it is on.
         self.strangers: dict[int, Any] = {}  # The tensors and modules that neither dict has.
         # The globals of code that has fixed a size by len().
         self.scopes_of_len: dict[int, dict[str, Any]] = {}
@@ -140,7 +142,7 @@ class Watch(TorchFunctionMode):  # type: ignore[misc]
         name = getattr(function, "__name__", "")
         if name == "__get__" and function.__self__ is Tensor.data:
             function, name = Tensor.detach, "detach"  # Export loses sight of `.data`.
-        origin = Origin(line := self._line())
+        origin = Origin(line := self._line(), autocasts=self.autocasts[-1])
         changed = self._check_effects(function, name, args, kwargs, line)
         if name in _METADATA and getattr(function, "__self__", None) not in _TRANSPOSES:
             return self._call(function, args, kwargs, origin, changed)

@@ -17,7 +17,7 @@ from torch import Tensor
 from .. import _core as tt
 from .._errors import Error
 from . import _private
-from .lowerings.table import dtype_of
+from ._tensors import as_array, as_tensor, stored_dtype_of
 
 
 class Slot:
@@ -25,7 +25,7 @@ class Slot:
 
     def __init__(self, team: tt.Team, name: str, tensor: Tensor) -> None:
         self._team = weakref.proxy(team)
-        self.variable = tt.shared(name, np.zeros(tensor.shape, dtype_of(tensor.dtype)))
+        self.variable = tt.shared(name, np.zeros(tensor.shape, stored_dtype_of(tensor.dtype)))
         self.address = 0  # Of the tensor's elements.
 
     def take(self, tensor: Tensor) -> bool:
@@ -52,7 +52,7 @@ class _View(Slot):
         lease = self._memory.view()
         self._lease = weakref.ref(lease)
         with torch.inference_mode(False):
-            tensor.data = torch.from_numpy(lease).copy_(tensor.detach())
+            tensor.data = as_tensor(lease).copy_(tensor.detach())
         self.address = tensor.data_ptr()
         if self._team.hosts > 1:  # As under DDP, all hosts start from the first one's weights.
             self._team.broadcast(self.variable)
@@ -109,7 +109,7 @@ class _Mirror(Slot):
             return False
         if key in _mirrors:  # Another team has it.
             _mirrors[key].release()
-        self._team.broadcast(self.variable, tensor.detach().numpy())
+        self._team.broadcast(self.variable, as_array(tensor))
         self._tensor, self._is_stale = weakref.ref(tensor, lambda _: _mirrors.pop(key, None)), False
         self.address = tensor.data_ptr()
         _mirrors[key], tensor.__class__ = self, _watched(tensor.__class__)
@@ -127,7 +127,7 @@ class _Mirror(Slot):
         del _mirrors[id(tensor)]
         tensor.__class__ = type(tensor).__base__
         if value is not None:
-            tensor.detach().numpy()[...] = value
+            as_array(tensor)[...] = value
 
 
 def _release_all(slots: "weakref.WeakValueDictionary[Any, Slot]") -> None:

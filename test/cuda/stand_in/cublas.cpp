@@ -9,7 +9,7 @@ struct cublasContext {
   CUcontext context;
   CUstream stream = nullptr;
   bool has_workspace = false;
-  bool tf32 = false;
+  bool tf32 = false, sums_in_f32 = false;
 };
 
 namespace stand_in {
@@ -44,33 +44,34 @@ struct Matrices {
   }
 };
 
-template <class T>
-cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrices<T> a, Matrices<T> b, T beta,
-                    Matrices<T> c, int64_t batches) {
+template <class T, class In, class Out>
+cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrices<In> a, Matrices<In> b, T beta,
+                    Matrices<Out> c, int64_t batches) {
   return with_handle(handle, [&] {
+    require(sizeof(Out) > 2 || handle->sums_in_f32, "a matmul that may round the parts of a sum to bf16");
     require(c.rows >= 0 && c.columns >= 0 && a.columns >= 0 && batches >= 0, "a negative extent");
     for (const auto& matrices : {a, b, c}) matrices.check();
     if (c.rows == 0 || c.columns == 0 || a.columns == 0) return;  // This leaves C unwritten.
     if (!handle->has_workspace) may_block("cuBLAS without a workspace");
     enqueue(handle->stream, [=, context = handle->context, tf32 = handle->tf32] {
       for (int64_t batch = 0; batch < batches; ++batch) {
-        const T* left = a.storage(context, batch);
-        const T* right = b.storage(context, batch);
-        T* out = c.storage(context, batch);
+        const In* left = a.storage(context, batch);
+        const In* right = b.storage(context, batch);
+        Out* out = c.storage(context, batch);
         std::vector<T> dense(a.rows * a.columns);  // So that the inner loop runs along memory.
         for (int64_t p = 0; p < a.columns; ++p) {
           for (int64_t i = 0; i < a.rows; ++i)
-            dense[p * a.rows + i] = operand(left[i * a.row_step() + p * a.column_step()], tf32);
+            dense[p * a.rows + i] = operand<T>(left[i * a.row_step() + p * a.column_step()], tf32);
         }
         for (int64_t j = 0; j < c.columns; ++j) {
           std::vector<T> totals(c.rows);
           for (int64_t p = 0; p < a.columns; ++p) {
-            const T factor = operand(right[p * b.row_step() + j * b.column_step()], tf32);
+            const T factor = operand<T>(right[p * b.row_step() + j * b.column_step()], tf32);
             for (int64_t i = 0; i < c.rows; ++i) totals[i] += dense[p * a.rows + i] * factor;
           }
           for (int64_t i = 0; i < c.rows; ++i) {
-            T& result = out[i + j * c.leading];
-            result = alpha * totals[i] + (beta == 0 ? 0 : beta * result);
+            Out& result = out[i + j * c.leading];
+            result = Out(alpha * totals[i] + (beta == 0 ? 0 : beta * result));
           }
         }
       }
@@ -120,18 +121,27 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t
 }
 
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
-  return with_handle(handle, [&] { handle->tf32 = mode == CUBLAS_TF32_TENSOR_OP_MATH; });
+  return with_handle(handle, [&] {
+    handle->sums_in_f32 = (mode & CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) != 0;
+    handle->tf32 = (mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) == CUBLAS_TF32_TENSOR_OP_MATH; });
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
-#define DEFINE_GEMM(name, T)                                                                       \
-  cublasStatus_t name(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,       \
-                      int64_t m, int64_t n, int64_t k, const T* alpha, const T* a, int64_t lda,    \
-                      long long stride_a, const T* b, int64_t ldb, long long stride_b,             \
-                      const T* beta, T* c, int64_t ldc, long long stride_c, int64_t batches) {     \
-    return gemm<T>(handle, *alpha, {a, op_a, m, k, lda, stride_a}, {b, op_b, k, n, ldb, stride_b}, \
-                   *beta, {c, CUBLAS_OP_N, m, n, ldc, stride_c}, batches);                         \
-  }
-// NOLINTEND(bugprone-macro-parentheses)
-DEFINE_GEMM(cublasSgemmStridedBatched_64, float)
-DEFINE_GEMM(cublasDgemmStridedBatched_64, double)
+cublasStatus_t cublasGemmStridedBatchedEx_64(
+    cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int64_t m, int64_t n, int64_t k,
+    const void* alpha, const void* a, cudaDataType type_a, int64_t lda, long long stride_a, const void* b,
+    cudaDataType type_b, int64_t ldb, long long stride_b, const void* beta, void* c, cudaDataType type_c,
+    int64_t ldc, long long stride_c, int64_t batches, cublasComputeType_t compute, cublasGemmAlgo_t /*algorithm*/) {
+  const auto with = [&]<class T, class In, class Out>(T, In, Out) {
+    return gemm<T, In, Out>(handle, *static_cast<const T*>(alpha), {static_cast<const In*>(a), op_a, m, k, lda, stride_a},
+                            {static_cast<const In*>(b), op_b, k, n, ldb, stride_b}, *static_cast<const T*>(beta),
+                            {static_cast<const Out*>(c), CUBLAS_OP_N, m, n, ldc, stride_c}, batches);
+  };
+  const auto are = [&](cublasComputeType_t sums, cudaDataType in, cudaDataType out) {
+    return compute == sums && type_a == in && type_b == in && type_c == out;
+  };
+  if (are(CUBLAS_COMPUTE_64F, CUDA_R_64F, CUDA_R_64F)) return with(0.0, 0.0, 0.0);
+  if (are(CUBLAS_COMPUTE_32F, CUDA_R_32F, CUDA_R_32F)) return with(0.0F, 0.0F, 0.0F);
+  if (are(CUBLAS_COMPUTE_32F, CUDA_R_16BF, CUDA_R_32F)) return with(0.0F, Bf16(), 0.0F);
+  if (are(CUBLAS_COMPUTE_32F, CUDA_R_16BF, CUDA_R_16BF)) return with(0.0F, Bf16(), Bf16());
+  return CUBLAS_STATUS_NOT_SUPPORTED;
+}

@@ -29,7 +29,7 @@ void real(cudnnStatus_t status) {
   require(status == CUDNN_STATUS_SUCCESS, "the real cuDNN refuses a descriptor");
 }
 
-// Tensors must be dense, and either channels-last in f32 or channels-first in f64. The real library
+// Tensors must be dense, and either channels-last in f32 or bf16, or channels-first in f64. The real library
 // has every pass for those.
 struct Tensor {
   explicit Tensor(cudnnTensorDescriptor_t tensor) {
@@ -41,12 +41,12 @@ struct Tensor {
   explicit Tensor(cudnnFilterDescriptor_t filter) {
     cudnnTensorFormat_t format{};
     real(cudnnGetFilter4dDescriptor(filter, &type, &format, &n, &c, &h, &w));
-    require(format == (type == CUDNN_DATA_FLOAT ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW),
+    require(format == (type != CUDNN_DATA_DOUBLE ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW),
             "a filter is neither NHWC f32 nor NCHW f64");
   }
   int size() const { return n * c * h * w; }
   std::array<int, 4> strides() const {
-    return type == CUDNN_DATA_FLOAT ? std::array{h * w * c, 1, w * c, c}
+    return type != CUDNN_DATA_DOUBLE ? std::array{h * w * c, 1, w * c, c}
                                     : std::array{c * h * w, h * w, w, 1};
   }
   int at(int item, int channel, int row, int column) const {
@@ -75,7 +75,8 @@ struct Problem {
             "the output's extents are not those that the real cuDNN expects");
     require(w.c * groups == x.c && w.n % groups == 0, "the groups do not fit the filter");
     require(mode == CUDNN_CROSS_CORRELATION, "not a correlation");
-    require(x.type == type && w.type == type && y.type == type, "the types differ");
+    require(w.type == x.type && y.type == x.type, "the types differ");
+    require(type == (x.type == CUDNN_DATA_BFLOAT16 ? CUDNN_DATA_FLOAT : x.type), "the sums have the wrong type");
   }
 
   // Calls `body({offset in x, offset in w, offset in y})` for every multiplication.
@@ -153,7 +154,7 @@ void suggest(int output, int wanted, int* count, Candidate* candidates) {
 }
 
 // `buffers` are x, w and y, and `output` says which of them is written.
-template <class T>
+template <class T, class Stored = T>
 void convolve(cudnnHandle_t handle, const Problem& p, Trait trait,
               std::array<const void*, 2> scales, std::array<const void*, 3> buffers, int output,
               void* workspace, std::size_t bytes) {
@@ -171,19 +172,20 @@ void convolve(cudnnHandle_t handle, const Problem& p, Trait trait,
   enqueue(handle->stream, [=, context = handle->context] {
     std::fill_n(resolve(context, workspace, bytes), bytes, std::byte{0xFF});
     const std::array sizes{p.x.size(), p.w.size(), p.y.size()};
-    std::array<T*, 3> data{};
+    std::array<Stored*, 3> data{};
     for (int i = 0; i < 3; ++i)
-      data[i] = reinterpret_cast<T*>(resolve(context, buffers[i], sizes[i] * sizeof(T)));
-    std::fill_n(data[output], sizes[output], trait == Trait::noisy ? T(1e-9) : T(0));
+      data[i] = reinterpret_cast<Stored*>(resolve(context, buffers[i], sizes[i] * sizeof(Stored)));
+    std::vector<T> sums(sizes[output], trait == Trait::noisy ? T(1e-9) : T(0));
     const auto add_terms = [&]<int written>() {
       p.for_each_term(backwards, [&, tf32 = p.math != CUDNN_FMA_MATH](std::array<int, 3> at) {
-        const auto factor = [&](int i) { return operand(data[i][at[i]], tf32); };
-        data[written][at[written]] += factor((written + 1) % 3) * factor((written + 2) % 3);
+        const auto factor = [&](int i) { return operand<T>(data[i][at[i]], tf32); };
+        sums[at[written]] += factor((written + 1) % 3) * factor((written + 2) % 3);
       });
     };
     if (output == 0) add_terms.template operator()<0>();
     if (output == 1) add_terms.template operator()<1>();
     if (output == 2) add_terms.template operator()<2>();
+    std::ranges::transform(sums, data[output], [](T sum) { return Stored(sum); });
   });
 }
 
@@ -236,6 +238,7 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
       const Problem problem(x, w, y, sliding);                                                    \
       (problem.x.type == CUDNN_DATA_FLOAT                                                         \
            ? convolve<float>                                                                      \
+           : problem.x.type == CUDNN_DATA_BFLOAT16 ? convolve<float, Bf16> \
            : convolve<double>)(handle, problem, trait_of(output, algorithm), {alpha, beta},       \
                                {x_data, w_data, y_data}, output, workspace, bytes);               \
     });                                                                                           \

@@ -42,6 +42,12 @@ static struct {
   unsigned x;
 } threadIdx, blockIdx, gridDim;
 
+inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+// On a GPU, the prelude has these in PTX.
+inline unsigned short to_f16(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
+inline float from_f16(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
+
 template <class T>
 T atomicAdd(T* at, T value) {
   const T old = *at;
@@ -88,6 +94,19 @@ struct Barrier : std::suspend_always {
     barriers[threadIdx.x] = number;
   }
 };
+// A shuffle is a barrier for the whole block. Its values go through two arrays by turns, so that none
+// is overwritten before it is read.
+static float shuffled[2][1024];
+static bool turns[1024];
+struct Shuffle : Barrier {
+  float value;
+  unsigned gap;
+  bool await_ready() const {
+    shuffled[turns[threadIdx.x] = !turns[threadIdx.x]][threadIdx.x] = value;
+    return false;
+  }
+  float await_resume() const { return shuffled[turns[threadIdx.x]][threadIdx.x ^ gap]; }
+};
 inline void resume() { threads[threadIdx.x].resume(); }
 inline void poison_shared_memory() {
   for (char* at = __start_shared_memory; at != __stop_shared_memory; ++at) *at = '\xFE';
@@ -95,6 +114,7 @@ inline void poison_shared_memory() {
 
 }  // namespace runtime
 #define __syncthreads() co_await runtime::Barrier{{}, __COUNTER__ + 1}
+#define __shfl_xor_sync(mask, value, gap) co_await runtime::Shuffle{{{}, __COUNTER__ + 1}, value, unsigned(gap)}
 #else
 namespace runtime {
 inline void resume() {}

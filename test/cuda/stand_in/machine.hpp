@@ -26,6 +26,8 @@
 #include <thread>
 #include <vector>
 
+#include "core/half.hpp"
+
 struct CUctx_st {
   int gpu = 0;  // As CUDA_VISIBLE_DEVICES numbers it.
   int retained = 0;
@@ -116,10 +118,21 @@ class Handles {
 };
 
 // A factor as the GPU reads it: TF32 keeps ten bits of the fraction.
-inline double operand(double value, bool /*tf32*/) { return value; }
-inline float operand(float value, bool tf32) {
-  return tf32 ? std::bit_cast<float>((std::bit_cast<unsigned>(value) + 0x1000) & ~0x1FFFU) : value;
+template <class T>
+T operand(T value, bool tf32) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (tf32) return std::bit_cast<float>((std::bit_cast<unsigned>(value) + 0x1000) & ~0x1FFFU);
+  }
+  return value;
 }
+
+struct Bf16 {
+  Bf16() = default;
+  explicit Bf16(float value) : bits(tutti::detail::to_bf16(value)) {}
+  operator float() const { return tutti::detail::from_bf16(bits); }
+
+  std::uint16_t bits = 0;
+};
 
 // streams.cpp
 CUstream_st& live_stream(CUstream stream);

@@ -9,7 +9,7 @@ import numpy as np
 from ... import _core as tt
 from ..._core import Expr
 from .movement import part_of
-from .table import aten, current, fixed, lowers, shaped
+from .table import aten, current, fixed, lowers, product, shaped
 
 
 def _each(sizes: list[Any], count: int) -> Any:
@@ -38,9 +38,8 @@ def _convolution(
     }
     if transposed:
         options["output_padding"] = _each(output_padding, axes)
-    y: Expr = getattr(tt, f"conv{'_transpose' * transposed}{axes}d")(
-        x, weights, groups=groups, **options
-    )
+    convolve = getattr(tt, f"conv{'_transpose' * transposed}{axes}d")
+    y = product(lambda x, weights: convolve(x, weights, groups=groups, **options), x, weights)
     return y if bias is None else y + bias.reshape(-1, *[1] * axes)
 
 

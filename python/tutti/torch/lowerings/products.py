@@ -3,29 +3,29 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from ... import _core as tt
 from ..._core import Expr
 from .reductions import vector_norm
-from .table import aligned, aten, current, fixed, lowers
+from .table import aligned, aten, current, fixed, lowers, product
 
 
 @lowers(aten.mm.default, aten.bmm.default, aten.mv, aten.dot, aten.vdot, aten.matmul)
 def _matmul(a: Expr, b: Expr) -> Expr:
-    return tt.matmul(*aligned(a, b)) if min(a.ndim, b.ndim) > 2 else a @ b
+    return product(tt.matmul, *(aligned(a, b) if min(a.ndim, b.ndim) > 2 else (a, b)))
 
 
 @lowers(aten.linear.default)
 def _linear(x: Expr, weight: Expr, bias: Expr | None) -> Expr:
-    return x @ weight.T if bias is None else x @ weight.T + bias
+    y = product(tt.matmul, x, weight.T)
+    return y if bias is None else y + bias
 
 
 @lowers(aten.addmm.default, aten.baddbmm.default)
 def _add_product(bias: Expr, a: Expr, b: Expr, *, beta: float, alpha: float) -> Expr:
-    product = a @ b if alpha == 1 else (a @ b) * alpha
-    return (
-        product if beta == 0 else product + aligned(product, bias if beta == 1 else bias * beta)[1]
-    )
+    y = _matmul(a, b) if alpha == 1 else _matmul(a, b) * alpha
+    return y if beta == 0 else y + aligned(y, bias if beta == 1 else bias * beta)[1]
 
 
 @lowers(aten._cdist_forward.default)
@@ -93,9 +93,17 @@ def _attention(
         mask, causal = earlier if mask is None else mask & earlier, False
     if isinstance(scale, Expr):
         queries, scale = queries * scale.astype(queries.dtype), 1.0
-    return tt.attention(
-        queries, keys, values, mask=mask, bias=bias, causal=causal, dropout=dropout, scale=scale
-    )
+
+    def attend(queries: Expr, keys: Expr, values: Expr, bias: Expr | None = None) -> Expr:
+        return tt.attention(
+            queries, keys, values, mask=mask, bias=bias, causal=causal, dropout=dropout, scale=scale
+        )
+
+    if bias is None:
+        return product(attend, queries, keys, values)
+    if current().multiplies_in_bf16():  # The lowest float32, a common mask, would round to -inf.
+        bias = tt.where(tt.isfinite(bias), tt.maximum(bias, torch.finfo(torch.bfloat16).min), bias)
+    return product(attend, queries, keys, values, bias)
 
 
 @lowers(aten.addbmm.default)

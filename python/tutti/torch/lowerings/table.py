@@ -12,20 +12,18 @@ import torch
 from torch.fx import Node
 
 from ... import _core as tt
+from ..._arrays import BFLOAT16
 from ..._core import Dim, Expr
 from ..._errors import Error
 from ...typing import Extent
 from .. import _private
 from .._sizes import Sizes
+from .._tensors import dtype_of
 
 aten, prims = torch.ops.aten, torch.ops.prims
 Operand = Expr | Dim | float
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-_DTYPES = {
-    getattr(torch, name): np.dtype(name)
-    for name in ("bool", "uint8", "int32", "int64", "float32", "float64")
-}
 # These arguments change no value. Every result is cast to the dtype that PyTorch gives it.
 _IGNORED = frozenset(
     [
@@ -45,21 +43,13 @@ _IGNORED = frozenset(
 )
 
 
-def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
-    if dtype not in _DTYPES:
-        raise Error(
-            f"tutti has no {dtype}; convert the model and the batch to one of "
-            f"{', '.join(map(str, _DTYPES))}"
-        )
-    return _DTYPES[dtype]
-
-
 @dataclass
 class Lowering:
     """The node that is being lowered."""
 
     node: Node
     sizes: Sizes
+    autocasts: bool = False
 
     def _example(self, result: int) -> Any:
         example = self.node.meta["val"]
@@ -67,6 +57,9 @@ class Lowering:
 
     def dtype(self, result: int = 0) -> np.dtype[Any]:
         return dtype_of(self._example(result).dtype)
+
+    def multiplies_in_bf16(self) -> bool:
+        return self._example(0).dtype == torch.bfloat16 or (self.autocasts and self.dtype() == np.float32)
 
     def shape(self, result: int = 0) -> list[Extent]:
         return [self.sizes.extent_of(size) for size in self._example(result).shape]
@@ -176,6 +169,13 @@ def aligned(*values: Any) -> list[Any]:
         else value
         for value in values
     ]
+
+
+def product(multiply: Callable[..., Expr], *factors: Expr) -> Expr:
+    """Calls `multiply`, on bfloat16 if the tensors are that or autocast is on."""
+    if not current().multiplies_in_bf16():
+        return multiply(*factors)
+    return multiply(*(factor.astype(BFLOAT16) for factor in factors)).astype(np.float32)
 
 
 def fixed(extent: Any) -> int:
