@@ -20,7 +20,7 @@ namespace tutti::detail::work {
 // slicing. A bf16 or f16 value is only loaded, stored, and cast to or from f32.
 struct Elementwise {
   static constexpr std::size_t most_values = 96;
-  static constexpr std::size_t most_buffers = 24;  // Inputs and outputs together.
+  static constexpr std::size_t most_buffers = 32;  // Inputs and outputs together.
 
   // What the program does along the middle axis of `lines`.
   enum class Form : std::uint8_t {

@@ -41,6 +41,7 @@ Lines lines_of(const Node& node) {
 }
 
 Dim count_of(const Expr& value) { return product(value.dims()); }
+bool is_scalar(const Expr& value) { return count_of(value) == 1; }
 bool is_number(const StridedView& view) { return node_of(view.base).as<op::Fill>() != nullptr; }
 
 // Whether nothing but collectives reads the node, be it through a reshape.
@@ -172,8 +173,8 @@ NodeId FusionGroups::group_to_join(NodeId id) const {
   if (lines_of(graph_[id]).form == Form::sums) return sibling_sum(id);
   const Member& self = members_[id];
   if (self.earliest_user != none) return self.repeats ? self.earliest_user : none;
-  if (next_group_ != none && graph_[next_group_].as<op::Map>() && shares_work(id, next_group_))
-    return next_group_;
+  const NodeId next = next_group_[is_scalar(graph_.value(id))];
+  if (next != none && graph_[next].as<op::Map>() && shares_work(id, next)) return next;
   return self.is_update ? update_sharing_operand(id, graph_[id].results[0]) : none;
 }
 
@@ -315,7 +316,7 @@ void FusionGroups::assign(NodeId id) {
   }
   self.stored |= is_sum;
   if (!merge_ || !try_to_join(id, group_to_join(id))) start_group(id);
-  if (node.as<op::Map>()) next_group_ = self.group;
+  if (node.as<op::Map>()) next_group_[is_scalar(graph_.value(id))] = self.group;
   if (is_sum) next_sums_ = self.group;
 }
 

@@ -88,7 +88,8 @@ class FusionGroups {
   StridedViews views_;
   std::vector<Member> members_;  // By node.
   std::unordered_map<NodeId, Group> groups_;
-  NodeId next_group_ = none;  // That of the first elementwise op after the one being assigned.
+  // That of the first elementwise op after the one being assigned, and of the first on scalars.
+  std::array<NodeId, 2> next_group_{none, none};
   NodeId next_sums_ = none;   // Likewise for the first sum.
 };
 

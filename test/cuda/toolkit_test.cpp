@@ -59,7 +59,7 @@ TEST_CASE("an elementwise kernel for more than 2^32 elements compiles") {
   using Program = work::Elementwise;
   const Program huge{{1 << 20, 1 << 20}, 1, {{DType::u8, Program::Load{0, 0, {0, 1}}}}, {0}};
   const std::string source = kernels_for(huge).at(0).source;
-  CHECK(source.find("u64 Index") != std::string::npos);
+  CHECK(source.find("i64 Index") != std::string::npos);
   CHECK(is_cubin(compile_image(prelude + source, {90})));
 }
 

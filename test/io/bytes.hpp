@@ -59,9 +59,9 @@ inline std::string gzip(const std::string& bytes) {
 
 // Returns what `load` makes of a file with these bytes.
 template <class Result>
-Result from_bytes(Result (*load)(const std::filesystem::path&), const std::string& bytes) {
+Result from_bytes(Result (*load)(const std::filesystem::path&, Halves), const std::string& bytes) {
   static const Scratch folder;
-  return load(folder.write("file", bytes));
+  return load(folder.write("file", bytes), Halves::widen);
 }
 
 }  // namespace tutti::test

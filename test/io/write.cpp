@@ -42,11 +42,11 @@ TEST_CASE("every dtype and kind of shape survives npy, npz and safetensors") {
   for (const auto& [save, load] :
        {std::pair(&save_npz, &load_npz), {&save_safetensors, &load_safetensors}}) {
     save(folder / "all", arrays);
-    const auto loaded = load(folder / "all");
+    const auto loaded = load(folder / "all", Halves::widen);
     CHECK(loaded.size() == arrays.size());
     for (const auto& [name, array] : arrays) CHECK(same(loaded.at(name), array));
     save(folder / "all", {});
-    CHECK(load(folder / "all").empty());
+    CHECK(load(folder / "all", Halves::widen).empty());
   }
 }
 

@@ -50,7 +50,9 @@ cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrices<In> a, Matrices<In>
   return with_handle(handle, [&] {
     require(sizeof(Out) > 2 || handle->sums_in_f32, "a matmul that may round the parts of a sum to bf16");
     require(c.rows >= 0 && c.columns >= 0 && a.columns >= 0 && batches >= 0, "a negative extent");
-    for (const auto& matrices : {a, b, c}) matrices.check();
+    a.check();
+    b.check();
+    c.check();
     if (c.rows == 0 || c.columns == 0 || a.columns == 0) return;  // This leaves C unwritten.
     if (!handle->has_workspace) may_block("cuBLAS without a workspace");
     enqueue(handle->stream, [=, context = handle->context, tf32 = handle->tf32] {
