@@ -57,7 +57,8 @@ std::unique_ptr<Launch> prepare(const work::Attention& work, Context& context);
 // matmul.cpp
 MatmulKernel choose_matmul(DType dtype, Context& context);  // Its scratch is `context.scratch`.
 std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context);
-// onednn_matmul.cpp: for bf16. It returns null if the processor has no instructions for that.
+// onednn_matmul.cpp: for f32, and for bf16. Each returns null where oneDNN is not the faster.
+MatmulKernel find_onednn_sgemm(const work::Matmul& work);
 std::unique_ptr<Launch> prepare_with_onednn(const work::Matmul& work, Context& context);
 // linear_algebra.cpp
 std::unique_ptr<Launch> prepare(const work::LinearAlgebra& work, Context& context);

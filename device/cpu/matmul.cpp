@@ -129,19 +129,18 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
         std::memset(static_cast<std::byte*>(io[2]) + row * stride, 0, w.n * size);
     });
   }
-  if (work.dtype == DType::bf16) {
+  MatmulKernel kernel = choose_matmul(widened(work.dtype), context);
 #ifdef HAS_ONEDNN
-    if (auto launch = prepare_with_onednn(work, context)) return launch;
+  if (const MatmulKernel sgemm = find_onednn_sgemm(work)) kernel = sgemm;
+  if (auto launch = work.dtype == DType::bf16 ? prepare_with_onednn(work, context) : nullptr) return launch;
 #endif
-    context.staging.reserve(3 * widened_side * widened_side * sizeof(float));
-  }
+  if (work.dtype == DType::bf16) context.staging.reserve(3 * widened_side * widened_side * sizeof(float));
   const bool in_chunks = work.dtype == DType::f32 && work.k > longest_sum;
   if (in_chunks) {
     context.scratch.reserve(matmul_scratch_bytes +
                             band_rows(work.m, work.n) * work.n * sizeof(double));
   }
-  return launch_of([w = work, in_chunks, kernel = choose_matmul(widened(work.dtype), context),
-                    &context](Buffers io) {
+  return launch_of([w = work, in_chunks, kernel, &context](Buffers io) {
     const auto matrix = [&](int buffer, int64_t index, int64_t elements) {
       return static_cast<std::byte*>(io[buffer]) + index * elements * size_of(buffer == 2 ? w.result_dtype() : w.dtype);
     };

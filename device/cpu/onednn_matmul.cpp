@@ -1,12 +1,50 @@
-// bf16 matmul by oneDNN, which has kernels for AVX-512 BF16 and for AMX.
+// Matmuls by oneDNN. It has bf16 kernels for AVX-512 BF16 and for AMX, and an f32 one that is tuned
+// for Intel's processors.
+#include <algorithm>
+
+#include "core/environment.hpp"
+#include "core/interruption.hpp"
 #include "device/cpu/launch.hpp"
 #include "device/cpu/onednn.hpp"
 
 namespace tutti::detail::cpu {
+namespace {
+
+using std::int64_t;
+
+void sgemm(const MatmulArgs& p, std::byte* /*scratch*/) {
+  constexpr int64_t band = 4096;  // Rows between interruption points.
+  const auto flag = [](const StridedMatrix& x) { return x.column_stride == 1 ? 'N' : 'T'; };
+  const auto leading = [](const StridedMatrix& x) { return std::max(x.row_stride, x.column_stride); };
+  for (int64_t row = 0; row < p.m; row += band) {
+    interruption_point();
+    const dnnl_status_t status = dnnl_sgemm(
+        flag(p.a), flag(p.b), std::min(band, p.m - row), p.n, p.k, 1, static_cast<const float*>(p.a.data) + row * p.a.row_stride,
+        leading(p.a), static_cast<const float*>(p.b.data), leading(p.b), p.accumulate ? 1 : 0,
+        static_cast<float*>(p.out) + row * p.out_stride, p.out_stride);
+    if (status != dnnl_success) onednn::report("matmul", dnnl::error(status, "could not multiply"));
+  }
+}
+
+bool prefers_sgemm() {
+  const std::string_view choice = environment_value("TUTTI_SGEMM");
+  if (!choice.empty() && choice != "onednn" && choice != "tutti") fail("TUTTI_SGEMM must be onednn or tutti, not '", choice, "'");
+#ifdef __x86_64__
+  if (choice.empty()) return __builtin_cpu_is("intel") != 0;
+#endif
+  return choice == "onednn";
+}
+
+}  // namespace
+
+MatmulKernel find_onednn_sgemm(const work::Matmul& w) {
+  constexpr int64_t least_side = 256;  // Below it, packing both operands does not pay.
+  const bool suits = w.dtype == DType::f32 && std::min({w.m, w.k, w.n}) >= least_side;
+  return suits && prefers_sgemm() && onednn::is_usable(w.dtype) ? sgemm : nullptr;
+}
 
 std::unique_ptr<Launch> prepare_with_onednn(const work::Matmul& w, Context& context) try {
   using dnnl::memory;
-  using std::int64_t;
   if (!onednn::is_usable(w.dtype)) return nullptr;
   const auto layout = [&](int buffer, int64_t rows, int64_t columns, bool transposed) {
     const int64_t stride = std::max(w.row_strides[buffer], transposed ? rows : columns);

@@ -56,6 +56,18 @@ std::string write_entry(const fs::path& path, const std::string& key,
   return error.what();
 }
 
+std::future<std::string> start_compiling(const std::string& source, Target target) {
+  constexpr int most_at_once = 8;
+  static std::counting_semaphore turns(most_at_once);
+  nvrtc();  // This thread loads it.
+  turns.acquire();
+  std::shared_ptr<void> turn(nullptr, [](void*) { turns.release(); });
+  return std::async(std::launch::async, [source, target, turn = std::move(turn)]() mutable {
+    const std::shared_ptr<void> held = std::move(turn);
+    return compile_image(source, target);
+  });
+}
+
 }  // namespace
 
 std::string compile_image(const std::string& source, Target target) {
@@ -87,24 +99,15 @@ std::string compile_image(const std::string& source, Target target) {
   return image;
 }
 
-CachedImage cached_image(const std::string& source, Target target, const fs::path& folder) {
-  if (folder.empty()) return {compile_image(source, target), "HOME is not set"};
+// Only NVRTC runs on the other thread, so a process that ends meanwhile leaves no draft of a file.
+std::shared_future<CachedImage> cached_image(const std::string& source, Target target, const fs::path& folder) {
   const std::string key = cat("NVRTC ", nvrtc_version(), ' ', options_for(target), '\n', source);
-  const fs::path path = folder / (digest(key) + ".kernel");
-  if (auto image = read_entry(path, key)) return {std::move(*image), ""};
-  const std::string image = compile_image(source, target);
-  return {image, write_entry(path, key, image)};
-}
-
-std::shared_future<CachedImage> start_compiling(std::string source, Target target, fs::path folder) {
-  constexpr int most_at_once = 8;  // Each takes about 100 MB.
-  static std::counting_semaphore turns(most_at_once);
-  nvrtc();  // The library is loaded on this thread.
-  turns.acquire();
-  const std::shared_ptr<void> turn(nullptr, [](void*) { turns.release(); });
-  return std::async(std::launch::async, [turn = turn, source = std::move(source), target, folder = std::move(folder)]() mutable {
-    const std::shared_ptr<void> held = std::move(turn);
-    return cached_image(source, target, folder);
+  const fs::path path = folder.empty() ? folder : folder / (digest(key) + ".kernel");
+  if (auto image = read_entry(path, key))
+    return std::async(std::launch::deferred, [](std::string found) { return CachedImage{std::move(found), ""}; }, std::move(*image));
+  return std::async(std::launch::deferred, [key, path, compiling = start_compiling(source, target)]() mutable {
+    const std::string image = compiling.get();
+    return CachedImage{image, path.empty() ? "HOME is not set" : write_entry(path, key, image)};
   });
 }
 

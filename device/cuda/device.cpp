@@ -222,7 +222,7 @@ CUfunction CudaDevice::function_of(Module& module) {
 CudaDevice::Kernel CudaDevice::compile(KernelCall call) {
   auto found = modules_.find(call.source);
   if (found == modules_.end()) {
-    Module module{call.name, start_compiling(prelude + call.source, context_->target(), cache_folder_)};
+    Module module{call.name, cached_image(prelude + call.source, context_->target(), cache_folder_)};
     found = modules_.emplace(std::move(call.source), std::move(module)).first;
   }
   words_.resize(std::max(words_.size(), call.arguments.size()));

@@ -22,7 +22,7 @@ std::vector<std::uint16_t> all_halves() {
 }  // namespace
 
 TEST_CASE("a dtype never falls into the branch of another") {
-  const auto unknown = static_cast<DType>(6);
+  const auto unknown = static_cast<DType>(8);
   CHECK_THROWS_AS(size_of(unknown), Error);
   CHECK_THROWS_AS(is_float(unknown), Error);
   CHECK_THROWS_AS(is_integer(unknown), Error);

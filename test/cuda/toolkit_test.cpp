@@ -66,26 +66,26 @@ TEST_CASE("an elementwise kernel for more than 2^32 elements compiles") {
 TEST_CASE("the disk cache is used, and survives damage") {
   const Scratch folder;
   const std::string source = prelude + micro_batch_setter().source;
-  const std::string cubin = cached_image(source, {80}, folder.path()).image;
+  const std::string cubin = cached_image(source, {80}, folder.path()).get().image;
   REQUIRE(is_cubin(cubin));
   const fs::path entry = fs::directory_iterator(folder.path())->path();
   const std::string whole = contents_of(entry);
 
   const auto long_ago = fs::last_write_time(entry) - std::chrono::hours(1);
   fs::last_write_time(entry, long_ago);
-  CHECK(cached_image(source, {80}, folder.path()).image == cubin);
+  CHECK(cached_image(source, {80}, folder.path()).get().image == cubin);
   CHECK(fs::last_write_time(entry) == long_ago);
-  CHECK(cached_image(source, {90}, folder.path()).image != cubin);
+  CHECK(cached_image(source, {90}, folder.path()).get().image != cubin);
 
   std::string flipped = whole;
   flipped[whole.size() - 100] ^= 1;
   for (const std::string& damaged :
        {std::string(), whole.substr(0, 50), whole.substr(0, whole.size() - 1), flipped}) {
     folder.write(entry.filename(), damaged);
-    CHECK(cached_image(source, {80}, folder.path()).image == cubin);
+    CHECK(cached_image(source, {80}, folder.path()).get().image == cubin);
     CHECK(contents_of(entry) == whole);
   }
-  const CachedImage unkept = cached_image(source, {80}, entry / "not a folder");
+  const CachedImage unkept = cached_image(source, {80}, entry / "not a folder").get();
   CHECK(unkept.image == cubin);
   CHECK(unkept.problem != "");
 }
@@ -114,7 +114,7 @@ TEST_CASE("every kernel that the stand-in ran compiles for sm_80 and sm_90") {
   REQUIRE(batches.size() > 3);
   const auto compile_all = [&](int arch) {
     return std::ranges::all_of(batches, [&](const std::string& batch) {
-      return is_cubin(cached_image(batch, {arch}, fs::path(folder) / "real").image);
+      return is_cubin(cached_image(batch, {arch}, fs::path(folder) / "real").get().image);
     });
   };
   auto other = std::async(std::launch::async, compile_all, 90);

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "test/device/widths.hpp"
-#include "test/support/work_cases.hpp"
+#include "test/support/work_table.hpp"
 
 using namespace tutti;
 using namespace tutti::detail;
@@ -16,6 +16,26 @@ TEST_CASE("the CPU device matches the reference at every vector width") {
     MESSAGE(test::work_cases().size(), " cases on ", device.describe());
     for (const std::string& failure : test::check_device(device)) FAIL_CHECK(failure);
   });
+}
+
+TEST_CASE("large matmuls are right by either routine, whoever made the processor") {
+  constexpr std::int64_t m = 257, k = 258, n = 259;
+  test::WorkTable t;
+  const auto numbers = [&](std::int64_t count) { return t.integers(DType::f32, count, -9, 9); };
+  for (const char* routine : {"onednn", "tutti"}) {
+    setenv("TUTTI_SGEMM", routine, 1);
+    const auto device = open_cpu_device();
+    const DeviceGuard guard(*device);
+    for (const int flips : {0, 1, 2, 3}) {
+      const bool adds = flips == 1;
+      test::WorkCase c{"", work::Matmul{DType::f32, 1, m, k, n, (flips & 1) != 0, (flips & 2) != 0, adds},
+                       {numbers(m * k), numbers(k * n)}, {{DType::f32, m * n}}};
+      c.updates = adds;
+      if (adds) c.inputs.push_back(numbers(m * n));
+      CHECK(test::check_case(*device, c) == "");
+    }
+  }
+  unsetenv("TUTTI_SGEMM");
 }
 
 TEST_CASE("the table has every kind of work") {

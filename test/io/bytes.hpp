@@ -58,10 +58,10 @@ inline std::string gzip(const std::string& bytes) {
 }
 
 // Returns what `load` makes of a file with these bytes.
-template <class Result>
-Result from_bytes(Result (*load)(const std::filesystem::path&, Halves), const std::string& bytes) {
+template <class Result, class... Options>
+Result from_bytes(Result (*load)(const std::filesystem::path&, Options...), const std::string& bytes) {
   static const Scratch folder;
-  return load(folder.write("file", bytes), Halves::widen);
+  return load(folder.write("file", bytes), Options()...);
 }
 
 }  // namespace tutti::test
