@@ -96,7 +96,9 @@ void require_variable(const Shared& variable) { std::ignore = variable.name(); }
 Definition::Definition(const FunctionSpec& spec, bool for_gpus)
     : inputs_(spec.inputs),
       output_count_(static_cast<int>(spec.outputs.size())),
-      guarded_(!is_empty(spec.update_if)), for_gpus_(for_gpus), autocast_(spec.precision == Precision::bf16) {
+      guarded_(!is_empty(spec.update_if)),
+      for_gpus_(for_gpus),
+      autocast_(spec.precision == Precision::bf16) {
   if (!autocast_ && spec.precision != Precision::f32) fail("that is not a Precision");
   std::unordered_set<const Node*> listed;
   for (const Expr& input : inputs_) {

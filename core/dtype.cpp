@@ -44,7 +44,8 @@ std::optional<Number> represent(Number number, DType dtype) {
 }
 
 Number load(DType dtype, const void* data, std::int64_t index) {
-  return with_any_type(dtype, [&]<class T>(T) { return Number(Widened<T>(static_cast<const T*>(data)[index])); });
+  return with_any_type(
+      dtype, [&]<class T>(T) { return Number(Widened<T>(static_cast<const T*>(data)[index])); });
 }
 
 void store(DType dtype, void* data, std::int64_t index, Number value) {

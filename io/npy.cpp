@@ -130,7 +130,8 @@ Array read_npy(Input& input) {
 
 std::string npy_header(const Array& array) {
   if (array.dtype() == DType::bf16)
-    fail("NumPy's files have no bf16; save it as safetensors, or convert it to f32, which is exact");
+    fail(
+        "NumPy's files have no bf16; save it as safetensors, or convert it to f32, which is exact");
   const char* descr = by_dtype(array.dtype(), "|b1", "|u1", "<i4", "<i8", "<f4", "<f8", "", "<f2");
   std::string dict = cat("{'descr': '", descr, "', 'fortran_order': False, 'shape': (");
   for (const std::int64_t extent : array.shape()) dict += std::to_string(extent) + ", ";

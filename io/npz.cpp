@@ -54,8 +54,8 @@ Archive open_archive(const std::filesystem::path& path) {
 }  // namespace
 
 std::map<std::string, Array> detail::read_npz(const std::filesystem::path& path,
-                                              const NameFilter& wanted,
-                                              const NameFilter& may_skip, Halves halves) {
+                                              const NameFilter& wanted, const NameFilter& may_skip,
+                                              Halves halves) {
   const Archive archive = open_archive(path);
   std::error_code unknown;
   // The members together may claim no more than the file's size. Otherwise a small file could list

@@ -183,9 +183,10 @@ void save_safetensors(const std::filesystem::path& path,
   std::string header = "{";
   for (std::size_t end = 0; const auto& [name, array] : ordered) {
     const std::size_t begin = std::exchange(end, end + bytes_of(array));
-    const json entry{{"dtype", by_dtype(array.dtype(), "BOOL", "U8", "I32", "I64", "F32", "F64", "BF16", "F16")},
-                     {"shape", array.shape()},
-                     {"data_offsets", {begin, end}}};
+    const json entry{
+        {"dtype", by_dtype(array.dtype(), "BOOL", "U8", "I32", "I64", "F32", "F64", "BF16", "F16")},
+        {"shape", array.shape()},
+        {"data_offsets", {begin, end}}};
     header += cat(header.size() > 1 ? "," : "", quoted_name(file, name), ':', entry.dump());
   }
   header += '}';

@@ -64,7 +64,8 @@ struct Elementwise {
   std::vector<Value> values;
   // The index of the value that each output gets. It may be any value, and one may be named twice.
   // Except in a program of rows, the first output may have the address of an input of its own dtype
-  // that is loaded only with dense strides, if no later value and no other output needs those loads.
+  // that is loaded only with dense strides, if no later value and no other output needs those
+  // loads.
   std::vector<int> outputs;
   Form form = Form::plain;
   AxisSplit lines{};  // `shape`, with its axes in three runs. A plain program has no use for it.
@@ -82,7 +83,8 @@ void for_each_load(Program& program, const Body& body) {
 // Adds an axis of one element.
 inline void insert_axis(Elementwise& program, std::size_t at) {
   program.shape.insert(program.shape.begin() + at, 1);
-  for_each_load(program, [&](auto& load, DType) { load.strides.insert(load.strides.begin() + at, 0); });
+  for_each_load(program,
+                [&](auto& load, DType) { load.strides.insert(load.strides.begin() + at, 0); });
 }
 
 // The same program over as few axes as its loads and its lines allow. It must have elements.
@@ -108,7 +110,8 @@ struct Coalesced {
         continue;
       }
       shape.erase(shape.begin() + axis);
-      for_each_load(program, [&](auto& load, DType) { load.strides.erase(load.strides.begin() + axis); });
+      for_each_load(program,
+                    [&](auto& load, DType) { load.strides.erase(load.strides.begin() + axis); });
     }
     if (program.form == Elementwise::Form::rows && reduced_axes == 0)
       insert_axis(program, outer_axes + reduced_axes++);
@@ -124,10 +127,10 @@ inline std::vector<bool> find_per_row(const Elementwise& program) {
   std::vector<bool> per_row;
   for (const Elementwise::Value& value : program.values) {
     const auto* load = std::get_if<Elementwise::Load>(&value.source);
-    per_row.push_back(load != nullptr
-                          ? load->strides.back() == 0
-                          : std::holds_alternative<Elementwise::Reduce>(value.source) ||
-                                std::ranges::all_of(value.arguments(), [&](int v) { return per_row[v]; }));
+    per_row.push_back(load != nullptr ? load->strides.back() == 0
+                                      : std::holds_alternative<Elementwise::Reduce>(value.source) ||
+                                            std::ranges::all_of(value.arguments(),
+                                                                [&](int v) { return per_row[v]; }));
   }
   return per_row;
 }

@@ -194,9 +194,9 @@ struct WindowDim {
 
 // Images are channels-last: x is [batch, height.in, width.in, channels], and y is
 // [batch, height.out, width.out, filters]. The weights w are as the user keeps them,
-// [filters, channels / groups, height.taps, width.taps]. Only `batch` may be zero. f32, f64 or bf16.
-// A window of zeros gives exactly zero, and an infinity or a NaN reaches only the sums that have it
-// as a factor. Padding is no factor.
+// [filters, channels / groups, height.taps, width.taps]. Only `batch` may be zero. f32, f64 or
+// bf16. A window of zeros gives exactly zero, and an infinity or a NaN reaches only the sums that
+// have it as a factor. Padding is no factor.
 struct Convolution {
   enum class Pass : std::uint8_t {
     forward,          // (x, w) -> y
@@ -235,8 +235,8 @@ struct Pooling {
 // query that may see no key gives zeros. Only the first three extents may be zero.
 //
 // The inputs below are followed by the mask, if there is one. That is bool [batch, heads, queries,
-// keys], where the first three may be 1. With dropout and no `draw`, the last input is a bool of that
-// whole shape too, and says which weights are kept. GPUs run the op's decomposition instead.
+// keys], where the first three may be 1. With dropout and no `draw`, the last input is a bool of
+// that whole shape too, and says which weights are kept. GPUs run the op's decomposition instead.
 struct Attention {
   enum class Pass : std::uint8_t {
     forward,   // (q, k, v) -> y

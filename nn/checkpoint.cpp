@@ -166,7 +166,8 @@ void save_checkpoint(const std::filesystem::path& path, const Checkpoint& checkp
   std::map<std::string, Array> arrays{{version_key, scalar(version)}};
   for (const auto& [name, copies] : checkpoint.variables) {
     for (std::size_t rank = 0; const Array& copy : copies)  // An npz file cannot hold bf16.
-      arrays[folder_of(rank++) + name] = detail::is_half(copy.dtype()) ? copy.astype(DType::f32) : copy;
+      arrays[folder_of(rank++) + name] =
+          detail::is_half(copy.dtype()) ? copy.astype(DType::f32) : copy;
   }
   for (const auto& [key, text] : checkpoint.notes)
     arrays[notes_folder + key] = array<std::uint8_t>({-1}, {text.begin(), text.end()});

@@ -2,7 +2,7 @@
 """Fine-tunes six real models under PyTorch and under tutti.torch, and prints tables in Markdown.
 
 Run it with a Python that has tutti, torch, transformers and timm. Each measurement is a process of
-scripts/peers/finetune.py, and only one is timed at a time. torch.compile starts with empty caches.
+scripts/peers/finetune_step.py, and only one is timed at a time. torch.compile starts with empty caches.
 """
 
 import argparse
@@ -17,18 +17,41 @@ from pathlib import Path
 from typing import Any
 
 # For each model, the multiple of its batch for CPUs that keeps a large GPU busy.
-SCALES = {"distilgpt2": 32, "smollm": 16, "distilbert": 32, "vit_small": 32, "resnet50": 16, "efficientnet_b0": 8}
+SCALES = {
+    "distilgpt2": 32,
+    "smollm": 16,
+    "distilbert": 32,
+    "vit_small": 32,
+    "resnet50": 16,
+    "efficientnet_b0": 8,
+}
 Report = dict[str, Any]
 Reports = dict[str, dict[str, Report]]  # By model, and runner.
 
 
-def start(case: str, runner: str, options: argparse.Namespace, cache: str) -> "subprocess.Popen[str]":
+def start(
+    case: str, runner: str, options: argparse.Namespace, cache: str
+) -> "subprocess.Popen[str]":
     on_gpu = options.device == "cuda"
-    command = [sys.executable, str(Path(__file__).parent / "peers" / "finetune.py"), case, runner, "--device", options.device,
-               "--steps", str(options.steps), *["--bf16"] * options.bf16,
-               *["--wait", "--scale", str(SCALES.get(case, 1))] * on_gpu]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True,
-                            env={**os.environ, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/{case}"})
+    command = [
+        sys.executable,
+        str(Path(__file__).parent / "peers" / "finetune_step.py"),
+        case,
+        runner,
+        "--device",
+        options.device,
+        "--steps",
+        str(options.steps),
+        *["--bf16"] * options.bf16,
+        *["--wait", "--scale", str(SCALES.get(case, 1))] * on_gpu,
+    ]
+    return subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        env={**os.environ, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/{case}"},
+    )
 
 
 def finish(case: str, runner: str, process: "subprocess.Popen[str]") -> Report:
@@ -62,14 +85,21 @@ def measure(options: argparse.Namespace, cache: str) -> Reports:
     return reports
 
 
-def print_table(reports: Reports, title: str, key: str, best: Callable[[list[float]], float]) -> None:
+def print_table(
+    reports: Reports, title: str, key: str, best: Callable[[list[float]], float]
+) -> None:
     runners = list(next(iter(reports.values())))
-    print(f"\n| {title} | {' | '.join(runners)} | tutti / best |\n|---|{'--:|' * (len(runners) + 1)}")
+    print(
+        f"\n| {title} | {' | '.join(runners)} | tutti / best |\n|---|{'--:|' * (len(runners) + 1)}"
+    )
     ratios = []
     for case, by_runner in reports.items():
         values = {runner: report[key] for runner, report in by_runner.items() if report}
         peers = [value for runner, value in values.items() if runner != "tutti"]
-        cells = [f"{values[each]:,.{0 if values[each] >= 100 else 2}f}" if each in values else "failed" for each in runners]
+        cells = [
+            f"{values[each]:,.{0 if values[each] >= 100 else 2}f}" if each in values else "failed"
+            for each in runners
+        ]
         if compared := bool(peers and "tutti" in values):
             ratios.append(values["tutti"] / best(peers))
         print(f"| {case} | {' | '.join(cells)} | {f'{ratios[-1]:.2f}' if compared else ''} |")

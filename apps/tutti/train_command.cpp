@@ -107,7 +107,8 @@ void add_parallelism_flags(Flags& flags, TrainOptions& to) {
       "--sync", to.sync,
       {{"global", nn::Sync::global}, {"average", nn::Sync::average}, {"local", nn::Sync::local}},
       "How workers agree on a step");
-  flags.choice("--precision", to.precision, {{"f32", Precision::f32}, {"bf16", Precision::bf16}}, "Of the operands of products; weights and sums stay f32");
+  flags.choice("--precision", to.precision, {{"f32", Precision::f32}, {"bf16", Precision::bf16}},
+               "Of the operands of products; weights and sums stay f32");
   flags.on("--deterministic", to.team.deterministic, "On GPUs, the same bits on every run");
   flags.on("--allow-tf32", to.team.allow_tf32, "On GPUs, faster products with errors near 1e-3");
   flags.on("--compress-gradients", to.team.compress_gradients,

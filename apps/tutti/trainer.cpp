@@ -119,7 +119,8 @@ Trainer::Trainer(Team& team, const Dataset& data, const TrainOptions& options)
                          .inputs = {x_, y, rate},
                          .outputs = {reported, finite},
                          .updates = updates,
-                         .update_if = finite, .precision = options.precision});
+                         .update_if = finite,
+                         .precision = options.precision});
 }
 
 Trainer::Built Trainer::build(const nn::Module& net, std::int64_t top_k) const {
@@ -136,7 +137,8 @@ Trainer::Built Trainer::build(const nn::Module& net, std::int64_t top_k) const {
 Function Trainer::predictor(std::int64_t top_k) {
   const auto [logits, mixture] = build(net_.evaluation(), top_k);
   const Expr classes = where(min(isfinite(logits), 1), argmax(logits, 1), no_class);
-  FunctionSpec spec{.name = "predict", .inputs = {x_}, .outputs = {classes}, .precision = options_.precision};
+  FunctionSpec spec{
+      .name = "predict", .inputs = {x_}, .outputs = {classes}, .precision = options_.precision};
   if (options_.probabilities) spec.outputs.emplace_back(softmax(logits, 1));
   if (mixture) spec.outputs.emplace_back(mixture->load);
   return team_.function(spec);

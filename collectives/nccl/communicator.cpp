@@ -26,7 +26,8 @@ namespace {
 constexpr std::size_t round_bytes = 64 << 20;
 
 ncclDataType_t nccl_type(DType dtype) {
-  return by_dtype(dtype, ncclUint8, ncclUint8, ncclInt32, ncclInt64, ncclFloat32, ncclFloat64, ncclBfloat16, ncclFloat16);
+  return by_dtype(dtype, ncclUint8, ncclUint8, ncclInt32, ncclInt64, ncclFloat32, ncclFloat64,
+                  ncclBfloat16, ncclFloat16);
 }
 
 ncclRedOp_t nccl_op(ReduceOp reduce_op) {

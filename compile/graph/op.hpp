@@ -282,7 +282,8 @@ struct Matmul {
   bool accumulate = false;  // Adds to its output. The scheduler sets this, to accumulate gradients.
   bool padded = false;      // See padded_matmul. Only `gradient` reads it.
   bool gives_f32 = false;   // From bf16 operands. Set by mix_precision.
-  TUTTI_OP("matmul", s.transpose_a, s.transpose_b, s.accumulate, s.gives_f32) TUTTI_GRADIENT TUTTI_WORK
+  TUTTI_OP("matmul", s.transpose_a, s.transpose_b, s.accumulate, s.gives_f32)
+  TUTTI_GRADIENT TUTTI_WORK
 };
 
 // Factorises each matrix of [..., n, n]. The second operand of a solve has the same leading axes.
@@ -324,7 +325,8 @@ struct Convolution {
   Window height, width;
   Dims dims;
   bool gives_f32 = false;  // As for Matmul.
-  TUTTI_OP("convolution", s.pass, s.groups, s.height, s.width, s.dims, s.gives_f32) TUTTI_GRADIENT TUTTI_WORK
+  TUTTI_OP("convolution", s.pass, s.groups, s.height, s.width, s.dims, s.gives_f32)
+  TUTTI_GRADIENT TUTTI_WORK
 };
 
 struct Pooling {
@@ -490,15 +492,16 @@ struct ReplaceRows {
 #undef TUTTI_GRADIENT
 #undef TUTTI_WORK
 
-using Op = std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota,
-                        op::Uniform, op::Map, op::Identity, op::Reshape, op::Broadcast,
-                        op::Transpose, op::Slice, op::Concat, op::Fused, op::Reduction, op::Cumsum,
-                        op::TopIndices, op::Argsort, op::LinearScan, op::LogSoftmax, op::Matmul,
-                        op::Take, op::ScatterAdd, op::Convolution, op::Pooling, op::Recurrence,
-                        op::RecurrenceGradient, op::UserKernel, op::Route, op::Dispatch,
-                        op::Retrieve, op::EndStage, op::Global, op::PerPiece, op::Combine, op::Grad,
-                        op::Reaches, op::Collective, op::Transfer, op::Shard, op::LinearAlgebra,
-                        op::Parameter, op::Scan, op::Composite, op::Require, op::ReplaceRows, op::Attention>;
+using Op =
+    std::variant<op::Input, op::Variable, op::Constant, op::Fill, op::Extent, op::Iota, op::Uniform,
+                 op::Map, op::Identity, op::Reshape, op::Broadcast, op::Transpose, op::Slice,
+                 op::Concat, op::Fused, op::Reduction, op::Cumsum, op::TopIndices, op::Argsort,
+                 op::LinearScan, op::LogSoftmax, op::Matmul, op::Take, op::ScatterAdd,
+                 op::Convolution, op::Pooling, op::Recurrence, op::RecurrenceGradient,
+                 op::UserKernel, op::Route, op::Dispatch, op::Retrieve, op::EndStage, op::Global,
+                 op::PerPiece, op::Combine, op::Grad, op::Reaches, op::Collective, op::Transfer,
+                 op::Shard, op::LinearAlgebra, op::Parameter, op::Scan, op::Composite, op::Require,
+                 op::ReplaceRows, op::Attention>;
 
 // The one axis along which the op works, if it has such a setting.
 std::optional<int> axis_of(const Op& op);

@@ -63,8 +63,8 @@ Expr for_scores(const char* name, const Expr& value, DType dtype, const Expr& sc
   return broadcast(value, scores.dims());
 }
 
-// The softmax of each row, where a row of nothing but minus infinity gives zeros. Otherwise it would
-// be NaN, and would spoil every gradient.
+// The softmax of each row, where a row of nothing but minus infinity gives zeros. Otherwise it
+// would be NaN, and would spoil every gradient.
 Expr weights_of(const Expr& scores, bool may_see_nothing) {
   if (!may_see_nothing) return softmax(scores, -1);
   if (!has_long_rows(scores)) {
@@ -131,15 +131,26 @@ Exprs op::Attention::gradient(const Backward& node) const {
 Work op::Attention::work(const Sizes& node) const {
   const Shape& q = node.in[0].shape;
   const Shape& v = node.in[2].shape;
-  work::Attention made{.pass = pass, .dtype = node.in[0].dtype, .batch = q[0], .queries = q[1], .keys = v[1], .heads = q[2], .groups = v[2], .depth = q[3], .value_depth = v[3],
-                       .scale = static_cast<float>(scale), .causal = causal, .dropout = dropout};
+  work::Attention made{.pass = pass,
+                       .dtype = node.in[0].dtype,
+                       .batch = q[0],
+                       .queries = q[1],
+                       .keys = v[1],
+                       .heads = q[2],
+                       .groups = v[2],
+                       .depth = q[3],
+                       .value_depth = v[3],
+                       .scale = static_cast<float>(scale),
+                       .causal = causal,
+                       .dropout = dropout};
   if (has_mask) {
     const Shape& mask = node.in[made.first_option()].shape;
     made.mask = {mask[0] != 1, mask[1] != 1, mask[2] != 1};
   }
   const std::int64_t per_batch = made.heads * made.queries * made.keys;
   if (ordinal >= 0)
-    made.draw = {static_cast<std::uint32_t>(ordinal), node.extents[row_inner] * per_batch, per_batch};
+    made.draw = {static_cast<std::uint32_t>(ordinal), node.extents[row_inner] * per_batch,
+                 per_batch};
   return made;
 }
 
@@ -186,8 +197,9 @@ Expr attention(Arg queries, Arg keys, Arg values, const ScoreOptions& options) {
   if (!is_empty(options.bias) || !suits_kernel(queries.value, keys.value, values.value))
     return plain;
   const op::Attention kernel{{}, scale, options.causal, has_mask, options.dropout};
-  return make(op::Composite{.runs_on_gpus = false},
-              {plain, by_kernel(kernel, {queries.value, keys.value, values.value}, options.mask, kept)});
+  return make(
+      op::Composite{.runs_on_gpus = false},
+      {plain, by_kernel(kernel, {queries.value, keys.value, values.value}, options.mask, kept)});
 }
 
 }  // namespace tutti

@@ -93,7 +93,8 @@ Expr dropped_out(const Expr& x, const Expr& kept, double probability);
 // x less its maximum along the last axis, so that its exponential cannot overflow. With
 // `keeps_infinities`, a row of nothing but minus infinity stays so, and does not become NaN.
 Expr below_row_maximum(const Expr& x, bool keeps_infinities = false);
-// Whether a softmax along the last axis is best made of plain ops, which fuse with their neighbours.
+// Whether a softmax along the last axis is best made of plain ops, which fuse with their
+// neighbours.
 bool has_long_rows(const Expr& x);
 
 }  // namespace tutti::detail

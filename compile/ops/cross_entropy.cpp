@@ -51,8 +51,10 @@ Expr with_labels(Expr logits, const Expr& labels, const Expr& weights,
     logits = where(counts, logits, 0);
   }
   const Expr logs = log_softmax(logits, -1);
-  Expr losses = has_long_rows(logits) && labels.dims() == Dims(logits.dims().begin(), logits.dims().end() - 1) ? over_many_classes(logits, column, subject)
-                                      : -squeeze(pick_along(logs, column, classes, subject), -1);
+  Expr losses =
+      has_long_rows(logits) && labels.dims() == Dims(logits.dims().begin(), logits.dims().end() - 1)
+          ? over_many_classes(logits, column, subject)
+          : -squeeze(pick_along(logs, column, classes, subject), -1);
   Expr shares = ones_like(losses);
   if (!is_empty(weights)) {
     shares = shares * make(op::Take{0, false, subject}, {weights, squeeze(column, -1)});

@@ -97,14 +97,19 @@ Work op::Uniform::work(const Sizes& node) const {
                        node.extents[routed ? positions : dim_of(Symbol::team_rows)],
                        true,
                        ordinal,
-                       routed, 0, threshold};
+                       routed,
+                       0,
+                       threshold};
 }
 
 Expr dropout_mask(const Expr& x, double probability) {
   if (!(probability >= 0 && probability <= 1))
     refuse("the probability must be between 0 and 1, not ", probability);
   if (probability == 0) return {};
-  return make(op::Uniform{.dtype = DType::boolean, .dims = x.dims(), .row_inner = type_of(x).rows.most_inner, .threshold = static_cast<float>(probability)});
+  return make(op::Uniform{.dtype = DType::boolean,
+                          .dims = x.dims(),
+                          .row_inner = type_of(x).rows.most_inner,
+                          .threshold = static_cast<float>(probability)});
 }
 
 Expr dropped_out(const Expr& x, const Expr& kept, double probability) {
@@ -182,7 +187,8 @@ Expr uniform(std::vector<Dim> dims, DType dtype, std::source_location where) {
   const LocationScope location("uniform", where);
   const int axis = rows_axis(dims);
   const Dim inner = axis < 0 ? Dim(1) : without_rows(dims[axis]);
-  if (dtype != DType::f32 && dtype != DType::f64) refuse("random numbers are f32 or f64, not ", dtype);
+  if (dtype != DType::f32 && dtype != DType::f64)
+    refuse("random numbers are f32 or f64, not ", dtype);
   return make(op::Uniform{dtype, std::move(dims), inner});
 }
 

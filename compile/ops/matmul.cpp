@@ -94,7 +94,8 @@ Work op::Matmul::work(const Sizes& node) const {
                       .n = result.back(),
                       .transpose_a = transpose_a,
                       .transpose_b = transpose_b,
-                      .accumulate = accumulate, .gives_f32 = gives_f32};
+                      .accumulate = accumulate,
+                      .gives_f32 = gives_f32};
 }
 
 }  // namespace tutti::detail

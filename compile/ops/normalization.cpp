@@ -25,8 +25,8 @@ Expr with_affine(Expr y, const NormOptions& options, const Dims& dims, const Dim
 
 // Along the last axis.
 Expr standardized(const Expr& x, double epsilon) {
-  // `centred` has the mean `offset`, which is what rounding lost of the first mean. So a large value
-  // that all the elements share costs no digits. nn/normalization.cpp derives this form.
+  // `centred` has the mean `offset`, which is what rounding lost of the first mean. So a large
+  // value that all the elements share costs no digits. nn/normalization.cpp derives this form.
   const Expr centred = x - stop_gradient(mean(x, -1, true));
   const Expr offset = mean(centred, -1, true);
   const Expr variance = mean(square(centred), -1, true) - square(offset);

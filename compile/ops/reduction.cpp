@@ -56,7 +56,8 @@ Expr reduce(const Expr& x, op::Reduction reduction) {
 }
 
 Expr below_row_maximum(const Expr& x, bool keeps_infinities) {
-  const op::Reduction maximum{.reduce_op = ReduceOp::max, .axes = {rank_of(x) - 1}, .may_be_empty = true};
+  const op::Reduction maximum{
+      .reduce_op = ReduceOp::max, .axes = {rank_of(x) - 1}, .may_be_empty = true};
   const Expr top = with_kept_axes(reduce(stop_gradient(x), maximum), x, maximum.axes);
   return x - (keeps_infinities ? where(equal(top, -HUGE_VAL), 0, top) : top);
 }
@@ -76,8 +77,8 @@ void op::Reduction::infer(Inference& node) const {
       dims.push_back(extent);
     } else if (rows_in(extent) > 0) {
       node.contracts_rows();
-    } else if ((reduce_op == ReduceOp::max || reduce_op == ReduceOp::min) &&
-               !may_be_empty && !node.at_least(extent, 1)) {
+    } else if ((reduce_op == ReduceOp::max || reduce_op == ReduceOp::min) && !may_be_empty &&
+               !node.at_least(extent, 1)) {
       refuse("axis ", axis, " of ", describe(x), " is empty, so it has no ", name_of(reduce_op));
     }
   }

@@ -69,7 +69,8 @@ LoopNest elementwise_nest(const Elementwise& work) {
     LoopNest nest{.part = [&work](const LoopRanges&) { return work; }};
     nest.operands.resize(work.inputs + work.full_outputs(), {DType::f32, {LoopNest::none, 0}});
     for (std::size_t i = work.full_outputs(); i < work.outputs.size(); ++i) {
-      nest.operands.push_back({dtype_of_output(i), {LoopNest::none, work.lines.outer * work.lines.inner}, {}, true});
+      nest.operands.push_back(
+          {dtype_of_output(i), {LoopNest::none, work.lines.outer * work.lines.inner}, {}, true});
     }
     return nest;
   }
@@ -102,8 +103,11 @@ LoopNest elementwise_nest(const Elementwise& work) {
   for (int axis = 2; axis < std::ssize(shape); ++axis) kept *= is_reduced(axis) ? 1 : shape[axis];
   for (std::size_t i = 0; i < work.outputs.size(); ++i) {
     const bool is_full = i < work.full_outputs();
-    const auto side = [&](int axis) { return !is_full && is_reduced(axis) ? LoopNest::none : axis; };
-    nest.operands.push_back({dtype_of_output(i), {side(0)}, {side(1), is_full ? rest : kept}, true});
+    const auto side = [&](int axis) {
+      return !is_full && is_reduced(axis) ? LoopNest::none : axis;
+    };
+    nest.operands.push_back(
+        {dtype_of_output(i), {side(0)}, {side(1), is_full ? rest : kept}, true});
   }
   return nest;
 }

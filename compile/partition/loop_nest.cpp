@@ -20,7 +20,10 @@ LoopNest::Operand written(DType dtype, Side rows, Side columns = {}) {
 }
 
 double multiply_add_cost(DType dtype) {
-  return dtype == DType::bf16 ? 0.01 : dtype == DType::f32 ? 0.02 : dtype == DType::f64 ? 0.04 : 0.5;
+  return dtype == DType::bf16  ? 0.01
+         : dtype == DType::f32 ? 0.02
+         : dtype == DType::f64 ? 0.04
+                               : 0.5;
 }
 
 // For a Work along the middle axis of [outer, length, inner]. Its loops are outer and inner.
@@ -129,7 +132,8 @@ LoopNest nest(const work::Convolution& w) {
                                   grouped ? Side{none, depth * taps} : Side{2, taps},
                                   w.pass == weight_gradient,
                                   0.25};
-  const bool by_winograd = w.dtype == DType::f32 && !grouped && taps >= 9 && w.height.stride * w.width.stride == 1;
+  const bool by_winograd =
+      w.dtype == DType::f32 && !grouped && taps >= 9 && w.height.stride * w.width.stride == 1;
   return {.loops = {{{w.batch},
                      grouped ? LoopNest::Loop{w.groups, std::max<int64_t>(vector_width / depth, 1)}
                              : LoopNest::Loop{w.filters, vector_width},
@@ -164,12 +168,14 @@ LoopNest nest(const work::Attention& w) {
                 mask.by_head ? Side{1, each * plane} : Side{none, plane});
   };
   const bool forward = w.pass == work::Attention::Pass::forward;
-  const std::vector qkv{heads(w.queries, each * w.depth), heads(w.keys, w.depth), heads(w.keys, w.value_depth)};
+  const std::vector qkv{heads(w.queries, each * w.depth), heads(w.keys, w.depth),
+                        heads(w.keys, w.value_depth)};
   std::vector operands = qkv;
   if (!forward) operands.push_back(heads(w.queries, each * w.value_depth));
   if (w.mask) operands.push_back(by_score(*w.mask));
   if (w.dropout > 0 && !w.draw) operands.push_back(by_score({true, true, true}));
-  for (LoopNest::Operand output : forward ? std::vector{heads(w.queries, each * w.value_depth)} : qkv) {
+  for (LoopNest::Operand output :
+       forward ? std::vector{heads(w.queries, each * w.value_depth)} : qkv) {
     output.is_output = true;
     operands.push_back(output);
   }
@@ -181,7 +187,9 @@ LoopNest nest(const work::Attention& w) {
             work::Attention part = w;
             std::tie(part.batch, part.groups) = std::tie(r[0].count, r[1].count);
             part.heads = each * part.groups;
-            if (w.draw) part.draw->first += r[0].first * w.draw->per_batch + r[1].first * each * w.queries * w.keys;
+            if (w.draw)
+              part.draw->first +=
+                  r[0].first * w.draw->per_batch + r[1].first * each * w.queries * w.keys;
             return part;
           }};
 }

@@ -53,9 +53,9 @@ struct LoopNest {
   std::vector<Operand> operands{};     // By buffer of the Work.
   ReduceOp reduce_op = ReduceOp::sum;  // That of partial results.
   int reduced = 1;  // So many of the last buffers may get partial results. They are all alike.
-  bool has_strides = false;            // The Work can address a range of columns in place.
-  double step_cost = 0;                // Nanoseconds of arithmetic for one step of all the loops.
-  int vector_loop = none;              // Its vectors run along this, so a short range is slow.
+  bool has_strides = false;  // The Work can address a range of columns in place.
+  double step_cost = 0;      // Nanoseconds of arithmetic for one step of all the loops.
+  int vector_loop = none;    // Its vectors run along this, so a short range is slow.
   std::function<Work(const LoopRanges&)> part{};
   // If set, the inputs are given to each part whole, and this says what the part reads of one.
   // Their Operands then serve only the cost model.

@@ -218,7 +218,9 @@ std::vector<Partition::Access> Partition::accesses() const {
 
 std::size_t Partition::partial_bytes() const {
   const int copies = partial_count(nest_, grid_);
-  return copies == 1 ? 0 : nest_.reduced * copies * box_of(nest_, nest_.operands.back(), {}).whole_bytes();
+  return copies == 1
+             ? 0
+             : nest_.reduced * copies * box_of(nest_, nest_.operands.back(), {}).whole_bytes();
 }
 
 // An elementwise program can be split again in place, but has room for only so many terms.
@@ -226,9 +228,9 @@ std::optional<Work> Partition::reduction() const {
   const int copies = partial_count(nest_, grid_);
   if (copies == 1) return std::nullopt;
   const DType dtype = nest_.operands.back().dtype;
-  const auto count = static_cast<int64_t>(partial_bytes() / nest_.reduced / copies / size_of(dtype));
-  if (copies > 32)
-    return work::Reduction{dtype, nest_.reduce_op, {1, copies, count}};
+  const auto count =
+      static_cast<int64_t>(partial_bytes() / nest_.reduced / copies / size_of(dtype));
+  if (copies > 32) return work::Reduction{dtype, nest_.reduce_op, {1, copies, count}};
   const auto fn =
       std::get<work::Elementwise::Apply>(reduce_work(dtype, 0, nest_.reduce_op).values[2].source)
           .fn;

@@ -9,8 +9,9 @@ Graph draw_in_attention(Graph graph) {
     const Node& mask = node_of(graph[id].inputs.back());
     const auto* uniform = mask.as<op::Uniform>();
     // A micro-batch's numbers must be consecutive in those of the whole batch.
-    const bool is_plain = uniform != nullptr && mask.inputs.empty() &&
-                          (rows_in(uniform->dims) == 0 || uniform->dims[0] == rows * uniform->row_inner);
+    const bool is_plain =
+        uniform != nullptr && mask.inputs.empty() &&
+        (rows_in(uniform->dims) == 0 || uniform->dims[0] == rows * uniform->row_inner);
     return is_plain ? uniform : nullptr;
   };
   bool has_any = false;

@@ -62,7 +62,8 @@ class Fusion {
     }
     const Exprs outputs = map_to_vector(
         graph_.outputs(), [&](const GraphOutput& output) { return translate(output.value); });
-    fused_.set_outputs(graph_, [next = outputs.begin()](const GraphOutput&) mutable { return *next++; });
+    fused_.set_outputs(graph_,
+                       [next = outputs.begin()](const GraphOutput&) mutable { return *next++; });
     return std::move(fused_);
   }
 
@@ -89,7 +90,8 @@ class Fusion {
     } else if (group->members.size() == 1 && node.as<op::Reduction>() && reads_memory()) {
       const Expr operand = translate(groups_.operand(last, 0).base);
       const Dims& dims = node.inputs[0].dims();
-      results_[last] = make_all(node.op, {operand.dims() == dims ? operand : make(op::Reshape{dims}, {operand})});
+      results_[last] = make_all(
+          node.op, {operand.dims() == dims ? operand : make(op::Reshape{dims}, {operand})});
     } else {
       build_loop(last, *group);
     }
@@ -122,7 +124,8 @@ class Fusion {
         for (std::size_t i = 1; i < node.inputs.size(); ++i) apply.arguments[i] = read(*id, i);
         value = program.add({node.results[0].dtype, apply});
       } else if (node.as<op::Reduction>() && group.loop.form == FusedLoop::Form::rows) {
-        value = program.add({DType::f32, Fused::Reduce{node.as<op::Reduction>()->reduce_op, value}});
+        value =
+            program.add({DType::f32, Fused::Reduce{node.as<op::Reduction>()->reduce_op, value}});
       }
       computed[*id] = value;
       if (groups_.is_stored(*id)) stored.push_back(*id);

@@ -59,7 +59,8 @@ bool is_fusable_reduction(const Node& node) { return lines_of(node).form != Form
 bool FusedLoop::add_edge(Dim edge) {
   if (edge == 1 || edge == count) return true;
   if (form == Form::rows && !divide(edge, length)) return false;
-  const auto above = std::ranges::find_if(edges, [&](Dim other) { return divide(other, edge).has_value(); });
+  const auto above =
+      std::ranges::find_if(edges, [&](Dim other) { return divide(other, edge).has_value(); });
   if (above != edges.end() && *above == edge) return true;
   if ((above == edges.end() && !divide(count, edge)) ||
       (above != edges.begin() && !divide(edge, above[-1])))
@@ -215,7 +216,8 @@ bool FusionGroups::fit_loop(NodeId id, FusedLoop& loop) const {
     for (Dim& edge : loop.edges) edge = edge * lines.length;
     loop.count = looped;
   }
-  if (lines.form == Form::rows && (looped != loop.count || !loop.set_form(lines.form, lines.length)))
+  if (lines.form == Form::rows &&
+      (looped != loop.count || !loop.set_form(lines.form, lines.length)))
     return false;
   // No loop has both forms, and it costs less to store what goes into a sum than to split a norm.
   if (loop.form == Form::sums && self.row_length != 0) return false;
@@ -292,7 +294,8 @@ void FusionGroups::note_use(const Expr& value, NodeId user, std::optional<Dim> r
   Member& used = members_[graph_.id(value)];
   used.stored |= !repeats || (used.earliest_user != none && used.earliest_user != user);
   if (user > used.earliest_user) return;
-  if (user < used.earliest_user) std::tie(used.earliest_user, used.reads, used.repeats) = std::tuple(user, 0, 1);
+  if (user < used.earliest_user)
+    std::tie(used.earliest_user, used.reads, used.repeats) = std::tuple(user, 0, 1);
   ++used.reads;
   if (repeats == Dim(1) || !used.repeats) return;
   used.repeats = *used.repeats == 1 || used.repeats == repeats ? repeats : std::nullopt;

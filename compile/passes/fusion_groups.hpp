@@ -63,10 +63,10 @@ class FusionGroups {
     std::size_t reads = 0;        // How often that group does.
     // How many times in a row that group reads each element. Nothing if it reads it in another way.
     std::optional<Dim> repeats = 1;
-    bool stored = false;         // It must be in memory, for another group or as an output.
-    bool is_update = false;      // It is a variable's next value.
-    int collectives_before = 0;  // The most on any path to it.
-    Dim row_length = 0;          // If not zero, it follows from a reduction of rows so long.
+    bool stored = false;           // It must be in memory, for another group or as an output.
+    bool is_update = false;        // It is a variable's next value.
+    int collectives_before = 0;    // The most on any path to it.
+    Dim row_length = 0;            // If not zero, it follows from a reduction of rows so long.
     unsigned stored_operands = 0;  // A bit for each view that it cannot read in place.
   };
 
@@ -90,7 +90,7 @@ class FusionGroups {
   std::unordered_map<NodeId, Group> groups_;
   // That of the first elementwise op after the one being assigned, and of the first on scalars.
   std::array<NodeId, 2> next_group_{none, none};
-  NodeId next_sums_ = none;   // Likewise for the first sum.
+  NodeId next_sums_ = none;  // Likewise for the first sum.
 };
 
 }  // namespace tutti::detail

@@ -57,7 +57,8 @@ Mode mode_of_inputs(const Node& node, Mode mode) {
 
 class Lowering {
  public:
-  Lowering(const Graph& written, bool for_gpus) : written_(written), for_gpus_(for_gpus), entries_(written.size()) {}
+  Lowering(const Graph& written, bool for_gpus)
+      : written_(written), for_gpus_(for_gpus), entries_(written.size()) {}
 
   Graph run() {
     find_modes();

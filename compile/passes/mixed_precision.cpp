@@ -43,8 +43,10 @@ class PrecisionRule {
       if (dtype == DType::f32 && is_half(node.inputs[0].dtype())) return {inputs[0]};
     }
     // These take and give the dtypes that were written.
-    if (is_source(node) || node.as<op::Constant>() || node.as<op::UserKernel>() || node.as<op::Scan>()) {
-      for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = as(inputs[i], node.inputs[i].dtype());
+    if (is_source(node) || node.as<op::Constant>() || node.as<op::UserKernel>() ||
+        node.as<op::Scan>()) {
+      for (std::size_t i = 0; i < inputs.size(); ++i)
+        inputs[i] = as(inputs[i], node.inputs[i].dtype());
       return {};
     }
     const auto is_like_first = [&](const Expr& x) { return x.dtype() == inputs[0].dtype(); };

@@ -49,8 +49,8 @@ Graph keep_heads_last(Graph graph);
 //   after:  attention(q, k, v), with the number of that random op
 Graph draw_in_attention(Graph graph);
 
-// Computes bf16 and f16 values in f32, but for products, which take bf16 and accumulate in f32. With
-// `autocast`, the products of f32 values take bf16 too.
+// Computes bf16 and f16 values in f32, but for products, which take bf16 and accumulate in f32.
+// With `autocast`, the products of f32 values take bf16 too.
 //   before: relu(matmul(x, w) + b), in f32 with autocast
 //   after:  relu(f32(matmul(bf16(x), bf16(w))) + b)
 Graph mix_precision(Graph graph, bool autocast);
@@ -115,11 +115,12 @@ Graph recompute_activations(Graph graph, bool for_products);
 Graph rematerialize(Graph graph);
 
 // Turns every elementwise op, view and fill into an op::Fused. If `merge`, it makes as few as it
-// can, with the reductions among them (fusion_groups.hpp). Otherwise each op stays a step of its own.
+// can, with the reductions among them (fusion_groups.hpp). Otherwise each op stays a step of its
+// own.
 //   before: sum(relu(x + broadcast(w)); axes [0])
 //   after:  add+relu+sum(x, w)
 Graph fuse(const Graph& graph, bool merge);
-bool needs_fusing(const Node& node);  // Whether it is an elementwise op, a view or a fill.
+bool needs_fusing(const Node& node);          // Whether it is an elementwise op, a view or a fill.
 bool is_fusable_reduction(const Node& node);  // Whether a fused loop can do it as it goes.
 
 // Sets the Placement of every node and output, for a pipeline or a mixture of experts. Wherever a

@@ -35,7 +35,8 @@ constexpr Pass passes[] = {
        return o.givens.empty() ? std::move(g) : apply_givens(g, o.givens);
      }},
     {Phase::prepare, "assign_stages", plain<assign_stages>},
-    {Phase::lower, "lower", [](Graph& g, Options o) { return lower(g, o.for_gpus); }, nullptr, needs_lowering},
+    {Phase::lower, "lower", [](Graph& g, Options o) { return lower(g, o.for_gpus); }, nullptr,
+     needs_lowering},
     {Phase::lower, "gather_outputs", plain<gather_outputs>},
     {Phase::legalize, "keep_channels_last", plain<keep_channels_last>, &PassOptions::optimize},
     {Phase::legalize, "keep_heads_last", plain<keep_heads_last>, &PassOptions::optimize},

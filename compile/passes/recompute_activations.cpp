@@ -38,8 +38,10 @@ double rough_bytes(const Expr& value) {
 std::vector<bool> find_stored(const Graph& graph) {
   std::vector<int> barriers(graph.size());  // The most on any path to the node.
   for (NodeId id = 0; id < graph.size(); ++id) {
-    for (const NodeId input : graph.inputs(id)) barriers[id] = std::max(barriers[id], barriers[input]);
-    if (is_barrier(graph[id]) && !graph[id].as<op::Collective>() && !graph.inputs(id).empty()) ++barriers[id];
+    for (const NodeId input : graph.inputs(id))
+      barriers[id] = std::max(barriers[id], barriers[input]);
+    if (is_barrier(graph[id]) && !graph[id].as<op::Collective>() && !graph.inputs(id).empty())
+      ++barriers[id];
   }
   std::vector<bool> stored(graph.size());
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
@@ -57,14 +59,19 @@ std::vector<bool> find_stored(const Graph& graph) {
 class Recomputer {
  public:
   Recomputer(const Graph& graph, bool for_products)
-      : graph_(graph), is_stored_(find_stored(graph)), is_kept_(graph.size()), is_redone_(graph.size()), copies_(graph.size()) {
+      : graph_(graph),
+        is_stored_(find_stored(graph)),
+        is_kept_(graph.size()),
+        is_redone_(graph.size()),
+        copies_(graph.size()) {
     std::vector<bool> is_operand(graph.size());  // The backward pass needs it in memory.
     for (NodeId id = graph.size() - 1; id >= 0; --id) {
       for (const NodeId user : graph.users(id)) {
         const bool is_gradient = graph.attributes(user).is_gradient;
         const bool views = is_view(graph[user]);
         is_kept_[id] = is_kept_[id] || is_gradient || (views && is_kept_[user]);
-        is_operand[id] = is_operand[id] || (views ? is_operand[user] : is_gradient && is_barrier(graph[user]));
+        is_operand[id] =
+            is_operand[id] || (views ? is_operand[user] : is_gradient && is_barrier(graph[user]));
       }
     }
     // Of a chain of such values, the first is kept.
@@ -110,14 +117,16 @@ class Recomputer {
         const Expr& operand = graph_[ops[next]].inputs[i++];
         if (!seen.insert(input).second || graph_[input].level != Level::micro_batch) continue;
         const bool is_start = is_stored_[input] && !is_view(graph_[input]) && !is_redone_[input] &&
-                              2 * rough_count(operand) > rough_count(value) && is_float(operand.dtype());
+                              2 * rough_count(operand) > rough_count(value) &&
+                              is_float(operand.dtype());
         if (!is_kept_[input] && !is_start && can_redo(input) &&
             graph_.attributes(input).stage == graph_.attributes(root).stage) {
           ops.push_back(input);
           continue;
         }
         operands.insert(input);
-        if (2 * rough_count(operand) > rough_count(value) && size_of(operand.dtype()) > 1) ++large_operands;
+        if (2 * rough_count(operand) > rough_count(value) && size_of(operand.dtype()) > 1)
+          ++large_operands;
         bytes_added += is_kept_[input] ? 0 : rough_bytes(operand);
       }
       if (seen.size() > most_steps) return false;

@@ -15,7 +15,8 @@ bool is_light(const Node& node) {
   return node.as<op::Map>() && std::ranges::count(light, node.as<op::Map>()->fn) != 0;
 }
 
-// A view that still reads runs of neighbours, so that it can as well be taken of a chain's operands.
+// A view that still reads runs of neighbours, so that it can as well be taken of a chain's
+// operands.
 bool is_cheap_view(const Node& node) {
   const auto* transpose = node.as<op::Transpose>();
   return node.as<op::Slice>() ||
@@ -53,8 +54,8 @@ class Rematerializer {
   static constexpr std::size_t most_bytes = 4;  // That a chain reads for each element.
 
   struct Entry {
-    bool is_needed = false;   // An op needs it in memory.
-    bool is_stored = false;   // It will be in memory, unless it ends a chain.
+    bool is_needed = false;    // An op needs it in memory.
+    bool is_stored = false;    // It will be in memory, unless it ends a chain.
     bool is_repeated = false;  // It is a fill or a broadcast, and costs next to nothing to read.
     int ops = 0;               // Of the chain that it ends, or else zero.
     std::vector<Expr> roots;   // What that chain reads.
@@ -84,8 +85,8 @@ class Rematerializer {
       } else if (!fuses(node) && !is_cheap_view(node)) {
         entry.is_needed = true;
       }
-      entry.is_stored |= !node.as<op::Map>() || graph_.attributes(user).is_gradient !=
-                                                    graph_.attributes(id).is_gradient;
+      entry.is_stored |= !node.as<op::Map>() ||
+                         graph_.attributes(user).is_gradient != graph_.attributes(id).is_gradient;
     }
     entry.is_stored |= entry.is_needed;
   }

@@ -91,8 +91,8 @@ class Simplifier {
     }
     if (node.as<op::Transpose>() && source.as<op::Transpose>()) {
       const std::vector<int>& first = source.as<op::Transpose>()->permutation;
-      const std::vector<int> both =
-          map_to_vector(node.as<op::Transpose>()->permutation, [&](int axis) { return first[axis]; });
+      const std::vector<int> both = map_to_vector(node.as<op::Transpose>()->permutation,
+                                                  [&](int axis) { return first[axis]; });
       if (std::ranges::is_sorted(both)) return operand(in[0]);
     }
     if (moves_nothing(node)) return unique(op::Reshape{old.dims()}, in)[0];
@@ -129,7 +129,9 @@ class Simplifier {
     if (graph_.uses(graph_.id(old)) != 1 || node_of(old).op.index() != node.op.index()) return {};
     const auto location = LocationScope::overriding(node.origin);
     if (const auto* matmul = node.as<op::Matmul>()) {
-      return unique(op::Matmul{.transpose_a = !matmul->transpose_b, .transpose_b = !matmul->transpose_a, .gives_f32 = matmul->gives_f32},
+      return unique(op::Matmul{.transpose_a = !matmul->transpose_b,
+                               .transpose_b = !matmul->transpose_a,
+                               .gives_f32 = matmul->gives_f32},
                     {operand(value, 1), operand(value, 0)})[0];
     }
     const auto* collect = node.as<op::Collective>();

@@ -1,7 +1,7 @@
 // Convolutions and attention come wrapped in two transposes: to the layout that their kernels take,
 // and back to the user's. An op whose operand is such a transpose back is applied to the value in
-// the kernel's layout instead, and its result is transposed back. So the transpose sinks through the
-// graph, until the next transpose to that layout cancels it.
+// the kernel's layout instead, and its result is transposed back. So the transpose sinks through
+// the graph, until the next transpose to that layout cancels it.
 #include <algorithm>
 
 #include "compile/ops/build.hpp"

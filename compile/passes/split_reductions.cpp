@@ -16,7 +16,9 @@ Expr reduce_in_steps(const op::Reduction& reduction, Expr value) {
   for (std::vector<int> left = reduction.axes; !left.empty();) {
     auto first = left.end() - 1;
     while (first != left.begin() && first[-1] == *first - 1) --first;
-    value = reduce(value, {reduction.reduce_op, {first, left.end()}, Level::micro_batch, reduction.may_be_empty});
+    value = reduce(
+        value,
+        {reduction.reduce_op, {first, left.end()}, Level::micro_batch, reduction.may_be_empty});
     left.erase(first, left.end());
   }
   if (reduction.scope == Level::micro_batch) return value;

@@ -138,7 +138,8 @@ StridedView StridedViews::view_through(const Node& node, const Expr& value) cons
   if (product(value.dims()) == 0) return {view.base, view.widens, {{0, 1}}};  // It reads nothing.
   if (widens_half(node)) return view;
   // The call checks that the result is empty too, though its extents do not show it.
-  if (product(node.inputs[0].dims()) == 0) return {view.base, view.widens, joined({{{product(value.dims()), 0}}})};
+  if (product(node.inputs[0].dims()) == 0)
+    return {view.base, view.widens, joined({{{product(value.dims()), 0}}})};
   const auto found = moved(node, view);
   return found ? *found : moved(node, StridedView::dense(holder_of(node.inputs[0]))).value();
 }

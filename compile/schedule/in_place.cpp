@@ -43,8 +43,8 @@ std::vector<bool> find_in_place(const Graph& graph) {
   std::unordered_map<const Node*, NodeId> writers;  // By variable.
   for (const auto& [id, variables] : updated) {
     const auto* fused = graph[id].as<op::Fused>();
-    in_place[id] =
-        fused != nullptr && fused->form == op::Fused::Form::plain && only_updates(graph, id, variables);
+    in_place[id] = fused != nullptr && fused->form == op::Fused::Form::plain &&
+                   only_updates(graph, id, variables);
     for (std::size_t i = 0; in_place[id] && i < variables.size(); ++i)
       writers[&node_of(variables[i])] = id;
   }

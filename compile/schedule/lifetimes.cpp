@@ -14,8 +14,10 @@ bool outlasts_first_output(const op::Fused& fused, int value) {
            std::count(apply->arguments.begin(), apply->arguments.begin() + info(apply->fn).arity,
                       value) > 0;
   };
-  return std::ranges::count(std::span(fused.outputs).subspan(1), value, &op::Fused::Output::value) > 0 ||
-         std::any_of(fused.values.begin() + fused.outputs[0].value + 1, fused.values.end(), reads_it);
+  return std::ranges::count(std::span(fused.outputs).subspan(1), value, &op::Fused::Output::value) >
+             0 ||
+         std::any_of(fused.values.begin() + fused.outputs[0].value + 1, fused.values.end(),
+                     reads_it);
 }
 
 // The buffer of an input that an elementwise step may overwrite with its first output, or -1. That
@@ -24,7 +26,9 @@ bool outlasts_first_output(const op::Fused& fused, int value) {
 int input_to_overwrite(const Schedule& schedule, int at) {
   const Step& step = schedule.steps[at];
   const auto* fused = step.computes<op::Fused>();
-  if (fused == nullptr || fused->form == op::Fused::Form::rows || fused->reduced_outputs == std::ssize(step.outputs)) return -1;
+  if (fused == nullptr || fused->form == op::Fused::Form::rows ||
+      fused->reduced_outputs == std::ssize(step.outputs))
+    return -1;
   const auto buffer_of = [&](int input) { return schedule.views[step.inputs[input]].buffer; };
   for (int input = 0; input < std::ssize(step.inputs); ++input) {
     const Buffer& buffer = schedule.buffers[buffer_of(input)];

@@ -295,8 +295,9 @@ class Scheduler {
                                              : add_buffer(type, BufferKind::workspace)};
     } else if (entry.adds_in_place) {
       if (const auto* matmul = node.as<op::Matmul>())
-        add_step(step::Compute{op::Matmul{matmul->transpose_a, matmul->transpose_b, true, false, matmul->gives_f32}}, id,
-                 true);
+        add_step(step::Compute{op::Matmul{matmul->transpose_a, matmul->transpose_b, true, false,
+                                          matmul->gives_f32}},
+                 id, true);
     } else if (node.as<op::Variable>() && !is_per_micro_batch(node)) {
       entry.views = {add_buffer(type, BufferKind::variable, entry.source)};
     } else if (is_source(node)) {
@@ -360,7 +361,8 @@ class Scheduler {
     if (readers.size() != 1 || graph_.is_output(id)) return false;
     if (is_alias(graph_[id])) return has_one_reader(graph_[id].inputs[0]);
     const int view = view_of(value);
-    return !ends_round(graph_[id]) && view != elsewhere && buffer_of(view).kind == BufferKind::workspace;
+    return !ends_round(graph_[id]) && view != elsewhere &&
+           buffer_of(view).kind == BufferKind::workspace;
   }
 
   // Emits this rank's own part of a collective. The communication comes at the end of the round.

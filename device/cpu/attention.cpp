@@ -92,14 +92,16 @@ class AttentionLaunch final : public Launch {
   }
   void copy_in(const Rows& from, float* to) const {
     for (int64_t r = 0; r < from.count; ++r)
-      widen_(to + r * from.length, from.first + r * from.stride_bytes, nullptr, nullptr, from.length);
+      widen_(to + r * from.length, from.first + r * from.stride_bytes, nullptr, nullptr,
+             from.length);
   }
   void copy_out(const float* from, const Rows& to) const {
     for (int64_t r = 0; r < to.count; ++r)
       narrow_(to.first + r * to.stride_bytes, from + r * to.length, nullptr, nullptr, to.length);
   }
   void transpose(const float* from, int64_t depth, float* to) const {
-    for (int64_t d = 0; d < depth; ++d) std::fill(to + d * stride_ + w_.keys, to + (d + 1) * stride_, 0);
+    for (int64_t d = 0; d < depth; ++d)
+      std::fill(to + d * stride_ + w_.keys, to + (d + 1) * stride_, 0);
     kernels_.strided_copy(DType::f32)(to, stride_, {from, 1, depth}, depth, w_.keys);
   }
   void multiply(const MatmulArgs& args) const {
@@ -108,8 +110,14 @@ class AttentionLaunch final : public Launch {
   }
   // [rows_, depth] x [depth, the keys in sight], in whole vectors.
   void multiply_by_keys(const float* a, const float* transposed, int64_t depth, float* out) const {
-    multiply({rows_, depth, static_cast<int64_t>(round_up(keys_, scores_padding)), {a, depth, 1},
-              {transposed + first_key_, stride_, 1}, out, false, stride_});
+    multiply({rows_,
+              depth,
+              static_cast<int64_t>(round_up(keys_, scores_padding)),
+              {a, depth, 1},
+              {transposed + first_key_, stride_, 1},
+              out,
+              false,
+              stride_});
   }
 
   void begin_group(int64_t group) {
@@ -139,8 +147,10 @@ class AttentionLaunch final : public Launch {
       const int64_t limit = begin = std::exchange(end, 0);
       for (int64_t r = 0; r < (w_.mask->by_query ? rows_ : 1); ++r) {
         const std::uint8_t* row = mask_row(r);
-        if (const void* seen = std::memchr(row, 1, begin)) begin = static_cast<const std::uint8_t*>(seen) - row;
-        if (const void* seen = memrchr(row + end, 1, limit - end)) end = static_cast<const std::uint8_t*>(seen) - row + 1;
+        if (const void* seen = std::memchr(row, 1, begin))
+          begin = static_cast<const std::uint8_t*>(seen) - row;
+        if (const void* seen = memrchr(row + end, 1, limit - end))
+          end = static_cast<const std::uint8_t*>(seen) - row + 1;
       }
     }
     first_key_ = std::min(begin, end) / scores_padding * scores_padding;
@@ -162,12 +172,15 @@ class AttentionLaunch final : public Launch {
   // Which of a query's weights dropout keeps.
   const std::uint8_t* kept_in(int64_t r) const {
     const int64_t at = (h_ * w_.queries + first_ + r) * w_.keys + first_key_;
-    if (!w_.draw) return static_cast<const std::uint8_t*>(io_[w_.inputs() - 1]) + b_ * w_.heads * w_.queries * w_.keys + at;
+    if (!w_.draw)
+      return static_cast<const std::uint8_t*>(io_[w_.inputs() - 1]) +
+             b_ * w_.heads * w_.queries * w_.keys + at;
     const auto& [ordinal, per_row, per_batch, first] = *w_.draw;
     const MicroBatch& micro_batch = context_.micro_batch;
-    kernels_.random(DType::boolean)(drawn_, micro_batch.random_key, ordinal,
-                                    micro_batch.first_in_team * per_row + first + b_ * per_batch + at, keys_,
-                                    static_cast<float>(w_.dropout));
+    kernels_.random(DType::boolean)(
+        drawn_, micro_batch.random_key, ordinal,
+        micro_batch.first_in_team * per_row + first + b_ * per_batch + at, keys_,
+        static_cast<float>(w_.dropout));
     return drawn_;
   }
 
@@ -175,7 +188,8 @@ class AttentionLaunch final : public Launch {
     for (int64_t r = 0; r < rows_ && w_.dropout > 0; ++r)
       kernels_.drop(weights_ + r * stride_, kept_in(r), keys_, w_.kept_scale());
     const int64_t depth = w_.value_depth;
-    multiply({rows_, keys_, depth, {weights_, stride_, 1}, {v_ + first_key_ * depth, depth, 1}, y_});
+    multiply(
+        {rows_, keys_, depth, {weights_, stride_, 1}, {v_ + first_key_ * depth, depth, 1}, y_});
     copy_out(y_, query_rows(w_.inputs(), depth));
   }
 
@@ -190,9 +204,22 @@ class AttentionLaunch final : public Launch {
       kernels_.softmax_gradient(slopes_ + r * stride_, weights_ + r * stride_, keys_, w_.scale);
       if (kept != nullptr) kernels_.drop(weights_ + r * stride_, kept, keys_, w_.kept_scale());
     }
-    multiply({keys_, rows_, value_depth, {weights_, 1, stride_}, {y_, value_depth, 1}, dv_ + first_key_ * value_depth, true});
-    multiply({keys_, rows_, depth, {slopes_, 1, stride_}, {q_, depth, 1}, dk_ + first_key_ * depth, true});
-    multiply({rows_, keys_, depth, {slopes_, stride_, 1}, {k_ + first_key_ * depth, depth, 1}, dq_});
+    multiply({keys_,
+              rows_,
+              value_depth,
+              {weights_, 1, stride_},
+              {y_, value_depth, 1},
+              dv_ + first_key_ * value_depth,
+              true});
+    multiply({keys_,
+              rows_,
+              depth,
+              {slopes_, 1, stride_},
+              {q_, depth, 1},
+              dk_ + first_key_ * depth,
+              true});
+    multiply(
+        {rows_, keys_, depth, {slopes_, stride_, 1}, {k_ + first_key_ * depth, depth, 1}, dq_});
     copy_out(dq_, query_rows(w_.inputs(), depth));
   }
 
@@ -208,7 +235,8 @@ class AttentionLaunch final : public Launch {
   int64_t b_ = 0, h_ = 0, first_ = 0, rows_ = 0;  // The block.
   int64_t first_key_ = 0, keys_ = 0;              // The keys that its queries may see.
   // These are the group's.
-  float *k_ = nullptr, *v_ = nullptr, *transposed_k_ = nullptr, *transposed_v_ = nullptr, *dk_ = nullptr, *dv_ = nullptr;
+  float *k_ = nullptr, *v_ = nullptr, *transposed_k_ = nullptr, *transposed_v_ = nullptr,
+        *dk_ = nullptr, *dv_ = nullptr;
   // These are the block's. y_ holds dy for the gradient, and slopes_ the gradient of the weights.
   float *q_ = nullptr, *dq_ = nullptr, *y_ = nullptr, *weights_ = nullptr, *slopes_ = nullptr;
   std::uint8_t* drawn_ = nullptr;

@@ -37,7 +37,7 @@ struct Instruction {
     load_bf16,    // x = a, widened
     store_bf16,   // a = x, which must be a bf16 already
     round_to_bf16,
-    add_to,       // a += x
+    add_to,  // a += x
     neg,
     abs,
     flush_subnormal,

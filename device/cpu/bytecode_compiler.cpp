@@ -114,7 +114,8 @@ class BytecodeCompiler {
       emit(Opcode::load, {slot_of_[v]});
     } else {
       const auto source = std::ranges::find(uses_.sources, v) - uses_.sources.begin();
-      emit(dtype(v) == DType::bf16 ? Opcode::load_bf16 : Opcode::load_bytes, {static_cast<int>(source)});
+      emit(dtype(v) == DType::bf16 ? Opcode::load_bf16 : Opcode::load_bytes,
+           {static_cast<int>(source)});
     }
     held_ = v;
   }
@@ -177,7 +178,9 @@ class BytecodeCompiler {
         continue;
       }
       load(now_);
-      const Opcode store = dtype(now_) == DType::bf16 ? Opcode::store_bf16 : is_widened(now_) ? Opcode::store_bytes : Opcode::store;
+      const Opcode store = dtype(now_) == DType::bf16 ? Opcode::store_bf16
+                           : is_widened(now_)         ? Opcode::store_bytes
+                                                      : Opcode::store;
       emit(is_added_to(o) ? Opcode::add_to : store, {slot});
       if (!is_added_to(o) && !is_widened(now_) && slot_of_[now_] == none) slot_of_[now_] = slot;
     }

@@ -87,22 +87,26 @@ std::unique_ptr<Launch> prepare_widened(const work::Convolution& work, Context& 
   work::Convolution wide = work;
   wide.dtype = DType::f32;
   std::array<std::size_t, 4> offsets{};
-  for (int i = 0; i < 3; ++i) offsets[i + 1] = offsets[i] + round_up(buffer_size(work, i) * sizeof(float), alignment);
+  for (int i = 0; i < 3; ++i)
+    offsets[i + 1] = offsets[i] + round_up(buffer_size(work, i) * sizeof(float), alignment);
   context.staging.reserve(offsets[3]);
   return launch_of([work, offsets, &context, launch = prepare(wide, context)](Buffers io) {
     std::array<void*, 3> staged{};
     for (int i = 0; i < 3; ++i) staged[i] = context.staging.data() + offsets[i];
     for (const int i : {0, 1})
-      context.kernels.map(Fn::cast, DType::bf16, DType::f32)(staged[i], io[i], nullptr, nullptr, buffer_size(work, i));
+      context.kernels.map(Fn::cast, DType::bf16, DType::f32)(staged[i], io[i], nullptr, nullptr,
+                                                             buffer_size(work, i));
     launch->run(staged);
-    context.kernels.map(Fn::cast, DType::f32, work.result_dtype())(io[2], staged[2], nullptr, nullptr, buffer_size(work, 2));
+    context.kernels.map(Fn::cast, DType::f32, work.result_dtype())(io[2], staged[2], nullptr,
+                                                                   nullptr, buffer_size(work, 2));
   });
 }
 
 std::unique_ptr<Launch> prepare_bf16(const work::Convolution& work, Context& context) {
 #ifdef HAS_ONEDNN
   if (auto fast = prepare_with_onednn(work, context)) {
-    return launch_of([work, &context, fast = std::move(fast), exact = std::unique_ptr<Launch>()](Buffers io) mutable {
+    return launch_of([work, &context, fast = std::move(fast),
+                      exact = std::unique_ptr<Launch>()](Buffers io) mutable {
       fast->run(io);
       if (!may_have_spread(work, io)) return;
       if (!exact) exact = prepare_widened(work, context);

@@ -225,12 +225,13 @@ bool is_finite(const work::Convolution& work, Buffers io, int buffer) {
   const DType dtype = buffer == 2 ? work.result_dtype() : work.dtype;
   if (dtype == DType::bf16) {
     int overflowed = 0;  // An exponent of all ones carries into bit 15.
-    for (const std::uint16_t bits : std::span(static_cast<const std::uint16_t*>(io[buffer]), buffer_size(work, buffer)))
+    for (const std::uint16_t bits :
+         std::span(static_cast<const std::uint16_t*>(io[buffer]), buffer_size(work, buffer)))
       overflowed |= (bits & 0x7F80) + 0x80;
     return overflowed < 0x8000;
   }
   return f32_or_f64(dtype, all_finite<float>, all_finite<double>)(io[buffer],
-                                                                       buffer_size(work, buffer));
+                                                                  buffer_size(work, buffer));
 }
 
 void recompute_non_finite(const work::Convolution& work, Buffers io) {

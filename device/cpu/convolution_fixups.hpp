@@ -21,8 +21,8 @@ void recompute_non_finite(const work::Convolution& work, Buffers io);
 // a stride and a dilation of 1, and less padding than taps.
 void clear_zero_windows(const work::Convolution& work, Buffers io);
 
-// A launch that multiplies padding as zeros makes NaN of an infinite factor. This says, after it has
-// run, whether that may have happened.
+// A launch that multiplies padding as zeros makes NaN of an infinite factor. This says, after it
+// has run, whether that may have happened.
 bool may_have_spread(const work::Convolution& work, Buffers io);
 // Wraps such a launch, in f32 or f64.
 std::unique_ptr<Launch> ignoring_padding(const work::Convolution& work,

@@ -29,7 +29,7 @@ class ElementwiseLaunch final : public Launch {
     scratch_bytes_ = std::ssize(slots_) * block_bytes;
     add_values(program, uses);
     const std::size_t broadcasts = add_operands(program, uses);
-    if (tiling_.uses_accumulator && element_count(shape_) > 4096) choose_prefetches();
+    if (tiling_.uses_accumulator && element_count(shape_) >= 2048) choose_prefetches();
     for (std::size_t o = program.full_outputs(); o < program.outputs.size(); ++o)
       add_sum(uses.sources.size() + o, program.inputs + o);
     const std::span cursors(cursors_);
@@ -198,7 +198,8 @@ class ElementwiseLaunch final : public Launch {
           (cursor++)->data = fetch(o, {o.plane + corner, rows, columns});
         }
         context_.kernels.interpret(frame_, runs, rows_per_run * columns);
-        for (const Sum& sum : sums_) add_to_totals(sum, row * t.width + column, runs, rows_per_run * columns);
+        for (const Sum& sum : sums_)
+          add_to_totals(sum, row * t.width + column, runs, rows_per_run * columns);
         unchecked_ += rows * columns;
       }
     }
@@ -225,14 +226,19 @@ class ElementwiseLaunch final : public Launch {
     std::size_t buffer, cursor;
     int64_t terms_offset, totals_offset;
   };
-  float* terms(const Sum& sum) const { return reinterpret_cast<float*>(frame_.scratch + sum.terms_offset); }
-  double* totals(const Sum& sum) const { return reinterpret_cast<double*>(frame_.scratch + sum.totals_offset); }
+  float* terms(const Sum& sum) const {
+    return reinterpret_cast<float*>(frame_.scratch + sum.terms_offset);
+  }
+  double* totals(const Sum& sum) const {
+    return reinterpret_cast<double*>(frame_.scratch + sum.totals_offset);
+  }
   int64_t total_count() const { return tiling_.partial_sums ? tiling_.run_length() : sum_width_; }
 
   void add_sum(std::size_t slot, std::size_t buffer) {
     const bool partial = tiling_.partial_sums;
     const int64_t row_bytes = tiling_.columns * int64_t{sizeof(float)};
-    sums_.push_back({buffer, cursors_.size(), take_scratch((partial ? tiling_.rows_per_run : tiling_.rows) * row_bytes),
+    sums_.push_back({buffer, cursors_.size(),
+                     take_scratch((partial ? tiling_.rows_per_run : tiling_.rows) * row_bytes),
                      take_scratch(total_count() * int64_t{sizeof(double)})});
     cursors_.push_back({static_cast<std::uint8_t>(slot), sizeof(float), partial, true,
                         partial ? 0 : tiling_.rows_per_run * row_bytes});
@@ -296,9 +302,10 @@ class ElementwiseLaunch final : public Launch {
 std::unique_ptr<Launch> prepare(const Program& work, Context& context) {
   ensure(work.values.size() <= Program::most_values);
   if (element_count(work.shape) == 0) {
-    return launch_of([sums = work.reduced_outputs, count = work.lines.outer * work.lines.inner](Buffers io) {
-      for (void* sum : io.last(sums)) std::fill_n(static_cast<float*>(sum), count, 0);
-    });
+    return launch_of(
+        [sums = work.reduced_outputs, count = work.lines.outer * work.lines.inner](Buffers io) {
+          for (void* sum : io.last(sums)) std::fill_n(static_cast<float*>(sum), count, 0);
+        });
   }
   if (work.form == Program::Form::rows) return prepare_rows(work, context);
   if (work.form == Program::Form::sums && work.lines.outer > 1) return prepare_slabs(work, context);

@@ -15,7 +15,8 @@ std::unique_ptr<Launch> prepare_indexed(const work::Uniform& work, Context& cont
     auto* out = static_cast<std::byte*>(io[1]);
     for (int64_t o = 0; o < outer; ++o) {
       for (int64_t r = 0; r < length; ++r, out += inner * size_of(w.dtype)) {
-        random(out, micro_batch.random_key, w.ordinal, (o * w.team_rows + rows[r]) * inner, inner, w.threshold);
+        random(out, micro_batch.random_key, w.ordinal, (o * w.team_rows + rows[r]) * inner, inner,
+               w.threshold);
       }
     }
   });
@@ -47,7 +48,8 @@ std::unique_ptr<Launch> prepare(const work::Uniform& work, Context& context) {
     const int64_t count = (joined ? w.extents.outer : 1) * w.extents.length * w.extents.inner;
     for (int64_t o = 0; o < runs && count > 0; ++o) {
       random(static_cast<std::byte*>(io[0]) + o * count * size_of(w.dtype), micro_batch.random_key,
-             w.ordinal, (o * w.team_rows + first_row) * w.extents.inner + w.first, count, w.threshold);
+             w.ordinal, (o * w.team_rows + first_row) * w.extents.inner + w.first, count,
+             w.threshold);
     }
   });
 }

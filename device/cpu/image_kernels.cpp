@@ -34,7 +34,8 @@ const ImageKernels* image_kernels() {
       .matmul = indirect_matmul,
       .winograd = {winograd<2, 3>, winograd<4, 3>, winograd<4, 5>},
       .pool2x2 = {max_pool2x2, max_pool2x2_gradient, average_pool2x2, average_pool2x2_gradient},
- .depthwise_f32 = {gather_line<float>, correlate_line<float>}, .depthwise_bf16 = {gather_line<std::uint16_t>, correlate_line<std::uint16_t>}};
+      .depthwise_f32 = {gather_line<float>, correlate_line<float>},
+      .depthwise_bf16 = {gather_line<std::uint16_t>, correlate_line<std::uint16_t>}};
   return &table;
 }
 

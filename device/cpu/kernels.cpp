@@ -70,7 +70,9 @@ const Kernels* kernels() {
                              .interpret = interpret,
                              .flush_sums = flush_sums,
                              .lstm_cell = lstm_cell,
- .softmax = softmax, .softmax_gradient = softmax_gradient, .drop = drop};
+                             .softmax = softmax,
+                             .softmax_gradient = softmax_gradient,
+                             .drop = drop};
   return &table;
 }
 

@@ -75,17 +75,23 @@ void matmul_in_chunks(const MatmulArgs& p, MatmulKernel kernel, const Context& c
 constexpr int64_t widened_side = 1024;
 
 // Multiplies bf16 with the kernel for f32, a block at a time.
-void widened_matmul(const MatmulArgs& p, DType result, MatmulKernel kernel, const Context& context) {
+void widened_matmul(const MatmulArgs& p, DType result, MatmulKernel kernel,
+                    const Context& context) {
   const MapKernel widen = context.kernels.map(Fn::cast, DType::bf16, DType::f32);
-  const auto widened_block = [&](const StridedMatrix& matrix, Share rows, Share columns, float* to) {
+  const auto widened_block = [&](const StridedMatrix& matrix, Share rows, Share columns,
+                                 float* to) {
     const bool transposed = matrix.column_stride != 1;
     if (transposed) std::swap(rows, columns);
     const int64_t stride = transposed ? matrix.column_stride : matrix.row_stride;
-    const auto* from = static_cast<const std::uint16_t*>(matrix.data) + rows.first * stride + columns.first;
-    for (int64_t r = 0; r < rows.count; ++r) widen(to + r * columns.count, from + r * stride, nullptr, nullptr, columns.count);
+    const auto* from =
+        static_cast<const std::uint16_t*>(matrix.data) + rows.first * stride + columns.first;
+    for (int64_t r = 0; r < rows.count; ++r)
+      widen(to + r * columns.count, from + r * stride, nullptr, nullptr, columns.count);
     return transposed ? StridedMatrix{to, 1, columns.count} : StridedMatrix{to, columns.count, 1};
   };
-  const auto part = [](int64_t first, int64_t total) { return Share{first, std::min(widened_side, total - first)}; };
+  const auto part = [](int64_t first, int64_t total) {
+    return Share{first, std::min(widened_side, total - first)};
+  };
   auto* a = context.staging.data<float>();
   float* b = a + widened_side * widened_side;
   float* sums = b + widened_side * widened_side;
@@ -94,15 +100,19 @@ void widened_matmul(const MatmulArgs& p, DType result, MatmulKernel kernel, cons
     for (int64_t j = 0; j < p.n; j += widened_side) {
       const Share rows = part(i, p.m);
       const Share columns = part(j, p.n);
-      const auto out = [&](int64_t r) { return static_cast<std::byte*>(p.out) + ((i + r) * p.out_stride + j) * size_of(result); };
+      const auto out = [&](int64_t r) {
+        return static_cast<std::byte*>(p.out) + ((i + r) * p.out_stride + j) * size_of(result);
+      };
       for (int64_t r = 0; r < rows.count && p.accumulate; ++r)
         std::memcpy(sums + r * columns.count, out(r), columns.count * sizeof(float));
       for (int64_t q = 0; q < p.k; q += widened_side) {
         const Share terms = part(q, p.k);
         kernel({rows.count, terms.count, columns.count, widened_block(p.a, rows, terms, a),
-                widened_block(p.b, terms, columns, b), sums, p.accumulate || q > 0}, context.scratch.data());
+                widened_block(p.b, terms, columns, b), sums, p.accumulate || q > 0},
+               context.scratch.data());
       }
-      for (int64_t r = 0; r < rows.count; ++r) narrow(out(r), sums + r * columns.count, nullptr, nullptr, columns.count);
+      for (int64_t r = 0; r < rows.count; ++r)
+        narrow(out(r), sums + r * columns.count, nullptr, nullptr, columns.count);
     }
   }
 }
@@ -132,9 +142,11 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
   MatmulKernel kernel = choose_matmul(widened(work.dtype), context);
 #ifdef HAS_ONEDNN
   if (const MatmulKernel sgemm = find_onednn_sgemm(work)) kernel = sgemm;
-  if (auto launch = work.dtype == DType::bf16 ? prepare_with_onednn(work, context) : nullptr) return launch;
+  if (auto launch = work.dtype == DType::bf16 ? prepare_with_onednn(work, context) : nullptr)
+    return launch;
 #endif
-  if (work.dtype == DType::bf16) context.staging.reserve(3 * widened_side * widened_side * sizeof(float));
+  if (work.dtype == DType::bf16)
+    context.staging.reserve(3 * widened_side * widened_side * sizeof(float));
   const bool in_chunks = work.dtype == DType::f32 && work.k > longest_sum;
   if (in_chunks) {
     context.scratch.reserve(matmul_scratch_bytes +
@@ -142,7 +154,8 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
   }
   return launch_of([w = work, in_chunks, kernel, &context](Buffers io) {
     const auto matrix = [&](int buffer, int64_t index, int64_t elements) {
-      return static_cast<std::byte*>(io[buffer]) + index * elements * size_of(buffer == 2 ? w.result_dtype() : w.dtype);
+      return static_cast<std::byte*>(io[buffer]) +
+             index * elements * size_of(buffer == 2 ? w.result_dtype() : w.dtype);
     };
     for (int64_t i = 0; i < w.batch; ++i) {
       const MatmulArgs args{

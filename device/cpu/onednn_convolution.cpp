@@ -1,5 +1,6 @@
-// Convolution by oneDNN, in f32 or bf16. The images stay as they are. The weights are reordered into
-// scratch at each run, because each pass wants a layout of its own and they change between runs.
+// Convolution by oneDNN, in f32 or bf16. The images stay as they are. The weights are reordered
+// into scratch at each run, because each pass wants a layout of its own and they change between
+// runs.
 #include <algorithm>
 #include <limits>
 
@@ -36,8 +37,8 @@ dnnl::primitive_desc describe(const work::Convolution& w, const Layouts& layouts
                 layouts.y, memory::dims{w.height.stride, w.width.stride},
                 memory::dims{w.height.dilation - 1, w.width.dilation - 1}, padding, padding);
   };
-  auto forward =
-      with(onednn::describer<dnnl::convolution_forward>(engine, {}), dnnl::prop_kind::forward_training);
+  auto forward = with(onednn::describer<dnnl::convolution_forward>(engine, {}),
+                      dnnl::prop_kind::forward_training);
   switch (w.pass) {
     case Pass::image_gradient:
       return with(onednn::describer<dnnl::convolution_backward_data>(engine, {}, forward));

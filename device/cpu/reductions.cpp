@@ -163,7 +163,13 @@ std::unique_ptr<Launch> prepare(const work::Reduction& work, Context& context) {
       context.kernels.has_vectors()) {
     // The input outgrows L2, so the elementwise interpreter sums it faster: it prefetches.
     const work::Elementwise::Load input{0, 0, {inner, 1}};
-    return prepare(work::Elementwise{{length, inner}, 1, {{DType::f32, input}}, {0}, work::Elementwise::Form::sums, work.extents, 1},
+    return prepare(work::Elementwise{{length, inner},
+                                     1,
+                                     {{DType::f32, input}},
+                                     {0},
+                                     work::Elementwise::Form::sums,
+                                     work.extents,
+                                     1},
                    context);
   }
   return launch_of([extents = work.extents,

@@ -26,12 +26,13 @@ bool any_load(const Program& program, const Uses& uses, const Test& test) {
   });
 }
 
-// Whether the program has one plane, or large ones, and its sources all walk forward along their rows,
-// or stand still.
+// Whether the program has one plane, or large ones, and its sources all walk forward along their
+// rows, or stand still.
 bool is_row_major(const Program& program, const Uses& uses) {
   const int64_t plane = program.shape.end()[-2] * program.shape.back();
   return (program.shape.size() == 2 || plane >= scratch_tile) &&
-         !any_load(program, uses, [](int64_t row, int64_t column) { return row < 0 || column < 0 || column > 1; });
+         !any_load(program, uses,
+                   [](int64_t row, int64_t column) { return row < 0 || column < 0 || column > 1; });
 }
 
 // The rows per run with which a row-major program fills at least half of the accumulator, if any.
@@ -63,7 +64,8 @@ Program coalesce_axes(const Program& original) {
   // One long row of terms becomes a column, so that runs can be added to each other.
   if (shape.size() == 1 && sum_width(program) == 1) {
     shape.push_back(1);
-    work::for_each_load(program, [](auto& load, DType) { load.strides.push_back(load.strides[0]); });
+    work::for_each_load(program,
+                        [](auto& load, DType) { load.strides.push_back(load.strides[0]); });
     if (is_row_major(program, Uses(program))) return program;
     std::swap(shape[0], shape[1]);
   }
@@ -81,8 +83,8 @@ Tiling::Tiling(const Program& program, const Uses& uses, const Kernels& kernels)
   rows_per_run = filling.value_or(std::clamp<int64_t>(call_block / width, 1, height));
   const bool sums = sum_width(program) > 0;
   partial_sums = uses_accumulator && sums;
-  only_copies = !uses_accumulator && !sums && uses.sources == program.outputs &&
-                program.outputs.size() == 1;
+  only_copies =
+      !uses_accumulator && !sums && uses.sources == program.outputs && program.outputs.size() == 1;
 
   // A repeated row is copied only once, and so does not limit the tile.
   const bool copies_tiles = any_load(program, uses, [&](int64_t row, int64_t column) {

@@ -20,10 +20,11 @@ void multiply(cublasHandle_t handle, const work::Matmul& w, std::span<void* cons
   const Sum kept = w.accumulate ? 1 : 0;
   check(cublas().cublasGemmStridedBatchedEx_64(
             handle, flag(w.transpose_b), flag(w.transpose_a), w.n, w.m, w.k, &one,  //
-            buffers[1], data_type(w.dtype), w.transpose_b ? w.k : w.n, w.k * w.n,  //
-            buffers[0], data_type(w.dtype), w.transpose_a ? w.m : w.k, w.m * w.k,  //
+            buffers[1], data_type(w.dtype), w.transpose_b ? w.k : w.n, w.k * w.n,   //
+            buffers[0], data_type(w.dtype), w.transpose_a ? w.m : w.k, w.m * w.k,   //
             &kept, buffers[2], data_type(w.result_dtype()), w.n, w.m * w.n, w.batch,
-            std::is_same_v<Sum, double> ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT),
+            std::is_same_v<Sum, double> ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F,
+            CUBLAS_GEMM_DEFAULT),
         "multiply matrices");
 }
 
@@ -39,8 +40,9 @@ Blas::Blas(CudaDevice& device) : device_(device), workspace_(device.allocate(wor
   // This must come second, because setting the stream resets the workspace.
   check(api.cublasSetWorkspace(handle, workspace_.get(), workspace_bytes), action);
   // By default, the parts of a long sum of bf16 may be rounded to bf16 before they are added.
-  const int mode = (device.options().allow_tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH) |
-                   CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
+  const int mode =
+      (device.options().allow_tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH) |
+      CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
   check(api.cublasSetMathMode(handle, static_cast<cublasMath_t>(mode)), action);
 }
 
@@ -52,7 +54,8 @@ std::unique_ptr<Launch> Blas::prepare(const work::Matmul& work) {
   return launch_of([this, work, loaded = false](std::span<void* const> buffers) mutable {
     if (!loaded) device_.await_collectives();  // cuBLAS loads a kernel when a shape first needs it.
     loaded = true;
-    f32_or_f64(widened(work.dtype), multiply<float>, multiply<double>)(handle_.get(), work, buffers);
+    f32_or_f64(widened(work.dtype), multiply<float>, multiply<double>)(handle_.get(), work,
+                                                                       buffers);
   });
 }
 

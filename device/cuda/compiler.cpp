@@ -100,15 +100,19 @@ std::string compile_image(const std::string& source, Target target) {
 }
 
 // Only NVRTC runs on the other thread, so a process that ends meanwhile leaves no draft of a file.
-std::shared_future<CachedImage> cached_image(const std::string& source, Target target, const fs::path& folder) {
+std::shared_future<CachedImage> cached_image(const std::string& source, Target target,
+                                             const fs::path& folder) {
   const std::string key = cat("NVRTC ", nvrtc_version(), ' ', options_for(target), '\n', source);
   const fs::path path = folder.empty() ? folder : folder / (digest(key) + ".kernel");
   if (auto image = read_entry(path, key))
-    return std::async(std::launch::deferred, [](std::string found) { return CachedImage{std::move(found), ""}; }, std::move(*image));
-  return std::async(std::launch::deferred, [key, path, compiling = start_compiling(source, target)]() mutable {
-    const std::string image = compiling.get();
-    return CachedImage{image, path.empty() ? "HOME is not set" : write_entry(path, key, image)};
-  });
+    return std::async(
+        std::launch::deferred, [](std::string found) { return CachedImage{std::move(found), ""}; },
+        std::move(*image));
+  return std::async(
+      std::launch::deferred, [key, path, compiling = start_compiling(source, target)]() mutable {
+        const std::string image = compiling.get();
+        return CachedImage{image, path.empty() ? "HOME is not set" : write_entry(path, key, image)};
+      });
 }
 
 fs::path default_cache_folder() {

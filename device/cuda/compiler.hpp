@@ -30,8 +30,10 @@ struct CachedImage {
 };
 
 // Like compile_image, but through the cache in `folder`, which many processes may share. A damaged
-// entry is replaced. A few images compile side by side, and each is saved when it is first asked for.
-std::shared_future<CachedImage> cached_image(const std::string& source, Target target, const std::filesystem::path& folder);
+// entry is replaced. A few images compile side by side, and each is saved when it is first asked
+// for.
+std::shared_future<CachedImage> cached_image(const std::string& source, Target target,
+                                             const std::filesystem::path& folder);
 
 // Returns TUTTI_CACHE_DIR, or else tutti's folder in the user's cache, or else an empty path.
 std::filesystem::path default_cache_folder();

@@ -208,13 +208,15 @@ CUfunction CudaDevice::function_of(Module& module) {
   if (module.function != nullptr) return module.function;
   const auto& [image, problem] = module.image.get();
   if (!problem.empty()) {
-    options_.on_fallback(Fallback::no_kernel_cache, problem + "; set TUTTI_CACHE_DIR to a folder that can be written");
+    options_.on_fallback(Fallback::no_kernel_cache,
+                         problem + "; set TUTTI_CACHE_DIR to a folder that can be written");
   }
   await_collectives();
   CUmodule handle = nullptr;
   check(driver().cuModuleLoadData(&handle, image.data()), "load a kernel");
   module.owner = context_->own(handle, driver().cuModuleUnload);
-  check(driver().cuModuleGetFunction(&module.function, handle, module.name.c_str()), "load a kernel");
+  check(driver().cuModuleGetFunction(&module.function, handle, module.name.c_str()),
+        "load a kernel");
   module.image = {};
   return module.function;
 }
@@ -222,14 +224,14 @@ CUfunction CudaDevice::function_of(Module& module) {
 CudaDevice::Kernel CudaDevice::compile(KernelCall call) {
   auto found = modules_.find(call.source);
   if (found == modules_.end()) {
-    Module module{call.name, cached_image(prelude + call.source, context_->target(), cache_folder_)};
+    Module module{call.name,
+                  cached_image(prelude + call.source, context_->target(), cache_folder_)};
     found = modules_.emplace(std::move(call.source), std::move(module)).first;
   }
   words_.resize(std::max(words_.size(), call.arguments.size()));
   parameters_.resize(words_.size());
   const Uses used{uses(call.arguments, micro_batch_address), uses(call.arguments, fault_address)};
-  return {&found->second, static_cast<unsigned>(call.blocks), std::move(call.arguments),
-          used};
+  return {&found->second, static_cast<unsigned>(call.blocks), std::move(call.arguments), used};
 }
 
 void CudaDevice::launch(const Kernel& kernel, std::span<void* const> buffers, Stream stream) {
@@ -251,8 +253,8 @@ void CudaDevice::enqueue(const Kernel& kernel, std::span<void* const> buffers, S
     words_[i] = address_of(address(kernel.arguments[i].base)) + kernel.arguments[i].bits;
     parameters_[i] = &words_[i];
   }
-  check(driver().cuLaunchKernel(function_of(*kernel.module), kernel.blocks, 1, 1, block_threads, 1, 1, 0,
-                                streams()[stream], parameters_.data(), nullptr),
+  check(driver().cuLaunchKernel(function_of(*kernel.module), kernel.blocks, 1, 1, block_threads, 1,
+                                1, 0, streams()[stream], parameters_.data(), nullptr),
         "launch a kernel");
 }
 

@@ -55,9 +55,11 @@ std::array<ConvolutionOperand, 3> operands_of(const work::Convolution& w) {
 }
 
 // Returns the work that turns [outer, rows, columns] into [outer, columns, rows].
-work::Elementwise transposition(DType from, DType to, int64_t outer, int64_t rows, int64_t columns) {
+work::Elementwise transposition(DType from, DType to, int64_t outer, int64_t rows,
+                                int64_t columns) {
   using Program = work::Elementwise;
-  Program program{{outer, columns, rows}, 1, {{from, Program::Load{0, 0, {rows * columns, 1, columns}}}}, {0}};
+  Program program{
+      {outer, columns, rows}, 1, {{from, Program::Load{0, 0, {rows * columns, 1, columns}}}}, {0}};
   if (to == from) return program;
   program.values.push_back({to, Program::Apply{Fn::cast, {0}}});
   program.outputs = {1};

@@ -34,9 +34,11 @@ struct Descriptors {
     check(api.cudnnSetConvolutionGroupCount(sliding.get(), static_cast<int>(groups)), action);
     // The default allows TF32. The math type that the heuristics suggest may even allow f16.
     const bool true_f32 = dtype == DType::f32 && !allow_tf32;
-    check(api.cudnnSetConvolutionMathType(sliding.get(),
-                                          true_f32 ? CUDNN_FMA_MATH : dtype == DType::bf16 ? CUDNN_TENSOR_OP_MATH : CUDNN_DEFAULT_MATH),
-          action);
+    check(
+        api.cudnnSetConvolutionMathType(sliding.get(), true_f32               ? CUDNN_FMA_MATH
+                                                       : dtype == DType::bf16 ? CUDNN_TENSOR_OP_MATH
+                                                                              : CUDNN_DEFAULT_MATH),
+        action);
   }
 
   std::shared_ptr<cudnnTensorStruct> x, y;

@@ -20,11 +20,14 @@ struct Query {
 
   double in(int buffer, int64_t at) const { return load(w.dtype, io[buffer], at).real; }
   int64_t row() const { return (b * w.queries + i) * w.heads + h; }  // Of q and y.
-  int64_t key_row(int64_t j) const { return (b * w.keys + j) * w.groups + h / (w.heads / w.groups); }
+  int64_t key_row(int64_t j) const {
+    return (b * w.keys + j) * w.groups + h / (w.heads / w.groups);
+  }
 
   double dot(int buffer, int key_buffer, int64_t j, int64_t depth) const {
     double sum = 0;
-    for (int64_t d = 0; d < depth; ++d) sum += in(buffer, row() * depth + d) * in(key_buffer, key_row(j) * depth + d);
+    for (int64_t d = 0; d < depth; ++d)
+      sum += in(buffer, row() * depth + d) * in(key_buffer, key_row(j) * depth + d);
     return sum;
   }
 
@@ -41,10 +44,12 @@ struct Query {
     if (w.dropout == 0) return 1;
     const int64_t at = (h * w.queries + i) * w.keys + j;
     if (!w.draw) {
-      const Number kept = load(DType::boolean, io[w.inputs() - 1], b * w.heads * w.queries * w.keys + at);
+      const Number kept =
+          load(DType::boolean, io[w.inputs() - 1], b * w.heads * w.queries * w.keys + at);
       return kept.integer != 0 ? w.kept_scale() : 0;
     }
-    const int64_t first = micro_batch.first_in_team * w.draw->per_row + w.draw->first + b * w.draw->per_batch;
+    const int64_t first =
+        micro_batch.first_in_team * w.draw->per_row + w.draw->first + b * w.draw->per_batch;
     const auto number = uniform_at<float>(micro_batch.random_key, w.draw->ordinal, first + at);
     return number >= static_cast<float>(w.dropout) ? w.kept_scale() : 0;
   }
@@ -76,7 +81,8 @@ struct Query {
     }
   }
 
-  void add_gradients(std::vector<double>& dq, std::vector<double>& dk, std::vector<double>& dv) const {
+  void add_gradients(std::vector<double>& dq, std::vector<double>& dk,
+                     std::vector<double>& dv) const {
     const std::vector<Weight> all = weights();
     const auto slope = [&](int64_t j) { return dropout_factor(j) * dot(3, 2, j, w.value_depth); };
     double mean = 0;
@@ -96,7 +102,8 @@ struct Query {
 
 }  // namespace
 
-void interpret(const work::Attention& w, std::span<void* const> buffers, const MicroBatch& micro_batch) {
+void interpret(const work::Attention& w, std::span<void* const> buffers,
+               const MicroBatch& micro_batch) {
   const int64_t rows = w.batch * w.queries * w.heads;
   const int64_t key_rows = w.batch * w.keys * w.groups;
   const bool is_forward = w.pass == work::Attention::Pass::forward;
@@ -108,11 +115,18 @@ void interpret(const work::Attention& w, std::span<void* const> buffers, const M
   }
   for (int64_t row = 0; row < rows; ++row) {
     interruption_point();
-    const Query query{w, buffers, micro_batch, row / w.heads / w.queries, row % w.heads, row / w.heads % w.queries};
-    is_forward ? query.add_result(results[0]) : query.add_gradients(results[0], results[1], results[2]);
+    const Query query{w,
+                      buffers,
+                      micro_batch,
+                      row / w.heads / w.queries,
+                      row % w.heads,
+                      row / w.heads % w.queries};
+    is_forward ? query.add_result(results[0])
+               : query.add_gradients(results[0], results[1], results[2]);
   }
   for (int output = w.inputs(); const std::vector<double>& result : results) {
-    for (int64_t i = 0; i < std::ssize(result); ++i) store(w.dtype, buffers[output], i, Number(result[i]));
+    for (int64_t i = 0; i < std::ssize(result); ++i)
+      store(w.dtype, buffers[output], i, Number(result[i]));
     ++output;
   }
 }

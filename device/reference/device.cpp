@@ -165,7 +165,9 @@ struct Interpreter {
   void operator()(const work::Matmul& w) const {
     with_any_type(w.dtype, [&]<class T>(T) {
       using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, double>;
-      const auto wide = [](T element) { return static_cast<Sum>(static_cast<Widened<T>>(element)); };
+      const auto wide = [](T element) {
+        return static_cast<Sum>(static_cast<Widened<T>>(element));
+      };
       const auto* a = static_cast<const T*>(io[0]);
       const auto* b = static_cast<const T*>(io[1]);
       for (int64_t s = 0, out = 0; s < w.batch; ++s, a += w.m * w.k, b += w.k * w.n) {
@@ -177,8 +179,10 @@ struct Interpreter {
               sum += wide(a[w.transpose_a ? p * w.m + i : i * w.k + p]) *
                      wide(b[w.transpose_b ? j * w.k + p : p * w.n + j]);
             }
-            Number total(static_cast<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(sum));
-            if (w.accumulate) total = reduced(ReduceOp::sum, total, load(w.result_dtype(), io[2], out));
+            Number total(
+                static_cast<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(sum));
+            if (w.accumulate)
+              total = reduced(ReduceOp::sum, total, load(w.result_dtype(), io[2], out));
             store(w.result_dtype(), io[2], out, total);
           }
         }

@@ -121,7 +121,8 @@ void fill(std::vector<std::vector<Number>>& table, const Program& program, std::
     if (const auto* reduce = std::get_if<Program::Reduce>(&source)) {
       total = identity<double>(reduce->op);
       with_reduce_op(reduce->op, [&](auto op) {
-        for (const auto& values : table) total = reduce_pair<op()>(total, values[reduce->argument].real);
+        for (const auto& values : table)
+          total = reduce_pair<op()>(total, values[reduce->argument].real);
       });
     }
     for (std::int64_t element = first; auto& values : table) {
@@ -145,7 +146,8 @@ void interpret(const Program& program, std::span<void* const> buffers) {
   std::vector table(has_rows ? length : 1, std::vector(program.values.size(), Number(0)));
   std::vector sums(has_rows ? 0 : program.reduced_outputs, std::vector<double>(outer * inner));
   const auto write = [&](std::size_t output, std::int64_t at, Number value) {
-    store(program.values[program.outputs[output]].dtype, buffers[program.inputs + output], at, value);
+    store(program.values[program.outputs[output]].dtype, buffers[program.inputs + output], at,
+          value);
   };
   for (std::int64_t i = 0, count = element_count(program.shape); i < count;) {
     fill(table, program, i, buffers);
@@ -164,7 +166,8 @@ void interpret(const Program& program, std::span<void* const> buffers) {
     }
   }
   for (std::size_t s = 0; s < sums.size(); ++s) {
-    for (std::int64_t i = 0; i < outer * inner; ++i) write(program.full_outputs() + s, i, Number(sums[s][i]));
+    for (std::int64_t i = 0; i < outer * inner; ++i)
+      write(program.full_outputs() + s, i, Number(sums[s][i]));
   }
 }
 

@@ -16,7 +16,8 @@ void interpret(const work::Convolution& work, std::span<void* const> buffers);
 void interpret(const work::Pooling& work, std::span<void* const> buffers);
 
 // Attention takes one query at a time, in double.
-void interpret(const work::Attention& work, std::span<void* const> buffers, const MicroBatch& micro_batch);
+void interpret(const work::Attention& work, std::span<void* const> buffers,
+               const MicroBatch& micro_batch);
 
 // The LSTM cell computes one element at a time, in double.
 void interpret(const work::LstmCell& cell, std::span<void* const> buffers);

@@ -20,15 +20,19 @@ enum class Halves { widen, keep };
 // NumPy's formats, which have no bf16. Saving is atomic: a failure leaves any earlier file whole.
 Array load_npy(const std::filesystem::path& path, Halves halves = Halves::widen);
 void save_npy(const std::filesystem::path& path, const Array& array);
-std::map<std::string, Array> load_npz(const std::filesystem::path& path, Halves halves = Halves::widen);
+std::map<std::string, Array> load_npz(const std::filesystem::path& path,
+                                      Halves halves = Halves::widen);
 // Loads only the arrays whose names `wanted` accepts. The others may hold anything, such as
 // strings.
 std::map<std::string, Array> load_npz_if(const std::filesystem::path& path,
-                                         const std::function<bool(const std::string&)>& wanted, Halves halves = Halves::widen);
+                                         const std::function<bool(const std::string&)>& wanted,
+                                         Halves halves = Halves::widen);
 void save_npz(const std::filesystem::path& path, const std::map<std::string, Array>& arrays);
 
-// `path` is a file, the index of a sharded model, or a folder that has one of those. Saving is atomic.
-std::map<std::string, Array> load_safetensors(const std::filesystem::path& path, Halves halves = Halves::widen);
+// `path` is a file, the index of a sharded model, or a folder that has one of those. Saving is
+// atomic.
+std::map<std::string, Array> load_safetensors(const std::filesystem::path& path,
+                                              Halves halves = Halves::widen);
 void save_safetensors(const std::filesystem::path& path,
                       const std::map<std::string, Array>& arrays);
 
@@ -36,7 +40,8 @@ void save_safetensors(const std::filesystem::path& path,
 // rows of its batch. Writes to such an array do not reach the file. An array that must be converted
 // is loaded instead, as Array::is_mapped tells.
 Array map_npy(const std::filesystem::path& path, Halves halves = Halves::widen);
-std::map<std::string, Array> map_safetensors(const std::filesystem::path& path, Halves halves = Halves::widen);
+std::map<std::string, Array> map_safetensors(const std::filesystem::path& path,
+                                             Halves halves = Halves::widen);
 
 // Loads npz or safetensors, whichever the file holds, in the form that nn::Module::set_weights
 // takes.

@@ -16,7 +16,9 @@
 namespace tutti::detail {
 
 Callable::Callable(std::shared_ptr<TeamState> team, const FunctionSpec& spec)
-    : team_(std::move(team)), spec_(with_default_updates(spec)), definition_(spec_, team_->assignment.device == DeviceKind::cuda) {}
+    : team_(std::move(team)),
+      spec_(with_default_updates(spec)),
+      definition_(spec_, team_->assignment.device == DeviceKind::cuda) {}
 
 // Locks the team and calls `body(team, request)`. It puts the function's name before any error.
 template <class Body>

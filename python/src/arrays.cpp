@@ -25,11 +25,15 @@ constexpr nb::dlpack::dtype half_of(nb::dlpack::dtype_code code) {
 }
 
 // In the order of DType. NumPy gets its bfloat16 from ml_dtypes.
-constexpr std::array elements{element<bool>("bool"),          element<std::uint8_t>("uint8"),
-                              element<std::int32_t>("int32"), element<std::int64_t>("int64"),
-                              element<float>("float32"),      element<double>("float64"),
-  element<BFloat16>("bfloat16", half_of(nb::dlpack::dtype_code::Bfloat)),
-  element<Float16>("float16", half_of(nb::dlpack::dtype_code::Float))};
+constexpr std::array elements{
+    element<bool>("bool"),
+    element<std::uint8_t>("uint8"),
+    element<std::int32_t>("int32"),
+    element<std::int64_t>("int64"),
+    element<float>("float32"),
+    element<double>("float64"),
+    element<BFloat16>("bfloat16", half_of(nb::dlpack::dtype_code::Bfloat)),
+    element<Float16>("float16", half_of(nb::dlpack::dtype_code::Float))};
 
 const Element& element_of(DType dtype) { return elements.at(static_cast<std::size_t>(dtype)); }
 
@@ -116,10 +120,11 @@ nb::object Convert<Array>::to(const Array& value) {
   const std::vector<std::size_t> shape(value.shape().begin(), value.shape().end());
   // NumPy takes no bfloat16 through DLPack, so that goes as its bits.
   const bool as_bits = value.dtype() == DType::bf16;
-  const nb::object array = nb::ndarray<nb::numpy>(const_cast<void*>(data), shape.size(), shape.data(),
-                                owner_of(value, data), nullptr, as_bits ? nb::dtype<std::uint16_t>() : element.dlpack,
-                                nb::device::cpu::value)
-      .cast(nb::rv_policy::reference);
+  const nb::object array =
+      nb::ndarray<nb::numpy>(
+          const_cast<void*>(data), shape.size(), shape.data(), owner_of(value, data), nullptr,
+          as_bits ? nb::dtype<std::uint16_t>() : element.dlpack, nb::device::cpu::value)
+          .cast(nb::rv_policy::reference);
   return as_bits ? array.attr("view")(element.numpy_name) : array;
 }
 

@@ -13,14 +13,16 @@ struct Reservation {
 }  // namespace
 
 void bind_files(nb::module_& module) {
-  module.def("load_npy", without_gil(load_npy), "path"_a, "halves"_a = "widen", "Reads a file of NumPy's.");
+  module.def("load_npy", without_gil(load_npy), "path"_a, "halves"_a = "widen",
+             "Reads a file of NumPy's.");
   module.def("map_npy", without_gil(map_npy), "path"_a, "halves"_a = "widen",
              "Maps a file of NumPy's, which may be larger than memory. Writes do not reach it.");
   module.def("save_npy", without_gil(save_npy), "path"_a, "array"_a,
              "Saves atomically: a failure leaves any earlier file whole.");
   module.def("load_npz",
              without_gil([](const Path& path,
-                            const std::optional<std::function<bool(const std::string&)>>& wanted, Halves halves) {
+                            const std::optional<std::function<bool(const std::string&)>>& wanted,
+                            Halves halves) {
                return wanted ? load_npz_if(path, *wanted, halves) : load_npz(path, halves);
              }),
              "path"_a, "wanted"_a = nb::none(), "halves"_a = "widen",
@@ -28,7 +30,7 @@ void bind_files(nb::module_& module) {
   module.def("save_npz", without_gil(save_npz), "path"_a, "arrays"_a, "Saves atomically.");
   module.def("load_safetensors", without_gil(load_safetensors), "path"_a, "halves"_a = "widen",
              "Reads a file, a sharded model's index, or a folder. Half precision becomes "
- "float32, unless `halves` is 'keep'.");
+             "float32, unless `halves` is 'keep'.");
   module.def("map_safetensors", without_gil(map_safetensors), "path"_a, "halves"_a = "widen",
              "Like load_safetensors, but leaves the elements in the file.");
   module.def("save_safetensors", without_gil(save_safetensors), "path"_a, "arrays"_a,

@@ -35,11 +35,12 @@ FunctionObject make_function(
     const Typed<"tutti.typing.Outputs">& outputs, const std::vector<Update>& updates,
     const std::string& name,
     const Typed<"collections.abc.Mapping[tutti._core.Expr, tutti._core.Expr]">& givens,
-    const std::optional<Expr>& update_if, bool default_updates,
-    const std::vector<Expr>& minibatch, Precision precision) {
+    const std::optional<Expr>& update_if, bool default_updates, const std::vector<Expr>& minibatch,
+    Precision precision) {
   FunctionObject made{nb::borrow(self), {}};
-  FunctionSpec spec{name,     inputs, {}, updates, {}, update_if.value_or(Expr()), default_updates,
-                    minibatch, precision};
+  FunctionSpec spec{
+      name,      inputs,   {}, updates, {}, update_if.value_or(Expr()), default_updates,
+      minibatch, precision};
   nb::object listed = outputs.object;
   made.has_one_output = is_one_output(listed);
   if (made.has_one_output) listed = nb::make_tuple(listed);
@@ -186,7 +187,8 @@ void bind_functions(nb::module_& module) {
 void def_function(nb::class_<TeamObject>& team) {
   team.def("function", adapt(make_function), "inputs"_a = nb::tuple(), "outputs"_a = nb::tuple(),
            "updates"_a = nb::tuple(), nb::kw_only(), "name"_a = "", "givens"_a = nb::none(),
-           "update_if"_a = nb::none(), "default_updates"_a = true, "minibatch"_a = nb::tuple(), "precision"_a = "f32",
+           "update_if"_a = nb::none(), "default_updates"_a = true, "minibatch"_a = nb::tuple(),
+           "precision"_a = "f32",
            "Checks and compiles a function.\n\n"
            "outputs: an Expr, a list or a dict, whose form the results take. A pair such as\n"
            "    (x, 'max') names the reduction of the micro-batches' own values.\n"

@@ -21,7 +21,9 @@ def test_arithmetic_is_in_f32_and_is_rounded_once(team, half):
     x = tt.input("x", half, [tt.rows, 40])
     given = X.astype(half)
     wide = given.astype(np.float32)
-    moved, computed, total = team.function([x], [tt.concatenate([x, x[:, ::2]], 1), x * x + x, x.sum(0)])(given)
+    moved, computed, total = team.function(
+        [x], [tt.concatenate([x, x[:, ::2]], 1), x * x + x, x.sum(0)]
+    )(given)
     assert moved.dtype == computed.dtype == total.dtype == half
     assert_array_equal(moved, np.concatenate([given, given[:, ::2]], 1))
     assert_array_equal(computed, (wide * wide + wide).astype(half))
@@ -31,7 +33,9 @@ def test_arithmetic_is_in_f32_and_is_rounded_once(team, half):
 @halves
 def test_a_cast_rounds(team, half):
     x = tt.input("x", np.float32, [tt.rows, 40])
-    assert_array_equal(team.function([x], x.astype(half).astype(np.float32))(X), X.astype(half).astype(np.float32))
+    assert_array_equal(
+        team.function([x], x.astype(half).astype(np.float32))(X), X.astype(half).astype(np.float32)
+    )
 
 
 @halves

@@ -2,8 +2,8 @@
 #include <doctest/doctest.h>
 
 #include "compile/definition.hpp"
-#include "tutti/ops.hpp"
 #include "test/compile/transposes.hpp"
+#include "tutti/ops.hpp"
 
 namespace tutti::detail {
 namespace {

@@ -50,7 +50,8 @@ class SplittingDevice : public Device {
     for (int i = 0; reduction && i < results; ++i) {
       const std::size_t share = partials.size() / results;
       run(Partition::best(*reduction, ranks_, true, false),
-          {{0, std::span(partials).subspan(i * share, share)}, {1, buffers.at(partition.first_reduced() + i)}});
+          {{0, std::span(partials).subspan(i * share, share)},
+           {1, buffers.at(partition.first_reduced() + i)}});
     }
   }
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "compile/definition.hpp"
-#include "tutti/ops.hpp"
 #include "test/compile/transposes.hpp"
+#include "tutti/ops.hpp"
 
 namespace tutti::detail {
 namespace {

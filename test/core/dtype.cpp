@@ -35,7 +35,8 @@ TEST_CASE("a dtype never falls into the branch of another") {
 TEST_CASE("every f16 widens to the value that IEEE 754 defines") {
   const std::vector<std::uint16_t> halves = all_halves();
   std::vector<float> values(halves.size());
-  for (const std::uint16_t bits : halves) values[bits] = static_cast<float>(std::bit_cast<Float16>(bits));
+  for (const std::uint16_t bits : halves)
+    values[bits] = static_cast<float>(std::bit_cast<Float16>(bits));
   int wrong = 0;
   for (const std::uint16_t bits : halves) {
     const int exponent = bits >> 10 & 31;

@@ -111,9 +111,11 @@ TEST_CASE("page-locking is checked") {
 TEST_CASE("leading dimensions are checked") {
   cublasHandle_t handle = nullptr;
   const float one = 1;
-  CHECK_CAUGHT(
-      "leading dimension", cublas().cublasCreate(&handle);
-      cublas().cublasGemmStridedBatchedEx_64(handle, CUBLAS_OP_T, CUBLAS_OP_N, 2, 2, 3, &one, nullptr, CUDA_R_32F, 2, 0, nullptr, CUDA_R_32F, 3, 0, &one, nullptr, CUDA_R_32F, 2, 0, 1, CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
+  CHECK_CAUGHT("leading dimension", cublas().cublasCreate(&handle);
+               cublas().cublasGemmStridedBatchedEx_64(
+                   handle, CUBLAS_OP_T, CUBLAS_OP_N, 2, 2, 3, &one, nullptr, CUDA_R_32F, 2, 0,
+                   nullptr, CUDA_R_32F, 3, 0, &one, nullptr, CUDA_R_32F, 2, 0, 1,
+                   CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
 }
 
 // Two ranks, on GPUs 0 and `second_gpu`, each sum `counts[rank]` numbers. Rank 0 then does `next`.

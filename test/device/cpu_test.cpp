@@ -28,8 +28,11 @@ TEST_CASE("large matmuls are right by either routine, whoever made the processor
     const DeviceGuard guard(*device);
     for (const int flips : {0, 1, 2, 3}) {
       const bool adds = flips == 1;
-      test::WorkCase c{"", work::Matmul{DType::f32, 1, m, k, n, (flips & 1) != 0, (flips & 2) != 0, adds},
-                       {numbers(m * k), numbers(k * n)}, {{DType::f32, m * n}}};
+      test::WorkCase c{
+          "",
+          work::Matmul{DType::f32, 1, m, k, n, (flips & 1) != 0, (flips & 2) != 0, adds},
+          {numbers(m * k), numbers(k * n)},
+          {{DType::f32, m * n}}};
       c.updates = adds;
       if (adds) c.inputs.push_back(numbers(m * n));
       CHECK(test::check_case(*device, c) == "");

@@ -59,7 +59,8 @@ inline std::string gzip(const std::string& bytes) {
 
 // Returns what `load` makes of a file with these bytes.
 template <class Result, class... Options>
-Result from_bytes(Result (*load)(const std::filesystem::path&, Options...), const std::string& bytes) {
+Result from_bytes(Result (*load)(const std::filesystem::path&, Options...),
+                  const std::string& bytes) {
   static const Scratch folder;
   return load(folder.write("file", bytes), Options()...);
 }

@@ -373,7 +373,8 @@ const std::vector<WorkCase>& work_cases() {
     WorkTable table;
     for (auto* add : {add_elementwise_cases, add_sources, add_concats, add_reductions, add_scans,
                       add_top_indices, add_argsorts, add_linear_scans, add_matmuls, add_indexings,
-                      add_log_softmaxes, add_lstms, add_linear_algebra_cases, add_image_cases, add_line_cases, add_product_cases}) {
+                      add_log_softmaxes, add_lstms, add_linear_algebra_cases, add_image_cases,
+                      add_line_cases, add_product_cases}) {
       add(table);
     }
     return std::move(table.cases);

@@ -87,7 +87,8 @@ template <class T>
 bool is_close(T got, T expected, Tolerance tolerance) {
   if constexpr (is_half_type<T>) {
     const double units = std::is_same_v<T, BFloat16> ? 0x1p16 : 0x1p13;  // Of f32, in one of T's.
-    return is_close(static_cast<float>(got), static_cast<float>(expected), {tolerance.relative * units, tolerance.absolute * units});
+    return is_close(static_cast<float>(got), static_cast<float>(expected),
+                    {tolerance.relative * units, tolerance.absolute * units});
   } else if constexpr (std::is_floating_point_v<T>) {
     if (std::isnan(expected)) return std::isnan(got);
     if (std::isfinite(expected)) {
@@ -115,8 +116,8 @@ std::string difference(const Outcome& got, const Outcome& expected, const WorkCa
       const auto* b = reinterpret_cast<const T*>(expected.outputs[o].data());
       for (std::int64_t i = 0; i < c.outputs[o].count && found.empty(); ++i) {
         if (is_close(a[i], b[i], c.tolerance)) continue;
-        found = cat(std::setprecision(17), "element ", i, " of output ", o, " is ", +Widened<T>(a[i]), ", not ",
-                    +Widened<T>(b[i]));
+        found = cat(std::setprecision(17), "element ", i, " of output ", o, " is ",
+                    +Widened<T>(a[i]), ", not ", +Widened<T>(b[i]));
       }
     });
   }
@@ -150,7 +151,8 @@ std::vector<std::string> check_device(Device& device, CheckOptions options) {
   std::vector<std::string> failures;
   device.enter();
   for (const WorkCase& c : work_cases()) {
-    const bool is_for_cpus = std::holds_alternative<work::LinearAlgebra>(c.work) || std::holds_alternative<work::Attention>(c.work);
+    const bool is_for_cpus = std::holds_alternative<work::LinearAlgebra>(c.work) ||
+                             std::holds_alternative<work::Attention>(c.work);
     if (is_for_cpus && !device.is_cpu()) continue;
     std::string found;
     try {

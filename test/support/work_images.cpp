@@ -28,7 +28,9 @@ void add_convolution(WorkTable& t, int64_t batch, int64_t channels, int64_t filt
   const int64_t pixels = batch * height.out * width.out;
   for (const DType dtype : dtypes) {
     // In bf16 the sums are small whole numbers, which are exact.
-    const auto draw = [&](int64_t count) { return is_half(dtype) ? t.integers(dtype, count, -1, 1) : t.ordinary(dtype, count); };
+    const auto draw = [&](int64_t count) {
+      return is_half(dtype) ? t.integers(dtype, count, -1, 1) : t.ordinary(dtype, count);
+    };
     const Array x = draw(batch * height.in * width.in * channels);
     const Array w = draw(filters * channels / groups * taps);
     const Array y = draw(pixels * filters);
@@ -38,7 +40,9 @@ void add_convolution(WorkTable& t, int64_t batch, int64_t channels, int64_t filt
       t.cases.push_back(
           {cat("convolution ", name, " ", dtype, " ", Shape{batch, channels, filters, groups}, " ",
                listed(height), " ", listed(width)),
-           work, {a, b}, {{work.result_dtype(), out.size()}},
+           work,
+           {a, b},
+           {{work.result_dtype(), out.size()}},
            is_half(dtype) ? Tolerance() : Tolerance{4, static_cast<double>(terms)}});
     };
     add(forward, "forward", x, w, y, taps * channels / groups);

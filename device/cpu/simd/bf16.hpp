@@ -1,5 +1,5 @@
-// Part of kernels.cpp and of image_kernels.cpp: loads and stores vectors of f32, which lie in memory
-// as f32 or as the bits of bf16.
+// Part of kernels.cpp and of image_kernels.cpp: loads and stores vectors of f32, which lie in
+// memory as f32 or as the bits of bf16.
 
 constexpr hn::ScalableTag<float> of_floats;
 constexpr hn::ScalableTag<std::int32_t> of_bits;
@@ -16,8 +16,9 @@ HWY_INLINE Floats load_floats(const std::uint16_t* from) {
 HWY_INLINE Floats rounded_to_bf16(Floats x) {
   const auto bits = hn::BitCast(of_bits, x);
   const auto odd = hn::ShiftRight<16>(bits) & hn::Set(of_bits, 1);
-  const auto rounded = hn::IfThenElse(hn::RebindMask(of_bits, x == x), bits + hn::Set(of_bits, 0x7FFF) + odd,
-                                      bits | hn::Set(of_bits, 0x400000));
+  const auto rounded =
+      hn::IfThenElse(hn::RebindMask(of_bits, x == x), bits + hn::Set(of_bits, 0x7FFF) + odd,
+                     bits | hn::Set(of_bits, 0x400000));
   return hn::BitCast(of_floats, rounded & hn::Set(of_bits, -0x10000));
 }
 

@@ -181,11 +181,13 @@ MapKernel find_half_cast(DType from, DType to) {
   ensure(from == DType::f32 || to == DType::f32);
   if (from == DType::bf16) return cast_bf16<std::uint16_t, float>;
   if (to == DType::bf16) return cast_bf16<float, std::uint16_t>;
-  return from == DType::f16 ? map_elements<Fn::cast, Float16, float> : map_elements<Fn::cast, float, Float16>;
+  return from == DType::f16 ? map_elements<Fn::cast, Float16, float>
+                            : map_elements<Fn::cast, float, Float16>;
 }
 
 MapKernel find_map(Fn fn, DType operands, DType result) {
-  if (fn == Fn::cast && (is_half(operands) || is_half(result))) return find_half_cast(operands, result);
+  if (fn == Fn::cast && (is_half(operands) || is_half(result)))
+    return find_half_cast(operands, result);
   ensure(allows(info(fn).accepts, operands));
   return with_type(operands, [&]<class T>(T) -> MapKernel {
     if (fn != Fn::cast) return map_among<T>(fn, std::make_index_sequence<fn_table.size()>());

@@ -64,8 +64,10 @@ void random_numbers(void* to, std::uint64_t key, std::uint32_t ordinal, std::uin
     for (int64_t i = 0; i < taken; ++i) {
       const int64_t at = skipped + i;
       if constexpr (per_counter == 4) {
-        const float number = static_cast<float>(static_cast<std::int32_t>(words[at] >> 8)) * 0x1p-24F;
-        out[i] = std::is_same_v<T, float> ? static_cast<T>(number) : static_cast<T>(number >= threshold);
+        const float number =
+            static_cast<float>(static_cast<std::int32_t>(words[at] >> 8)) * 0x1p-24F;
+        out[i] =
+            std::is_same_v<T, float> ? static_cast<T>(number) : static_cast<T>(number >= threshold);
       } else {
         const std::uint64_t bits = std::uint64_t{words[2 * at + 1]} << 32 | words[2 * at];
         out[i] = static_cast<double>(static_cast<int64_t>(bits >> 11)) * 0x1p-53;

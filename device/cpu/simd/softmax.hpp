@@ -4,7 +4,8 @@ static_assert(scores_padding % lanes<float> == 0);
 
 HWY_INLINE float sum_of_lanes(Floats x) { return hn::GetLane(hn::SumOfLanes(f32, x)); }
 
-void softmax(float* __restrict scores, const std::uint8_t* __restrict seen, int64_t count, float scale) {
+void softmax(float* __restrict scores, const std::uint8_t* __restrict seen, int64_t count,
+             float scale) {
   const auto padded = static_cast<int64_t>(round_up(count, lanes<float>));
   std::uint8_t sees_any = count > 0;
   if (seen != nullptr) {
@@ -15,7 +16,8 @@ void softmax(float* __restrict scores, const std::uint8_t* __restrict seen, int6
       sees_any |= seen[j];
     }
   } else {
-    for (int64_t j = 0; j < padded; j += lanes<float>) store_floats(load_floats(scores + j) * splat(scale), scores + j);
+    for (int64_t j = 0; j < padded; j += lanes<float>)
+      store_floats(load_floats(scores + j) * splat(scale), scores + j);
   }
   if (sees_any == 0) {
     std::fill_n(scores, padded, 0);
@@ -30,23 +32,27 @@ void softmax(float* __restrict scores, const std::uint8_t* __restrict seen, int6
     // Weights that small add nothing, and their products would be subnormal, which is slow.
     const Floats x = load_floats(scores + j) - top;
     const auto vanishes = x < splat(-64);
-    const Floats weight = hn::IfThenZeroElse(vanishes, exp_in_range(hn::IfThenZeroElse(vanishes, x)));
+    const Floats weight =
+        hn::IfThenZeroElse(vanishes, exp_in_range(hn::IfThenZeroElse(vanishes, x)));
     store_floats(weight, scores + j);
     total = total + weight;
   }
   const Floats factor = splat(1 / sum_of_lanes(total));
-  for (int64_t j = 0; j < padded; j += lanes<float>) store_floats(load_floats(scores + j) * factor, scores + j);
+  for (int64_t j = 0; j < padded; j += lanes<float>)
+    store_floats(load_floats(scores + j) * factor, scores + j);
 }
 
 void softmax_gradient(float* gradient, const float* weights, int64_t count, float scale) {
   const auto padded = static_cast<int64_t>(round_up(count, lanes<float>));
   std::fill(gradient + count, gradient + padded, 0);
-  const auto times_weight = [&](Floats x, int64_t j) HWY_ATTR {  // An unseen key may have any value.
-    const Floats weight = load_floats(weights + j);
-    return hn::IfThenZeroElse(weight == splat(0), weight * x);
-  };
+  const auto times_weight = [&](Floats x, int64_t j)
+                                HWY_ATTR {  // An unseen key may have any value.
+                                  const Floats weight = load_floats(weights + j);
+                                  return hn::IfThenZeroElse(weight == splat(0), weight * x);
+                                };
   Floats sum = splat(0);
-  for (int64_t j = 0; j < padded; j += lanes<float>) sum = sum + times_weight(load_floats(gradient + j), j);
+  for (int64_t j = 0; j < padded; j += lanes<float>)
+    sum = sum + times_weight(load_floats(gradient + j), j);
   const Floats mean = splat(sum_of_lanes(sum));
   for (int64_t j = 0; j < padded; j += lanes<float>)
     store_floats(times_weight((load_floats(gradient + j) - mean) * splat(scale), j), gradient + j);

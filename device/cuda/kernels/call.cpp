@@ -28,8 +28,12 @@ struct Fault { u32 raised; i64 subject, index, length; };
 #define UNROLLED _Pragma("unroll")
 
 #ifdef __CUDA_ARCH__
-inline __device__ u16 to_f16(f32 x) { u16 h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h; }
-inline __device__ f32 from_f16(u16 h) { f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x; }
+inline __device__ u16 to_f16(f32 x) {
+  u16 h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
+}
+inline __device__ f32 from_f16(u16 h) {
+  f32 x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x;
+}
 #endif
 inline __device__ u16 to_bf16(f32 x) {
 #if __CUDA_ARCH__ >= 800

@@ -73,7 +73,8 @@ const char* function_name(ReduceOp op);  // In the prelude.
 // The type for indices up to `reach`. A GPU divides 32-bit numbers several times faster. The margin
 // is for the last step of a loop.
 constexpr DType index_type(std::int64_t reach) {
-  return reach < (std::int64_t{1} << 31) - 16 * most_blocks * block_threads ? DType::i32 : DType::i64;
+  return reach < (std::int64_t{1} << 31) - 16 * most_blocks * block_threads ? DType::i32
+                                                                            : DType::i64;
 }
 constexpr std::int64_t divide_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 constexpr std::int64_t blocks_for(std::int64_t threads) {

@@ -22,8 +22,9 @@ KernelCall plain_kernel(Program program) {
   KernelBuilder kernel("elementwise");
   ProgramSource source(program, kernel, false, program.inputs);
   const int64_t packs = element_count(program.shape) / source.pack();
-  std::string body = cat(source.opening(), "  EACH(Index, pack, packs) {\n    const Index e = pack * V;\n",
-                         ProgramSource::positions("e", 0, rank_of(program)), source.per_row_values(program.outputs));
+  std::string body = cat(
+      source.opening(), "  EACH(Index, pack, packs) {\n    const Index e = pack * V;\n",
+      ProgramSource::positions("e", 0, rank_of(program)), source.per_row_values(program.outputs));
   body += cat(source.for_pack_of_outputs(), "  }");
   return kernel.integer("packs", packs).finish(body, blocks_for(packs));
 }
@@ -35,7 +36,8 @@ KernelCall rows_kernel(const Program& program) {
   ProgramSource source(program, kernel, false, program.inputs);
   const auto [rows, length, inner] = program.lines;
   const int64_t packs = length / source.pack();
-  const auto depth = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(divide_up(packs, 4), 4, block_threads)));
+  const auto depth = static_cast<int64_t>(
+      std::bit_ceil<std::uint64_t>(std::clamp<int64_t>(divide_up(packs, 4), 4, block_threads)));
   kernel.declare(cat("#define DEPTH ", depth))
       .type("Total", length / depth > work::longest_f32_sum ? DType::f64 : DType::f32)
       .declare(R"(
@@ -53,14 +55,15 @@ KernelCall rows_kernel(const Program& program) {
     __syncthreads(); \
   })");
   const int last = rank_of(program) - 1;
-  const std::string along_row = cat("    _Pragma(\"unroll 4\") for (Index at", last, " = lane * V; at", last, " < end; at", last,
-                                    " += DEPTH * V) {\n    const Index e = row * extent", last, " + at", last, ";\n");
+  const std::string along_row =
+      cat("    _Pragma(\"unroll 4\") for (Index at", last, " = lane * V; at", last, " < end; at",
+          last, " += DEPTH * V) {\n    const Index e = row * extent", last, " + at", last, ";\n");
   std::string body = cat(source.opening(), R"(  __shared__ f32 of_warps[THREADS / 32];
   const int lane = threadIdx.x % DEPTH, height = THREADS / DEPTH;
   for (Index first = blockIdx.x * height; first < Index(rows); first += gridDim.x * height) {
     const bool live = first + Index(threadIdx.x / DEPTH) < Index(rows);
-    const Index row = live ? first + threadIdx.x / DEPTH : 0, end = live ? extent)", last, " : 0;\n",
-                         ProgramSource::positions("row", 0, last));
+    const Index row = live ? first + threadIdx.x / DEPTH : 0, end = live ? extent)",
+                         last, " : 0;\n", ProgramSource::positions("row", 0, last));
   for (const std::vector<int>& round : work::find_reduction_rounds(program)) {
     std::vector<int> arguments;
     std::string steps;
@@ -71,8 +74,10 @@ KernelCall rows_kernel(const Program& program) {
       arguments.push_back(argument);
       kernel.number(cat("identity", v), DType::f32, identity(op, DType::f32));
       body += cat("    ", type, " total", v, " = identity", v, ";\n");
-      steps += cat("      total", v, " = ", function_name(op), "(total", v, ", ", type, "(v", argument, "));\n");
-      ends += cat("    f32 v", v, " = f32(total", v, ");\n    REDUCE_ROW(v", v, ", ", function_name(op), ")\n");
+      steps += cat("      total", v, " = ", function_name(op), "(total", v, ", ", type, "(v",
+                   argument, "));\n");
+      ends += cat("    f32 v", v, " = f32(total", v, ");\n    REDUCE_ROW(v", v, ", ",
+                  function_name(op), ")\n");
     }
     body += source.per_row_values(arguments);
     body += cat(along_row, source.for_pack(arguments, steps), "    }\n", ends);
@@ -85,21 +90,25 @@ KernelCall rows_kernel(const Program& program) {
   return kernel.integer("rows", rows).finish(body + "  }", divide_up(rows, block_threads / depth));
 }
 
-// Sums the lines of a program. A job is a tile that is `width` packs wide, and one of `parts` runs of
-// its lines. The block's threads stand in `depth` rows, and step down the tile together. With
-// several parts, scratch memory gets [sums, outer, parts, inner], and another such kernel adds those.
+// Sums the lines of a program. A job is a tile that is `width` packs wide, and one of `parts` runs
+// of its lines. The block's threads stand in `depth` rows, and step down the tile together. With
+// several parts, scratch memory gets [sums, outer, parts, inner], and another such kernel adds
+// those.
 void add_sum_kernels(KernelCalls& calls, work::Coalesced merged, int first_output) {
   constexpr int64_t enough_jobs = 1024;
   const bool is_first = calls.empty();
   Program& program = merged.program;
   const AxisSplit lines = program.lines;
   if (merged.inner_axes == 0) {  // Without inner axes, a pack is a few terms of one sum.
-    const int64_t terms = is_first && merged.reduced_axes > 0 && program.shape.back() % 4 == 0 ? 4 : 1;
+    const int64_t terms =
+        is_first && merged.reduced_axes > 0 && program.shape.back() % 4 == 0 ? 4 : 1;
     const int rank = rank_of(program);
     work::insert_axis(program, rank);
     if (terms > 1) {
       program.shape[rank - 1] /= program.shape[rank] = terms;
-      work::for_each_load(program, [&](auto& load, DType) { load.strides[rank - 1] = (load.strides[rank] = load.strides[rank - 1]) * terms; });
+      work::for_each_load(program, [&](auto& load, DType) {
+        load.strides[rank - 1] = (load.strides[rank] = load.strides[rank - 1]) * terms;
+      });
       program.lines = {lines.outer, lines.length / terms, terms};
     }
   }
@@ -122,13 +131,19 @@ void add_sum_kernels(KernelCalls& calls, work::Coalesced merged, int first_outpu
   std::string ends;
   const auto sums = static_cast<int>(program.reduced_outputs);
   const int first_sum = first_output + static_cast<int>(program.full_outputs());
-  Program second{{lines.outer, partials / lines.outer / lines.inner, lines.inner}, 0, {}, {}, Program::Form::sums};
+  Program second{{lines.outer, partials / lines.outer / lines.inner, lines.inner},
+                 0,
+                 {},
+                 {},
+                 Program::Form::sums};
   for (int s = 0; s < sums; ++s) {
-    kernel.pointer(cat("f32* sums", s), is_last ? first_sum + s : scratch_address, is_last ? 0 : s * stride * int64_t{sizeof(float)});
+    kernel.pointer(cat("f32* sums", s), is_last ? first_sum + s : scratch_address,
+                   is_last ? 0 : s * stride * int64_t{sizeof(float)});
     starts += cat("    Total total", s, "[V] = {};\n");
     adds += cat("      total", s, "[k] += v", program.outputs[program.full_outputs() + s], ";\n");
     ends += cat("    STORE_SUM(total", s, ", sums", s, ")\n");
-    second.values.push_back({DType::f32, Program::Load{0, s * stride, dense_strides(second.shape)}});
+    second.values.push_back(
+        {DType::f32, Program::Load{0, s * stride, dense_strides(second.shape)}});
     second.outputs.push_back(s);
   }
   kernel.type("Total", is_first ? DType::f32 : DType::f64).declare(R"(
@@ -142,20 +157,31 @@ void add_sum_kernels(KernelCalls& calls, work::Coalesced merged, int first_outpu
   } \
   __syncthreads();)");
   const int inner_axis = merged.outer_axes + merged.reduced_axes;
-  std::string body = cat(source.opening(), R"(  __shared__ Total shared[THREADS * V];
+  std::string body = cat(
+      source.opening(), R"(  __shared__ Total shared[THREADS * V];
   const int thread = threadIdx.x, depth = THREADS / Index(width);
   for (Index job = blockIdx.x; job < Index(jobs); job += gridDim.x) {
     const Index left = job % Index(tiles) * Index(width) * V, i = left + thread % Index(width) * V;
     const Index part = job / Index(tiles) % Index(parts), o = job / Index(tiles) / Index(parts);
     const Index end = thread < width * depth && i < inner ? length : 0;
-)", starts, ProgramSource::positions("o", 0, merged.outer_axes), ProgramSource::positions("i", inner_axis, rank_of(program)),
-      R"(    _Pragma("unroll 2") for (Index j = part * depth + thread / Index(width); j < end; j += Index(parts) * depth) {
+)",
+      starts, ProgramSource::positions("o", 0, merged.outer_axes),
+      ProgramSource::positions("i", inner_axis, rank_of(program)),
+      R"(    _Pragma("unroll 2")
+    for (Index j = part * depth + thread / Index(width); j < end; j += Index(parts) * depth) {
     const Index e = (o * Index(length) + j) * Index(inner) + i;
-)", ProgramSource::positions("j", merged.outer_axes, inner_axis), source.per_row_values(program.outputs));
+)",
+      ProgramSource::positions("j", merged.outer_axes, inner_axis),
+      source.per_row_values(program.outputs));
   body += cat(source.for_pack_of_outputs(adds), "    }\n", ends, "  }");
   const int64_t jobs = outer * parts * tiles;
-  calls.push_back(kernel.integer("length", length).integer("inner", inner).integer("width", width).integer("tiles", tiles)
-                      .integer("parts", parts).integer("jobs", jobs).finish(body, jobs));
+  calls.push_back(kernel.integer("length", length)
+                      .integer("inner", inner)
+                      .integer("width", width)
+                      .integer("tiles", tiles)
+                      .integer("parts", parts)
+                      .integer("jobs", jobs)
+                      .finish(body, jobs));
   if (is_last) return;
   calls.back().scratch = std::max<int64_t>(scratch_bytes, sums * stride * int64_t{sizeof(float)});
   second.lines = {second.shape[0], second.shape[1], second.shape[2]};
@@ -169,7 +195,8 @@ KernelCalls kernels_for(const work::Elementwise& work) {
   KernelCalls calls;
   if (element_count(work.shape) == 0) {
     for (std::size_t o = work.full_outputs(); o < work.outputs.size(); ++o) {
-      for (KernelCall& call : zero_fill(DType::f32, work.inputs + static_cast<int>(o), work.lines.outer * work.lines.inner))
+      for (KernelCall& call : zero_fill(DType::f32, work.inputs + static_cast<int>(o),
+                                        work.lines.outer * work.lines.inner))
         calls.push_back(std::move(call));
     }
     return calls;

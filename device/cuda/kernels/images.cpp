@@ -29,10 +29,14 @@ constexpr const char* window_loops = R"(
 template <class Kind>
 KernelBuilder windowed(const char* name, const Kind& work, int64_t filters, int inputs,
                        int64_t count, DType result) {
-  const auto span = [](const work::WindowDim& s) { return std::max(s.in, s.out * s.stride) + 2 * s.padding + s.taps * s.dilation; };
-  const double reach = static_cast<double>(std::max(work.batch, int64_t{1}) * std::max(work.channels, filters)) *
-                       static_cast<double>(span(work.height)) * static_cast<double>(span(work.width));
-  const DType index = index_type(std::max(convert<int64_t>(reach), work.channels * filters * work.height.taps * work.width.taps));
+  const auto span = [](const work::WindowDim& s) {
+    return std::max(s.in, s.out * s.stride) + 2 * s.padding + s.taps * s.dilation;
+  };
+  const double reach =
+      static_cast<double>(std::max(work.batch, int64_t{1}) * std::max(work.channels, filters)) *
+      static_cast<double>(span(work.height)) * static_cast<double>(span(work.width));
+  const DType index = index_type(std::max(
+      convert<int64_t>(reach), work.channels * filters * work.height.taps * work.width.taps));
   KernelBuilder kernel(name);
   kernel.type("Index", index).type("Out", result);
   kernel.declare(window_loops).type("T", work.dtype).pointer("const T* __restrict__ a", 0);

@@ -70,7 +70,8 @@ int64_t reach_of(const Program& program) {
   int64_t reach = element_count(program.shape);
   work::for_each_load(program, [&](const auto& load, DType) {
     int64_t span = 0;
-    for (std::size_t axis = 0; axis < program.shape.size(); ++axis) span += program.shape[axis] * std::abs(load.strides[axis]);
+    for (std::size_t axis = 0; axis < program.shape.size(); ++axis)
+      span += program.shape[axis] * std::abs(load.strides[axis]);
     reach = std::max(reach, span);
   });
   return reach;
@@ -78,8 +79,11 @@ int64_t reach_of(const Program& program) {
 
 }  // namespace
 
-ProgramSource::ProgramSource(Program program, KernelBuilder& kernel, bool reads_scratch, int first_output)
-    : program_(std::move(program)), pack_(pack_of(program_)), per_row_(work::find_per_row(program_)),
+ProgramSource::ProgramSource(Program program, KernelBuilder& kernel, bool reads_scratch,
+                             int first_output)
+    : program_(std::move(program)),
+      pack_(pack_of(program_)),
+      per_row_(work::find_per_row(program_)),
       defined_(program_.values.size()) {
   const DType index = index_type(reach_of(program_));
   kernel.type("Index", index).declare(cat("#define V ", pack_));
@@ -97,27 +101,34 @@ ProgramSource::ProgramSource(Program program, KernelBuilder& kernel, bool reads_
     const Shape dense = dense_strides(program_.shape);
     for (std::size_t axis = 0; axis < dense.size(); ++axis) {
       may_be_written &= program_.shape[axis] == 1 || load->strides[axis] == dense[axis];
-      if (load->strides[axis] != 0) kernel.number(cat("stride", v, '_', axis), index, Number(load->strides[axis]));
+      if (load->strides[axis] != 0)
+        kernel.number(cat("stride", v, '_', axis), index, Number(load->strides[axis]));
     }
-    kernel.pointer(cat("const ", type_name(dtype), may_be_written ? "* in" : "* __restrict__ in", v),
-                   reads_scratch ? scratch_address : load->input, load->offset * static_cast<int64_t>(size_of(dtype)));
+    kernel.pointer(
+        cat("const ", type_name(dtype), may_be_written ? "* in" : "* __restrict__ in", v),
+        reads_scratch ? scratch_address : load->input,
+        load->offset * static_cast<int64_t>(size_of(dtype)));
     if (loads_packs(*load)) alignment_ += cat(" && is_aligned<V>(in", v, ')');
   }
   for (int o = 0; o < std::ssize(program_.outputs); ++o) {
     const bool is_full = std::cmp_less(o, program_.full_outputs());
     if (is_full || program_.form == Program::Form::rows)
-      kernel.pointer(cat(type_name(program_.values[program_.outputs[o]].dtype), "* out", o), first_output + o);
+      kernel.pointer(cat(type_name(program_.values[program_.outputs[o]].dtype), "* out", o),
+                     first_output + o);
     if (is_full) alignment_ += cat(" && is_aligned<V>(out", o, ')');
   }
 }
 
-std::string ProgramSource::opening() const { return cat("\n  const bool aligned = ", alignment_, ";\n"); }
+std::string ProgramSource::opening() const {
+  return cat("\n  const bool aligned = ", alignment_, ";\n");
+}
 
 std::string ProgramSource::positions(std::string_view index, int first, int end) {
   if (first == end) return "";
   std::string text = cat("    Index at", first, " = ", index, ";\n");
   for (int axis = end - 1; axis > first; --axis) {
-    text += cat("    const Index at", axis, " = at", first, " % extent", axis, "; at", first, " /= extent", axis, ";\n");
+    text += cat("    const Index at", axis, " = at", first, " % extent", axis, "; at", first,
+                " /= extent", axis, ";\n");
   }
   return text;
 }
@@ -147,13 +158,16 @@ std::string ProgramSource::statement(int v) const {
   std::string text = cat("      ", type_name(dtype), " v", v);
   if (const auto* load = std::get_if<Program::Load>(&source)) {
     if (loads_packs(*load)) return cat(text, " = p", v, ".at[k];\n");
-    const std::string step = per_row_[v] ? "" : cat(" + k * stride", v, '_', load->strides.size() - 1);
+    const std::string step =
+        per_row_[v] ? "" : cat(" + k * stride", v, '_', load->strides.size() - 1);
     return cat(text, " = in", v, '[', offset_of(v), step, "];\n");
   }
   const auto& [fn, arguments] = std::get<Program::Apply>(source);
   text += cat("; { typedef ", type_name(dtype), " T;");
-  for (int i = 0; i < info(fn).arity; ++i) text += cat(" const auto ", "abc"[i], " = v", arguments[i], ';');
-  return cat(text, " v", v, " = T(", expression(fn, program_.values[arguments[0]].dtype, dtype), "); }\n");
+  for (int i = 0; i < info(fn).arity; ++i)
+    text += cat(" const auto ", "abc"[i], " = v", arguments[i], ';');
+  return cat(text, " v", v, " = T(", expression(fn, program_.values[arguments[0]].dtype, dtype),
+             "); }\n");
 }
 
 std::string ProgramSource::per_row_values(std::span<const int> targets) {
@@ -175,7 +189,8 @@ std::string ProgramSource::for_pack(std::span<const int> targets, std::string_vi
     if (!needed[v] || defined_[v]) continue;
     const auto* load = std::get_if<Program::Load>(&program_.values[v].source);
     if (load != nullptr && loads_packs(*load))
-      loads += cat("    const auto p", v, " = load_pack<V>(in", v, " + (", offset_of(v), "), aligned);\n");
+      loads += cat("    const auto p", v, " = load_pack<V>(in", v, " + (", offset_of(v),
+                   "), aligned);\n");
     steps += statement(v);
   }
   return cat(loads, "    UNROLLED for (int k = 0; k < V; ++k) {\n", steps, action, "    }\n");

@@ -17,7 +17,8 @@ class ProgramSource {
  public:
   // Adds the program's parameters to the kernel. The program has at least one axis. Its inputs are
   // the launch's buffers, or else all in scratch memory, and its outputs start at `first_output`.
-  ProgramSource(work::Elementwise program, KernelBuilder& kernel, bool reads_scratch, int first_output);
+  ProgramSource(work::Elementwise program, KernelBuilder& kernel, bool reads_scratch,
+                int first_output);
 
   int pack() const { return pack_; }
   std::string opening() const;  // The start of the kernel's body.

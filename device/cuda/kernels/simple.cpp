@@ -68,8 +68,9 @@ KernelCalls kernels_for(const work::Uniform& work) {
       const int lane = V == 4 ? k : position % 4;
       const bool upper = lane & (8 / sizeof(Real));
       const u32 low = upper ? w2 : w0, high = upper ? w3 : w1;
-      const Real number = sizeof(Real) == 4 ? Real((lane & 1 ? high : low) >> 8) * Real(1.0 / (1 << 24))
-                                            : Real((u64(high) << 32 | low) >> 11) * Real(1.0 / (1ull << 53));
+      const Real number = sizeof(Real) == 4
+          ? Real((lane & 1 ? high : low) >> 8) * Real(1.0 / (1 << 24))
+          : Real((u64(high) << 32 | low) >> 11) * Real(1.0 / (1ull << 53));
       numbers.at[k] = sizeof(T) == 1 ? T(number >= threshold) : T(number);
     }
     store_pack(out + e, numbers, is_aligned<V>(out));
@@ -88,18 +89,24 @@ KernelCalls kernels_for(const work::Concat& work) {
   KernelCalls calls;
   for (int64_t first = 0, start = 0; first < parts; first += parts_per_kernel) {
     KernelBuilder kernel("concat");
-    kernel.type("T", work.dtype).type("Index", index_type(work.outer * whole)).declare(cat("#define V ", pack));
+    kernel.type("T", work.dtype)
+        .type("Index", index_type(work.outer * whole))
+        .declare(cat("#define V ", pack));
     int64_t width = 0;
     for (int i = 0; i < parts_per_kernel; ++i) {
       const auto part = static_cast<int>(first + i);
       const int64_t length = part < parts ? work.lengths[part] : 0;
-      kernel.pointer(cat("const T* in", i), length > 0 ? part : immediate).integer(cat("length", i), length);
+      kernel.pointer(cat("const T* in", i), length > 0 ? part : immediate)
+          .integer(cat("length", i), length);
       width += length;
     }
     const int64_t packs = work.outer * width / pack;
     kernel.pointer("T* out", parts, std::exchange(start, start + width) * element);
     if (packs == 0) continue;
-    calls.push_back(kernel.integer("packs", packs).integer("width", width).integer("whole", whole).finish(R"(
+    calls.push_back(kernel.integer("packs", packs)
+                        .integer("width", width)
+                        .integer("whole", whole)
+                        .finish(R"(
   EACH(Index, pack, packs) {
     const Index row = pack * V / Index(width), column = pack * V % Index(width);
     const T* in = in0;
@@ -107,8 +114,10 @@ KernelCalls kernels_for(const work::Concat& work) {
     if (at >= length) at -= length, in = in1, length = length1;
     if (at >= length) at -= length, in = in2, length = length2;
     if (at >= length) at -= length, in = in3, length = length3;
-    store_pack(out + row * whole + column, load_pack<V>(in + row * length + at, is_aligned<V>(in)), is_aligned<V>(out));
-  })", blocks_for(packs)));
+    const auto elements = load_pack<V>(in + row * length + at, is_aligned<V>(in));
+    store_pack(out + row * whole + column, elements, is_aligned<V>(out));
+  })",
+                                blocks_for(packs)));
   }
   return calls;
 }

@@ -18,12 +18,24 @@ BF16 = torch.bfloat16
 
 def transformer():
     layer = nn.TransformerEncoderLayer(64, 2, 128, 0, "gelu", batch_first=True, norm_first=True)
-    return nn.Sequential(layer, copy.deepcopy(layer), nn.Flatten(), nn.Linear(33 * 64, 10)), (6, 33, 64)
+    return nn.Sequential(layer, copy.deepcopy(layer), nn.Flatten(), nn.Linear(33 * 64, 10)), (
+        6,
+        33,
+        64,
+    )
 
 
 def convolutions():
-    layers = [nn.Conv2d(3, 32, 3), nn.BatchNorm2d(32), nn.SiLU(), nn.Conv2d(32, 32, 3, 2, 1, groups=32), nn.SiLU(),
-              nn.Conv2d(32, 16, 1), nn.Flatten(), nn.Linear(400, 10)]
+    layers = [
+        nn.Conv2d(3, 32, 3),
+        nn.BatchNorm2d(32),
+        nn.SiLU(),
+        nn.Conv2d(32, 32, 3, 2, 1, groups=32),
+        nn.SiLU(),
+        nn.Conv2d(32, 16, 1),
+        nn.Flatten(),
+        nn.Linear(400, 10),
+    ]
     return nn.Sequential(*layers), (6, 3, 12, 12)
 
 
@@ -41,7 +53,9 @@ def test_gradients_under_autocast_are_no_worse_than_pytorchs(team, make):
     model, shape = make()
     x, labels = torch.randn(shape), torch.randint(10, shape[:1])
     exact = copy.deepcopy(model).double()
-    wanted = flat(torch.autograd.grad(F.cross_entropy(exact(x.double()), labels), exact.parameters()))
+    wanted = flat(
+        torch.autograd.grad(F.cross_entropy(exact(x.double()), labels), exact.parameters())
+    )
     with torch.autocast("cpu", BF16):
         theirs = flat(torch.autograd.grad(loss(model, (x, labels)), model.parameters()))
     optimizer = optim.SGD(model.parameters(), 0, momentum=0.5)
@@ -85,7 +99,12 @@ def test_a_16_bit_model_gives_16_bit_results(team, half):
     x = torch.randn(shape).to(half)
     result = tutti.torch.function(team, model)(x)
     assert result.dtype == half
-    assert_close(result.double(), copy.deepcopy(model).double()(x.double()), rtol=0, atol=4 * torch.finfo(half).eps)
+    assert_close(
+        result.double(),
+        copy.deepcopy(model).double()(x.double()),
+        rtol=0,
+        atol=4 * torch.finfo(half).eps,
+    )
 
 
 def test_other_ways_to_ask_for_it_are_refused(team):

@@ -109,7 +109,9 @@ class Cache:
         arguments: list[Tensor] = []
         tree = flatten((args, kwargs), arguments)
         if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
-            raise Error("call this outside torch.autocast, and make it with autocast=torch.bfloat16")
+            raise Error(
+                "call this outside torch.autocast, and make it with autocast=torch.bfloat16"
+            )
         if not torch.is_grad_enabled():
             arguments = [tensor.detach() for tensor in arguments]
         shapes = self._whole_shapes(arguments)
@@ -170,7 +172,12 @@ class Cache:
         alike: list[_Entry],
     ) -> Capture:
         request = Request(
-            self._function, tree, arguments, [*given, *self._roots], self._differentiated, self._autocasts
+            self._function,
+            tree,
+            arguments,
+            [*given, *self._roots],
+            self._differentiated,
+            self._autocasts,
         )
         made = capture(request, shapes, images_vary=bool(alike))
         self._roots[:] = request.roots[len(given) :]

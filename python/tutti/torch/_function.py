@@ -111,7 +111,12 @@ class Function:
     """What tutti.torch.function returns. Call it as you would the original."""
 
     def __init__(
-        self, team: tt.Team, function: Callable[..., Any], slices: int, shard: bool, autocast: torch.dtype | None
+        self,
+        team: tt.Team,
+        function: Callable[..., Any],
+        slices: int,
+        shard: bool,
+        autocast: torch.dtype | None,
     ) -> None:
         if not callable(function):
             raise Error(f"expected a module or a function, not a {type(function).__name__}")
@@ -145,7 +150,12 @@ class Function:
 
 
 def function(
-    team: tt.Team, f: Callable[..., Any], *, slices: int = 1, shard: bool = False, autocast: torch.dtype | None = None
+    team: tt.Team,
+    f: Callable[..., Any],
+    *,
+    slices: int = 1,
+    shard: bool = False,
+    autocast: torch.dtype | None = None,
 ) -> Function:
     """Returns a function that computes what `f`, a module or any function of tensors, does.
 

@@ -57,7 +57,9 @@ def exporting(sizes_may_be_one: bool) -> Iterator[None]:
 
 
 def dtype_cast_to(autocast: torch.autocast) -> torch.dtype | None:
-    return autocast.fast_dtype if autocast._enabled and autocast.fast_dtype != torch.float32 else None
+    return (
+        autocast.fast_dtype if autocast._enabled and autocast.fast_dtype != torch.float32 else None
+    )
 
 
 @functools.cache

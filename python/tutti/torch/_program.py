@@ -101,8 +101,7 @@ class Program:
         for at in self._updated:
             self.slots[at].changed()  # Before the call, since Ctrl-C may come just after it.
         outputs = [
-            as_tensor(array)
-            for array in self.function(*self.arrays(tensors), *more, **options)
+            as_tensor(array) for array in self.function(*self.arrays(tensors), *more, **options)
         ]
         for passed, (_, line) in zip(reversed(outputs), reversed(self.graph.checks)):
             if not passed:

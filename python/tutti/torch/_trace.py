@@ -60,7 +60,10 @@ def _substitutes(request: Request, watch: Watch) -> Iterator[None]:
     def enter_autocast(autocast: torch.autocast) -> None:
         dtype = _private.dtype_cast_to(autocast)
         if dtype not in (None, torch.bfloat16):
-            raise Error(f"{line_of(sys._getframe(1))}: tutti does not autocast to {dtype}; use torch.bfloat16")
+            raise Error(
+                f"{line_of(sys._getframe(1))}: tutti does not autocast to {dtype}; "
+                "use torch.bfloat16"
+            )
         watch.autocasts.append(dtype is not None)
 
     def exit_autocast(*_: Any) -> None:
@@ -105,7 +108,11 @@ class Trace:
         try:
             for _ in range(self.runs):
                 before = Survey(self.request.roots, names=True)
-                with watch, torch.fx.traceback.preserve_node_meta(), _substitutes(self.request, watch):
+                with (
+                    watch,
+                    torch.fx.traceback.preserve_node_meta(),
+                    _substitutes(self.request, watch),
+                ):
                     args, kwargs = unflatten(self.request.tree, iter(inputs[:count]))
                     result = self.request.function(*args, **kwargs)
                     leaves: list[Any] = []

@@ -20,7 +20,7 @@ from ._program import FailedAssertion, Program
 from ._tensors import HALVES, as_array, as_tensor, dtype_of
 from ._trees import flatten, unflatten
 
-# The optimizer's state for a 16-bit parameter: what rounding took from the float32 weight behind it.
+# An optimizer state of a 16-bit parameter: the float32 weight behind it, less its own value.
 _REMAINDER = "remainder"
 
 
@@ -287,9 +287,7 @@ class Trainer:
                 unflatten(
                     tree,
                     (
-                        each
-                        if each.requires_grad
-                        else as_tensor(self._team.data(as_array(each)))
+                        each if each.requires_grad else as_tensor(self._team.data(as_array(each)))
                         for each in tensors
                     ),
                 )

@@ -73,8 +73,13 @@ def needed_nodes(capture: Capture) -> set[Node]:
 class Translation:
     def __init__(self, capture: Capture, sizes: Sizes, inputs: dict[Node, Expr]) -> None:
         self._capture, self._sizes = capture, sizes
-        # In between, 16-bit tensors are float32. They are rounded only where the Python asks for it.
-        self.inputs = {node: expr.astype(dtype_of(node.meta["val"].dtype)) if node.meta["val"].dtype in HALVES else expr for node, expr in inputs.items()}
+        # 16-bit tensors are widened, and are rounded only where the Python converts to them.
+        self.inputs = {
+            node: expr.astype(dtype_of(node.meta["val"].dtype))
+            if node.meta["val"].dtype in HALVES
+            else expr
+            for node, expr in inputs.items()
+        }
         self._values: dict[Node, Any] = dict(self.inputs)
         self._differentiable = set(inputs)
         self.checks: list[
@@ -157,7 +162,9 @@ class Translation:
             self.is_random |= torch.Tag.nondeterministic_seeded in node.target.tags and (
                 node.target is not aten.scaled_dot_product_attention.default or any(args[4:5])
             )
-            value = lowerings.TABLE[node.target].apply(Lowering(node, self._sizes, origin.autocasts), args, kwargs)
+            value = lowerings.TABLE[node.target].apply(
+                Lowering(node, self._sizes, origin.autocasts), args, kwargs
+            )
         else:
             raise Error(_MISSING)
         follows = any(each in self._differentiable for each in node.all_input_nodes)

@@ -48,7 +48,8 @@ template <class T, class In, class Out>
 cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrices<In> a, Matrices<In> b, T beta,
                     Matrices<Out> c, int64_t batches) {
   return with_handle(handle, [&] {
-    require(sizeof(Out) > 2 || handle->sums_in_f32, "a matmul that may round the parts of a sum to bf16");
+    require(sizeof(Out) > 2 || handle->sums_in_f32,
+            "a matmul that may round the parts of a sum to bf16");
     require(c.rows >= 0 && c.columns >= 0 && a.columns >= 0 && batches >= 0, "a negative extent");
     a.check();
     b.check();
@@ -125,18 +126,23 @@ cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* workspace, size_t
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   return with_handle(handle, [&] {
     handle->sums_in_f32 = (mode & CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) != 0;
-    handle->tf32 = (mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) == CUBLAS_TF32_TENSOR_OP_MATH; });
+    handle->tf32 =
+        (mode & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION) == CUBLAS_TF32_TENSOR_OP_MATH;
+  });
 }
 
 cublasStatus_t cublasGemmStridedBatchedEx_64(
-    cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int64_t m, int64_t n, int64_t k,
-    const void* alpha, const void* a, cudaDataType type_a, int64_t lda, long long stride_a, const void* b,
-    cudaDataType type_b, int64_t ldb, long long stride_b, const void* beta, void* c, cudaDataType type_c,
-    int64_t ldc, long long stride_c, int64_t batches, cublasComputeType_t compute, cublasGemmAlgo_t /*algorithm*/) {
+    cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, int64_t m, int64_t n,
+    int64_t k, const void* alpha, const void* a, cudaDataType type_a, int64_t lda,
+    long long stride_a, const void* b, cudaDataType type_b, int64_t ldb, long long stride_b,
+    const void* beta, void* c, cudaDataType type_c, int64_t ldc, long long stride_c,
+    int64_t batches, cublasComputeType_t compute, cublasGemmAlgo_t /*algorithm*/) {
   const auto with = [&]<class T, class In, class Out>(T, In, Out) {
-    return gemm<T, In, Out>(handle, *static_cast<const T*>(alpha), {static_cast<const In*>(a), op_a, m, k, lda, stride_a},
-                            {static_cast<const In*>(b), op_b, k, n, ldb, stride_b}, *static_cast<const T*>(beta),
-                            {static_cast<const Out*>(c), CUBLAS_OP_N, m, n, ldc, stride_c}, batches);
+    return gemm<T, In, Out>(
+        handle, *static_cast<const T*>(alpha),
+        {static_cast<const In*>(a), op_a, m, k, lda, stride_a},
+        {static_cast<const In*>(b), op_b, k, n, ldb, stride_b}, *static_cast<const T*>(beta),
+        {static_cast<const Out*>(c), CUBLAS_OP_N, m, n, ldc, stride_c}, batches);
   };
   const auto are = [&](cublasComputeType_t sums, cudaDataType in, cudaDataType out) {
     return compute == sums && type_a == in && type_b == in && type_c == out;

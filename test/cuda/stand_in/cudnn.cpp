@@ -29,8 +29,8 @@ void real(cudnnStatus_t status) {
   require(status == CUDNN_STATUS_SUCCESS, "the real cuDNN refuses a descriptor");
 }
 
-// Tensors must be dense, and either channels-last in f32 or bf16, or channels-first in f64. The real library
-// has every pass for those.
+// Tensors must be dense, and either channels-last in f32 or bf16, or channels-first in f64. The
+// real library has every pass for those.
 struct Tensor {
   explicit Tensor(cudnnTensorDescriptor_t tensor) {
     std::array<int, 4> given{};
@@ -47,7 +47,7 @@ struct Tensor {
   int size() const { return n * c * h * w; }
   std::array<int, 4> strides() const {
     return type != CUDNN_DATA_DOUBLE ? std::array{h * w * c, 1, w * c, c}
-                                    : std::array{c * h * w, h * w, w, 1};
+                                     : std::array{c * h * w, h * w, w, 1};
   }
   int at(int item, int channel, int row, int column) const {
     const auto steps = strides();
@@ -76,7 +76,8 @@ struct Problem {
     require(w.c * groups == x.c && w.n % groups == 0, "the groups do not fit the filter");
     require(mode == CUDNN_CROSS_CORRELATION, "not a correlation");
     require(w.type == x.type && y.type == x.type, "the types differ");
-    require(type == (x.type == CUDNN_DATA_BFLOAT16 ? CUDNN_DATA_FLOAT : x.type), "the sums have the wrong type");
+    require(type == (x.type == CUDNN_DATA_BFLOAT16 ? CUDNN_DATA_FLOAT : x.type),
+            "the sums have the wrong type");
   }
 
   // Calls `body({offset in x, offset in w, offset in y})` for every multiplication.
@@ -236,9 +237,9 @@ cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
       cudnn##C##Descriptor_t c, void* c##_data) {                                                 \
     return with_handle(handle, [&] {                                                              \
       const Problem problem(x, w, y, sliding);                                                    \
-      (problem.x.type == CUDNN_DATA_FLOAT                                                         \
-           ? convolve<float>                                                                      \
-           : problem.x.type == CUDNN_DATA_BFLOAT16 ? convolve<float, Bf16> \
+      (problem.x.type == CUDNN_DATA_FLOAT ? convolve<float>                                       \
+       : problem.x.type == CUDNN_DATA_BFLOAT16                                                    \
+           ? convolve<float, Bf16>                                                                \
            : convolve<double>)(handle, problem, trait_of(output, algorithm), {alpha, beta},       \
                                {x_data, w_data, y_data}, output, workspace, bytes);               \
     });                                                                                           \

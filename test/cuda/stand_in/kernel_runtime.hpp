@@ -94,8 +94,8 @@ struct Barrier : std::suspend_always {
     barriers[threadIdx.x] = number;
   }
 };
-// A shuffle is a barrier for the whole block. Its values go through two arrays by turns, so that none
-// is overwritten before it is read.
+// A shuffle is a barrier for the whole block. Its values go through two arrays by turns, so that
+// none is overwritten before it is read.
 static float shuffled[2][1024];
 static bool turns[1024];
 struct Shuffle : Barrier {
@@ -114,7 +114,8 @@ inline void poison_shared_memory() {
 
 }  // namespace runtime
 #define __syncthreads() co_await runtime::Barrier{{}, __COUNTER__ + 1}
-#define __shfl_xor_sync(mask, value, gap) co_await runtime::Shuffle{{{}, __COUNTER__ + 1}, value, unsigned(gap)}
+#define __shfl_xor_sync(mask, value, gap) \
+  co_await runtime::Shuffle { {{}, __COUNTER__ + 1}, value, unsigned(gap) }
 #else
 namespace runtime {
 inline void resume() {}

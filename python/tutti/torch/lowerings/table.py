@@ -59,7 +59,9 @@ class Lowering:
         return dtype_of(self._example(result).dtype)
 
     def multiplies_in_bf16(self) -> bool:
-        return self._example(0).dtype == torch.bfloat16 or (self.autocasts and self.dtype() == np.float32)
+        return self._example(0).dtype == torch.bfloat16 or (
+            self.autocasts and self.dtype() == np.float32
+        )
 
     def shape(self, result: int = 0) -> list[Extent]:
         return [self.sizes.extent_of(size) for size in self._example(result).shape]

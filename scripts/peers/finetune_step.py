@@ -37,8 +37,9 @@ def torch_step(model: nn.Module, options: argparse.Namespace) -> Step:
         torch._functorch.config.force_non_lazy_backward_lowering = options.wait
         forward = torch.compile(model)
     if options.runner == "ddp":
-        forward = nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True,
-                                                      broadcast_buffers=False)
+        forward = nn.parallel.DistributedDataParallel(
+            model, gradient_as_bucket_view=True, broadcast_buffers=False
+        )
 
     def step(batch: Batch) -> Tensor:
         batch = {name: value.to(options.device) for name, value in batch.items()}
@@ -58,9 +59,16 @@ def tutti_step(model: nn.Module, options: argparse.Namespace) -> tuple[Step, lis
     """Also returns the other processes of the team, with its supervisor."""
     import tutti.torch
 
-    team = tutti.fork(workers=options.cores if options.device == "cpu" else 1, device=options.device)
-    step = tutti.torch.trainer(team, model, torch.optim.AdamW(model.parameters(), 1e-4),
-                               loss=loss_of, autocast=torch.bfloat16 if options.bf16 else None)
+    team = tutti.fork(
+        workers=options.cores if options.device == "cpu" else 1, device=options.device
+    )
+    step = tutti.torch.trainer(
+        team,
+        model,
+        torch.optim.AdamW(model.parameters(), 1e-4),
+        loss=loss_of,
+        autocast=torch.bfloat16 if options.bf16 else None,
+    )
     return step, list({*team.pids, *map(parent_of, team.pids[1:])} - {os.getpid()})
 
 
@@ -98,8 +106,11 @@ def parse() -> argparse.Namespace:
     add("--cores", type=int, default=len(os.sched_getaffinity(0)))
     add("--scale", type=int, default=1, help="multiplies the batch, for GPUs")
     add("--steps", type=int, default=4)
-    add("--wait", action="store_true",
-        help="compile, print an empty line, and wait for one before timing anything")
+    add(
+        "--wait",
+        action="store_true",
+        help="compile, print an empty line, and wait for one before timing anything",
+    )
     return parser.parse_args()
 
 
@@ -114,8 +125,11 @@ def main() -> None:
     model.train()
     batch = {name: torch.cat([value] * options.scale) for name, value in small.items()}
     rows = len(batch["labels"])
-    step, others = (tutti_step(model, options) if options.runner == "tutti" else
-                    (torch_step(model, options), []))
+    step, others = (
+        tutti_step(model, options)
+        if options.runner == "tutti"
+        else (torch_step(model, options), [])
+    )
     if options.runner == "ddp":
         batch = {name: value.chunk(options.cores)[rank] for name, value in batch.items()}
     if options.wait:
@@ -133,8 +147,13 @@ def main() -> None:
     memory = torch.tensor(process.peak_pss_mb() + sum(map(pss_mb, others)))
     if options.runner == "ddp":
         dist.all_reduce(memory)
-    report = {"rows": rows, "samples_per_s": rows / min(seconds), "startup_s": startup,
-              "peak_pss_mb": round(memory.item()), "losses": losses}
+    report = {
+        "rows": rows,
+        "samples_per_s": rows / min(seconds),
+        "startup_s": startup,
+        "peak_pss_mb": round(memory.item()),
+        "losses": losses,
+    }
     if options.device == "cuda":
         report["gpu_mb"] = round(gpu_mb())
     if rank == 0:
