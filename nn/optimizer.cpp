@@ -129,7 +129,7 @@ std::vector<Update> Optimizer::apply(const std::vector<ParameterGroup>& groups,
     for (const Shared& parameter : group.parameters) {
       if (detail::is_half(parameter.dtype())) {
         refuse("the parameter ", parameter.name(), " is ", parameter.dtype(), ", in which small ",
-               "updates would be lost; keep it f32, and ask the function for Precision::bf16");
+               "updates would be lost; keep it f32, and give the function the `precision` bf16");
       }
       if (!is_float(parameter.dtype()))
         refuse("the parameter ", parameter.name(), " is not floating point");

@@ -3,7 +3,8 @@
 //
 // Whatever its written dtype, each value is in the new graph as it comes: wide if f32 arithmetic
 // made it, and narrow if it is a half that was read, cast or multiplied. Its users convert it as
-// they need. So a value is rounded only where something takes it as a half.
+// they need. So a value is rounded only where something takes it as a half, or turns it into
+// another dtype.
 #include <map>
 
 #include "compile/ops/build.hpp"
@@ -38,10 +39,17 @@ class PrecisionRule {
     const DType dtype = node.results[0].dtype;
     if (is_product(node) && (dtype == DType::bf16 || (autocast_ && dtype == DType::f32)))
       return product_in_bf16(node, inputs);
-    if (const auto* map = node.as<op::Map>(); map != nullptr && map->fn == Fn::cast) {
-      if (is_half(dtype)) return {as(inputs[0], dtype)};
-      if (dtype == DType::f32 && is_half(node.inputs[0].dtype())) return {inputs[0]};
+    const auto* map = node.as<op::Map>();
+    const bool is_cast = map != nullptr && map->fn == Fn::cast;
+    if (is_cast && is_half(dtype)) return {as(inputs[0], dtype)};
+    // A cast or a comparison sees the value that a half would hold. Only a gradient stays
+    // unrounded.
+    if (map != nullptr && !is_half(dtype) && !(is_cast && graph_.attributes(id).is_gradient)) {
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (is_half(node.inputs[i].dtype())) inputs[i] = as(inputs[i], node.inputs[i].dtype());
+      }
     }
+    if (is_cast && dtype == DType::f32 && is_half(node.inputs[0].dtype())) return {inputs[0]};
     // These take and give the dtypes that were written.
     if (is_source(node) || node.as<op::Constant>() || node.as<op::UserKernel>() ||
         node.as<op::Scan>()) {

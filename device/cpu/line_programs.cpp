@@ -110,9 +110,7 @@ class RowStages {
 
   std::vector<Stage> build() && {
     for (const std::vector<int>& round : work::find_reduction_rounds(program_)) {
-      std::vector<int> arguments;
-      for (const int v : round) arguments.push_back(program_.values[v].arguments()[0]);
-      add_round(arguments);
+      add_round(map_to_vector(round, [&](int v) { return program_.values[v].arguments()[0]; }));
       for (const int v : round) add_reduction(v);
     }
     add_round(program_.outputs);

@@ -67,6 +67,7 @@ struct Query {
       all.push_back({j, w.scale * dot(0, 1, j, w.depth)});
       top = reduce_pair<ReduceOp::max>(top, all.back().value);
     }
+    if (top == identity<double>(ReduceOp::max)) return {};
     double total = 0;
     for (Weight& weight : all) total += weight.value = std::exp(weight.value - top);
     for (Weight& weight : all) weight.value /= total;

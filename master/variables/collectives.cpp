@@ -116,8 +116,8 @@ void reduce_into(VariableStore& store, const Variables& variables, Reduce op, in
       fail("cannot take the avg of ", cite(variable),
            ", which holds integers; name another Reduce");
     if (is_half(variable.dtype())) {
-      fail("cannot take the ", op, " of ", cite(variable), ", which would be rounded at each ",
-           "worker; use an f32 variable, or `combine` in a function");
+      fail("cannot take the ", op, " of ", cite(variable), ", which holds 16-bit ",
+           "floats; use an f32 variable, or `combine` in a function");
     }
     if (accumulates && size_of(variable.dtype()) == 1) {
       fail("the ", op, " of ", cite(variable),

@@ -70,3 +70,25 @@ def test_precision_rounds_the_factors_of_products_and_keeps_weight_gradients_wid
     assert_array_equal(product, rounded(rounded(X) @ rounded(W)))
     assert_allclose(gradient, rounded(X).T @ rounded(X[:, :5]), atol=1e-5)
     assert_allclose(total, X.sum(0, float), atol=1e-6)
+
+
+@halves
+def test_casts_and_comparisons_see_rounded_values(team, half):
+    x = tt.input("x", half, [2])
+    given = np.array([0.1, 1e30 if half is bfloat16 else 300], half)
+    with np.errstate(over="ignore"):
+        wanted = [
+            np.isinf(given * given),
+            (given + np.array(257, half)).astype(np.float32),
+            [True, False],
+        ]
+    outputs = [tt.isinf(x * x), (x + np.array(257, half)).astype(np.float32), x == 0.1]
+    for got, expected in zip(team.function([x], outputs)(given), wanted, strict=True):
+        assert_array_equal(got, expected)
+
+
+@halves
+def test_a_kernel_takes_and_gives_them_on_every_rank(team, half):
+    x = tt.input("x", half, [tt.rows, 40])
+    result = tt.kernel("negate", np.negative)([x], half, x.shape)
+    assert_array_equal(team.function([x], result)(X.astype(half)), -X.astype(half))

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from . import _pickles
+from ._arrays import BFLOAT16
 from ._errors import Error
 from .typing import Array, ArrayLike
 
@@ -180,11 +181,12 @@ def run_kernel(
 
 def _store(index: int, result: Array, output: Array) -> None:
     """A result may have any dtype that loses nothing but precision."""
-    fits = result.dtype.kind in "biuf" and result.shape == output.shape
+    is_number = result.dtype.kind in "biuf" or result.dtype == BFLOAT16
+    fits = is_number and result.shape == output.shape
     if fits:
         with np.errstate(invalid="ignore"):
             output[...] = result
-    if not fits or (output.dtype.kind != "f" and not np.array_equal(output, result)):
+    if not fits or (output.dtype.kind in "biu" and not np.array_equal(output, result)):
         raise Error(
             f"output {index} is declared as {output.dtype}{list(output.shape)}, which does "
             f"not hold the {result.dtype}{list(result.shape)} that the kernel returned"

@@ -13,7 +13,7 @@ Batch = dict[str, Tensor]
 Case = tuple[nn.Module, Batch]
 
 
-class Classifier(nn.Module):
+class Classifier(nn.Module):  # type: ignore[misc]
     """Gives a timm model the calling convention of a Hugging Face one."""
 
     def __init__(self, name: str) -> None:

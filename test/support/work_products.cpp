@@ -32,7 +32,7 @@ void add_bf16_matmuls(WorkTable& t) {
 // Each query sees a run of keys, which may be empty, and has holes in it.
 Array banded_mask(WorkTable& t, int64_t rows, int64_t keys) {
   Array mask = t.integers(DType::boolean, rows * keys, 0, 1);
-  auto* seen = static_cast<bool*>(static_cast<void*>(data_of(mask)));
+  auto* seen = reinterpret_cast<bool*>(data_of(mask));
   for (int64_t i = 0; i < rows * keys; ++i) {
     const int64_t centre = i / keys * 2 % (keys + 20);
     seen[i] = seen[i] && std::abs(i % keys - centre) < 9;

@@ -7,24 +7,18 @@ HWY_INLINE float sum_of_lanes(Floats x) { return hn::GetLane(hn::SumOfLanes(f32,
 void softmax(float* __restrict scores, const std::uint8_t* __restrict seen, int64_t count,
              float scale) {
   const auto padded = static_cast<int64_t>(round_up(count, lanes<float>));
-  std::uint8_t sees_any = count > 0;
   if (seen != nullptr) {
-    sees_any = 0;
     for (int64_t j = 0; j < count; ++j) {
       const float score = scores[j] * scale;
       scores[j] = seen[j] != 0 ? score : -infinity;
-      sees_any |= seen[j];
     }
   } else {
     for (int64_t j = 0; j < padded; j += lanes<float>)
       store_floats(load_floats(scores + j) * splat(scale), scores + j);
   }
-  if (sees_any == 0) {
-    std::fill_n(scores, padded, 0);
-    return;
-  }
   std::fill(scores + count, scores + padded, -infinity);
-  Floats top = splat(-infinity);  // A NaN that it misses reaches the total.
+  // A NaN that this misses reaches the total. A row of minus infinities gives zeros.
+  Floats top = splat(std::numeric_limits<float>::lowest());
   for (int64_t j = 0; j < padded; j += lanes<float>) top = hn::Max(load_floats(scores + j), top);
   top = hn::MaxOfLanes(f32, top);
   Floats total = splat(0);
@@ -37,7 +31,8 @@ void softmax(float* __restrict scores, const std::uint8_t* __restrict seen, int6
     store_floats(weight, scores + j);
     total = total + weight;
   }
-  const Floats factor = splat(1 / sum_of_lanes(total));
+  const float sum = sum_of_lanes(total);
+  const Floats factor = splat(sum == 0 ? 0 : 1 / sum);
   for (int64_t j = 0; j < padded; j += lanes<float>)
     store_floats(load_floats(scores + j) * factor, scores + j);
 }

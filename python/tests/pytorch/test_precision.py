@@ -112,3 +112,46 @@ def test_other_ways_to_ask_for_it_are_refused(team):
         tutti.torch.function(team, torch.sin, autocast=torch.float16)
     with torch.autocast("cpu"), pytest.raises(tutti.Error, match="autocast=torch.bfloat16"):
         tutti.torch.function(team, torch.sin)(torch.ones(3))
+
+
+@pytest.mark.parametrize("half", [BF16, torch.float16])
+def test_a_resumed_run_is_the_unbroken_one_and_overwritten_weights_stay(team, half, tmp_path):
+    def make():
+        model = nn.Linear(8, 4).to(half)
+        return model, optim.Adam(model.parameters(), 1e-3)
+
+    def stepper(model, optimizer):
+        return tutti.torch.trainer(
+            team, model, optimizer, lambda m, x: m(x).float().square().mean() / 1e3
+        )
+
+    torch.manual_seed(0)
+    x, first, second = torch.randn(5, 8).to(half), make(), make()
+    step = stepper(*first)
+    step(x)
+    torch.save([each.state_dict() for each in first], tmp_path / "saved")
+    for each, state in zip(second, torch.load(tmp_path / "saved")):
+        each.load_state_dict(state)
+    for each in (step, stepper(*second)):
+        each(x), each(x)
+    assert_close(second[1].state_dict()["state"], first[1].state_dict()["state"], rtol=0, atol=0)
+
+    nn.init.zeros_(first[0].weight)
+    first[1].param_groups[0]["lr"] = 0
+    step(x)
+    assert not first[0].weight.any()
+
+
+@pytest.mark.parametrize("half", [BF16, torch.float16])
+def test_comparisons_casts_and_random_numbers_see_16_bits(team, half):
+    def tests(x):
+        return (x * x).isinf(), (x + 256).float(), x == 0.1, x > 0.1
+
+    x = torch.tensor([0.1, 1, 300, torch.finfo(half).max], dtype=half)
+    assert_close(tutti.torch.function(team, tests)(x), tests(x), rtol=0, atol=0)
+    assert (
+        tutti.torch.function(team, lambda x: torch.rand_like(x))(
+            torch.ones(50_000, dtype=half)
+        ).max()
+        < 1
+    )

@@ -20,8 +20,11 @@ from ._program import FailedAssertion, Program
 from ._tensors import HALVES, as_array, as_tensor, dtype_of
 from ._trees import flatten, unflatten
 
-# An optimizer state of a 16-bit parameter: the float32 weight behind it, less its own value.
-_REMAINDER = "remainder"
+# An optimizer state of a 16-bit parameter: the float32 weight behind it.
+_WIDE_WEIGHT = "float32_weight"
+# `load_state_dict` rounds a state to its parameter's dtype, but copies a group's entries as they are.
+# So the group of a 16-bit parameter holds its states too, by its position and their names.
+_WIDE_STATES = "float32_states"
 
 
 def _loss_in(result: Any) -> Tensor:
@@ -71,6 +74,12 @@ class _Descent:
             [places[id(each)] for each in group["params"] if id(each) in places]
             for group in optimizer.param_groups
         ]
+        self._positions = {
+            places[id(each)]: (number, position)
+            for number, group in enumerate(optimizer.param_groups)
+            for position, each in enumerate(group["params"])
+            if id(each) in places
+        }
         trained = [at for group in groups for at in group]
         self._check(trained, tensors)
         loss = program.graph.results[program.capture.differentiated[0]]
@@ -87,7 +96,9 @@ class _Descent:
             for at in members:
                 weight, variable = weights[at], program.slots[at].variable
                 if is_half := tensors[at].dtype in HALVES:
-                    weight = weight + self._state(at, tensors[at], _REMAINDER, None)
+                    # It no longer counts where the program has written to the parameter.
+                    wide = self._state(at, tensors[at], _WIDE_WEIGHT, None)
+                    weight = tt.where(wide.astype(variable.dtype) == variable, wide, weight)
                 step = _optimizers.Step(
                     weight,
                     by_place[at],
@@ -97,9 +108,9 @@ class _Descent:
                     functools.partial(self._is_first, at),
                 )
                 new = _optimizers.RULES[type(optimizer)](step)
-                program.updates[variable] = rounded = new.astype(variable.dtype) if is_half else new
+                program.updates[variable] = new.astype(variable.dtype) if is_half else new
                 if is_half:
-                    step.changes[_REMAINDER] = new - rounded.astype(new.dtype)
+                    step.changes[_WIDE_WEIGHT] = new
                 program.updates.update(
                     {self._slots[at, name].variable: new for name, new in step.changes.items()}
                 )
@@ -145,6 +156,14 @@ class _Descent:
         self._asks_if_first.append(at)
         return self._next_number() > 0
 
+    def _wide_states(self, at: int) -> Any:
+        number, position = self._positions[at]
+        return (
+            self._optimizer.param_groups[number]
+            .setdefault(_WIDE_STATES, {})
+            .setdefault(position, {})
+        )
+
     def _tensor_of(self, key: tuple[int, str], parameter: Tensor) -> Tensor:
         at, name = key
         if (known := self._optimizer.state.get(parameter, {}).get(name)) is not None:
@@ -156,8 +175,12 @@ class _Descent:
                     "of "
                     f"{list(shape)}; load the state of this very model"
                 )
-            if known.dtype in HALVES:  # Loading a state gives it its parameter's dtype.
-                known = self._optimizer.state[parameter][name] = known.float()
+            if known.dtype in HALVES:
+                wide = self._wide_states(at).get(name)
+                is_its = wide is not None and torch.equal(wide.to(known.dtype), known)
+                known = self._optimizer.state[parameter][name] = wide if is_its else known.float()
+            if parameter.dtype in HALVES:
+                self._wide_states(at)[name] = known
             return known
         if key not in self._unborn:
             with torch.inference_mode(False):
@@ -205,6 +228,8 @@ class _Descent:
             if self._unborn and function.finished_calls != before:
                 for (at, name), tensor in self._unborn.items():
                     optimizer.state[tensors[at]][name] = tensor
+                    if tensors[at].dtype in HALVES:
+                        self._wide_states(at)[name] = tensor
                 self._unborn.clear()
 
 

@@ -56,6 +56,21 @@ _ON_NUMBERS: dict[Any, Any] = {
     math.pow: operator.pow,
 }
 _NUMBER_TYPES = {torch.SymInt: np.int64, torch.SymFloat: np.float64, torch.SymBool: np.bool_}
+_COMPARISONS = (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)
+
+
+def _dtype_of(node: Node) -> torch.dtype | None:
+    return getattr(node.meta.get("val"), "dtype", None)
+
+
+def _rounded(value: Any, dtype: torch.dtype | None) -> Any:
+    """Rounds a float32 value if `dtype` has 16 bits. Its gradient passes through unrounded."""
+    if dtype not in HALVES:
+        return value
+    still = tt.stop_gradient(value)
+    return still.astype(stored_dtype_of(dtype)).astype(value.dtype) + tt.where(
+        tt.isfinite(still), value - still, 0
+    )
 
 
 def needed_nodes(capture: Capture) -> set[Node]:
@@ -73,7 +88,7 @@ def needed_nodes(capture: Capture) -> set[Node]:
 class Translation:
     def __init__(self, capture: Capture, sizes: Sizes, inputs: dict[Node, Expr]) -> None:
         self._capture, self._sizes = capture, sizes
-        # 16-bit tensors are widened, and are rounded only where the Python converts to them.
+        # 16-bit tensors are widened, and are rounded only at a change of dtype.
         self.inputs = {
             node: expr.astype(dtype_of(node.meta["val"].dtype))
             if node.meta["val"].dtype in HALVES
@@ -135,7 +150,7 @@ class Translation:
             return self._sizes.decide(_private.formula_of(example))
         if isinstance(example, (int, float)):
             return example
-        args, kwargs = torch.fx.node.map_arg((node.args, node.kwargs), self._values.__getitem__)
+        args, kwargs = self._arguments(node)
         if node.target in _ASSERTIONS:
             if isinstance(args[0], Expr):
                 self.checks.append((args[0].all(), users_line()))
@@ -174,12 +189,32 @@ class Translation:
             return value
         value = self._conformed(value, example)
         if node.target is aten._to_copy.default and example.dtype in HALVES:
-            value = value.astype(stored_dtype_of(example.dtype)).astype(value.dtype)
+            value = _rounded(value, example.dtype)
         return (
             tt.stop_gradient(value)
             if follows and not origin.has_gradient and value.dtype.kind == "f"
             else value
         )
+
+    def _arguments(self, node: Node) -> Any:
+        """An op that gives another dtype, as a comparison does, sees 16-bit values as they would be."""
+        if _dtype_of(node) in (None, *HALVES) or not (
+            halves := [
+                dtype for each in node.all_input_nodes if (dtype := _dtype_of(each)) in HALVES
+            ]
+        ):
+            return torch.fx.node.map_arg((node.args, node.kwargs), self._values.__getitem__)
+
+        def convert(each: Any) -> Any:
+            if isinstance(each, Node):
+                return _rounded(self._values[each], _dtype_of(each))
+            is_compared = (
+                isinstance(each, (int, float))
+                and getattr(node.target, "overloadpacket", None) in _COMPARISONS
+            )
+            return float(torch.tensor(each, dtype=halves[0])) if is_compared else each
+
+        return torch.fx.node.map_aggregate((node.args, node.kwargs), convert)
 
     def _conformed(self, value: Any, example: Tensor) -> Expr:
         """Gives the value the dtype that PyTorch's has, and makes sure of its shape."""

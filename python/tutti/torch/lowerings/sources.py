@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from ... import _core as tt
 from ..._core import Expr
+from .._tensors import HALVES
 from .table import Operand, aten, current, fixed, lowers, operand, prims, shaped
 
 
@@ -49,9 +51,18 @@ def _normal() -> Expr:
     return tt.normal(current().shape(), current().dtype())
 
 
-lowers(aten.rand.default, aten.rand_like.default)(lambda _: _uniform())
+def _storable_uniform() -> Expr:
+    """In 16 bits, a number that is rounded only afterwards could become 1."""
+    dtype = current().node.meta["val"].dtype
+    if dtype not in HALVES:
+        return _uniform()
+    step: float = torch.finfo(dtype).eps / 2
+    return tt.floor(_uniform() / step) * step
+
+
+lowers(aten.rand.default, aten.rand_like.default)(lambda _: _storable_uniform())
 lowers(aten.randn.default, aten.randn_like.default)(lambda _: _normal())
-lowers(aten.uniform.default)(lambda _, low, high: _uniform() * (high - low) + low)
+lowers(aten.uniform.default)(lambda _, low, high: _storable_uniform() * (high - low) + low)
 lowers(aten.normal_functional.default)(lambda _, mean, deviation: _normal() * deviation + mean)
 lowers(aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor)(
     lambda mean, deviation: tt.stop_gradient(_normal() * deviation + mean)
