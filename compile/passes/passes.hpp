@@ -55,6 +55,12 @@ Graph draw_in_attention(Graph graph);
 //   after:  relu(f32(matmul(bf16(x), bf16(w))) + b)
 Graph mix_precision(Graph graph, bool autocast);
 
+// Pads the long axes of bf16 matmuls with zeros, to a multiple of 8. On others, such as GPT-2's
+// vocabulary, cuBLAS is several times slower.
+//   before: matmul(x, w) : [rows, 50257]
+//   after:  slice(matmul(x, concatenate(w, zeros))) : [rows, 50257]
+Graph pad_products(Graph graph);
+
 // Leaves only the reductions and cumsums that a device can do: over adjacent axes, and within one
 // micro-batch.
 //   before: sum(x; axes [0, 2], over the team)

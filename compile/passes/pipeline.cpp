@@ -43,6 +43,7 @@ constexpr Pass passes[] = {
     {Phase::legalize, "draw_in_attention", plain<draw_in_attention>, &PassOptions::optimize},
     {Phase::legalize, "mix_precision",
      [](Graph& g, Options o) { return mix_precision(std::move(g), o.autocast); }},
+    {Phase::legalize, "pad_products", plain<pad_products>, &PassOptions::for_gpus},
     {Phase::legalize, "split_reductions", plain<split_reductions>, nullptr, needs_splitting},
     {Phase::legalize, "lower_all_to_all", plain<lower_all_to_all>, &PassOptions::has_experts},
     {Phase::legalize, "sparsify_lookups", plain<sparsify_lookups>, &PassOptions::sparse_lookups},

@@ -185,7 +185,8 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
   auto plain = launch_of([this, kernels = std::move(kernels)](std::span<void* const> buffers) {
     for (const Kernel& kernel : kernels) launch(kernel, buffers, Stream::compute);
   });
-  if (const auto* convolution = std::get_if<work::Convolution>(&work)) {
+  if (const auto* convolution = std::get_if<work::Convolution>(&work);
+      convolution && !suits_depthwise(*convolution)) {
     if (!dnn_) dnn_ = std::make_unique<Dnn>(*this);
     return dnn_->prepare(*convolution, std::move(plain));
   }

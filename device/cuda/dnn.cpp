@@ -29,8 +29,11 @@ constexpr std::size_t workspace_alignment = 256;
 // cuDNN counts elements in an int.
 bool fits_cudnn(const work::Convolution& w) {
   const auto padded = [](const work::WindowDim& s) { return s.in + 2 * s.padding; };
-  const double images = static_cast<double>(w.batch * std::max(w.channels, w.filters)) *
-                        static_cast<double>(padded(w.height) * padded(w.width));
+  const auto size = [&](int64_t depth, int64_t pixels) {
+    return static_cast<double>(w.batch * depth) * static_cast<double>(pixels);
+  };
+  const double images = std::max(size(w.channels, padded(w.height) * padded(w.width)),
+                                 size(w.filters, w.height.out * w.width.out));
   constexpr int most = std::numeric_limits<int>::max();
   return images < most && w.filters * (w.channels / w.groups) * w.height.taps * w.width.taps < most;
 }

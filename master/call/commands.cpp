@@ -1,7 +1,9 @@
 #include "master/call/commands.hpp"
 
 #include <algorithm>
+#include <future>
 #include <numeric>
+#include <thread>
 
 #include "core/storage.hpp"
 
@@ -37,6 +39,23 @@ void add_whole_input(const CallBuilder& builder, const Array& array) {
   }
 }
 
+// One core copies far more slowly than a GPU reads, so a large machine lends a few.
+void stage_rows(const RowSelection& rows, const Array& array, std::int64_t row_bytes,
+                std::byte* to) {
+  constexpr std::int64_t bytes_per_thread = 4 << 20;
+  static const std::int64_t most_threads = std::min(std::thread::hardware_concurrency() / 2, 8U);
+  const auto threads = static_cast<int>(
+      std::min({rows.count * row_bytes / bytes_per_thread, rows.count, most_threads}));
+  if (threads <= 1) return rows.copy_rows(to, array);
+  std::vector<std::future<void>> copies(threads);
+  for (int i = 0; i < threads; ++i) {
+    copies[i] = std::async([&, share = share_of(rows.count, threads, i)] {
+      rows.part(share).copy_rows(to + share.first * row_bytes, array);
+    });
+  }
+  for (std::future<void>& copy : copies) copy.get();
+}
+
 // Each rank reads its replica's share of `batch`: where it lies if it can, and else from a staged
 // copy of just those rows, which the stages of the replica share.
 void add_sliced_input(const CallBuilder& builder, const Array& array, const RowSelection& batch) {
@@ -66,7 +85,7 @@ void add_sliced_input(const CallBuilder& builder, const Array& array, const RowS
     }
     if (staged == nullptr) {
       staged = memory.stage(bytes, Group{mesh.rank_at(0, replica), 1, mesh.stages});
-      own.copy_rows(staged, array);
+      stage_rows(own, array, each, staged);
     }
     source.handle.bytes.data = staged;
   }

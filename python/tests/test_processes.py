@@ -221,3 +221,22 @@ def test_gpus_on_the_stand_in_after_the_program_has_started_cuda(run_on_stand_in
         ).stdout
         == "cuda 14.0\n"
     )
+
+
+def test_gpus_pad_long_uneven_axes_of_bf16_products_and_stage_large_batches(run_on_stand_in):
+    run_on_stand_in(
+        """
+        random = np.random.default_rng(0)
+        xs, ws, large = (
+            random.integers(-2, 3, shape).astype("f") for shape in [(5, 8), (8, 1027), (7, 1 << 20)]
+        )
+        team, w = tt.fork(2, device="cuda"), tt.shared("w", ws)
+        x = tt.input("x", np.float32, (tt.rows, 8))
+        y = x @ w
+        got = team.function([x], [y, *tt.grad(tt.relu(y).sum(), [x, w])], precision="bf16")(xs)
+        slope = (xs @ ws > 0).astype("f")
+        for a, b in zip(got, [xs @ ws, slope @ ws.T, xs.T @ slope], strict=True):
+            np.testing.assert_allclose(a, b, 2**-8)
+        x = tt.input("x", np.float32, (tt.rows, 1 << 20))
+        np.testing.assert_array_equal(team.function([x], x[:, ::4096])(large), large[:, ::4096])"""
+    )

@@ -66,6 +66,16 @@ TEST_CASE_FIXTURE(Command, "losses are PyTorch's, for any workers and slices") {
   }
 }
 
+TEST_CASE_FIXTURE(Command, "--precision bf16 gives PyTorch's losses to about three digits") {
+  save_npz(folder / "init.npz", patterned_mlp());
+  save_npz(folder / "data.npz", {{"x", x.slice(0, 33)}, {"y", y.slice(0, 33)}});
+  const std::vector<double>& exact = pytorch_losses.at("sgd");
+  const Report report = train(
+      "--model mlp --init init.npz --no-shuffle --steps 5 --opt sgd --workers 2 --precision bf16");
+  check_close(report.losses, exact, 2e-3);
+  CHECK(std::abs(report.losses[0] - exact[0]) > rounding);
+}
+
 TEST_CASE_FIXTURE(Command, "--init goes on from where --save left off") {
   const std::string common = "--model mlp --no-shuffle --workers 2 ";
   const auto whole = train(common + "--num-epochs 2").losses;

@@ -157,22 +157,21 @@ void add_sum_kernels(KernelCalls& calls, work::Coalesced merged, int first_outpu
   } \
   __syncthreads();)");
   const int inner_axis = merged.outer_axes + merged.reduced_axes;
-  std::string body = cat(
-      source.opening(), R"(  __shared__ Total shared[THREADS * V];
+  std::string body = cat(source.opening(), R"(  __shared__ Total shared[THREADS * V];
   const int thread = threadIdx.x, depth = THREADS / Index(width);
   for (Index job = blockIdx.x; job < Index(jobs); job += gridDim.x) {
     const Index left = job % Index(tiles) * Index(width) * V, i = left + thread % Index(width) * V;
     const Index part = job / Index(tiles) % Index(parts), o = job / Index(tiles) / Index(parts);
     const Index end = thread < width * depth && i < inner ? length : 0;
 )",
-      starts, ProgramSource::positions("o", 0, merged.outer_axes),
-      ProgramSource::positions("i", inner_axis, rank_of(program)),
-      R"(    _Pragma("unroll 2")
+                         starts, ProgramSource::positions("o", 0, merged.outer_axes),
+                         ProgramSource::positions("i", inner_axis, rank_of(program)),
+                         R"(    _Pragma("unroll 2")
     for (Index j = part * depth + thread / Index(width); j < end; j += Index(parts) * depth) {
     const Index e = (o * Index(length) + j) * Index(inner) + i;
 )",
-      ProgramSource::positions("j", merged.outer_axes, inner_axis),
-      source.per_row_values(program.outputs));
+                         ProgramSource::positions("j", merged.outer_axes, inner_axis),
+                         source.per_row_values(program.outputs));
   body += cat(source.for_pack_of_outputs(adds), "    }\n", ends, "  }");
   const int64_t jobs = outer * parts * tiles;
   calls.push_back(kernel.integer("length", length)
@@ -190,6 +189,18 @@ void add_sum_kernels(KernelCalls& calls, work::Coalesced merged, int first_outpu
 }
 
 }  // namespace
+
+void add_sum_of_parts(KernelCalls& calls, int64_t parts, int64_t count, int output) {
+  calls.back().scratch = std::max<int64_t>(scratch_bytes, parts * count * int64_t{sizeof(float)});
+  const Program sum{{parts, count},
+                    0,
+                    {{DType::f32, Program::Load{0, 0, {count, 1}}}},
+                    {0},
+                    Program::Form::sums,
+                    {1, parts, count},
+                    1};
+  add_sum_kernels(calls, work::Coalesced(sum), output);
+}
 
 KernelCalls kernels_for(const work::Elementwise& work) {
   KernelCalls calls;

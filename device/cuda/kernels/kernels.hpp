@@ -10,6 +10,8 @@ namespace tutti::detail::cuda {
 
 // elementwise.cpp
 KernelCalls kernels_for(const work::Elementwise& work);
+// Adds a kernel that sums the f32 [parts, count], which the last call leaves in scratch memory.
+void add_sum_of_parts(KernelCalls& calls, std::int64_t parts, std::int64_t count, int output);
 
 // reductions.cpp
 KernelCalls kernels_for(const work::Reduction& work);
@@ -20,6 +22,8 @@ KernelCalls kernels_for(const work::LogSoftmax& work);
 
 // images.cpp
 KernelCalls kernels_for(const work::Convolution& work);
+bool suits_depthwise(
+    const work::Convolution& work);  // Whether our kernels serve it, and not cuDNN.
 KernelCalls kernels_for(const work::Pooling& work);
 
 // indexing.cpp. `subject` is the number by which a Fault names the work.

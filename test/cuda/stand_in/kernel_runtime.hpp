@@ -35,6 +35,7 @@ MATH_OF_TWO(pow);
 MATH_OF_TWO(atan2);
 MATH_OF_TWO(hypot);
 MATH_OF_TWO(fmod);
+inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 }  // namespace device_math
 using namespace device_math;
 
