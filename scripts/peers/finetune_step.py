@@ -57,7 +57,7 @@ def torch_step(model: nn.Module, options: argparse.Namespace) -> Step:
 
 def tutti_step(model: nn.Module, options: argparse.Namespace) -> tuple[Step, list[int]]:
     """Also returns the other processes of the team, with its supervisor."""
-    import tutti.torch
+    import tutti.torch  # type: ignore[import]
 
     team = tutti.fork(
         workers=options.cores if options.device == "cpu" else 1, device=options.device
