@@ -68,7 +68,6 @@ void add_convolutions(WorkTable& t) {
   add_convolution(t, 3, 5, 7, 1, slide(4, 4), slide(3, 3));                 // One window.
   add_convolution(t, 2, 19, 19, 19, slide(7, 3, 2, 1), slide(6, 3, 1, 1));  // Depthwise.
   add_convolution(t, 3, 245, 245, 245, slide(12, 5, 1, 2), slide(5, 2, 2, 3, 2));
-  add_convolution(t, 3, 12, 12, 12, slide(9, 5, 2, 2), slide(8, 3, 2, 1, 2));
   add_convolution(t, 1, 16, 16, 16, slide(2, 1), slide(300, 3, 1, 1));
   add_convolution(t, 2, 3, 6, 3, slide(7, 3, 1, 2, 2), slide(9, 2, 3, 0, 4));
   add_convolution(t, 2, 2, 3, 1, slide(2, 2, 1, 3), slide(1, 2, 2, 4, 3));  // Windows of padding.
@@ -139,6 +138,7 @@ void add_image_cases(WorkTable& table) {
   add_pooling(table, 2, 35, slide(8, 3, 2, 1), slide(5, 3, 1, 1));
   add_pooling(table, 2, 2, slide(9, 2, 3, 1), slide(11, 1, 4));
   add_pooling(table, 2, 17, slide(5, 5), slide(3, 4, 2, 2));
+  add_convolution(table, 3, 12, 12, 12, slide(9, 5, 2, 2), slide(8, 3, 2, 1, 2));  // Depthwise.
 }
 
 }  // namespace tutti::test
