@@ -8,7 +8,7 @@ tutti_layer(compile USES core SOURCES
   ops/pooling.cpp ops/rearranging.cpp ops/recurrence.cpp ops/reduction.cpp ops/reshape.cpp
   ops/resize.cpp ops/sampling.cpp ops/scatter.cpp ops/slicing.cpp ops/sorting.cpp ops/windows.cpp
   ops/attention.cpp ops/cross_entropy.cpp ops/normalization.cpp ops/recurrence_kernel.cpp
-  ops/scan.cpp ops/scan_gradient.cpp ops/scan_tracer.cpp ops/fused.cpp
+  ops/scan.cpp ops/scan_gradient.cpp ops/scan_tracer.cpp ops/fused.cpp ops/linear_cross_entropy.cpp
   passes/assign_placements.cpp passes/sink_transposes.cpp passes/differentiate.cpp passes/fuse.cpp
   passes/givens.cpp passes/lower.cpp passes/lower_all_to_all.cpp passes/lower_op.cpp
   passes/pipeline.cpp passes/relu_pooling.cpp passes/recompute_activations.cpp
@@ -16,6 +16,7 @@ tutti_layer(compile USES core SOURCES
   passes/split_reductions.cpp passes/stages.cpp passes/compile_scans.cpp passes/sparse_lookups.cpp
   passes/untouched_rows.cpp passes/verify.cpp passes/attention_dropout.cpp
   passes/fusion_groups.cpp passes/mixed_precision.cpp passes/pad_products.cpp passes/strided_view.cpp
+  passes/merge_losses.cpp passes/scatter_in_place.cpp
   schedule/in_place.cpp schedule/layout.cpp schedule/lifetimes.cpp schedule/print.cpp
   schedule/rounds.cpp schedule/scheduler.cpp schedule/step_work.cpp
   partition/elementwise_nest.cpp partition/hazards.cpp partition/loop_nest.cpp

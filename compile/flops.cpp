@@ -22,6 +22,11 @@ double multiplications(const Node& node) {
     return elements({y[0], y[1], y[2]}) *
            elements(conv->pass == weight_gradient ? conv->dims : node.inputs[1].dims());
   }
+  if (const auto* loss = node.as<op::LinearCrossEntropy>()) {
+    const auto [of_x, of_weights, of_bias] = loss->gradients;
+    const int products = loss->has_gradients() ? int{of_x} + int{of_weights} : 1;
+    return products * results * elements(node.inputs[1].dims());
+  }
   if (const auto* scan = node.as<op::Scan>()) {
     double each = 0;
     for (const Expr& value : in_order(scan->body->results)) each += multiplications(node_of(value));

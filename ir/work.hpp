@@ -160,8 +160,13 @@ struct Indexing {
                       std::to_string(table.length) + ")");
   }
 };
-struct Take : Indexing {};        // (table, indices) -> values
-struct ScatterAdd : Indexing {};  // (values, indices) -> a table of zeros plus values; not bool
+struct Take : Indexing {};  // (table, indices) -> values
+// (values, indices) -> a table of zeros plus values. The dtype is not bool.
+struct ScatterAdd : Indexing {
+  bool accumulate = false;  // If set, they are added to what the table holds.
+  // For a part, where `outer` is 1: its output is only these rows of the table.
+  std::optional<Share> rows{};
+};
 
 // x - log(sum(exp(x))) along the middle axis, without overflow. f32 or f64.
 struct LogSoftmax {

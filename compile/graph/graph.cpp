@@ -79,6 +79,16 @@ void Graph::set_outputs(const Graph& old,
   set_outputs(std::move(outputs));
 }
 
+int Graph::uses_of(const Expr& value) const {
+  const NodeId at = id(value);
+  int count = entries_[at].output_uses;
+  for (NodeId last = -1; const NodeId user : users(at)) {
+    if (std::exchange(last, user) == user) continue;
+    for (const Expr& input : (*this)[user].inputs) count += same_value(input, value) ? 1 : 0;
+  }
+  return count;
+}
+
 // Counts each node's users, gives it a range of that length, and then fills the ranges.
 void Graph::find_users() {
   std::vector<std::uint32_t> counts(entries_.size());

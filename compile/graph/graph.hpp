@@ -56,6 +56,8 @@ class Graph {
   int uses(NodeId id) const {
     return static_cast<int>(users(id).size()) + entries_[id].output_uses;
   }
+  // The uses of one of a node's results. An output of any of them counts.
+  int uses_of(const Expr& value) const;
   const Attributes& attributes(NodeId id) const { return entries_[id].attributes; }
   Attributes& attributes(NodeId id) { return entries_[id].attributes; }
   const std::vector<GraphOutput>& outputs() const { return outputs_; }

@@ -301,11 +301,12 @@ struct Take {
   TUTTI_OP("take", s.axis, s.along, s.subject) TUTTI_GRADIENT TUTTI_WORK
 };
 
-// (values, indices): the transpose of `take`, into a table of `dims`.
+// (values, indices): the transpose of `take`, into a table of `dims`. That starts as zeros or, once
+// scatter_in_place has run, as a third operand, whose memory it takes.
 struct ScatterAdd {
   Take take;
   Dims dims;
-  TUTTI_OP("scatter_add", s.take, s.dims) TUTTI_GRADIENT TUTTI_WORK
+  TUTTI_OP("scatter_add", s.take, s.dims) TUTTI_GRADIENT WorkList work(const Sizes& node) const;
 };
 
 // ---- Images, channels-last, and sequences ------------------------------------------------------
@@ -349,7 +350,8 @@ struct Scan {
 
 // (decomposition, kernel): one value, computed by plain ops and by an op with kernels of its own.
 // Lowering keeps the kernel, unless the value is differentiated twice. Wherever else the node is
-// met, it stands for the decomposition.
+// met, it stands for the decomposition. Any further inputs are the user's own values that the
+// kernel goes around. It is kept only if the decomposition alone uses those.
 struct Composite {
   bool runs_on_gpus = true;  // Whether the kernel does.
   TUTTI_OP("composite", s.runs_on_gpus) TUTTI_GRADIENT
@@ -368,6 +370,25 @@ struct Attention {
   Dim row_inner = 0;
   TUTTI_OP("attention", s.pass, s.scale, s.causal, s.has_mask, s.dropout, s.ordinal, s.row_inner)
   TUTTI_GRADIENT TUTTI_WORK
+};
+
+// The kernel for the cross entropy of a linear layer's logits, which it makes and uses a block of
+// rows at a time: (x [n, depth], weights, labels [n], 0 to classes - 1, bias?, the losses'
+// gradient?) -> (losses [n], the `gradients` that are set). The last operand is there if any is.
+// x and the weights are f32 or bf16, and the rest f32. A negative label is ignored.
+struct LinearCrossEntropy {
+  enum Operand : std::uint8_t { x, weights, bias };
+  bool has_gradients() const { return gradients != std::array<bool, 3>{}; }
+  int result_for(Operand operand) const;  // The index of its gradient.
+
+  bool transposed = false;  // The weights are [classes, depth].
+  bool has_bias = false;
+  std::array<bool, 3> gradients{};  // By Operand.
+  std::int64_t block = 512;
+  bool gives_f32 = false, accumulate = false;  // As for Matmul, of the weights' gradient.
+  TUTTI_OP("linear_cross_entropy", s.transposed, s.has_bias, s.gradients, s.block, s.gives_f32,
+           s.accumulate)
+  TUTTI_GRADIENT WorkList work(const Sizes& node) const;
 };
 
 // An RNN or LSTM over all time steps:
@@ -501,7 +522,7 @@ using Op =
                  op::UserKernel, op::Route, op::Dispatch, op::Retrieve, op::EndStage, op::Global,
                  op::PerPiece, op::Combine, op::Grad, op::Reaches, op::Collective, op::Transfer,
                  op::Shard, op::LinearAlgebra, op::Parameter, op::Scan, op::Composite, op::Require,
-                 op::ReplaceRows, op::Attention>;
+                 op::ReplaceRows, op::Attention, op::LinearCrossEntropy>;
 
 // The one axis along which the op works, if it has such a setting.
 std::optional<int> axis_of(const Op& op);

@@ -8,6 +8,9 @@
 
 namespace tutti::detail {
 
+inline const Expr& operand(const Expr& value, int index = 0) {
+  return node_of(value).inputs[index];
+}
 Expr fill(Number value, DType dtype, Dims dims);  // Refuses a number that the dtype cannot hold.
 // These two return `x` itself if it has these dims already.
 Expr reshaped(const Expr& x, Dims dims);
@@ -86,6 +89,11 @@ Expr own_rows(const Expr& whole, int axis, Level scope);
 Reduce reduce_of(ReduceOp reduce_op);
 // Casts bool and u8 to i64, the dtype in which they are summed or multiplied.
 Expr widened_for_sums(const Expr& x);
+
+// The loss of each label, [...], for logits [..., classes]. `labels` are f32 numbers of classes, or
+// negative where they are ignored. It is `plain`, which was made from one use of the logits, with
+// an op::LinearCrossEntropy as its kernel if a wide linear layer made those.
+Expr with_linear_kernel(const Expr& plain, const Expr& logits, const Expr& labels);
 
 // The two halves of `dropout`: a bool like `x` that says which elements are kept, and its use.
 Expr dropout_mask(const Expr& x, double probability);

@@ -22,27 +22,32 @@ Expr with_soft_targets(const Expr& logits, const Expr& targets, const Expr& weig
 }
 
 // The loss of each label in `column`, in a form that fuses. It and its gradient are then one loop
-// each, and nothing of the logits' size is stored but they and their gradient.
-Expr over_many_classes(const Expr& logits, const Expr& column, const std::string& subject) {
-  const Dim classes = logits.dims().back();
+// each, and nothing of the logits' size is stored but they and their gradient. `masked` is the
+// logits, with zeros wherever `counts` is false. `logits` is empty if they are needed anyway.
+Expr over_many_classes(const Expr& logits, const Expr& masked, const Expr& column,
+                       const Expr& counts, const std::string& subject) {
+  const Dim classes = masked.dims().back();
   const bool fits_f32 = classes.fixed() && *classes.fixed() <= 1 << 24;
   const Expr numbers = arange(classes, fits_f32 ? DType::f32 : DType::i64);
   const Expr label = make(op::Take{0, false, subject}, {numbers, column});  // This checks them.
-  const Expr shifted = below_row_maximum(logits);
+  const Expr shifted = below_row_maximum(masked);
   const Expr is_label = equal(broadcast(label, shifted.dims()), numbers);
-  return log(sum(exp(shifted), -1)) - sum(where(is_label, shifted, 0), -1);
+  Expr plain = log(sum(exp(shifted), -1)) - sum(where(is_label, shifted, 0), -1);
+  if (!fits_f32 || is_empty(logits)) return plain;
+  return with_linear_kernel(plain, logits, is_empty(counts) ? label : where(counts, label, -1));
 }
 
-Expr with_labels(Expr logits, const Expr& labels, const Expr& weights,
+Expr with_labels(const Expr& given, const Expr& labels, const Expr& weights,
                  const CrossEntropyOptions& options) {
   require_indices(labels);
   const int classes = rank_of(labels);
-  if (rank_of(logits) != classes + 1) {
-    refuse("the logits ", describe(logits), " need the axes of the labels ", describe(labels),
+  if (rank_of(given) != classes + 1) {
+    refuse("the logits ", describe(given), " need the axes of the labels ", describe(labels),
            ", and then one for the classes");
   }
   const std::string subject = index_subject(labels, "label");
   Expr column = expand_dims(labels, -1);
+  Expr logits = make(op::Identity{}, {given});
   Expr counts;
   if (options.ignore) {
     // The logits of an ignored label may be anything, since they are often those of padding.
@@ -53,7 +58,8 @@ Expr with_labels(Expr logits, const Expr& labels, const Expr& weights,
   const Expr logs = log_softmax(logits, -1);
   Expr losses =
       has_long_rows(logits) && labels.dims() == Dims(logits.dims().begin(), logits.dims().end() - 1)
-          ? over_many_classes(logits, column, subject)
+          ? over_many_classes(options.smoothing == 0 ? given : Expr(), logits, column, counts,
+                              subject)
           : -squeeze(pick_along(logs, column, classes, subject), -1);
   Expr shares = ones_like(losses);
   if (!is_empty(weights)) {

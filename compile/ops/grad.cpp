@@ -93,9 +93,16 @@ void accumulate(Expr& total, const Expr& term) {
   total = joined.size() == 1 ? joined[0] : total + term;
 }
 
-void op::Composite::infer(Inference& node) const { node.result_like(node.in(0)); }
+void op::Composite::infer(Inference& node) const {
+  node.result_with_layout(node.in(0).dtype(), node.in(0).dims(), type_of(node.in(0)).rows);
+  node.set_row_use(RowUse::keeps);
+}
 
-Exprs op::Composite::gradient(const Backward& node) const { return {node.dy(), Expr()}; }
+Exprs op::Composite::gradient(const Backward& node) const {
+  Exprs gradients(node.in.size());
+  gradients[0] = node.dy();
+  return gradients;
+}
 
 void op::Grad::infer(Inference& node) const {
   const Expr& scalar = node.in(0);

@@ -68,8 +68,8 @@ Exprs op::ScatterAdd::gradient(const Backward& node) const {
   return {make(take, {node.dy(), node.in[1]}), Expr()};
 }
 
-Work op::ScatterAdd::work(const Sizes& node) const {
-  return work::ScatterAdd{indexing(take, node.out[0], node)};
+WorkList op::ScatterAdd::work(const Sizes& node) const {
+  return WorkList::of(work::ScatterAdd{indexing(take, node.out[0], node), node.in.size() == 3}, 3);
 }
 
 void op::ReplaceRows::infer(Inference& node) const { node.result_like(node.in(0)); }

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "compile/ops/build.hpp"
+#include "compile/ops/program_builder.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -17,41 +18,6 @@ constexpr int kept_planes = 5;
 // The kinds of call. A cell's work differs at the first step and at the last.
 enum CallKind : int { step_matmul, weight_matmul, cell_work };
 int cell_kind(bool first, bool last) { return cell_work + (first ? 1 : 0) + (last ? 2 : 0); }
-
-// Builds the elementwise program of a plain cell, with its buffers.
-class Program {
- public:
-  Program(DType dtype, std::int64_t count) : work{{count}, 0, {}, {}}, dtype_(dtype) {}
-
-  int load(Part part) {
-    buffers.push_back(part);
-    return add(dtype_, work::Elementwise::Load{work.inputs++, 0, {1}});
-  }
-  int load_sum(Part part, Part other, bool without_other) {
-    const int value = load(part);
-    return without_other ? value : (*this)(Fn::add, value, load(other));
-  }
-  int number(double value) { return add(dtype_, Number(value)); }
-  int operator()(Fn fn, int a, int b = 0, int c = 0) {
-    return add(info(fn).gives_bool ? DType::boolean : dtype_,
-               work::Elementwise::Apply{fn, {a, b, c}});
-  }
-  void store(int value, Part part) {  // After every load.
-    work.outputs.push_back(value);
-    buffers.push_back(part);
-  }
-
-  work::Elementwise work;
-  std::vector<Part> buffers;
-
- private:
-  int add(DType dtype, decltype(work::Elementwise::Value::source) source) {
-    work.values.push_back({dtype, std::move(source)});
-    return static_cast<int>(work.values.size()) - 1;
-  }
-
-  DType dtype_;
-};
 
 class Loop {
  public:
@@ -69,7 +35,7 @@ class Loop {
   // Before the first step there is none, and what this gives is not read.
   Part c_in(int kept, std::int64_t t) const { return plane(kept, t < 0 ? 0 : t * kept_planes + 4); }
 
-  Program program() const { return {dtype, batch * width}; }
+  ProgramBuilder program() const { return {dtype, {batch * width}}; }
   work::LstmCell lstm(work::LstmCell::Pass pass, bool first, bool last) const {
     return {pass, dtype, batch, width, first, last};
   }
@@ -142,7 +108,7 @@ WorkList op::Recurrence::work(const Sizes& node) const {
                 {given, recurrent, loop.c_in(kept, t - 1), loop.gates_in(kept, t),
                  loop.c_in(kept, t), h});
     } else {
-      Program p = loop.program();
+      ProgramBuilder p = loop.program();
       p.store(p(cell == Cell::tanh ? Fn::tanh : Fn::relu, p.load_sum(given, recurrent, t == 0)), h);
       loop.call(cell_kind(t == 0, false), p.work, p.buffers);
     }
@@ -175,7 +141,7 @@ WorkList op::RecurrenceGradient::work(const Sizes& node) const {
                  loop.gates_in(kept, t), loop.c_in(kept, t), loop.c_in(kept, t - 1), dz,
                  loop.plane(scratch, carried_c + t % 2)});
     } else {
-      Program p = loop.program();
+      ProgramBuilder p = loop.program();
       const int dh = p.load_sum(loop.plane(d_states, t), dh_later, last);
       const int h = p.load(loop.plane(states, t));
       const int zero = p.number(0);

@@ -214,7 +214,7 @@ LoopNest nest(const work::Pooling& w) {
 }
 
 // A Take or a ScatterAdd is split by its outer axis or, if it has none, by its indices. A
-// ScatterAdd may also be split by the table's columns, which needs no partial tables.
+// ScatterAdd may also be split by the table's columns or rows, which needs no partial tables.
 template <class Kind>
 LoopNest indexing_nest(const Kind& w, bool scatters) {
   const auto [outer, length, inner] = w.table;
@@ -239,7 +239,21 @@ LoopNest indexing_nest(const Kind& w, bool scatters) {
 }
 
 LoopNest nest(const work::Take& w) { return indexing_nest(w, false); }
-LoopNest nest(const work::ScatterAdd& w) { return indexing_nest(w, true); }
+LoopNest nest(const work::ScatterAdd& w) {
+  LoopNest made = indexing_nest(w, true);
+  // Neither a partial table nor a staged one would start as what the table holds.
+  for (LoopNest::Loop& loop : made.loops)
+    loop.grain = w.accumulate ? std::max<int64_t>(loop.extent, 1) : loop.grain;
+  if (w.table.outer != 1 || w.along) return made;
+  made.loops[2] = {w.table.length};
+  made.operands.back().rows = {2};
+  made.part = [whole = std::move(made.part)](Ranges r) {
+    auto part = std::get<work::ScatterAdd>(whole(r));
+    part.rows = r[2];
+    return part;
+  };
+  return made;
+}
 
 // For a Work whose every buffer has some elements for each of `count` independent items.
 template <class Kind>

@@ -120,7 +120,12 @@ class Lowering {
   // Which input of an op::Composite to keep. A kernel's gradient has no gradient of its own.
   std::size_t chosen_form(NodeId id) const {
     const bool has_kernel = !for_gpus_ || written_[id].as<op::Composite>()->runs_on_gpus;
-    return has_kernel && entries_[id].derivatives <= 1 ? 1 : 0;
+    // Each is used by the next, and by the composite.
+    const auto is_private = [&](NodeId bypassed) { return written_.uses(bypassed) == 2; };
+    return has_kernel && entries_[id].derivatives <= 1 &&
+                   std::ranges::all_of(written_.inputs(id).subspan(2), is_private)
+               ? 1
+               : 0;
   }
 
   template <class Body>

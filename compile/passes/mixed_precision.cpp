@@ -15,7 +15,8 @@ namespace tutti::detail {
 namespace {
 
 bool is_product(const Node& node) {
-  return node.as<op::Matmul>() || node.as<op::Convolution>() || node.as<op::Attention>();
+  return node.as<op::Matmul>() || node.as<op::Convolution>() || node.as<op::Attention>() ||
+         node.as<op::LinearCrossEntropy>();
 }
 
 // Whether the op only rearranges its operands, so that it can as well be done on halves.
@@ -37,7 +38,7 @@ class PrecisionRule {
   Exprs operator()(NodeId id, Exprs& inputs) {
     const Node& node = graph_[id];
     const DType dtype = node.results[0].dtype;
-    if (is_product(node) && (dtype == DType::bf16 || (autocast_ && dtype == DType::f32)))
+    if (is_product(node) && takes_bf16(node.inputs[0].dtype()))
       return product_in_bf16(node, inputs);
     const auto* map = node.as<op::Map>();
     const bool is_cast = map != nullptr && map->fn == Fn::cast;
@@ -98,14 +99,21 @@ class PrecisionRule {
   using Key = std::tuple<std::uint64_t, int, DType>;
   static Key key(const Expr& x, DType dtype) { return {node_of(x).serial, index_of(x), dtype}; }
 
+  bool takes_bf16(DType written) const {
+    return written == DType::bf16 || (autocast_ && written == DType::f32);
+  }
+
   // Activations come out as bf16, which halves what is stored and read back. A result without rows,
   // such as a weight's gradient, stays f32, so that the ranks add up exact terms.
   Exprs product_in_bf16(const Node& node, Exprs& inputs) {
-    for (Expr& input : inputs) {
-      if (is_float(input.dtype())) input = as(input, DType::bf16);
+    Op op = node.op;
+    auto* loss = std::get_if<op::LinearCrossEntropy>(&op);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (is_float(inputs[i].dtype()))
+        inputs[i] = as(inputs[i], loss != nullptr && i >= 2 ? DType::f32 : DType::bf16);
     }
     multiplied_ = true;
-    Op op = node.op;
+    if (loss != nullptr) loss->gives_f32 = true;
     if (auto* matmul = std::get_if<op::Matmul>(&op)) matmul->gives_f32 = !node.results[0].rows;
     if (auto* convolution = std::get_if<op::Convolution>(&op))
       convolution->gives_f32 = convolution->pass == work::Convolution::Pass::weight_gradient;

@@ -49,6 +49,12 @@ Graph keep_heads_last(Graph graph);
 //   after:  attention(q, k, v), with the number of that random op
 Graph draw_in_attention(Graph graph);
 
+// Has the op that makes a linear layer's cross entropy and its gradients give the losses too, so
+// that the logits are computed once.
+//   before: l = linear_cross_entropy(x, w);  _, dx, dw = linear_cross_entropy(x, w, dl)
+//   after:  l, dx, dw = linear_cross_entropy(x, w, dl)
+Graph merge_losses(Graph graph, bool for_gpus);
+
 // Computes bf16 and f16 values in f32, but for products, which take bf16 and accumulate in f32.
 // With `autocast`, the products of f32 values take bf16 too.
 //   before: relu(matmul(x, w) + b), in f32 with autocast
@@ -101,6 +107,12 @@ Graph compile_scans(Graph graph, bool optimize);
 //   before: r = relu(a);  pool(r);  where(0 < r, pool_gradient(r, dy), 0)
 //   after:  relu_pool(a);  relu_pool_gradient(a, dy)
 Graph fuse_relu_into_pooling(Graph graph);
+
+// Adds a look-up's gradient straight into the table's other gradient, as that of a tied embedding,
+// so that there is no second table.
+//   before: matmul(dy, h; TN) + scatter_add(dx, ids)
+//   after:  scatter_add(dx, ids, matmul(dy, h; TN))
+Graph scatter_in_place(Graph graph);
 
 // Shards large updates over the ranks, as ZeRO does: each rank reduces and updates only its own
 // shard of a variable. The ranks must share one copy of it, so that nothing is left to all-gather.

@@ -41,6 +41,8 @@ constexpr Pass passes[] = {
     {Phase::legalize, "keep_channels_last", plain<keep_channels_last>, &PassOptions::optimize},
     {Phase::legalize, "keep_heads_last", plain<keep_heads_last>, &PassOptions::optimize},
     {Phase::legalize, "draw_in_attention", plain<draw_in_attention>, &PassOptions::optimize},
+    {Phase::legalize, "merge_losses",
+     [](Graph& g, Options o) { return merge_losses(std::move(g), o.for_gpus); }},
     {Phase::legalize, "mix_precision",
      [](Graph& g, Options o) { return mix_precision(std::move(g), o.autocast); }},
     {Phase::legalize, "pad_products", plain<pad_products>, &PassOptions::for_gpus},
@@ -53,6 +55,11 @@ constexpr Pass passes[] = {
     {Phase::optimize, "compile_scans",
      [](Graph& g, Options o) { return compile_scans(std::move(g), o.optimize); }},
     {Phase::optimize, "fuse_relu_into_pooling", plain<fuse_relu_into_pooling>,
+     &PassOptions::optimize},
+    {Phase::optimize, "scatter_in_place",
+     [](Graph& g, Options o) {
+       return o.model_parallel || o.has_experts ? std::move(g) : scatter_in_place(std::move(g));
+     },
      &PassOptions::optimize},
     {Phase::optimize, "shard_updates", plain<shard_updates>, &PassOptions::shards_updates},
     // A GPU's time goes to moving bytes, so it makes no extra pass to save memory.

@@ -10,8 +10,6 @@
 namespace tutti::detail {
 namespace {
 
-const Expr& operand(const Expr& value, int index = 0) { return node_of(value).inputs[index]; }
-
 bool swaps_last_two(const op::Transpose* transpose) {
   if (transpose == nullptr) return false;
   std::vector<int> swapped(transpose->permutation.size());

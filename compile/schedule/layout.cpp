@@ -1,6 +1,7 @@
 // Buffer assignment: gives each buffer an offset in the workspace. It walks through the steps,
 // allocating each buffer at its first step and freeing it after its last, so buffers that are never
-// alive together share memory.
+// alive together share memory. If that leaves large gaps, it tries again, the largest buffers
+// first.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -62,10 +63,69 @@ class OffsetAllocator {
   std::set<std::pair<std::size_t, std::size_t>> by_size_;
 };
 
+// Memory that one buffer holds, or several that take it over from each other.
+struct Span {
+  std::size_t bytes;
+  int first_step, last_step;
+  std::vector<int> buffers;
+  std::size_t offset = 0;
+};
+
+constexpr std::size_t least_saving = 4 << 20;
+
+// Gives each of the spans the lowest offset at which it meets none before it. Returns their end.
+std::size_t place_greedily(std::span<Span> spans) {
+  std::vector<const Span*> placed;  // By offset.
+  std::size_t end = 0;
+  for (Span& span : spans) {
+    for (const Span* other : placed) {
+      if (other->first_step > span.last_step || other->last_step < span.first_step) continue;
+      if (other->offset >= span.offset + span.bytes) break;
+      span.offset = std::max(span.offset, other->offset + other->bytes);
+    }
+    placed.insert(std::ranges::upper_bound(placed, span.offset, {}, &Span::offset), &span);
+    end = std::max(end, span.offset + span.bytes);
+  }
+  return end;
+}
+
+// The same, for many small spans, from `start` on.
+std::size_t place_in_order(std::span<Span> spans, std::size_t start) {
+  std::ranges::stable_sort(spans, {}, &Span::first_step);
+  OffsetAllocator space;
+  std::multimap<int, const Span*> live;  // By last step.
+  for (Span& span : spans) {
+    for (; !live.empty() && live.begin()->first < span.first_step; live.erase(live.begin()))
+      space.give_back(live.begin()->second->offset - start, live.begin()->second->bytes);
+    span.offset = start + space.take(span.bytes);
+    live.emplace(span.last_step, &span);
+  }
+  return start + space.size();
+}
+
+// A late, large buffer, such as an embedding's gradient, fits none of the gaps that the activations
+// have left. Placed first, it gets their room.
+void repack(std::vector<Span>& spans, WorkspaceLayout& layout) {
+  constexpr std::ptrdiff_t most_greedy = 4096;  // Their time is quadratic.
+  std::ranges::stable_sort(spans, std::greater(), &Span::bytes);
+  const std::ptrdiff_t large = std::min(
+      most_greedy,
+      std::ranges::count_if(spans, [&](const Span& span) { return span.bytes >= 64 << 10; }));
+  const std::size_t bytes = place_in_order(std::span(spans).subspan(large),
+                                           place_greedily(std::span(spans).first(large)));
+  if (bytes >= layout.bytes) return;
+  layout.bytes = bytes;
+  for (const Span& span : spans) {
+    for (const int buffer : span.buffers) layout.offsets[buffer] = span.offset;
+  }
+}
+
 }  // namespace
 
 Shape Schedule::shape_of(int view, const Extents& extents) const {
-  return local_shape(views[view].dims, views[view].sharded, extents);
+  Shape shape = local_shape(views[view].dims, views[view].sharded, extents);
+  if (views[view].block > 0) shape[0] = std::min(shape[0], views[view].block);
+  return shape;
 }
 
 std::size_t Schedule::offset_of(int view, const Extents& extents) const {
@@ -105,6 +165,8 @@ WorkspaceLayout lay_out(const Schedule& schedule, const Extents& extents,
   const auto room = [&](int id) {
     return layout.sizes[id] * std::min<std::int64_t>(buffers[id].copies, most_micro_batches);
   };
+  std::vector<Span> spans;
+  std::vector<std::size_t> span_of(buffers.size());
   std::size_t live = 0, live_gradients = 0, most_live = 0;
   for (std::size_t step = 0; step < starting.size(); ++step) {
     for (const int id : starting[step]) {
@@ -112,10 +174,15 @@ WorkspaceLayout lay_out(const Schedule& schedule, const Extents& extents,
       const bool takes_over = dying >= 0 && layout.sizes[dying] == layout.sizes[id] &&
                               std::erase(ending[step], dying) != 0;
       layout.offsets[id] = takes_over ? layout.offsets[dying] : space.take(room(id));
+      span_of[id] = takes_over ? span_of[dying] : spans.size();
+      if (!takes_over) spans.push_back({room(id), buffers[id].first_step, 0, {}});
+      spans[span_of[id]].last_step = buffers[id].last_step;
+      spans[span_of[id]].buffers.push_back(id);
       live += takes_over ? 0 : room(id);
       live_gradients += buffers[id].is_gradient ? room(id) : 0;
       live_gradients -= takes_over && buffers[dying].is_gradient ? room(id) : 0;
     }
+    layout.most_activation_bytes = std::max(layout.most_activation_bytes, live - live_gradients);
     if (live > most_live)
       std::tie(most_live, layout.gradient_bytes) = std::pair(live, live_gradients);
     for (const int id : ending[step]) {
@@ -125,6 +192,7 @@ WorkspaceLayout lay_out(const Schedule& schedule, const Extents& extents,
     }
   }
   layout.bytes = space.size();
+  if (layout.bytes > most_live + std::max(most_live / 32, least_saving)) repack(spans, layout);
   return layout;
 }
 

@@ -44,8 +44,9 @@ struct BufferView {
   DType dtype{};
   Dims dims;
   int buffer = 0;
-  bool sharded = false;  // It is flat, and has only this rank's shard of the elements.
-  static auto fields(auto& s) { return std::tie(s.dtype, s.dims, s.buffer, s.sharded); }
+  bool sharded = false;    // It is flat, and has only this rank's shard of the elements.
+  std::int64_t block = 0;  // If not zero, its first axis is at most so long.
+  static auto fields(auto& s) { return std::tie(s.dtype, s.dims, s.buffer, s.sharded, s.block); }
 };
 
 struct Schedule;
@@ -220,7 +221,8 @@ struct WorkspaceLayout {
   std::vector<std::size_t> offsets;  // By buffer: the offset of its first copy.
   std::vector<std::size_t> sizes;    // By buffer: the aligned size of one copy, or zero for none.
   std::size_t bytes = 0;
-  std::size_t gradient_bytes = 0;  // What gradients hold of that when it is fullest.
+  std::size_t gradient_bytes = 0;         // What gradients hold of that when it is fullest.
+  std::size_t most_activation_bytes = 0;  // The most that all else holds at any step.
 };
 
 // `extents` must be those of the largest micro-batch. `copied[i]` says that source i cannot be read

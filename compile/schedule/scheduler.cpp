@@ -30,6 +30,23 @@ bool is_team_collective(const Node& node) {
   return node.as<op::Collective>() && node.as<op::Collective>()->scope == Level::team;
 }
 
+// The index of the result that the op can add to what its output holds, or -1.
+int accumulating_result(const Node& node) {
+  using Loss = op::LinearCrossEntropy;
+  const auto* loss = node.as<Loss>();
+  if (loss != nullptr && loss->gradients[Loss::weights]) return loss->result_for(Loss::weights);
+  return node.as<op::Matmul>() ? 0 : -1;
+}
+
+Op accumulating(Op op) {
+  std::visit(
+      [](auto& which) {
+        if constexpr (requires { which.accumulate; }) which.accumulate = true;
+      },
+      op);
+  return op;
+}
+
 step::Scan scan_step(const op::Scan& scan) {
   const ScanBody& body = *scan.body;
   const Graph graph(map_to_vector(body.results, [](const Expr& result) {
@@ -121,7 +138,7 @@ class Scheduler {
     Expert expert{};       // See Step::expert.
     int first_step = -1;   // For a user's kernel, the step that runs it.
     bool started = false;  // For a collective, whether a step has started it.
-    bool adds_in_place = false;  // See begin_total.
+    int total = -1;        // See begin_total: the view that it adds into, in the current loop.
     bool carries_gradient =
         false;               // It is in a backward pass, or follows one without an all-reduce.
     std::vector<int> views;  // By result.
@@ -190,14 +207,16 @@ class Scheduler {
   void begin_total(NodeId id) {
     const op::Collective& collective = *graph_[id].as<op::Collective>();
     const NodeId term = graph_.inputs(id)[0];
-    if (collective.reduce != Reduce::sum || !graph_[term].as<op::Matmul>() ||
-        !is_per_micro_batch(graph_[term]) || graph_.uses(term) != 1 || !is_here(term) ||
-        !is_here(id) || entries_[id].expert)
+    if (collective.reduce != Reduce::sum ||
+        index_of(graph_[id].inputs[0]) != accumulating_result(graph_[term]) ||
+        !is_per_micro_batch(graph_[term]) || graph_.uses_of(graph_[id].inputs[0]) != 1 ||
+        !is_here(term) || !is_here(id) || entries_[id].expert)
       return;
     const ValueType& type = graph_[id].results[0];
     const std::vector<int> total{add_buffer(type, BufferKind::workspace)};
-    entries_[id].views = entries_[term].views = total;
-    entries_[id].adds_in_place = entries_[term].adds_in_place = true;
+    entries_[id].views = total;
+    entries_[term].views.assign(graph_[term].results.size(), total[0]);  // Until it is emitted.
+    entries_[id].total = entries_[term].total = total[0];
     const op::Fused zeros{type.dims, Level::worker, {{type.dtype, Number(0)}}, {{0, type.dims}}};
     schedule_.steps.push_back(
         {.kind = step::Compute{zeros}, .outputs = total, .label = cat(graph_[term].origin)});
@@ -293,11 +312,8 @@ class Scheduler {
     } else if (const auto* transfer = node.as<op::Transfer>()) {
       entry.views = {is_here(transfer->from) ? alias_input(node)
                                              : add_buffer(type, BufferKind::workspace)};
-    } else if (entry.adds_in_place) {
-      if (const auto* matmul = node.as<op::Matmul>())
-        add_step(step::Compute{op::Matmul{matmul->transpose_a, matmul->transpose_b, true, false,
-                                          matmul->gives_f32}},
-                 id, true);
+    } else if (node.as<op::Collective>() && entry.total >= 0) {
+      return;
     } else if (node.as<op::Variable>() && !is_per_micro_batch(node)) {
       entry.views = {add_buffer(type, BufferKind::variable, entry.source)};
     } else if (is_source(node)) {
@@ -322,13 +338,25 @@ class Scheduler {
     const Node& node = graph_[id];
     Entry& entry = entries_[id];
     entry.views.clear();
+    const int total = std::exchange(entry.total, -1);
     for (const ValueType& result : node.results) {
+      if (total >= 0 && std::ssize(entry.views) == accumulating_result(node)) {
+        entry.views.push_back(total);
+        continue;
+      }
+      if (node.as<op::ScatterAdd>() && node.inputs.size() == 3) {
+        entry.views.push_back(view_of(node.inputs[2]));
+        continue;
+      }
       const bool owned = !is_all_to_all(node) || !result.expert ||
                          is_here({-1, result.expert.index, route_in(node.op).experts});
       entry.views.push_back(owned ? add_buffer(result, BufferKind::workspace) : elsewhere);
     }
-    add_step(step_kind(node), id, is_per_micro_batch(node));
+    add_step(total >= 0 ? step::Compute{accumulating(node.op)} : step_kind(node), id,
+             is_per_micro_batch(node));
     if (node.as<op::Scan>()) add_scratch(node, schedule_.steps.back());
+    if (const auto* loss = node.as<op::LinearCrossEntropy>())
+      add_scratch(*loss, node.inputs, schedule_.steps.back());
     if (!node.as<op::UserKernel>()) return;
     // A kernel may keep state, so a later loop takes the outputs that the first one got.
     const int at = static_cast<int>(schedule_.steps.size()) - 1;
@@ -347,6 +375,18 @@ class Scheduler {
       if (buffer.kind == BufferKind::workspace)
         step.outputs.push_back(add_buffer({view.dtype, view.dims}, BufferKind::workspace));
     }
+  }
+
+  // See linear_cross_entropy.cpp.
+  void add_scratch(const op::LinearCrossEntropy& loss, const Exprs& inputs, Step& step) {
+    const Dim count = inputs[0].dims()[0];
+    const Dim classes = inputs[3].dims()[0];
+    step.outputs.push_back(
+        add_buffer({inputs[0].dtype(), {count, classes}}, BufferKind::workspace));
+    schedule_.views.back().block = loss.block;
+    for (const Dim length :
+         {count, count, loss.gradients[op::LinearCrossEntropy::bias] ? classes : 0})
+      step.outputs.push_back(add_buffer({DType::f32, {length}}, BufferKind::workspace));
   }
 
   // Whether the memory that holds the value has just one reader, which may so overwrite it.

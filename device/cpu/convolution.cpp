@@ -37,7 +37,8 @@ std::unique_ptr<Launch> with_split_batch(Preparer prepare, int64_t most_pixels,
     std::ranges::fill(totals, 0);
     for (int64_t first = 0; first < work.batch; first += images) {
       const auto from = [&](int buffer) -> void* {
-        return static_cast<float*>(io[buffer]) + buffer_size(work, buffer) / work.batch * first;
+        return static_cast<std::byte*>(io[buffer]) +
+               buffer_size(work, buffer) / work.batch * first * size_of(work.dtype);
       };
       (first + images < work.batch ? full : last)->run(std::array{from(0), from(1), io[2]});
       flush_sums(totals.data(), result, std::ssize(totals));
@@ -104,7 +105,7 @@ std::unique_ptr<Launch> prepare_widened(const work::Convolution& work, Context& 
 
 std::unique_ptr<Launch> prepare_bf16(const work::Convolution& work, Context& context) {
 #ifdef HAS_ONEDNN
-  if (auto fast = prepare_with_onednn(work, context)) {
+  if (auto fast = with_split_batch(prepare_with_onednn, most_pixels_in_runs, work, context)) {
     return launch_of([work, &context, fast = std::move(fast),
                       exact = std::unique_ptr<Launch>()](Buffers io) mutable {
       fast->run(io);

@@ -44,6 +44,20 @@ void for_each_run(const work::Indexing& w, const void* indices, const Body& body
   }
 }
 
+int64_t entries_of(const work::ScatterAdd& w) {
+  return (w.rows ? w.rows->count : w.table.outer * w.table.length) * w.table.inner;
+}
+
+// The same, for the runs that reach the output.
+template <class Body>
+void for_each_added_run(const work::ScatterAdd& w, const void* indices, const Body& body) {
+  const int64_t first = w.rows ? w.rows->first * w.table.inner : 0;
+  const auto entries = static_cast<std::uint64_t>(entries_of(w));
+  for_each_run(w, indices, [&](int64_t entry, int64_t value, int64_t count) {
+    if (static_cast<std::uint64_t>(entry - first) < entries) body(entry - first, value, count);
+  });
+}
+
 // An f32 scatter-add in which one entry may get very many values. It adds in f32, and counts the
 // terms of each run of entries. After every longest_f32_sum terms it flushes the run to totals in
 // f64. A run gets its totals at its first flush, so they need at most values / longest_f32_sum.
@@ -55,7 +69,7 @@ class LongScatterAdd final : public Launch {
         add_(context.kernels.map(Fn::add, DType::f32, DType::f32)),
         flush_sums_(context.kernels.flush_sums),
         run_(work.along ? 1 : work.table.inner),
-        runs_(work.table.outer * work.table.length * work.table.inner / run_) {
+        runs_(entries_of(work) / run_) {
     const int64_t values = work.table.outer * work.count * work.table.inner;
     const int64_t totals = std::min(runs_ * run_, values / work::longest_f32_sum);
     scratch_.reserve(runs_ * sizeof(Counter) + totals * sizeof(double));
@@ -66,9 +80,9 @@ class LongScatterAdd final : public Launch {
     auto* table = static_cast<float*>(io[2]);
     auto* counters = scratch_.data<Counter>();
     auto* next_totals = reinterpret_cast<double*>(counters + runs_);
-    std::fill_n(table, runs_ * run_, 0);
+    if (!w_.accumulate) std::fill_n(table, runs_ * run_, 0);
     std::fill_n(counters, runs_, Counter{});
-    for_each_run(w_, io[1], [&](int64_t entry, int64_t value, int64_t count) {
+    for_each_added_run(w_, io[1], [&](int64_t entry, int64_t value, int64_t count) {
       if (count == 1) {
         table[entry] += values[value];
       } else {
@@ -148,8 +162,8 @@ std::unique_ptr<Launch> prepare(const work::ScatterAdd& work, Context& context) 
     with_type(w.dtype, [&]<class T>(T) {
       const auto* values = static_cast<const T*>(io[0]);
       auto* table = static_cast<T*>(io[2]);
-      std::fill_n(table, w.table.outer * w.table.length * w.table.inner, T{0});
-      for_each_run(w, io[1], [=](int64_t entry, int64_t value, int64_t count) {
+      if (!w.accumulate) std::fill_n(table, entries_of(w), T{0});
+      for_each_added_run(w, io[1], [=](int64_t entry, int64_t value, int64_t count) {
         if (count == 1) {
           table[entry] = reduce_pair<ReduceOp::sum>(table[entry], values[value]);
         } else {

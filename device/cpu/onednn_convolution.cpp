@@ -15,7 +15,7 @@ using Pass = work::Convolution::Pass;
 using Tag = memory::format_tag;
 
 struct Layouts {
-  memory::desc x, y, users_weights, any_weights;
+  memory::desc x, y, users_weights, any_weights, forward_weights;
 };
 
 Layouts layouts_of(const work::Convolution& w) {
@@ -26,24 +26,27 @@ Layouts layouts_of(const work::Convolution& w) {
   return {{{w.batch, w.channels, w.height.in, w.width.in}, of_images, Tag::nhwc},
           {{w.batch, w.filters, w.height.out, w.width.out}, of_images, Tag::nhwc},
           {weights, of_weights, w.groups > 1 ? Tag::goihw : Tag::oihw},
-          {weights, of_weights, Tag::any}};
+          {weights, of_weights, Tag::any},
+          {weights, of_images, Tag::any}};
 }
 
 dnnl::primitive_desc describe(const work::Convolution& w, const Layouts& layouts,
                               const dnnl::engine& engine) {
-  const auto with = [&](const auto& make, auto... kind) {
+  const auto with = [&](const auto& make, const memory::desc& weights, auto... kind) {
     const memory::dims padding{w.height.padding, w.width.padding};
-    return make(kind..., dnnl::algorithm::convolution_direct, layouts.x, layouts.any_weights,
-                layouts.y, memory::dims{w.height.stride, w.width.stride},
+    return make(kind..., dnnl::algorithm::convolution_direct, layouts.x, weights, layouts.y,
+                memory::dims{w.height.stride, w.width.stride},
                 memory::dims{w.height.dilation - 1, w.width.dilation - 1}, padding, padding);
   };
   auto forward = with(onednn::describer<dnnl::convolution_forward>(engine, {}),
-                      dnnl::prop_kind::forward_training);
+                      layouts.forward_weights, dnnl::prop_kind::forward_training);
   switch (w.pass) {
     case Pass::image_gradient:
-      return with(onednn::describer<dnnl::convolution_backward_data>(engine, {}, forward));
+      return with(onednn::describer<dnnl::convolution_backward_data>(engine, {}, forward),
+                  layouts.any_weights);
     case Pass::weight_gradient:
-      return with(onednn::describer<dnnl::convolution_backward_weights>(engine, {}, forward));
+      return with(onednn::describer<dnnl::convolution_backward_weights>(engine, {}, forward),
+                  layouts.any_weights);
     case Pass::forward: break;
   }
   return forward;

@@ -201,6 +201,8 @@ struct Interpreter {
   void operator()(const work::ScatterAdd& w) const {
     std::vector<Number> table(w.table.outer * w.table.length * w.table.inner,
                               identity(ReduceOp::sum, w.dtype));
+    for (int64_t i = 0; w.accumulate && i < std::ssize(table); ++i)
+      table[i] = load(w.dtype, io[2], i);
     for_each_pick(w, io[1], [&](int64_t entry, int64_t value) {
       table[entry] = reduced(ReduceOp::sum, table[entry], load(w.dtype, io[0], value));
     });

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <future>
 #include <numeric>
-#include <thread>
 
+#include "core/machine.hpp"
 #include "core/storage.hpp"
 
 namespace tutti::detail {
@@ -43,7 +43,7 @@ void add_whole_input(const CallBuilder& builder, const Array& array) {
 void stage_rows(const RowSelection& rows, const Array& array, std::int64_t row_bytes,
                 std::byte* to) {
   constexpr std::int64_t bytes_per_thread = 4 << 20;
-  static const std::int64_t most_threads = std::min(std::thread::hardware_concurrency() / 2, 8U);
+  static const std::int64_t most_threads = std::min(usable_cores() / 2, 8);
   const auto threads = static_cast<int>(
       std::min({rows.count * row_bytes / bytes_per_thread, rows.count, most_threads}));
   if (threads <= 1) return rows.copy_rows(to, array);

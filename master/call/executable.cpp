@@ -73,7 +73,7 @@ std::size_t Executable::activation_bytes(const Binding& binding) {
   if (activations_.size() >= least_workspace_sizes) activations_.clear();
   const std::vector<bool> copied(binding.inputs.size() + binding.variables.size());
   const WorkspaceLayout layout = lay_out(compiled.schedules[0], extents, copied);
-  return activations_[extents] = layout.bytes - layout.gradient_bytes;
+  return activations_[extents] = layout.most_activation_bytes;
 }
 
 Executable& ExecutableCache::get(Runtime& runtime, const Definition& function,

@@ -283,6 +283,12 @@ void add_indexing(WorkTable& t, work::Indexing w, const Array& indices, const ch
                      {t.ordinary(w.dtype, picked), indices},
                      {{w.dtype, count_of(w.table)}},
                      {4, 2.0 * static_cast<double>(w.count)}});
+  if (w.index_dtype != DType::i64) return;
+  WorkCase adding = t.cases.back();
+  adding.name += ", added";
+  adding.inputs.push_back(t.cases.end()[-2].inputs[0]);
+  adding.updates = std::get<work::ScatterAdd>(adding.work).accumulate = true;
+  t.cases.push_back(std::move(adding));
 }
 
 void add_indexings(WorkTable& t) {

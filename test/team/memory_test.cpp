@@ -42,6 +42,18 @@ TEST_CASE("a call's memory falls in proportion to its slices") {
   }
 }
 
+TEST_CASE("a tied language model holds a block of its logits, and one gradient of its table") {
+  constexpr std::int64_t words = 16384, width = 512;  // The table, like a block, takes 32 MiB.
+  Team team = cpu_team(2);
+  const Shared table = shared("table", zeros<float>({words, width}));
+  const Expr ids = input<std::int64_t>("ids", {rows});
+  const Expr loss = mean(cross_entropy(matmul(take(table, ids, 0), transpose(table)), ids));
+  const Function step = team.function(
+      {.inputs = {ids}, .outputs = {loss}, .updates = {{table, table - grad(loss, table)}}});
+  check_near(step({zeros<std::int64_t>({2048})})[0], {std::log(words)});
+  CHECK(shared_mebibytes() < 3 * 32 + 16);
+}
+
 TEST_CASE("an input in shared memory is held once, however many workers read it") {
   const char* asked = std::getenv("TUTTI_TEST_INPUT_MIB");
   const std::int64_t size = asked != nullptr ? std::stoll(asked) : 128;

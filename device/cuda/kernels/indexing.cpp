@@ -116,8 +116,13 @@ KernelCalls kernels_for(const work::ScatterAdd& work, int64_t subject, bool dete
   const bool wide =
       work.dtype == DType::f32 && work.count > 16 * work::longest_f32_sum && entries > 0;
   const IndexingOutput to{wide ? DType::f64 : work.dtype, wide ? scratch_address : 2};
-  KernelCalls calls = wide ? KernelCalls{over_wide_table("clear_wide", entries, "wide[e] = 0;")}
-                           : zero_fill(work.dtype, 2, entries);
+  KernelCalls calls;
+  if (wide) {
+    calls = {
+        over_wide_table("widen", entries, work.accumulate ? "wide[e] = out[e];" : "wide[e] = 0;")};
+  } else if (!work.accumulate) {
+    calls = zero_fill(work.dtype, 2, entries);
+  }
   if (work.index_count() == 0) return calls;
   // There is no atomic add for bytes. For the other dtypes, the order matters only to floats.
   if (work.dtype == DType::u8 || (deterministic && is_float(work.dtype))) {

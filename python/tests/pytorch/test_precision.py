@@ -155,3 +155,24 @@ def test_comparisons_casts_and_random_numbers_see_16_bits(team, half):
         ).max()
         < 1
     )
+
+
+@pytest.mark.parametrize("autocast", [None, BF16])
+def test_a_tied_head_over_many_words_trains_as_in_float64(team, autocast):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(4101, 8), nn.Tanh(), nn.Linear(8, 4101))
+    model[2].weight = model[0].weight
+    exact = copy.deepcopy(model).double()
+    words, labels = torch.randint(4101, (2, 4, 150))
+    labels[1, 70:] = -100
+
+    def of(net, batch):
+        return F.cross_entropy(net(batch[0]).flatten(0, 1), batch[1].flatten())
+
+    of(exact, (words, labels)).backward()
+    before = flat(model.parameters())
+    step = tutti.torch.trainer(team, model, optim.SGD(model.parameters(), 1), of, autocast=autocast)
+    step((words, labels))
+    wanted = flat(each.grad for each in exact.parameters())
+    error = (before - flat(model.parameters()) - wanted).norm() / wanted.norm()
+    assert error < (0.01 if autocast else 1e-4)
