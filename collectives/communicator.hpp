@@ -83,6 +83,10 @@ class Communicator {
   virtual void start_reduce(std::span<const ReduceItem> items, Group group = {}) {
     reduce(items, group);
   }
+  // The same, but it may use the background stream, and other collectives may then overtake it.
+  virtual void reduce_in_background(std::span<const ReduceItem> items, Group group) {
+    start_reduce(items, group);
+  }
   virtual void join() {}
   // Sends and receives point-to-point messages, which all progress together, as in an NCCL group.
   // It involves only the peers that it names, which may include this rank. The messages from one

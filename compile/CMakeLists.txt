@@ -16,8 +16,8 @@ tutti_layer(compile USES core SOURCES
   passes/split_reductions.cpp passes/stages.cpp passes/compile_scans.cpp passes/sparse_lookups.cpp
   passes/untouched_rows.cpp passes/verify.cpp passes/attention_dropout.cpp
   passes/fusion_groups.cpp passes/mixed_precision.cpp passes/pad_products.cpp passes/strided_view.cpp
-  passes/merge_losses.cpp passes/scatter_in_place.cpp
+  passes/merge_exchanges.cpp passes/merge_losses.cpp passes/scatter_in_place.cpp
   schedule/in_place.cpp schedule/layout.cpp schedule/lifetimes.cpp schedule/print.cpp
-  schedule/rounds.cpp schedule/scheduler.cpp schedule/step_work.cpp
+  schedule/multi_tensor.cpp schedule/rounds.cpp schedule/scheduler.cpp schedule/step_work.cpp
   partition/elementwise_nest.cpp partition/hazards.cpp partition/loop_nest.cpp
   partition/partition.cpp partition/shared_plan.cpp)

@@ -115,7 +115,7 @@ Definition::Definition(const FunctionSpec& spec, bool for_gpus)
          "among the step's outputs instead");
   }
   stages_ = count_stages(written);
-  graph_ = run_passes(written, Phase::lower, {.for_gpus = for_gpus});
+  graph_ = run_passes(written, Phase::lower, {.for_gpus = for_gpus, .autocast = autocast_});
 
   for (NodeId id = 0; id < graph_.size(); ++id) {
     has_lookup_gradients_ |= graph_[id].as<op::ScatterAdd>() != nullptr;
@@ -212,6 +212,7 @@ void Definition::check_symbols(const Graph& graph, bool as_written) const {
 Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions options,
                              bool optimize) const {
   Graph graph = graph_;
+  options.for_gpus = for_gpus_;
   if (!outputs.empty()) {
     const std::vector<GraphOutput>& all = graph_.outputs();
     std::vector<GraphOutput> chosen =
@@ -225,6 +226,8 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
       .autocast = autocast_,
       .has_experts = !routes_.empty(),
       .sparse_lookups = options.sparse_lookups && optimize && !is_model_parallel(),
+      .merges_exchanges = optimize && !is_model_parallel(),
+      .has_peers = options.has_peers,
       .recomputes = options.recomputes && optimize,
       .keeps_variables = !options.in_place,
       .shards_updates = options.shards_updates,

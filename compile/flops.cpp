@@ -27,6 +27,12 @@ double multiplications(const Node& node) {
     const int products = loss->has_gradients() ? int{of_x} + int{of_weights} : 1;
     return products * results * elements(node.inputs[1].dims());
   }
+  if (const auto* attention = node.as<op::Attention>()) {
+    const Dims& q = node.inputs[0].dims();
+    const Dims& v = node.inputs[2].dims();
+    return (attention->pass == work::Attention::Pass::forward ? 1 : 2) *
+           elements({q[0], q[1], q[2], v[1], q[3] + v[3]});
+  }
   if (const auto* scan = node.as<op::Scan>()) {
     double each = 0;
     for (const Expr& value : in_order(scan->body->results)) each += multiplications(node_of(value));
@@ -46,7 +52,7 @@ double tutti::flops(const std::vector<Expr>& values) {
   std::map<Symbol, double>
       shares;  // By route: the rows that one expert gets for each of the batch.
   double total = 0;
-  const Graph graph = lower(Graph(values), true);  // That leaves attention as matmuls.
+  const Graph graph = lower(Graph(values), true);
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
     if (const auto* route = node.as<op::Route>())

@@ -11,6 +11,7 @@
 #include <string>
 #include <utility>
 
+#include "core/message.hpp"
 #include "ir/work.hpp"
 
 namespace tutti::detail {
@@ -49,8 +50,9 @@ struct RowRun {
 };
 
 // Work on one stream runs in order. Different streams run side by side, unless Device::order makes
-// one wait for another.
-enum class Stream : std::uint8_t { compute, copy, collective };
+// one wait for another. Collectives in the background, such as those of gradients, have a stream of
+// their own, so that one which the compute stream waits for does not queue behind them.
+enum class Stream : std::uint8_t { compute, copy, collective, background };
 enum class Direction : std::uint8_t { to_device, on_device, to_cpu };
 
 // The default implementations suit a device that computes in CPU memory, and finishes all work
@@ -84,6 +86,11 @@ class Device {
 
   // Slow, so done once for each shape.
   virtual std::unique_ptr<Launch> prepare(const Work& work) = 0;
+  // Only for GPUs: one launch for plain programs that do not need each other. It takes the buffers
+  // of the first, then those of the second, and so on.
+  virtual std::unique_ptr<Launch> prepare_together(std::span<const work::Elementwise> /*works*/) {
+    broken_invariant();
+  }
   // Sets the values for the launches that are queued from now on, recorded ones included.
   virtual void set_micro_batch(const MicroBatch& micro_batch) { micro_batch_ = micro_batch; }
 

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "core/environment.hpp"
+#include "core/fast_paths.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -47,6 +48,7 @@ void report_fallback(Fallback kind, const std::string& cause) {
 
 void prepare_fallback_reports() {
   is_switched_on("TUTTI_STRICT");
+  is_enabled(FastPath::graphs);
   warned_fallbacks();
 }
 

@@ -22,7 +22,8 @@ enum class Fallback : std::uint8_t {
 void report_fallback(Fallback kind, const std::string& cause);
 
 // Call this before forking workers, so that they share the record of warnings with their master.
-// Throws Error if TUTTI_STRICT has a value other than 0 or 1.
+// Throws Error if TUTTI_STRICT has a value other than 0 or 1, or if TUTTI_DISABLE is
+// misspelt.
 void prepare_fallback_reports();
 
 }  // namespace tutti::detail

@@ -241,7 +241,10 @@ struct Pooling {
 //
 // The inputs below are followed by the mask, if there is one. That is bool [batch, heads, queries,
 // keys], where the first three may be 1. With dropout and no `draw`, the last input is a bool of
-// that whole shape too, and says which weights are kept. GPUs run the op's decomposition instead.
+// that whole shape too, and says which weights are kept.
+//
+// A GPU takes only bf16, with depths that `suits_gpus`, and also rounds the weights and their
+// gradients to bf16, since they are operands of its tensor cores.
 struct Attention {
   enum class Pass : std::uint8_t {
     forward,   // (q, k, v) -> y
@@ -254,8 +257,12 @@ struct Attention {
   //   MicroBatch::first_in_team * per_row + first + b * per_batch + (h * queries + i) * keys + j.
   struct Draw {
     std::uint32_t ordinal;
-    std::int64_t per_row, per_batch, first = 0;
+    std::int64_t per_row, per_batch;
+    std::int64_t first = 0;  // For a part.
   };
+  static bool suits_gpus(std::int64_t depth, std::int64_t value_depth) {
+    return depth % 8 == 0 && value_depth % 8 == 0 && std::max(depth, value_depth) <= 128;
+  }
   int first_option() const { return pass == Pass::forward ? 3 : 4; }  // Among the buffers.
   int inputs() const { return first_option() + (mask ? 1 : 0) + (dropout > 0 && !draw ? 1 : 0); }
   // The factor of the weights that are kept.

@@ -52,7 +52,14 @@ class NcclCommunicator final : public Communicator {
   }
 
   void reduce(std::span<const ReduceItem> items, Group group) override {
-    choose(group);
+    reduce_on(Stream::collective, items, group);
+  }
+  void reduce_in_background(std::span<const ReduceItem> items, Group group) override {
+    reduce_on(Stream::background, items, group);
+  }
+
+  void reduce_on(Stream stream, std::span<const ReduceItem> items, Group group) {
+    choose(group, stream);
     for (const ReduceItem& item : items) {
       const std::size_t element = size_of(item.dtype);
       for_each_chunk(item.count * element, [&](std::size_t first, std::size_t bytes) {
@@ -100,20 +107,31 @@ class NcclCommunicator final : public Communicator {
   }
 
   void poll() override {
-    for (const NcclCommHandle& comm : comms_) comm.ready();
+    for (const Lane& lane : lanes_) {
+      for (const NcclCommHandle& comm : lane.comms) comm.ready();
+    }
   }
 
   void abandon() noexcept override {
     std::vector<NcclCommHandle*> all;
-    all.reserve(comms_.size());
-    for (NcclCommHandle& comm : comms_) all.push_back(&comm);
+    for (Lane& lane : lanes_) {
+      for (NcclCommHandle& comm : lane.comms) all.push_back(&comm);
+    }
     NcclCommHandle::abort_together(all);
-    comms_.clear();
+    for (Lane& lane : lanes_) lane.comms.clear();
     device_.await_collectives_by({});
     round_ = {};
   }
 
  private:
+  // NCCL runs the calls of one communicator in order, so each stream has communicators of its own.
+  // Those cannot deadlock each other, since all ranks issue their calls in one order.
+  struct Lane {
+    Stream stream;
+    std::deque<NcclCommHandle> comms{};  // One for each group that has been used.
+    std::shared_ptr<void> scratch{};
+    std::size_t scratch_bytes = 0;
+  };
   struct PrePostOp {
     CudaDevice::Kernel kernel;
     std::array<void*, 2> buffers;
@@ -133,14 +151,17 @@ class NcclCommunicator final : public Communicator {
     }
   }
 
-  void choose(Group group) { group_ = group.within(bootstrap_.size); }
+  void choose(Group group, Stream stream = Stream::collective) {
+    group_ = group.within(bootstrap_.size);
+    lane_ = &*std::ranges::find(lanes_, stream, &Lane::stream);
+  }
 
   NcclCommHandle& connected_comm() {
-    const auto found = std::ranges::find(comms_, group_, &NcclCommHandle::members);
-    if (found != comms_.end()) return *found;
+    const auto found = std::ranges::find(lane_->comms, group_, &NcclCommHandle::members);
+    if (found != lane_->comms.end()) return *found;
     device_.await_collectives();  // Setting up NCCL allocates GPU memory.
-    comms_.emplace_back(device_.context(), bootstrap_, group_).connect();
-    return comms_.back();
+    lane_->comms.emplace_back(device_.context(), bootstrap_, group_).connect();
+    return lane_->comms.back();
   }
 
   // Makes room for `bytes` in the round, first finishing the round if it is full. Returns where the
@@ -150,12 +171,12 @@ class NcclCommunicator final : public Communicator {
     const std::size_t start =
         std::exchange(round_.bytes, round_.bytes + round_up(bytes, alignment));
     if (receive) return static_cast<std::byte*>(receive) + offset;
-    if (round_.bytes > scratch_bytes_) {
-      round_.old_scratch.push_back(scratch_);
-      scratch_ = device_.allocate(std::bit_ceil(round_.bytes));
-      scratch_bytes_ = std::bit_ceil(round_.bytes);
+    if (round_.bytes > lane_->scratch_bytes) {
+      round_.old_scratch.push_back(lane_->scratch);
+      lane_->scratch = device_.allocate(std::bit_ceil(round_.bytes));
+      lane_->scratch_bytes = std::bit_ceil(round_.bytes);
     }
-    return static_cast<std::byte*>(scratch_.get()) + start;
+    return static_cast<std::byte*>(lane_->scratch.get()) + start;
   }
 
   void add_kernel(std::vector<PrePostOp>& list, KernelCall call, const void* from, void* to) {
@@ -196,33 +217,33 @@ class NcclCommunicator final : public Communicator {
     const Round round = std::exchange(round_, {});
     if (round.calls.empty()) return;
     NcclCommHandle& comm = connected_comm();
-    for (const PrePostOp& op : round.before)
-      device_.launch(op.kernel, op.buffers, Stream::collective);
+    for (const PrePostOp& op : round.before) device_.launch(op.kernel, op.buffers, lane_->stream);
     device_.await_collectives_by([this] { await_stream(); });
     comm.issue(round.calls);
-    for (const PrePostOp& op : round.after)
-      device_.launch(op.kernel, op.buffers, Stream::collective);
+    for (const PrePostOp& op : round.after) device_.launch(op.kernel, op.buffers, lane_->stream);
   }
 
-  // Waits for the collective stream, and throws if another rank fails or is lost meanwhile.
+  // Waits for both streams, and throws if another rank fails or is lost meanwhile.
   void await_stream() {
     bootstrap_.wait_polling([this](const NcclBootstrap::Poll& poll_ranks) {
-      device_.streams().wait(Stream::collective, [&] {
-        poll_ranks();
-        poll();
-      });
+      for (const Lane& lane : lanes_) {
+        device_.streams().wait(lane.stream, [&] {
+          poll_ranks();
+          poll();
+        });
+      }
     });
   }
 
-  CUstream stream() const { return device_.streams()[Stream::collective]; }
+  CUstream stream() const { return device_.streams()[lane_->stream]; }
 
   CudaDevice& device_;
   NcclBootstrap bootstrap_;
-  std::deque<NcclCommHandle> comms_;  // One for each group that has been used.
-  Group group_;                       // The group of the current collective.
+  std::array<Lane, 2> lanes_{{{Stream::collective}, {Stream::background}}};
+  // Those of the current collective.
+  Lane* lane_ = nullptr;
+  Group group_;
   Round round_;
-  std::shared_ptr<void> scratch_;
-  std::size_t scratch_bytes_ = 0;
 };
 
 }  // namespace

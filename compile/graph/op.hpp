@@ -353,8 +353,9 @@ struct Scan {
 // met, it stands for the decomposition. Any further inputs are the user's own values that the
 // kernel goes around. It is kept only if the decomposition alone uses those.
 struct Composite {
-  bool runs_on_gpus = true;  // Whether the kernel does.
-  TUTTI_OP("composite", s.runs_on_gpus) TUTTI_GRADIENT
+  enum class OnGpus : std::uint8_t { always, in_bf16, never };
+  OnGpus on_gpus = OnGpus::always;  // When the kernel runs there.
+  TUTTI_OP("composite", s.on_gpus) TUTTI_GRADIENT
 };
 
 // The kernel of `attention`, and that of its gradient. See work::Attention for the operands.

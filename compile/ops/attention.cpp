@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "compile/ops/build.hpp"
+#include "core/fast_paths.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -197,8 +198,11 @@ Expr attention(Arg queries, Arg keys, Arg values, const ScoreOptions& options) {
   if (!is_empty(options.bias) || !suits_kernel(queries.value, keys.value, values.value))
     return plain;
   const op::Attention kernel{{}, scale, options.causal, has_mask, options.dropout};
+  const bool suits_gpus =
+      is_enabled(FastPath::attention) &&
+      work::Attention::suits_gpus(factor_of(width), factor_of(values.value.dims()[3]));
   return make(
-      op::Composite{.runs_on_gpus = false},
+      op::Composite{suits_gpus ? op::Composite::OnGpus::in_bf16 : op::Composite::OnGpus::never},
       {plain, by_kernel(kernel, {queries.value, keys.value, values.value}, options.mask, kept)});
 }
 

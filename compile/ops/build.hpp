@@ -11,6 +11,9 @@ namespace tutti::detail {
 inline const Expr& operand(const Expr& value, int index = 0) {
   return node_of(value).inputs[index];
 }
+inline bool is_map(const Expr& x, Fn fn) {
+  return node_of(x).as<op::Map>() && node_of(x).as<op::Map>()->fn == fn;
+}
 Expr fill(Number value, DType dtype, Dims dims);  // Refuses a number that the dtype cannot hold.
 // These two return `x` itself if it has these dims already.
 Expr reshaped(const Expr& x, Dims dims);

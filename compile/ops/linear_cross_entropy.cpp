@@ -6,6 +6,7 @@
 #include "compile/ops/build.hpp"
 #include "compile/ops/program_builder.hpp"
 #include "compile/schedule/step_work.hpp"
+#include "core/fast_paths.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -15,10 +16,6 @@ using Part = WorkList::Part;
 using Kernel = op::LinearCrossEntropy;
 
 constexpr int64_t least_classes = 4096;
-
-bool is_map(const Expr& x, Fn fn) {
-  return node_of(x).as<op::Map>() && node_of(x).as<op::Map>()->fn == fn;
-}
 
 // The linear layer that made some logits. `x` is empty if none did.
 struct Layer {
@@ -178,7 +175,9 @@ class Blocks {
 
 Expr with_linear_kernel(const Expr& plain, const Expr& logits, const Expr& labels) {
   const Dim classes = logits.dims().back();
-  if (classes.fixed() < least_classes || is_at_expert(logits)) return plain;
+  if (classes.fixed() < least_classes || is_at_expert(logits) ||
+      !is_enabled(FastPath::blocked_logits))
+    return plain;
   const Layer layer(logits);
   if (is_empty(layer.x) || (layer.x.dtype() != DType::f32 && layer.x.dtype() != DType::bf16) ||
       rows_in(layer.weights.dims()) > 0 || rows_in(layer.x.dims()[0]) > 1 ||

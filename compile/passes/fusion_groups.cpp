@@ -257,6 +257,21 @@ bool FusionGroups::try_to_join(NodeId id, NodeId last) {
   return true;
 }
 
+// An op without rows that is stored anyway, such as one of a batch norm's coefficients, joins the
+// next group if the two have work in common, and nothing reads it before.
+bool FusionGroups::try_to_join_sibling(NodeId id) {
+  Member& self = members_[id];
+  const NodeId next = next_for_team_;
+  if (!graph_[id].as<op::Map>() || graph_[id].level != Level::team || next == none ||
+      self.earliest_user == none || self.earliest_user <= next || self.is_update ||
+      groups_.at(next).loop.form != Form::plain || groups_.at(next).has_update ||
+      !shares_work(id, next, 8))
+    return false;
+  self.stored = true;
+  self.repeats = 1;
+  return try_to_join(id, next);
+}
+
 void FusionGroups::start_group(NodeId id) {
   const Node& node = graph_[id];
   const Lines lines = lines_of(node);
@@ -318,8 +333,10 @@ void FusionGroups::assign(NodeId id) {
     return;
   }
   self.stored |= is_sum;
-  if (!merge_ || !try_to_join(id, group_to_join(id))) start_group(id);
+  if (!merge_ || !(try_to_join(id, group_to_join(id)) || try_to_join_sibling(id))) start_group(id);
   if (node.as<op::Map>()) next_group_[is_scalar(graph_.value(id))] = self.group;
+  if (node.as<op::Map>() && node.level == Level::team && !is_scalar(graph_.value(id)))
+    next_for_team_ = self.group;
   if (is_sum) next_sums_ = self.group;
 }
 

@@ -74,6 +74,7 @@ class FusionGroups {
   void assign(NodeId id);
   void start_group(NodeId id);
   bool try_to_join(NodeId id, NodeId last);
+  bool try_to_join_sibling(NodeId id);
   bool fit_loop(NodeId id, FusedLoop& loop) const;
   void add_member(NodeId id, NodeId last);
   void note_use(const Expr& value, NodeId user, std::optional<Dim> repeats);
@@ -90,7 +91,8 @@ class FusionGroups {
   std::unordered_map<NodeId, Group> groups_;
   // That of the first elementwise op after the one being assigned, and of the first on scalars.
   std::array<NodeId, 2> next_group_{none, none};
-  NodeId next_sums_ = none;  // Likewise for the first sum.
+  NodeId next_sums_ = none;  // Likewise for the first sum,
+  NodeId next_for_team_ = none;  // and the first op that has no rows and is no scalar.
 };
 
 }  // namespace tutti::detail

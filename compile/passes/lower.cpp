@@ -57,8 +57,8 @@ Mode mode_of_inputs(const Node& node, Mode mode) {
 
 class Lowering {
  public:
-  Lowering(const Graph& written, bool for_gpus)
-      : written_(written), for_gpus_(for_gpus), entries_(written.size()) {}
+  Lowering(const Graph& written, bool for_gpus, bool autocast)
+      : written_(written), for_gpus_(for_gpus), autocast_(autocast), entries_(written.size()) {}
 
   Graph run() {
     find_modes();
@@ -119,7 +119,10 @@ class Lowering {
 
   // Which input of an op::Composite to keep. A kernel's gradient has no gradient of its own.
   std::size_t chosen_form(NodeId id) const {
-    const bool has_kernel = !for_gpus_ || written_[id].as<op::Composite>()->runs_on_gpus;
+    using enum op::Composite::OnGpus;
+    const auto on_gpus = written_[id].as<op::Composite>()->on_gpus;
+    const bool is_bf16 = autocast_ || written_.value(id).dtype() == DType::bf16;
+    const bool has_kernel = !for_gpus_ || on_gpus == always || (on_gpus == in_bf16 && is_bf16);
     // Each is used by the next, and by the composite.
     const auto is_private = [&](NodeId bypassed) { return written_.uses(bypassed) == 2; };
     return has_kernel && entries_[id].derivatives <= 1 &&
@@ -222,7 +225,7 @@ class Lowering {
   }
 
   const Graph& written_;
-  bool for_gpus_;
+  bool for_gpus_, autocast_;
   std::vector<Entry> entries_;  // By node of `written_`.
   Graph graph_;
   OpLowering ops_;
@@ -233,8 +236,8 @@ class Lowering {
 
 }  // namespace
 
-Graph lower(const Graph& graph, bool for_gpus) {
-  Graph lowered = Lowering(graph, for_gpus).run();
+Graph lower(const Graph& graph, bool for_gpus, bool autocast) {
+  Graph lowered = Lowering(graph, for_gpus, autocast).run();
   // A kernel's gradient is the user's code, and runs during lowering. So it can bring in ops that
   // come too late to get a Mode or a number.
   for (NodeId id = 0; id < lowered.size(); ++id) {

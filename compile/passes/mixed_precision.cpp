@@ -33,13 +33,23 @@ bool has_halves(const Node& node) {
 
 class PrecisionRule {
  public:
-  PrecisionRule(const Graph& graph, bool autocast) : graph_(graph), autocast_(autocast) {}
+  PrecisionRule(const Graph& graph, bool autocast)
+      : graph_(graph), autocast_(autocast), is_factor_(graph.size()) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      if (!is_product(graph[id]) || !takes_bf16(graph[id].inputs[0].dtype())) continue;
+      for (const NodeId input : graph.inputs(id)) is_factor_[behind_views(input)] = true;
+    }
+  }
 
   Exprs operator()(NodeId id, Exprs& inputs) {
     const Node& node = graph_[id];
     const DType dtype = node.results[0].dtype;
     if (is_product(node) && takes_bf16(node.inputs[0].dtype()))
       return product_in_bf16(node, inputs);
+    // A bias's gradient sums the copy that the layer's products read, so no f32 copy is stored.
+    if (node.as<op::Reduction>() && dtype == DType::f32 && graph_.attributes(id).is_gradient &&
+        is_gradient_of_product(behind_views(graph_.inputs(id)[0])))
+      inputs[0] = as(inputs[0], DType::bf16);
     const auto* map = node.as<op::Map>();
     const bool is_cast = map != nullptr && map->fn == Fn::cast;
     if (is_cast && is_half(dtype)) return {as(inputs[0], dtype)};
@@ -99,6 +109,20 @@ class PrecisionRule {
   using Key = std::tuple<std::uint64_t, int, DType>;
   static Key key(const Expr& x, DType dtype) { return {node_of(x).serial, index_of(x), dtype}; }
 
+  // It also looks through a cast to bf16.
+  NodeId behind_views(NodeId id) const {
+    const auto passes_on = [&](const Node& node) {
+      return (rearranges(node) && node.inputs.size() == 1 && !node.as<op::Broadcast>()) ||
+             (is_map(graph_.value(id), Fn::cast) && node.results[0].dtype == DType::bf16);
+    };
+    while (passes_on(graph_[id])) id = graph_.inputs(id)[0];
+    return id;
+  }
+
+  bool is_gradient_of_product(NodeId id) const {
+    return is_factor_[id] && graph_.attributes(id).is_gradient && graph_[id].results.size() == 1;
+  }
+
   bool takes_bf16(DType written) const {
     return written == DType::bf16 || (autocast_ && written == DType::f32);
   }
@@ -122,6 +146,7 @@ class PrecisionRule {
 
   const Graph& graph_;
   bool autocast_;
+  std::vector<bool> is_factor_;  // By node: a product reads it as bf16.
   bool multiplied_ = false;
   std::map<Key, Expr> narrowed_;
 };

@@ -2,6 +2,7 @@
 
 #include "compile/ops/build.hpp"
 #include "compile/passes/passes.hpp"
+#include "core/fast_paths.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -70,7 +71,7 @@ Graph pad_products(Graph graph) {
   };
   bool applies = false;
   for (NodeId id = 0; id < graph.size() && !applies; ++id) applies = gains(id);
-  if (!applies) return graph;
+  if (!applies || !is_enabled(FastPath::padding)) return graph;
   return rewrite(graph, [&](NodeId id, Exprs& inputs) -> Exprs {
     if (!gains(id)) return {};
     const auto* loss = graph[id].as<op::LinearCrossEntropy>();

@@ -28,7 +28,7 @@ int count_stages(const Graph& graph);  // Once they are assigned.
 // No combine, global, per_piece, end_stage or grad is left. Random ops and kernels are numbered.
 //   before: matmul(transpose(x), x) / extent(rows)
 //   after:  collective(matmul(transpose(x), x); sum) / extent(team rows)
-Graph lower(const Graph& graph, bool for_gpus);
+Graph lower(const Graph& graph, bool for_gpus = false, bool autocast = false);
 
 // Gathers each output that still has rows. Refuses any other that differs between micro-batches.
 //   before: exp(x) : f32[rows]
@@ -95,6 +95,13 @@ Graph expand_row_updates(Graph graph);
 //   before: matmul(x * 1, transpose(w)) + matmul(identity(x), transpose(w))
 //   after:  y = matmul(x, w; NT);  y + y
 Graph simplify(const Graph& graph);
+
+// Has a batch norm exchange its statistics once, and not its mean and then its variance. The raw
+// moments cancel, but by less than the rounding of x: a bf16 is summed in f32, in a single pass,
+// and with `in_f32_too` each rank centres an f32 on its own mean, and the ranks add up in f64.
+//   before: c = all_reduce(sum(x)) / n;  all_reduce(sum(x - c));  all_reduce(sum((x - c)²))
+//   after:  t1, t2 = all_reduce(sum(x), sum(x²));  c = t1 / n;  t1 - n c;  t2 - c (2 t1 - n c)
+Graph merge_exchanges(Graph graph, bool in_f32_too);
 
 // Drops what no one reads of each scan's results, and the part of its body that only those need.
 // Then runs the passes on that body.

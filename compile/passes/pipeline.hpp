@@ -23,6 +23,8 @@ struct PassOptions {
   bool autocast = false;  // The function has Precision::bf16.
   bool has_experts = false;
   bool sparse_lookups = false;
+  bool merges_exchanges = false;
+  bool has_peers = false;
   bool recomputes = false;
   bool keeps_variables = true;  // No update is made in place.
   bool shards_updates = false;

@@ -100,8 +100,11 @@ class Recomputer {
  private:
   bool can_redo(NodeId id) const {
     const Node& node = graph_[id];
+    // A norm's statistics, one for each row, cost less to keep than a step to make them would.
+    const Dims& dims = node.results[0].dims;
+    const bool is_per_row = dims.size() > 1 && dims.back() == 1;
     return !graph_.attributes(id).is_gradient && node.level == Level::micro_batch &&
-           (node.as<op::Map>() || is_view(node));
+           ((node.as<op::Map>() && !is_per_row) || is_view(node));
   }
 
   // Marks the ops that make this value, if what they start from takes less memory to keep. If the

@@ -26,7 +26,7 @@ bool outlasts_first_output(const op::Fused& fused, int value) {
 int input_to_overwrite(const Schedule& schedule, int at) {
   const Step& step = schedule.steps[at];
   const auto* fused = step.computes<op::Fused>();
-  if (fused == nullptr || fused->form == op::Fused::Form::rows ||
+  if (fused == nullptr || step.joins || fused->form == op::Fused::Form::rows ||
       fused->reduced_outputs == std::ssize(step.outputs))
     return -1;
   const auto buffer_of = [&](int input) { return schedule.views[step.inputs[input]].buffer; };
@@ -69,6 +69,13 @@ void find_lifetimes(Schedule& schedule, bool overlaps) {
     std::unordered_map<const Buffer*, int> written;  // The time at which this section does so.
     for (int at = section.begin; at < section.end; ++at) {
       const Step& step = schedule.steps[at];
+      // Steps that share a launch all run at once.
+      const std::span joined = step.joins ? std::span<const Step>() : schedule.joined_steps(at);
+      for (std::size_t i = 0; joined.size() > 1 && i < joined.size(); ++i) {
+        for (const int view : joined[i].outputs) touch(buffer_of(view), at, false);
+        for (const int view : joined[i].inputs)
+          touch(buffer_of(view), at + static_cast<int>(joined.size()) - 1, false);
+      }
       for (const int view : step.inputs) {
         Buffer& buffer = buffer_of(view);
         const auto found = written.find(&buffer);

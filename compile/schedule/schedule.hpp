@@ -106,11 +106,17 @@ struct StartCollectives {
     static auto fields(auto& s) { return std::tie(s.collective, s.compressible); }
   };
   std::vector<Item> items;  // By output.
-  static auto fields(auto& s) { return std::tie(s.items); }
+  // It is a bucket of sums that no work on rows needs, such as gradients. Other collectives do not
+  // queue behind it.
+  bool in_background = false;
+  static auto fields(auto& s) { return std::tie(s.items, s.in_background); }
 };
 
-// Waits for all collectives that have been started. Its outputs are theirs, to keep them alive.
-struct WaitCollectives {};
+// Waits for the collectives that have been started. Its outputs are theirs, to keep them alive.
+struct WaitCollectives {
+  bool for_background = false;  // Whether those count too.
+  static auto fields(auto& s) { return std::tie(s.for_background); }
+};
 
 // Sends each input to a rank, and receives each output from one.
 struct SendRecv {
@@ -169,9 +175,11 @@ struct Step {
   int time = 0;
   bool per_micro_batch = false;  // It works on a micro-batch, and is skipped if that has no rows.
   Expert expert{};               // If set, it works on the rows at this expert instead.
+  // It shares a launch with the step before. Both are plain op::Fused, and neither needs the other.
+  bool joins = false;
   static auto fields(auto& s) {
     return std::tie(s.kind, s.inputs, s.outputs, s.label, s.branch, s.time, s.per_micro_batch,
-                    s.expert);
+                    s.expert, s.joins);
   }
 };
 
@@ -196,6 +204,12 @@ struct Schedule {
   int commit_begin() const {
     return !sections.empty() && sections.back().commits ? sections.back().begin
                                                         : static_cast<int>(steps.size());
+  }
+  // The steps that share a launch with this one, which is the first of them.
+  std::span<const Step> joined_steps(int first) const {
+    std::size_t count = 1;
+    while (first + count < steps.size() && steps[first + count].joins) ++count;
+    return std::span(steps).subspan(first, count);
   }
   // The shape that a view has on this rank. For the rows at an expert, the value of the route's
   // symbol in `extents` is their number.

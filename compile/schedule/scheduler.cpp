@@ -8,12 +8,15 @@
 #include "compile/registry.hpp"
 #include "compile/schedule/in_place.hpp"
 #include "compile/schedule/lifetimes.hpp"
+#include "compile/schedule/multi_tensor.hpp"
 #include "compile/schedule/rounds.hpp"
+#include "core/fast_paths.hpp"
 
 namespace tutti::detail {
 namespace {
 
-constexpr std::size_t bucket_bytes = std::size_t{4} << 20;
+// On a GPU each bucket ends a CUDA graph, and NCCL needs large messages to reach its speed.
+constexpr std::size_t cpu_bucket_bytes = 4 << 20, gpu_bucket_bytes = 16 << 20;
 // A smaller gradient may really be a norm or a count, so it is never compressed.
 constexpr std::size_t least_compressed_bytes = 1024;
 
@@ -105,11 +108,25 @@ class Scheduler {
   Schedule run() {
     const std::vector<bool> in_place =
         options_.in_place ? find_in_place(graph_) : std::vector<bool>(graph_.size());
+    const bool is_data_parallel = options_.team.size() == 1;
+    MultiTensorOps together;
+    if (options_.for_gpus && is_data_parallel && is_enabled(FastPath::multi_tensor))
+      together = find_multi_tensor_ops(graph_);
+    std::erase_if(together.last, [&](NodeId id) { return in_place[id]; });
+    if (options_.overlaps && is_data_parallel && !options_.several_slices &&
+        is_enabled(FastPath::overlap))
+      mark_background();
+    for (const NodeId id : together.last) entries_[id].is_moved = true;
+    for (const Nodes& wave : together.first) {
+      for (const NodeId id : wave) emit_early(graph_.inputs(id));
+      emit_joined(wave);
+    }
     for (Nodes& round : assign_rounds(graph_)) {
-      std::erase_if(round, [&](NodeId id) { return in_place[id]; });
+      std::erase_if(round, [&](NodeId id) { return in_place[id] || entries_[id].is_moved; });
       options_.several_slices ? emit_with_loop(round) : emit_straight(round);
       finish_round(round);
     }
+    emit_joined(together.last);
     for (const bool commits : {false, true}) {
       for (NodeId id = 0; commits && id < graph_.size(); ++id) {
         if (in_place[id]) emit(id);
@@ -138,7 +155,9 @@ class Scheduler {
     Expert expert{};       // See Step::expert.
     int first_step = -1;   // For a user's kernel, the step that runs it.
     bool started = false;  // For a collective, whether a step has started it.
-    int total = -1;        // See begin_total: the view that it adds into, in the current loop.
+    bool in_background = false;  // See step::StartCollectives.
+    bool is_moved = false;       // It is emitted outside the rounds.
+    int total = -1;  // See begin_total: the view that it adds into, in the current loop.
     bool carries_gradient =
         false;               // It is in a backward pass, or follows one without an all-reduce.
     std::vector<int> views;  // By result.
@@ -162,19 +181,61 @@ class Scheduler {
     return {};
   }
 
-  // With one micro-batch nothing is computed twice: values with rows live from round to round.
-  void emit_straight(const Nodes& round) {
-    Nodes bucket;
-    std::size_t bytes = 0;
-    for (const NodeId id : round) {
+  // Emits the sources and aliases that an op of the first waves reads.
+  void emit_early(std::span<const NodeId> nodes) {
+    for (const NodeId id : nodes) {
+      if (std::exchange(entries_[id].is_moved, true)) continue;
+      emit_early(graph_.inputs(id));
       emit(id);
-      if (!options_.overlaps || !communicates(id)) continue;
-      bucket.push_back(id);
-      bytes += known_bytes(graph_[id]);
-      if (bytes < bucket_bytes) continue;
-      start_collectives(std::exchange(bucket, {}));
-      bytes = 0;
     }
+  }
+
+  void emit_joined(const Nodes& nodes) {
+    for (const NodeId id : nodes) {
+      entries_[id].is_moved = true;
+      emit(id);
+      schedule_.steps.back().joins = id != nodes[0];
+    }
+  }
+
+  // Finds the sums over the rows that no work on rows waits for.
+  void mark_background() {
+    std::vector<bool> feeds_rows(graph_.size());
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      const Node& node = graph_[id];
+      feeds_rows[id] =
+          is_per_micro_batch(node) ||
+          std::ranges::any_of(graph_.users(id), [&](NodeId user) { return feeds_rows[user]; });
+      entries_[id].in_background = !feeds_rows[id] && communicates(id) && needs_loop(node) &&
+                                   reduces(node.as<op::Collective>()->reduce) &&
+                                   !ends_round(node_of(node.inputs[0])) &&
+                                   is_per_micro_batch(node_of(node.inputs[0]));
+    }
+  }
+
+  // With one micro-batch nothing is computed twice: values with rows live from round to round. A
+  // sum in the background does not wait for its round, but goes into a bucket once its term is
+  // made.
+  void emit_straight(const Nodes& round) {
+    for (const NodeId id : round) {
+      if (entries_[id].in_background) continue;
+      emit(id);
+      for (const NodeId user : graph_.users(id)) {
+        if (entries_[user].in_background) add_to_bucket(user);
+      }
+    }
+  }
+
+  void add_to_bucket(NodeId id) {
+    emit(id);
+    bucket_.push_back(id);
+    bucket_bytes_ += known_bytes(graph_[id]);
+    if (bucket_bytes_ >= (options_.for_gpus ? gpu_bucket_bytes : cpu_bucket_bytes)) start_bucket();
+  }
+
+  void start_bucket() {
+    start_collectives(std::exchange(bucket_, {}), true);
+    bucket_bytes_ = 0;
   }
 
   // What is the same for all micro-batches comes first. One loop then serves all the round's
@@ -230,8 +291,8 @@ class Scheduler {
            is_here(id);
   }
 
-  void start_collectives(const Nodes& nodes) {
-    Step step{.kind = step::StartCollectives()};
+  void start_collectives(const Nodes& nodes, bool in_background = false) {
+    Step step{.kind = step::StartCollectives{{}, in_background}};
     for (const NodeId id : nodes) {
       Entry& entry = entries_[id];
       if (!communicates(id) || std::exchange(entry.started, true)) continue;
@@ -245,8 +306,11 @@ class Scheduler {
   }
 
   void finish_round(const Nodes& round) {
+    const bool for_background =
+        std::ranges::any_of(round, [&](NodeId id) { return entries_[id].in_background; });
+    if (for_background) start_bucket();
     start_collectives(round);
-    Step wait{.kind = step::WaitCollectives(), .label = "a combine"};
+    Step wait{.kind = step::WaitCollectives{for_background}, .label = "a combine"};
     Nodes transfers;
     for (const NodeId id : round) {
       if (options_.overlaps && communicates(id)) wait.outputs.push_back(entries_[id].views[0]);
@@ -464,6 +528,8 @@ class Scheduler {
   int rank_;
   std::vector<Entry> entries_;  // By node.
   int time_ = 0;                // Step::time for the steps being emitted.
+  Nodes bucket_;                // The collectives that will start next in the background.
+  std::size_t bucket_bytes_ = 0;
   Schedule schedule_;
 };
 

@@ -18,6 +18,8 @@ struct ScheduleOptions {
   bool in_place = false;        // Large updates overwrite their variables. See in_place.hpp.
   bool sparse_lookups = false;  // See sparsify_lookups.
   bool recomputes = false;      // See recompute_activations.
+  bool has_peers = false;       // The team has more than one rank.
+  bool for_gpus = false;        // Launches are dear, so small steps share them. See Step::joins.
 };
 
 // `sources` are the function's inputs, then its variables.

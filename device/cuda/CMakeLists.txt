@@ -27,9 +27,10 @@ endif()
 add_library(tutti_cuda_parts STATIC
   api.cpp blas.cpp compiler.cpp context.cpp device.cpp dnn.cpp dnn_algorithms.cpp dnn_api.cpp
   library.cpp pinning.cpp search_path.cpp streams.cpp
+  kernels/attention.cpp kernels/tensor_cores.cpp
   kernels/call.cpp kernels/elementwise.cpp kernels/reductions.cpp kernels/images.cpp
-  kernels/indexing.cpp kernels/lstm.cpp kernels/program_source.cpp kernels/simple.cpp
-  kernels/sorting.cpp)
+  kernels/indexing.cpp kernels/lstm.cpp kernels/multi_tensor.cpp kernels/program_source.cpp
+  kernels/simple.cpp kernels/sorting.cpp)
 tutti_configure(tutti_cuda_parts)
 target_precompile_headers(tutti_cuda_parts REUSE_FROM tutti_core)
 target_include_directories(tutti_cuda_parts SYSTEM PUBLIC

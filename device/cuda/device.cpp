@@ -170,7 +170,21 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
       return kernels_for(kind);
     }
   };
-  KernelCalls calls = std::visit(generate, work);
+  // A convolution's plain kernels are seldom needed, and so are compiled only then.
+  if (const auto* convolution = std::get_if<work::Convolution>(&work);
+      convolution && !suits_depthwise(*convolution)) {
+    if (!dnn_) dnn_ = std::make_unique<Dnn>(*this);
+    return dnn_->prepare(*convolution,
+                         [this, kind = *convolution] { return launch_all(kernels_for(kind)); });
+  }
+  return launch_all(std::visit(generate, work));
+}
+
+std::unique_ptr<Launch> CudaDevice::prepare_together(std::span<const work::Elementwise> works) {
+  return launch_all(multi_tensor_kernels(works));
+}
+
+std::unique_ptr<Launch> CudaDevice::launch_all(KernelCalls calls) {
   for (const KernelCall& call : calls) {
     if (!micro_batch_setter_ && uses(call.arguments, micro_batch_address))
       micro_batch_setter_ = load(micro_batch_setter());
@@ -182,15 +196,9 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
   std::vector<Kernel> kernels;
   kernels.reserve(calls.size());
   for (KernelCall& call : calls) kernels.push_back(compile(std::move(call)));
-  auto plain = launch_of([this, kernels = std::move(kernels)](std::span<void* const> buffers) {
+  return launch_of([this, kernels = std::move(kernels)](std::span<void* const> buffers) {
     for (const Kernel& kernel : kernels) launch(kernel, buffers, Stream::compute);
   });
-  if (const auto* convolution = std::get_if<work::Convolution>(&work);
-      convolution && !suits_depthwise(*convolution)) {
-    if (!dnn_) dnn_ = std::make_unique<Dnn>(*this);
-    return dnn_->prepare(*convolution, std::move(plain));
-  }
-  return plain;
 }
 
 std::int64_t CudaDevice::subject_number(const std::string& subject) {

@@ -40,6 +40,7 @@ class CudaDevice final : public Device {
   std::shared_ptr<void> pin(void* memory, std::size_t bytes) override;
 
   std::unique_ptr<Launch> prepare(const Work& work) override;
+  std::unique_ptr<Launch> prepare_together(std::span<const work::Elementwise> works) override;
   void set_micro_batch(const MicroBatch& micro_batch) override;
   void order(Stream later, Stream earlier) override { streams_->order(later, earlier); }
   std::unique_ptr<Launch> record(const std::function<void()>& body,
@@ -84,6 +85,7 @@ class CudaDevice final : public Device {
   class Recording;
 
   Kernel compile(KernelCall call);  // Its first launch waits for the compiler, and loads it.
+  std::unique_ptr<Launch> launch_all(KernelCalls calls);
   CUfunction function_of(Module& module);
   void enqueue(const Kernel& kernel, std::span<void* const> buffers, Stream stream);
   std::int64_t subject_number(const std::string& subject);

@@ -4,6 +4,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/fast_paths.hpp"
 #include "core/message.hpp"
 #include "device/cuda/dnn_algorithms.hpp"
 
@@ -75,13 +76,13 @@ work::Elementwise transposition(DType from, DType to, int64_t outer, int64_t row
 // memory than the GPU has left. It is then dropped for good, and the next is tried.
 class Dnn::Convolution final : public Launch {
  public:
-  Convolution(Dnn& dnn, const work::Convolution& work, std::unique_ptr<Launch> plain)
+  Convolution(Dnn& dnn, const work::Convolution& work, Preparer plain)
       : dnn_(dnn),
         device_(dnn.device_),
         work_(work),
         operands_(operands_of(work)),
         algorithms_(algorithms_for(work, dnn.handle(), device_.options())),
-        plain_(std::move(plain)) {
+        prepare_plain_(std::move(plain)) {
     // An algorithm that wants a large part of the GPU is the last resort.
     const std::size_t ample =
         std::max<std::size_t>(256 << 20, device_.context().memory_bytes() / 32);
@@ -112,12 +113,12 @@ class Dnn::Convolution final : public Launch {
       }
       device_.await_collectives();
     }
-    if (!is_reported_) {
+    if (!plain_) {
       device_.options().on_fallback(
           Fallback::plain_convolution,
           cat("cuDNN has no algorithm that works for ", describe(work_),
               failure_.empty() ? "" : "; the last to be tried gave: ", failure_));
-      is_reported_ = true;
+      plain_ = prepare_plain_();
     }
     plain_->run(buffers);
   }
@@ -166,12 +167,12 @@ class Dnn::Convolution final : public Launch {
   work::Convolution work_;
   std::array<ConvolutionOperand, 3> operands_;
   std::vector<ConvolutionAlgorithm> algorithms_;  // Those that have not failed, best first.
+  Preparer prepare_plain_;
   std::unique_ptr<Launch> plain_;
   // Every block that this launch has used is kept, since a recording may hold its address.
   std::vector<Block> blocks_;
   std::string failure_;
   bool has_run_ = false;
-  bool is_reported_ = false;
 };
 
 cudnnContext* Dnn::handle() {
@@ -196,17 +197,17 @@ Dnn::Block Dnn::block_of(std::size_t bytes) {
   return block_ = {device_.allocate(bytes), bytes};
 }
 
-std::unique_ptr<Launch> Dnn::prepare(const work::Convolution& work, std::unique_ptr<Launch> plain) {
-  if (work.batch == 0) return plain;  // There is nothing to compute.
+std::unique_ptr<Launch> Dnn::prepare(const work::Convolution& work, const Preparer& plain) {
+  if (work.batch == 0 || !is_enabled(FastPath::convolution)) return plain();
   std::string obstacle = locate(cudnn_spec()).problem;
   if (!fits_cudnn(work))
     obstacle = describe(work) + " has 2^31 elements or more; use more `slices`";
   if (!obstacle.empty()) {
     device_.options().on_fallback(Fallback::plain_convolution, obstacle);
-    return plain;
+    return plain();
   }
   device_.await_collectives();
-  return std::make_unique<Convolution>(*this, work, std::move(plain));
+  return std::make_unique<Convolution>(*this, work, plain);
 }
 
 }  // namespace tutti::detail::cuda

@@ -14,9 +14,11 @@ class Dnn {
  public:
   explicit Dnn(CudaDevice& device) : device_(device) {}
 
+  using Preparer = std::function<std::unique_ptr<Launch>()>;
+
   // `plain` does the same work with generated kernels. It is the fallback if cuDNN is missing, if a
   // tensor is too large for it, or if none of its algorithms works.
-  std::unique_ptr<Launch> prepare(const work::Convolution& work, std::unique_ptr<Launch> plain);
+  std::unique_ptr<Launch> prepare(const work::Convolution& work, const Preparer& plain);
 
  private:
   class Convolution;

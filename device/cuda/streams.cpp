@@ -26,7 +26,7 @@ StreamSet::StreamSet(Context& context) : context_(context) {
   check(driver().cuCtxGetStreamPriorityRange(&normal, &urgent), "make a stream");
   for (const Stream stream : all) {
     // Other GPUs wait for a collective, so its kernels go ahead of those that it overlaps.
-    const int priority = stream == Stream::collective ? urgent : normal;
+    const int priority = stream >= Stream::collective ? urgent : normal;
     CUstream handle = nullptr;
     check(driver().cuStreamCreateWithPriority(&handle, CU_STREAM_NON_BLOCKING, priority),
           "make a stream");

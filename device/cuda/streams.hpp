@@ -1,4 +1,4 @@
-// A device's three CUDA streams: ordering them, capturing them as a graph, and waiting for them in
+// A device's four CUDA streams: ordering them, capturing them as a graph, and waiting for them in
 // a way that can be given up.
 #pragma once
 
@@ -37,7 +37,8 @@ class StreamSet {
   bool capturing() const { return capturing_; }
 
  private:
-  static constexpr std::array all{Stream::compute, Stream::copy, Stream::collective};
+  static constexpr std::array all{Stream::compute, Stream::copy, Stream::collective,
+                                  Stream::background};
 
   Context& context_;
   std::array<std::shared_ptr<CUstream_st>, all.size()> streams_;

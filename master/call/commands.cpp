@@ -84,7 +84,7 @@ void add_sliced_input(const CallBuilder& builder, const Array& array, const RowS
       continue;
     }
     if (staged == nullptr) {
-      staged = memory.stage(bytes, Group{mesh.rank_at(0, replica), 1, mesh.stages});
+      staged = memory.stage_batch(bytes, Group{mesh.rank_at(0, replica), 1, mesh.stages});
       stage_rows(own, array, each, staged);
     }
     source.handle.bytes.data = staged;

@@ -94,7 +94,7 @@ Executable& ExecutableCache::get(Runtime& runtime, const Definition& function,
   const ScheduleOptions options{strategy.several_slices, overlaps,
                                 shards_updates,          strategy.partitioned ? mesh : Mesh(),
                                 strategy.in_place,       strategy.sparse_lookups,
-                                strategy.recomputes};
+                                strategy.recomputes,     runtime.size() > 1};
   const bool is_reference = runtime.cluster().assignment().device == DeviceKind::reference;
   Compiled compiled = function.compile(outputs, options, !is_reference && !strategy.as_written);
   if (cached.size() >= most_output_choices) cached.clear();

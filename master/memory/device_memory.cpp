@@ -40,8 +40,16 @@ BufferHandle DeviceMemory::workspace(int rank, std::size_t bytes) {
 }
 
 std::byte* DeviceMemory::stage(std::size_t bytes, std::optional<Group> users) {
-  if (staged_ == staging_.size()) staging_.emplace_back();
-  ScratchBuffer& scratch = staging_[staged_++];
+  return stage_in(staging_, bytes, users);
+}
+
+std::byte* DeviceMemory::stage_batch(std::size_t bytes, Group users) {
+  return stage_in(traits.asynchronous ? batch_staging_ : staging_, bytes, users);
+}
+
+std::byte* DeviceMemory::stage_in(Pool& pool, std::size_t bytes, std::optional<Group> users) {
+  if (pool.used == pool.blocks.size()) pool.blocks.emplace_back();
+  ScratchBuffer& scratch = pool.blocks[pool.used++];
   std::byte* data = scratch.reserve(bytes);
   if (users) pin(scratch.block(), {data, scratch.size()}, *users);
   return data;
@@ -65,7 +73,8 @@ void DeviceMemory::annotate(std::span<Command> commands) {
 
 void DeviceMemory::end_operation() noexcept {
   std::size_t kept = 0;
-  for (ScratchBuffer& scratch : std::span(staging_).first(std::exchange(staged_, 0))) {
+  batch_staging_.used = 0;
+  for (ScratchBuffer& scratch : std::span(staging_.blocks).first(std::exchange(staging_.used, 0))) {
     kept += scratch.size();
     if (kept > most_kept_staging) scratch = ScratchBuffer();
   }

@@ -83,6 +83,9 @@ class DeviceMemory {
   // Returns shared memory that lasts until `end_operation`. `users` are the ranks, if any, whose
   // devices copy to or from it.
   std::byte* stage(std::size_t bytes, std::optional<Group> users = {});
+  // The same for a batch. On GPUs its blocks are kept however large, since the next call will want
+  // them, and to page-lock them again would take longer than the call.
+  std::byte* stage_batch(std::size_t bytes, Group users);
   std::byte* stage_copy(const void* data, std::size_t bytes, std::optional<Group> users = {});
   // Has `users` page-lock a part of the block, if their devices need that.
   virtual void pin(const Block& /*block*/, Bytes /*part*/, Group /*users*/) {}
@@ -136,8 +139,12 @@ class DeviceMemory {
   // The ids may outlive this object, so they share the list.
   std::shared_ptr<Released> released_ = std::make_shared<Released>();
   Ids announced_;  // Commands list these until it is certain that all ranks have read them.
-  std::vector<ScratchBuffer> staging_;
-  std::size_t staged_ = 0;  // How many of those the current operation uses.
+  struct Pool {
+    std::vector<ScratchBuffer> blocks;
+    std::size_t used = 0;  // By the current operation.
+  };
+  std::byte* stage_in(Pool& pool, std::size_t bytes, std::optional<Group> users);
+  Pool staging_, batch_staging_;
 };
 
 std::unique_ptr<DeviceMemory> open_device_memory(const DeviceAssignment& assignment,

@@ -65,7 +65,7 @@ class GpuMemory final : public DeviceMemory {
                     bool whole_array) override {
     if (whole_array)
       return pin(Access::data(array), {data_of(array) + source.offset, bytes}, Group::of(rank));
-    source.staging = stage(bytes, Group::of(rank));
+    source.staging = stage_batch(bytes, Group::of(rank));
   }
   void complete(command::Open& open, int local_rank) const override {
     open.gpu = gpus_[local_rank];

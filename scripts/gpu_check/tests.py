@@ -10,6 +10,7 @@ from .stage import Attempt, Check, Failed, Skipped
 
 OP_VALUES = ["ops_test", "-tc=every op matches*"]
 KERNELS = ["cuda_device_test", "-tc=all work matches*"]
+ATTENTION = ["cuda_device_test", "-tc=attention*"]
 # The program and its doctest filters, with the slowest first.
 TESTS = {
     "op-values": OP_VALUES,
@@ -18,10 +19,13 @@ TESTS = {
     "property-graphs": ["property_test", "-sf=*/graphs_test.cpp"],
     "property-collectives": ["property_test", "-sf=*/collectives_test.cpp"],
     "op-rules": ["ops_test", "-sfe=*/table_test.cpp"],
+    "fast-paths": ["cuda_fast_paths_test"],
     "team": ["team_test"],
     "experts-and-pipelines": ["spread_test"],
     "kernels": KERNELS,
-    "device": ["cuda_device_test", "-sf=*/device_test.cpp", "-tce=all work matches*,*TF32*"],
+    "device": ["cuda_device_test", "-sf=*/device_test.cpp",
+               "-tce=all work matches*,attention*,*TF32*"],
+    "attention": ATTENTION,
     "convolutions": ["cuda_device_test", "-sf=*/convolution_test.cpp", "-tce=*TF32*"],
     "tf32": ["cuda_device_test", "-tc=*TF32*"],
     "collectives": ["cuda_collectives_test"],
@@ -80,4 +84,5 @@ def checks(bundle: Bundle) -> list[Check]:
     return [*found,
             Check("memcheck-ops", partial(sanitize, bundle, "memcheck", OP_VALUES)),
             Check("memcheck-kernels", partial(sanitize, bundle, "memcheck", KERNELS)),
+            Check("racecheck-attention", partial(sanitize, bundle, "racecheck", ATTENTION)),
             Check("racecheck-kernels", partial(sanitize, bundle, "racecheck", KERNELS))]

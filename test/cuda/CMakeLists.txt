@@ -28,7 +28,8 @@ tutti_test(cuda_collectives SOURCES collectives_test.cpp LINK tutti_collectives)
 tutti_test(cuda_fallbacks SOURCES fallback_test.cpp libraries_test.cpp LINK tutti::tutti)
 target_compile_definitions(cuda_fallbacks_test PRIVATE
   STAND_IN="$<TARGET_FILE_DIR:tutti_stand_in_cuda>")
-foreach(test cuda_device cuda_stand_in cuda_collectives cuda_fallbacks)
+tutti_test(cuda_fast_paths SOURCES fast_paths_test.cpp LINK tutti::tutti)
+foreach(test cuda_device cuda_fast_paths cuda_stand_in cuda_collectives cuda_fallbacks)
   tutti_on_stand_in(${test})
   add_dependencies(${test}_test tutti_cuda ${stand_ins})
 endforeach()
@@ -59,6 +60,12 @@ add_test(NAME cuda_bench COMMAND tutti_command bench --device cuda --workers 2 -
   --largest 1 --only machine,calls,collectives)
 tutti_on_stand_in(cuda_bench)
 
+add_executable(cuda_counts counts.cpp)
+tutti_configure_test(cuda_counts)
+find_package(nlohmann_json REQUIRED)
+target_link_libraries(cuda_counts PRIVATE tutti_nn tutti_cuda_parts nlohmann_json::nlohmann_json)
+add_dependencies(cuda_counts tutti_cuda ${stand_ins})
+
 # What scripts/gpu-check puts in its bundle.
 add_executable(cuda_benchmark benchmark.cpp)
 tutti_configure_test(cuda_benchmark)
@@ -66,8 +73,8 @@ target_link_libraries(cuda_benchmark PRIVATE tutti::tutti)
 get_directory_property(examples DIRECTORY ${PROJECT_SOURCE_DIR}/apps/examples BUILDSYSTEM_TARGETS)
 list(FILTER examples INCLUDE REGEX ^example_)
 list(TRANSFORM api_tests APPEND _test OUTPUT_VARIABLE bundled)
-list(APPEND bundled ${examples} cuda_benchmark cuda_collectives_test cuda_device_test faults_master
-  repl_test tutti_command tutti_cuda)
+list(APPEND bundled ${examples} cuda_benchmark cuda_collectives_test cuda_device_test
+  cuda_fast_paths_test faults_master repl_test tutti_command tutti_cuda)
 add_custom_target(tutti_gpu_check)
 add_dependencies(tutti_gpu_check ${bundled} ${stand_ins})
 list(TRANSFORM bundled REPLACE ".+" "$<TARGET_FILE:\\0>\n")

@@ -41,6 +41,32 @@ TEST_CASE("all work matches the reference") {
   CHECK_MESSAGE(failures.empty(), cat(failures));
 }
 
+TEST_CASE("attention on tensor cores matches the reference, and repeats its bits") {
+  Gpu gpu(0, {});
+  for (const WorkCase& c : attention_cases_for_gpus()) {
+    const std::string failure = check_case(*gpu, c);
+    CHECK_MESSAGE(failure.empty(), c.name, ": ", failure);
+  }
+}
+
+TEST_CASE("many elementwise programs run in a few launches") {
+  Gpu gpu(0, {});
+  constexpr int count = 900;  // More than one table holds.
+  std::vector<work::Elementwise> works;
+  std::vector<void*> buffers;
+  const auto length = [](int i) { return i == 7 ? 5000 : i % 11; };
+  for (int i = 0; i < count; ++i) {
+    works.push_back(sum_of_two(length(i)));
+    for (const int value : {i, 1, 0})
+      buffers.push_back(gpu.upload(Floats(length(i), static_cast<float>(value))));
+  }
+  (*gpu).prepare_together(works)->run(buffers);
+  for (int i = 0; i < count; ++i) {
+    CHECK(gpu.download(static_cast<float*>(buffers[3 * i + 2]), length(i)) ==
+          Floats(length(i), static_cast<float>(i + 1)));
+  }
+}
+
 TEST_CASE("the deterministic scatter-add matches the reference, and repeats its bits") {
   Gpu gpu(0, {.deterministic = true});
   for (const WorkCase& c : work_cases()) {

@@ -76,6 +76,16 @@ void add_attention(WorkTable& t, work::Attention w) {
   t.cases.push_back(std::move(c));
 }
 
+// The three bits of `turn` choose a causal mask, a mask and dropout.
+work::Attention with_options(WorkTable& t, work::Attention w, int turn, int64_t first_draw) {
+  w.causal = (turn & 1) != 0;
+  if ((turn & 2) != 0) w.mask = {t.pick(0, 1) == 1, t.pick(0, 1) == 1, t.pick(0, 3) > 0};
+  if ((turn & 4) != 0) w.dropout = 0.25;
+  if (const int64_t per_row = w.heads * w.queries * w.keys; turn > 4)
+    w.draw = {7, per_row, per_row, first_draw};
+  return w;
+}
+
 void add_attentions(WorkTable& t) {
   const Shape shapes[] = {{0, 3, 3, 2, 2, 4, 4},     {1, 0, 3, 2, 1, 4, 4},
                           {1, 3, 0, 2, 1, 4, 4},     {1, 1, 1, 1, 1, 1, 1},
@@ -93,16 +103,35 @@ void add_attentions(WorkTable& t) {
                         s[5],
                         s[6],
                         0.4F};
-      w.causal = (turn & 1) != 0;
-      if ((turn & 2) != 0) w.mask = {t.pick(0, 1) == 1, t.pick(0, 1) == 1, t.pick(0, 3) > 0};
-      if ((turn & 4) != 0) w.dropout = 0.25;
-      if (const int64_t per_row = s[3] * s[1] * s[2]; turn > 4) w.draw = {7, per_row, per_row, 5};
-      add_attention(t, w);
+      add_attention(t, with_options(t, w, turn, 5));
     }
   }
 }
 
 }  // namespace
+
+std::vector<WorkCase> attention_cases_for_gpus() {
+  const Shape shapes[] = {{0, 3, 3, 2, 2, 8, 24},     {1, 0, 3, 2, 1, 8, 24},
+                          {1, 3, 0, 2, 1, 8, 24},     {2, 7, 19, 4, 2, 8, 24},
+                          {2, 41, 9, 3, 1, 8, 24},    {1, 131, 197, 2, 1, 8, 24},
+                          {1, 160, 160, 1, 1, 64, 64}};
+  WorkTable t;
+  for (const Shape& s : shapes) {
+    for (int turn = 0; turn < 8; ++turn) {
+      if (s[5] == 64 && turn < 5) continue;  // Each kernel takes seconds to build.
+      work::Attention w{{}, DType::bf16, s[0], s[1], s[2], s[3], s[4], s[5], s[6], 0.7F};
+      add_attention(t, with_options(t, w, turn, 0));
+    }
+  }
+  // A weight is at most 4 / 3, and is rounded by up to half an epsilon. A query's weights add up to
+  // no more than one does, but a key's gradient has such a term from every query.
+  for (WorkCase& c : t.cases) {
+    const auto& w = std::get<work::Attention>(c.work);
+    const bool is_forward = w.pass == work::Attention::Pass::forward;
+    c.tolerance = {1, 0.5 * std::sqrt(is_forward ? 1 : w.queries * w.heads / w.groups)};
+  }
+  return std::move(t.cases);
+}
 
 void add_product_cases(WorkTable& table) {
   add_bf16_matmuls(table);

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "collectives/gpu.hpp"
+#include "core/fast_paths.hpp"
 #include "core/storage.hpp"
 #include "worker/backend/backend.hpp"
 
@@ -82,7 +83,7 @@ class GpuBackend final : public Backend {
   }
 
   bool can_prefetch(const command::Source& source) const override { return source.handle.id == 0; }
-  bool records_launches() const override { return true; }
+  bool records_launches() const override { return is_enabled(FastPath::graphs); }
 
   void synchronize() override {
     mailbox.wait_polling([this](const Mailbox::Poll& poll) {

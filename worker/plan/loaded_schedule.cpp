@@ -12,9 +12,12 @@ LoadedSchedule::LoadedSchedule(Bytes bytes, Backend& backend)
   Reader({reinterpret_cast<const char*>(bytes.data), bytes.size})(schedule, handles);
   for (const BufferHandle& constant : handles) constants.push_back(backend.upload(constant));
   for (const Step& step : schedule.steps) activities.push_back(Activity::pack(step.label));
-  graph_ends.resize(schedule.steps.size());
-  for (const Section& section : schedule.sections)
-    index_section(section, backend.records_launches());
+  graph_ends.fill(std::vector<int>(schedule.steps.size()));
+  for (const Section& section : schedule.sections) {
+    index_section(section);
+    if (!backend.records_launches()) continue;
+    for (const bool alone : {false, true}) find_graphs(section, alone);
+  }
   for (int id = 0; const Buffer& buffer : schedule.buffers) {
     if (buffer.kind == BufferKind::workspace && buffer.copies > 1) rotating_buffers.push_back(id);
     ++id;
@@ -22,19 +25,30 @@ LoadedSchedule::LoadedSchedule(Bytes bytes, Backend& backend)
   has_all_to_all = std::ranges::any_of(schedule.steps, &Step::is<step::AllToAll>);
 }
 
-void LoadedSchedule::index_section(const Section& section, bool records_launches) {
+void LoadedSchedule::index_section(const Section& section) {
   auto& [slots, loads] = sections.emplace_back();
+  for (int at = section.begin; at < section.end; ++at) {
+    const Step& step = schedule.steps[at];
+    if (slots.empty() || slots.back().time != step.time) slots.push_back({at, at, step.time});
+    ++slots.back().end;
+    if (step.is<step::Load>()) loads.push_back(at);
+  }
+}
+
+void LoadedSchedule::find_graphs(const Section& section, bool alone) {
+  const auto can_record = [&](const Step& step) {
+    if (step.expert) return false;  // Its shapes change with the data.
+    if (step.is<step::StartCollectives, step::WaitCollectives>()) return alone;
+    // In a loop, it treats the first micro-batch differently.
+    if (step.is<step::Accumulate>()) return !section.is_loop;
+    return step.is<step::Compute, step::Scan>() && !needs_cpu(step);
+  };
   int run = section.begin;  // The start of the current run of steps that can be recorded.
   for (int at = section.begin; at < section.end; ++at) {
     const Step& step = schedule.steps[at];
-    if (slots.empty() || slots.back().time != step.time) slots.push_back({run = at, at, step.time});
-    ++slots.back().end;
-    if (step.is<step::Load>()) loads.push_back(at);
-    // A step at an expert is not recorded, because its shapes change with the data.
-    if (!records_launches || !step.is<step::Compute, step::Scan>() || step.expert ||
-        needs_cpu(step))
-      run = at + 1;
-    if (run < at) graph_ends[run] = at + 1;
+    if (step.time != schedule.steps[run].time) run = at;
+    if (!can_record(step) || (run == at && !step.is<step::Compute, step::Scan>())) run = at + 1;
+    if (run < at) graph_ends[alone ? 1 : 0][run] = at + 1;
   }
 }
 

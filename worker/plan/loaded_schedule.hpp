@@ -29,13 +29,15 @@ class LoadedSchedule {
   std::vector<Activity::Text> activities;  // By step: its label, packed for the rank state.
   std::vector<SectionIndex> sections;
   // By step: if it starts a run of compute steps that can be one CUDA graph, the end of that run.
-  // Otherwise it is zero.
-  std::vector<int> graph_ends;
+  // Otherwise it is zero. The second list is for a rank that works alone, and so has no
+  // collectives.
+  std::array<std::vector<int>, 2> graph_ends;
   std::vector<int> rotating_buffers;  // The intermediate values that have several copies.
   bool has_all_to_all = false;
 
  private:
-  void index_section(const Section& section, bool records_launches);
+  void index_section(const Section& section);
+  void find_graphs(const Section& section, bool alone);
 
   Device& device_;
   int local_rank_;

@@ -59,7 +59,16 @@ void Plan::prepare_replicated() {
                             : step.is<step::Accumulate, step::AllToAll>() ||
                                   (!step.expert && (rows > 0 || schedule.runs_without_rows));
       PreparedStep& prepared = steps[smaller].emplace_back();
-      if (runs) with_label(step, [&] { prepared = prepare(step, extents); });
+      if (!runs) continue;
+      with_label(step, [&] {
+        const auto joined =
+            step.joins ? std::span<const Step>()
+                       : schedule.joined_steps(static_cast<int>(&step - schedule.steps.data()));
+        prepared =
+            joined.size() == 1
+                ? prepare(step, extents)
+                : PreparedStep{make_joined_thunk(joined, {schedule, step, extents, device_})};
+      });
     }
   }
 }

@@ -51,10 +51,12 @@ void CallFrame::enter_micro_batch(std::int64_t index) {
   backend.device.set_micro_batch({call->random_key, first_row(), micro_batch.rows.first});
 }
 
-std::span<void* const> CallFrame::buffers_of(const Step& step) {
+std::span<void* const> CallFrame::buffers_of(std::span<const Step> steps) {
   buffers_.clear();
-  for (const int view : step.inputs) buffers_.push_back(address(view));
-  for (const int view : step.outputs) buffers_.push_back(address(view));
+  for (const Step& step : steps) {
+    for (const int view : step.inputs) buffers_.push_back(address(view));
+    for (const int view : step.outputs) buffers_.push_back(address(view));
+  }
   return buffers_;
 }
 

@@ -30,7 +30,8 @@ class CallFrame {
     return addresses[schedule->views[view].buffer] + plan->view_offsets[view];
   }
   // The addresses of a step's inputs and then its outputs. They are valid until the next use.
-  std::span<void* const> buffers_of(const Step& step);
+  std::span<void* const> buffers_of(const Step& step) { return buffers_of({&step, 1}); }
+  std::span<void* const> buffers_of(std::span<const Step> steps);
   // The copy of a workspace buffer that a micro-batch uses. See Buffer::copies.
   std::byte* copy_for(int buffer, const MicroBatchRange& user) const;
   // Queues a copy of a step's input into its output, `offset` bytes in.

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "compile/schedule/step_work.hpp"
+#include "core/fast_paths.hpp"
 #include "worker/run/blocked_update.hpp"
 
 namespace tutti::detail {
@@ -73,7 +74,8 @@ struct Commit::Operand {
 struct Commit::PreparedStep {
   int at;
   std::vector<Operand> operands{};
-  std::variant<std::unique_ptr<Launch>, BlockedUpdate, RowReplacer> work{};
+  // It is empty if the step is among those that run together.
+  std::variant<std::monostate, std::unique_ptr<Launch>, BlockedUpdate, RowReplacer> work{};
   int whole_table = -1;   // For a RowReplacer: the step, if any, that first updates all the rows.
   bool is_table = false;  // It is a RowReplacer, or such a step.
   std::optional<Share> written{};  // The elements that this rank's blocks covered in the last run.
@@ -83,6 +85,7 @@ Commit::Commit(const Schedule& schedule, const command::PlanKey& key, const Work
                Device& device)
     : schedule_(schedule) {
   addresses_.reserve(work::Elementwise::most_buffers);
+  std::vector<work::Elementwise> joined;
   std::map<int, int> writers;  // By view: an index into `steps_`.
   for (int at = schedule.commit_begin(); at < std::ssize(schedule.steps); ++at) {
     const Step& step = schedule.steps[at];
@@ -107,16 +110,24 @@ Commit::Commit(const Schedule& schedule, const command::PlanKey& key, const Work
     const Work work = std::get<Work>(work_of(step.as<step::Compute>()->op, sizes));
     if (device.is_cpu()) {
       prepared.work.emplace<BlockedUpdate>(std::get<work::Elementwise>(work), device);
+    } else if (is_enabled(FastPath::multi_tensor)) {
+      joined.push_back(std::get<work::Elementwise>(work));
     } else {
-      prepared.work = device.prepare(work);
+      prepared.work.emplace<std::unique_ptr<Launch>>(device.prepare(work));
     }
   }
+  if (!joined.empty()) together_ = device.prepare_together(joined);
 }
 
 Commit::~Commit() = default;
 
 void Commit::run(const command::Call& call, int local_rank, std::span<std::byte* const> constants,
                  Backend& backend, Observer* observer) {
+  const auto add_addresses = [&](const std::vector<Operand>& operands) {
+    for (const Operand& operand : operands)
+      addresses_.push_back(operand.address(call, constants, backend));
+  };
+  bool has_run_together = false;
   std::int64_t blocks_before = 0;  // Of all the ranks.
   std::int64_t own_before = 0;
   for (auto& [at, operands, work, whole_table, is_table, written] : steps_) {
@@ -129,8 +140,14 @@ void Commit::run(const command::Call& call, int local_rank, std::span<std::byte*
     const StepView view{schedule_, at, 0, 0, {}};
     if (observer != nullptr) observer->before(view);
     addresses_.clear();
-    for (const Operand& operand : operands)
-      addresses_.push_back(operand.address(call, constants, backend));
+    if (together_ && !std::exchange(has_run_together, true)) {
+      for (const PreparedStep& each : steps_) {
+        if (std::holds_alternative<std::monostate>(each.work)) add_addresses(each.operands);
+      }
+      together_->run(addresses_);
+      addresses_.clear();
+    }
+    add_addresses(operands);
     if (auto* update = std::get_if<BlockedUpdate>(&work)) {
       // The ranks take turns to get the blocks that are left over, or a small variable's only one.
       const auto part = static_cast<int>((local_rank + parts - blocks_before % parts) % parts);
@@ -145,8 +162,8 @@ void Commit::run(const command::Call& call, int local_rank, std::span<std::byte*
       const std::int64_t count = replacer->count();
       replacer->run(addresses_, backend,
                     within ? Share{0, count} : share_of(count, parts, local_rank % parts), within);
-    } else {
-      std::get<std::unique_ptr<Launch>>(work)->run(addresses_);
+    } else if (auto* launch = std::get_if<std::unique_ptr<Launch>>(&work)) {
+      (*launch)->run(addresses_);
     }
     if (observer == nullptr) continue;
     backend.device.wait([] {});

@@ -31,7 +31,8 @@ class Commit {
 
   const Schedule& schedule_;
   std::vector<PreparedStep> steps_;
-  std::vector<void*> addresses_;  // Those of the current step's inputs, and then its outputs.
+  std::unique_ptr<Launch> together_;  // On a GPU, it does all the elementwise steps.
+  std::vector<void*> addresses_;      // Those of the current step's inputs, and then its outputs.
 };
 
 }  // namespace tutti::detail

@@ -102,7 +102,7 @@ class Executor {
         continue;
       }
       with_label(step, [&] {
-        const int graph_end = loaded_.graph_ends[at];
+        const int graph_end = loaded_.graph_ends[frame_.mesh.size() == 1 ? 1 : 0][at];
         if (graph_end != 0 && replay(at, graph_end)) {
           at = graph_end - 1;
         } else {

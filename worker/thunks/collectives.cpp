@@ -108,16 +108,22 @@ Thunk make_thunk(const step::StartCollectives& start, const StepShapes& shapes) 
           {data + units_before(frame.replica, collective, *frame.call) * unit_bytes, data, bytes});
     }
     frame.backend.device.order(Stream::collective, Stream::compute);
+    if (start.in_background) {
+      frame.backend.device.order(Stream::background, Stream::compute);
+      return frame.communicator().reduce_in_background(reducing, frame.stage_group());
+    }
     if (!reducing.empty()) frame.communicator().start_reduce(reducing, frame.stage_group());
     if (!gathering.empty()) frame.communicator().gather(gathering, frame.stage_group());
   };
 }
 
-Thunk make_thunk(const step::WaitCollectives& /*wait*/, const StepShapes& /*shapes*/) {
-  return [](const Step& /*step*/, CallFrame& frame) {
+Thunk make_thunk(const step::WaitCollectives& wait, const StepShapes& /*shapes*/) {
+  return [&wait](const Step& /*step*/, CallFrame& frame) {
     // A solo call has started no collective, and must not wait for any that a failed call left.
-    if (frame.mesh.size() > 1) frame.communicator().join();
+    if (frame.mesh.size() == 1) return;
+    frame.communicator().join();
     frame.backend.device.order(Stream::compute, Stream::collective);
+    if (wait.for_background) frame.backend.device.order(Stream::compute, Stream::background);
   };
 }
 

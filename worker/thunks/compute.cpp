@@ -46,6 +46,17 @@ Thunk make_thunk(const step::Compute& compute, const StepShapes& shapes) {
   return thunk_of(make_computation(compute, shapes));
 }
 
+Thunk make_joined_thunk(std::span<const Step> steps, const StepShapes& shapes) {
+  if (steps.empty()) return [](const Step& /*step*/, CallFrame& /*frame*/) {};
+  std::vector<work::Elementwise> works;
+  for (const Step& step : steps) {
+    works.push_back(std::get<work::Elementwise>(
+        step.computes<op::Fused>()->work(sizes_of(shapes.schedule, step, shapes.extents))));
+  }
+  return [steps, launch = std::shared_ptr(shapes.device.prepare_together(works))](
+             const Step& /*first*/, CallFrame& frame) { launch->run(frame.buffers_of(steps)); };
+}
+
 Thunk make_thunk(const step::Scan& scan, const StepShapes& shapes) {
   return thunk_of(make_computation(scan, shapes));
 }

@@ -43,6 +43,9 @@ Thunk make_thunk(const step::SendRecv& peers, const StepShapes& shapes);
 Thunk make_thunk(const step::AllToAll& all_to_all, const StepShapes& shapes);
 Thunk make_thunk(const step::Store& store, const StepShapes& shapes);
 
+// The thunk of the first of the steps that share a launch runs them all. The others get no steps.
+Thunk make_joined_thunk(std::span<const Step> steps, const StepShapes& shapes);
+
 // The bytes before the current micro-batch's part, in the output of a step::Gather.
 std::size_t gather_offset(const op::Collective& collective, const CallFrame& frame,
                           std::size_t unit_bytes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <boost/algorithm/string/join.hpp>
 
 #include "core/message.hpp"
 
@@ -10,6 +11,7 @@ namespace tutti::detail::cuda {
 // NVRTC has no standard headers. Its math functions are built in, with overloads for float. EACH is
 // a grid-stride loop. plus, minus and times wrap around on integers, and larger and smaller keep
 // NaN. A Pack is N neighbouring elements, which move as up to 128 bits at once if they are aligned.
+// philox gives the bits that device/philox.hpp defines.
 const char* const prelude = R"(
 typedef unsigned char u8;
 typedef unsigned short u16;
@@ -28,6 +30,7 @@ struct Fault { u32 raised; i64 subject, index, length; };
 #define UNROLLED _Pragma("unroll")
 
 #ifdef __CUDA_ARCH__
+inline __device__ void* pointer_to(u64 address) { return (void*)address; }
 inline __device__ u16 to_f16(f32 x) {
   u16 h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;
 }
@@ -79,6 +82,19 @@ ON_FLOATS(times, *)
 template <class T> __device__ T larger(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> __device__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
 
+inline __device__ Pack<u32, 4> philox(u64 key, u64 block, u32 ordinal) {
+  u32 w0 = u32(block), w1 = u32(block >> 32), w2 = ordinal, w3 = 0;
+  u32 key0 = u32(key), key1 = u32(key >> 32);
+  UNROLLED for (int turn = 0; turn < 10; ++turn, key0 += 0x9E3779B9u, key1 += 0xBB67AE85u) {
+    const u64 a = 0xD2511F53ull * w0, b = 0xCD9E8D57ull * w2;
+    w0 = u32(b >> 32) ^ w1 ^ key0;
+    w1 = u32(b);
+    w2 = u32(a >> 32) ^ w3 ^ key1;
+    w3 = u32(a);
+  }
+  return {{w0, w1, w2, w3}};
+}
+
 template <class To, class From> __device__ To saturated(From a) {
   const To high = To(-1) > To(0) ? To(-1) : To((1ull << (8 * sizeof(To) - 1)) - 1), low = To(~high);
   return a != a ? To(0) : a <= From(low) ? low : a >= From(high) ? high : To(a);
@@ -108,7 +124,7 @@ const char* function_name(ReduceOp op) {
 }
 
 KernelBuilder& KernelBuilder::declare(std::string_view text) {
-  call_.source.append(text) += '\n';
+  call_.preamble.append(text) += '\n';
   return *this;
 }
 
@@ -117,7 +133,7 @@ KernelBuilder& KernelBuilder::type(std::string_view alias, DType dtype) {
 }
 
 KernelBuilder& KernelBuilder::parameter(std::string_view declaration, Argument argument) {
-  parameters_.append(parameters_.empty() ? "" : ", ").append(declaration);
+  call_.parameters.emplace_back(declaration);
   call_.arguments.push_back(argument);
   return *this;
 }
@@ -141,8 +157,9 @@ KernelBuilder& KernelBuilder::number(std::string_view name, DType dtype, Number 
 
 KernelCall KernelBuilder::finish(std::string_view body, std::int64_t blocks) {
   ensure(blocks > 0);
-  call_.source += cat("extern \"C\" __global__ void __launch_bounds__(THREADS) ", call_.name, '(',
-                      parameters_, ") {", body, "\n}\n");
+  call_.body = body;
+  call_.source = cat(call_.preamble, "extern \"C\" __global__ void __launch_bounds__(THREADS) ",
+                     call_.name, '(', boost::join(call_.parameters, ", "), ") {", body, "\n}\n");
   call_.blocks = std::min(blocks, most_blocks);
   return std::move(call_);
 }

@@ -46,6 +46,10 @@ struct KernelCall {
   std::vector<Argument> arguments;
   std::int64_t blocks;
   std::int64_t scratch = scratch_bytes;  // How many bytes of scratch memory it may use.
+  // The parts of `source`: what precedes the kernel, the declaration of each parameter, the body.
+  std::string preamble{};
+  std::vector<std::string> parameters{};
+  std::string body{};
 };
 using KernelCalls = std::vector<KernelCall>;
 
@@ -65,7 +69,6 @@ class KernelBuilder {
   KernelBuilder& parameter(std::string_view declaration, Argument argument);
 
   KernelCall call_{};
-  std::string parameters_;
 };
 
 const char* type_name(DType dtype);

@@ -1,5 +1,6 @@
 // Kernels for pooling, and for the convolutions that cuDNN does not take. One thread computes each
 // element or pack of the output, so there are no atomics and the bits are the same on every run.
+#include "core/fast_paths.hpp"
 #include "device/cuda/kernels/kernels.hpp"
 
 namespace tutti::detail::cuda {
@@ -234,9 +235,9 @@ KernelCalls depthwise_kernels(const work::Convolution& w, int64_t count) {
 }  // namespace
 
 bool suits_depthwise(const work::Convolution& work) {
-  return work.dtype != DType::f64 && work.groups == work.channels &&
-         work.filters == work.channels && work.channels % 4 == 0 && work.height.taps <= 9 &&
-         work.width.taps <= 9;
+  return is_enabled(FastPath::depthwise) && work.dtype != DType::f64 &&
+         work.groups == work.channels && work.filters == work.channels && work.channels % 4 == 0 &&
+         work.height.taps <= 9 && work.width.taps <= 9;
 }
 
 KernelCalls kernels_for(const work::Convolution& work) {

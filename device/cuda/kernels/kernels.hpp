@@ -13,6 +13,9 @@ KernelCalls kernels_for(const work::Elementwise& work);
 // Adds a kernel that sums the f32 [parts, count], which the last call leaves in scratch memory.
 void add_sum_of_parts(KernelCalls& calls, std::int64_t parts, std::int64_t count, int output);
 
+// multi_tensor.cpp. See Device::prepare_together.
+KernelCalls multi_tensor_kernels(std::span<const work::Elementwise> works);
+
 // reductions.cpp
 KernelCalls kernels_for(const work::Reduction& work);
 KernelCalls kernels_for(const work::Cumsum& work);
@@ -30,6 +33,9 @@ KernelCalls kernels_for(const work::Pooling& work);
 KernelCalls kernels_for(const work::Take& work, std::int64_t subject);
 KernelCalls kernels_for(const work::ScatterAdd& work, std::int64_t subject, bool deterministic);
 
+// attention.cpp
+KernelCalls kernels_for(const work::Attention& work);
+
 // lstm.cpp
 KernelCalls kernels_for(const work::LstmCell& work);
 
@@ -42,7 +48,6 @@ KernelCalls kernels_for(const work::Uniform& work);
 KernelCalls kernels_for(const work::Concat& work);
 KernelCalls kernels_for(const work::Matmul& work);  // For what cuBLAS does not take.
 inline KernelCalls kernels_for(const work::Copy& /*work*/) { broken_invariant(); }
-inline KernelCalls kernels_for(const work::Attention& /*work*/) { broken_invariant(); }
 KernelCalls zero_fill(DType dtype, int buffer, std::int64_t count);
 // Returns a kernel that copies `count` rows of `width` units from buffer 0 to buffer 1. Scratch
 // memory has two i64 for each row: its numbers in the two buffers.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/fast_paths.hpp"
 #include "core/message.hpp"
 
 namespace tutti::detail::cuda {
@@ -60,6 +61,7 @@ const char* expression(Fn fn, DType from, DType to) {
 
 // As many elements as make 128 bits of f32, or of the halves if there are any.
 int pack_of(const Program& program) {
+  if (!is_enabled(FastPath::wide_loads)) return 1;
   int pack = std::ranges::any_of(program.values, is_half, &Program::Value::dtype) ? 8 : 4;
   while (program.shape.back() % pack != 0) pack /= 2;
   return pack;

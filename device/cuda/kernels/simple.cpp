@@ -26,7 +26,6 @@ KernelCalls kernels_for(const work::Iota& work) {
                       blocks_for(work.count))};
 }
 
-// Gives the bits that device/philox.hpp defines.
 KernelCalls kernels_for(const work::Uniform& work) {
   const auto [outer, rows, inner] = work.extents;
   const int64_t count = outer * rows * inner;
@@ -54,20 +53,12 @@ KernelCalls kernels_for(const work::Uniform& work) {
     const i64 e = pack * V, o = own == count ? 0 : e / own, rest = e - o * own;
     const u64 within = rows ? rows[rest / inner] * inner + e % inner : first + rest;
     const u64 position = o * whole + within, block = position / (16 / sizeof(Real));
-    u32 w0 = u32(block), w1 = u32(block >> 32), w2 = u32(ordinal), w3 = 0;
-    u32 key0 = u32(key), key1 = u32(key >> 32);
-    for (int turn = 0; turn < 10; ++turn, key0 += 0x9E3779B9u, key1 += 0xBB67AE85u) {
-      const u64 a = 0xD2511F53ull * w0, b = 0xCD9E8D57ull * w2;
-      w0 = u32(b >> 32) ^ w1 ^ key0;
-      w1 = u32(b);
-      w2 = u32(a >> 32) ^ w3 ^ key1;
-      w3 = u32(a);
-    }
+    const Pack<u32, 4> bits = philox(key, block, u32(ordinal));
     Pack<T, V> numbers;
     UNROLLED for (int k = 0; k < V; ++k) {
       const int lane = V == 4 ? k : position % 4;
       const bool upper = lane & (8 / sizeof(Real));
-      const u32 low = upper ? w2 : w0, high = upper ? w3 : w1;
+      const u32 low = upper ? bits.at[2] : bits.at[0], high = upper ? bits.at[3] : bits.at[1];
       const Real number = sizeof(Real) == 4
           ? Real((lane & 1 ? high : low) >> 8) * Real(1.0 / (1 << 24))
           : Real((u64(high) << 32 | low) >> 11) * Real(1.0 / (1ull << 53));

@@ -87,6 +87,8 @@ bool refuses(std::string_view what) {
   return list && std::string_view(list).find(what) != std::string_view::npos;
 }
 
+bool only_counts() { return std::getenv("TUTTI_STAND_IN_ONLY_COUNTS") != nullptr; }
+
 long* stand_in_count(const char* what) {
   static auto& counts = *new std::map<std::string, long>;
   return &counts[what];
@@ -149,7 +151,7 @@ CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
 CUresult cuDeviceTotalMem(std::size_t* bytes, CUdevice device) {
   return call([&] {
     context_of(device);
-    *bytes = gpu_bytes;
+    *bytes = gpu_bytes();
   });
 }
 

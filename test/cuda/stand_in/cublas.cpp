@@ -56,29 +56,37 @@ cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrices<In> a, Matrices<In>
     c.check();
     if (c.rows == 0 || c.columns == 0 || a.columns == 0) return;  // This leaves C unwritten.
     if (!handle->has_workspace) may_block("cuBLAS without a workspace");
-    enqueue(handle->stream, [=, context = handle->context, tf32 = handle->tf32] {
-      for (int64_t batch = 0; batch < batches; ++batch) {
-        const In* left = a.storage(context, batch);
-        const In* right = b.storage(context, batch);
-        Out* out = c.storage(context, batch);
-        std::vector<T> dense(a.rows * a.columns);  // So that the inner loop runs along memory.
-        for (int64_t p = 0; p < a.columns; ++p) {
-          for (int64_t i = 0; i < a.rows; ++i)
-            dense[p * a.rows + i] = operand<T>(left[i * a.row_step() + p * a.column_step()], tf32);
-        }
-        for (int64_t j = 0; j < c.columns; ++j) {
-          std::vector<T> totals(c.rows);
-          for (int64_t p = 0; p < a.columns; ++p) {
-            const T factor = operand<T>(right[p * b.row_step() + j * b.column_step()], tf32);
-            for (int64_t i = 0; i < c.rows; ++i) totals[i] += dense[p * a.rows + i] * factor;
+    // Tensor cores take bf16 at full speed only if its rows are multiples of 16 bytes apart.
+    const bool is_even = (a.leading | b.leading | c.leading) % 8 == 0;
+    const Cost cost{1, 2 * batches * c.rows * c.columns * a.columns,
+                    sizeof(In) == 2 ? is_even : sizeof(In) == 4 && handle->tf32};
+    enqueue(
+        handle->stream,
+        [=, context = handle->context, tf32 = handle->tf32] {
+          for (int64_t batch = 0; batch < batches; ++batch) {
+            const In* left = a.storage(context, batch);
+            const In* right = b.storage(context, batch);
+            Out* out = c.storage(context, batch);
+            std::vector<T> dense(a.rows * a.columns);  // So that the inner loop runs along memory.
+            for (int64_t p = 0; p < a.columns; ++p) {
+              for (int64_t i = 0; i < a.rows; ++i)
+                dense[p * a.rows + i] =
+                    operand<T>(left[i * a.row_step() + p * a.column_step()], tf32);
+            }
+            for (int64_t j = 0; j < c.columns; ++j) {
+              std::vector<T> totals(c.rows);
+              for (int64_t p = 0; p < a.columns; ++p) {
+                const T factor = operand<T>(right[p * b.row_step() + j * b.column_step()], tf32);
+                for (int64_t i = 0; i < c.rows; ++i) totals[i] += dense[p * a.rows + i] * factor;
+              }
+              for (int64_t i = 0; i < c.rows; ++i) {
+                Out& result = out[i + j * c.leading];
+                result = Out(alpha * totals[i] + (beta == 0 ? 0 : beta * result));
+              }
+            }
           }
-          for (int64_t i = 0; i < c.rows; ++i) {
-            Out& result = out[i + j * c.leading];
-            result = Out(alpha * totals[i] + (beta == 0 ? 0 : beta * result));
-          }
-        }
-      }
-    });
+        },
+        cost);
   });
 }
 

@@ -135,7 +135,7 @@ Trait trait_of(int output, int algorithm) {
 }
 
 std::size_t workspace_of(const Problem& p, Trait trait) {
-  if (trait == Trait::greedy) return refuses("workspace") ? gpu_bytes / 10 : gpu_bytes * 512;
+  if (trait == Trait::greedy) return refuses("workspace") ? gpu_bytes() / 10 : gpu_bytes() * 512;
   return p.y.size() * sizeof(float) + static_cast<std::size_t>(trait);
 }
 
@@ -170,24 +170,31 @@ void convolve(cudnnHandle_t handle, const Problem& p, Trait trait,
   }
   require(trait != Trait::broken && !refuses("convolutions"), "");
   const bool backwards = trait == Trait::varying && ++handle->calls % 2 == 0;
-  enqueue(handle->stream, [=, context = handle->context] {
-    std::fill_n(resolve(context, workspace, bytes), bytes, std::byte{0xFF});
-    const std::array sizes{p.x.size(), p.w.size(), p.y.size()};
-    std::array<Stored*, 3> data{};
-    for (int i = 0; i < 3; ++i)
-      data[i] = reinterpret_cast<Stored*>(resolve(context, buffers[i], sizes[i] * sizeof(Stored)));
-    std::vector<T> sums(sizes[output], trait == Trait::noisy ? T(1e-9) : T(0));
-    const auto add_terms = [&]<int written>() {
-      p.for_each_term(backwards, [&, tf32 = p.math != CUDNN_FMA_MATH](std::array<int, 3> at) {
-        const auto factor = [&](int i) { return operand<T>(data[i][at[i]], tf32); };
-        sums[at[written]] += factor((written + 1) % 3) * factor((written + 2) % 3);
-      });
-    };
-    if (output == 0) add_terms.template operator()<0>();
-    if (output == 1) add_terms.template operator()<1>();
-    if (output == 2) add_terms.template operator()<2>();
-    std::ranges::transform(sums, data[output], [](T sum) { return Stored(sum); });
-  });
+  // Tensor cores need channels in multiples of 8.
+  const Cost cost{1, 2L * p.y.size() * p.w.c * p.w.h * p.w.w,
+                  p.math != CUDNN_FMA_MATH && sizeof(T) == 4 && (p.w.c | p.w.n) % 8 == 0};
+  enqueue(
+      handle->stream,
+      [=, context = handle->context] {
+        std::fill_n(resolve(context, workspace, bytes), bytes, std::byte{0xFF});
+        const std::array sizes{p.x.size(), p.w.size(), p.y.size()};
+        std::array<Stored*, 3> data{};
+        for (int i = 0; i < 3; ++i)
+          data[i] =
+              reinterpret_cast<Stored*>(resolve(context, buffers[i], sizes[i] * sizeof(Stored)));
+        std::vector<T> sums(sizes[output], trait == Trait::noisy ? T(1e-9) : T(0));
+        const auto add_terms = [&]<int written>() {
+          p.for_each_term(backwards, [&, tf32 = p.math != CUDNN_FMA_MATH](std::array<int, 3> at) {
+            const auto factor = [&](int i) { return operand<T>(data[i][at[i]], tf32); };
+            sums[at[written]] += factor((written + 1) % 3) * factor((written + 2) % 3);
+          });
+        };
+        if (output == 0) add_terms.template operator()<0>();
+        if (output == 1) add_terms.template operator()<1>();
+        if (output == 2) add_terms.template operator()<2>();
+        std::ranges::transform(sums, data[output], [](T sum) { return Stored(sum); });
+      },
+      cost);
 }
 
 }  // namespace

@@ -17,8 +17,9 @@
 
 struct CUfunc_st {
   CUcontext context;
-  const signed char* kinds;  // See kernel_runtime.hpp.
-  bool (*run)(const unsigned long* words, unsigned blocks, unsigned threads, bool backwards);
+  const int* kinds;  // See kernel_runtime.hpp.
+  bool (*run)(const unsigned long* words, unsigned blocks, unsigned threads, bool backwards,
+              void* (*translate)(unsigned long));
 };
 
 struct CUmod_st {
@@ -32,6 +33,9 @@ namespace {
 namespace fs = std::filesystem;
 
 bool backwards = false;
+CUcontext running = nullptr;  // That of the current kernel.
+
+void* translate(unsigned long address) { return resolve(running, address, 0); }
 
 // Success is judged by the file that the compiler leaves, since a program that ignores SIGCHLD gets
 // no exit status.
@@ -97,13 +101,14 @@ fs::path host_build(const std::string& source, const std::string& kernel) {
 
 void run(CUfunction function, std::vector<unsigned long> words, unsigned blocks, unsigned threads) {
   const CUfunc_st& kernel = Handles<CUfunc_st>::get(function);
-  for (std::size_t i = 0; i < words.size(); ++i) {
+  for (std::size_t i = 0; kernel.kinds[i] != 0; ++i) {
     if (kernel.kinds[i] > 0 || words[i] == 0) continue;
     require(words[i] % -kernel.kinds[i] == 0, "a kernel gets a misaligned pointer");
     words[i] = reinterpret_cast<unsigned long>(resolve(kernel.context, words[i], 0));
   }
   backwards = !backwards;
-  require(kernel.run(words.data(), blocks, threads, backwards),
+  running = kernel.context;
+  require(kernel.run(words.data(), blocks, threads, backwards, translate),
           "the threads of a block wait at different barriers");
 }
 
@@ -128,10 +133,15 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   return call_in_context([&] {
     may_block("cuModuleGetFunction");
+    if (only_counts()) {
+      static constexpr int no_parameters = 0;
+      *function = Handles<CUfunc_st>::add({current(), &no_parameters, nullptr});
+      return module->functions.push_back(*function);
+    }
     const fs::path path = host_build(Handles<CUmod_st>::get(module).source, name);
     void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
     if (!library) throw Breach{CUDA_ERROR_INVALID_IMAGE, dlerror()};
-    const auto kinds = reinterpret_cast<const signed char* (*)()>(dlsym(library, "stand_in_kinds"));
+    const auto kinds = reinterpret_cast<const int* (*)()>(dlsym(library, "stand_in_kinds"));
     const auto start = reinterpret_cast<decltype(CUfunc_st::run)>(dlsym(library, "stand_in_run"));
     *function = Handles<CUfunc_st>::add({current(), kinds(), start});
     module->functions.push_back(*function);
@@ -158,10 +168,13 @@ CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned blocks_y,
                 shared_bytes == 0 && !extra,
             "only grids along x, with static shared memory, are played");
     std::vector<unsigned long> words;
-    for (const signed char* kind = kernel.kinds; *kind != 0; ++kind) {
-      std::memcpy(&words.emplace_back(), *parameters++, *kind < 0 ? sizeof(void*) : *kind);
+    for (const int* kind = kernel.kinds; *kind != 0; ++kind) {
+      const std::size_t bytes = *kind < 0 ? sizeof(void*) : *kind, first = words.size();
+      words.resize(first + (bytes + 7) / 8);
+      std::memcpy(&words[first], *parameters++, bytes);
     }
+    require(words.size() * 8 <= 32764, "a kernel's parameters are too large");
     if (!stream_in_context(stream).capture) ++*stand_in_count("kernel launches");
-    enqueue(stream, [=] { run(function, words, blocks, threads); });
+    enqueue(stream, [=] { run(function, words, blocks, threads); }, {.launches = 1});
   });
 }

@@ -10,6 +10,7 @@
 //   TUTTI_STAND_IN_REFUSES  what fails, as it may on a real machine: any of `pinning`, `graphs`,
 //                           `convolutions`, and `workspace` for the best algorithm's memory
 //   TUTTI_STAND_IN_NCCL_VERSION  what NCCL claims to be, such as 22105
+//   TUTTI_STAND_IN_ONLY_COUNTS   if set, GPUs have 80 GiB, and queued work is counted but not done
 #pragma once
 
 #include <cuda.h>
@@ -18,6 +19,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <set>
@@ -37,7 +39,16 @@ struct CUctx_st {
 
 namespace stand_in {
 
-inline constexpr std::size_t gpu_bytes = std::size_t{2} << 30;
+bool only_counts();
+inline std::size_t gpu_bytes() { return std::size_t{only_counts() ? 80U : 2U} << 30; }
+
+// What queued work adds to the counts.
+struct Cost {
+  long launches = 0;
+  long flops = 0;  // Of a library's products.
+  bool on_tensor_cores = false;
+  long reduced_bytes = 0;  // Of an all-reduce.
+};
 
 // Queued work. Nothing runs until somebody asks whether a stream has finished.
 struct Node {
@@ -49,6 +60,8 @@ struct Node {
   bool is_collective = false;
   std::thread::id thread = std::this_thread::get_id();
   bool done = false;
+  Cost cost{};
+  std::map<int, std::uint64_t> awaited{};  // By queue: the last collective that it must follow.
 };
 using Nodes = std::vector<std::shared_ptr<Node>>;
 
@@ -92,8 +105,14 @@ int physical_gpu(CUcontext context);
 int arch_of(CUcontext context);
 bool refuses(std::string_view what);
 
-// This process's total of "kernel launches", "captures", "graph instantiations", "graph launches"
-// or "locked bytes", or its "peak bytes" on a GPU. Tests find it with dlsym.
+// This process's total of something, which tests find with dlsym:
+//   "kernel launches" outside graphs, "captures", "graph instantiations", "graph launches"
+//   "launches" of kernels and of libraries' routines, in graphs or not, and "nccl groups"
+//   "flops" of the libraries' products, and "tensor core flops"
+//   "reduced bytes" of all-reduces, and the "overlapped bytes" of those that were queued before the
+//     latest product, which did not have to follow them
+//   "host waits" for launches or collectives; "allocations" of GPU memory, and page-lockings
+//   "locked bytes", and its "peak bytes" on a GPU
 extern "C" long* stand_in_count(const char* what);
 
 // The live handles of one type. Only one of the libraries may use each type.
@@ -137,8 +156,9 @@ struct Bf16 {
 // streams.cpp
 CUstream_st& live_stream(CUstream stream);
 CUstream_st& stream_in_context(CUstream stream);
-void enqueue(CUstream stream, std::function<void()> work);
-void enqueue_collective(CUstream stream, std::function<bool()> step);
+void enqueue(CUstream stream, std::function<void()> work, Cost cost = {});
+void enqueue_collective(CUstream stream, std::function<bool()> step, Cost cost = {});
+void note_host_wait();
 // For calls that may wait for the whole GPU: these must not meet a capture or a queued collective.
 void may_block(const char* call);
 

@@ -77,15 +77,16 @@ CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
   return call_in_context([&] {
     may_block("cuMemAlloc");
     require(bytes > 0, "cuMemAlloc of no bytes");
-    require(bytes <= gpu_bytes - current()->allocated, "", CUDA_ERROR_OUT_OF_MEMORY);
-    require(bytes < gpu_bytes / 16 || !refuses("workspace"), "", CUDA_ERROR_OUT_OF_MEMORY);
+    require(bytes <= gpu_bytes() - current()->allocated, "", CUDA_ERROR_OUT_OF_MEMORY);
+    require(bytes < gpu_bytes() / 16 || !refuses("workspace"), "", CUDA_ERROR_OUT_OF_MEMORY);
     const std::size_t pages = round_up(bytes, page());
     const std::size_t mapped = 2 * pages + page();
     auto* mapping = static_cast<std::byte*>(
         mmap(nullptr, mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
     require(mapping != MAP_FAILED && mprotect(mapping + pages, pages, PROT_READ | PROT_WRITE) == 0,
             "", CUDA_ERROR_OUT_OF_MEMORY);
-    std::memset(mapping + pages, poison, pages);
+    if (!only_counts()) std::memset(mapping + pages, poison, pages);
+    ++*stand_in_count("allocations");
     *address = reinterpret_cast<CUdeviceptr>(mapping);
     allocations[*address] = {current(), bytes, mapping, mapped,
                              mapping + 2 * pages - round_up(bytes, 8)};
@@ -109,8 +110,8 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemGetInfo(std::size_t* free, std::size_t* total) {
   return call_in_context([&] {
-    *free = gpu_bytes - current()->allocated;
-    *total = gpu_bytes;
+    *free = gpu_bytes() - current()->allocated;
+    *total = gpu_bytes();
   });
 }
 
@@ -119,10 +120,11 @@ static CUresult lock_pages(void* host, std::size_t bytes) {
     may_block("cuMemHostRegister");
     const auto begin = reinterpret_cast<std::uintptr_t>(host);
     require(bytes > 0 && begin % page() == 0 && bytes % page() == 0, "only whole pages are locked");
-    require(bytes <= gpu_bytes, "", CUDA_ERROR_OUT_OF_MEMORY);
+    require(bytes <= gpu_bytes(), "", CUDA_ERROR_OUT_OF_MEMORY);
     require(is_locked(host, bytes) == Locked::no, "a page is locked twice",
             CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
     locked[begin] = bytes;
+    ++*stand_in_count("allocations");
     *stand_in_count("locked bytes") += static_cast<long>(bytes);
   });
 }
@@ -159,6 +161,9 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, std::size_t bytes, 
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, std::size_t bytes, CUstream stream) {
+  if (only_counts()) std::memset(to, 0, bytes);
+  // A copy to pageable memory returns only once it is done.
+  call([&] { is_locked(to, bytes) == Locked::no ? note_host_wait() : void(); });
   return copy_with_host(from, to, bytes, stream,
                         [=](const std::byte* device) { std::memcpy(to, device, bytes); });
 }

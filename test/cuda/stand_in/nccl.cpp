@@ -110,6 +110,8 @@ class Exchange {
         bytes_(call.signature.count *
                with_type(call.signature.type, [](auto element) { return sizeof element; })) {}
 
+  long bytes() const { return static_cast<long>(bytes_); }
+
   bool step() {
     if (link_->aborted) return true;
     if (link_->error != ncclSuccess) return false;  // It hangs until the abort.
@@ -240,9 +242,12 @@ void put_on_streams(std::vector<Call> calls, const std::shared_ptr<Link>& link) 
     return enqueue_collective(
         calls[0].stream, [messages = Messages(calls, link)]() mutable { return messages.step(); });
   }
+  *stand_in_count("nccl groups") += calls.empty() ? 0 : 1;
   for (const Call& call : calls) {
-    enqueue_collective(call.stream,
-                       [exchange = Exchange(call, link)]() mutable { return exchange.step(); });
+    Exchange exchange(call, link);
+    const Cost cost{.reduced_bytes =
+                        call.signature.kind == Kind::all_reduce ? exchange.bytes() : 0};
+    enqueue_collective(call.stream, [exchange]() mutable { return exchange.step(); }, cost);
   }
 }
 

@@ -37,16 +37,42 @@ void join(Nodes& into, const Nodes& more) {
   }
 }
 
+Nodes& reductions = *new Nodes;  // The all-reduces that may still be queued.
+bool has_new_work = false;       // Since the host last waited.
+
+void count(const std::shared_ptr<Node>& node) {
+  for (const auto& earlier : node->after) {
+    for (const auto& [queue, number] : earlier->awaited)
+      node->awaited[queue] = std::max(node->awaited[queue], number);
+  }
+  if (node->is_collective) node->awaited[node->queue] = node->number;
+  const auto [launches, flops, on_tensor_cores, reduced_bytes] = node->cost;
+  has_new_work |= launches > 0 || node->is_collective;
+  *stand_in_count("launches") += launches;
+  *stand_in_count("flops") += flops;
+  *stand_in_count("tensor core flops") += on_tensor_cores ? flops : 0;
+  *stand_in_count("reduced bytes") += reduced_bytes;
+  std::erase_if(reductions, [](const auto& reduction) { return reduction->done; });
+  if (reduced_bytes > 0) reductions.push_back(node);
+  if (flops == 0) return;
+  long& overlapped = *stand_in_count("overlapped bytes") = 0;
+  for (const auto& reduction : reductions)
+    overlapped +=
+        reduction->number > node->awaited[reduction->queue] ? reduction->cost.reduced_bytes : 0;
+}
+
 void submit(const std::shared_ptr<Node>& node) {
   node->number = ++nodes_made;
+  count(node);
   node->thread = std::this_thread::get_id();
   queues[node->queue].push_back(node);
 }
 
-void add(CUstream handle, std::function<bool()> step, bool is_collective) {
+void add(CUstream handle, std::function<bool()> step, bool is_collective, Cost cost) {
   CUstream_st& stream = Handles<CUstream_st>::get(handle);
   const auto node = std::make_shared<Node>();
-  node->step = std::move(step);
+  node->step = only_counts() ? [] { return true; } : std::move(step);
+  node->cost = cost;
   node->context = stream.context;
   node->queue = stream.queue;
   node->is_collective = is_collective;
@@ -120,17 +146,21 @@ CUstream_st& stream_in_context(CUstream stream) {
   return *stream;
 }
 
-void enqueue(CUstream stream, std::function<void()> work) {
+void enqueue(CUstream stream, std::function<void()> work, Cost cost) {
   stream_in_context(stream);
   const auto step = [work = std::move(work)] {
     work();
     return true;
   };
-  add(stream, step, false);
+  add(stream, step, false, cost);
 }
 
-void enqueue_collective(CUstream stream, std::function<bool()> step) {
-  add(stream, std::move(step), true);
+void enqueue_collective(CUstream stream, std::function<bool()> step, Cost cost) {
+  add(stream, std::move(step), true, cost);
+}
+
+void note_host_wait() {
+  *stand_in_count("host waits") += std::exchange(has_new_work, false) ? 1 : 0;
 }
 
 void may_block(const char* call) {
@@ -166,6 +196,7 @@ CUresult cuStreamQuery(CUstream handle) {
   const CUresult result = call_in_context([&] {
     CUstream_st& stream = stream_in_context(handle);
     forbid_in_capture("cuStreamQuery");
+    if (!all_done(stream.tail)) note_host_wait();
     if (std::exchange(stream.asked, true)) advance(stream.tail);  // Nothing is done at once.
     require(current()->sticky == CUDA_SUCCESS, "", current()->sticky);
     idle = all_done(stream.tail);
