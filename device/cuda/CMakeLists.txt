@@ -25,8 +25,8 @@ if(NOT TUTTI_CUDNN_INCLUDE_DIR OR NOT TUTTI_NCCL_INCLUDE_DIR)
 endif()
 
 add_library(tutti_cuda_parts STATIC
-  api.cpp blas.cpp compiler.cpp context.cpp device.cpp dnn.cpp dnn_algorithms.cpp dnn_api.cpp
-  library.cpp pinning.cpp search_path.cpp streams.cpp
+  api.cpp blas.cpp claim.cpp compiler.cpp context.cpp device.cpp dnn.cpp dnn_algorithms.cpp
+  dnn_api.cpp library.cpp pinning.cpp search_path.cpp streams.cpp
   kernels/attention.cpp kernels/tensor_cores.cpp
   kernels/call.cpp kernels/elementwise.cpp kernels/reductions.cpp kernels/images.cpp
   kernels/indexing.cpp kernels/lstm.cpp kernels/multi_tensor.cpp kernels/program_source.cpp

@@ -1,6 +1,7 @@
 #include "device/cuda/compiler.hpp"
 
 #include <array>
+#include <chrono>
 #include <cstdlib>
 #include <fstream>
 #include <memory>
@@ -10,6 +11,8 @@
 
 #include "core/message.hpp"
 #include "device/cuda/api.hpp"
+#include "device/cuda/claim.hpp"
+#include "device/cuda/streams.hpp"
 #include "io/atomic_file.hpp"
 
 namespace tutti::detail::cuda {
@@ -108,11 +111,27 @@ std::shared_future<CachedImage> cached_image(const std::string& source, Target t
     return std::async(
         std::launch::deferred, [](std::string found) { return CachedImage{std::move(found), ""}; },
         std::move(*image));
-  return std::async(
-      std::launch::deferred, [key, path, compiling = start_compiling(source, target)]() mutable {
-        const std::string image = compiling.get();
-        return CachedImage{image, path.empty() ? "HOME is not set" : write_entry(path, key, image)};
-      });
+  const Claim claim(folder, key);
+  const auto save = [=](const std::string& image) {
+    CachedImage saved{image, path.empty() ? "HOME is not set" : write_entry(path, key, image)};
+    claim.release();
+    return saved;
+  };
+  if (claim.take()) {
+    return std::async(std::launch::deferred,
+                      [save, compiling = start_compiling(source, target)]() mutable {
+                        return save(compiling.get());
+                      });
+  }
+  // The other process saves the image only when it needs it, which may be never.
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(3);
+  return std::async(std::launch::deferred, [=] {
+    poll_until([&] { return claim.take() || std::chrono::steady_clock::now() > deadline; }, {});
+    auto image = read_entry(path, key);
+    if (!image) return save(compile_image(source, target));
+    claim.release();
+    return CachedImage{std::move(*image), ""};
+  });
 }
 
 fs::path default_cache_folder() {

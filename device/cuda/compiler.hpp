@@ -31,7 +31,7 @@ struct CachedImage {
 
 // Like compile_image, but through the cache in `folder`, which many processes may share. A damaged
 // entry is replaced. A few images compile side by side, and each is saved when it is first asked
-// for.
+// for. If another process is compiling the same one, this waits for that.
 std::shared_future<CachedImage> cached_image(const std::string& source, Target target,
                                              const std::filesystem::path& folder);
 

@@ -85,6 +85,28 @@ TEST_CASE("a device that overlaps gets gradients in buckets, before the backward
                     [](const Step& step) { return step.computes<op::Matmul>(); }));
 }
 
+TEST_CASE("buckets start between other collectives, which do not wait for them") {
+  const Expr x = input<float>("x", {rows, 1024});
+  std::vector<Expr> weights;
+  Expr y = x;
+  for (int layer = 0; layer < 3; ++layer) {
+    weights.push_back(shared("w", zeros<float>({1024, 1024})));
+    y = matmul(y, weights.back());
+    y = tanh(y - mean(y, 0));
+  }
+  const auto slopes = grad(sum(y), weights);
+  const Schedule schedule = schedule_of(
+      {.inputs = {x}, .outputs = {slopes[0], slopes[1], slopes[2]}}, {.overlaps = true});
+  std::string order;  // B is a bucket, w a wait for the others, and W a wait for all.
+  for (const Step& each : schedule.steps) {
+    if (const auto* start = each.as<step::StartCollectives>(); start && start->in_background)
+      order += 'B';
+    if (const auto* wait = each.as<step::WaitCollectives>())
+      order += wait->for_background ? 'W' : 'w';
+  }
+  CHECK(order == "wwwwBwBwBW");
+}
+
 TEST_CASE("an elementwise chain is one step, with every output that is needed") {
   const Shared w = shared("w", zeros<float>({4, 4}));
   const Shared m = shared("m", zeros<float>({4, 4}));

@@ -3,12 +3,14 @@
 
 #include <cstdlib>
 #include <future>
+#include <thread>
 
 #include "collectives/nccl/comm_handle.hpp"
 #include "core/message.hpp"
 #include "device/cuda/compiler.hpp"
 #include "device/cuda/dnn_api.hpp"
 #include "device/cuda/kernels/kernels.hpp"
+#include "test/cuda/child.hpp"
 #include "test/support/checks.hpp"
 #include "test/support/scratch.hpp"
 
@@ -55,6 +57,11 @@ TEST_CASE("the kernels' math on floats stays in float") {
   CHECK(is_cubin(compile_image(source + "}", {80})));
 }
 
+TEST_CASE("attention compiles for a GPU without bf16 tensor cores") {
+  const work::Attention w{{}, DType::bf16, 1, 1, 1, 1, 1, 8, 8, 1};
+  CHECK(is_cubin(compile_image(prelude + kernels_for(w).at(0).source, {75})));
+}
+
 TEST_CASE("an elementwise kernel for more than 2^32 elements compiles") {
   using Program = work::Elementwise;
   const Program huge{{1 << 20, 1 << 20}, 1, {{DType::u8, Program::Load{0, 0, {0, 1}}}}, {0}};
@@ -63,12 +70,35 @@ TEST_CASE("an elementwise kernel for more than 2^32 elements compiles") {
   CHECK(is_cubin(compile_image(prelude + source, {90})));
 }
 
+fs::path only_entry(const fs::path& folder) {
+  for (const auto& file : fs::directory_iterator(folder)) {
+    if (file.path().extension() == ".kernel") return file.path();
+  }
+  return {};
+}
+
+TEST_CASE("of two processes that want a kernel, only the first compiles it") {
+  const Scratch folder;
+  const std::string source = prelude + micro_batch_setter().source;
+  const auto first = cached_image(source, {80}, folder.path());
+  const Child second([&] {
+    const auto image = cached_image(source, {80}, folder.path());
+    folder.write("asked", "");
+    return image.get().image;
+  });
+  while (!fs::exists(folder.path() / "asked")) std::this_thread::yield();
+  const std::string cubin = first.get().image;
+  const auto written = fs::last_write_time(only_entry(folder.path()));
+  CHECK(second.join() == cubin);
+  CHECK(fs::last_write_time(only_entry(folder.path())) == written);
+}
+
 TEST_CASE("the disk cache is used, and survives damage") {
   const Scratch folder;
   const std::string source = prelude + micro_batch_setter().source;
   const std::string cubin = cached_image(source, {80}, folder.path()).get().image;
   REQUIRE(is_cubin(cubin));
-  const fs::path entry = fs::directory_iterator(folder.path())->path();
+  const fs::path entry = only_entry(folder.path());
   const std::string whole = contents_of(entry);
 
   const auto long_ago = fs::last_write_time(entry) - std::chrono::hours(1);
