@@ -58,6 +58,9 @@ struct Elementwise {
   };
 
   std::size_t full_outputs() const { return outputs.size() - reduced_outputs; }
+  DType output_dtype(std::size_t output) const {
+    return f64_sums && output >= full_outputs() ? DType::f64 : values[outputs[output]].dtype;
+  }
 
   Shape shape;
   int inputs;
@@ -70,6 +73,9 @@ struct Elementwise {
   Form form = Form::plain;
   AxisSplit lines{};  // `shape`, with its axes in three runs. A plain program has no use for it.
   std::size_t reduced_outputs = 0;  // The last so many. The others have an entry for each element.
+  // The sums are stored as f64. Runs of up to 64 terms are still added in f32, which is exact for
+  // like-sized values with the few bits of a bf16, or of its square.
+  bool f64_sums = false;
 };
 
 // Calls `body(load, dtype)` for each load of the program.

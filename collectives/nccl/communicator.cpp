@@ -39,6 +39,13 @@ const std::byte* at(const void* base, std::size_t offset) {
   return static_cast<const std::byte*>(base) + offset;
 }
 
+// Whether this NCCL has NCCL_LAUNCH_ORDER_IMPLICIT, which came in 2.26.
+bool has_implicit_order() {
+  int version = 0;
+  nccl().ncclGetVersion(&version);
+  return version >= 22600;
+}
+
 class NcclCommunicator final : public Communicator {
  public:
   NcclCommunicator(CudaDevice& device, NcclBootstrap bootstrap)
@@ -55,7 +62,7 @@ class NcclCommunicator final : public Communicator {
     reduce_on(Stream::collective, items, group);
   }
   void reduce_in_background(std::span<const ReduceItem> items, Group group) override {
-    reduce_on(Stream::background, items, group);
+    reduce_on(orders_communicators_ ? Stream::background : Stream::collective, items, group);
   }
 
   void reduce_on(Stream stream, std::span<const ReduceItem> items, Group group) {
@@ -125,7 +132,7 @@ class NcclCommunicator final : public Communicator {
 
  private:
   // NCCL runs the calls of one communicator in order, so each stream has communicators of its own.
-  // Those cannot deadlock each other, since all ranks issue their calls in one order.
+  // Those could deadlock each other, unless NCCL starts their kernels in the order of the calls.
   struct Lane {
     Stream stream;
     std::deque<NcclCommHandle> comms{};  // One for each group that has been used.
@@ -239,6 +246,7 @@ class NcclCommunicator final : public Communicator {
 
   CudaDevice& device_;
   NcclBootstrap bootstrap_;
+  bool orders_communicators_ = has_implicit_order();
   std::array<Lane, 2> lanes_{{{Stream::collective}, {Stream::background}}};
   // Those of the current collective.
   Lane* lane_ = nullptr;
@@ -256,6 +264,7 @@ std::unique_ptr<Communicator> open_nccl_communicator(Device& device,
                                                      const NcclBootstrap& bootstrap) {
   auto& gpu = dynamic_cast<cuda::CudaDevice&>(device);
   cuda::nccl();  // Loads the library now, so that a missing one is reported here.
+  setenv("NCCL_LAUNCH_ORDER_IMPLICIT", "1", 0);
   // Sums made in the NVLink switch vary from call to call.
   if (gpu.options().deterministic) setenv("NCCL_NVLS_ENABLE", "0", 0);
   return std::make_unique<cuda::NcclCommunicator>(gpu, bootstrap);

@@ -221,8 +221,9 @@ struct Fused {
   Form form = Form::plain;
   int first_reduced = 0, last_reduced = 0;  // The axes of `dims` that the form is about.
   int reduced_outputs = 0;
+  bool f64_sums = false;
   TUTTI_OP("elementwise", s.dims, s.level, s.values, s.outputs, s.sharded, s.form, s.first_reduced,
-           s.last_reduced, s.reduced_outputs)
+           s.last_reduced, s.reduced_outputs, s.f64_sums)
   TUTTI_WORK
 };
 
@@ -235,11 +236,13 @@ struct Reduction {
   // made, so that a tie for the maximum is shared out as it would be on one device.
   Level scope = Level::micro_batch;
   bool may_be_empty = false;  // The maximum of nothing is then minus infinity, and no error.
+  bool gives_f64 = false;     // See Elementwise::f64_sums. Only for a sum that will be fused.
   // Whether a device can do it as it is.
   bool is_simple() const {
     return scope == Level::micro_batch && axes.back() - axes.front() < std::ssize(axes);
   }
-  TUTTI_OP("reduce", s.reduce_op, s.axes, s.scope, s.may_be_empty) TUTTI_GRADIENT TUTTI_WORK
+  TUTTI_OP("reduce", s.reduce_op, s.axes, s.scope, s.may_be_empty, s.gives_f64)
+  TUTTI_GRADIENT TUTTI_WORK
 };
 
 struct Cumsum {

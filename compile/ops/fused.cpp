@@ -18,7 +18,8 @@ work::Elementwise::Load bound_load(const op::Fused::Load& load, const Shape& sha
 
 void op::Fused::infer(Inference& node) const {
   for (auto left = std::ssize(outputs); const Output& output : outputs) {
-    const DType dtype = values[output.value].dtype;
+    const DType dtype =
+        f64_sums && left <= reduced_outputs ? DType::f64 : values[output.value].dtype;
     if (--left >= reduced_outputs && sharded) {
       node.result(dtype, output.dims, true);
     } else {
@@ -38,6 +39,7 @@ Work op::Fused::work(const Sizes& node) const {
                       form};
   if (form != Form::plain) program.lines = around(program.shape, first_reduced, last_reduced);
   program.reduced_outputs = reduced_outputs;
+  program.f64_sums = f64_sums;
   for (const auto& [dtype, source] : values) {
     if (const auto* load = std::get_if<Load>(&source)) {
       program.values.push_back({dtype, bound_load(*load, program.shape, node.extents)});

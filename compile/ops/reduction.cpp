@@ -82,7 +82,8 @@ void op::Reduction::infer(Inference& node) const {
       refuse("axis ", axis, " of ", describe(x), " is empty, so it has no ", name_of(reduce_op));
     }
   }
-  node.result(work::Reduction{x.dtype(), reduce_op, {}}.result_dtype(), std::move(dims));
+  node.result(gives_f64 ? DType::f64 : work::Reduction{x.dtype(), reduce_op, {}}.result_dtype(),
+              std::move(dims));
   if (scope != Level::micro_batch) {
     node.set_level(scope);
     node.combines();

@@ -64,7 +64,7 @@ ByteRange bytes_read(const Elementwise& program, int input, const LoopRanges& ra
 }  // namespace
 
 LoopNest elementwise_nest(const Elementwise& work) {
-  const auto dtype_of_output = [&](std::size_t i) { return work.values[work.outputs[i]].dtype; };
+  const auto dtype_of_output = [&](std::size_t i) { return work.output_dtype(i); };
   if (element_count(work.shape) == 0) {
     LoopNest nest{.part = [&work](const LoopRanges&) { return work; }};
     nest.operands.resize(work.inputs + work.full_outputs(), {DType::f32, {LoopNest::none, 0}});

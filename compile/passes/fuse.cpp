@@ -87,7 +87,8 @@ class Fusion {
     if (group == nullptr) {
       const Exprs inputs = map_to_vector(node.inputs, [&](const Expr& x) { return translate(x); });
       results_[last] = rebuild(graph_.value(last), inputs);
-    } else if (group->members.size() == 1 && node.as<op::Reduction>() && reads_memory()) {
+    } else if (group->members.size() == 1 && node.as<op::Reduction>() &&
+               !node.as<op::Reduction>()->gives_f64 && reads_memory()) {
       const Expr operand = translate(groups_.operand(last, 0).base);
       const Dims& dims = node.inputs[0].dims();
       results_[last] = make_all(
@@ -133,6 +134,8 @@ class Fusion {
     const auto reduced = std::ranges::stable_partition(
         stored, [&](NodeId id) { return product(graph_.value(id).dims()) == group.loop.count; });
     program.fused.reduced_outputs = static_cast<int>(reduced.size());
+    const auto* last_sum = graph_[last].as<op::Reduction>();
+    program.fused.f64_sums = last_sum != nullptr && last_sum->gives_f64;
     for (const NodeId id : stored) {
       const ValueType& type = graph_[id].results[0];
       program.fused.outputs.push_back(

@@ -162,6 +162,7 @@ NodeId FusionGroups::sibling_sum(NodeId id) const {
   constexpr NodeId farthest = 96;
   const NodeId next = next_sums_;
   if (next == none || next - id > farthest ||
+      graph_.value(next).dtype() != graph_.value(id).dtype() ||
       members_[next].collectives_before != members_[id].collectives_before)
     return none;
   const bool can_wait = members_[id].earliest_user > next || only_feeds_collectives(graph_, id);

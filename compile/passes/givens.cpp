@@ -19,6 +19,11 @@ Graph apply_givens(const Graph& graph, std::span<const Given> givens) {
   std::set<Symbol> new_routes;
   const Graph replaced = rewrite(graph, [&](NodeId id, Exprs& inputs) {
     const Node& node = graph[id];
+    // A kernel that goes around a placeholder would not see its replacement.
+    const auto is_placeholder = [&](const Expr& x) { return replacements.contains(&node_of(x)); };
+    if (node.as<op::Composite>() &&
+        std::ranges::any_of(std::span(node.inputs).subspan(2), is_placeholder))
+      inputs = {inputs[0], inputs[0]};
     // A node that no given reaches stays the same node, so that a replacement which uses it shares
     // it. That matters for a random op. But a node with an expert's rows is made anew with its
     // op::Route, so that it is still the younger of the two.

@@ -14,7 +14,9 @@ Expr summed_by_channel(const Node& node) {
       collective->scope != Level::team || collective->per != Level::micro_batch)
     return {};
   const auto* reduction = node_of(node.inputs[0]).as<op::Reduction>();
-  if (reduction == nullptr || reduction->reduce_op != ReduceOp::sum) return {};
+  if (reduction == nullptr || reduction->reduce_op != ReduceOp::sum ||
+      !is_fusable_reduction(node_of(node.inputs[0])))
+    return {};
   const Expr& x = operand(node.inputs[0]);
   const bool fits = x.dtype() == DType::f32 && rows_in(x.dims()) == 1 && x.dims().back().fixed() &&
                     std::ssize(reduction->axes) == rank_of(x) - 1 &&
@@ -39,7 +41,8 @@ Expr per_channel(Expr value) {
   return fits ? value : Expr();
 }
 
-// Whether the value has only the 8 bits of a bf16, beside which f32 sums have digits to spare.
+// Whether the value has only the 8 bits of a bf16. Its raw moments can then be summed exactly, at
+// least wherever they would cancel.
 bool is_coarse(const Expr& x) {
   return node_of(x).as<op::Reshape>() ? is_coarse(operand(x))
                                       : is_map(x, Fn::cast) && operand(x).dtype() == DType::bf16;
@@ -65,7 +68,7 @@ std::map<NodeId, Moment> find_moments(const Graph& graph, bool only_coarse) {
   return moments;
 }
 
-// The team's count, sum of x and sum of x².
+// The team's count, sum of x and sum of x², in f64.
 struct RawMoments {
   RawMoments() = default;
   RawMoments(const op::Collective& collective, const Expr& own_sum) {
@@ -74,8 +77,10 @@ struct RawMoments {
     const auto own_total = [&](const Expr& terms) { return make(node_of(own_sum).op, {terms}); };
     count = extent(replace_rows(own_count, rows_at(Level::team)), DType::f64);
     if (is_coarse(x)) {
-      first = make(collective, {own_sum});
-      second = make(collective, {own_total(x * x)});
+      op::Reduction exact = *node_of(own_sum).as<op::Reduction>();
+      exact.gives_f64 = true;
+      first = make(collective, {make(exact, {x})});
+      second = make(collective, {make(exact, {x * x})});
       return;
     }
     const Expr centre = own_sum / maximum(extent(own_count, DType::f32), 1);
@@ -91,9 +96,10 @@ struct RawMoments {
 
   Expr about(const Expr& centre, int power) const {
     const Expr c = cast(reshaped(centre, first.dims()), DType::f64);
-    const Expr total = cast(first, DType::f64);
-    const Expr offset = total - count * c;
-    return cast(power == 1 ? offset : cast(second, DType::f64) - c * (total + offset), DType::f32);
+    const Expr offset = first - count * c;
+    if (power == 1) return cast(offset, DType::f32);
+    const Expr squares = second - c * (first + offset);
+    return cast(where(squares < 0, 0, squares), DType::f32);
   }
 
   Expr count, first, second;

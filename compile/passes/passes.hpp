@@ -97,8 +97,8 @@ Graph expand_row_updates(Graph graph);
 Graph simplify(const Graph& graph);
 
 // Has a batch norm exchange its statistics once, and not its mean and then its variance. The raw
-// moments cancel, but by less than the rounding of x: a bf16 is summed in f32, in a single pass,
-// and with `in_f32_too` each rank centres an f32 on its own mean, and the ranks add up in f64.
+// moments are f64, and so cancel by less than the rounding of x. A bf16 is summed in a single pass.
+// With `in_f32_too`, each rank first centres an f32 on its own mean.
 //   before: c = all_reduce(sum(x)) / n;  all_reduce(sum(x - c));  all_reduce(sum((x - c)²))
 //   after:  t1, t2 = all_reduce(sum(x), sum(x²));  c = t1 / n;  t1 - n c;  t2 - c (2 t1 - n c)
 Graph merge_exchanges(Graph graph, bool in_f32_too);

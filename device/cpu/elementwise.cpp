@@ -21,6 +21,7 @@ class ElementwiseLaunch final : public Launch {
         tiling_(program, uses, context.kernels),
         code_(compile_bytecode(program, uses, context.kernels, tiling_.uses_accumulator)),
         sum_width_(sum_width(program)),
+        f64_sums_(program.f64_sums),
         scalars_(program.values.size()),
         addresses_(program.values.size()),
         slots_(code_.slots) {
@@ -63,7 +64,7 @@ class ElementwiseLaunch final : public Launch {
     for (const Sum& sum : sums_) begin_sum(sum);
     done_ = unchecked_ = 0;
     run_axis(0);
-    for (const Sum& sum : sums_) end_sum(sum, static_cast<float*>(io[sum.buffer]));
+    for (const Sum& sum : sums_) end_sum(sum, io[sum.buffer]);
   }
 
  private:
@@ -265,14 +266,15 @@ class ElementwiseLaunch final : public Launch {
   }
 
   // The totals are rows of `sum_width_`. The upper half is added to the lower until one is left.
-  void end_sum(const Sum& sum, float* out) const {
+  void end_sum(const Sum& sum, void* out) const {
     double* const sums = totals(sum);
     for (int64_t rows = total_count() / sum_width_; rows > 1; rows -= rows / 2) {
       const int64_t moved = rows / 2 * sum_width_;
       const double* upper = sums + rows * sum_width_ - moved;
       for (int64_t i = 0; i < moved; ++i) sums[i] += upper[i];
     }
-    std::copy_n(sums, sum_width_, out);
+    if (f64_sums_) return void(std::copy_n(sums, sum_width_, static_cast<double*>(out)));
+    std::copy_n(sums, sum_width_, static_cast<float*>(out));
   }
 
   struct Scalar {
@@ -284,6 +286,7 @@ class ElementwiseLaunch final : public Launch {
   Tiling tiling_;
   Bytecode code_;
   int64_t sum_width_;  // Zero if there is no sum.
+  bool f64_sums_;
   int64_t scratch_bytes_ = 0;
   std::vector<Scalar> scalars_;        // For each value, room for a constant or a computed scalar.
   std::vector<std::byte*> addresses_;  // For each load or scalar, its first element.
@@ -302,10 +305,11 @@ class ElementwiseLaunch final : public Launch {
 std::unique_ptr<Launch> prepare(const Program& work, Context& context) {
   ensure(work.values.size() <= Program::most_values);
   if (element_count(work.shape) == 0) {
-    return launch_of(
-        [sums = work.reduced_outputs, count = work.lines.outer * work.lines.inner](Buffers io) {
-          for (void* sum : io.last(sums)) std::fill_n(static_cast<float*>(sum), count, 0);
-        });
+    return launch_of([sums = work.reduced_outputs, bytes = work.lines.outer * work.lines.inner *
+                                                           (work.f64_sums ? 8 : 4)](Buffers io) {
+      for (void* sum : io.last(sums))
+        std::fill_n(static_cast<std::byte*>(sum), bytes, std::byte{0});
+    });
   }
   if (work.form == Program::Form::rows) return prepare_rows(work, context);
   if (work.form == Program::Form::sums && work.lines.outer > 1) return prepare_slabs(work, context);

@@ -48,8 +48,7 @@ class Places {
         program_.lines.inner * (o < program_.full_outputs() ? program_.lines.length : 1);
     Place place{program_.inputs + static_cast<int>(o), 0, dense_strides(outer_)};
     for (int64_t& stride : place.strides)
-      stride *=
-          elements * static_cast<int64_t>(size_of(program_.values[program_.outputs[o]].dtype));
+      stride *= elements * static_cast<int64_t>(size_of(program_.output_dtype(o)));
     return place;
   }
 

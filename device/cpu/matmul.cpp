@@ -117,6 +117,34 @@ void widened_matmul(const MatmulArgs& p, DType result, MatmulKernel kernel,
   }
 }
 
+// A launch that calls `multiply` for each matrix of the batch.
+template <class Multiply>
+std::unique_ptr<Launch> for_each_matrix(const work::Matmul& w, Multiply multiply) {
+  return launch_of([w, multiply](Buffers io) {
+    const auto matrix = [&](int buffer, int64_t index, int64_t elements) {
+      return static_cast<std::byte*>(io[buffer]) +
+             index * elements * size_of(buffer == 2 ? w.result_dtype() : w.dtype);
+    };
+    for (int64_t i = 0; i < w.batch; ++i) {
+      multiply(
+          MatmulArgs{w.m, w.k, w.n,
+                     operand(matrix(0, i, w.m * w.k), w.m, w.k, w.transpose_a, w.row_strides[0]),
+                     operand(matrix(1, i, w.k * w.n), w.k, w.n, w.transpose_b, w.row_strides[1]),
+                     matrix(2, i, w.m * w.n), w.accumulate, std::max(w.row_strides[2], w.n)});
+    }
+  });
+}
+
+std::unique_ptr<Launch> prepare_bf16(const work::Matmul& work, Context& context) {
+#ifdef HAS_ONEDNN
+  if (auto launch = prepare_with_onednn(work, context)) return launch;
+#endif
+  context.staging.reserve(3 * widened_side * widened_side * sizeof(float));
+  return for_each_matrix(
+      work, [result = work.result_dtype(), kernel = choose_matmul(DType::f32, context),
+             &context](const MatmulArgs& args) { widened_matmul(args, result, kernel, context); });
+}
+
 }  // namespace
 
 MatmulKernel choose_matmul(DType dtype, Context& context) {
@@ -139,40 +167,19 @@ std::unique_ptr<Launch> prepare(const work::Matmul& work, Context& context) {
         std::memset(static_cast<std::byte*>(io[2]) + row * stride, 0, w.n * size);
     });
   }
-  MatmulKernel kernel = choose_matmul(widened(work.dtype), context);
+  if (work.dtype == DType::bf16) return prepare_bf16(work, context);
+  MatmulKernel kernel = choose_matmul(work.dtype, context);
 #ifdef HAS_ONEDNN
   if (const MatmulKernel sgemm = find_onednn_sgemm(work)) kernel = sgemm;
-  if (auto launch = work.dtype == DType::bf16 ? prepare_with_onednn(work, context) : nullptr)
-    return launch;
 #endif
-  if (work.dtype == DType::bf16)
-    context.staging.reserve(3 * widened_side * widened_side * sizeof(float));
-  const bool in_chunks = work.dtype == DType::f32 && work.k > longest_sum;
-  if (in_chunks) {
-    context.scratch.reserve(matmul_scratch_bytes +
-                            band_rows(work.m, work.n) * work.n * sizeof(double));
+  if (work.dtype != DType::f32 || work.k <= longest_sum) {
+    return for_each_matrix(
+        work, [kernel, &context](const MatmulArgs& args) { kernel(args, context.scratch.data()); });
   }
-  return launch_of([w = work, in_chunks, kernel, &context](Buffers io) {
-    const auto matrix = [&](int buffer, int64_t index, int64_t elements) {
-      return static_cast<std::byte*>(io[buffer]) +
-             index * elements * size_of(buffer == 2 ? w.result_dtype() : w.dtype);
-    };
-    for (int64_t i = 0; i < w.batch; ++i) {
-      const MatmulArgs args{
-          w.m,
-          w.k,
-          w.n,
-          operand(matrix(0, i, w.m * w.k), w.m, w.k, w.transpose_a, w.row_strides[0]),
-          operand(matrix(1, i, w.k * w.n), w.k, w.n, w.transpose_b, w.row_strides[1]),
-          matrix(2, i, w.m * w.n),
-          w.accumulate,
-          std::max(w.row_strides[2], w.n)};
-      if (w.dtype == DType::bf16) {
-        widened_matmul(args, w.result_dtype(), kernel, context);
-      } else {
-        in_chunks ? matmul_in_chunks(args, kernel, context) : kernel(args, context.scratch.data());
-      }
-    }
+  context.scratch.reserve(matmul_scratch_bytes +
+                          band_rows(work.m, work.n) * work.n * sizeof(double));
+  return for_each_matrix(work, [kernel, &context](const MatmulArgs& args) {
+    matmul_in_chunks(args, kernel, context);
   });
 }
 

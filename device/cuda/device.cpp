@@ -181,7 +181,7 @@ std::unique_ptr<Launch> CudaDevice::prepare(const Work& work) {
 }
 
 std::unique_ptr<Launch> CudaDevice::prepare_together(std::span<const work::Elementwise> works) {
-  return launch_all(multi_tensor_kernels(works));
+  return launch_all(multi_tensor_kernels(works, context_->target().arch));
 }
 
 std::unique_ptr<Launch> CudaDevice::launch_all(KernelCalls calls) {

@@ -146,8 +146,7 @@ void interpret(const Program& program, std::span<void* const> buffers) {
   std::vector table(has_rows ? length : 1, std::vector(program.values.size(), Number(0)));
   std::vector sums(has_rows ? 0 : program.reduced_outputs, std::vector<double>(outer * inner));
   const auto write = [&](std::size_t output, std::int64_t at, Number value) {
-    store(program.values[program.outputs[output]].dtype, buffers[program.inputs + output], at,
-          value);
+    store(program.output_dtype(output), buffers[program.inputs + output], at, value);
   };
   for (std::int64_t i = 0, count = element_count(program.shape); i < count;) {
     fill(table, program, i, buffers);

@@ -83,8 +83,10 @@ file(GENERATE OUTPUT bundled.txt CONTENT "${bundled}")
 
 find_package(Python3 3.10 QUIET COMPONENTS Interpreter)
 if(Python3_FOUND)
-  add_test(NAME cuda_bundle COMMAND ${Python3_EXECUTABLE} -B
-    ${CMAKE_CURRENT_SOURCE_DIR}/bundle_test.py)
-  set_tests_properties(cuda_bundle PROPERTIES
-    ENVIRONMENT TUTTI_BUILD_DIR=${PROJECT_BINARY_DIR} TIMEOUT 600)
+  foreach(test bundle counts)
+    add_test(NAME cuda_${test} COMMAND ${Python3_EXECUTABLE} -B
+      ${CMAKE_CURRENT_SOURCE_DIR}/${test}_test.py)
+    set_tests_properties(cuda_${test} PROPERTIES
+      ENVIRONMENT TUTTI_BUILD_DIR=${PROJECT_BINARY_DIR} TIMEOUT 600)
+  endforeach()
 endif()

@@ -73,6 +73,11 @@ void add_sums(WorkTable& t, const Shape& shape, int first, int end, bool strided
   const int product = b.apply(Fn::mul, x, b.cast(load(DType::bf16), DType::f32));
   b.finish_with_sum(t, strided ? "strided sums" : "sums",
                     {b.cast(product, DType::bf16), x, product, x}, end, {}, 3, first);
+  WorkCase wide = t.cases.back();
+  wide.name += ", in f64";
+  std::get<work::Elementwise>(wide.work).f64_sums = true;
+  for (auto& output : std::span(wide.outputs).last(3)) output.dtype = DType::f64;
+  if (!strided) t.cases.push_back(std::move(wide));
 }
 
 void add_halves(WorkTable& t, DType dtype) {

@@ -88,6 +88,14 @@ TEST_CASE("so are they if the logits are wanted too, or if the gradient needs th
   check_near(run(grad(p.loss + sum(p.logits) * 0, p.b)), wanted[3]);
 }
 
+TEST_CASE("a given takes the place of the logits") {
+  Team team = team_of(2);
+  const Problem p(2);
+  const Function f = team.function(
+      {.inputs = {p.y}, .outputs = {p.loss}, .givens = {{p.logits, full(p.logits.dims(), 0)}}});
+  check_near(f({p.ys})[0], {9 * std::log(classes)});
+}
+
 TEST_CASE("a tied table gets the gradients of its look-ups and of its logits") {
   Team team = team_of(2);
   Problem p(4);

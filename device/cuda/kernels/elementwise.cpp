@@ -126,6 +126,9 @@ void add_sum_kernels(KernelCalls& calls, work::Coalesced merged, int first_outpu
   const int64_t partials = outer * parts * inner;
   const int64_t stride = static_cast<int64_t>(round_up(partials, 4));  // From one sum to the next.
 
+  const DType stored = program.output_dtype(program.full_outputs());
+  const auto stored_bytes = static_cast<int64_t>(size_of(stored));
+
   std::string starts;
   std::string adds;
   std::string ends;
@@ -137,23 +140,22 @@ void add_sum_kernels(KernelCalls& calls, work::Coalesced merged, int first_outpu
                  {},
                  Program::Form::sums};
   for (int s = 0; s < sums; ++s) {
-    kernel.pointer(cat("f32* sums", s), is_last ? first_sum + s : scratch_address,
-                   is_last ? 0 : s * stride * int64_t{sizeof(float)});
+    kernel.pointer(cat("Sum* sums", s), is_last ? first_sum + s : scratch_address,
+                   is_last ? 0 : s * stride * stored_bytes);
     starts += cat("    Total total", s, "[V] = {};\n");
     adds += cat("      total", s, "[k] += v", program.outputs[program.full_outputs() + s], ";\n");
     ends += cat("    STORE_SUM(total", s, ", sums", s, ")\n");
-    second.values.push_back(
-        {DType::f32, Program::Load{0, s * stride, dense_strides(second.shape)}});
+    second.values.push_back({stored, Program::Load{0, s * stride, dense_strides(second.shape)}});
     second.outputs.push_back(s);
   }
-  kernel.type("Total", is_first ? DType::f32 : DType::f64).declare(R"(
+  kernel.type("Sum", stored).type("Total", is_first ? DType::f32 : DType::f64).declare(R"(
 #define STORE_SUM(total, sums) \
   UNROLLED for (int k = 0; k < V; ++k) shared[thread * V + k] = total[k]; \
   __syncthreads(); \
   if (thread < width * V && left + thread < inner) { \
     f64 sum = 0; \
     for (int r = 0; r < depth; ++r) sum += shared[r * width * V + thread]; \
-    sums[(i64(o) * parts + part) * inner + left + thread] = f32(sum); \
+    sums[(i64(o) * parts + part) * inner + left + thread] = Sum(sum); \
   } \
   __syncthreads();)");
   const int inner_axis = merged.outer_axes + merged.reduced_axes;
@@ -182,7 +184,7 @@ void add_sum_kernels(KernelCalls& calls, work::Coalesced merged, int first_outpu
                       .integer("jobs", jobs)
                       .finish(body, jobs));
   if (is_last) return;
-  calls.back().scratch = std::max<int64_t>(scratch_bytes, sums * stride * int64_t{sizeof(float)});
+  calls.back().scratch = std::max<int64_t>(scratch_bytes, sums * stride * stored_bytes);
   second.lines = {second.shape[0], second.shape[1], second.shape[2]};
   second.reduced_outputs = sums;
   add_sum_kernels(calls, work::Coalesced(second), first_sum);
@@ -206,7 +208,7 @@ KernelCalls kernels_for(const work::Elementwise& work) {
   KernelCalls calls;
   if (element_count(work.shape) == 0) {
     for (std::size_t o = work.full_outputs(); o < work.outputs.size(); ++o) {
-      for (KernelCall& call : zero_fill(DType::f32, work.inputs + static_cast<int>(o),
+      for (KernelCall& call : zero_fill(work.output_dtype(o), work.inputs + static_cast<int>(o),
                                         work.lines.outer * work.lines.inner))
         calls.push_back(std::move(call));
     }

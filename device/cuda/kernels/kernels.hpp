@@ -14,7 +14,7 @@ KernelCalls kernels_for(const work::Elementwise& work);
 void add_sum_of_parts(KernelCalls& calls, std::int64_t parts, std::int64_t count, int output);
 
 // multi_tensor.cpp. See Device::prepare_together.
-KernelCalls multi_tensor_kernels(std::span<const work::Elementwise> works);
+KernelCalls multi_tensor_kernels(std::span<const work::Elementwise> works, int arch);
 
 // reductions.cpp
 KernelCalls kernels_for(const work::Reduction& work);

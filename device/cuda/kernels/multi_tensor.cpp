@@ -60,7 +60,7 @@ struct Word {
 
 }  // namespace
 
-KernelCalls multi_tensor_kernels(std::span<const work::Elementwise> works) {
+KernelCalls multi_tensor_kernels(std::span<const work::Elementwise> works, int arch) {
   std::map<std::string, KernelCalls> by_source;
   for (int first_buffer = 0; const work::Elementwise& work : works) {
     for (KernelCall& call : kernels_for(work)) {
@@ -72,7 +72,8 @@ KernelCalls multi_tensor_kernels(std::span<const work::Elementwise> works) {
   }
   KernelCalls all;
   for (const auto& [source, calls] : by_source) {
-    const std::size_t most = (large_table - 1) / (2 + calls[0].arguments.size());
+    // GPUs before Volta can take no such table.
+    const std::size_t most = arch < 70 ? 1 : (large_table - 1) / (2 + calls[0].arguments.size());
     for (std::span rest(calls); !rest.empty();) {
       const std::span part = rest.first(std::min(rest.size(), most));
       all.push_back(part.size() == 1 ? part[0] : joined(part));

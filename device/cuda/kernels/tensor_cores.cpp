@@ -13,10 +13,22 @@ inline __device__ u32 pair_of(f32 low, f32 high) {
 #endif
 }
 #ifdef __CUDA_ARCH__
+#if __CUDA_ARCH__ < 800
+#define LDMATRIX(r, row, how) load_matrices(r, (const u16*)(row), sizeof(how) > 1)
+inline __device__ void load_matrices(u32 (&r)[4], const u16* row, bool transposed) {
+  UNROLLED for (int e = 0; e < 8; ++e) {
+    const int along = threadIdx.x % 4 * 2 + e % 2, across = threadIdx.x % 32 / 4;
+    const u16* from = (const u16*)__shfl_sync(~0u, u64(row), e / 2 * 8 + (transposed ? along : across));
+    const u32 element = from[transposed ? across : along];
+    r[e / 2] = e % 2 == 0 ? element : r[e / 2] | element << 16;
+  }
+}
+#else
 #define LDMATRIX(r, row, how) \
   asm volatile("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];" \
                : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) \
                : "r"(u32(__cvta_generic_to_shared(row))) : "memory")
+#endif
 #define MMA mma
 inline __device__ void mma(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
 #if __CUDA_ARCH__ >= 800
