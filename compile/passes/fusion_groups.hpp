@@ -91,7 +91,7 @@ class FusionGroups {
   std::unordered_map<NodeId, Group> groups_;
   // That of the first elementwise op after the one being assigned, and of the first on scalars.
   std::array<NodeId, 2> next_group_{none, none};
-  NodeId next_sums_ = none;  // Likewise for the first sum,
+  NodeId next_sums_ = none;      // Likewise for the first sum,
   NodeId next_for_team_ = none;  // and the first op that has no rows and is no scalar.
 };
 
