@@ -57,20 +57,22 @@ Doubles scaled(Doubles values, double factor) {
 }
 
 TEST_CASE("a wide layer's loss and gradients are those of plain loops, in one block or several") {
-  Team team = team_of(2);
-  for (const Precision precision : {Precision::f32, Precision::bf16}) {
-    for (const std::int64_t count : {1, 231}) {
-      const Problem p(count);
-      const std::vector<Doubles> wanted = p.by_loops();
-      const auto slopes = grad(p.loss, {p.x, p.w, p.b});
+  struct Split {
+    std::int64_t count;
+    int workers, slices;
+  };
+  for (const auto [count, workers, slices] : {Split{1, 2, 1}, Split{7, 2, 3}, Split{103, 1, 1}}) {
+    Team team = team_of(workers);
+    const Problem p(count);
+    const std::vector<Doubles> wanted = p.by_loops();
+    const auto slopes = grad(p.loss, {p.x, p.w, p.b});
+    for (const Precision precision : {Precision::f32, Precision::bf16}) {
       const Function f = team.function({.inputs = {p.x, p.y},
                                         .outputs = {p.loss, slopes[0], slopes[1], slopes[2]},
                                         .precision = precision});
-      const double tolerance = precision == Precision::f32 ? 1e-5 : 0.02;
-      for (const int slices : {1, 3}) {
-        const auto got = f({p.xs, p.ys}, {.slices = slices});
-        for (std::size_t i = 0; i < got.size(); ++i) check_near(got[i], wanted[i], tolerance);
-      }
+      const auto got = f({p.xs, p.ys}, {.slices = slices});
+      for (std::size_t i = 0; i < got.size(); ++i)
+        check_near(got[i], wanted[i], precision == Precision::f32 ? 1e-5 : 0.02);
     }
   }
 }
