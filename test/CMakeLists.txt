@@ -10,14 +10,14 @@ endfunction()
 add_library(tutti_test_main STATIC support/main.cpp)
 tutti_configure_test(tutti_test_main)
 
-# tutti_test(name SOURCES ... LINK ...) adds the program <name>_test, and CTest's test <name>.
+# tutti_test(name SOURCES ... LINK ... ARGS ...) adds the program <name>_test, and the test <name>.
 # A folder's tests link that folder alone, so a call upward fails to link.
 function(tutti_test name)
-  cmake_parse_arguments(arg "" "" "SOURCES;LINK" ${ARGN})
+  cmake_parse_arguments(arg "" "" "SOURCES;LINK;ARGS" ${ARGN})
   add_executable(${name}_test ${arg_SOURCES})
   tutti_configure_test(${name}_test)
   target_link_libraries(${name}_test PRIVATE tutti_test_main ${arg_LINK})
-  add_test(NAME ${name} COMMAND ${name}_test)
+  add_test(NAME ${name} COMMAND ${name}_test ${arg_ARGS})
   set_tests_properties(${name} PROPERTIES TIMEOUT 1200)
 endfunction()
 

@@ -1,4 +1,7 @@
-tutti_test(ops LINK tutti::tutti SOURCES
+if(TUTTI_SANITIZE)  # They take minutes there, and run the kernels that the first derivatives do.
+  set(left_out "-tce=every second derivative*")
+endif()
+tutti_test(ops LINK tutti::tutti ARGS ${left_out} SOURCES
   axis_cases.cpp elementwise_cases.cpp layer_cases.cpp linear_algebra_cases.cpp math_cases.cpp
   movement_cases.cpp ordering_cases.cpp sequence_cases.cpp subscript_cases.cpp
   transformer_cases.cpp window_cases.cpp
