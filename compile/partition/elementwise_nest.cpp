@@ -64,13 +64,12 @@ ByteRange bytes_read(const Elementwise& program, int input, const LoopRanges& ra
 }  // namespace
 
 LoopNest elementwise_nest(const Elementwise& work) {
-  const auto dtype_of_output = [&](std::size_t i) { return work.output_dtype(i); };
   if (element_count(work.shape) == 0) {
     LoopNest nest{.part = [&work](const LoopRanges&) { return work; }};
     nest.operands.resize(work.inputs + work.full_outputs(), {DType::f32, {LoopNest::none, 0}});
     for (std::size_t i = work.full_outputs(); i < work.outputs.size(); ++i) {
       nest.operands.push_back(
-          {dtype_of_output(i), {LoopNest::none, work.lines.outer * work.lines.inner}, {}, true});
+          {work.output_dtype(i), {LoopNest::none, work.lines.outer * work.lines.inner}, {}, true});
     }
     return nest;
   }
@@ -107,7 +106,7 @@ LoopNest elementwise_nest(const Elementwise& work) {
       return !is_full && is_reduced(axis) ? LoopNest::none : axis;
     };
     nest.operands.push_back(
-        {dtype_of_output(i), {side(0)}, {side(1), is_full ? rest : kept}, true});
+        {work.output_dtype(i), {side(0)}, {side(1), is_full ? rest : kept}, true});
   }
   return nest;
 }

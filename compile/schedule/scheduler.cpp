@@ -1,7 +1,6 @@
 #include "compile/schedule/scheduler.hpp"
 
 #include <algorithm>
-#include <set>
 
 #include "compile/graph/scan_body.hpp"
 #include "compile/passes/passes.hpp"
@@ -456,13 +455,7 @@ class Scheduler {
   // Whether the memory that holds the value has just one reader, which may so overwrite it.
   bool has_one_reader(const Expr& value) {
     const NodeId id = graph_.id(value);
-    std::set<NodeId> readers;
-    for (const NodeId user : graph_.users(id)) {
-      for (const Expr& input : graph_[user].inputs) {
-        if (same_value(input, value)) readers.insert(user);
-      }
-    }
-    if (readers.size() != 1 || graph_.is_output(id)) return false;
+    if (graph_.uses_of(value) != 1) return false;
     if (is_alias(graph_[id])) return has_one_reader(graph_[id].inputs[0]);
     const int view = view_of(value);
     return !ends_round(graph_[id]) && view != elsewhere &&
