@@ -17,6 +17,8 @@ tutti_layer(compile USES core SOURCES
   passes/untouched_rows.cpp passes/verify.cpp passes/attention_dropout.cpp
   passes/fusion_groups.cpp passes/mixed_precision.cpp passes/pad_products.cpp passes/strided_view.cpp
   passes/merge_exchanges.cpp passes/merge_losses.cpp passes/scatter_in_place.cpp
+  passes/fuse_biases.cpp passes/inline_producers.cpp passes/flash_attention.cpp
+  passes/select_halves.cpp
   schedule/in_place.cpp schedule/layout.cpp schedule/lifetimes.cpp schedule/print.cpp
   schedule/multi_tensor.cpp schedule/rounds.cpp schedule/scheduler.cpp schedule/step_work.cpp
   partition/elementwise_nest.cpp partition/hazards.cpp partition/loop_nest.cpp

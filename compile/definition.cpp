@@ -9,6 +9,7 @@
 #include "compile/schedule/in_place.hpp"
 #include "compile/schedule/print.hpp"
 #include "compile/schedule/rounds.hpp"
+#include "core/fast_paths.hpp"
 
 namespace tutti::detail {
 namespace {
@@ -223,6 +224,8 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
   const PassOptions passes{
       .optimize = optimize,
       .for_gpus = for_gpus_,
+      .optimizes_for_gpus = optimize && for_gpus_,
+      .fuses_for_gpus = optimize && for_gpus_ && is_enabled(FastPath::fusion),
       .autocast = autocast_,
       .has_experts = !routes_.empty(),
       .sparse_lookups = options.sparse_lookups && optimize && !is_model_parallel(),
@@ -242,7 +245,7 @@ Compiled Definition::compile(std::span<const int> outputs, ScheduleOptions optio
     const int share = node_of(node.inputs[0]).as<op::Variable>() ? 2 : 8;
     compiled.lookups.push_back({node.inputs[1].dims()[0], *output.value.dims()[0].fixed() / share});
   }
-  for (NodeId id = 0; optimize && !options.recomputes && id < graph.size(); ++id)
+  for (NodeId id = 0; optimize && !for_gpus_ && !options.recomputes && id < graph.size(); ++id)
     compiled.can_recompute |= graph.attributes(id).is_gradient;
   if (options.several_slices) limit_loops(graph);
   graph = run_passes(std::move(graph), Phase::optimize, passes);

@@ -19,11 +19,16 @@ enum class FastPath : std::uint8_t {
   overlap,
   padding,
   wide_loads,
-  blocked_logits
+  blocked_logits,
+  bias,
+  packed_attention,
+  fusion,
+  next_batch
 };
 inline constexpr auto fast_path_names = std::to_array<std::string_view>(
     {"attention", "convolution", "depthwise", "graphs", "multi-tensor", "one-exchange", "overlap",
-     "padding", "wide-loads", "blocked-logits"});
+     "padding", "wide-loads", "blocked-logits", "bias", "packed-attention", "fusion",
+     "next-batch"});
 
 // Throws Error if TUTTI_DISABLE has a word that is no such name.
 bool is_enabled(FastPath path);

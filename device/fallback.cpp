@@ -21,7 +21,8 @@ constexpr std::array fallback_costs{
     "convolving with plain kernels, which can be a hundred times slower than cuDNN",
     "copying through pageable memory, which is slower and keeps the GPU waiting",
     "launching kernels one by one in place of a CUDA graph, at some microseconds each",
-    "compiling kernels anew in every run, which adds seconds to its start"};
+    "compiling kernels anew in every run, which adds seconds to its start",
+    "adding a bias in a kernel of its own, which is one more trip through memory"};
 
 // Returns the set of warnings printed so far: a bit for each Fallback, in a page that forked
 // processes share. The one process whose fetch_or sets a bit prints that warning.

@@ -14,6 +14,7 @@ enum class Fallback : std::uint8_t {
   pageable_memory,     // instead of page-locked memory
   single_launches,     // instead of a CUDA graph
   no_kernel_cache,
+  separate_bias,  // instead of cuBLASLt's epilogue
 };
 
 // Call this before taking a slower route. `cause` says why the usual one failed, and how to mend

@@ -15,9 +15,9 @@
 
 namespace tutti::detail::work {
 
-// A small program in SSA form, run for every element of `shape`. Each value is a load, a constant
-// or a function of earlier values. The strides of the loads do all broadcasting, transposing and
-// slicing. A bf16 or f16 value is only loaded, stored, and cast to or from f32.
+// A small program in SSA form, run for every element of `shape`. Each value is a load, a constant,
+// a random number or a function of earlier values. The strides of the loads do all broadcasting,
+// transposing and slicing. A bf16 or f16 value is only loaded, stored, and cast to or from f32.
 struct Elementwise {
   static constexpr std::size_t most_values = 96;
   static constexpr std::size_t most_buffers = 32;  // Inputs and outputs together.
@@ -45,6 +45,12 @@ struct Elementwise {
     ReduceOp op;
     int argument;
   };
+  // An f32 of random op `ordinal`, at MicroBatch::first_in_team * per_row plus the element's index.
+  // Only GPUs are given these.
+  struct Draw {
+    std::uint32_t ordinal;
+    std::int64_t per_row;
+  };
   struct Value {
     std::span<const int> arguments() const {
       if (const auto* reduce = std::get_if<Reduce>(&source)) return {&reduce->argument, 1};
@@ -54,10 +60,13 @@ struct Elementwise {
     }
 
     DType dtype;
-    std::variant<Load, Number, Apply, Reduce> source;
+    std::variant<Load, Number, Apply, Reduce, Draw> source;
   };
 
   std::size_t full_outputs() const { return outputs.size() - reduced_outputs; }
+  std::size_t first_sum() const {
+    return form == Form::rows ? outputs.size() - column_sums : full_outputs();
+  }
   DType output_dtype(std::size_t output) const {
     return f64_sums && output >= full_outputs() ? DType::f64 : values[outputs[output]].dtype;
   }
@@ -76,6 +85,9 @@ struct Elementwise {
   // The sums are stored as f64. Runs of up to 64 terms are still added in f32, which is exact for
   // like-sized values with the few bits of a bf16, or of its square.
   bool f64_sums = false;
+  // In a program of rows, the last so many reduced outputs are [length] instead, and sum their
+  // values over all the rows, as for the gradient of a norm's weight. Only GPUs are given these.
+  std::size_t column_sums = 0;
 };
 
 // Calls `body(load, dtype)` for each load of the program.
@@ -133,10 +145,11 @@ inline std::vector<bool> find_per_row(const Elementwise& program) {
   std::vector<bool> per_row;
   for (const Elementwise::Value& value : program.values) {
     const auto* load = std::get_if<Elementwise::Load>(&value.source);
-    per_row.push_back(load != nullptr ? load->strides.back() == 0
-                                      : std::holds_alternative<Elementwise::Reduce>(value.source) ||
-                                            std::ranges::all_of(value.arguments(),
-                                                                [&](int v) { return per_row[v]; }));
+    const bool follows = !std::holds_alternative<Elementwise::Draw>(value.source) &&
+                         std::ranges::all_of(value.arguments(), [&](int v) { return per_row[v]; });
+    per_row.push_back(load != nullptr
+                          ? load->strides.back() == 0
+                          : std::holds_alternative<Elementwise::Reduce>(value.source) || follows);
   }
   return per_row;
 }

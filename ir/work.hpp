@@ -140,6 +140,9 @@ struct Matmul {
   // For a part, with a batch of one: the elements from one stored row to the next, in each of the
   // three buffers. Zero stands for dense.
   std::array<std::int64_t, 3> row_strides{};
+  // A third input, [n], is added to each row before it is rounded. Only GPUs are given this, in
+  // bf16 and with a batch of one.
+  bool has_bias = false;
 };
 
 // What Take and ScatterAdd share. The table is [outer, length, inner] and the picked values are
@@ -276,6 +279,12 @@ struct Attention {
   std::optional<Mask> mask{};
   double dropout = 0;
   std::optional<Draw> draw{};
+  // If not zero, the elements from one position to the next in q, k, v and their gradients, which
+  // are then parts of wider rows. Only GPUs are given this.
+  std::int64_t pitch = 0;
+  // Likewise for GPUs. The forward pass has a second output, f32 [batch, heads, queries, 2], and
+  // the gradient takes y and that as its last inputs.
+  bool saves = false;
 };
 
 }  // namespace tutti::detail::work

@@ -10,7 +10,7 @@ tutti_layer(master USES io hosts worker SOURCES
   variables/store.cpp variables/tasks.cpp variables/transaction.cpp call/batch.cpp
   call/batch_buffers.cpp call/binding.cpp
   call/callable.cpp call/commands.cpp call/executable.cpp call/fitting.cpp call/function.cpp
-  call/plan_choice.cpp call/solo.cpp row_selection.cpp team.cpp team_state.cpp)
+  call/plan_choice.cpp call/solo.cpp call/next_batch.cpp row_selection.cpp team.cpp team_state.cpp)
 find_path(TUTTI_HWLOC_INCLUDE_DIR hwloc.h REQUIRED)
 find_library(TUTTI_HWLOC_LIBRARY hwloc REQUIRED)
 target_include_directories(tutti_master SYSTEM PRIVATE ${TUTTI_HWLOC_INCLUDE_DIR})

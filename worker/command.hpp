@@ -101,6 +101,14 @@ struct PlanKey {
 
 // Runs one rank's part of a function. In the shared plan each host is one replica, and all its
 // ranks get the same command.
+// Rows of an input, which a GPU copies for the next call while it computes this one.
+struct Prefetch {
+  Source source;
+  std::int64_t rows = 0;
+  std::size_t row_bytes = 0;
+  BufferHandle to;
+  static auto fields(auto& s) { return std::tie(s.source, s.rows, s.row_bytes, s.to); }
+};
 struct Call {
   // Makes `key` the key of this call's plan, without allocating if it has the capacity.
   void fill(PlanKey& key, bool cpu_device) const {
@@ -123,13 +131,14 @@ struct Call {
   Sharing sharing;
   int host = 0;
   std::vector<SourcePart> parts;
+  std::vector<Prefetch> prefetches;
   // Set for the second command of a call that updates in place (worker/run/commit.hpp).
   Journal* journals = nullptr;  // By local rank.
   int dead_rank = 0;            // If set, the master is to finish the commit of this local rank.
   static auto fields(auto& s) {
     return std::tie(s.schedule, s.random_key, s.slices, s.stages, s.rows, s.extents, s.sources,
-                    s.updates, s.results, s.workspace, s.sharing, s.host, s.parts, s.journals,
-                    s.dead_rank);
+                    s.updates, s.results, s.workspace, s.sharing, s.host, s.parts, s.prefetches,
+                    s.journals, s.dead_rank);
   }
 };
 

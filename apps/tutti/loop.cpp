@@ -115,8 +115,9 @@ std::optional<double> Loop::take_step() {
   for (bool again = false; !breakpoints_->has_quit(); again = true) {
     try {
       const std::uint64_t sent = trainer_.team().bytes_sent();
-      const auto loss =
-          trainer_.step(data_.train, batches_.at(step_), rate_at(step_), step_token());
+      Selection batch = batches_.at(step_);
+      const auto loss = trainer_.step(data_.train, std::move(batch), batches_.at(step_ + 1),
+                                      rate_at(step_), step_token());
       bytes_sent_ += trainer_.team().bytes_sent() - sent;
       if (loss) return loss;
     } catch (const Cancelled&) {

@@ -144,9 +144,12 @@ Function Trainer::predictor(std::int64_t top_k) {
   return team_.function(spec);
 }
 
-std::optional<double> Trainer::step(const Split& data, Selection batch, double rate,
+std::optional<double> Trainer::step(const Split& data, Selection batch, Selection next, double rate,
                                     const CancelToken& cancel) {
-  const CallOptions call{.batch = std::move(batch), .slices = options_.slices, .cancel = cancel};
+  const CallOptions call{.batch = std::move(batch),
+                         .slices = options_.slices,
+                         .cancel = cancel,
+                         .next = {{std::move(next)}}};
   std::vector<Array> results;
   surviving([&] { results = step_({data.x, data.y, rate}, call); });
   if (!results[1].item<bool>()) return std::nullopt;

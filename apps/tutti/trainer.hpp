@@ -16,7 +16,7 @@ class Trainer {
 
   // Takes a step and returns the batch's loss. If the loss or a gradient is not finite it returns
   // nothing. In that case, and if it throws Cancelled, no variable has changed.
-  std::optional<double> step(const Split& data, Selection batch, double rate,
+  std::optional<double> step(const Split& data, Selection batch, Selection next, double rate,
                              const CancelToken& cancel);
   // Compiles a function from samples to their classes, as i64; to their probabilities, if those are
   // asked for; and to the load of each expert, if the model has any. A sample whose scores are not

@@ -117,6 +117,10 @@ struct Uniform {
   // At an expert, the rows of the whole batch. An operand then gives each row's position in those.
   Dim positions = 0;
   float threshold = 0;  // For bool: each is true if an f32 draw is at least this.
+  // Whether a micro-batch's numbers are consecutive in those of the whole batch.
+  bool is_consecutive() const {
+    return positions == 0 && (rows_in(dims) == 0 || dims[0] == rows * row_inner);
+  }
   TUTTI_OP("uniform", s.dtype, s.dims, s.row_inner, s.ordinal, s.positions, s.threshold) TUTTI_WORK
 };
 
@@ -186,10 +190,18 @@ struct StridedLoad {
   static auto fields(auto& s) { return std::tie(s.input, s.is_dense, s.strides, s.offsets); }
 };
 
+// See work::Elementwise::Draw.
+struct FusedDraw {
+  std::uint32_t ordinal = 0;
+  Dim per_row = 0;
+  static auto fields(auto& s) { return std::tie(s.ordinal, s.per_row); }
+};
+
 // Elementwise ops, views and reductions, as one loop over `dims`. It is a work::Elementwise whose
 // extents and strides are still symbolic. Made by `fuse`.
 struct Fused {
   using Load = StridedLoad;
+  using Draw = FusedDraw;
   struct Apply {
     Fn fn;
     std::array<int, 3> arguments;
@@ -202,7 +214,7 @@ struct Fused {
   };
   struct Value {
     DType dtype{};
-    std::variant<Load, Number, Apply, Reduce> source;
+    std::variant<Load, Number, Apply, Reduce, Draw> source;
     static auto fields(auto& s) { return std::tie(s.dtype, s.source); }
   };
   struct Output {
@@ -222,8 +234,9 @@ struct Fused {
   int first_reduced = 0, last_reduced = 0;  // The axes of `dims` that the form is about.
   int reduced_outputs = 0;
   bool f64_sums = false;
+  int column_sums = 0;
   TUTTI_OP("elementwise", s.dims, s.level, s.values, s.outputs, s.sharded, s.form, s.first_reduced,
-           s.last_reduced, s.reduced_outputs, s.f64_sums)
+           s.last_reduced, s.reduced_outputs, s.f64_sums, s.column_sums)
   TUTTI_WORK
 };
 
@@ -279,6 +292,7 @@ struct LogSoftmax {
 };
 
 // A batched matrix multiplication. Both operands have at least two axes, and the same leading ones.
+// fuse_biases may add a third, which is added to each row.
 struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
@@ -374,6 +388,17 @@ struct Attention {
   Dim row_inner = 0;
   TUTTI_OP("attention", s.pass, s.scale, s.causal, s.has_mask, s.dropout, s.ordinal, s.row_inner)
   TUTTI_GRADIENT TUTTI_WORK
+};
+
+// An Attention for GPUs, made by use_flash_attention. The forward pass also gives the statistics of
+// its softmax, and the gradient takes both results as its last operands. If `packed`, q, k and v
+// lie side by side in one operand, [batch, positions, features], and their gradients in one result.
+struct FlashAttention {
+  Attention kernel;
+  bool packed = false;
+  std::int64_t heads = 1, groups = 1, depth = 1;
+  TUTTI_OP("attention", s.kernel, s.packed, s.heads, s.groups, s.depth)
+  WorkList work(const Sizes& node) const;
 };
 
 // The kernel for the cross entropy of a linear layer's logits, which it makes and uses a block of
@@ -526,7 +551,7 @@ using Op =
                  op::UserKernel, op::Route, op::Dispatch, op::Retrieve, op::EndStage, op::Global,
                  op::PerPiece, op::Combine, op::Grad, op::Reaches, op::Collective, op::Transfer,
                  op::Shard, op::LinearAlgebra, op::Parameter, op::Scan, op::Composite, op::Require,
-                 op::ReplaceRows, op::Attention, op::LinearCrossEntropy>;
+                 op::ReplaceRows, op::Attention, op::FlashAttention, op::LinearCrossEntropy>;
 
 // The one axis along which the op works, if it has such a setting.
 std::optional<int> axis_of(const Op& op);

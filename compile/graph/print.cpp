@@ -22,7 +22,8 @@ std::string name_of_program(const op::Fused& fused) {
   for (const op::Fused::Value& value : fused.values) {
     const auto* apply = std::get_if<op::Fused::Apply>(&value.source);
     const auto* reduce = std::get_if<op::Fused::Reduce>(&value.source);
-    const std::string_view name = apply ? info(apply->fn).name : reduce ? name_of(reduce->op) : "";
+    std::string_view name = apply ? info(apply->fn).name : reduce ? name_of(reduce->op) : "";
+    if (std::holds_alternative<op::Fused::Draw>(value.source)) name = op::Uniform::name;
     if (!name.empty() && std::ranges::count(names, name) == 0) names.push_back(name);
   }
   if (fused.form == op::Fused::Form::sums) names.emplace_back("sum");

@@ -155,6 +155,36 @@ Work op::Attention::work(const Sizes& node) const {
   return made;
 }
 
+void op::FlashAttention::infer(Inference& node) const {
+  const Expr& q = node.in(0);
+  if (kernel.pass == work::Attention::Pass::gradient) {
+    for (int i = 0; i < (packed ? 1 : 3); ++i) node.result_like(node.in(i));
+    return;
+  }
+  node.result(q.dtype(), {q.dims()[0], q.dims()[1], heads, packed ? depth : node.in(2).dims()[3]});
+  node.result(DType::f32, {q.dims()[0], heads, q.dims()[1], 2});
+}
+
+WorkList op::FlashAttention::work(const Sizes& node) const {
+  const auto& [dtype, shape] = node.in[0];
+  const auto buffers = static_cast<int>(node.in.size() + node.out.size());
+  Sizes apart = node;
+  std::vector<WorkList::Part> parts;
+  if (packed) apart.in.insert(apart.in.begin(), 2, node.in[0]);
+  for (std::size_t i = 0, offset = 0; packed && i < 3; ++i) {
+    apart.in[i].shape = {shape[0], shape[1], i == 0 ? heads : groups, depth};
+    parts.push_back({0, offset});
+    offset += apart.in[i].shape[2] * depth * size_of(dtype);
+  }
+  for (int buffer = packed ? 1 : 0; buffer < buffers; ++buffer) parts.push_back({buffer, 0});
+  if (packed && kernel.pass == work::Attention::Pass::gradient)
+    parts.insert(parts.end(), {{buffers - 1, parts[1].offset}, {buffers - 1, parts[2].offset}});
+  auto made = std::get<work::Attention>(kernel.work(apart));
+  made.pitch = packed ? shape[2] : 0;
+  made.saves = true;
+  return {{made}, {{0, std::move(parts)}}};
+}
+
 }  // namespace tutti::detail
 
 namespace tutti {

@@ -40,6 +40,7 @@ Work op::Fused::work(const Sizes& node) const {
   if (form != Form::plain) program.lines = around(program.shape, first_reduced, last_reduced);
   program.reduced_outputs = reduced_outputs;
   program.f64_sums = f64_sums;
+  program.column_sums = column_sums;
   for (const auto& [dtype, source] : values) {
     if (const auto* load = std::get_if<Load>(&source)) {
       program.values.push_back({dtype, bound_load(*load, program.shape, node.extents)});
@@ -47,6 +48,9 @@ Work op::Fused::work(const Sizes& node) const {
       program.values.push_back({dtype, Elementwise::Apply{apply->fn, apply->arguments}});
     } else if (const auto* reduce = std::get_if<Reduce>(&source)) {
       program.values.push_back({dtype, Elementwise::Reduce{reduce->op, reduce->argument}});
+    } else if (const auto* draw = std::get_if<Draw>(&source)) {
+      program.values.push_back(
+          {dtype, Elementwise::Draw{draw->ordinal, node.extents[draw->per_row]}});
     } else {
       program.values.push_back({dtype, std::get<Number>(source)});
     }

@@ -95,7 +95,8 @@ Work op::Matmul::work(const Sizes& node) const {
                       .transpose_a = transpose_a,
                       .transpose_b = transpose_b,
                       .accumulate = accumulate,
-                      .gives_f32 = gives_f32};
+                      .gives_f32 = gives_f32,
+                      .has_bias = node.in.size() == 3};
 }
 
 }  // namespace tutti::detail

@@ -6,13 +6,8 @@ Graph draw_in_attention(Graph graph) {
   const auto mask_of = [&](NodeId id) -> const op::Uniform* {
     const auto* attention = graph[id].as<op::Attention>();
     if (attention == nullptr || attention->dropout == 0) return nullptr;
-    const Node& mask = node_of(graph[id].inputs.back());
-    const auto* uniform = mask.as<op::Uniform>();
-    // A micro-batch's numbers must be consecutive in those of the whole batch.
-    const bool is_plain =
-        uniform != nullptr && mask.inputs.empty() &&
-        (rows_in(uniform->dims) == 0 || uniform->dims[0] == rows * uniform->row_inner);
-    return is_plain ? uniform : nullptr;
+    const auto* uniform = node_of(graph[id].inputs.back()).as<op::Uniform>();
+    return uniform != nullptr && uniform->is_consecutive() ? uniform : nullptr;
   };
   bool has_any = false;
   for (NodeId id = 0; id < graph.size() && !has_any; ++id) has_any = mask_of(id) != nullptr;

@@ -43,6 +43,13 @@ class ProgramWriter {
     return add({stored.dtype(), std::move(load)});
   }
 
+  int draw(const op::Uniform& mask) {
+    const Dim per_row = rows_in(mask.dims) == 0 ? 0 : without_rows(product(mask.dims));
+    const int number = add({DType::f32, Fused::Draw{mask.ordinal, per_row}});
+    const int least = add({DType::f32, Number(mask.threshold)});
+    return add({DType::boolean, Fused::Apply{Fn::less_equal, {least, number}}});
+  }
+
   Fused fused;
   Exprs inputs;
 
@@ -53,8 +60,11 @@ class ProgramWriter {
 
 class Fusion {
  public:
-  Fusion(const Graph& graph, bool merge)
-      : graph_(graph), groups_(graph, merge), merge_(merge), results_(graph.size()) {}
+  Fusion(const Graph& graph, Fusing fusing)
+      : graph_(graph),
+        groups_(graph, fusing),
+        merge_(fusing != Fusing::none),
+        results_(graph.size()) {}
 
   Graph run() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -116,15 +126,20 @@ class Fusion {
       return view.widens ? program.add({DType::f32, Fused::Apply{Fn::cast, {base}}}) : base;
     };
 
+    const auto sums_columns = [&](NodeId id) {
+      return group.loop.form == FusedLoop::Form::rows && is_fusable_sum(graph_[id]);
+    };
+
     std::vector<NodeId> stored;
     for (auto id = group.members.rbegin(); id != group.members.rend(); ++id) {
       const Node& node = graph_[*id];
-      int value = read(*id, 0);
+      int value = node.as<op::Uniform>() ? program.draw(*node.as<op::Uniform>()) : read(*id, 0);
       if (const auto* map = node.as<op::Map>(); map != nullptr && !is_free(node)) {
         Fused::Apply apply{map->fn, {value}};
         for (std::size_t i = 1; i < node.inputs.size(); ++i) apply.arguments[i] = read(*id, i);
         value = program.add({node.results[0].dtype, apply});
-      } else if (node.as<op::Reduction>() && group.loop.form == FusedLoop::Form::rows) {
+      } else if (node.as<op::Reduction>() && group.loop.form == FusedLoop::Form::rows &&
+                 !sums_columns(*id)) {
         value =
             program.add({DType::f32, Fused::Reduce{node.as<op::Reduction>()->reduce_op, value}});
       }
@@ -134,6 +149,8 @@ class Fusion {
     const auto reduced = std::ranges::stable_partition(
         stored, [&](NodeId id) { return product(graph_.value(id).dims()) == group.loop.count; });
     program.fused.reduced_outputs = static_cast<int>(reduced.size());
+    program.fused.column_sums =
+        static_cast<int>(std::ranges::stable_partition(reduced, std::not_fn(sums_columns)).size());
     const auto* last_sum = graph_[last].as<op::Reduction>();
     program.fused.f64_sums = last_sum != nullptr && last_sum->gives_f64;
     for (const NodeId id : stored) {
@@ -156,6 +173,6 @@ class Fusion {
 
 bool needs_fusing(const Node& node) { return node.as<op::Map>() || is_free(node); }
 
-Graph fuse(const Graph& graph, bool merge) { return Fusion(graph, merge).run(); }
+Graph fuse(const Graph& graph, Fusing fusing) { return Fusion(graph, fusing).run(); }
 
 }  // namespace tutti::detail

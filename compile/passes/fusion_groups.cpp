@@ -44,6 +44,15 @@ Dim count_of(const Expr& value) { return product(value.dims()); }
 bool is_scalar(const Expr& value) { return count_of(value) == 1; }
 bool is_number(const StridedView& view) { return node_of(view.base).as<op::Fill>() != nullptr; }
 
+bool gives_f64(const Node& node) {
+  return node.as<op::Reduction>() && node.as<op::Reduction>()->gives_f64;
+}
+
+bool is_barrier(const Node& node) {
+  return !node.inputs.empty() && !node.as<op::Map>() && !is_free(node) && !only_reshapes(node) &&
+         lines_of(node).form == Form::plain;
+}
+
 // Whether nothing but collectives reads the node, be it through a reshape.
 bool only_feeds_collectives(const Graph& graph, NodeId id) {
   return std::ranges::all_of(graph.users(id), [&](NodeId user) {
@@ -55,6 +64,8 @@ bool only_feeds_collectives(const Graph& graph, NodeId id) {
 }  // namespace
 
 bool is_fusable_reduction(const Node& node) { return lines_of(node).form != Form::plain; }
+
+bool is_fusable_sum(const Node& node) { return lines_of(node).form == Form::sums; }
 
 bool FusedLoop::add_edge(Dim edge) {
   if (edge == 1 || edge == count) return true;
@@ -74,7 +85,18 @@ bool FusedLoop::add_edges(const StridedView& view) {
          std::ranges::all_of(view.edges(), [&](Dim edge) { return add_edge(edge); });
 }
 
+bool FusedLoop::sums_columns(Dim line_length, Dim line_inner) const {
+  constexpr std::int64_t longest_row = 4096;  // A block keeps its sums in registers.
+  return may_sum_columns && line_length * line_inner == count &&
+         line_inner.fixed().value_or(longest_row + 1) <= longest_row;
+}
+
 bool FusedLoop::set_form(Form wanted, Dim line_length, Dim line_inner) {
+  if (form == Form::rows && wanted == Form::sums)
+    return line_inner == length && sums_columns(line_length, line_inner);
+  if (form == Form::sums && wanted == Form::rows && line_length == inner &&
+      sums_columns(length, inner))
+    form = Form::plain;
   if (form != Form::plain) return form == wanted && length == line_length && inner == line_inner;
   if (wanted == Form::rows && (sharded || (!edges.empty() && !divide(edges[0], line_length))))
     return false;
@@ -97,8 +119,12 @@ int FusedLoop::axes_before(Dim edge) const {
                    : static_cast<int>(edges.end() - std::ranges::find(edges, edge));
 }
 
-FusionGroups::FusionGroups(const Graph& graph, bool merge)
-    : graph_(graph), merge_(merge), views_(graph, merge), members_(graph.size()) {
+FusionGroups::FusionGroups(const Graph& graph, Fusing fusing)
+    : graph_(graph),
+      merge_(fusing != Fusing::none),
+      for_gpus_(fusing == Fusing::for_gpus),
+      views_(graph, merge_),
+      members_(graph.size()) {
   for (NodeId id = 0; id < graph.size(); ++id) look_forward(id);
   for (const GraphOutput& output : graph.outputs()) {
     members_[graph.id(views_.holder_of(output.value))].stored = true;
@@ -123,15 +149,20 @@ StridedView FusionGroups::operand(NodeId id, std::size_t index) const {
 void FusionGroups::look_forward(NodeId id) {
   const Node& node = graph_[id];
   Member& self = members_[id];
-  for (const NodeId input : graph_.inputs(id))
+  for (const NodeId input : graph_.inputs(id)) {
     self.collectives_before = std::max(self.collectives_before, members_[input].collectives_before);
+    self.barriers_before = std::max(self.barriers_before, members_[input].barriers_before);
+  }
+  if (is_barrier(node)) ++self.barriers_before;
   if (node.as<op::Collective>()) ++self.collectives_before;
   if (const Lines lines = lines_of(node); lines.form == Form::rows) self.row_length = lines.length;
   // A backward pass finds the forward pass's reductions in memory, and needs no loop of rows.
+  // Nor does an op that has had to wait for a matmul since, as a residual's next addition has.
   for (std::size_t i = 0; node.as<op::Map>() && i < node.inputs.size(); ++i) {
     const Expr& holder = views_.holder_of(node.inputs[i]);
     const NodeId base = graph_.id(is_free(node_of(holder)) ? views_.of(holder).base : holder);
     if (members_[base].row_length != 0 &&
+        (!for_gpus_ || members_[base].barriers_before == self.barriers_before) &&
         graph_.attributes(base).is_gradient == graph_.attributes(id).is_gradient)
       self.row_length = members_[base].row_length;
   }
@@ -161,8 +192,7 @@ bool FusionGroups::shares_operand(NodeId id, NodeId group, int depth) const {
 NodeId FusionGroups::sibling_sum(NodeId id) const {
   constexpr NodeId farthest = 96;
   const NodeId next = next_sums_;
-  if (next == none || next - id > farthest ||
-      graph_.value(next).dtype() != graph_.value(id).dtype() ||
+  if (next == none || next - id > farthest || gives_f64(graph_[next]) != gives_f64(graph_[id]) ||
       members_[next].collectives_before != members_[id].collectives_before)
     return none;
   const bool can_wait = members_[id].earliest_user > next || only_feeds_collectives(graph_, id);
@@ -213,6 +243,7 @@ bool FusionGroups::fit_loop(NodeId id, FusedLoop& loop) const {
         !loop.set_form(Form::rows, self.row_length))
       return false;
   } else if (lines.form == Form::rows && loop.form == Form::plain && own == loop.count) {
+    if (loop.draws) return false;
     // The group so far becomes what follows the reduction.
     for (Dim& edge : loop.edges) edge = edge * lines.length;
     loop.count = looped;
@@ -220,8 +251,11 @@ bool FusionGroups::fit_loop(NodeId id, FusedLoop& loop) const {
   if (lines.form == Form::rows &&
       (looped != loop.count || !loop.set_form(lines.form, lines.length)))
     return false;
-  // No loop has both forms, and it costs less to store what goes into a sum than to split a norm.
-  if (loop.form == Form::sums && self.row_length != 0) return false;
+  // If no loop can have both forms, it costs less to store what goes into a sum than to split a
+  // norm.
+  if (loop.form == Form::sums && self.row_length != 0 &&
+      !loop.set_form(Form::rows, self.row_length))
+    return false;
   const bool is_per_row = loop.form == Form::rows && looped * loop.length == loop.count;
   if (looped != loop.count && !is_per_row) return false;
   return std::ranges::all_of(node.inputs, [&](const Expr& input) {
@@ -273,11 +307,32 @@ bool FusionGroups::try_to_join_sibling(NodeId id) {
   return try_to_join(id, next);
 }
 
+// Dropout's mask is drawn where it is first used.
+bool FusionGroups::try_to_draw(NodeId id) {
+  const auto* uniform = graph_[id].as<op::Uniform>();
+  const Member& self = members_[id];
+  const auto found = groups_.find(self.earliest_user);
+  if (!for_gpus_ || uniform == nullptr || uniform->dtype != DType::boolean ||
+      !uniform->is_consecutive() || found == groups_.end() || self.repeats != Dim(1))
+    return false;
+  auto& [last, group] = *found;
+  if (group.loop.count != count_of(graph_.value(id)) || group.loop.sharded ||
+      graph_[last].level != graph_[id].level ||
+      graph_.attributes(last).stage != graph_.attributes(id).stage ||
+      group.values + 3 > work::Elementwise::most_values)
+    return false;
+  group.loop.draws = true;
+  group.values += 2;
+  add_member(id, last);
+  return true;
+}
+
 void FusionGroups::start_group(NodeId id) {
   const Node& node = graph_[id];
   const Lines lines = lines_of(node);
   const Expr& looped = lines.form == Form::plain ? graph_.value(id) : node.inputs[0];
   FusedLoop& loop = groups_[id].loop = {count_of(looped), is_sharded(looped)};
+  loop.may_sum_columns = for_gpus_ && !gives_f64(node);
   loop.set_form(lines.form, lines.length, lines.inner);
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     FusedLoop finer = loop;
@@ -299,6 +354,12 @@ void FusionGroups::add_member(NodeId id, NodeId last) {
   ++group.values;
   for (std::size_t i = 0; i < graph_[id].inputs.size(); ++i) {
     const StridedView view = operand(id, i);
+    const auto is_same = [&](const StridedView& other) {
+      return same_value(other.base, view.base) && other.axes == view.axes &&
+             other.widens == view.widens;
+    };
+    if (view.offsets.empty() && std::ranges::any_of(group.loads, is_same)) continue;
+    if (view.offsets.empty()) group.loads.push_back(view);
     group.values += view.widens ? 2 : 1;
     if (is_number(view) && merge_) continue;
     ++group.buffers;
@@ -327,6 +388,7 @@ void FusionGroups::assign(NodeId id) {
     if (self.stored || !merge_) start_group(id);
     return;
   }
+  if (try_to_draw(id)) return;
   const bool is_sum = lines_of(node).form == Form::sums;
   if (!node.as<op::Map>() && !(merge_ && is_fusable_reduction(node))) {
     self.stored = true;
@@ -338,7 +400,7 @@ void FusionGroups::assign(NodeId id) {
   if (node.as<op::Map>()) next_group_[is_scalar(graph_.value(id))] = self.group;
   if (node.as<op::Map>() && node.level == Level::team && !is_scalar(graph_.value(id)))
     next_for_team_ = self.group;
-  if (is_sum) next_sums_ = self.group;
+  if (is_sum || (for_gpus_ && lines_of(node).form == Form::rows)) next_sums_ = self.group;
 }
 
 }  // namespace tutti::detail

@@ -7,14 +7,19 @@
 //   plain  relu(x + b)
 //   sums   g = dy * mask;  sum(g; axes [0]);  sum(g * x; axes [0])
 //   rows   e = exp(x - max(x; axes [1]));  e / sum(e; axes [1])
+// On GPUs a group may also draw random numbers, and one of rows may sum over the rows too.
 #pragma once
 
 #include <limits>
 #include <unordered_map>
 
+#include "compile/passes/passes.hpp"
 #include "compile/passes/strided_view.hpp"
 
 namespace tutti::detail {
+
+// Whether it is a reduction for a loop of sums, and so not one along rows.
+bool is_fusable_sum(const Node& node);
 
 // The iteration space of a group.
 struct FusedLoop {
@@ -27,12 +32,16 @@ struct FusedLoop {
   bool set_form(Form wanted, Dim line_length, Dim line_inner = 1);
   Dims dims() const;
   int axes_before(Dim edge) const;
+  // Whether a sum over such lines can share a loop with reductions of rows of `line_inner`.
+  bool sums_columns(Dim line_length, Dim line_inner) const;
 
   Dim count = 1;  // Of elements.
   bool sharded = false;
   Dims edges{};  // Rising, each a multiple of the one before, and neither 1 nor `count`.
   Form form = Form::plain;
-  Dim length = 1, inner = 1;  // As in work::Elementwise::lines.
+  Dim length = 1, inner = 1;     // As in work::Elementwise::lines.
+  bool may_sum_columns = false;  // A loop of rows may take sums over all its rows.
+  bool draws = false;
 };
 
 class FusionGroups {
@@ -44,10 +53,10 @@ class FusionGroups {
     std::vector<NodeId> members{};  // Last first.
     bool has_update = false;
     std::size_t values = 0, buffers = 1;  // Upper bounds.
+    std::vector<StridedView> loads{};     // Those without offsets, each of which counts once.
   };
 
-  // Without `merge`, each op is a group of its own.
-  FusionGroups(const Graph& graph, bool merge);
+  FusionGroups(const Graph& graph, Fusing fusing);
 
   // The node's group. For an op that runs as it is, that is the node itself, and `group` is null.
   NodeId group_of(NodeId id) const { return members_[id].group; }
@@ -66,6 +75,7 @@ class FusionGroups {
     bool stored = false;           // It must be in memory, for another group or as an output.
     bool is_update = false;        // It is a variable's next value.
     int collectives_before = 0;    // The most on any path to it.
+    int barriers_before = 0;       // Likewise, of ops that no loop can do, such as matmuls.
     Dim row_length = 0;            // If not zero, it follows from a reduction of rows so long.
     unsigned stored_operands = 0;  // A bit for each view that it cannot read in place.
   };
@@ -75,6 +85,7 @@ class FusionGroups {
   void start_group(NodeId id);
   bool try_to_join(NodeId id, NodeId last);
   bool try_to_join_sibling(NodeId id);
+  bool try_to_draw(NodeId id);
   bool fit_loop(NodeId id, FusedLoop& loop) const;
   void add_member(NodeId id, NodeId last);
   void note_use(const Expr& value, NodeId user, std::optional<Dim> repeats);
@@ -85,7 +96,7 @@ class FusionGroups {
   bool shares_operand(NodeId id, NodeId group, int depth = 8) const;
 
   const Graph& graph_;
-  bool merge_;
+  bool merge_, for_gpus_;
   StridedViews views_;
   std::vector<Member> members_;  // By node.
   std::unordered_map<NodeId, Group> groups_;

@@ -121,6 +121,23 @@ Graph fuse_relu_into_pooling(Graph graph);
 //   after:  scatter_add(dx, ids, matmul(dy, h; TN))
 Graph scatter_in_place(Graph graph);
 
+// Has cuBLAS add a bias, if the sum goes straight to bf16 and so would take a kernel of its own.
+//   before: bf16(f32(matmul(x, w)) + b)
+//   after:  matmul(x, w, bf16(b))
+Graph fuse_biases(Graph graph);
+
+// Has attention's gradient start from what the forward pass has found. If one linear layer has made
+// q, k and v, it reads them where they lie and writes their gradients likewise, so nothing is
+// copied.
+//   before: attention(slice(h), slice(h), slice(h));  ...  concatenate(dq, dk, dv)
+//   after:  y, statistics = attention(h);  ...  dh = attention(h, dy, y, statistics)
+Graph use_flash_attention(Graph graph);
+
+// Turns a concatenation of two halves, as in a rotary embedding, into ops that can be fused.
+//   before: concatenate(-b, a) * sin
+//   after:  where([true, false], broadcast(-b), broadcast(a)) * sin
+Graph select_halves(Graph graph);
+
 // Shards large updates over the ranks, as ZeRO does: each rank reduces and updates only its own
 // shard of a variable. The ranks must share one copy of it, so that nothing is left to all-gather.
 //   before: w - rate * all_reduce(g)
@@ -128,10 +145,10 @@ Graph scatter_in_place(Graph graph);
 Graph shard_updates(const Graph& graph);
 
 // Has the backward pass make again the masks, casts and activation functions that it reads, so that
-// they are not kept for it. Without `for_products`, it does so only where that fuses with a reader.
+// they are not kept for it. For CPUs.
 //   before: a = gelu(h);  matmul(a, w);  ...  matmul(a, dy; TN);  gelu_gradient(h, da)
 //   after:  a = gelu(h);  matmul(a, w);  ...  matmul(gelu(h), dy; TN);  gelu_gradient(h, da)
-Graph recompute_activations(Graph graph, bool for_products);
+Graph recompute_activations(Graph graph);
 
 // Gives each elementwise user of a few cheap ops its own copy of those, and so does each slice.
 // Fusion then computes them again, which costs less than to store their result and read it back.
@@ -139,12 +156,19 @@ Graph recompute_activations(Graph graph, bool for_products);
 //   after:  c1 = x - mean;  sum(c1 * c1);  c2 = x - mean;  c2 / deviation
 Graph rematerialize(Graph graph);
 
-// Turns every elementwise op, view and fill into an op::Fused. If `merge`, it makes as few as it
-// can, with the reductions among them (fusion_groups.hpp). Otherwise each op stays a step of its
-// own.
+// For GPUs, whose time goes to moving bytes: where fusion would store a value for other loops, has
+// those compute it again, if that moves fewer bytes and keeps no more for the backward pass.
+//   before: s = sigmoid(h);  h * s;  ...  dy * s * (1 + h * (1 - s))
+//   after:  s1 = sigmoid(h);  h * s1;  ...  s2 = sigmoid(h);  dy * s2 * (1 + h * (1 - s2))
+Graph inline_producers(Graph graph);
+
+enum class Fusing : std::uint8_t { none, usual, for_gpus };  // With `none`, each op stays a step.
+
+// Turns every elementwise op, view and fill into an op::Fused. It makes as few as it can, with the
+// reductions among them (fusion_groups.hpp).
 //   before: sum(relu(x + broadcast(w)); axes [0])
 //   after:  add+relu+sum(x, w)
-Graph fuse(const Graph& graph, bool merge);
+Graph fuse(const Graph& graph, Fusing fusing);
 bool needs_fusing(const Node& node);          // Whether it is an elementwise op, a view or a fill.
 bool is_fusable_reduction(const Node& node);  // Whether a fused loop can do it as it goes.
 

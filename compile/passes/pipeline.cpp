@@ -65,13 +65,25 @@ constexpr Pass passes[] = {
      },
      &PassOptions::optimize},
     {Phase::optimize, "shard_updates", plain<shard_updates>, &PassOptions::shards_updates},
-    // A GPU's time goes to moving bytes, so it makes no extra pass to save memory.
-    {Phase::optimize, "recompute_activations",
-     [](Graph& g, Options o) { return recompute_activations(std::move(g), !o.for_gpus); },
+    {Phase::optimize, "recompute_activations", plain<recompute_activations>,
      &PassOptions::recomputes},
-    {Phase::optimize, "rematerialize", plain<rematerialize>, &PassOptions::optimize},
-    {Phase::optimize, "fuse", [](Graph& g, Options o) { return fuse(g, o.optimize); }, nullptr,
-     needs_fusing},
+    {Phase::optimize, "fuse_biases", plain<fuse_biases>, &PassOptions::optimizes_for_gpus},
+    {Phase::optimize, "use_flash_attention", plain<use_flash_attention>,
+     &PassOptions::optimizes_for_gpus},
+    {Phase::optimize, "select_halves", plain<select_halves>, &PassOptions::fuses_for_gpus},
+    {Phase::optimize, "rematerialize",
+     [](Graph& g, Options o) {
+       return o.fuses_for_gpus && getenv("NOREMAT") ? std::move(g) : rematerialize(std::move(g));
+     },
+     &PassOptions::optimize},
+    {Phase::optimize, "inline_producers", plain<inline_producers>, &PassOptions::fuses_for_gpus},
+    {Phase::optimize, "fuse",
+     [](Graph& g, Options o) {
+       return fuse(g, o.fuses_for_gpus ? Fusing::for_gpus
+                      : o.optimize     ? Fusing::usual
+                                       : Fusing::none);
+     },
+     nullptr, needs_fusing},
     {Phase::optimize, "assign_placements",
      [](Graph& g, Options o) { return assign_placements(std::move(g), o.stages); },
      &PassOptions::model_parallel},

@@ -20,6 +20,8 @@ struct PassOptions {
   std::span<const Given> givens{};
   bool optimize = true;  // If not, each op that the user wrote stays a step of its own.
   bool for_gpus = false;
+  bool optimizes_for_gpus = false;
+  bool fuses_for_gpus = false;
   bool autocast = false;  // The function has Precision::bf16.
   bool has_experts = false;
   bool sparse_lookups = false;

@@ -22,18 +22,6 @@ bool is_barrier(const Node& node) {
   return !is_view(node) && !node.as<op::Map>() && !is_fusable_reduction(node);
 }
 
-// Only for comparing. An axis whose length is not known yet counts as 64.
-double rough_count(const Expr& value) {
-  double count = 1;
-  for (const Dim dim : value.dims())
-    count *= static_cast<double>(dim.fixed().value_or(64 * factor_of(dim)));
-  return count;
-}
-
-double rough_bytes(const Expr& value) {
-  return rough_count(value) * static_cast<double>(size_of(value.dtype()));
-}
-
 // By node: whether the forward pass stores it. A barrier reads it then, or lies between its users.
 std::vector<bool> find_stored(const Graph& graph) {
   std::vector<int> barriers(graph.size());  // The most on any path to the node.
@@ -58,26 +46,21 @@ std::vector<bool> find_stored(const Graph& graph) {
 
 class Recomputer {
  public:
-  Recomputer(const Graph& graph, bool for_products)
+  explicit Recomputer(const Graph& graph)
       : graph_(graph),
         is_stored_(find_stored(graph)),
         is_kept_(graph.size()),
         is_redone_(graph.size()),
         copies_(graph.size()) {
-    std::vector<bool> is_operand(graph.size());  // The backward pass needs it in memory.
     for (NodeId id = graph.size() - 1; id >= 0; --id) {
-      for (const NodeId user : graph.users(id)) {
-        const bool is_gradient = graph.attributes(user).is_gradient;
-        const bool views = is_view(graph[user]);
-        is_kept_[id] = is_kept_[id] || is_gradient || (views && is_kept_[user]);
-        is_operand[id] =
-            is_operand[id] || (views ? is_operand[user] : is_gradient && is_barrier(graph[user]));
-      }
+      is_kept_[id] = std::ranges::any_of(graph.users(id), [&](NodeId user) {
+        return graph.attributes(user).is_gradient || (is_view(graph[user]) && is_kept_[user]);
+      });
     }
     // Of a chain of such values, the first is kept.
     const std::vector<bool> is_read_later = is_kept_;
     for (NodeId id = 0; id < graph.size(); ++id) {
-      if (!is_read_later[id] || !can_redo(id) || (is_operand[id] && !for_products)) continue;
+      if (!is_read_later[id] || !can_redo(id)) continue;
       is_kept_[id] = false;
       // A view of a value that is kept costs nothing.
       const auto inputs = graph.inputs(id);
@@ -162,8 +145,8 @@ class Recomputer {
 
 }  // namespace
 
-Graph recompute_activations(Graph graph, bool for_products) {
-  Recomputer pass(graph, for_products);
+Graph recompute_activations(Graph graph) {
+  Recomputer pass(graph);
   return pass.finds_any() ? rewrite(graph, std::ref(pass)) : std::move(graph);
 }
 

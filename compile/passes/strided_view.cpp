@@ -1,6 +1,7 @@
 #include "compile/passes/strided_view.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tutti::detail {
 namespace {
@@ -109,6 +110,20 @@ bool is_free(const Node& node) {
 
 bool only_reshapes(const Node& node) {
   return node.as<op::Reshape>() && product(node.inputs[0].dims()) == product(node.results[0].dims);
+}
+
+Expr behind_views(Expr value) {
+  while (!node_of(value).inputs.empty() &&
+         (is_free(node_of(value)) || only_reshapes(node_of(value))))
+    value = Expr(node_of(value).inputs[0]);
+  return value;
+}
+
+double rough_count(const Dims& dims) {
+  double count = 1;
+  for (const Dim dim : dims)
+    count *= static_cast<double>(factor_of(dim)) * std::pow(64, factors_in(dim).size());
+  return count;
 }
 
 StridedViews::StridedViews(const Graph& graph, bool merge)

@@ -40,6 +40,14 @@ bool widens_half(const Node& node);  // Whether it is a cast from bf16 or f16 to
 bool is_free(const Node& node);
 // Whether it is a reshape that keeps the number of elements, whatever the symbols are.
 bool only_reshapes(const Node& node);
+Expr behind_views(Expr value);  // What a chain of such nodes starts from.
+
+// Only for comparing. A symbol counts as 64.
+double rough_count(const Dims& dims);
+inline double rough_count(const Expr& value) { return rough_count(value.dims()); }
+inline double rough_bytes(const Expr& value) {
+  return rough_count(value) * static_cast<double>(size_of(value.dtype()));
+}
 
 // The views of all the nodes of a graph.
 class StridedViews {

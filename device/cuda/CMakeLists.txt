@@ -25,12 +25,12 @@ if(NOT TUTTI_CUDNN_INCLUDE_DIR OR NOT TUTTI_NCCL_INCLUDE_DIR)
 endif()
 
 add_library(tutti_cuda_parts STATIC
-  api.cpp blas.cpp claim.cpp compiler.cpp context.cpp device.cpp dnn.cpp dnn_algorithms.cpp
+  api.cpp biased_matmul.cpp blas.cpp claim.cpp compiler.cpp context.cpp device.cpp dnn.cpp dnn_algorithms.cpp
   dnn_api.cpp library.cpp pinning.cpp search_path.cpp streams.cpp
   kernels/attention.cpp kernels/tensor_cores.cpp
-  kernels/call.cpp kernels/elementwise.cpp kernels/reductions.cpp kernels/images.cpp
+  kernels/call.cpp kernels/depthwise.cpp kernels/elementwise.cpp kernels/reductions.cpp kernels/images.cpp
   kernels/indexing.cpp kernels/lstm.cpp kernels/multi_tensor.cpp kernels/program_source.cpp
-  kernels/simple.cpp kernels/sorting.cpp)
+  kernels/rows.cpp kernels/simple.cpp kernels/sorting.cpp)
 tutti_configure(tutti_cuda_parts)
 target_precompile_headers(tutti_cuda_parts REUSE_FROM tutti_core)
 target_include_directories(tutti_cuda_parts SYSTEM PUBLIC

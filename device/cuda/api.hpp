@@ -6,6 +6,7 @@
 // the member, its uses and the symbol that is looked up, all alike.
 #pragma once
 
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <cuda.h>
 #include <nvrtc.h>
@@ -94,6 +95,17 @@ struct Cublas {
   TUTTI_ENTRY(cublasSetWorkspace);
   TUTTI_ENTRY(cublasSetMathMode);
   TUTTI_ENTRY(cublasGemmStridedBatchedEx_64);
+  // These are in libcublasLt, on which libcublas depends.
+  TUTTI_ENTRY(cublasLtMatmulDescCreate);
+  TUTTI_ENTRY(cublasLtMatmulDescDestroy);
+  TUTTI_ENTRY(cublasLtMatmulDescSetAttribute);
+  TUTTI_ENTRY(cublasLtMatrixLayoutCreate);
+  TUTTI_ENTRY(cublasLtMatrixLayoutDestroy);
+  TUTTI_ENTRY(cublasLtMatmulPreferenceCreate);
+  TUTTI_ENTRY(cublasLtMatmulPreferenceDestroy);
+  TUTTI_ENTRY(cublasLtMatmulPreferenceSetAttribute);
+  TUTTI_ENTRY(cublasLtMatmulAlgoGetHeuristic);
+  TUTTI_ENTRY(cublasLtMatmul);
 };
 
 LibrarySpec driver_spec();

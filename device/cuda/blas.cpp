@@ -1,5 +1,8 @@
 #include "device/cuda/blas.hpp"
 
+#include "core/message.hpp"
+#include "device/cuda/biased_matmul.hpp"
+
 namespace tutti::detail::cuda {
 namespace {
 
@@ -28,6 +31,20 @@ void multiply(cublasHandle_t handle, const work::Matmul& w, std::span<void* cons
         "multiply matrices");
 }
 
+// (products, bias) -> their sum
+work::Elementwise bias_addition(const work::Matmul& w) {
+  using Program = work::Elementwise;
+  return {{w.m, w.n},
+          2,
+          {{w.dtype, Program::Load{0, 0, {w.n, 1}}},
+           {w.dtype, Program::Load{1, 0, {0, 1}}},
+           {DType::f32, Program::Apply{Fn::cast, {0}}},
+           {DType::f32, Program::Apply{Fn::cast, {1}}},
+           {DType::f32, Program::Apply{Fn::add, {2, 3}}},
+           {w.dtype, Program::Apply{Fn::cast, {4}}}},
+          {5}};
+}
+
 }  // namespace
 
 Blas::Blas(CudaDevice& device) : device_(device), workspace_(device.allocate(workspace_bytes)) {
@@ -50,7 +67,31 @@ bool Blas::serves(const work::Matmul& work) {
   return is_float(work.dtype) && work.batch > 0 && work.m > 0 && work.k > 0 && work.n > 0;
 }
 
+std::unique_ptr<Launch> Blas::prepare_biased(work::Matmul work) {
+  device_.await_collectives();
+  BiasedMatmul fused(
+      work, {handle_.get(), device_.streams()[Stream::compute], workspace_.get(), workspace_bytes});
+  work.has_bias = false;
+  return launch_of(
+      [this, work, fused, loaded = false,
+       plain = std::array<std::shared_ptr<Launch>, 2>()](std::span<void* const> buffers) mutable {
+        if (!std::exchange(loaded, true)) device_.await_collectives();
+        if (!plain[0]) {
+          const cublasStatus_t status = fused.run(buffers);
+          if (status == CUBLAS_STATUS_SUCCESS) return;
+          device_.options().on_fallback(
+              Fallback::separate_bias,
+              cat("cuBLASLt declines ", Shape{work.m, work.k}, " by ", Shape{work.k, work.n}, ": ",
+                  cublas().cublasGetStatusString(status)));
+          plain = {prepare(work), device_.prepare(bias_addition(work))};
+        }
+        plain[0]->run(std::array{buffers[0], buffers[1], buffers[3]});
+        plain[1]->run(std::array{buffers[3], buffers[2], buffers[3]});
+      });
+}
+
 std::unique_ptr<Launch> Blas::prepare(const work::Matmul& work) {
+  if (work.has_bias) return prepare_biased(work);
   return launch_of([this, work, loaded = false](std::span<void* const> buffers) mutable {
     if (!loaded) device_.await_collectives();  // cuBLAS loads a kernel when a shape first needs it.
     loaded = true;

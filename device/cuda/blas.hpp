@@ -17,6 +17,8 @@ class Blas {
   std::unique_ptr<Launch> prepare(const work::Matmul& work);
 
  private:
+  std::unique_ptr<Launch> prepare_biased(work::Matmul work);
+
   CudaDevice& device_;
   std::shared_ptr<void> workspace_;
   std::shared_ptr<cublasContext> handle_;

@@ -240,7 +240,8 @@ CudaDevice::Kernel CudaDevice::compile(KernelCall call) {
   words_.resize(std::max(words_.size(), call.arguments.size()));
   parameters_.resize(words_.size());
   const Uses used{uses(call.arguments, micro_batch_address), uses(call.arguments, fault_address)};
-  return {&found->second, static_cast<unsigned>(call.blocks), std::move(call.arguments), used};
+  return {&found->second, static_cast<unsigned>(call.blocks), static_cast<unsigned>(call.threads),
+          std::move(call.arguments), used};
 }
 
 void CudaDevice::launch(const Kernel& kernel, std::span<void* const> buffers, Stream stream) {
@@ -262,7 +263,7 @@ void CudaDevice::enqueue(const Kernel& kernel, std::span<void* const> buffers, S
     words_[i] = address_of(address(kernel.arguments[i].base)) + kernel.arguments[i].bits;
     parameters_[i] = &words_[i];
   }
-  check(driver().cuLaunchKernel(function_of(*kernel.module), kernel.blocks, 1, 1, block_threads, 1,
+  check(driver().cuLaunchKernel(function_of(*kernel.module), kernel.blocks, 1, 1, kernel.threads, 1,
                                 1, 0, streams()[stream], parameters_.data(), nullptr),
         "launch a kernel");
 }

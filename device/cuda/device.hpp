@@ -67,7 +67,7 @@ class CudaDevice final : public Device {
   };
   struct Kernel {
     Module* module;
-    unsigned blocks;
+    unsigned blocks, threads;
     std::vector<Argument> arguments;
     Uses uses;
   };

@@ -174,7 +174,7 @@ struct Interpreter {
         for (int64_t i = 0; i < w.m; ++i) {
           interruption_point();
           for (int64_t j = 0; j < w.n; ++j, ++out) {
-            Sum sum = 0;
+            Sum sum = w.has_bias ? wide(static_cast<const T*>(io[2])[j]) : 0;
             for (int64_t p = 0; p < w.k; ++p) {
               sum += wide(a[w.transpose_a ? p * w.m + i : i * w.k + p]) *
                      wide(b[w.transpose_b ? j * w.k + p : p * w.n + j]);
@@ -183,13 +183,14 @@ struct Interpreter {
                 static_cast<std::conditional_t<std::is_integral_v<T>, int64_t, double>>(sum));
             if (w.accumulate)
               total = reduced(ReduceOp::sum, total, load(w.result_dtype(), io[2], out));
-            store(w.result_dtype(), io[2], out, total);
+            store(w.result_dtype(), io.back(), out, total);
           }
         }
       }
     });
   }
 
+  void operator()(const work::Elementwise& w) const { reference::interpret(w, io, micro_batch); }
   void operator()(const work::Attention& w) const { reference::interpret(w, io, micro_batch); }
 
   void operator()(const work::Take& w) const {

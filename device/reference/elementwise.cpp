@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/message.hpp"
+#include "device/philox.hpp"
 #include "device/reference/interpret.hpp"
 
 namespace tutti::detail::reference {
@@ -114,7 +115,7 @@ std::int64_t address(const Program::Load& source, const Shape& shape, std::int64
 // Computes every value for the elements from `first` on: table[i][v] is value v of element i. They
 // must be a whole row if the program has a Reduce.
 void fill(std::vector<std::vector<Number>>& table, const Program& program, std::int64_t first,
-          std::span<void* const> buffers) {
+          std::span<void* const> buffers, const MicroBatch& micro_batch) {
   for (std::size_t v = 0; v < program.values.size(); ++v) {
     const auto& [dtype, source] = program.values[v];
     double total = 0;
@@ -130,6 +131,9 @@ void fill(std::vector<std::vector<Number>>& table, const Program& program, std::
         values[v] = load(dtype, buffers[from->input], address(*from, program.shape, element++));
       } else if (const auto* step = std::get_if<Program::Apply>(&source)) {
         values[v] = rounded(evaluate(*step, dtype, values), dtype);
+      } else if (const auto* draw = std::get_if<Program::Draw>(&source)) {
+        const std::int64_t position = micro_batch.first_in_team * draw->per_row + element++;
+        values[v] = Number(uniform_at<float>(micro_batch.random_key, draw->ordinal, position));
       } else {
         const auto* number = std::get_if<Number>(&source);
         values[v] = rounded(number != nullptr ? *number : Number(total), dtype);
@@ -140,33 +144,36 @@ void fill(std::vector<std::vector<Number>>& table, const Program& program, std::
 
 }  // namespace
 
-void interpret(const Program& program, std::span<void* const> buffers) {
+void interpret(const Program& program, std::span<void* const> buffers,
+               const MicroBatch& micro_batch) {
   const auto [outer, length, inner] = program.lines;
   const bool has_rows = program.form == Program::Form::rows;
   std::vector table(has_rows ? length : 1, std::vector(program.values.size(), Number(0)));
-  std::vector sums(has_rows ? 0 : program.reduced_outputs, std::vector<double>(outer * inner));
+  std::vector sums(program.outputs.size() - program.first_sum(),
+                   std::vector<double>(has_rows ? length : outer * inner));
   const auto write = [&](std::size_t output, std::int64_t at, Number value) {
     store(program.output_dtype(output), buffers[program.inputs + output], at, value);
   };
   for (std::int64_t i = 0, count = element_count(program.shape); i < count;) {
-    fill(table, program, i, buffers);
+    fill(table, program, i, buffers, micro_batch);
     for (const std::vector<Number>& values : table) {
       for (std::size_t o = 0; o < program.outputs.size(); ++o) {
         const Number value = values[program.outputs[o]];
         if (o < program.full_outputs()) {
           write(o, i, value);
-        } else if (has_rows) {
+        } else if (o < program.first_sum()) {
           write(o, i / length, value);
         } else {
-          sums[o - program.full_outputs()][i / inner / length * inner + i % inner] += value.real;
+          sums[o - program.first_sum()]
+              [has_rows ? i % length : i / inner / length * inner + i % inner] += value.real;
         }
       }
       ++i;
     }
   }
   for (std::size_t s = 0; s < sums.size(); ++s) {
-    for (std::int64_t i = 0; i < outer * inner; ++i)
-      write(program.full_outputs() + s, i, Number(sums[s][i]));
+    for (std::int64_t i = 0; i < std::ssize(sums[s]); ++i)
+      write(program.first_sum() + s, i, Number(sums[s][i]));
   }
 }
 

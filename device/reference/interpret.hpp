@@ -9,7 +9,8 @@ namespace tutti::detail::reference {
 
 // Elementwise programs run one element at a time, in double or 128-bit integers, and round each
 // value to its dtype. They share no code with the CPU's interpreter.
-void interpret(const work::Elementwise& program, std::span<void* const> buffers);
+void interpret(const work::Elementwise& program, std::span<void* const> buffers,
+               const MicroBatch& micro_batch);
 
 // Convolution and pooling add one tap at a time, in double.
 void interpret(const work::Convolution& work, std::span<void* const> buffers);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <optional>
@@ -105,6 +106,17 @@ struct CallOptions {
   // Each host gives only its own rows of the sliced inputs, however many, and its `batch` chooses
   // of those. The call is that on all of them, joined in the order of the hosts.
   bool own_rows = false;
+  // What the function's next call will be given. GPUs copy its rows while this call computes, so
+  // those must not change until then. Only sliced inputs from `Team::data` are copied ahead. It is
+  // a hint: the next call may take anything else.
+  struct Next {
+    Selection batch{};
+    std::vector<Array> inputs{};  // By position. If there are none, they are this call's.
+  };
+  std::optional<Next> next{};
+  // Runs once the outputs are known. If it throws, so does the call, and no variable has changed.
+  // It must not use the team.
+  std::function<void()> before_updates{};
 };
 
 // An array, or a number for a scalar input, converted to that input's dtype: `f({xs, 0.1})`.

@@ -55,6 +55,7 @@ std::vector<Array> Callable::call(const Arguments& arguments, const CallOptions&
     team.store().agree_on_views();
     const bool checks_nans = team.runtime().tracer().orders.nan_check == NanCheck::refuses;
     Outcome outcome = checks_nans ? execute_checking_nans(team, request) : execute(team, request);
+    if (options.before_updates) options.before_updates();
     if (outcome.updates_wanted) commit(team, request, outcome);
     ++finished_calls_;
     // To count the variables' memory takes time, so a profile does it ever more seldom.
@@ -128,6 +129,8 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
     commands.add_shared(sharing, random_key, updates);
   } else {
     commands.add_inputs();
+    next_batch_.use_copies(commands);
+    next_batch_.request_copies(commands, options);
     commands.add_variables();
     commands.add_schedules(random_key);
     commands.add_updates(updates);
@@ -139,6 +142,7 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
   runtime.run([&] { return fingerprint(chosen, request.solo, sharing); },
               {spec_.name, solo, call.cancel, sharing.ranks});
   runtime.cluster().merge(merge);
+  next_batch_.call_succeeded();
 
   // If the function has an `update_if`, its value is the last result.
   const bool wanted = !definition_.guarded() || results.back().item<bool>();

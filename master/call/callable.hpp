@@ -17,6 +17,7 @@
 #include <memory>
 
 #include "master/call/commands.hpp"
+#include "master/call/next_batch.hpp"
 #include "master/team_state.hpp"
 
 namespace tutti::detail {
@@ -114,6 +115,7 @@ class Callable : public std::enable_shared_from_this<Callable> {
   ExecutableCache executables_;
   Binding binding_;
   BatchBuffers batch_buffers_;
+  NextBatch next_batch_;
 };
 
 }  // namespace tutti::detail

@@ -8,20 +8,19 @@
 #include "core/storage.hpp"
 
 namespace tutti::detail {
-namespace {
 
-// A shared array may also lie in the arena of a parent process. This process's workers do see that
-// memory, but it is not this process's to pin or to count on.
 bool in_arena(const Array& array) {
   return array.is_shared() && Arena::instance().contains(data_of(array));
 }
 
 const std::int64_t* stage_indices(DeviceMemory& memory, const RowSelection& rows,
-                                  std::optional<Group> users = {}) {
+                                  std::optional<Group> users) {
   if (rows.indices == nullptr) return nullptr;
   return reinterpret_cast<std::int64_t*>(memory.stage_copy(
       rows.indices, static_cast<std::size_t>(rows.count) * sizeof *rows.indices, users));
 }
+
+namespace {
 
 // Every rank reads all of this input: where it lies if it can, and else from one staged copy.
 void add_whole_input(const CallBuilder& builder, const Array& array) {

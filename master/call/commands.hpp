@@ -9,6 +9,13 @@
 
 namespace tutti::detail {
 
+// A shared array may also lie in the arena of a parent process. This process's workers do see that
+// memory, but it is not this process's to pin or to count on.
+bool in_arena(const Array& array);
+// Copies the indices, if there are any, to where the ranks can read them.
+const std::int64_t* stage_indices(DeviceMemory& memory, const RowSelection& rows,
+                                  std::optional<Group> users = {});
+
 // Each step fills its part of the Runtime's commands. They are meant to be taken in this order.
 struct CallBuilder {
   // Gives each variable that is updated in place the buffers that its writers need.

@@ -1,4 +1,6 @@
 // Team.function, and the calls of what it returns.
+#include <future>
+
 #include "python/src/arrays.hpp"
 #include "python/src/team.hpp"
 #include "tutti/binding.hpp"
@@ -124,12 +126,26 @@ nb::object results_of(const FunctionObject& self, const std::vector<Array>& arra
   return results;
 }
 
+// Only arrays can be copied ahead, so anything else is left out.
+std::vector<Array> next_inputs_of(const FunctionObject& self, nb::handle given) {
+  std::vector<Array> arrays;
+  for (const nb::object& item : given.is_none() ? std::vector<nb::object>() : items_of(given)) {
+    if (arrays.size() == self.inputs.size()) break;
+    const bool is_array = nb::hasattr(item, "__array_interface__");
+    arrays.push_back(is_array ? array_of(item, self.inputs[arrays.size()].dtype, nb::none())
+                              : Array());
+  }
+  return arrays;
+}
+
 template <bool solo>
 Any call(const FunctionObject& self, const nb::args& given, const Batch& batch,
          const Typed<"tutti.typing.Selection | collections.abc.Sequence[tutti.typing.Selection]">&
              local_batch,
          int slices, const Typed<"collections.abc.Iterable[typing.Any]">& outputs,
-         const std::optional<CancelToken>& cancel, bool own_rows) {
+         const std::optional<CancelToken>& cancel, bool own_rows, const Batch& next_batch,
+         const Typed<"collections.abc.Iterable[typing.Any]">& next_inputs,
+         const Typed<"collections.abc.Callable[[], object]">& meanwhile) {
   const auto& team = nb::cast<const TeamObject&>(self.team);
   const TeamObject::Held open = team.open();
   std::optional<std::int64_t> length;
@@ -140,9 +156,22 @@ Any call(const FunctionObject& self, const nb::args& given, const Batch& batch,
                       positions_of(self, outputs.object),
                       {},
                       own_rows};
+  if (!next_batch.object.is_none() || !next_inputs.object.is_none()) {
+    options.next = {
+        selection_of(next_batch.object, next_inputs.object.is_none() ? length : std::nullopt),
+        next_inputs_of(self, next_inputs.object)};
+  }
   std::vector<Array> results;
   run_interruptibly(team, cancel, [&](const CancelToken& token) {
     options.cancel = token;
+    std::future<void> beside;
+    if (!meanwhile.object.is_none()) {
+      beside = std::async(std::launch::async, [&] {
+        const nb::gil_scoped_acquire held;
+        meanwhile.object();
+      });
+      options.before_updates = [&] { beside.get(); };
+    }
     results = solo ? self.function.solo(arguments, options) : self.function(arguments, options);
   });
   return {results_of(self, results, options.outputs)};
@@ -152,7 +181,8 @@ template <bool solo>
 void def_call(nb::class_<FunctionObject>& type, const char* name, const char* doc) {
   type.def(name, adapt(call<solo>), "inputs"_a, "batch"_a = nb::none(),
            "local_batch"_a = nb::none(), "slices"_a = 1, "outputs"_a = nb::none(),
-           "cancel"_a = nb::none(), "own_rows"_a = false, doc);
+           "cancel"_a = nb::none(), "own_rows"_a = false, "next_batch"_a = nb::none(),
+           "next_inputs"_a = nb::none(), "_meanwhile"_a = nb::none(), doc);
 }
 
 }  // namespace
@@ -167,13 +197,16 @@ void bind_functions(nb::module_& module) {
 
   nb::class_<FunctionObject> type(module, "Function",
                                   "A function that Team.function has compiled.");
-  def_call<false>(type, "__call__",
-                  "Runs the function on the team. If it raises, no variable has changed.\n\n"
-                  "batch: a slice or indices, which pick rows of the sliced inputs and variables.\n"
-                  "local_batch: picks from each worker's own rows of sliced variables.\n"
-                  "slices: each worker runs its rows in this many micro-batches.\n"
-                  "outputs: the positions or keys of the only outputs to compute.\n"
-                  "own_rows: each host gives only its own rows.");
+  def_call<false>(
+      type, "__call__",
+      "Runs the function on the team. If it raises, no variable has changed.\n\n"
+      "batch: a slice or indices, which pick rows of the sliced inputs and variables.\n"
+      "local_batch: picks from each worker's own rows of sliced variables.\n"
+      "slices: each worker runs its rows in this many micro-batches.\n"
+      "outputs: the positions or keys of the only outputs to compute.\n"
+      "own_rows: each host gives only its own rows.\n"
+      "next_batch, next_inputs: those of the next call, which GPUs copy during this one.\n"
+      "    Their rows must not change until then.");
   def_call<true>(type, "solo", "Runs it as one device would: the master alone, on all the rows.");
   type.def_prop_rw(
       "finished_calls",

@@ -54,3 +54,30 @@ def run_on_stand_in(run_script):
         pytest.skip("there is no CUDA stand-in")
     launcher = Path(__file__).parents[2] / "scripts/gpu_check/on-stand-in"
     return lambda text: run_script(text, launcher, BUILD, TUTTI_STRICT="1")
+
+
+@pytest.fixture
+def run_beside_torch_on_stand_in(run_script, tmp_path):
+    """PyTorch loads NVIDIA's real libraries, so the stand-in's get other names for the loader.
+
+    The script finds `team`, which must start before PyTorch is imported.
+    """
+    built = BUILD / "test/cuda/stand_in"
+    if not built.exists():
+        pytest.skip("there is no CUDA stand-in")
+    driver, others = tmp_path / "driver", tmp_path / "others"
+    driver.mkdir()
+    others.mkdir()
+    for file in built.glob("lib*.so.*"):
+        contents, name = file.read_bytes(), f"\0{file.name}\0".encode()
+        if file.name.startswith("libcuda."):
+            (driver / file.name).write_bytes(contents)
+        else:
+            (others / file.name).write_bytes(contents.replace(name, name.upper()))
+    return lambda text: run_script(
+        f"import tutti\nteam = tutti.fork(2, device='cuda')\n{text}",
+        LD_LIBRARY_PATH=str(driver),
+        TUTTI_CUDA_LIBRARY_PATH=str(others),
+        TUTTI_STAND_IN_CACHE=str(BUILD / "test/cuda/cache"),
+        TUTTI_STRICT="1",
+    )

@@ -10,19 +10,19 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import cores, models, smoke, speed, tests
+from . import cores, finetune, models, smoke, speed, tests
 from .bundle import Bundle
 from .stage import Attempt, Check, Failed, Stage, write_report
 
 STAGES = {"smoke": smoke.checks, "tests": tests.checks, "models": models.checks,
-          "speed": speed.checks, "cores": cores.checks}
+          "speed": speed.checks, "finetune": finetune.checks, "cores": cores.checks}
 STAGE_LIMIT_S = 465
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="gpu-check/run", description=__doc__)
     add = parser.add_argument
-    add("stage", nargs="?", choices=STAGES, help="default: all five, in this order")
+    add("stage", nargs="?", choices=STAGES, help="default: all six, in this order")
     add("--out", type=Path, required=True, metavar="FOLDER")
     add("--only", default="*", metavar="NAME,...", help="the checks to run; * stands for any text")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), metavar="N",

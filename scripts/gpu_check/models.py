@@ -17,7 +17,8 @@ FAMILIES = {
 }
 
 
-def train(bundle: Bundle, library: str, name: str, attempt: Attempt) -> None:
+def python_environment(bundle: Bundle, attempt: Attempt, library: str) -> dict[str, str]:
+    """For a program that imports the bundle's tutti, and `library`. Skips the check without them."""
     if not (PYTHON / "tutti").exists():
         raise Skipped("the bundle was made without the Python package")
 
@@ -25,10 +26,15 @@ def train(bundle: Bundle, library: str, name: str, attempt: Attempt) -> None:
         return os.pathsep.join([folder, *filter(None, [os.environ.get(variable)])])
 
     env = bundle.environment(LD_LIBRARY_PATH=first(str(PYTHON / "lib"), "LD_LIBRARY_PATH"),
-                             PYTHONPATH=first(str(PYTHON), "PYTHONPATH"), OMP_NUM_THREADS="1")
+                             PYTHONPATH=first(str(PYTHON), "PYTHONPATH"))
     with attempt.start([sys.executable, "-c", f"import {library}"], env, piped=False) as process:
         if process.wait() != 0:
             raise Skipped(f"it needs {library}, which does not load")
+    return env
+
+
+def train(bundle: Bundle, library: str, name: str, attempt: Attempt) -> None:
+    env = {**python_environment(bundle, attempt, library), "OMP_NUM_THREADS": "1"}
     attempt.run([sys.executable, "-B", PYTHON / "architectures.py", "--device", "cuda", name], env,
                 piped=False)
 

@@ -62,8 +62,7 @@ void add_reads(Reads& reads, const Work& work) {
 }
 
 Reads reads_of(const FunctionSpec& spec, std::int64_t count, int ranks) {
-  const ScheduleOptions options{
-      .overlaps = true, .in_place = true, .recomputes = true, .has_peers = ranks > 1};
+  const ScheduleOptions options{.overlaps = true, .in_place = true, .has_peers = ranks > 1};
   const Schedule schedule = Definition(spec, true).compile({}, options, true).schedules[0];
   Extents extents;
   for (const Symbol symbol : {Symbol::rows, Symbol::worker_rows}) extents.set(symbol, count);

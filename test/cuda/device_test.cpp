@@ -49,6 +49,14 @@ TEST_CASE("attention on tensor cores matches the reference, and repeats its bits
   }
 }
 
+TEST_CASE("fused draws and sums of columns match the reference, and repeat their bits") {
+  Gpu gpu(0, {});
+  for (const WorkCase& c : fused_cases_for_gpus()) {
+    const std::string failure = check_case(*gpu, c);
+    CHECK_MESSAGE(failure.empty(), c.name, ": ", failure);
+  }
+}
+
 TEST_CASE("many elementwise programs run in a few launches") {
   Gpu gpu(0, {});
   constexpr int count = 900;  // More than one table holds.

@@ -56,14 +56,29 @@ void train(Team& team) {
     expect(near(doubles(step({images})[0]), doubles(expected({images})[0])), "the loss is right");
 }
 
-void check_fallback(Variables variables, const std::string& cost, const std::string& cause) {
-  const std::string warned = outcome_of(variables, train);
+// A layer whose sums are small whole numbers, and so exact in bf16.
+void add_bias(Team& team) {
+  const Expr x = input<float>("x", {rows, 8});
+  const Expr y =
+      matmul(x, shared("w", array({8, 16}, std::vector(128, 2.0F)))) + cast(arange(16), DType::f32);
+  const Function layer = team.function(
+      {.inputs = {x}, .outputs = {cast(y, DType::bf16)}, .precision = Precision::bf16});
+  for (int turn = 0; turn < 3; ++turn) {
+    const Doubles got =
+        doubles(layer({array({6, 8}, std::vector(48, static_cast<float>(turn)))})[0]);
+    for (int i = 0; i < 6 * 16; ++i) expect(got.at(i) == 16 * turn + i % 16, "the sum is right");
+  }
+}
+
+void check_fallback(Variables variables, const std::string& cost, const std::string& cause,
+                    void (*body)(Team&) = train) {
+  const std::string warned = outcome_of(variables, body);
   INFO(warned);
   CHECK(warned.starts_with("tutti: warning: " + cost));
   CHECK(warned.find(cause) != std::string::npos);
   CHECK(warned.substr(warned.find('\n')) == "\ndone");  // Once, for all ranks and steps.
   variables["TUTTI_STRICT"] = "1";
-  const std::string refused = outcome_of(variables, train);
+  const std::string refused = outcome_of(variables, body);
   INFO(refused);
   CHECK(refused.find("TUTTI_STRICT=1 forbids " + cost) != std::string::npos);
   CHECK(refused.find(cause) != std::string::npos);
@@ -84,6 +99,7 @@ struct Without : Scratch {
 TEST_CASE("with all that it needs, a strict team says nothing, even if its workers share a GPU") {
   CHECK(outcome_of({{"TUTTI_STRICT", "1"}}, train) == "done");
   CHECK(outcome_of({{"TUTTI_STRICT", "1"}, {"CUDA_VISIBLE_DEVICES", "1"}}, train) == "done");
+  CHECK(outcome_of({{"TUTTI_STRICT", "1"}}, add_bias) == "done");
   CHECK(outcome_of({{"TUTTI_STRICT", "yes"}}, train) == "TUTTI_STRICT must be 0 or 1, not 'yes'");
 }
 
@@ -98,6 +114,8 @@ TEST_CASE("each fallback gives the right answer and warns once, or in strict mod
   check_fallback({{"TUTTI_STAND_IN_REFUSES", "pinning"}}, "copying through pageable",
                  "`ulimit -l`");
   check_fallback({{"TUTTI_STAND_IN_REFUSES", "graphs"}}, "launching kernels one by one", "(901)");
+  check_fallback({{"TUTTI_STAND_IN_REFUSES", "epilogues"}}, "adding a bias", "[3, 8] by [8, 16]",
+                 add_bias);
   check_fallback({{"TUTTI_CACHE_DIR", "/dev/null/cache"}}, "compiling kernels anew",
                  "/dev/null/cache");
 }

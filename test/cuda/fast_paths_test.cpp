@@ -1,4 +1,4 @@
-// Trains two small models with every fast path, with each one switched off, and on the CPU.
+// Trains three small models with every fast path, with each one switched off, and on the CPU.
 #include <cstring>
 
 #include "test/cuda/child.hpp"
@@ -8,8 +8,10 @@
 namespace tutti::test {
 namespace {
 
+enum class Model : std::uint8_t { gpt2, rotary, images };
+
 struct Run {
-  bool is_text;
+  Model model;
   Precision precision;
   DeviceKind device;
   std::string disabled{};
@@ -19,16 +21,20 @@ struct Run {
 Doubles train(const Run& run) {
   Team team = tutti::fork({.workers = 2, .device = run.device, .seed = 1});
   const nn::Module net;
-  const Expr x =
-      run.is_text ? input<std::int64_t>("x", {rows, 8}) : input<float>("x", {rows, 4, 6, 6});
-  const Expr y = input<std::int64_t>("y", run.is_text ? x.dims() : std::vector{rows});
+  const bool is_text = run.model != Model::images;
+  const std::int64_t words = run.model == Model::gpt2 ? 4099 : 5;
+  const Expr x = is_text ? input<std::int64_t>("x", {rows, 8}) : input<float>("x", {rows, 4, 6, 6});
+  const Expr y = input<std::int64_t>("y", is_text ? x.dims() : std::vector{rows});
   const auto image_logits = [&] {
     const Expr wide = silu(batch_norm(net["a"], conv2d(net["b"], x + 3, 8, 3, {}, false)));
     const Expr deep = conv2d(net["c"], wide, 8, 3, {.padding = 1, .groups = 8}, false);
-    return linear(net["d"], flatten(batch_norm(net["e"], deep), 1), 5);
+    return linear(net["d"], flatten(batch_norm(net["e"], deep), 1), words);
   };
-  FunctionSpec spec = step_of(
-      net, x, y, run.is_text ? gpt2(net, x, {4099, 8, 2, 8, 1}) : image_logits(), nn::sgd(), 0.05);
+  FunctionSpec spec = step_of(net, x, y,
+                              run.model == Model::gpt2 ? gpt2(net, x, {words, 8, 2, 16, 1})
+                              : is_text                ? rotary_transformer(net, x, words)
+                                                       : image_logits(),
+                              nn::sgd(), 0.05);
   spec.precision = run.precision;
   const Function step = team.function(spec);
   const auto weights = [&] {
@@ -37,12 +43,12 @@ Doubles train(const Run& run) {
       std::ranges::copy(doubles(team.get(parameter)), std::back_inserter(all));
     return all;
   };
-  Array labels = zeros<std::int64_t>(run.is_text ? Shape{5, 8} : Shape{5});
+  Array labels = zeros<std::int64_t>(is_text ? Shape{5, 8} : Shape{5});
   for (std::int64_t i = 0; std::int64_t& label : labels.values<std::int64_t>())
-    label = ++i * 613 % (run.is_text ? 4099 : 5);
+    label = ++i * 613 % words;
   Doubles moved = weights();
   for (int turn = 0; turn < 3; ++turn)
-    step({run.is_text ? labels : random_array({5, 4, 6, 6}, turn, DType::f32), labels});
+    step({is_text ? labels : random_array({5, 4, 6, 6}, turn, DType::f32), labels});
   std::ranges::transform(weights(), moved, moved.begin(), std::minus());
   return moved;
 }
@@ -69,27 +75,34 @@ double relative_distance(const Doubles& got, const Doubles& wanted) {
   return std::sqrt(error / size);
 }
 
-void check_fast_paths(bool is_text, Precision precision, const std::vector<std::string>& names) {
+void check_fast_paths(Model model, Precision precision, const std::vector<std::string>& names) {
   const double tolerance = precision == Precision::f32 ? 1e-4 : 0.03;
-  const Doubles cpu = in_own_process({is_text, Precision::f32, DeviceKind::cpu, "all"});
-  const Doubles fast = in_own_process({is_text, precision, DeviceKind::cuda});
+  const Doubles cpu = in_own_process({model, Precision::f32, DeviceKind::cpu, "all"});
+  const Doubles fast = in_own_process({model, precision, DeviceKind::cuda});
   CHECK(relative_distance(fast, cpu) < tolerance);
   for (const std::string& name : names) {
     CAPTURE(name);
-    const Doubles plain = in_own_process({is_text, precision, DeviceKind::cuda, name});
+    const Doubles plain = in_own_process({model, precision, DeviceKind::cuda, name});
     CHECK(relative_distance(plain, cpu) < tolerance);
     CHECK(relative_distance(fast, plain) < tolerance);
   }
 }
 
 TEST_CASE("a language model trains alike without each fast path, and on the CPU") {
-  check_fast_paths(true, Precision::bf16,
-                   {"attention", "blocked-logits", "graphs", "multi-tensor", "overlap", "padding"});
+  check_fast_paths(Model::gpt2, Precision::bf16,
+                   {"attention", "blocked-logits", "graphs", "multi-tensor", "overlap", "padding",
+                    "bias", "packed-attention", "fusion"});
+}
+
+TEST_CASE("a rotary model trains alike without each fast path, and on the CPU") {
+  check_fast_paths(Model::rotary, Precision::bf16, {"packed-attention"});
+  check_fast_paths(Model::rotary, Precision::f32, {"fusion"});
 }
 
 TEST_CASE("a model of images trains alike without each fast path, and on the CPU") {
-  check_fast_paths(false, Precision::bf16, {"convolution", "depthwise", "one-exchange"});
-  check_fast_paths(false, Precision::f32, {"graphs", "one-exchange", "overlap", "wide-loads"});
+  check_fast_paths(Model::images, Precision::bf16, {"convolution", "depthwise", "one-exchange"});
+  check_fast_paths(Model::images, Precision::f32,
+                   {"fusion", "graphs", "one-exchange", "overlap", "wide-loads"});
 }
 
 TEST_CASE("a name that is no fast path is refused") {

@@ -1,4 +1,4 @@
-// GPT-2 and ResNet at any size, and a step that trains one.
+// GPT-2, ResNet and a rotary transformer at any size, and a step that trains one.
 #pragma once
 
 #include <tutti/nn.hpp>
@@ -41,6 +41,26 @@ inline Expr gpt2(const nn::Module& net, const Expr& tokens, const Gpt2& size) {
     x = x + dropout(linear(block["proj"], hidden, width), rate);
   }
   return linear(net["wte"], layer_norm(net["ln_f"], x), words, false);
+}
+
+// Two blocks with RMS norms and two heads of 16. The first has rotary positions. The second takes
+// q, k and v apart as timm's models do.
+inline Expr rotary_transformer(const nn::Module& net, const Expr& tokens, std::int64_t words) {
+  const Dim length = tokens.dims()[1];
+  Expr x = embedding(net["words"], tokens, words, 32);
+  for (const std::string name : {"rotary", "stacked"}) {
+    const nn::Module block = net[name];
+    const Expr all = linear(block["qkv"], rms_norm(block["norm"], x), 3 * 32);
+    const Expr stack = transpose(reshape(all, {rows, length, 3, 2, 16}), {2, 0, 3, 1, 4});
+    const auto part = [&](int which) {
+      const Expr heads = squeeze(slice(stack, 0, which, which + 1), 0);
+      const bool turns = name == "rotary" && which < 2;
+      return turns ? nn::rotary_positions(heads, arange(length, DType::i64)) : heads;
+    };
+    const Expr seen = attention(part(0), part(1), part(2), {.causal = true});
+    x = x + silu(linear(block["out"], reshape(transpose(seen, {0, 2, 1, 3}), x.dims()), 32));
+  }
+  return linear(net["head"], x, words);
 }
 
 // ResNet-50 has the depths 3, 4, 6 and 3, and a first width of 64.

@@ -131,8 +131,8 @@ std::vector<std::string> in_batches(const fs::path& folder) {
     source.erase(0, std::string_view(prelude).size());
     source.insert(source.find('(', source.find(" tutti_")), std::to_string(count));
     if (count % 32 == 0) batches.emplace_back(prelude);
-    batches.back() +=
-        cat("namespace k", count++, " {\n", source, "}\n#undef REDUCE_OP\n#undef DEPTH\n");
+    batches.back() += cat("namespace k", count++, " {\n", source,
+                          "}\n#undef REDUCE_OP\n#undef DEPTH\n#undef STEPS\n");
   }
   MESSAGE(count, " kernels");
   return batches;

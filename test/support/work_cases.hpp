@@ -33,6 +33,7 @@ struct WorkCase {
 
 const std::vector<WorkCase>& work_cases();
 std::vector<WorkCase> attention_cases_for_gpus();  // They take only some, and round more.
+std::vector<WorkCase> fused_cases_for_gpus();      // Programs that no other device is given.
 
 struct CheckOptions {
   // Whether a second run, on buffers that are aligned only to their elements, must give the very

@@ -139,6 +139,8 @@ void add_image_cases(WorkTable& table) {
   add_pooling(table, 2, 2, slide(9, 2, 3, 1), slide(11, 1, 4));
   add_pooling(table, 2, 17, slide(5, 5), slide(3, 4, 2, 2));
   add_convolution(table, 3, 12, 12, 12, slide(9, 5, 2, 2), slide(8, 3, 2, 1, 2));  // Depthwise.
+  add_convolution(table, 2, 8, 8, 8, slide(5, 3, 3, 1), slide(14, 5, 3, 2));
+  add_convolution(table, 1, 8, 8, 8, slide(3, 2), slide(19, 7, 4, 6));
 }
 
 }  // namespace tutti::test

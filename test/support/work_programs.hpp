@@ -28,6 +28,7 @@ class Builder {
         detail::info(fn).gives_bool ? DType::boolean : dtype(fn == Fn::where ? b : a);
     return add({result, Program::Apply{fn, {a, b, c}}});
   }
+  int draw(std::int64_t per_row) { return add({DType::f32, Program::Draw{7, per_row}}); }
   int reduce(detail::ReduceOp op, int a) { return add({DType::f32, Program::Reduce{op, a}}); }
 
   DType dtype(int value) const { return program_.values[value].dtype; }

@@ -16,14 +16,27 @@ class Executor {
 
   void run() {
     for (std::size_t i = 0; const Section& section : loaded_.schedule.sections) {
-      if (section.commits) return;
+      if (section.commits) break;
       frame_.prefetches = section.prefetches && !frame_.call->sharing;
       section.is_loop ? run_loop(loaded_.sections[i]) : run_steps(section.begin, section.end);
       ++i;
     }
+    prefetch_next_batch();
   }
 
  private:
+  // This comes just before the rank first waits for a result. The device has work in its queue by
+  // then, and is not kept waiting while rows are picked.
+  void prefetch_next_batch() {
+    if (std::exchange(has_prefetched_, true)) return;
+    for (const auto& [source, rows, row_bytes, to] : frame_.call->prefetches) {
+      std::shared_ptr<Launch> unused;
+      frame_.backend.copy_rows(
+          {source, DType::u8, row_bytes, {0, rows}, frame_.backend.address(to), unused},
+          Stream::copy);
+    }
+  }
+
   // Runs a micro-batch loop. The steps whose time is t run for micro-batch i at the tick t + 4 i.
   // Without a pipeline all times are zero, so this just takes the micro-batches one after another.
   //
@@ -97,6 +110,7 @@ class Executor {
       if (is_skipped(step)) continue;
       mailbox.rank_state().activity.set(loaded_.activities[at]);
       mailbox.check();
+      if (step.is<step::Store>()) prefetch_next_batch();
       if (observer_ != nullptr) {
         run_observed(at);
         continue;
@@ -187,6 +201,7 @@ class Executor {
   CallFrame& frame_;
   const LoadedSchedule& loaded_;
   Observer* observer_;
+  bool has_prefetched_ = false;
 };
 
 // A dead rank's share has other extents than the master's own, and so is prepared anew.

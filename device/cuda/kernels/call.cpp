@@ -155,11 +155,18 @@ KernelBuilder& KernelBuilder::number(std::string_view name, DType dtype, Number 
   return parameter(cat(type_name(dtype), ' ', name), {immediate, bits});
 }
 
+KernelBuilder& KernelBuilder::resident(int blocks, int threads) {
+  bounds_ = cat(threads, ", ", blocks);
+  call_.threads = threads;
+  return *this;
+}
+
 KernelCall KernelBuilder::finish(std::string_view body, std::int64_t blocks) {
   ensure(blocks > 0);
   call_.body = body;
-  call_.source = cat(call_.preamble, "extern \"C\" __global__ void __launch_bounds__(THREADS) ",
-                     call_.name, '(', boost::join(call_.parameters, ", "), ") {", body, "\n}\n");
+  call_.source =
+      cat(call_.preamble, "extern \"C\" __global__ void __launch_bounds__(", bounds_, ") ",
+          call_.name, '(', boost::join(call_.parameters, ", "), ") {", body, "\n}\n");
   call_.blocks = std::min(blocks, most_blocks);
   return std::move(call_);
 }

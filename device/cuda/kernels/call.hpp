@@ -46,6 +46,7 @@ struct KernelCall {
   std::vector<Argument> arguments;
   std::int64_t blocks;
   std::int64_t scratch = scratch_bytes;  // How many bytes of scratch memory it may use.
+  int threads = block_threads;
   // The parts of `source`: what precedes the kernel, the declaration of each parameter, the body.
   std::string preamble{};
   std::vector<std::string> parameters{};
@@ -63,12 +64,16 @@ class KernelBuilder {
   KernelBuilder& pointer(std::string_view declaration, int base, std::int64_t offset = 0);
   KernelBuilder& integer(std::string_view name, std::int64_t value);  // Adds an i64 parameter.
   KernelBuilder& number(std::string_view name, DType dtype, Number value);
+  // Has the compiler use so few registers that this many blocks, of so many threads, fit on a
+  // multiprocessor.
+  KernelBuilder& resident(int blocks, int threads = block_threads);
   KernelCall finish(std::string_view body, std::int64_t blocks);
 
  private:
   KernelBuilder& parameter(std::string_view declaration, Argument argument);
 
   KernelCall call_{};
+  std::string bounds_ = "THREADS";
 };
 
 const char* type_name(DType dtype);
@@ -84,6 +89,10 @@ constexpr std::int64_t blocks_for(std::int64_t threads) {
   return divide_up(threads, block_threads);
 }
 
+inline std::int64_t knob(const char* name, std::int64_t usual) {
+  const char* v = std::getenv(name);
+  return v ? std::atoll(v) : usual;
+}
 // The source of the types and helpers that every kernel may use.
 extern const char* const prelude;
 

@@ -1,6 +1,6 @@
-// Kernels for pooling, and for the convolutions that cuDNN does not take. One thread computes each
-// element or pack of the output, so there are no atomics and the bits are the same on every run.
-#include "core/fast_paths.hpp"
+// Kernels for pooling, and the plain ones for convolutions that cuDNN does not take. One thread
+// computes each element or pack of the output, so there are no atomics and the bits are the same on
+// every run.
 #include "device/cuda/kernels/kernels.hpp"
 
 namespace tutti::detail::cuda {
@@ -97,41 +97,41 @@ constexpr const char* convolution_bodies[] = {R"(
     out[e] = Out(total);
   })"};
 
-// The bodies are in the order of Pooling::Pass.
-constexpr const char* pooling_bodies[] = {R"(
-  EACH(Index, e, count) {
+// Finds the first maximum, or the first NaN, of each window. With FINDS_TAPS it leaves its tap in
+// scratch memory, for the gradient.
+constexpr const char* max_pooling = R"(
+  EACH(Index, pack, count / V) {
+    const Index e = pack * V;
     SPLIT(e, h_out, w_out, channels);
-    T best = 0;
+    Pack<T, V> best = {};
+    Pack<Out, V> result = {};
     bool any = false;
     INPUTS_OF(h, h, y, i) INPUTS_OF(w, w, x, j) {
-      const T value = a[X_AT(n, y, x) + c];
-      if (!any || value > best || value != value) best = value;
+      const auto values = load_pack<V>(a + X_AT(n, y, x) + c, is_aligned<V>(a));
+      UNROLLED for (int k = 0; k < V; ++k) {
+        if (any && (values.at[k] <= best.at[k] || best.at[k] != best.at[k])) continue;
+        best.at[k] = values.at[k];
+        result.at[k] = FINDS_TAPS ? Out(i * w_taps + j + 1) : Out(RECTIFY(best.at[k]));
+      }
       any = true;
     }
-    out[e] = RECTIFY(best);
-  })",
+    UNROLLED for (int k = 0; k < V; ++k) if (FINDS_TAPS && rectified && !(best.at[k] > 0)) result.at[k] = 0;
+    store_pack((FINDS_TAPS ? (Out*)taps : out) + e, result, FINDS_TAPS || is_aligned<V>(out));
+  })";
+
+// The bodies are in the order of Pooling::Pass. `taps` counts from 1, and is 0 where relu has won.
+constexpr const char* pooling_bodies[] = {max_pooling,
                                           R"(
-  const bool aligned = is_aligned<V>(a) && is_aligned<V>(b) && is_aligned<V>(out);
   EACH(Index, pack, count / V) {
     const Index e = pack * V;
     SPLIT(e, h_in, w_in, channels);
-    const auto owns = load_pack<V>(a + e, aligned);
     Pack<T, V> totals = {};
-    OUTPUTS_OF(h, h, row, own_i) OUTPUTS_OF(w, w, column, own_j) {
-      bool loses[V] = {};
-      INPUTS_OF(h, row, y, i) INPUTS_OF(w, column, x, j) {
-        const Index at = X_AT(n, y, x) + c;
-        const auto others = load_pack<V>(a + at, aligned);
-        UNROLLED for (int k = 0; k < V; ++k) {
-          const T own = owns.at[k], other = others.at[k];
-          loses[k] |= at < e ? other >= own || other != other : own == own && !(other <= own);
-        }
-      }
-      const auto given = load_pack<V>(b + Y_AT(n, row, column) + c, aligned);
-      UNROLLED for (int k = 0; k < V; ++k) if (!loses[k]) totals.at[k] += given.at[k];
+    OUTPUTS_OF(h, h, y, i) OUTPUTS_OF(w, w, x, j) {
+      const auto winners = load_pack<V>(taps + Y_AT(n, y, x) + c, true);
+      const auto given = load_pack<V>(b + Y_AT(n, y, x) + c, is_aligned<V>(b));
+      UNROLLED for (int k = 0; k < V; ++k) if (winners.at[k] == i * w_taps + j + 1) totals.at[k] += given.at[k];
     }
-    UNROLLED for (int k = 0; k < V; ++k) if (rectified && !(owns.at[k] > 0)) totals.at[k] = 0;
-    store_pack(out + e, totals, aligned);
+    store_pack(out + e, totals, is_aligned<V>(out));
   })",
                                           R"(
   EACH(Index, e, count) {
@@ -150,95 +150,7 @@ constexpr const char* pooling_bodies[] = {R"(
     out[e] = rectified && !(a[e] > 0) ? T(0) : T(total);
   })"};
 
-// Depthwise convolution, for a pack of channels. `weights` is f32 [taps, channels].
-constexpr const char* depthwise_gather = R"(
-  const bool aligned = is_aligned<V>(a) && is_aligned<V>(out);
-  EACH(Index, pack, count / V) {
-    const Index e = pack * V;
-    f32 sums[V] = {};
-    WINDOW {
-      const auto pixel = load_pack<V>(a + SOURCE + c, aligned);
-      const auto factors = load_pack<V>(weights + (i * w_taps + j) * channels + c, true);
-      UNROLLED for (int k = 0; k < V; ++k) sums[k] = fma(f32(pixel.at[k]), factors.at[k], sums[k]);
-    }
-    Pack<T, V> result;
-    UNROLLED for (int k = 0; k < V; ++k) result.at[k] = T(sums[k]);
-    store_pack(out + e, result, aligned);
-  })";
-
-// A thread takes one row of taps, over one of `parts` sets of the lines of dy.
-constexpr const char* depthwise_weight_gradient = R"(
-  const bool aligned = is_aligned<V>(a) && is_aligned<V>(b);
-  EACH(Index, thread, count) {
-    const Index c = thread % (channels / V) * V, rest = thread / (channels / V);
-    const Index i = rest % h_taps, part = rest / h_taps;
-    f32 sums[TAPS][V] = {};
-    for (Index line = part; line < Index(lines); line += Index(parts)) {
-      const Index n = line / h_out, y = line % h_out * h_stride - h_padding + i * h_dilation;
-      if (y < 0 || y >= h_in) continue;
-      for (Index w = 0; w < w_out; ++w) {
-        const auto given = load_pack<V>(b + (line * w_out + w) * channels + c, aligned);
-        UNROLLED for (int j = 0; j < TAPS; ++j) {
-          const Index x = w * w_stride - w_padding + j * w_dilation;
-          if (x < 0 || x >= w_in) continue;
-          const auto pixel = load_pack<V>(a + X_AT(n, y, x) + c, aligned);
-          UNROLLED for (int k = 0; k < V; ++k)
-            sums[j][k] = fma(f32(pixel.at[k]), f32(given.at[k]), sums[j][k]);
-        }
-      }
-    }
-    UNROLLED for (int k = 0; k < V; ++k) UNROLLED for (int j = 0; j < TAPS; ++j)
-      partials[((i64(part) * channels + c + k) * h_taps + i) * TAPS + j] = sums[j][k];
-  })";
-
-KernelCalls depthwise_kernels(const work::Convolution& w, int64_t count) {
-  const int pack = w.dtype == DType::bf16 && w.channels % 8 == 0 ? 8 : 4;
-  const int64_t weights = w.channels * w.height.taps * w.width.taps;
-  if (w.pass == work::Convolution::Pass::weight_gradient) {
-    constexpr int64_t enough_threads = 1 << 17;
-    const int64_t lines = w.batch * w.height.out;
-    const int64_t per_part = w.channels / pack * w.height.taps;
-    const int64_t parts = divide_up(lines, divide_up(lines * per_part, enough_threads));
-    KernelCalls calls{windowed("depthwise", w, w.filters, 2, parts * per_part, DType::f32)
-                          .declare(cat("#define V ", pack, "\n#define TAPS ", w.width.taps))
-                          .pointer("f32* partials", scratch_address)
-                          .integer("lines", lines)
-                          .integer("parts", parts)
-                          .finish(depthwise_weight_gradient, blocks_for(parts * per_part))};
-    add_sum_of_parts(calls, parts, weights, 2);
-    return calls;
-  }
-  KernelCalls calls{
-      KernelBuilder("depthwise_weights")
-          .type("T", w.dtype)
-          .pointer("const T* in", 1)
-          .pointer("f32* out", scratch_address)
-          .integer("channels", w.channels)
-          .integer("taps", weights / w.channels)
-          .finish(
-              "\n  EACH(i64, e, channels * taps) out[e] = in[e % channels * taps + e / channels];",
-              blocks_for(weights))};
-  calls[0].scratch = std::max<int64_t>(scratch_bytes, weights * int64_t{sizeof(float)});
-  calls.push_back(windowed("depthwise", w, w.filters, 2, count, w.dtype)
-                      .declare(cat("#define V ", pack))
-                      .declare(w.pass == work::Convolution::Pass::forward ? R"(
-#define WINDOW SPLIT(e, h_out, w_out, channels); INPUTS_OF(h, h, y, i) INPUTS_OF(w, w, x, j)
-#define SOURCE X_AT(n, y, x))"
-                                                                          : R"(
-#define WINDOW SPLIT(e, h_in, w_in, channels); OUTPUTS_OF(h, h, y, i) OUTPUTS_OF(w, w, x, j)
-#define SOURCE Y_AT(n, y, x))")
-                      .pointer("const f32* __restrict__ weights", scratch_address)
-                      .finish(depthwise_gather, blocks_for(count / pack)));
-  return calls;
-}
-
 }  // namespace
-
-bool suits_depthwise(const work::Convolution& work) {
-  return is_enabled(FastPath::depthwise) && work.dtype != DType::f64 &&
-         work.groups == work.channels && work.filters == work.channels && work.channels % 4 == 0 &&
-         work.height.taps <= 9 && work.width.taps <= 9;
-}
 
 KernelCalls kernels_for(const work::Convolution& work) {
   const auto& [pass, dtype, batch, channels, filters, groups, height, width] = work;
@@ -247,7 +159,7 @@ KernelCalls kernels_for(const work::Convolution& work) {
                             filters * (channels / groups) * height.taps * width.taps};
   const int64_t count = counts[static_cast<int>(pass)];
   if (batch == 0) return zero_fill(work.result_dtype(), 2, count);
-  if (suits_depthwise(work)) return depthwise_kernels(work, count);
+  if (suits_depthwise(work)) return depthwise_kernels(work);
   return {windowed("convolution", work, filters, 2, count, work.result_dtype())
               .integer("batch", batch)
               .integer("depth", channels / groups)
@@ -260,15 +172,29 @@ KernelCalls kernels_for(const work::Pooling& work) {
   const auto& [pass, dtype, batch, channels, height, width, fused_relu] = work;
   if (batch == 0) return {};
   const bool shrinks = pass == max || pass == average;
-  const int64_t count =
-      batch * channels * (shrinks ? height.out * width.out : height.in * width.in);
+  const int64_t windows = batch * channels * height.out * width.out;
   const int inputs = pass == max_gradient || (fused_relu && !shrinks) ? 2 : 1;
-  const int pack = pass == max_gradient && channels % 4 == 0 ? 4 : 1;
-  return {windowed("pooling", work, channels, inputs, count, dtype)
-              .declare(cat("#define V ", pack))
-              .type("Sum", height.taps * width.taps > work::longest_f32_sum ? DType::f64 : dtype)
-              .integer("rectified", fused_relu ? 1 : 0)
-              .finish(pooling_bodies[static_cast<int>(pass)], blocks_for(count / pack))};
+  const int pack = (pass == max || pass == max_gradient) && channels % 4 == 0 ? 4 : 1;
+  const int64_t taps = height.taps * width.taps;
+  const DType tap = taps < 256 ? DType::u8 : DType::i64;
+  KernelCalls calls;
+  const auto add = [&](const char* body, int64_t count, bool finds_taps) {
+    if (count == 0) return;
+    calls.push_back(
+        windowed("pooling", work, work.channels, inputs, count, finds_taps ? tap : work.dtype)
+            .declare(cat("#define V ", pack, "\n#define FINDS_TAPS ", int{finds_taps}))
+            .type("Sum", taps > work::longest_f32_sum ? DType::f64 : work.dtype)
+            .type("Tap", tap)
+            .pointer("Tap* taps", scratch_address)
+            .integer("rectified", work.fused_relu ? 1 : 0)
+            .finish(body, blocks_for(count / pack)));
+    if (finds_taps)
+      calls.back().scratch = std::max(scratch_bytes, count * static_cast<int64_t>(size_of(tap)));
+  };
+  if (pass == max_gradient) add(max_pooling, windows, true);
+  add(pooling_bodies[static_cast<int>(pass)],
+      shrinks ? windows : batch * channels * height.in * width.in, false);
+  return calls;
 }
 
 }  // namespace tutti::detail::cuda

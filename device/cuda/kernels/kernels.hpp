@@ -10,8 +10,15 @@ namespace tutti::detail::cuda {
 
 // elementwise.cpp
 KernelCalls kernels_for(const work::Elementwise& work);
-// Adds a kernel that sums the f32 [parts, count], which the last call leaves in scratch memory.
-void add_sum_of_parts(KernelCalls& calls, std::int64_t parts, std::int64_t count, int output);
+// Adds a kernel that sums along the middle axis of `parts`, into the buffers from `output` on. The
+// last call leaves so many arrays of that shape in scratch memory, `stride_of_parts` elements
+// apart.
+void add_sums_of_parts(KernelCalls& calls, AxisSplit parts, int output, int sums = 1,
+                       DType dtype = DType::f32);
+std::int64_t stride_of_parts(AxisSplit parts);
+
+// rows.cpp. The program has elements, and is coalesced.
+KernelCalls rows_kernels(const work::Elementwise& program);
 
 // multi_tensor.cpp. See Device::prepare_together.
 KernelCalls multi_tensor_kernels(std::span<const work::Elementwise> works, int arch);
@@ -25,9 +32,11 @@ KernelCalls kernels_for(const work::LogSoftmax& work);
 
 // images.cpp
 KernelCalls kernels_for(const work::Convolution& work);
-bool suits_depthwise(
-    const work::Convolution& work);  // Whether our kernels serve it, and not cuDNN.
 KernelCalls kernels_for(const work::Pooling& work);
+
+// depthwise.cpp
+bool suits_depthwise(const work::Convolution& work);  // Whether these serve it, and not cuDNN.
+KernelCalls depthwise_kernels(const work::Convolution& work);  // The batch is not empty.
 
 // indexing.cpp. `subject` is the number by which a Fault names the work.
 KernelCalls kernels_for(const work::Take& work, std::int64_t subject);

@@ -31,7 +31,10 @@ const char* expression(Fn fn, DType from, DType to) {
     case Fn::cos: return "cos(a)";
     case Fn::tanh: return "tanh(a)";
     case Fn::erf: return "erf(a)";
-    case Fn::sigmoid: return "(a < T(0) ? exp(-fabs(a)) : T(1)) / (T(1) + exp(-fabs(a)))";
+    // The divisor is from 1 to 2, for which the quick division is within 2 ulps.
+    case Fn::sigmoid:
+      return f32_or_f64(from, "__fdividef(a < 0 ? exp(-fabs(a)) : 1.f, 1 + exp(-fabs(a)))",
+                        "(a < 0 ? exp(-fabs(a)) : 1.0) / (1 + exp(-fabs(a)))");
     case Fn::cbrt: return "cbrt(a)";
     case Fn::log2: return "log2(a)";
     case Fn::log10: return "log10(a)";
@@ -58,6 +61,21 @@ const char* expression(Fn fn, DType from, DType to) {
   }
   return "a ? b : c";
 }
+
+// The N numbers from `position` on. With WHOLE, both are multiples of the four that a counter
+// gives.
+constexpr const char* draw_pack = R"(
+template <int N, bool WHOLE> __device__ Pack<f32, N> draw_pack(u64 key, u64 position, u32 ordinal) {
+  Pack<f32, N> numbers;
+  Pack<u32, 4> bits;
+  UNROLLED for (int k = 0; k < N; ++k) {
+    const int lane = WHOLE ? k % 4 : (position + k) % 4;
+    if (k == 0 || lane == 0) bits = philox(key, (position + k) / 4, ordinal);
+    const u32 word = lane < 2 ? (lane == 0 ? bits.at[0] : bits.at[1]) : lane == 2 ? bits.at[2] : bits.at[3];
+    numbers.at[k] = f32(word >> 8) * 0x1p-24f;
+  }
+  return numbers;
+})";
 
 // As many elements as make 128 bits of f32, or of the halves if there are any.
 int pack_of(const Program& program) {
@@ -86,13 +104,20 @@ ProgramSource::ProgramSource(Program program, KernelBuilder& kernel, bool reads_
     : program_(std::move(program)),
       pack_(pack_of(program_)),
       per_row_(work::find_per_row(program_)),
-      defined_(program_.values.size()) {
+      defined_(program_.values.size()),
+      held_(program_.values.size()) {
   const DType index = index_type(reach_of(program_));
   kernel.type("Index", index).declare(cat("#define V ", pack_));
   for (std::size_t axis = 0; axis < program_.shape.size(); ++axis)
     kernel.number(cat("extent", axis), index, Number(program_.shape[axis]));
-  for (int v = 0; v < std::ssize(program_.values); ++v) {
+  for (int v = 0, draws = 0; v < std::ssize(program_.values); ++v) {
     const auto& [dtype, source] = program_.values[v];
+    if (const auto* draw = std::get_if<Program::Draw>(&source)) {
+      if (draws++ == 0)
+        kernel.declare(draw_pack).pointer("const MicroBatch* __restrict__ micro_batch",
+                                          micro_batch_address);
+      kernel.integer(cat("ordinal", v), draw->ordinal).integer(cat("per_row", v), draw->per_row);
+    }
     if (const auto* number = std::get_if<Number>(&source)) {
       kernel.number(cat('v', v), dtype, *number);
       defined_[v] = true;
@@ -114,7 +139,7 @@ ProgramSource::ProgramSource(Program program, KernelBuilder& kernel, bool reads_
   }
   for (int o = 0; o < std::ssize(program_.outputs); ++o) {
     const bool is_full = std::cmp_less(o, program_.full_outputs());
-    if (is_full || program_.form == Program::Form::rows)
+    if (std::cmp_less(o, program_.first_sum()))
       kernel.pointer(cat(type_name(program_.values[program_.outputs[o]].dtype), "* out", o),
                      first_output + o);
     if (is_full) alignment_ += cat(" && is_aligned<V>(out", o, ')');
@@ -142,7 +167,7 @@ bool ProgramSource::loads_packs(const Program::Load& load) const {
 }
 
 std::vector<bool> ProgramSource::needed_for(std::span<const int> targets) const {
-  return work::find_needed(program_, targets, [&](int v) { return defined_[v]; });
+  return work::find_needed(program_, targets, [&](int v) { return defined_[v] || held_[v]; });
 }
 
 std::string ProgramSource::offset_of(int value) const {
@@ -155,11 +180,24 @@ std::string ProgramSource::offset_of(int value) const {
   return text;
 }
 
+std::string ProgramSource::pack_of_value(int v) const {
+  const auto& source = program_.values[v].source;
+  if (const auto* draw = std::get_if<Program::Draw>(&source)) {
+    return cat("draw_pack<V, ", int{pack_ % 4 == 0 && draw->per_row % 4 == 0},
+               ">(micro_batch->random_key, micro_batch->first_in_team * per_row", v,
+               " + e, u32(ordinal", v, "))");
+  }
+  const auto* load = std::get_if<Program::Load>(&source);
+  if (load == nullptr || !loads_packs(*load)) return "";
+  return cat("load_pack<V>(in", v, " + (", offset_of(v), "), aligned)");
+}
+
 std::string ProgramSource::statement(int v) const {
   const auto& [dtype, source] = program_.values[v];
   std::string text = cat("      ", type_name(dtype), " v", v);
+  if (held_[v]) return cat(text, " = held", v, "[step].at[k];\n");
+  if (!pack_of_value(v).empty()) return cat(text, " = p", v, ".at[k];\n");
   if (const auto* load = std::get_if<Program::Load>(&source)) {
-    if (loads_packs(*load)) return cat(text, " = p", v, ".at[k];\n");
     const std::string step =
         per_row_[v] ? "" : cat(" + k * stride", v, '_', load->strides.size() - 1);
     return cat(text, " = in", v, '[', offset_of(v), step, "];\n");
@@ -183,23 +221,43 @@ std::string ProgramSource::per_row_values(std::span<const int> targets) {
   return text;
 }
 
-std::string ProgramSource::for_pack(std::span<const int> targets, std::string_view action) const {
+std::string ProgramSource::start_holding() {
+  holds_ = true;
+  std::string text;
+  for (int v = 0; v < std::ssize(per_row_); ++v) {
+    if (!per_row_[v])
+      text += cat("    Pack<", type_name(program_.values[v].dtype), ", V> held", v, "[STEPS];\n");
+  }
+  return text;
+}
+
+std::string ProgramSource::load_ahead() {
+  std::string text;
+  for (int v = 0; v < std::ssize(per_row_); ++v) {
+    const auto* load = std::get_if<Program::Load>(&program_.values[v].source);
+    held_[v] = load != nullptr && loads_packs(*load) && offset_of(v) == "e";
+    if (held_[v]) text += cat("    held", v, "[step] = ", pack_of_value(v), ";\n");
+  }
+  return text;
+}
+
+std::string ProgramSource::for_pack(std::span<const int> targets, std::string_view action) {
   const std::vector<bool> needed = needed_for(targets);
   std::string loads;
   std::string steps;
   for (int v = 0; v < std::ssize(needed); ++v) {
     if (!needed[v] || defined_[v]) continue;
-    const auto* load = std::get_if<Program::Load>(&program_.values[v].source);
-    if (load != nullptr && loads_packs(*load))
-      loads += cat("    const auto p", v, " = load_pack<V>(in", v, " + (", offset_of(v),
-                   "), aligned);\n");
+    if (const std::string pack = pack_of_value(v); !pack.empty() && !held_[v])
+      loads += cat("    const auto p", v, " = ", pack, ";\n");
     steps += statement(v);
+    if (holds_ && !held_[v]) steps += cat("      held", v, "[step].at[k] = v", v, ";\n");
+    held_[v] = holds_;
   }
   return cat(loads, "    UNROLLED for (int k = 0; k < V; ++k) {\n", steps, action, "    }\n");
 }
 
 // All stores follow all loads, because an output may be an input.
-std::string ProgramSource::for_pack_of_outputs(std::string_view action) const {
+std::string ProgramSource::for_pack_of_outputs(std::string_view action) {
   std::string packs;
   std::string fills;
   std::string stores;

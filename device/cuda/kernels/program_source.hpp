@@ -13,6 +13,10 @@
 
 namespace tutti::detail::cuda {
 
+inline int rank_of(const work::Elementwise& program) {
+  return static_cast<int>(program.shape.size());
+}
+
 class ProgramSource {
  public:
   // Adds the program's parameters to the kernel. The program has at least one axis. Its inputs are
@@ -28,19 +32,28 @@ class ProgramSource {
   std::string per_row_values(std::span<const int> targets);
   void note_defined(int value) { defined_[value] = true; }
   // Computes `targets` and runs `action` for each element of the pack. It follows `per_row_values`.
-  std::string for_pack(std::span<const int> targets, std::string_view action) const;
+  std::string for_pack(std::span<const int> targets, std::string_view action);
   // The same for all outputs, and it stores the full ones.
-  std::string for_pack_of_outputs(std::string_view action = "") const;
+  std::string for_pack_of_outputs(std::string_view action = "");
+
+  // From now on values stay in registers for later passes, in `held7[step]`, where `step` counts a
+  // thread's STEPS packs. The compiler drops those that are not used again. Returns the
+  // declarations.
+  std::string start_holding();
+  // Loads the packs of all whole operands, so that they are on their way together.
+  std::string load_ahead();
 
  private:
   std::vector<bool> needed_for(std::span<const int> targets) const;
   bool loads_packs(const work::Elementwise::Load& load) const;
   std::string offset_of(int value) const;
+  std::string pack_of_value(int value) const;  // Empty unless it is loaded or drawn as a pack.
   std::string statement(int value) const;
 
   work::Elementwise program_;
   int pack_;
-  std::vector<bool> per_row_, defined_;
+  std::vector<bool> per_row_, defined_, held_;
+  bool holds_ = false;
   std::string alignment_ = "true";
 };
 

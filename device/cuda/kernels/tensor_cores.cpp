@@ -67,34 +67,52 @@ inline __device__ void mma(f32 (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
     } \
   }
 
-// These three move the first `rows` rows of a matrix that has `columns` of its `width`, whose rows
-// lie `pitch` elements apart. What they load is zero beyond those.
-template <int width, int columns>
-__device__ void load_left(u32 (&left)[width / 16][4], const u16* from, i64 pitch, i64 rows) {
-  UNROLLED for (int d = 0; d < width / 16; ++d) UNROLLED for (int e = 0; e < 4; ++e) {
-    const int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + e % 2 * 8;
-    const int column = 16 * d + e / 2 * 8 + threadIdx.x % 4 * 2;
-    Pack<u16, 2> two = {};
-    if (row < rows && column < columns) two = load_pack<2>(from + row * pitch + column, is_aligned<2>(from));
-    left[d][e] = two.at[0] | u32(two.at[1]) << 16;
+// Each warp's 16 rows of the tile.
+#define LOAD_LEFT(left, tile, width) \
+  UNROLLED for (int d = 0; d < (width) / 16; ++d) { \
+    LDMATRIX(left[d], (tile) + (threadIdx.x / 32 * 16 + lane % 16) * ((width) / 8 + 1) + 2 * d + lane / 16, ""); \
   }
-}
-template <int width, int columns>
-__device__ void store_sums(u16* to, const f32 (&sums)[width / 8][4], const f32 (&scales)[2], i64 pitch, i64 rows) {
-  UNROLLED for (int n = 0; n < columns / 8; ++n) UNROLLED for (int r = 0; r < 2; ++r) {
+template <int width>
+__device__ void put_sums(Halves* tile, const f32 (&sums)[width / 8][4], const f32 (&scales)[2]) {
+  UNROLLED for (int n = 0; n < width / 8; ++n) UNROLLED for (int r = 0; r < 2; ++r) {
     const int row = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4 + 8 * r;
-    const Pack<u16, 2> two = {{to_bf16(sums[n][2 * r] * scales[r]), to_bf16(sums[n][2 * r + 1] * scales[r])}};
-    if (row < rows) store_pack(to + row * pitch + 8 * n + threadIdx.x % 4 * 2, two, is_aligned<2>(to));
+    ((u32*)(tile + row * (width / 8 + 1) + n))[threadIdx.x % 4] =
+        pair_of(sums[n][2 * r] * scales[r], sums[n][2 * r + 1] * scales[r]);
   }
 }
-template <int height, int width, int columns>
-__device__ void load_tile(Halves* tile, const u16* from, i64 pitch, i64 rows) {
-  UNROLLED for (int first = 0; first < height * width / 8; first += THREADS) {
-    const int row = (first + threadIdx.x) / (width / 8), pack = (first + threadIdx.x) % (width / 8);
-    Halves eight = {};
-    if (row < height && row < rows && pack < columns / 8)
-      eight = load_pack<8>(from + row * pitch + 8 * pack, is_aligned<8>(from));
-    if (row < height) tile[row * (width / 8 + 1) + pack] = eight;
+
+// These two move the first `rows` rows of a matrix that has `columns` of the tile's `width`, whose
+// rows lie `pitch` elements apart. What is loaded is zero beyond those, and arrives by `await_tiles`.
+#define EACH_PACK(width) UNROLLED for (int turn = 0; turn < (width) / 16; ++turn) \
+  if (const int at = turn * 128 + threadIdx.x, row = at / ((width) / 8), pack = at % ((width) / 8); true)
+template <int width, int columns>
+__device__ void load_tile(Halves* tile, const u16* from, i64 pitch, int rows) {
+#if __CUDA_ARCH__ >= 800
+  if (is_aligned<8>(from)) {
+    EACH_PACK(width) {
+      const bool is_there = row < rows && pack < columns / 8;
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                   :: "r"(u32(__cvta_generic_to_shared(tile + row * (width / 8 + 1) + pack))),
+                      "l"(is_there ? from + row * pitch + 8 * pack : from), "r"(is_there ? 16 : 0) : "memory");
+    }
+    return;
+  }
+#endif
+  _Pragma("unroll 1") for (int at = threadIdx.x; at < 64 * width; at += 128) {
+    const int row = at / width, column = at % width;
+    tile[row * (width / 8 + 1) + column / 8].at[column % 8] = row < rows && column < columns ? from[row * pitch + column] : 0;
+  }
+}
+inline __device__ void await_tiles() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
+template <int width, int columns>
+__device__ void store_tile(u16* to, const Halves* tile, i64 pitch, int rows) {
+  EACH_PACK(width) {
+    if (row < rows && pack < columns / 8)
+      store_pack(to + row * pitch + 8 * pack, tile[row * (width / 8 + 1) + pack], is_aligned<8>(to));
   }
 })";
 

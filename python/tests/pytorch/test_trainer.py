@@ -382,8 +382,8 @@ for cut in (1, 5):
     )
 
 
-def check_mirrors(device):
-    with tutti.fork(2, device=device) as team:
+def check_mirrors(team):
+    with team:
         pair = Pair(
             team, nn.Sequential(nn.Linear(4, 3, bias=False), nn.BatchNorm1d(3)).double(), optim.Adam
         )
@@ -403,9 +403,45 @@ def check_mirrors(device):
 
 def test_the_mirrors_that_gpus_need_are_never_stale(monkeypatch):
     monkeypatch.setattr("tutti.torch._weights._View", tutti.torch._weights._Mirror)
-    check_mirrors("cpu")
+    check_mirrors(tutti.fork(2, device="cpu"))
 
 
-@pytest.mark.skipif(bool(torch.version.cuda), reason="this PyTorch loads NVIDIA's real libraries")
-def test_training_on_the_stand_in(run_on_stand_in):
-    run_on_stand_in(PRELUDE + "check_mirrors('cuda')")
+def check_guesses(team):
+    """On GPUs a step starts before the model is known to be unchanged."""
+
+    def double_bias(model, optimizer):
+        model[0].bias.data.mul_(2)
+
+    def replace_state(model, optimizer):
+        optimizer.state[model[0].bias]["exp_avg"] = torch.ones(3, dtype=torch.float64)
+
+    def change_slope(model, optimizer):
+        model[1].negative_slope = 0.5
+
+    for change in (double_bias, replace_state, change_slope):
+        pair = Pair(team, nn.Sequential(nn.Linear(4, 3), nn.LeakyReLU()).double(), optim.Adam)
+        for _ in range(4):
+            pair.step(compares=False)
+        assert pair.trainer._find(batch()).is_right()
+        for each in zip(pair.models, pair.optimizers):
+            change(*each)
+        for _ in range(3):
+            pair.step(compares=False)
+        with pytest.raises(tutti.WorkerError, match="label"):
+            pair.trainer((batch()[0], torch.full((7,), 9)))
+        pair.step()
+
+
+def check_over(team):
+    pair = Pair(team, nn.Linear(4096, 3).double(), optim.SGD)
+    data = [(torch.randn(rows, 4096).double(), torch.arange(rows) % 3) for rows in [4] * 7 + [9, 1]]
+    losses = iter(list(pair.trainer.over(data)))
+    pair.trainer = lambda _: next(losses)
+    for each in data:
+        pair.step(each, compares=False)
+
+
+def test_training_on_the_stand_in(run_beside_torch_on_stand_in):
+    run_beside_torch_on_stand_in(
+        PRELUDE + "check_guesses(team)\ncheck_over(team)\ncheck_mirrors(team)"
+    )

@@ -18,6 +18,7 @@ from torch import Tensor
 from .. import _core as tt
 from .._errors import Error
 from .._lines import users_line
+from . import _weights
 from ._capture import Capture, capture
 from ._program import Program
 from ._sizes import Shapes, Sizes, Values, holds
@@ -40,6 +41,25 @@ class _Entry:
         self.values_for = functools.lru_cache(1024)(self.capture.domain.values_for)
         # Whether a program, by its id, fits these shapes.
         self.fits: dict[tuple[int, Shapes], bool] = {}
+
+
+@dataclass
+class Found:
+    """A program, and the tensors for one call of it."""
+
+    program: Program
+    tensors: list[Tensor]
+    # If set, the program is a guess, and this tells whether it is right. It does not use the team.
+    is_right: Callable[[], bool] | None = None
+
+
+@dataclass
+class _Latest:
+    key: Any  # The signature, the shapes and the variant.
+    survey: Survey
+    program: Program
+    releases: int
+    repeats: int = 0  # Of calls in a row that have found just this.
 
 
 def _use(items: list[Any], item: Any) -> None:
@@ -73,6 +93,8 @@ class Cache:
         self._warned: set[str] = set()
         self._translations = 0
         self.captures = 0
+        self._latest: _Latest | None = None
+        self._patience = 1  # The repeats after which a guess is made. A wrong one doubles it.
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -104,8 +126,13 @@ class Cache:
         kwargs: Any,
         variant: Hashable,
         finish: Callable[[Program, list[Tensor]], None],
-    ) -> tuple[Program, list[Tensor]]:
-        """Returns the call's program and its inputs. `finish` compiles one for the `variant`."""
+        may_guess: bool = False,
+    ) -> Found:
+        """Returns the call's program and its inputs. `finish` compiles one for the `variant`.
+
+        To survey a large model takes milliseconds, for which GPUs would stand idle. So with
+        `may_guess`, a call that looks like the last few is taken to have their program.
+        """
         arguments: list[Tensor] = []
         tree = flatten((args, kwargs), arguments)
         if torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda"):
@@ -122,6 +149,12 @@ class Cache:
             [(tensor.dtype, tensor.ndim, tensor.requires_grad) for tensor in arguments],
         )
         given = [value for value in plain_values(tree) if callable(value)]
+        key, latest = (signature, shapes, variant), self._latest
+        if latest is not None and (latest.key, latest.releases) != (key, _weights.releases()):
+            latest = None
+        if may_guess and latest is not None and latest.repeats >= self._patience:
+            return self._guess(latest, arguments, given)
+        self._latest = None
         survey = Survey([*given, *self._roots])
         alike = [
             entry
@@ -144,9 +177,9 @@ class Cache:
         assert values is not None
         for listed in entry.programs:
             made_for, program = listed
-            if (key := (id(program), shapes)) not in entry.fits:
-                entry.fits[key] = holds(program.sizes.conditions, values)
-            if made_for == variant and entry.fits[key] and program.takes(tensors):
+            if (pair := (id(program), shapes)) not in entry.fits:
+                entry.fits[pair] = holds(program.sizes.conditions, values)
+            if made_for == variant and entry.fits[pair] and program.takes(tensors):
                 break
         else:
             entry.fits.clear()
@@ -161,7 +194,24 @@ class Cache:
                 (program := self._translate(entry.capture, values, tensors, kept, finish)),
             )
         _use(entry.programs, listed)
-        return program, tensors
+        if may_guess:
+            self._latest = _Latest(key, survey, program, _weights.releases())
+            if latest is not None and latest.program is program and latest.survey.equals(survey):
+                self._latest.repeats = latest.repeats + 1
+        return Found(program, tensors)
+
+    def _guess(self, latest: _Latest, arguments: list[Tensor], given: list[Any]) -> Found:
+        tensors = arguments + latest.survey.tensors
+
+        def is_right() -> bool:
+            survey = Survey([*given, *self._roots])
+            return survey.equals(latest.survey) and latest.program.mirrors(tensors)
+
+        return Found(latest.program, tensors, is_right)
+
+    def guessed_wrong(self) -> None:
+        self._latest = None
+        self._patience *= 2
 
     def _capture(
         self,

@@ -76,6 +76,7 @@ class _Call(torch.autograd.Function):  # type: ignore[misc]
     ) -> Any:
         context.call = program, tensors, options
         context.set_materialize_grads(False)
+        program.will_update()
         results = program.run(tensors, **options)
         context.save_for_backward(*wanting)
         context.mark_non_differentiable(
@@ -143,9 +144,11 @@ class Function:
             raise Error(
                 "with shard=True no argument may require a gradient; use tutti.torch.trainer"
             )
-        program, tensors = self._cache.find(args, kwargs, None, self._finish)
+        found = self._cache.find(args, kwargs, None, self._finish)
+        program, tensors = found.program, found.tensors
         if wanting := [tensors[at] for at in program.extension.inputs]:
             return program.result_of(_Call.apply(program, tensors, self._options, *wanting))
+        program.will_update()
         return program.result_of(program.run(tensors, **self._options))
 
 

@@ -14,7 +14,7 @@ from ._capture import Capture
 from ._sizes import Sizes
 from ._tensors import as_array, as_tensor, stored_dtype_of
 from ._translation import Translation, needed_nodes
-from ._trees import unflatten
+from ._trees import flatten, unflatten
 
 
 class FailedAssertion(Error):
@@ -93,13 +93,29 @@ class Program:
                 _weights.take(self.team, slot, tensors[at]) for at, slot in self.slots.items()
             ) and (self.extension is None or self.extension.takes(tensors))
 
+    def mirrors(self, tensors: list[Tensor]) -> bool:
+        """Whether `takes` would have nothing to do, on GPUs. This does not use the team."""
+        with _private.without_subclasses():
+            return all(slot.mirrors(tensors[at]) for at, slot in self.slots.items()) and (
+                self.extension is None or self.extension.mirrors(tensors)
+            )
+
     def arrays(self, tensors: list[Tensor]) -> list[Any]:
         return [as_array(tensors[at]) for at in self.fed]
 
-    def run(self, tensors: list[Tensor], *more: Any, **options: Any) -> list[Tensor]:
-        """Returns the result's tensors."""
+    def arguments_in(self, batch: Any) -> list[Any]:
+        """The arrays that `run` would pass for another batch like its own, with None for the rest."""
+        tensors: list[Tensor] = []
+        flatten(batch, tensors)
+        return [as_array(tensors[at]) if at < len(tensors) else None for at in self.fed]
+
+    def will_update(self) -> None:
+        """It comes before the call, since Ctrl-C may come just after that."""
         for at in self._updated:
-            self.slots[at].changed()  # Before the call, since Ctrl-C may come just after it.
+            self.slots[at].changed()
+
+    def run(self, tensors: list[Tensor], *more: Any, **options: Any) -> list[Tensor]:
+        """Returns the result's tensors. `will_update` comes first."""
         outputs = [
             as_tensor(array) for array in self.function(*self.arrays(tensors), *more, **options)
         ]

@@ -311,6 +311,10 @@ class Survey:
                     ]
         self._entries(seen, "", depth + is_library(code.co_filename))
 
+    def equals(self, other: "Survey") -> bool:
+        """Whether the two have found the same facts, and the very same tensors."""
+        return self.facts == other.facts and all(map(operator.is_, self.tensors, other.tensors))
+
     def first_difference(self, other: "Survey") -> str | None:
         """Returns the path to the first fact that differs. This survey must have names."""
         for path, ours, theirs in zip(self.paths, self.facts, other.facts):

@@ -35,6 +35,10 @@ class Slot:
     def changed(self) -> None:
         """A call is about to update the variable."""
 
+    def mirrors(self, tensor: Tensor) -> bool:
+        """Whether the variable is on a GPU, and `take` would have nothing to do."""
+        return _mirrors.get(id(tensor)) is self and tensor.data_ptr() == self.address
+
 
 class _View(Slot):
     def __init__(self, team: tt.Team, name: str, tensor: Tensor) -> None:
@@ -95,7 +99,14 @@ def _watched(kind: type) -> type:
 _mirrors: dict[int, "_Mirror"] = {}  # Those whose tensors are being watched, by the tensor's id.
 
 
+def releases() -> int:
+    """How often a program has touched a tensor whose variable is on a GPU."""
+    return _Mirror.releases
+
+
 class _Mirror(Slot):
+    releases = 0
+
     def __init__(self, team: tt.Team, name: str, tensor: Tensor) -> None:
         super().__init__(team, name, tensor)
         self._team = team
@@ -125,6 +136,7 @@ class _Mirror(Slot):
             return
         value = self._team.get(self.variable) if self._is_stale else None
         del _mirrors[id(tensor)]
+        _Mirror.releases += 1
         tensor.__class__ = type(tensor).__base__
         if value is not None:
             as_array(tensor)[...] = value

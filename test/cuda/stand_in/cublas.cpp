@@ -1,7 +1,9 @@
-// The stand-in for cuBLAS: column-major matmuls, straight from the definition.
+// The stand-in for cuBLAS and cuBLASLt: column-major matmuls, straight from the definition.
+#include <cublasLt.h>
 #include <cublas_v2.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "test/cuda/stand_in/machine.hpp"
 
@@ -46,7 +48,7 @@ struct Matrices {
 
 template <class T, class In, class Out>
 cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrices<In> a, Matrices<In> b, T beta,
-                    Matrices<Out> c, int64_t batches) {
+                    Matrices<Out> c, int64_t batches, const Out* bias = nullptr) {
   return with_handle(handle, [&] {
     require(sizeof(Out) > 2 || handle->sums_in_f32,
             "a matmul that may round the parts of a sum to bf16");
@@ -75,6 +77,9 @@ cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrices<In> a, Matrices<In>
             }
             for (int64_t j = 0; j < c.columns; ++j) {
               std::vector<T> totals(c.rows);
+              if (bias != nullptr)
+                std::copy_n(reinterpret_cast<Out*>(resolve(context, bias, c.rows * sizeof(Out))),
+                            c.rows, totals.begin());
               for (int64_t p = 0; p < a.columns; ++p) {
                 const T factor = operand<T>(right[p * b.row_step() + j * b.column_step()], tf32);
                 for (int64_t i = 0; i < c.rows; ++i) totals[i] += dense[p * a.rows + i] * factor;
@@ -88,6 +93,42 @@ cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrices<In> a, Matrices<In>
         },
         cost);
   });
+}
+
+// What cuBLASLt's descriptors hold: their attributes, or for a layout its three extents.
+struct Settings {
+  std::map<int, std::uint64_t> values;
+};
+
+template <class T>
+cublasStatus_t create(T** made, Settings settings = {}) {
+  call([&] { *made = reinterpret_cast<T*>(Handles<Settings>::add(std::move(settings))); });
+  return CUBLAS_STATUS_SUCCESS;
+}
+cublasStatus_t destroy(void* handle) {
+  const std::scoped_lock lock(mutex());
+  Handles<Settings>::remove(static_cast<Settings*>(handle));
+  return CUBLAS_STATUS_SUCCESS;
+}
+std::uint64_t& setting(void* handle, int which) {
+  return static_cast<Settings*>(handle)->values[which];
+}
+cublasStatus_t set(void* handle, int which, const void* value, std::size_t bytes, bool is_wide) {
+  if (bytes != (is_wide ? 8 : 4)) return CUBLAS_STATUS_INVALID_VALUE;
+  std::memcpy(&setting(handle, which), value, bytes);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+Matrices<Bf16> matrices(const void* address, cublasLtMatrixLayout_t layout,
+                        std::uint64_t operation) {
+  const auto extent = [&](int which) { return static_cast<int64_t>(setting(layout, which)); };
+  const bool transposed = operation == CUBLAS_OP_T;
+  return {static_cast<const Bf16*>(address),
+          static_cast<cublasOperation_t>(operation),
+          extent(transposed ? 1 : 0),
+          extent(transposed ? 0 : 1),
+          extent(2),
+          0};
 }
 
 }  // namespace
@@ -160,4 +201,85 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
   if (are(CUBLAS_COMPUTE_32F, CUDA_R_16BF, CUDA_R_32F)) return with(0.0F, Bf16(), 0.0F);
   if (are(CUBLAS_COMPUTE_32F, CUDA_R_16BF, CUDA_R_16BF)) return with(0.0F, Bf16(), Bf16());
   return CUBLAS_STATUS_NOT_SUPPORTED;
+}
+
+cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t* made, cublasComputeType_t compute,
+                                        cudaDataType_t scale) {
+  if (compute != CUBLAS_COMPUTE_32F || scale != CUDA_R_32F) return CUBLAS_STATUS_NOT_SUPPORTED;
+  return create(made);
+}
+cublasStatus_t cublasLtMatrixLayoutCreate(cublasLtMatrixLayout_t* made, cudaDataType type,
+                                          uint64_t rows, uint64_t columns, int64_t leading) {
+  if (type != CUDA_R_16BF) return CUBLAS_STATUS_NOT_SUPPORTED;
+  return create(made, {{{0, rows}, {1, columns}, {2, static_cast<uint64_t>(leading)}}});
+}
+cublasStatus_t cublasLtMatmulPreferenceCreate(cublasLtMatmulPreference_t* made) {
+  return create(made);
+}
+cublasStatus_t cublasLtMatmulDescDestroy(cublasLtMatmulDesc_t handle) { return destroy(handle); }
+cublasStatus_t cublasLtMatrixLayoutDestroy(cublasLtMatrixLayout_t handle) {
+  return destroy(handle);
+}
+cublasStatus_t cublasLtMatmulPreferenceDestroy(cublasLtMatmulPreference_t handle) {
+  return destroy(handle);
+}
+
+cublasStatus_t cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t handle,
+                                              cublasLtMatmulDescAttributes_t which,
+                                              const void* value, size_t bytes) {
+  return set(handle, which, value, bytes, which == CUBLASLT_MATMUL_DESC_BIAS_POINTER);
+}
+cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t handle,
+                                                    cublasLtMatmulPreferenceAttributes_t which,
+                                                    const void* value, size_t bytes) {
+  return set(handle, which, value, bytes, which == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+}
+
+// The algorithm that it offers needs all the workspace and alignment that the preference allows.
+cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
+    cublasLtHandle_t handle, cublasLtMatmulDesc_t /*operation*/, cublasLtMatrixLayout_t a,
+    cublasLtMatrixLayout_t b, cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t /*d*/,
+    cublasLtMatmulPreference_t preference, int /*wanted*/,
+    cublasLtMatmulHeuristicResult_t results[], int* found) {
+  return with_handle(reinterpret_cast<cublasHandle_t>(handle), [&] {
+    may_block("cublasLtMatmulAlgoGetHeuristic");
+    require(setting(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) ==
+                CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE,
+            "a matmul that may round the parts of a sum to bf16");
+    *found =
+        refuses("epilogues") || (setting(a, 2) | setting(b, 2) | setting(c, 2)) % 8 != 0 ? 0 : 1;
+    const std::uint64_t alignment = setting(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES);
+    results[0].algo.data[0] = alignment == 0 ? 256 : alignment;
+    results[0].algo.data[1] = setting(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES);
+  });
+}
+
+cublasStatus_t cublasLtMatmul(cublasLtHandle_t light, cublasLtMatmulDesc_t operation,
+                              const void* alpha, const void* a, cublasLtMatrixLayout_t a_layout,
+                              const void* b, cublasLtMatrixLayout_t b_layout, const void* beta,
+                              const void* c, cublasLtMatrixLayout_t /*c_layout*/, void* d,
+                              cublasLtMatrixLayout_t d_layout,
+                              const cublasLtMatmulAlgo_t* algorithm, void* workspace,
+                              size_t workspace_bytes, cudaStream_t stream) {
+  auto* const handle = reinterpret_cast<cublasHandle_t>(light);
+  const auto* bias =
+      std::bit_cast<const Bf16*>(setting(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER));
+  const auto left = matrices(a, a_layout, setting(operation, CUBLASLT_MATMUL_DESC_TRANSA));
+  const auto right = matrices(b, b_layout, setting(operation, CUBLASLT_MATMUL_DESC_TRANSB));
+  const auto out = matrices(d, d_layout, CUBLAS_OP_N);
+  const cublasStatus_t status = with_handle(handle, [&] {
+    require(setting(operation, CUBLASLT_MATMUL_DESC_EPILOGUE) == CUBLASLT_EPILOGUE_BIAS && c == d &&
+                stream == handle->stream,
+            "only a bias, in place and on the handle's stream, is played");
+    require(left.rows == out.rows && left.columns == right.rows && right.columns == out.columns,
+            "the layouts of a matmul do not fit");
+    require(workspace_bytes >= algorithm->data[1], "too small a workspace");
+    resolve(current(), workspace, workspace_bytes);
+    for (const void* each : {a, b, c, static_cast<const void*>(bias)})
+      require(reinterpret_cast<std::uintptr_t>(each) % algorithm->data[0] == 0,
+              "a misaligned matrix");
+  });
+  if (status != CUBLAS_STATUS_SUCCESS) return status;
+  return gemm(handle, *static_cast<const float*>(alpha), left, right,
+              *static_cast<const float*>(beta), out, 1, bias);
 }

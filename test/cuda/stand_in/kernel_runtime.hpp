@@ -7,7 +7,7 @@
 #define __global__
 #define __device__
 #define __grid_constant__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __shared__ static __attribute__((section("shared_memory")))
 
 #define MATH(name)                                              \
@@ -37,6 +37,7 @@ MATH_OF_TWO(pow);
 MATH_OF_TWO(atan2);
 MATH_OF_TWO(hypot);
 MATH_OF_TWO(fmod);
+MATH_OF_TWO(fmax);
 inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 }  // namespace device_math
 using namespace device_math;
@@ -45,6 +46,7 @@ static struct {
   unsigned x;
 } threadIdx, blockIdx, gridDim;
 
+inline float __fdividef(float a, float b) { return a / b; }
 inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 // On a GPU, the prelude has these in PTX.

@@ -39,26 +39,16 @@ void* translate(unsigned long address) { return resolve(running, address, 0); }
 
 // Success is judged by the file that the compiler leaves, since a program that ignores SIGCHLD gets
 // no exit status.
-void run_compiler(const fs::path& input, const fs::path& output, bool has_barriers) {
+void run_compiler(const fs::path& input, const fs::path& output, const std::string& kernel,
+                  bool has_barriers) {
   const char* barriers = has_barriers ? "-DHAS_BARRIERS" : "-UHAS_BARRIERS";
-  const char* words[] = {HOST_COMPILER,
-                         "-std=c++20",
-                         "-O1",
-                         "-w",
-                         "-fno-strict-aliasing",
-                         "-ffp-contract=off",
-                         "-fwrapv",
-                         "-fPIC",
-                         "-shared",
-                         "-pipe",
-                         "-nostdlib",
-                         "-fno-exceptions",
-                         barriers,
+  // Thousands of elementwise kernels each run on a few numbers, so their time goes to compiling.
+  const char* words[] = {HOST_COMPILER, "-std=c++20", kernel == "tutti_elementwise" ? "-O0" : "-O1",
+                         "-w", "-fno-strict-aliasing", "-ffp-contract=off", "-fwrapv", "-fPIC",
+                         "-shared", "-pipe", "-nostdlib", "-fno-exceptions", barriers,
                          input.c_str(),
-                         "-lstdc++",  // Python has it loaded, but not for all to see.
-                         "-o",
-                         output.c_str(),
-                         nullptr};
+                         // Coroutines need it. Python has it loaded, but not for all to see.
+                         has_barriers ? "-lstdc++" : "-w", "-o", output.c_str(), nullptr};
   pid_t child = 0;
   if (posix_spawn(&child, words[0], nullptr, nullptr, const_cast<char**>(words), environ) != 0) {
     return;
@@ -93,7 +83,7 @@ fs::path host_build(const std::string& source, const std::string& kernel) {
   std::ofstream(draft) << source;
   fs::rename(draft, stem + ".cu");
   std::ofstream(input) << text.str();
-  run_compiler(input, draft, source.find("__syncthreads") != std::string::npos);
+  run_compiler(input, draft, kernel, source.find("__syncthreads") != std::string::npos);
   require(fs::exists(draft), "a kernel does not compile for the host", CUDA_ERROR_INVALID_IMAGE);
   fs::rename(draft, library);
   return library;

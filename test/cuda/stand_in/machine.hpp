@@ -8,7 +8,8 @@
 //   TUTTI_STAND_IN_ARCH     their architecture; by default even ones are 80, and odd ones 90
 //   TUTTI_STAND_IN_CACHE    where kernels' sources and their builds for the CPU are kept
 //   TUTTI_STAND_IN_REFUSES  what fails, as it may on a real machine: any of `pinning`, `graphs`,
-//                           `convolutions`, and `workspace` for the best algorithm's memory
+//                           `convolutions`, `epilogues`, and `workspace` for the best algorithm's
+//                           memory
 //   TUTTI_STAND_IN_NCCL_VERSION  what NCCL claims to be, such as 22105
 //   TUTTI_STAND_IN_ONLY_COUNTS   if set, GPUs have 80 GiB, and queued work is counted but not done
 #pragma once
