@@ -42,6 +42,8 @@ def narrowest_loads(ptx: str) -> dict[int, int]:
             origins[register].update(*(origins[each] for each in re.findall(r"%rd\d+", operands)))
     widths: dict[int, int] = {}
     loads = re.findall(r"ld\.global(?:\.nc)?(?:\.v(\d))?\.[a-z](\d+)\s.*\[(%rd\d+)", ptx)
+    copies = re.findall(r"cp\.async\.\S+ \[%r\d+\], \[(%rd\d+)\], (\d+)", ptx)
+    loads += [(size, "8", register) for register, size in copies]
     for count, bits, register in loads:
         for index in origins[register]:
             widths[index] = min(widths.get(index, 128), int(count or 1) * int(bits))

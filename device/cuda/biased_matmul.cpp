@@ -6,18 +6,19 @@ namespace tutti::detail::cuda {
 namespace {
 
 constexpr std::uint32_t alignment = 16;
-constexpr const char* action = "describe a matmul to cuBLASLt";
+constexpr const char* describing = "describe a matmul to cuBLASLt";
 
 template <class T>
 std::shared_ptr<T> made_by(auto create, auto destroy, auto... settings) {
   T* made = nullptr;
-  check(create(&made, settings...), action);
+  check(create(&made, settings...), describing);
   return {made, destroy};
 }
 
 template <class Value>
 void set(auto setter, const auto& object, auto attribute, Value value) {
-  check(setter(object.get(), attribute, static_cast<const void*>(&value), sizeof value), action);
+  check(setter(object.get(), attribute, static_cast<const void*>(&value), sizeof value),
+        describing);
 }
 
 // cuBLAS documents that its handle holds one of cuBLASLt's.

@@ -48,6 +48,10 @@ void add_reads(Reads& reads, const Work& work) {
   if (const auto* take = std::get_if<work::Take>(&work))
     bytes[0] = static_cast<double>(take->table.outer * take->count * take->table.inner *
                                    size_of(take->dtype));
+  if (const auto* attention = std::get_if<work::Attention>(&work);
+      attention != nullptr && attention->saves &&
+      attention->pass == work::Attention::Pass::gradient)
+    bytes[attention->inputs()] = bytes[3];  // y is as large as dy.
   if (const auto* program = std::get_if<work::Elementwise>(&work)) {
     work::for_each_load(*program, [&](const auto& load, DType dtype) {
       bytes[load.input] = std::min(
