@@ -98,6 +98,7 @@ std::uint64_t Team::bytes_sent() const {
 
 void Team::restart() {
   const TeamLock team(state(), TeamLock::Workers::may_be_lost);
+  ++state().turns;
   team.runtime().pool().restart(
       [&](std::span<const int> replaced) { team.store().forget_values_of(replaced); });
   recover_lost_copies(team.store());

@@ -76,6 +76,7 @@ void require_same_dtype(const Expr& a, const Expr& b) {
 }
 
 void op::Map::infer(Inference& node) const {
+  ensure(std::ssize(node.inputs()) == info(fn).arity);
   const Expr& last = node.inputs().back();
   node.result(fn == Fn::cast        ? cast_to
               : info(fn).gives_bool ? DType::boolean

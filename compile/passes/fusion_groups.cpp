@@ -316,8 +316,13 @@ bool FusionGroups::try_to_draw(NodeId id) {
       !uniform->is_consecutive() || found == groups_.end() || self.repeats != Dim(1))
     return false;
   auto& [last, group] = *found;
+  // As in try_to_join, no other user may come to wait for a collective that only this group needs.
+  const auto would_be_delayed = [&, needed = members_[last].collectives_before](NodeId user) {
+    return members_[user].group != self.earliest_user && members_[user].collectives_before < needed;
+  };
   if (group.loop.count != count_of(graph_.value(id)) || group.loop.sharded ||
       graph_[last].level != graph_[id].level ||
+      std::ranges::any_of(graph_.users(id), would_be_delayed) ||
       graph_.attributes(last).stage != graph_.attributes(id).stage ||
       group.values + 3 > work::Elementwise::most_values)
     return false;

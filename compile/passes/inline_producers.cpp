@@ -89,6 +89,7 @@ class Inliner {
   Graph rewritten() {
     return rewrite(graph_, [&](NodeId id, Exprs& inputs) -> Exprs {
       const NodeId last = groups_.group_of(id);
+      operands_.push_back(inputs);
       for (std::size_t i = 0; groups_.group(last) != nullptr && i < inputs.size(); ++i)
         inputs[i] = copy_for(last, graph_.inputs(id)[i], inputs[i], {});
       return {};
@@ -231,7 +232,7 @@ class Inliner {
     Expr& copy = copies_[{reader, id, views}];
     if (!is_empty(copy)) return copy;
     const Node& node = graph_[id];
-    Exprs inputs = node_of(value).inputs;
+    Exprs inputs = operands_[id];
     if (!node.as<op::Map>() && !(only_reshapes(node) && views.empty())) {
       views.push_back(id);
       return copy = copy_for(reader, graph_.inputs(id)[0], inputs[0], std::move(views));
@@ -248,6 +249,7 @@ class Inliner {
   std::map<Value, std::set<NodeId>> read_by_;
   std::vector<bool> is_inlined_;  // By node: it was stored, and no longer is.
   std::vector<bool> is_copied_;   // By node: it is in the recipe of such a node.
+  std::vector<Exprs> operands_;   // By node: in the new graph, before any is replaced by a copy.
   std::map<std::tuple<NodeId, NodeId, std::vector<NodeId>>, Expr> copies_;
 };
 

@@ -71,11 +71,7 @@ constexpr Pass passes[] = {
     {Phase::optimize, "use_flash_attention", plain<use_flash_attention>,
      &PassOptions::optimizes_for_gpus},
     {Phase::optimize, "select_halves", plain<select_halves>, &PassOptions::fuses_for_gpus},
-    {Phase::optimize, "rematerialize",
-     [](Graph& g, Options o) {
-       return o.fuses_for_gpus && getenv("NOREMAT") ? std::move(g) : rematerialize(std::move(g));
-     },
-     &PassOptions::optimize},
+    {Phase::optimize, "rematerialize", plain<rematerialize>, &PassOptions::optimize},
     {Phase::optimize, "inline_producers", plain<inline_producers>, &PassOptions::fuses_for_gpus},
     {Phase::optimize, "fuse",
      [](Graph& g, Options o) {

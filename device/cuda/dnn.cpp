@@ -23,8 +23,6 @@ struct ConvolutionOperand {
 
 namespace {
 
-// cuDNN's kernels load whole vectors.
-constexpr std::size_t operand_alignment = 16;
 constexpr std::size_t workspace_alignment = 256;
 
 // cuDNN counts elements in an int.
@@ -81,8 +79,12 @@ class Dnn::Convolution final : public Launch {
         device_(dnn.device_),
         work_(work),
         operands_(operands_of(work)),
-        algorithms_(algorithms_for(work, dnn.handle(), device_.options())),
         prepare_plain_(std::move(plain)) {
+    try {
+      algorithms_ = algorithms_for(work, dnn.handle(), device_.options());
+    } catch (const Error& error) {
+      failure_ = error.what();
+    }
     // An algorithm that wants a large part of the GPU is the last resort.
     const std::size_t ample =
         std::max<std::size_t>(256 << 20, device_.context().memory_bytes() / 32);

@@ -1,4 +1,5 @@
-// Lists the algorithms that cuDNN offers for one pass of one convolution, for dnn.cpp to try.
+// Lists the algorithms that cuDNN's graph API offers for one pass of one convolution, for dnn.cpp
+// to try.
 #pragma once
 
 #include <array>
@@ -13,6 +14,8 @@ namespace tutti::detail::cuda {
 // cuDNN wants the weights in the same layout as the images. It is fastest with both channels-last,
 // but in f64 it has every pass only with both channels-first.
 inline bool runs_channels_last(const work::Convolution& work) { return work.dtype != DType::f64; }
+
+inline constexpr std::size_t operand_alignment = 16;  // cuDNN's kernels load whole vectors.
 
 struct ConvolutionAlgorithm {
   std::size_t workspace_bytes;

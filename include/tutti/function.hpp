@@ -106,9 +106,9 @@ struct CallOptions {
   // Each host gives only its own rows of the sliced inputs, however many, and its `batch` chooses
   // of those. The call is that on all of them, joined in the order of the hosts.
   bool own_rows = false;
-  // What the function's next call will be given. GPUs copy its rows while this call computes, so
-  // those must not change until then. Only sliced inputs from `Team::data` are copied ahead. It is
-  // a hint: the next call may take anything else.
+  // What this function will be given in the team's next call. GPUs copy its rows while this call
+  // computes, so those must not change until then. Only sliced inputs from `Team::data` are copied
+  // ahead. It is a hint: the next call may take anything else.
   struct Next {
     Selection batch{};
     std::vector<Array> inputs{};  // By position. If there are none, they are this call's.

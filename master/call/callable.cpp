@@ -113,6 +113,7 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
   Runtime& runtime = team.runtime();
   const CallOptions& options = request.options;
   const bool solo = request.solo;
+  const std::uint64_t turn = ++team_->turns;
   binding_.bind(definition_, stored_, request.arguments, options, mesh(solo), runtime.cluster());
   Executable& chosen = executable(runtime, request);
   place_variables(team.store(), chosen, solo);
@@ -129,7 +130,7 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
     commands.add_shared(sharing, random_key, updates);
   } else {
     commands.add_inputs();
-    next_batch_.use_copies(commands);
+    next_batch_.use_copies(commands, turn);
     next_batch_.request_copies(commands, options);
     commands.add_variables();
     commands.add_schedules(random_key);
@@ -142,7 +143,7 @@ Callable::Outcome Callable::execute(const TeamLock& team, const Request& request
   runtime.run([&] { return fingerprint(chosen, request.solo, sharing); },
               {spec_.name, solo, call.cancel, sharing.ranks});
   runtime.cluster().merge(merge);
-  next_batch_.call_succeeded();
+  next_batch_.call_succeeded(turn);
 
   // If the function has an `update_if`, its value is the last result.
   const bool wanted = !definition_.guarded() || results.back().item<bool>();

@@ -7,11 +7,11 @@
 
 namespace tutti::detail {
 
-void NextBatch::use_copies(const CallBuilder& call) {
+void NextBatch::use_copies(const CallBuilder& call, std::uint64_t turn) {
   const Mesh mesh = call.binding.mesh;
   if (copies_.empty()) buffers_.clear();
   for (const Copy& copy : std::exchange(copies_, {})) {
-    if (!are_copied_ || copy.rank >= mesh.size()) continue;
+    if (turn != served_turn_ || copy.rank >= mesh.size()) continue;
     const Array& array = call.binding.inputs[copy.input];
     command::Source& source = call.call_of(copy.rank).sources[copy.input];
     const auto rows = static_cast<std::size_t>(call.binding.batch.rows[copy.rank]);
@@ -22,7 +22,6 @@ void NextBatch::use_copies(const CallBuilder& call) {
                            copy.indices))
       source = {.handle = copy.buffer, .moves = true};
   }
-  are_copied_ = false;
 }
 
 void NextBatch::request_copies(const CallBuilder& call, const CallOptions& options) {
@@ -32,7 +31,7 @@ void NextBatch::request_copies(const CallBuilder& call, const CallOptions& optio
   if (!options.next || !call.runtime.memory().traits.asynchronous || mesh.stages > 1 ||
       mesh.size() != topology.team_size() || !is_enabled(FastPath::next_batch))
     return;
-  turn_ = !turn_;
+  side_ = !side_;
   const auto& [batch, given] = *options.next;
   const std::span<const Array> arrays = given.empty() ? call.binding.inputs : given;
   const int first = topology.starts[topology.host];
@@ -62,7 +61,7 @@ void NextBatch::request(const CallBuilder& call, std::size_t input, const Array&
   const std::size_t bytes =
       byte_count(DType::u8, std::array{rows.count, static_cast<std::int64_t>(each)});
   if (bytes < least_bytes) return;
-  DeviceBuffer& buffer = buffers_[{turn_, input, rank}];
+  DeviceBuffer& buffer = buffers_[{side_, input, rank}];
   if (buffer.size() < bytes) buffer = memory.allocate(rank, std::max(bytes, 2 * buffer.size()));
 
   command::Source source{.handle = {0, {data_of(array), 0}},

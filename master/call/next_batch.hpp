@@ -1,6 +1,6 @@
 // Carries out CallOptions::next. During a call each GPU copies its rows of the next batch to a
-// buffer of its own. If the next call would read just those rows, it reads that buffer in their
-// place.
+// buffer of its own. If the team's next call would read just those rows, it reads that buffer in
+// their place.
 #pragma once
 
 #include <map>
@@ -11,10 +11,11 @@ namespace tutti::detail {
 
 class NextBatch {
  public:
-  // These two follow CallBuilder::add_inputs. The first forgets what was copied.
-  void use_copies(const CallBuilder& call);
+  // These two follow CallBuilder::add_inputs. The first forgets what was copied. See
+  // TeamState::turns.
+  void use_copies(const CallBuilder& call, std::uint64_t turn);
   void request_copies(const CallBuilder& call, const CallOptions& options);
-  void call_succeeded() { are_copied_ = true; }
+  void call_succeeded(std::uint64_t turn) { served_turn_ = turn + 1; }
 
  private:
   struct Copy {
@@ -29,10 +30,10 @@ class NextBatch {
                RowSelection rows, bool whole_array);
 
   std::vector<Copy> copies_;
-  bool are_copied_ = false;
-  // By turn, input and rank. A call reads the buffers of one turn while it fills the other's.
+  std::uint64_t served_turn_ = 0;
+  // By side, input and rank. A call reads the buffers of one side while it fills the other's.
   std::map<std::tuple<bool, std::size_t, int>, DeviceBuffer> buffers_;
-  bool turn_ = false;
+  bool side_ = false;
 };
 
 }  // namespace tutti::detail

@@ -28,7 +28,8 @@ tutti_test(cuda_collectives SOURCES collectives_test.cpp LINK tutti_collectives)
 tutti_test(cuda_fallbacks SOURCES fallback_test.cpp libraries_test.cpp LINK tutti::tutti)
 target_compile_definitions(cuda_fallbacks_test PRIVATE
   STAND_IN="$<TARGET_FILE_DIR:tutti_stand_in_cuda>")
-tutti_test(cuda_fast_paths SOURCES fast_paths_test.cpp next_batch_test.cpp LINK tutti::tutti)
+tutti_test(cuda_fast_paths SOURCES fast_paths_test.cpp fusion_test.cpp next_batch_test.cpp
+  LINK tutti::tutti)
 foreach(test cuda_device cuda_fast_paths cuda_stand_in cuda_collectives cuda_fallbacks)
   tutti_on_stand_in(${test})
   add_dependencies(${test}_test tutti_cuda ${stand_ins})

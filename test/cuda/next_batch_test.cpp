@@ -1,4 +1,6 @@
 // CallOptions::next and CallOptions::before_updates.
+#include <csignal>
+
 #include "test/cuda/child.hpp"
 #include "test/support/checks.hpp"
 
@@ -35,6 +37,8 @@ std::string rows_seen(int slices, Body body) {
   });
 }
 
+const Task nothing = task("nothing", [](Worker&, std::string_view) { return std::string(); });
+
 using Indices = std::vector<std::int64_t>;
 
 TEST_CASE("a call takes its own rows, whatever the one before has announced") {
@@ -63,6 +67,25 @@ TEST_CASE("announced rows are copied during the call before, and serve only the 
     call(data, {.batch = Indices{3, 2}});
   };
   CHECK(rows_seen(1, calls) == "0 1 | 3 2 | 9 9 | ");
+}
+
+TEST_CASE("announced rows are forgotten after another function's call, and after a restart") {
+  const auto calls = [](Team& team, auto call) {
+    Array data = numbered_rows(team, 2);
+    const Function other = team.function({.outputs = {constant(ones<float>({1})) * 2}});
+    call(data, {.next = CallOptions::Next{}});
+    other({});
+    std::ranges::fill(data.values<float>(), 9);
+    call(data, {.next = CallOptions::Next{}});
+    kill(team.pids()[1], SIGKILL);
+    try {
+      while (true) team.run(nothing);
+    } catch (const WorkerLost&) {
+      team.restart();
+    }
+    call(data, {});
+  };
+  CHECK(rows_seen(1, calls) == "0 1 | 9 9 | 9 9 | ");
 }
 
 TEST_CASE("a next batch with rows that do not exist is refused") {

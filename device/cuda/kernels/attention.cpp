@@ -155,7 +155,7 @@ std::string for_each_chunk(int chunk, std::string_view action) {
 std::string forward_body() {
   return cat(R"(
     f32 top[2] = {nothing, nothing}, total[2] = {}, sums[VALUE_WIDTH / 8][4] = {};)",
-             for_each_chunk(knob("A_CF", 64), R"(
+             for_each_chunk(64, R"(
         if (hides) { UNLESS(seen) scores[n][e] = nothing; }
         f32 shrink[2] = {top[0], top[1]};
         FOR_SCORES(CHUNK) top[e / 2] = fmax(top[e / 2], scores[n][e]);
@@ -220,8 +220,7 @@ std::string queries_body() {
       OVER_ROW(mean[r], plus)
       if (lane % 4 == 0 && warp * 16 + lane / 4 + 8 * r < own_rows) mean_slopes[first_query + 8 * r] = mean[r];
     })",
-             for_each_chunk(knob("A_CQ", 32),
-                            softmax_gradient("top[e / 2]", "inverse[e / 2]", "mean[e / 2]")),
+             for_each_chunk(32, softmax_gradient("top[e / 2]", "inverse[e / 2]", "mean[e / 2]")),
              R"(
     put_sums<WIDTH>(firsts, sums, {scale, scale});
     __syncthreads();
@@ -278,7 +277,7 @@ void add_kernel(KernelCalls& calls, const work::Attention& w, Part part) {
   const DType index = index_type(std::max({jobs, w.queries + w.keys, w.heads * 128}));
   const bool is_wide = std::max(w.depth, w.value_depth) > 64;
   const auto pitch = [&](int64_t dense) { return w.pitch != 0 ? w.pitch : dense; };
-  const std::string body = by_key     ? keys_body(is_wide ? 16 : knob("A_CK", 32))
+  const std::string body = by_key     ? keys_body(is_wide ? 16 : 32)
                            : backward ? queries_body()
                                       : forward_body();
   calls.push_back(
@@ -286,9 +285,8 @@ void add_kernel(KernelCalls& calls, const work::Attention& w, Part part) {
                     : backward ? "attention_queries"
                                : "attention")
           .resident(is_wide    ? 2
-                    : by_key   ? knob("A_RK", 3)
-                    : backward ? knob("A_RQ", 3)
-                               : knob("A_RF", 4),
+                    : backward ? 3
+                               : 4,
                     threads)
           .type("Index", index)
           .declare(cat("enum { DEPTH = ", w.depth, ", WIDTH = ", round_up(w.depth, 16),
@@ -339,7 +337,8 @@ void add_kernel(KernelCalls& calls, const work::Attention& w, Part part) {
           .number("kept_scale", DType::f32, Number(w.kept_scale()))
           .finish(cat(opening, body, "\n    __syncthreads();\n  }"), jobs));
   calls.back().scratch = std::max(scratch_bytes, places.scratch);
-  calls.back().blocks = std::min(jobs, knob("A_BLOCKS", 1 << 20));
+  // Jobs differ in length, so each has a block of its own, and the GPU deals them out.
+  calls.back().blocks = std::min<int64_t>(jobs, 1 << 20);
 }
 
 }  // namespace

@@ -89,10 +89,6 @@ constexpr std::int64_t blocks_for(std::int64_t threads) {
   return divide_up(threads, block_threads);
 }
 
-inline std::int64_t knob(const char* name, std::int64_t usual) {
-  const char* v = std::getenv(name);
-  return v ? std::atoll(v) : usual;
-}
 // The source of the types and helpers that every kernel may use.
 extern const char* const prelude;
 

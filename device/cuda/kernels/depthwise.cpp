@@ -166,8 +166,7 @@ bool suits_depthwise(const work::Convolution& work) {
 
 KernelCalls depthwise_kernels(const work::Convolution& w) {
   const Run run(w);
-  const int pack =
-      w.dtype == DType::bf16 && w.channels % 8 == 0 && w.width.taps <= knob("D_WIDE", 5) ? 8 : 4;
+  const int pack = w.dtype == DType::bf16 && w.channels % 8 == 0 && w.width.taps <= 5 ? 8 : 4;
   const auto own = [&](const work::WindowDim& s) { return run.is_backward ? s.in : s.out; };
   const auto read = [&](const work::WindowDim& s) { return run.is_backward ? s.out : s.in; };
   const int64_t pixels = w.batch * std::max(w.height.in * w.width.in, w.height.out * w.width.out);
@@ -176,7 +175,7 @@ KernelCalls depthwise_kernels(const work::Convolution& w) {
   kernel.type("Index", index)
       .type("T", w.dtype)
       .pointer("const T* __restrict__ image", 0)
-      .resident(knob("D_RESIDENT", 2));
+      .resident(2);
   kernel.declare(cat("#define V ", pack, "\nenum { RUN = ", run.length, ", TAPS = ", w.width.taps,
                      ", H_STRIDE = ", w.height.stride, ", W_STRIDE = ", w.width.stride,
                      ", BACKWARD = ", int{run.is_backward}, " };"));
@@ -201,7 +200,7 @@ KernelCalls depthwise_kernels(const work::Convolution& w) {
         .pointer("T* __restrict__ out", 2);
     return {transposed_weights(w), kernel.finish(gather_body(run), blocks_for(count))};
   }
-  const int64_t enough_threads = knob("D_THREADS", 1 << 17);
+  constexpr int64_t enough_threads = 1 << 17;
   const int64_t per_part = w.channels / pack * w.height.taps;
   const int64_t parts = divide_up(rows, divide_up(rows * per_part, enough_threads));
   add("rows", rows);

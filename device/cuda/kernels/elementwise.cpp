@@ -33,7 +33,7 @@ KernelCall plain_kernel(Program program) {
 // several parts, scratch memory gets [sums, outer, parts, inner], and another such kernel adds
 // those.
 void add_sum_kernels(KernelCalls& calls, work::Coalesced merged, int first_output) {
-  const int64_t enough_jobs = knob("K_JOBS", 1024);
+  constexpr int64_t enough_jobs = 1024;
   const bool is_first = calls.empty();
   Program& program = merged.program;
   const AxisSplit lines = program.lines;
@@ -99,7 +99,7 @@ void add_sum_kernels(KernelCalls& calls, work::Coalesced merged, int first_outpu
 )",
                          starts, ProgramSource::positions("o", 0, merged.outer_axes),
                          ProgramSource::positions("i", inner_axis, rank_of(program)),
-                         "    _Pragma(\"unroll ", knob("K_UNROLL", 2), R"(")
+                         R"(    _Pragma("unroll 2")
     for (Index j = part * depth + thread / Index(width); j < end; j += Index(parts) * depth) {
     const Index e = (o * Index(length) + j) * Index(inner) + i;
 )",

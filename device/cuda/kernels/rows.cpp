@@ -86,19 +86,21 @@ KernelCalls rows_kernels(const Program& program) {
   const auto [rows, length, inner] = program.lines;
   const auto sums = static_cast<int>(program.column_sums);
   const int64_t packs = length / source.pack();
-  const int64_t wanted_steps = sums > 0 ? knob("K_SUM_STEPS", 1) : knob("K_STEPS", 4);
+  constexpr int64_t enough_parts = 792;  // Two waves on a large GPU.
+  // Sums of columns take registers for each step.
+  const int64_t wanted_steps = sums > 0 ? 1 : 4;
   const auto depth = static_cast<int64_t>(std::bit_ceil<std::uint64_t>(
       std::clamp<int64_t>(divide_up(packs, wanted_steps), 4, block_threads)));
   const int64_t steps = divide_up(packs, depth);
   const bool in_registers = steps <= 4 || sums > 0;
   const int64_t turns = divide_up(rows, block_threads / depth);
-  const int64_t parts = sums == 0 ? turns
-                                  : std::max(std::min(turns, knob("K_PARTS", 792)),
-                                             divide_up(turns, work::longest_f32_sum));
+  const int64_t parts =
+      sums == 0 ? turns
+                : std::max(std::min(turns, enough_parts), divide_up(turns, work::longest_f32_sum));
   kernel.declare(cat("#define DEPTH ", depth, in_registers ? cat("\n#define STEPS ", steps) : ""))
       .type("Total", length / depth > work::longest_f32_sum ? DType::f64 : DType::f32)
       .declare(reduce_row);
-  if (sums > 0) kernel.declare(store_columns).resident(knob("K_RESIDENT", 3));
+  if (sums > 0) kernel.declare(store_columns).resident(3);
 
   const int last = rank_of(program) - 1;
   std::string starts = sums > 0 ? "  __shared__ f32 of_threads[THREADS * V];\n" : "";

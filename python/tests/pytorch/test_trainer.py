@@ -441,7 +441,21 @@ def check_over(team):
         pair.step(each, compares=False)
 
 
+def check_over_with_two_programs(team):
+    def loss(model, batch):
+        return model(batch[0]).mean() if batch[1] == "a" else model(batch[0]).square().mean()
+
+    model = nn.Linear(4096, 3).double()
+    data = [(torch.randn(4, 4096).double(), task) for task in "abbbabab"]
+    wanted = [loss(model, each).detach() for each in data]
+    step = tutti.torch.trainer(team, model, optim.SGD(model.parameters(), 0), loss)
+    assert_close(list(step.over(data)), wanted)
+
+
 def test_training_on_the_stand_in(run_beside_torch_on_stand_in):
     run_beside_torch_on_stand_in(
-        PRELUDE + "check_guesses(team)\ncheck_over(team)\ncheck_mirrors(team)"
+        PRELUDE
+        + """
+for check in (check_guesses, check_over, check_over_with_two_programs, check_mirrors):
+    check(team)"""
     )

@@ -33,8 +33,7 @@ target_compile_options(tutti_stand_in_cublas PRIVATE -O3)
 target_compile_options(tutti_stand_in_nccl PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 
 # What the stand-in for cuDNN does not define is found in the real one.
-foreach(part cnn ops)
-  find_library(TUTTI_CUDNN_${part}_LIBRARY NAMES cudnn_${part} libcudnn_${part}.so.9 REQUIRED
-    HINTS ${TUTTI_CUDNN_INCLUDE_DIR}/../lib ${CUDAToolkit_LIBRARY_DIR})
-  target_link_libraries(tutti_stand_in_cudnn PRIVATE ${TUTTI_CUDNN_${part}_LIBRARY})
-endforeach()
+find_library(TUTTI_CUDNN_GRAPH_LIBRARY NAMES cudnn_graph libcudnn_graph.so.9 REQUIRED
+  HINTS ${TUTTI_CUDNN_INCLUDE_DIR}/../lib ${CUDAToolkit_LIBRARY_DIR})
+target_link_libraries(tutti_stand_in_cudnn PRIVATE
+  -Wl,--no-as-needed ${TUTTI_CUDNN_GRAPH_LIBRARY} ${CMAKE_DL_LIBS})

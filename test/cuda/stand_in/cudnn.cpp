@@ -1,11 +1,12 @@
-// The stand-in for cuDNN: convolution, straight from the definition. The descriptors need no GPU,
-// so they are those of the real library, which this one links.
-#include <cudnn.h>
+// The stand-in for cuDNN's graph API: one convolution for each graph, straight from the definition.
+#include <dlfcn.h>
 
 #include <algorithm>
 #include <array>
+#include <cstring>
+#include <span>
 
-#include "test/cuda/stand_in/machine.hpp"
+#include "test/cuda/stand_in/cudnn_descriptor.hpp"
 
 struct cudnnContext {
   CUcontext context;
@@ -16,33 +17,34 @@ struct cudnnContext {
 namespace stand_in {
 namespace {
 
-cudnnStatus_t with_handle(cudnnHandle_t handle, const std::function<void()>& body) {
-  const CUresult result = call([&] {
-    require(Handles<cudnnContext>::get(handle).context == current(),
-            "a cuDNN handle of another context");
-    body();
-  });
-  return result == CUDA_SUCCESS ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
+cudnnStatus_t checked(const std::function<void()>& body) {
+  return call(body) == CUDA_SUCCESS ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
 }
 
-void real(cudnnStatus_t status) {
-  require(status == CUDNN_STATUS_SUCCESS, "the real cuDNN refuses a descriptor");
+void require_current(cudnnHandle_t handle) {
+  require(Handles<cudnnContext>::get(handle).context == current(),
+          "a cuDNN handle of another context");
+}
+
+template <class... Arguments>
+void real(const char* name, Arguments... arguments) {
+  static void* const library = dlopen("libcudnn_graph.so.9", RTLD_LAZY);
+  require(reinterpret_cast<cudnnStatus_t (*)(Arguments...)>(dlsym(library, name))(arguments...) ==
+              CUDNN_STATUS_SUCCESS,
+          "the real cuDNN refuses a descriptor");
 }
 
 // Tensors must be dense, and either channels-last in f32 or bf16, or channels-first in f64. The
 // real library has every pass for those.
 struct Tensor {
-  explicit Tensor(cudnnTensorDescriptor_t tensor) {
-    std::array<int, 4> given{};
-    real(cudnnGetTensor4dDescriptor(tensor, &type, &n, &c, &h, &w, given.data(), &given[1],
-                                    &given[2], &given[3]));
-    require(given == strides(), "an image is neither dense NHWC f32 nor dense NCHW f64");
-  }
-  explicit Tensor(cudnnFilterDescriptor_t filter) {
-    cudnnTensorFormat_t format{};
-    real(cudnnGetFilter4dDescriptor(filter, &type, &format, &n, &c, &h, &w));
-    require(format == (type != CUDNN_DATA_DOUBLE ? CUDNN_TENSOR_NHWC : CUDNN_TENSOR_NCHW),
-            "a filter is neither NHWC f32 nor NCHW f64");
+  explicit Tensor(const Descriptor& tensor)
+      : type(static_cast<cudnnDataType_t>(tensor.one(CUDNN_ATTR_TENSOR_DATA_TYPE))),
+        id(tensor.one(CUDNN_ATTR_TENSOR_UNIQUE_ID)),
+        alignment(tensor.one(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT)) {
+    const auto& dims = tensor.all(CUDNN_ATTR_TENSOR_DIMENSIONS);
+    std::tie(n, c, h, w) = std::tuple(dims.at(0), dims.at(1), dims.at(2), dims.at(3));
+    require(std::ranges::equal(tensor.all(CUDNN_ATTR_TENSOR_STRIDES), strides()),
+            "a tensor is neither dense NHWC f32 nor dense NCHW f64");
   }
   int size() const { return n * c * h * w; }
   std::array<int, 4> strides() const {
@@ -54,30 +56,50 @@ struct Tensor {
     return item * steps[0] + channel * steps[1] + row * steps[2] + column * steps[3];
   }
 
-  cudnnDataType_t type{};
+  cudnnDataType_t type;
+  std::int64_t id, alignment;
   int n = 0, c = 0, h = 0, w = 0;
 };
 
+#define BY_PASS(forward, data, filter)                             \
+  std::array{CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_##data,     \
+             CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_##filter, \
+             CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_##forward}[output]
+
 struct Problem {
-  Problem(cudnnTensorDescriptor_t in, cudnnFilterDescriptor_t filter, cudnnTensorDescriptor_t out,
-          cudnnConvolutionDescriptor_t sliding)
-      : x(in), w(filter), y(out) {
-    cudnnConvolutionMode_t mode{};
-    cudnnDataType_t type{};
-    real(cudnnGetConvolution2dDescriptor(sliding, &pad_h, &pad_w, &stride_h, &stride_w, &gap_h,
-                                         &gap_w, &mode, &type));
-    real(cudnnGetConvolutionGroupCount(sliding, &groups));
-    real(cudnnGetConvolutionMathType(sliding, &math));
-    Tensor expected = y;
-    real(cudnnGetConvolution2dForwardOutputDim(sliding, in, filter, &expected.n, &expected.c,
-                                               &expected.h, &expected.w));
-    require(expected.n == y.n && expected.c == y.c && expected.h == y.h && expected.w == y.w,
-            "the output's extents are not those that the real cuDNN expects");
+  explicit Problem(const Descriptor& operation)
+      : output(operation.kind == CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR ? 2
+               : operation.kind == CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR
+                   ? 1
+                   : 0),
+        x(operation.part(BY_PASS(X, DX, X))),
+        w(operation.part(BY_PASS(W, W, DW))),
+        y(operation.part(BY_PASS(Y, DY, DY))),
+        groups(x.c / w.c) {
+    const Descriptor& sliding = operation.part(BY_PASS(CONV_DESC, CONV_DESC, CONV_DESC));
+    const auto both = [&](Descriptor::Attribute name) {
+      return std::tuple(sliding.all(name).at(0), sliding.all(name).at(1));
+    };
+    std::tie(pad_h, pad_w) = both(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS);
+    std::tie(stride_h, stride_w) = both(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES);
+    std::tie(gap_h, gap_w) = both(CUDNN_ATTR_CONVOLUTION_DILATIONS);
+    const auto [after_h, after_w] = both(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS);
+    require(y.n == x.n && y.c == w.n &&
+                y.h == (x.h + pad_h + after_h - (w.h - 1) * gap_h - 1) / stride_h + 1 &&
+                y.w == (x.w + pad_w + after_w - (w.w - 1) * gap_w - 1) / stride_w + 1,
+            "the output's extents do not fit");
     require(w.c * groups == x.c && w.n % groups == 0, "the groups do not fit the filter");
-    require(mode == CUDNN_CROSS_CORRELATION, "not a correlation");
+    require(sliding.one(CUDNN_ATTR_CONVOLUTION_CONV_MODE) == CUDNN_CROSS_CORRELATION,
+            "not a correlation");
     require(w.type == x.type && y.type == x.type, "the types differ");
-    require(type == (x.type == CUDNN_DATA_BFLOAT16 ? CUDNN_DATA_FLOAT : x.type),
+    require(sliding.one(CUDNN_ATTR_CONVOLUTION_COMP_TYPE) ==
+                (x.type == CUDNN_DATA_BFLOAT16 ? CUDNN_DATA_FLOAT : x.type),
             "the sums have the wrong type");
+    const std::int64_t one = x.type == CUDNN_DATA_DOUBLE ? std::bit_cast<std::int64_t>(1.0)
+                                                         : std::bit_cast<std::int32_t>(1.0F);
+    require(operation.one(BY_PASS(ALPHA, ALPHA, ALPHA)) == one &&
+                operation.one(BY_PASS(BETA, BETA, BETA)) == 0,
+            "alpha and beta are not 1 and 0, in the type of the sums");
   }
 
   // Calls `body({offset in x, offset in w, offset in y})` for every multiplication.
@@ -102,36 +124,42 @@ struct Problem {
     }
   }
 
+  int output;  // 0 for x, 1 for w and 2 for y.
   Tensor x, w, y;
-  int pad_h = 0, pad_w = 0, stride_h = 0, stride_w = 0, gap_h = 0, gap_w = 0, groups = 0;
-  cudnnMathType_t math{};
+  int groups, pad_h = 0, pad_w = 0, stride_h = 0, stride_w = 0, gap_h = 0, gap_w = 0;
 };
 
-// How an algorithm behaves. Only the last is fit for every use.
+// How an engine behaves. Only the last two are fit for every use.
 enum class Trait : std::uint8_t {
-  unsupported,   // The heuristics say so.
-  unmeasurable,  // Asking for its workspace fails.
-  noisy,         // It mixes neighbouring windows, as FFT and Winograd do.
-  greedy,        // It wants more workspace than there is.
-  broken,        // It fails only when it is run.
-  varying,       // It is not deterministic.
+  unsupported,  // Its plan cannot be finalized.
+  noisy,        // It mixes neighbouring windows, as FFT and Winograd do.
+  narrowing,    // It rounds its operands to f16.
+  greedy,       // It wants more workspace than there is.
+  broken,       // It fails only when it is run.
+  varying,      // It is not deterministic.
+  tensor_cores,
   sound
 };
-using Offers = std::vector<std::pair<int, Trait>>;
 
-// The real library's numbers for a pass's algorithms, in the order in which the heuristics give
-// them. `output` is 0 for x, 1 for w and 2 for y.
-Offers offers_for(int output) {
+// A pass's engines, in the order in which the heuristics give them. The fallback mode has the last.
+std::vector<Trait> offers_for(const Problem& p) {
   using enum Trait;
-  if (output == 0) return {{2, noisy}, {4, unsupported}, {0, varying}, {1, sound}};
-  if (output == 1) return {{5, noisy}, {3, unmeasurable}, {0, varying}, {1, sound}};
-  return {{6, noisy}, {3, unsupported}, {2, greedy}, {1, broken}, {0, sound}};
+  std::vector offers{noisy, narrowing, unsupported, tensor_cores, sound};
+  if (p.output == 2) offers.insert(offers.begin(), {greedy, broken});
+  if (p.output != 2) offers.insert(offers.begin(), varying);
+  return offers;
 }
 
-Trait trait_of(int output, int algorithm) {
-  const Offers offers = offers_for(output);
-  const auto found = std::ranges::find(offers, algorithm, &Offers::value_type::first);
-  return found != offers.end() ? found->second : Trait::unsupported;
+Trait trait_of(const Descriptor& engine) {
+  return offers_for(Problem(*engine.operation)).at(engine.offer);
+}
+
+std::vector<std::int64_t> notes_of(Trait trait) {
+  if (trait == Trait::noisy) return {CUDNN_NUMERICAL_NOTE_WINOGRAD};
+  if (trait == Trait::narrowing) return {CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS};
+  if (trait == Trait::varying) return {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC};
+  if (trait == Trait::tensor_cores) return {CUDNN_NUMERICAL_NOTE_TENSOR_CORE};
+  return {};
 }
 
 std::size_t workspace_of(const Problem& p, Trait trait) {
@@ -139,40 +167,20 @@ std::size_t workspace_of(const Problem& p, Trait trait) {
   return p.y.size() * sizeof(float) + static_cast<std::size_t>(trait);
 }
 
-template <class Candidate>
-void suggest(int output, int wanted, int* count, Candidate* candidates) {
-  may_block("cuDNN's heuristics");
-  *count = 0;
-  for (const auto& [algorithm, trait] : offers_for(output)) {
-    if (*count == wanted) return;
-    Candidate& candidate = candidates[(*count)++] = {};
-    candidate.algo = static_cast<decltype(Candidate::algo)>(algorithm);
-    candidate.status =
-        trait == Trait::unsupported ? CUDNN_STATUS_NOT_SUPPORTED : CUDNN_STATUS_SUCCESS;
-    candidate.determinism = trait == Trait::varying ? CUDNN_NON_DETERMINISTIC : CUDNN_DETERMINISTIC;
-    candidate.mathType = CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION;
-  }
-}
-
-// `buffers` are x, w and y, and `output` says which of them is written.
+// `buffers` are x, w and y.
 template <class T, class Stored = T>
 void convolve(cudnnHandle_t handle, const Problem& p, Trait trait,
-              std::array<const void*, 2> scales, std::array<const void*, 3> buffers, int output,
-              void* workspace, std::size_t bytes) {
-  require(trait > Trait::unmeasurable, "an unsupported algorithm");
-  require(*static_cast<const T*>(scales[0]) == 1 && *static_cast<const T*>(scales[1]) == 0,
-          "alpha and beta are not 1 and 0, in the tensors' type");
-  require(bytes >= workspace_of(p, trait), "the workspace is too small");
-  require(p.math != CUDNN_TENSOR_OP_MATH_ALLOW_CONVERSION, "a convolution that may round to f16");
-  for (const void* address :
-       {buffers[0], buffers[1], buffers[2], static_cast<const void*>(workspace)}) {
-    require(reinterpret_cast<std::uintptr_t>(address) % 16 == 0, "a misaligned cuDNN operand");
-  }
+              std::array<const void*, 3> buffers, void* workspace) {
+  require(trait != Trait::narrowing, "a convolution that may round to f16");
+  require(reinterpret_cast<std::uintptr_t>(workspace) % 16 == 0, "a misaligned workspace");
   require(trait != Trait::broken && !refuses("convolutions"), "");
+  const std::size_t bytes = workspace_of(p, trait);
+  const int output = p.output;
   const bool backwards = trait == Trait::varying && ++handle->calls % 2 == 0;
   // Tensor cores need channels in multiples of 8.
+  const bool tf32 = trait == Trait::tensor_cores;
   const Cost cost{1, 2L * p.y.size() * p.w.c * p.w.h * p.w.w,
-                  p.math != CUDNN_FMA_MATH && sizeof(T) == 4 && (p.w.c | p.w.n) % 8 == 0};
+                  (tf32 || sizeof(Stored) == 2) && sizeof(T) == 4 && (p.w.c | p.w.n) % 8 == 0};
   enqueue(
       handle->stream,
       [=, context = handle->context] {
@@ -184,7 +192,7 @@ void convolve(cudnnHandle_t handle, const Problem& p, Trait trait,
               reinterpret_cast<Stored*>(resolve(context, buffers[i], sizes[i] * sizeof(Stored)));
         std::vector<T> sums(sizes[output], trait == Trait::noisy ? T(1e-9) : T(0));
         const auto add_terms = [&]<int written>() {
-          p.for_each_term(backwards, [&, tf32 = p.math != CUDNN_FMA_MATH](std::array<int, 3> at) {
+          p.for_each_term(backwards, [&](std::array<int, 3> at) {
             const auto factor = [&](int i) { return operand<T>(data[i][at[i]], tf32); };
             sums[at[written]] += factor((written + 1) % 3) * factor((written + 2) % 3);
           });
@@ -195,6 +203,52 @@ void convolve(cudnnHandle_t handle, const Problem& p, Trait trait,
         std::ranges::transform(sums, data[output], [](T sum) { return Stored(sum); });
       },
       cost);
+}
+
+std::size_t width_of(cudnnBackendAttributeType_t type) {
+  return type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_DOUBLE || type == CUDNN_TYPE_VOID_PTR ||
+                 type == CUDNN_TYPE_HANDLE || type == CUDNN_TYPE_BACKEND_DESCRIPTOR
+             ? 8
+             : 4;
+}
+
+// The type that the manual gives to each attribute that has no twin to check it.
+void require_type(Descriptor::Attribute name, cudnnBackendAttributeType_t type) {
+  static const std::map<Descriptor::Attribute, cudnnBackendAttributeType_t> types{
+      {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE},
+      {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE},
+      {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE},
+      {CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE},
+      {CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, CUDNN_TYPE_BEHAVIOR_NOTE},
+      {CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64}};
+  require(type == (types.contains(name) ? types.at(name) : CUDNN_TYPE_BACKEND_DESCRIPTOR),
+          "a cuDNN attribute has the wrong type");
+}
+
+// Fills the descriptors that the caller has made. Returns how many, or without any how many there
+// are.
+std::int64_t give_parts(const Descriptor& from, Descriptor::Attribute name,
+                        std::span<void* const> parts) {
+  const bool lists = name == CUDNN_ATTR_ENGINEHEUR_RESULTS;
+  const Descriptor* operation =
+      lists ? &from.part(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH).part(CUDNN_ATTR_OPERATIONGRAPH_OPS)
+            : from.operation;
+  const int last = static_cast<int>(offers_for(Problem(*operation)).size()) - 1;
+  const bool is_fallback =
+      lists && from.one(CUDNN_ATTR_ENGINEHEUR_MODE) == CUDNN_HEUR_MODE_FALLBACK;
+  const int offered = lists && !is_fallback ? last : 1;
+  if (parts.empty()) return offered;
+  const auto count = std::min<std::int64_t>(std::ssize(parts), offered);
+  for (int i = 0; i < count; ++i) {
+    Descriptor& part = Descriptor::of(parts[i]);
+    require(
+        part.kind == (lists ? CUDNN_BACKEND_ENGINECFG_DESCRIPTOR : CUDNN_BACKEND_ENGINE_DESCRIPTOR),
+        "a cuDNN descriptor of the wrong kind");
+    part.operation = operation;
+    part.offer = !lists ? from.offer : is_fallback ? last : i;
+    part.is_final = true;
+  }
+  return count;
 }
 
 }  // namespace
@@ -211,46 +265,121 @@ cudnnStatus_t cudnnCreate(cudnnHandle_t* handle) {
 }
 
 cudnnStatus_t cudnnDestroy(cudnnHandle_t handle) {
-  return with_handle(handle, [&] { Handles<cudnnContext>::remove(handle); });
+  return checked([&] { require_current(handle), Handles<cudnnContext>::remove(handle); });
 }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
-  return with_handle(handle, [&] { handle->stream = &stream_in_context(stream); });
+  return checked([&] { require_current(handle), handle->stream = &stream_in_context(stream); });
 }
 
-// The three functions of a pass that reads the descriptors `a` and `b`, and writes `c`.
-#define DEFINE_PASS(Name, Short, A, a, B, b, C, c, output)                                        \
-  cudnnStatus_t cudnnGetConvolution##Name##Algorithm_v7(                                          \
-      cudnnHandle_t handle, cudnn##A##Descriptor_t a, cudnn##B##Descriptor_t b,                   \
-      cudnnConvolutionDescriptor_t sliding, cudnn##C##Descriptor_t c, int wanted, int* count,     \
-      cudnnConvolution##Short##AlgoPerf_t* candidates) {                                          \
-    return with_handle(handle, [&] {                                                              \
-      [[maybe_unused]] const Problem checked(x, w, y, sliding);                                   \
-      suggest(output, wanted, count, candidates);                                                 \
-    });                                                                                           \
-  }                                                                                               \
-  cudnnStatus_t cudnnGetConvolution##Name##WorkspaceSize(                                         \
-      cudnnHandle_t handle, cudnn##A##Descriptor_t a, cudnn##B##Descriptor_t b,                   \
-      cudnnConvolutionDescriptor_t sliding, cudnn##C##Descriptor_t c,                             \
-      cudnnConvolution##Short##Algo_t algorithm, size_t* bytes) {                                 \
-    const Trait trait = trait_of(output, algorithm);                                              \
-    if (trait <= Trait::unmeasurable) return CUDNN_STATUS_NOT_SUPPORTED;                          \
-    return with_handle(handle, [&] { *bytes = workspace_of({x, w, y, sliding}, trait); });        \
-  }                                                                                               \
-  cudnnStatus_t cudnnConvolution##Name(                                                           \
-      cudnnHandle_t handle, const void* alpha, cudnn##A##Descriptor_t a, const void* a##_data,    \
-      cudnn##B##Descriptor_t b, const void* b##_data, cudnnConvolutionDescriptor_t sliding,       \
-      cudnnConvolution##Short##Algo_t algorithm, void* workspace, size_t bytes, const void* beta, \
-      cudnn##C##Descriptor_t c, void* c##_data) {                                                 \
-    return with_handle(handle, [&] {                                                              \
-      const Problem problem(x, w, y, sliding);                                                    \
-      (problem.x.type == CUDNN_DATA_FLOAT ? convolve<float>                                       \
-       : problem.x.type == CUDNN_DATA_BFLOAT16                                                    \
-           ? convolve<float, Bf16>                                                                \
-           : convolve<double>)(handle, problem, trait_of(output, algorithm), {alpha, beta},       \
-                               {x_data, w_data, y_data}, output, workspace, bytes);               \
-    });                                                                                           \
-  }
-DEFINE_PASS(Forward, Fwd, Tensor, x, Filter, w, Tensor, y, 2)
-DEFINE_PASS(BackwardData, BwdData, Filter, w, Tensor, y, Tensor, x, 0)
-DEFINE_PASS(BackwardFilter, BwdFilter, Tensor, x, Tensor, y, Filter, w, 1)
+cudnnStatus_t cudnnBackendCreateDescriptor(cudnnBackendDescriptorType_t kind,
+                                           cudnnBackendDescriptor_t* made) {
+  constexpr std::array played{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
+                              CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
+                              CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, CUDNN_BACKEND_ENGINE_DESCRIPTOR,
+                              CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR};
+  return checked([&] {
+    Descriptor descriptor{kind};
+    if (std::ranges::count(played, kind) == 0)
+      real("cudnnBackendCreateDescriptor", kind, &descriptor.twin);
+    *made = Handles<Descriptor>::add(std::move(descriptor));
+  });
+}
+
+cudnnStatus_t cudnnBackendDestroyDescriptor(cudnnBackendDescriptor_t handle) {
+  const std::scoped_lock lock(mutex());
+  Descriptor& descriptor = Descriptor::of(handle);
+  if (descriptor.twin != nullptr) real("cudnnBackendDestroyDescriptor", descriptor.twin);
+  Handles<Descriptor>::remove(&descriptor);
+  return CUDNN_STATUS_SUCCESS;
+}
+
+cudnnStatus_t cudnnBackendSetAttribute(cudnnBackendDescriptor_t handle,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t count,
+                                       const void* elements) {
+  return checked([&] {
+    Descriptor& descriptor = Descriptor::of(handle);
+    require(!descriptor.is_final, "a cuDNN descriptor is set after it is finalized");
+    auto& values = descriptor.values[name] = std::vector<std::int64_t>(count);
+    for (int64_t i = 0; i < count; ++i)
+      std::memcpy(&values[i], static_cast<const char*>(elements) + i * width_of(type),
+                  width_of(type));
+    if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
+      require(count == 1 && descriptor.part(name).is_final,
+              "a part of a cuDNN descriptor is not finalized");
+      elements = static_cast<const void*>(&descriptor.part(name).twin);
+    }
+    if (descriptor.twin == nullptr) return require_type(name, type);
+    real("cudnnBackendSetAttribute", descriptor.twin, name, type, count, elements);
+  });
+}
+
+cudnnStatus_t cudnnBackendFinalize(cudnnBackendDescriptor_t handle) {
+  return checked([&] {
+    Descriptor& descriptor = Descriptor::of(handle);
+    if (descriptor.twin != nullptr) real("cudnnBackendFinalize", descriptor.twin);
+    if (descriptor.kind == CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+      require_current(
+          std::bit_cast<cudnnHandle_t>(descriptor.one(CUDNN_ATTR_OPERATIONGRAPH_HANDLE)));
+    if (descriptor.kind == CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR) {
+      may_block("cuDNN's plans");
+      require_current(
+          std::bit_cast<cudnnHandle_t>(descriptor.one(CUDNN_ATTR_EXECUTION_PLAN_HANDLE)));
+      const Descriptor& engine = descriptor.part(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG);
+      require(trait_of(engine) != Trait::unsupported, "");
+      std::tie(descriptor.operation, descriptor.offer) = std::tie(engine.operation, engine.offer);
+    }
+    descriptor.is_final = true;
+  });
+}
+
+cudnnStatus_t cudnnBackendGetAttribute(cudnnBackendDescriptor_t handle,
+                                       cudnnBackendAttributeName_t name,
+                                       cudnnBackendAttributeType_t type, int64_t wanted,
+                                       int64_t* count, void* elements) {
+  return checked([&] {
+    const Descriptor& descriptor = Descriptor::of(handle);
+    require(descriptor.is_final, "a cuDNN descriptor is read before it is finalized");
+    require_type(name, type);
+    if (type == CUDNN_TYPE_BACKEND_DESCRIPTOR) {
+      *count = give_parts(descriptor, name,
+                          {static_cast<void**>(elements), static_cast<std::size_t>(wanted)});
+      return;
+    }
+    std::vector<std::int64_t> values;
+    if (name == CUDNN_ATTR_ENGINE_NUMERICAL_NOTE) values = notes_of(trait_of(descriptor));
+    if (name == CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)
+      values.push_back(
+          static_cast<int64_t>(workspace_of(Problem(*descriptor.operation), trait_of(descriptor))));
+    *count = std::min(wanted, std::ssize(values));
+    for (int64_t i = 0; i < *count; ++i)
+      std::memcpy(static_cast<char*>(elements) + i * width_of(type), &values[i], width_of(type));
+  });
+}
+
+cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t plan,
+                                  cudnnBackendDescriptor_t pack) {
+  return checked([&] {
+    require_current(handle);
+    const Descriptor& chosen = Descriptor::of(plan);
+    const Descriptor& arguments = Descriptor::of(pack);
+    require(chosen.is_final && arguments.is_final,
+            "a cuDNN descriptor is run before it is finalized");
+    const Problem p(*chosen.operation);
+    const auto address = [&](const Tensor& tensor) {
+      const auto& ids = arguments.all(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS);
+      const std::int64_t bits = arguments.all(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS)
+                                    .at(std::ranges::find(ids, tensor.id) - ids.begin());
+      require(bits % tensor.alignment == 0, "a misaligned cuDNN operand");
+      return std::bit_cast<const void*>(bits);
+    };
+    (p.x.type == CUDNN_DATA_FLOAT ? convolve<float>
+     : p.x.type == CUDNN_DATA_BFLOAT16
+         ? convolve<float, Bf16>
+         : convolve<double>)(handle, p, trait_of(chosen),
+                             {address(p.x), address(p.w), address(p.y)},
+                             std::bit_cast<void*>(
+                                 arguments.one(CUDNN_ATTR_VARIANT_PACK_WORKSPACE)));
+  });
+}

@@ -209,7 +209,7 @@ template <class T>
 constexpr int kind<T*> = -static_cast<int>(alignof(T));
 
 template <class... Arguments>
-const int* kinds_of(void (*)(Arguments...)) {
+static const int* kinds_of(void (*)(Arguments...)) {
   static const int kinds[] = {kind<Arguments>..., 0};
   return kinds;
 }
