@@ -36,7 +36,8 @@ class Feeder:
     def __iter__(self) -> Iterator[tuple[Any, Any]]:
         """Yields each batch, with the following one if that is known, and else None."""
         for _ in range(self._lead):  # A loader may have to start on the main thread.
-            self._fetched.append(future := Future())
+            future: Future[list[Any]] = Future()
+            self._fetched.append(future)
             try:
                 future.set_result(self._fetch())
             except Exception as error:

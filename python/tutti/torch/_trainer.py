@@ -136,7 +136,7 @@ class Trainer:
         """`when_found` is called once nothing more needs to look at the model's surroundings."""
         found = self._find(batch)
         program, tensors = found.program, found.tensors
-        options = {"slices": slices, "own_rows": self._shard}
+        options: dict[str, Any] = {"slices": slices, "own_rows": self._shard}
         if following is not None:
             options["next_inputs"] = program.arguments_in(following)
         if found.is_right is None:
