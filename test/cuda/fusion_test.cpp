@@ -77,17 +77,18 @@ Expr random_op(const Operands& o, unsigned which, const Expr& a, const Expr& b) 
 TEST_CASE("random graphs and their gradients match the CPU's") {
   for (unsigned seed = 0; seed < 12; ++seed) {
     CAPTURE(seed);
-    CHECK(compared([&](const Operands& o) -> std::vector<Expr> {
-            std::mt19937 random(seed);
-            std::vector<Expr> values{o.x, o.layer(o.x) * o.gain};
-            const auto any = [&] { return values[random() % values.size()]; };
-            for (int i = 0; i < 7; ++i) {
-              const Expr other = any();
-              values.push_back(random_op(o, random(), values.back(), other));
-            }
-            const Expr loss = mean(values.back() * o.x) + mean(tanh(o.layer(any())) * o.gain);
-            return {loss, grad(loss, o.w), grad(loss, o.gain), any()};
-          }) == "same");
+    const std::string outcome = compared([&](const Operands& o) -> std::vector<Expr> {
+      std::mt19937 random(seed);
+      std::vector<Expr> values{o.x, o.layer(o.x) * o.gain};
+      const auto any = [&] { return values[random() % values.size()]; };
+      for (int i = 0; i < 7; ++i) {
+        const Expr other = any();
+        values.push_back(random_op(o, random(), values.back(), other));
+      }
+      const Expr loss = mean(values.back() * o.x) + mean(tanh(o.layer(any())) * o.gain);
+      return {loss, grad(loss, o.w), grad(loss, o.gain), any()};
+    });
+    CHECK(outcome == "same");
   }
 }
 
