@@ -38,8 +38,8 @@ class TeamState {
 
   // These need a TeamLock.
   std::uint32_t functions_made = 0;
-  std::uint64_t turns =
-      0;  // Calls and restarts. A batch that is copied ahead serves only the next.
+  // Counts calls and restarts. A batch that is copied ahead serves only the next turn.
+  std::uint64_t turns = 0;
   WeakRegistry<Callable> functions;
   std::shared_ptr<void> prompt_state;           // What was defined at the prompt.
   const CancelToken* default_cancel = nullptr;  // The prompt's token, for calls that bring none.

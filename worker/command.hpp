@@ -99,8 +99,6 @@ struct PlanKey {
   }
 };
 
-// Runs one rank's part of a function. In the shared plan each host is one replica, and all its
-// ranks get the same command.
 // Rows of an input, which a GPU copies for the next call while it computes this one.
 struct Prefetch {
   Source source;
@@ -109,6 +107,9 @@ struct Prefetch {
   BufferHandle to;
   static auto fields(auto& s) { return std::tie(s.source, s.rows, s.row_bytes, s.to); }
 };
+
+// Runs one rank's part of a function. In the shared plan each host is one replica, and all its
+// ranks get the same command.
 struct Call {
   // Makes `key` the key of this call's plan, without allocating if it has the capacity.
   void fill(PlanKey& key, bool cpu_device) const {

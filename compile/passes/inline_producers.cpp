@@ -212,11 +212,8 @@ class Inliner {
       read_by_[value].erase(own);
   }
 
-  static bool is_view(const Node& node) {
-    return !node.inputs.empty() && (is_free(node) || only_reshapes(node));
-  }
   bool needs_copy(NodeId id, NodeId reader) const {
-    while (is_view(graph_[id])) id = graph_.inputs(id)[0];
+    id = graph_.id(behind_views(graph_.value(id)));
     return is_copied_[id] && groups_.group_of(id) != reader;
   }
 

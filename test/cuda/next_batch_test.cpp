@@ -67,6 +67,11 @@ TEST_CASE("announced rows are copied during the call before, and serve only the 
     call(data, {.batch = Indices{3, 2}});
   };
   CHECK(rows_seen(1, calls) == "0 1 | 3 2 | 9 9 | ");
+  const auto switched_off = [&](Team& team, auto call) {
+    setenv("TUTTI_DISABLE", "next-batch", 1);
+    calls(team, call);
+  };
+  CHECK(rows_seen(1, switched_off) == "0 1 | 9 9 | 9 9 | ");
 }
 
 TEST_CASE("announced rows are forgotten after another function's call, and after a restart") {
